@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-all lint
+
+run: .venv/.installed  ## The main job, on the built-in data.
+	$(BIN)/python -m experiments.vqacp_v2 --flagfile=lmh.flags
+
+test: .venv/.installed-test  ## Offline, and without real data.
+	$(BIN)/pytest -n 2 -m "not (real_data or download or slow)"
+
+test-all: .venv/.installed-test .venv/.installed-parity  ## The rest, as CI runs them.
+	$(BIN)/pytest -n 2 -m "real_data or download or slow"
+
+lint: .venv/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e .
+	touch $@
+
+.venv/.installed-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[$*]"
+	touch $@

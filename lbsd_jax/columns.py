@@ -1,0 +1,104 @@
+"""Tables as flat arrays: one array per column, with text as arrays of Python strings."""
+
+import hashlib
+import json
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from lbsd_jax import storage
+
+Columns = dict[str, np.ndarray]
+
+
+def texts(values: Iterable[str | None]) -> np.ndarray:
+    return np.fromiter(values, dtype=object)
+
+
+def padded(lists: Sequence[Sequence[Any]]) -> np.ndarray:
+    """Stacks lists of unequal length as [rows, longest], filled up with None."""
+    array = np.full((len(lists), max(map(len, lists), default=0)), None, dtype=object)
+    for row, values in zip(array, lists, strict=True):
+        row[: len(values)] = values
+    return array
+
+
+def present(array: np.ndarray) -> np.ndarray:
+    """Marks the cells of a padded array that hold a value."""
+    return array != None  # noqa: E711  (elementwise)
+
+
+def length(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+def take(columns: Columns, rows: np.ndarray) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def factorize(array: np.ndarray) -> tuple[Int[np.ndarray, "..."], list[Any]]:
+    """Returns each cell's code, and the distinct values in order of first appearance."""
+    cells = array.ravel().tolist()
+    index = {value: code for code, value in enumerate(dict.fromkeys(cells))}
+    codes = np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
+    return codes.reshape(array.shape), list(index)
+
+
+def mapped(function: Callable[[Any], Any], array: np.ndarray, dtype: Any = object) -> np.ndarray:
+    """Applies `function` to every cell, computing it once for each distinct value."""
+    codes, values = factorize(array)
+    return np.fromiter(map(function, values), dtype, len(values))[codes]
+
+
+def rank_within(groups: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
+    """Counts, for each row, the earlier rows of its group."""
+    order = np.argsort(groups, kind="stable")
+    ordered = groups[order]
+    ranks = np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
+    return ranks
+
+
+def _as_numbers(columns: Columns) -> Columns:
+    """Turns text into codes and a JSON list, so that nothing needs pickling."""
+    arrays = {}
+    for name, column in columns.items():
+        if column.dtype == object:
+            arrays[f"codes/{name}"], values = factorize(column)
+            arrays[f"values/{name}"] = np.frombuffer(json.dumps(values).encode(), np.uint8)
+        else:
+            arrays[f"array/{name}"] = column
+    return arrays
+
+
+def fingerprint(columns: Columns) -> str:
+    state = hashlib.sha256()
+    for name, array in sorted(_as_numbers(columns).items()):
+        state.update(f"{name}{array.shape}".encode() + array.tobytes())
+    return state.hexdigest()[:16]
+
+
+def save(path: Path, columns: Columns) -> None:
+    with storage.replacing(path) as file:
+        np.savez(file, allow_pickle=False, **_as_numbers(columns))
+
+
+def load(path: Path) -> Columns:
+    columns = {}
+    try:
+        with path.open("rb") as file, np.load(file) as arrays:
+            for key in arrays:
+                kind, name = key.split("/", 1)
+                if kind == "codes":
+                    values = json.loads(arrays[f"values/{name}"].tobytes())
+                    columns[name] = texts(values)[arrays[key]]
+                elif kind == "array":
+                    columns[name] = arrays[key]
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise storage.Damaged(path, error) from error
+    return columns

@@ -1,0 +1,201 @@
+"""Every setting of a run. The command line's flags are made from these fields."""
+
+import dataclasses
+import math
+import os
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from lbsd_jax.errors import UserError, did_you_mean
+
+
+def _setting(
+    default: Any, help: str, *, least: float | None = None, free: bool = False, path: bool = False
+) -> Any:
+    """Declares a field. A `free` one may change when a run resumes; a `path` is made absolute."""
+    about = {"help": help, "least": least, "free": free or path, "path": path}
+    return dataclasses.field(default=default, metadata=about)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """A run's settings. Those left at None come from the recipe of its data set and backbone."""
+
+    # Data and folders.
+    dataset: str = _setting("vqacp_v2", "The data set's name, as given to `lbsd prepare`.")
+    data_dir: str | None = _setting(
+        None, "Where `lbsd prepare` put the data. Without it, VQA uses built-in scenes.", path=True
+    )
+    workdir: str | None = _setting(None, "The run folder; by default one under runs/.", path=True)
+    features: str | None = _setting(None, "The feature store, if it has moved.", path=True)
+
+    # Students.
+    students: tuple[str, ...] = _setting(
+        ("lmh", "lmh"), "One method trains alone; two teach each other through LBSD."
+    )
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # "lmh.entropy_weight"
+    imports: tuple[str, ...] = _setting((), "Python files that register methods.", path=True)
+    backbone: str | None = _setting(None, "updn or smrl for VQA; bert or xlnet for text.")
+    objective: Literal["sigmoid", "softmax"] | None = _setting(None, "VQA's likelihood.")
+    kl_coefficient: float = _setting(2.0, "The weight of the peer term.", least=0)
+    top_k: int = _setting(3, "How many top answers the uncertainty looks at.", least=2)
+    use_gu: bool = _setting(True, "Weight the peer term by the generalization uncertainty.")
+    divergence: Literal["kl", "js"] = _setting("kl", "The peer term's divergence.")
+    update_order: Literal["simultaneous", "sequential"] = _setting(
+        "simultaneous", "With sequential, the second student sees the updated first."
+    )
+    teacher: str | None = _setting(None, "A finished run, as IntroD's teacher.", path=True)
+    train_teacher: tuple[str, ...] = _setting((), "Students to train first, as IntroD's teacher.")
+    teacher_epochs: int | None = _setting(None, "Epochs for --train_teacher.", least=1)
+    random_image_weight: float = _setting(0.0, "The random-image term's weight.", least=0)
+    random_image_start: int = _setting(0, "Epochs before the random-image term starts.", least=0)
+
+    # Optimisation.
+    seed: int = _setting(0, "Fixes weights, batches and dropout.", least=0)
+    epochs: int | None = _setting(None, "Passes over the training data.", least=1, free=True)
+    batch_size: int | None = _setting(None, "Examples a step, over all devices.", least=1)
+    optimizer: Literal["adamax", "adam", "bert_adam"] | None = _setting(None, "The optimiser.")
+    learning_rate: float | None = _setting(None, "The schedule's highest rate.", least=0)
+    schedule: Literal["constant", "smrl", "linear", "warmup_linear"] | None = _setting(
+        None, "How the learning rate changes."
+    )
+    clip_norm: float | None = _setting(None, "The largest gradient norm; 0 for any.", least=0)
+    dropout: bool = _setting(True, "Use the backbone's dropout in training.")
+
+    # Scoring.
+    holdout: int = _setting(
+        8000, "Training examples held out for the ID score, at most 10%; 0 for none.", least=0
+    )
+    select: Literal["last", "holdout", "test_holdout"] = _setting(
+        "last", "The epoch to keep: the last, or the best on the holdout or on 10% of test."
+    )
+    metric: Literal["current", "legacy"] = _setting("current", "The official VQA metric's version.")
+
+    # VQA.
+    question_size: int | None = _setting(None, "The GRU's width.", least=1)
+    joint_size: int | None = _setting(None, "The width of attention and fusion.", least=1)
+    word_size: int | None = _setting(None, "The word vectors' width.", least=1)
+    max_words: int | None = _setting(None, "Words kept of each question.", least=2)
+    tokenizer: Literal["updn", "css", "mcb"] | None = _setting(None, "How questions are split.")
+    min_answer_count: int | None = _setting(
+        None, "How often an answer must occur in training to be a class.", least=1
+    )
+    max_answers: int | None = _setting(None, "Keep only the commonest answers; 0 for all.", least=0)
+    sample_targets: bool | None = _setting(None, "Train on one human answer, drawn each epoch.")
+    use_images: bool = _setting(True, "If false, the model sees only the question.")
+    skip_thoughts: str | None = _setting(None, "The folder of S-MRL's pretrained GRU.", path=True)
+    hints: str | None = _setting(None, "CSS's published hint scores, as JSON.", path=True)
+    questions_per_image: int = _setting(
+        8, "The most questions that share an image in a batch; 1 shuffles each alone.", least=1
+    )
+    pack_questions: bool = _setting(True, "Run the GRU once for each distinct prefix.", free=True)
+
+    # The machine.
+    precision: Literal["auto", "float32", "bfloat16"] = _setting(
+        "auto", "The inputs of matrix products; auto takes bfloat16 where it is faster.", free=True
+    )
+    devices: int | None = _setting(None, "Use only this many local devices.", least=1, free=True)
+    require_accelerator: bool = _setting(False, "Refuse to train on a CPU.", free=True)
+    device_features: bool | None = _setting(
+        None,
+        "Keep all features on the device; by default on an accelerator, if they fit.",
+        free=True,
+    )
+    checkpoint_seconds: float = _setting(
+        600.0, "Save this often within an epoch.", least=0, free=True
+    )
+    tensorboard: bool = _setting(False, "Also log to TensorBoard.", free=True)
+    coordinator: str | None = _setting(
+        None, "For several hosts: the first one's HOST:PORT, or auto on a cluster.", free=True
+    )
+    process_count: int | None = _setting(None, "How many hosts train.", least=1, free=True)
+    process_id: int | None = _setting(None, "This host's number, from 0.", least=0, free=True)
+
+    def __post_init__(self) -> None:
+        for name, field in SETTINGS.items():
+            value = parse_value(flag_name(name), getattr(self, name), field.type)
+            least = field.metadata["least"]
+            if least is not None and value is not None and value < least:
+                raise UserError(f"--{name} is {value}, and must be at least {least}.")
+            if field.metadata["path"] and value:
+                many = isinstance(value, tuple)
+                value = tuple(map(_absolute, value)) if many else _absolute(value)
+            object.__setattr__(self, name, value)
+        object.__setattr__(self, "options", dict(self.options))
+        if self.seed >= 2**32:
+            raise UserError(f"--seed is {self.seed}, and must be below 2**32.")
+        if len(self.students) not in (1, 2):
+            raise UserError("--students takes one or two methods, as in --students=lmh,lmh.")
+        if self.select == "holdout" and not self.holdout:
+            raise UserError("--select=holdout needs a holdout. Leave out --holdout=0.")
+
+    def replace(self, **changes: Any) -> "Config":
+        return dataclasses.replace(self, **changes)
+
+    def filled(self, recipe: Mapping[str, Any]) -> "Config":
+        """Returns a copy in which the recipe supplies the settings that are still None."""
+        return self.replace(**{k: v for k, v in recipe.items() if getattr(self, k) is None})
+
+    def identity(self) -> dict[str, Any]:
+        """Returns the settings that decide the result, and so may not change on resuming."""
+        fixed = {k: getattr(self, k) for k, field in SETTINGS.items() if not field.metadata["free"]}
+        return fixed | dict(self.options)
+
+    def to_flags(self) -> str:
+        """Returns a flag file that repeats the run, in any folder and on any machine."""
+        local = ("workdir", "devices", "coordinator", "process_count", "process_id")
+        values = {flag_name(k): getattr(self, k) for k in SETTINGS if k not in local}
+        chosen = {k: v for k, v in (values | dict(self.options)).items() if v not in (None, ())}
+        return "".join(f"--{name}={format_value(value)}\n" for name, value in chosen.items())
+
+
+SETTINGS = {field.name: field for field in dataclasses.fields(Config) if field.metadata}
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "0"), False
+)
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def flag_name(setting: str) -> str:
+    return "import" if setting == "imports" else setting  # A keyword cannot name a field.
+
+
+def format_value(value: Any) -> str:
+    """Writes a value as a flag file holds it, in quotes if it would read differently without."""
+    text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    if isinstance(value, bool):
+        return text.lower()
+    return f'"{text}"' if " #" in text or text != text.strip("\"' ") else text
+
+
+def parse_value(flag: str, value: Any, kind: Any) -> Any:
+    """Returns `value` as the annotated type `kind`, reading it from text if need be."""
+    if typing.get_origin(kind) in (typing.Union, types.UnionType):
+        if value is None or value == "":
+            return None
+        kind = typing.get_args(kind)[0]
+    if typing.get_origin(kind) is Literal:
+        choices = typing.get_args(kind)
+        if value not in choices:
+            hint = did_you_mean(str(value), choices)
+            raise UserError(f"--{flag} is {value!r}, and must be {' or '.join(choices)}.{hint}")
+        return value
+    if typing.get_origin(kind) is tuple:
+        items = os.fspath(value).split(",") if isinstance(value, str | os.PathLike) else value
+        texts = (str(item).strip() for item in items)
+        return tuple(parse_value(flag, text, typing.get_args(kind)[0]) for text in texts if text)
+    if kind not in (bool, int, float, str):
+        return value
+    try:
+        parsed = _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
+        if kind is float and not math.isfinite(parsed):
+            raise ValueError
+    except (KeyError, ValueError):
+        expected = {bool: "true or false", int: "a whole number", float: "a finite number"}[kind]
+        raise UserError(f"--{flag} is {value!r}, and must be {expected}.") from None
+    return parsed

@@ -1,0 +1,63 @@
+"""What the user sees while work goes on: lines, warnings, tables and progress bars."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+from tqdm import tqdm
+
+_muted = False
+
+
+def mute() -> None:
+    """Silences this process, so that several hosts speak with one voice."""
+    global _muted
+    _muted = True
+
+
+def _is_live() -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
+def _print(text: str, file: TextIO) -> None:
+    if not _muted:
+        with tqdm.external_write_mode(file) if _is_live() else contextlib.nullcontext():
+            print(text, file=file, flush=True)
+
+
+def say(text: str = "") -> None:
+    _print(text, sys.stdout)
+
+
+def warn(text: str) -> None:
+    _print(f"warning: {text}", sys.stderr)
+
+
+class _LogLines(io.StringIO):
+    """Gives each drawing of a bar a line of its own."""
+
+    def write(self, text: str) -> int:
+        if line := text.replace("\x1b[A", "").strip():
+            _print(line, sys.stderr)
+        return len(text)
+
+
+def progress(label: str, **options: Any) -> tqdm:
+    """Returns a progress bar. In a log file it is a line every half minute."""
+    if not _is_live():
+        options |= {"file": _LogLines(), "mininterval": 30, "maxinterval": 3600, "delay": 30}
+    return tqdm(desc=label, leave=False, dynamic_ncols=True, disable=_muted, **options)
+
+
+def table(rows: Sequence[Sequence[str]], *, labels: int = 1) -> str:
+    """Aligns rows as text: the first `labels` columns to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if i < labels else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )

@@ -1,0 +1,40 @@
+"""The errors that reach a user as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class LbsdError(Exception):
+    """Work could not go on. Whatever was saved before is still usable."""
+
+    exit_status = 1
+
+
+class UserError(LbsdError, ValueError):
+    """A mistake in the user's files or settings. The message names the place and the remedy."""
+
+    exit_status = 2
+
+
+class Interrupted(LbsdError):
+    """A signal stopped training after its state was saved."""
+
+    exit_status = 75  # EX_TEMPFAIL: the same command continues.
+
+
+def some(items: Sequence[object], limit: int = 5) -> str:
+    """Lists the first few items, for a message."""
+    shown = ", ".join(str(item)[:60] for item in items[:limit])
+    return shown + (", ..." if len(items) > limit else "")
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Returns a sentence that suggests the nearest known name, or nothing."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def missing_extra(what: str, extra: str) -> UserError:
+    return UserError(
+        f'{what} needs an optional package. In the project\'s folder, run: pip install ".[{extra}]"'
+    )
