@@ -1,0 +1,1 @@
+"""Reading users' files, prepared data sets, the feature store and batches. No JAX."""

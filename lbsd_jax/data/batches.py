@@ -1,0 +1,61 @@
+"""What every task's examples offer the trainer, and how rows become device shards."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+Shard = dict[str, Any]
+Plan = Int[np.ndarray, "steps devices rows"]  # The example in each row; -1 is padding.
+
+
+class Draw(NamedTuple):
+    """All that training's batches depend on."""
+
+    seed: int
+    epoch: int
+
+    def generator(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.epoch, purpose])
+
+
+class Examples(abc.ABC):
+    """One split, encoded for a model."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def order(self, batch_size: int, draw: Draw | None) -> Int[np.ndarray, " examples"]:
+        """Returns the examples in the order of training, or of evaluation if `draw` is None."""
+
+    @abc.abstractmethod
+    def shapes(self, plan: Plan, draw: Draw | None) -> Sequence[Any]:
+        """Returns each step's shape: one of a few, and the same on every host."""
+
+    @abc.abstractmethod
+    def shard(self, rows: Int[np.ndarray, " rows"], shape: Any, draw: Draw | None) -> Shard:
+        """Returns one device's arrays. `rows` has no padding; `mask` marks it afterwards."""
+
+    def plan(self, batch_size: int, devices: int, draw: Draw | None) -> Plan:
+        """Cuts the order into batches and those into shards; devices do not affect the batches."""
+        order = self.order(batch_size, draw)
+        batches = np.pad(order, (0, -len(order) % batch_size), constant_values=-1)
+        batches = batches.reshape(-1, batch_size)
+        batches = np.pad(batches, ((0, 0), (0, -batch_size % devices)), constant_values=-1)
+        return batches.reshape(len(batches), devices, -1)
+
+    def padded_shard(self, rows: Int[np.ndarray, " rows"], shape: Any, draw: Draw | None) -> Shard:
+        return self.shard(filled(rows), shape, draw) | {"mask": rows >= 0}
+
+
+def filled(rows: Int[np.ndarray, "*shards rows"]) -> Int[np.ndarray, "*shards rows"]:
+    """Replaces padding by a real example, which keeps every loss finite and counts for nothing."""
+    return np.where(rows >= 0, rows, np.maximum(rows[..., :1], 0))
+
+
+def fit(array: np.ndarray, length: int) -> np.ndarray:
+    """Fills an index array up with zeros to a static length."""
+    return np.pad(array.astype(np.int32), (0, length - len(array)))

@@ -1,0 +1,56 @@
+"""Pretrained models' files, from a local folder or the Hugging Face hub."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lbsd_jax.data import files, json_files
+from lbsd_jax.errors import UserError
+
+
+def model_file(model: str, name: str) -> Path:
+    """Returns one file of a model, downloading it the first time."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        if not (folder / name).is_file():
+            raise UserError(
+                f"{folder} has no {name}. Save the model and its tokeniser there with "
+                "`save_pretrained`, in safetensors form."
+            )
+        return folder / name
+    import huggingface_hub
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(model, name)
+        return Path(
+            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(model, name)
+        )
+    except Exception as error:  # The hub's client has many, from several HTTP libraries.
+        raise UserError(
+            f"{model} is not a folder, and its {name} could not be fetched from the Hugging Face "
+            f"hub ({type(error).__name__}). Check the name, or give a folder that holds the model."
+        ) from error
+
+
+def model_config(model: str) -> dict[str, Any]:
+    path = model_file(model, "config.json")
+    config = json_files.read_json(files.Source(path))
+    if not isinstance(config, dict):
+        raise UserError(f"{path} is not a model's configuration. Download the model again.")
+    return config
+
+
+def model_weights(model: str) -> dict[str, np.ndarray]:
+    """Returns a model's weights under their published names, as float32."""
+    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+    import safetensors.numpy
+
+    path = model_file(model, "model.safetensors")
+    try:
+        weights = safetensors.numpy.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is cut short or damaged ({error}). Download it again.") from error
+    return {name: np.asarray(value, np.float32) for name, value in weights.items()}

@@ -1,0 +1,112 @@
+"""A prepared data set: TFDS's own files, and beside them the flat arrays that training reads.
+
+<data_dir>/<name>/1.0.0/             TFDS records, for `tfds.data_source`
+<data_dir>/<name>/1.0.0/lbsd.json    the format's version, the sources and a fingerprint
+<data_dir>/<name>/1.0.0/arrays/      a file of columns for each split, and word vectors
+"""
+
+import dataclasses
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from lbsd_jax import columns, storage
+from lbsd_jax.columns import Columns
+from lbsd_jax.data.store import FeatureStore, is_store
+from lbsd_jax.errors import UserError
+
+FORMAT = 1
+TFDS_VERSION = "1.0.0"
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Splits by name. `train` is trained on, and every other one is scored."""
+
+    name: str
+    splits: dict[str, Columns]
+    about: dict[str, Any]  # What the task needs to know, such as how answers are normalised.
+    store: FeatureStore | None = None
+    word_vectors: Columns | None = None  # `word` and `vector`.
+    fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)  # As prepared.
+
+    @property
+    def features(self) -> FeatureStore:
+        assert self.store is not None, "Only VQA data has features."
+        return self.store
+
+
+def tfds_name(name: str) -> str:
+    return "squad_v1" if name == "squad" else name  # TFDS's catalogue has a `squad`.
+
+
+def folder_of(data_dir: str | Path, name: str) -> Path:
+    return Path(data_dir).expanduser().absolute() / tfds_name(name) / TFDS_VERSION
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    path = folder / "lbsd.json"
+    return storage.read_versioned(path, FORMAT) if path.exists() else None
+
+
+def save(dataset: Dataset, draft: Path, folder: Path, sources: Any) -> None:
+    """Writes the arrays and the manifest into `draft`, which is about to become `folder`."""
+    tables = dataset.splits | (
+        {"word_vectors": dataset.word_vectors} if dataset.word_vectors else {}
+    )
+    for name, table in tables.items():
+        columns.save(draft / "arrays" / f"{name}.npz", table)
+    manifest = {
+        "format": FORMAT,
+        "name": dataset.name,
+        "splits": list(dataset.splits),
+        "fingerprints": {name: columns.fingerprint(table) for name, table in tables.items()},
+        "about": dataset.about,
+        "sources": sources,
+    }
+    if dataset.store:
+        # The relative path follows a move of both; the absolute one, a move of the data alone.
+        place = dataset.store.folder.absolute()
+        manifest["store"] = [os.path.relpath(place, folder), str(place)]
+    storage.write_json(draft / "lbsd.json", manifest)
+
+
+def load(data_dir: str | Path, name: str, features: str | None = None) -> Dataset:
+    folder = folder_of(data_dir, name)
+    manifest = read_manifest(folder)
+    if manifest is None:
+        raise UserError(
+            f"{data_dir} has no prepared {name}. Run `lbsd prepare {name} --data_dir={data_dir}` "
+            "with your files first; `lbsd prepare --help` lists them."
+        )
+    store = None
+    if "store" in manifest:
+        places = [Path(os.path.normpath(folder / place)) for place in manifest["store"]]
+        store = FeatureStore(Path(features or next(filter(is_store, places), places[-1])))
+    splits = {s: columns.load(folder / "arrays" / f"{s}.npz") for s in manifest["splits"]}
+    vectors = folder / "arrays" / "word_vectors.npz"
+    word_vectors = columns.load(vectors) if "word_vectors" in manifest["fingerprints"] else None
+    return Dataset(name, splits, manifest["about"], store, word_vectors, manifest["fingerprints"])
+
+
+def _drawn(split: Columns, count: int) -> Bool[np.ndarray, " rows"]:
+    """Draws about `count` rows, as whole groups, by a hash that no seed or library can change."""
+    codes, keys = columns.factorize(split.get("group", split["question_id"]))
+    hashes = [hashlib.blake2b(key.encode(), digest_size=8).digest() for key in keys]
+    order = np.argsort(np.frombuffer(b"".join(hashes), ">u8"))
+    sizes = np.bincount(codes)[order]
+    chosen = order[np.cumsum(sizes) - sizes < count][: len(keys) - 1]
+    return np.isin(codes, chosen)
+
+
+def set_aside(splits: dict[str, Columns], source: str, name: str, most: int) -> dict[str, Columns]:
+    """Moves a tenth of the split `source`, but at most `most` rows, into a new split `name`."""
+    drawn = _drawn(splits[source], min(most, columns.length(splits[source]) // 10))
+    if not drawn.any():
+        return splits
+    rest, aside = (columns.take(splits[source], rows) for rows in (~drawn, drawn))
+    return splits | {source: rest, name: aside}

@@ -1,0 +1,280 @@
+"""The feature store: every image's regions once, as float16, in a file that only grows.
+
+    store.json    the format's version, the feature size and the extractor
+    regions.f16   [regions, size], little-endian
+    boxes.f16     [regions, 4]: x1, y1, x2, y2 as shares of the image; zeros if unknown
+    index.jsonl   a line per image, written after its bytes, and a line per finished source
+
+A later line about an image replaces an earlier one. Bytes without a line do not count, so a
+crash costs only the images since the last commit.
+"""
+
+import contextlib
+import functools
+import json
+import math
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from lbsd_jax import columns, storage
+from lbsd_jax.data import limits
+from lbsd_jax.data.image_ids import ImageIndex
+from lbsd_jax.errors import UserError, some
+
+FORMAT = 1
+_HALF = np.dtype("<f2")
+_COMMIT_BYTES = 32 << 20
+
+
+class Image(NamedTuple):
+    """One image's features, on their way into a store."""
+
+    name: str
+    regions: Float[np.ndarray, "regions size"]
+    boxes: Float[np.ndarray, "regions 4"] | None = None
+
+
+class Origin(NamedTuple):
+    """The file that an image came from, and that file's stamp at the time."""
+
+    source: str
+    stamp: list[int]
+
+
+def is_store(path: Path) -> bool:
+    return (path / "store.json").is_file()
+
+
+def identity(extractor: dict[str, Any]) -> dict[str, Any]:
+    """Returns what decides an extractor's features, which is not where its weights lie."""
+    return {key: value for key, value in extractor.items() if key != "model"}
+
+
+def _read_index(folder: Path) -> tuple[list[dict[str, Any]], int]:
+    """Returns the index's whole lines, and their length in bytes."""
+    path = folder / "index.jsonl"
+    data = path.read_bytes() if path.exists() else b""
+    whole = data[: data.rfind(b"\n") + 1]
+    try:
+        return json.loads(b"[" + whole.rstrip().replace(b"\n", b",") + b"]"), len(whole)
+    except ValueError as error:
+        raise storage.Damaged(path, error) from error
+
+
+def _check_length(path: Path, needed: int) -> None:
+    if needed and (not path.exists() or path.stat().st_size < needed):
+        raise storage.Damaged(path, f"its index needs {needed:,} bytes")
+
+
+class FeatureStore:
+    """A store, opened for reading."""
+
+    def __init__(self, folder: Path) -> None:
+        if not is_store(folder):
+            raise UserError(
+                f"{folder} is not a feature store. If the store has moved, give its new place "
+                "with --features; otherwise make it with `lbsd features`."
+            )
+        header = storage.read_versioned(folder / "store.json", FORMAT)
+        self.folder = folder
+        self.size: int = header["size"]
+        self.extractor: dict[str, Any] = header["extractor"]
+        self.entries = list({e["name"]: e for e in _read_index(folder)[0] if "name" in e}.values())
+        if not self.entries:
+            raise UserError(f"{folder} holds no images yet. Run `lbsd features` again to fill it.")
+        self._starts = np.array([entry["start"] for entry in self.entries])
+        self.counts = np.array([entry["count"] for entry in self.entries])
+        self._regions = self._map("regions.f16", self.size)
+        self._boxes = self._map("boxes.f16", 4)
+
+    def _map(self, name: str, width: int) -> np.ndarray:
+        rows = int((self._starts + self.counts).max())
+        _check_length(self.folder / name, rows * width * _HALF.itemsize)
+        return np.asarray(np.memmap(self.folder / name, _HALF, "r", shape=(rows, width)))
+
+    @functools.cached_property
+    def _index(self) -> ImageIndex:
+        return ImageIndex(entry["name"] for entry in self.entries)
+
+    def find(self, image_ids: np.ndarray) -> Int[np.ndarray, " images"]:
+        """Returns each image's row in the store, or -1."""
+        return columns.mapped(self._index.find, image_ids, np.int32)
+
+    def require(self, image_ids: np.ndarray, remedy: str = "") -> Int[np.ndarray, " images"]:
+        rows = self.find(image_ids)
+        if missing := list(dict.fromkeys(image_ids[rows < 0].tolist())):
+            raise UserError(
+                f"{len(missing):,} images have no features in {self.folder} ({some(missing)}). "
+                f"Add them with `lbsd features SOURCE --out={self.folder}`{remedy}."
+            )
+        return rows
+
+    def photo(self, row: int) -> str | None:
+        """Returns where an image's photograph was when it was read, if it came from one."""
+        return None if self.extractor["kind"] == "imported" else self.entries[row]["source"]
+
+    def image(self, row: int) -> Image:
+        span = slice(self._starts[row], self._starts[row] + self.counts[row])
+        return Image(self.entries[row]["name"], self._regions[span], self._boxes[span])
+
+    def gather(
+        self, rows: Int[np.ndarray, " images"], width: int
+    ) -> Float[np.ndarray, "images width size"]:
+        """Copies some images' regions, filled up with zeros to `width` regions each."""
+        out = np.empty((len(rows), width, self.size), np.float16)
+        for target, start, count in zip(out, self._starts[rows], self.counts[rows], strict=True):
+            target[:count] = self._regions[start : start + count]
+            target[count:] = 0
+        return out
+
+    def fingerprint(self, rows: Int[np.ndarray, " images"]) -> str:
+        """Covers only these images, so that adding others to a store changes nothing."""
+        return storage.digest([self.entries[row]["checksum"] for row in rows])
+
+
+class RegionTable:
+    """Some of a store's images as an array that is read by slices, so it need not fit in memory."""
+
+    dtype = np.dtype(np.float16)
+
+    def __init__(self, store: FeatureStore, rows: Int[np.ndarray, " images"], width: int) -> None:
+        self._store, self._rows = store, rows
+        self.shape = (len(rows), width, store.size)
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+
+    def __getitem__(self, part: slice) -> Float[np.ndarray, "images width size"]:
+        return self._store.gather(self._rows[part], self.shape[1])
+
+
+def as_half(image: Image, place: str) -> Float[np.ndarray, "regions size"]:
+    """Converts an image's features for the store, refusing what float16 cannot hold."""
+    regions = image.regions
+    if regions.ndim != 2 or regions.dtype.kind not in "fiu" or not regions.size:
+        problem = f"is {regions.dtype} {list(regions.shape)}, not numbers as [regions, size]"
+    elif len(regions) > limits.REGIONS:
+        problem = f"has {len(regions):,} regions, over the limit of {limits.REGIONS:,}"
+    elif not np.isfinite(largest := np.abs(regions).max()):
+        problem = "holds NaN or infinity"
+    elif largest > 65504:
+        problem = f"holds {largest:g}, beyond float16's 65504"
+    else:
+        return np.ascontiguousarray(regions, _HALF)
+    raise UserError(
+        f"{place}: image {image.name} {problem}. Extract it again, or pass --skip_bad_rows."
+    )
+
+
+class StoreWriter:
+    """Appends to a store. Get one from `appending`."""
+
+    def __init__(self, folder: Path, extractor: dict[str, Any]) -> None:
+        self._folder, self._extractor = folder, extractor
+        self._size: int | None = None
+        if is_store(folder):
+            header = storage.read_versioned(folder / "store.json", FORMAT)
+            if identity(header["extractor"]) != identity(extractor):
+                raise UserError(
+                    f"{folder} holds features from {header['extractor']}, and these come from "
+                    f"{extractor}. Choose another --out."
+                )
+            self._size = header["size"]
+        lines, index_bytes = _read_index(folder)
+        self._entries = {line["name"]: line for line in lines if "name" in line}
+        self._end = max((e["start"] + e["count"] for e in self._entries.values()), default=0)
+        self._progress = {(line["source"], *line["stamp"]): line["row"] for line in lines}
+        self._lengths = {
+            "regions.f16": self._end * (self._size or 0) * _HALF.itemsize,
+            "boxes.f16": self._end * 4 * _HALF.itemsize,
+            "index.jsonl": index_bytes,
+        }
+        for name, length in self._lengths.items():
+            _check_length(folder / name, length)
+        self._waiting = {name: bytearray() for name in self._lengths}
+
+    def bytes_from(self, origins: Iterable[Origin]) -> int:
+        """Returns how much of these sources the store holds already."""
+        keys = {(origin.source, *origin.stamp) for origin in origins}
+        held = [e["count"] for e in self._entries.values() if (e["source"], *e["stamp"]) in keys]
+        return sum(held) * (self._size or 0) * _HALF.itemsize
+
+    def rows_done(self, origin: Origin) -> int | None:
+        """Returns how far into this source the store has got, or None if it has all of it."""
+        return self._progress.get((origin.source, *origin.stamp), 0)
+
+    def _note(self, line: dict[str, Any]) -> None:
+        self._waiting["index.jsonl"] += json.dumps(line).encode() + b"\n"
+
+    def add(self, image: Image, origin: Origin, row: int | None) -> None:
+        """Adds the image in row `row` of a source; None says that the source has no others."""
+        place = origin.source + (f", row {row}" if row else "")
+        regions = as_half(image, place)
+        if self._size is None:
+            self._size = regions.shape[1]
+            header = {"format": FORMAT, "size": self._size, "extractor": self._extractor}
+            storage.write_json(self._folder / "store.json", header)
+        if regions.shape[1] != self._size:
+            raise UserError(
+                f"{place}: image {image.name} has {regions.shape[1]} features a region, and the "
+                f"store has {self._size}. Keep each extractor's features in a store of their own."
+            )
+        entry = {"name": image.name, "start": self._end, "count": len(regions)}
+        entry |= {"checksum": zlib.crc32(regions.data), **origin._asdict(), "row": row}
+        known = self._entries.get(image.name)
+        if known and known["checksum"] == entry["checksum"]:
+            entry["start"] = known["start"]
+        elif known and not _is_newer_copy(origin, known):
+            raise UserError(
+                f"{place}: image {image.name} was already read, with other features, from "
+                f"{known['source']}. Remove one of the two, or choose another --out."
+            )
+        else:
+            boxes = np.zeros((len(regions), 4)) if image.boxes is None else image.boxes
+            self._waiting["regions.f16"] += regions.tobytes()
+            self._waiting["boxes.f16"] += np.nan_to_num(boxes).clip(0, 1).astype(_HALF).tobytes()
+            self._end += len(regions)
+        self._entries[image.name] = entry
+        self._note(entry)
+        if len(self._waiting["regions.f16"]) > _COMMIT_BYTES:
+            self.commit()
+
+    def finish(self, origin: Origin) -> None:
+        self._note({**origin._asdict(), "row": None})
+
+    def commit(self) -> None:
+        """Makes what was added durable. The index goes last, so it never runs ahead."""
+        waiting, self._waiting = self._waiting, {name: bytearray() for name in self._lengths}
+        if self._size is None or not waiting["index.jsonl"]:
+            return
+        for name, data in waiting.items():
+            with (self._folder / name).open("ab") as file:
+                file.truncate(self._lengths[name])
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            self._lengths[name] += len(data)
+
+
+def _is_newer_copy(origin: Origin, entry: dict[str, Any]) -> bool:
+    return Path(origin.source).name == Path(entry["source"]).name and origin.stamp != entry["stamp"]
+
+
+@contextlib.contextmanager
+def appending(folder: Path, extractor: dict[str, Any]) -> Iterator[StoreWriter]:
+    """Opens a store for writing, making it if need be. A bad row keeps the rows before it."""
+    if folder.exists() and not is_store(folder):
+        if not folder.is_dir() or any(not p.name.startswith(".") for p in folder.iterdir()):
+            raise UserError(f"{folder} exists and is not a feature store. Choose another --out.")
+    with storage.locked(folder / ".lock"):
+        writer = StoreWriter(folder, extractor)
+        try:
+            yield writer
+        except UserError:
+            writer.commit()
+            raise
+        writer.commit()

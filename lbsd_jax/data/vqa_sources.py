@@ -1,0 +1,152 @@
+"""Where VQA's official files are, and how a data set is put together from them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lbsd_jax import columns, console
+from lbsd_jax.columns import Columns
+from lbsd_jax.data import files, json_files, vqa_files, vqa_text
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.data.tables import id_text
+from lbsd_jax.errors import UserError, some
+
+Sources = dict[str, list[files.Source]]  # Each split's files, and perhaps `test_ids`.
+_VQA_URL = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
+_CP_URL = "https://computing.ece.vt.edu/~aish/vqacp"
+PUBLISHED_COUNTS = {
+    "vqacp_v2": {"train": 438_183, "test": 219_928},
+    "vqacp_v1": {"train": 244_547, "test": 125_314},
+    "vqa_v2": {"train": 443_757, "val": 214_354},
+}
+
+
+def _vqa_names(version: str, part: str) -> list[str]:
+    prefix = "v2_" if version == "v2" else ""
+    return [
+        f"{prefix}OpenEnded_mscoco_{part}_questions.json",
+        f"{prefix}mscoco_{part}_annotations.json",
+    ]
+
+
+def _file_names(name: str, rebuild: bool) -> dict[str, list[str]]:
+    if name == "custom":
+        return {"train": ["train"], "test": ["test"]}
+    if rebuild or name == "vqa_v2":
+        return {split: _vqa_names(name[-2:], f"{split}2014") for split in ("train", "val")}
+    kinds = ("questions", "annotations")
+    return {split: [f"{name}_{split}_{kind}.json" for kind in kinds] for split in ("train", "test")}
+
+
+def urls(name: str, rebuild: bool) -> list[str]:
+    if rebuild or name == "vqa_v2":
+        prefix = "v2_" if name.endswith("v2") else ""
+        parts = (f"{kind}_{s}" for kind in ("Questions", "Annotations") for s in ("Train", "Val"))
+        return [f"{_VQA_URL}/{prefix}{part}_mscoco.zip" for part in parts]
+    return [f"{_CP_URL}/{file}" for pair in _file_names(name, False).values() for file in pair]
+
+
+def find(name: str, folder: str | Path, test_ids: str | None = None) -> Sources:
+    """Finds a data set's files by name, in a folder, its subfolders and its zip archives."""
+    present: dict[str, files.Source] = {}
+    # An unpacked copy wins over the same file in an archive.
+    for source in sorted(files.walk(folder), key=lambda source: source.member is not None):
+        present.setdefault(Path(source.name).stem if name == "custom" else source.name, source)
+    wanted = _file_names(name, test_ids is not None)
+    if missing := [file for pair in wanted.values() for file in pair if file not in present]:
+        rebuild = name.startswith("vqacp") and test_ids is None
+        raise UserError(
+            f"{folder} lacks {', '.join(missing)}. Put them there, zipped or not"
+            + (", or rebuild the split from VQA's files with --test_ids=FILE." if rebuild else ".")
+        )
+    found = {split: [present[file] for file in pair] for split, pair in wanted.items()}
+    if name == "vqa_v2" and (test := _vqa_names("v2", "test2015")[0]) in present:
+        found["test"] = [present[test]]
+    return found | ({"test_ids": [files.single(test_ids)]} if test_ids else {})
+
+
+def read_ids(source: files.Source) -> list[str]:
+    """Reads question ids: a JSON list, the keys of a JSON object, records, or one a line."""
+    text = files.read_text(source)
+    if text.lstrip()[:1] in ("[", "{"):
+        values = [value for _, value in json_files.values(source, text)]
+        listed = values[0] if len(values) == 1 else values
+        if isinstance(listed, dict):
+            listed = listed.get("questions") or listed.get("annotations") or list(listed)
+        listed = listed if isinstance(listed, list) else [listed]
+        cells = [item.get("question_id") if isinstance(item, dict) else item for item in listed]
+    else:
+        cells = [
+            c.strip('"') for c in re.split(r"[\r\n,]+", text) if c.strip('" ') != "question_id"
+        ]
+    if not (ids := [key for key in map(id_text, cells) if key]):
+        raise UserError(f"{source} lists no question ids. Give a JSON list, or one id a line.")
+    return ids
+
+
+def _check_version(name: str, questions: vqa_files.Questions) -> None:
+    """Other repositories keep VQA v2 under v1's file names. The ids tell them apart."""
+    ids = zip(questions.columns["question_id"], questions.columns["image_id"], strict=True)
+    other, digits = ("v1", 1) if name.endswith("v2") else ("v2", 3)
+    if all(question[:-digits] == image for question, image in ids):
+        raise UserError(
+            f"{questions.origin} has the question ids of VQA {other}, which {name} does not use. "
+            "Prepare it under its own name, or as `custom`."
+        )
+
+
+def _concatenated(first: Columns, second: Columns) -> Columns:
+    width = max(split["answers"].shape[1] for split in (first, second))
+    for split in (first, second):
+        room = ((0, 0), (0, width - split["answers"].shape[1]))
+        split["answers"] = np.pad(split["answers"], room, constant_values=None)
+    return {key: np.concatenate([first[key], second[key]]) for key in first if key in second}
+
+
+def _resplit(splits: Mapping[str, Columns], source: files.Source) -> dict[str, Columns]:
+    """Rebuilds VQA-CP: a question is in test if it is listed, and otherwise in train."""
+    everything, listed = _concatenated(splits["train"], splits["val"]), set(read_ids(source))
+    in_test = columns.mapped(listed.__contains__, everything["question_id"], bool)
+    if in_test.all() or not in_test.any():
+        raise UserError(
+            f"{source} lists {'all' if in_test.any() else 'none'} of the questions. "
+            "Give the test ids of the same VQA version."
+        )
+    if absent := sorted(listed.difference(everything["question_id"].tolist())):
+        console.warn(f"{len(absent):,} ids of {source} are not in the files ({some(absent)}).")
+    return {"train": columns.take(everything, ~in_test), "test": columns.take(everything, in_test)}
+
+
+def read(
+    name: str,
+    sources: Mapping[str, Sequence[files.Source]],
+    renames: Mapping[str, str] | None = None,
+) -> Dataset:
+    """Reads and checks a VQA data set's questions."""
+    read = {
+        split: vqa_files.read_questions(paths, renames, id_prefix="train-" * (split == "train"))
+        for split, paths in sources.items()
+        if split != "test_ids"
+    }
+    for split, questions in read.items():
+        if split != "train":
+            vqa_files.check_splits(read["train"], questions)
+        if name != "custom":
+            _check_version(name, questions)
+    splits = {split: questions.columns for split, questions in read.items()}
+    if "test_ids" in sources:
+        splits = _resplit(splits, sources["test_ids"][0])
+    for split, count in PUBLISHED_COUNTS.get(name, {}).items():
+        if (found := columns.length(splits[split])) != count:
+            console.warn(
+                f"{split} has {found:,} questions, and the published {name} has {count:,}. "
+                "Scores will not be comparable with published ones."
+            )
+    official = name != "custom" or read["train"].official
+    if not official:
+        for split in filter(lambda split: "answer" in split, splits.values()):
+            split["answer"] = columns.mapped(vqa_text.fold_answer, split["answer"])
+    about = {"official": official, "question_types": vqa_files.fill_question_types(splits)}
+    return Dataset(name, splits, about)

@@ -1,0 +1,76 @@
+"""VQA's rules for text: tokenisers, answer normalisation, and question and answer types."""
+
+import json
+import re
+from collections.abc import Callable
+from importlib import resources
+
+_TABLES = json.loads(resources.files(__package__).joinpath("vqa_tables.json").read_text("utf-8"))
+_MARKS = frozenset(_TABLES["punctuation"])
+_THOUSANDS = re.compile(r"\d,\d", re.ASCII)
+_FULL_STOP = re.compile(r"\.(?!\d)", re.ASCII)
+QUESTION_TYPES: list[str] = _TABLES["question_types"]
+_PREFIXES = frozenset(QUESTION_TYPES)
+_MCB = str.maketrans("-/", "  ", "?!'\"$:@(),.;")
+NO_TYPE = "none of the above"
+
+
+def _updn_text(question: str) -> str:
+    return question.lower().replace(",", "").replace("?", "").replace("'s", " 's")
+
+
+def _css_tokens(question: str) -> list[str]:
+    text = _updn_text(question).replace("-", " ").replace(".", "").replace('"', "")
+    return text.replace("n't", " not").replace("$", " dollar ").split()
+
+
+TOKENIZERS: dict[str, Callable[[str], list[str]]] = {
+    "updn": lambda question: _updn_text(question).split(),
+    "css": _css_tokens,
+    "mcb": lambda question: [w for w in question.lower().translate(_MCB).split(" ") if w],
+}
+
+
+def strip_punctuation(answer: str) -> str:
+    """The official metric's first step, with its quirks."""
+    thousands = _THOUSANDS.search(answer)
+    changes = {
+        ord(mark): "" if thousands or f"{mark} " in answer or f" {mark}" in answer else " "
+        for mark in _MARKS.intersection(answer)
+    }
+    return _FULL_STOP.sub("", answer.translate(changes), count=32)
+
+
+def normalize_answer(answer: str) -> str:
+    """The official normalisation: punctuation, number words, articles and contractions."""
+    words = (_TABLES["number_words"].get(w, w) for w in strip_punctuation(answer).lower().split())
+    kept = (word for word in words if word not in _TABLES["articles"])
+    return " ".join(_TABLES["contractions"].get(word, word) for word in kept)
+
+
+def fold_answer(answer: str) -> str:
+    """Folds only case and spacing, for users' own answers: `ER+` and `ER-` must stay apart."""
+    return " ".join(answer.lower().split())
+
+
+def _words(question: str) -> list[str]:
+    return re.findall(r"\w+", question.lower())
+
+
+def official_question_type(question: str) -> str:
+    """Returns the longest of the 65 official prefixes that starts the question."""
+    words = _words(question)
+    starts = (" ".join(words[:count]) for count in range(5, 0, -1))
+    return next((start for start in starts if start in _PREFIXES), NO_TYPE)
+
+
+def opening_words(question: str) -> str:
+    return " ".join(_words(question)[:2]) or NO_TYPE
+
+
+def answer_type(answer: str) -> str:
+    """Derives the type that official annotations state."""
+    folded = fold_answer(answer)
+    if folded in ("yes", "no", "true", "false"):
+        return "yes/no"
+    return "number" if re.fullmatch(r"-?\d+([.,]\d+)*", folded) else "other"
