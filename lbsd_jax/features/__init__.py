@@ -1,0 +1,1 @@
+"""Filling a feature store, from photographs or from published feature files."""

@@ -1,0 +1,153 @@
+"""Streams any mix of sources into a store, continuing where an earlier call stopped."""
+
+import dataclasses
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from lbsd_jax import console
+from lbsd_jax.data import files, photos, store
+from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
+from lbsd_jax.errors import UserError
+from lbsd_jax.features import extractors, layouts
+from lbsd_jax.features.rows import Row
+
+_PHOTOS_PER_COMMIT = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureOptions:
+    model: str = extractors.DEFAULT_MODEL
+    pixels: int = 168
+    grid: int = 6
+    skip_bad_rows: bool = False
+
+
+def _origin(source: files.Source) -> store.Origin:
+    return store.Origin(str(source.path.resolve() / (source.member or "")), source.stamp())
+
+
+def _check_space(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(
+            f"{folder} needs about {needed / 1e9:.1f} GB more, and its disk has {free / 1e9:.1f} "
+            "GB free. Free some space, or choose another --out."
+        )
+
+
+def _skipping(action: Callable[[], None], options: FeatureOptions) -> bool:
+    """Runs `action`, and tells whether it went through."""
+    try:
+        action()
+    except UserError as error:
+        if not options.skip_bad_rows:
+            raise
+        console.warn(f"Skipped. {error}")
+        return False
+    return True
+
+
+def _import_rows(
+    writer: store.StoreWriter, origin: store.Origin, rows: Iterable[Row], options: FeatureOptions
+) -> Iterator[None]:
+    """Adds the rows that the store lacks, yielding after each."""
+
+    def add(row: Row) -> None:
+        writer.add(row.decode(), origin, row.number)
+
+    done, several = writer.rows_done(origin) or 0, False
+    for row in rows:
+        several = row.number is not None
+        if row.number is None or row.number > done:
+            _skipping(partial(add, row), options)
+        yield
+    if several:
+        writer.finish(origin)
+
+
+def _import(found: Sequence[layouts.Found], out: Path, options: FeatureOptions) -> None:
+    with store.appending(out, extractors.IMPORTED) as writer:
+        todo = [item for item in found if writer.rows_done(_origin(item.source)) is not None]
+        begun = writer.bytes_from(_origin(item.source) for item in todo)
+        _check_space(out, sum(item.stored_bytes for item in todo) - begun)
+        with console.progress("importing", unit=" images") as bar:
+            for item in todo:
+                for _ in _import_rows(writer, _origin(item.source), item.rows(), options):
+                    bar.update()
+
+
+def extract(
+    named: dict[str, files.Source],
+    out: Path,
+    extractor: extractors.Extractor,
+    options: FeatureOptions,
+) -> None:
+    """Adds the photographs that the store lacks, or that changed, under their names."""
+    with store.appending(out, extractor.description) as writer:
+        todo = [name for name in named if writer.rows_done(_origin(named[name])) is not None]
+        _check_space(out, len(todo) * extractor.grid**2 * extractor.size * 2)
+        squares = {}
+
+        def read(name: str) -> None:
+            squares[name] = extractor.square(photos.read_photo(named[name]))
+
+        done = len(named) - len(todo)
+        with console.progress("extracting", total=len(named), initial=done, unit=" images") as bar:
+            for start in range(0, len(todo), extractor.batch_size):
+                names = todo[start : start + extractor.batch_size]
+                squares.clear()
+                good = [name for name in names if _skipping(partial(read, name), options)]
+                for name, regions in zip(good, extractor(list(squares.values())), strict=True):
+                    image = store.Image(name, regions, extractor.boxes())
+                    writer.add(image, _origin(named[name]), None)
+                if start % _PHOTOS_PER_COMMIT == 0:
+                    writer.commit()
+                bar.update(len(names))
+
+
+def _named_photos(listed: dict[Path, list[files.Source]]) -> dict[str, files.Source]:
+    """Names each photograph by its path within the folder that the user gave."""
+    named: dict[str, files.Source] = {}
+    for root, sources in listed.items():
+        for source in sources:
+            if source.suffix in PHOTO_SUFFIXES:
+                inside = source.path.relative_to(root if root.is_dir() else root.parent)
+                name = source.member or inside.as_posix()
+                if named.setdefault(name, source) != source:
+                    raise UserError(
+                        f"{named[name]} and {source} have one name. Give the folder that holds "
+                        "both, so that their subfolders tell them apart."
+                    )
+    return named
+
+
+def fill_store(paths: Sequence[str], out: Path, options: FeatureOptions) -> store.FeatureStore:
+    """Fills the store `out` from photographs or feature files, recognised by their content."""
+    roots = [Path(path).expanduser() for path in paths]
+    for root in roots:
+        if store.is_store(root):
+            raise UserError(
+                f"{root} is a feature store already. Give it alone to `lbsd prepare --features`, "
+                f"or add to it with `lbsd features SOURCE --out={root}`."
+            )
+    listed = {root: files.walk(root) for root in roots}
+    named = _named_photos(listed)
+    found = layouts.recognise([source for sources in listed.values() for source in sources])
+    if named and found:
+        raise UserError(
+            f"There are both photographs ({next(iter(named.values()))}) and feature files "
+            f"({found[0].source}). A store holds one kind: give only one."
+        )
+    if named:
+        extractor = extractors.make_extractor(options.model, options.pixels, options.grid)
+        extract(named, out, extractor, options)
+    elif found:
+        _import(found, out, options)
+    else:
+        raise UserError(
+            f"{', '.join(paths)}: no photographs or features here. Known layouts are bottom-up "
+            "TSV, HDF5 with its id map, and folders of .npz, .npy, .bin or .pth files."
+        )
+    return store.FeatureStore(out)

@@ -1,0 +1,76 @@
+"""Bottom-up features as TSV, in the original layout or LXMERT's."""
+
+import base64
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from lbsd_jax.data import files
+from lbsd_jax.data.store import Image
+from lbsd_jax.errors import UserError
+from lbsd_jax.features.rows import Row, relative_boxes
+
+# By number of columns: where the width and the height are. LXMERT has the height first.
+_LAYOUTS = {6: (1, 2), 10: (2, 1)}
+_ROW_START = re.compile(r"[^\t\n]+\t[\d.]+\t[\d.]+\t|im(age|g)_id\t")
+
+
+def recognises(start: bytes) -> bool:
+    text = start.replace(b"\0", b"").decode("ascii", "ignore").lstrip()
+    return bool(_ROW_START.match(text))
+
+
+def _floats(field: str) -> np.ndarray:
+    # Writers on Python 3 often leave the b'...' of a printed bytes object.
+    field = field.strip().removeprefix("b'").removesuffix("'")
+    return np.frombuffer(base64.b64decode(field, validate=True), "<f4")
+
+
+class _Decoder:
+    def __init__(self, source: files.Source, size: int | None) -> None:
+        self._source, self._size = source, size
+
+    def __call__(self, number: int, line: str) -> Image:
+        fields = line.rstrip().split("\t")
+        try:
+            if len(fields) not in _LAYOUTS:
+                raise ValueError(f"{len(fields)} columns instead of 6 or 10")
+            width, height = (float(fields[i]) for i in _LAYOUTS[len(fields)])
+            count, boxes, values = int(fields[-3]), _floats(fields[-2]), _floats(fields[-1])
+            if count < 1 or len(boxes) != 4 * count:
+                raise ValueError(f"{len(boxes)} box corners for {count} regions")
+            size = self._size or len(values) // count
+            if len(values) != count * size or not size:
+                raise ValueError(f"{len(values):,} numbers for {count} regions of {size}")
+        except ValueError as error:
+            raise UserError(
+                f"{self._source}, row {number} (image {fields[0][:60]}): the row is cut short or "
+                f"damaged ({error}). Download the file again, or pass --skip_bad_rows."
+            ) from error
+        corners = relative_boxes(boxes.reshape(count, 4), width, height)
+        return Image(fields[0].strip(), values.reshape(count, size), corners)
+
+
+def _usual_size(source: files.Source) -> int | None:
+    """Returns the largest feature size in the first rows: a row cut in half looks whole."""
+    sizes = []
+    for _, (number, line) in zip(range(5), files.stream_lines(source), strict=False):
+        try:
+            sizes.append(_Decoder(source, None)(number, line).regions.shape[1])
+        except UserError:
+            continue
+    return max(sizes, default=None)
+
+
+def rows(source: files.Source) -> Iterator[Row]:
+    decode = _Decoder(source, _usual_size(source))
+    for number, line in files.stream_lines(source):
+        if not line.startswith(("image_id\t", "img_id\t")):
+            yield Row(number, partial(decode, number, line))
+
+
+def stored_bytes(source: files.Source) -> int:
+    # Base64 spends 16 characters on three floats, which take 6 bytes as float16.
+    return files.unpacked_size(source) * 6 // 16

@@ -1,0 +1,37 @@
+"""What every backbone is: a body that encodes the inputs, and a head that scores the classes."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+from jaxtyping import Array, Float
+
+Batch = dict[str, Any]
+Views = dict[str, Array]
+
+
+class Encoded(NamedTuple):
+    logits: Float[Array, "batch *slots classes"]
+    hidden: Float[Array, "batch ..."]  # What a gate reads: a vector, or one for each token.
+    views: Views  # Inner values that methods may need: question, image, attention.
+
+
+class Body(nn.Module):
+    """Returns the hidden state and the views named in `views`."""
+
+    views: ClassVar[frozenset[str]] = frozenset()
+
+
+class Backbone(nn.Module):
+    """Its parameters are {"body": ..., "head": ...}, so either can be loaded or frozen alone."""
+
+    body: Body
+    head: nn.Module
+
+    def __call__(self, batch: Batch) -> Encoded:
+        return self.classify(*self.encode(batch), batch)
+
+    def encode(self, batch: Batch) -> tuple[Float[Array, "batch ..."], Views]:
+        return self.body(batch)
+
+    def classify(self, hidden: Float[Array, "batch ..."], views: Views, batch: Batch) -> Encoded:
+        return Encoded(self.head(hidden, batch), hidden, views)

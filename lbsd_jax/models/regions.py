@@ -1,0 +1,41 @@
+"""A batch's images, each held once however many questions ask about it.
+
+`batch["regions"]` is [images, regions, size]. If the batch has `members` [images, seats], that
+lists each image's questions, and `seat` [batch] gives each question's flat place in it.
+Otherwise there is one image per question.
+"""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Shaped
+
+from lbsd_jax.models.backbone import Batch
+
+
+def by_image(batch: Batch, x: Shaped[Array, "batch n"]) -> Shaped[Array, "images seats n"]:
+    return x[batch["members"]] if "members" in batch else x[:, None]
+
+
+def by_question(batch: Batch, x: Shaped[Array, "images seats n"]) -> Shaped[Array, "batch n"]:
+    return x.reshape(-1, x.shape[-1])[batch["seat"]] if "members" in batch else x[:, 0]
+
+
+def own_image(batch: Batch, x: Shaped[Array, "images *rest"]) -> Shaped[Array, "batch *rest"]:
+    """Gives each question its image's row of `x`."""
+    return x[batch["seat"] // batch["members"].shape[1]] if "members" in batch else x
+
+
+def pooled(batch: Batch, weights: Float[Array, "batch regions"]) -> Float[Array, "batch size"]:
+    """Returns each question's weighted sum of its image's raw features."""
+    return by_question(batch, by_image(batch, weights) @ batch["regions"])
+
+
+def mean_region(batch: Batch) -> Float[Array, "batch size"]:
+    if (mask := batch.get("region_mask")) is None:
+        return own_image(batch, batch["regions"].mean(axis=1))
+    return pooled(batch, mask / jnp.maximum(mask.sum(axis=1, keepdims=True), 1))
+
+
+def unshared(batch: Batch) -> Batch:
+    """Returns the batch with a copy of its image for every question."""
+    rest = {name: value for name, value in batch.items() if name not in ("members", "seat")}
+    return rest | {"regions": own_image(batch, batch["regions"])}

@@ -1,0 +1,81 @@
+"""Bottom-up and top-down attention (Anderson et al., 2018), as the debiasing papers build it."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from lbsd_jax.models import regions
+from lbsd_jax.models.backbone import Backbone, Batch, Body, Views
+from lbsd_jax.models.gru import Gru
+from lbsd_jax.models.layers import WeightNorm, dropout, masked_softmax
+
+_BLANK_WORDS = 2  # Padding and the unknown word are zero vectors that never train.
+
+
+class _Question(nn.Module):
+    words: int
+    word_size: int
+    size: int
+
+    @nn.compact
+    def __call__(self, batch: Batch) -> Float[Array, "batch size"]:
+        table = self.param("embedding", nn.initializers.normal(1), (self.words, self.word_size))
+        gru = Gru(self.size, self.word_size, name="gru")
+
+        def embed(ids: Int[Array, "*shape"]) -> Float[Array, "*shape word_size"]:
+            return jnp.where(ids[..., None] < _BLANK_WORDS, 0, table[ids])
+
+        if (tree := batch.get("prefixes")) is not None:
+            return gru.packed(embed(tree.words), tree.node_words, tree.parents, tree.leaves)
+        return gru(embed(batch["words"]) + batch.get("word_offsets", 0))
+
+
+class _Attention(nn.Module):
+    size: int
+
+    @nn.compact
+    def __call__(
+        self, batch: Batch, question: Float[Array, "batch question"]
+    ) -> Float[Array, "batch regions"]:
+        # Dropping a unit of the image drops it from the product with the question. So an
+        # image's questions share a mask, each with the usual distribution, and the product of
+        # every question with every region is never stored.
+        keys = dropout(self, nn.relu(WeightNorm(self.size, name="image")(batch["regions"])), 0.2)
+        kernel, scale, bias = WeightNorm(1, name="score").weights(self.size)
+        queries = nn.relu(WeightNorm(self.size, name="question")(question)) * (scale * kernel.T)
+        scores = jnp.einsum("isd,ird->isr", regions.by_image(batch, queries), keys)
+        return masked_softmax(regions.by_question(batch, scores) + bias, batch.get("region_mask"))
+
+
+class UpDnBody(Body):
+    words: int
+    word_size: int
+    question_size: int
+    joint_size: int
+    views = frozenset({"question", "image", "attention"})
+
+    @nn.compact
+    def __call__(self, batch: Batch) -> tuple[Float[Array, "batch joint"], Views]:
+        question = _Question(self.words, self.word_size, self.question_size, name="question")(batch)
+        attention = _Attention(self.joint_size, name="attention")(batch, question)
+        asked = WeightNorm(self.joint_size, name="question_net")(question)
+        seen = WeightNorm(self.joint_size, name="image_net")(regions.pooled(batch, attention))
+        views = {"question": question, "image": regions.mean_region(batch), "attention": attention}
+        return nn.relu(asked) * nn.relu(seen), views
+
+
+class UpDnHead(nn.Module):
+    answers: int
+
+    @nn.compact
+    def __call__(
+        self, joint: Float[Array, "batch joint"], batch: Batch
+    ) -> Float[Array, "batch answers"]:
+        hidden = nn.relu(WeightNorm(2 * joint.shape[-1], name="hidden")(joint))
+        return WeightNorm(self.answers, name="output")(dropout(self, hidden, 0.5))
+
+
+def updn(
+    *, words: int, answers: int, word_size: int, question_size: int, joint_size: int
+) -> Backbone:
+    return Backbone(UpDnBody(words, word_size, question_size, joint_size), UpDnHead(answers))
