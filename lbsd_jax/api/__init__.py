@@ -1,0 +1,1 @@
+"""What the commands and notebooks call: preparing data, training, loading and studies."""

@@ -1,0 +1,1 @@
+"""The one trainer: students, the step, devices, the loop, checkpoints and scoring."""

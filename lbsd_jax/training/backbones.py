@@ -1,0 +1,47 @@
+"""The table of backbones: how each is built, and which pretrained weights it starts from."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from lbsd_jax import console
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.errors import UserError
+from lbsd_jax.models import updn
+from lbsd_jax.models.backbone import Backbone
+from lbsd_jax.models.published import Params
+from lbsd_jax.tasks import Task, Vqa
+
+
+class Entry(NamedTuple):
+    build: Callable[[Task], Backbone]
+    pretrained: Callable[[Task, Dataset], Params]  # Part of the body's parameters.
+
+
+def _vqa_sizes(task: Task) -> dict[str, int]:
+    names = ("word_size", "question_size", "joint_size")
+    return task.sizes() | {name: getattr(task.config, name) for name in names}
+
+
+def _glove(task: Task, dataset: Dataset) -> Params:
+    assert isinstance(task, Vqa)
+    if not dataset.word_vectors:
+        console.say("Word embeddings start at random: the data was prepared without --glove.")
+        return {}
+    words, vectors = dataset.word_vectors["word"], dataset.word_vectors["vector"]
+    if vectors.shape[1] != task.config.word_size:
+        raise UserError(
+            f"--word_size is {task.config.word_size}, and the data's word vectors are "
+            f"{vectors.shape[1]} wide. Leave the flag out, or prepare the data without them."
+        )
+    # Words that GloVe lacks start at zero, as in the published code.
+    table = np.zeros((task.sizes()["words"], vectors.shape[1]), np.float32)
+    table[[task.vocabulary.word_ids[word] for word in words]] = vectors
+    console.say(f"Word embeddings start from GloVe for {len(words):,} words.")
+    return {"question": {"embedding": table}}
+
+
+BACKBONES: Mapping[str, Entry] = {
+    "updn": Entry(lambda task: updn.updn(**_vqa_sizes(task)), _glove),
+}

@@ -1,0 +1,194 @@
+"""Orbax checkpoints of plain named arrays, which fit any number of devices and hosts."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from flax import traverse_util
+from jaxtyping import PyTree
+
+from lbsd_jax import console
+from lbsd_jax.errors import LbsdError, UserError
+from lbsd_jax.models.published import Params
+
+FORMAT = 1
+Arrays = dict[str, np.ndarray]
+
+# Orbax logs fifty lines a save, and tracebacks for what we report in one line.
+logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
+
+
+@dataclasses.dataclass
+class Progress:
+    """How far training has come."""
+
+    step: int = 0
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)  # A line an epoch.
+    sums: dict[str, float] = dataclasses.field(default_factory=dict)  # Of the epoch under way.
+    best: dict[str, float] | None = None  # The selected `step`, with its `epoch` and `score`.
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=":")
+
+
+def _named(tree: PyTree) -> Arrays:
+    # A copy: on a CPU, device_get lends the buffer that the next step is about to reuse.
+    return {_name(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum
+
+
+def fill(template: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
+    """Puts named arrays into the structure of `template`."""
+    return jax.tree.map_with_path(lambda path, _: arrays[_name(path)], template)
+
+
+def as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:
+    nested = traverse_util.unflatten_dict(dict(arrays), sep=":")
+    return tuple({"method": {}} | nested[student] for student in sorted(nested))
+
+
+class Damaged(Exception):
+    pass
+
+
+def _only_this_host() -> Any:
+    """One host writes, from its own whole copy, so Orbax must not wait for the others."""
+    host = jax.process_index()
+    return ocp.options.MultiprocessingOptions(
+        primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
+    )
+
+
+def saved_steps(folder: Path) -> list[int]:
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdigit())
+
+
+def read(folder: Path, step: int, *items: str) -> tuple[Progress, list[Arrays]]:
+    """Reads a step's progress and the named items, `params` or `optimizer`, checking each."""
+    options = {"multiprocessing_options": _only_this_host()}
+    try:
+        meta = json.loads((folder / f"{step}/meta/metadata").read_bytes())
+        if meta["format"] > FORMAT:
+            raise UserError(f"{folder} has checkpoints of a later release. Upgrade lbsd-jax.")
+        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), **options) as reader:
+            found = [reader.restore(folder / f"{step}/{item}") for item in items]
+        if any(_checksum(a) != meta["checksums"][i] for i, a in zip(items, found, strict=True)):
+            raise ValueError("a checksum differs")
+        return Progress(**meta["progress"]), found
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        raise Damaged(f"The checkpoint {folder / str(step)} is damaged") from error
+
+
+def read_newest(folder: Path, *items: str) -> tuple[Progress, list[Arrays]] | None:
+    """Reads the newest checkpoint that is whole, or returns None if none was ever saved."""
+    steps = saved_steps(folder)
+    for step in reversed(steps):
+        try:
+            return read(folder, step, *items)
+        except Damaged as error:
+            if step != steps[0]:
+                console.warn(f"{error}; using the one before it.")
+    if steps:
+        raise UserError(
+            f"Every checkpoint in {folder} is damaged. Restore the folder from a copy, or remove "
+            "it to train again from the start."
+        )
+    return None
+
+
+def read_selected(folder: Path) -> tuple[Progress, tuple[Params, ...]]:
+    """Returns the newest progress, and the students' parameters at the step that it selects."""
+    if (newest := read_newest(folder, "params")) is None:
+        raise UserError(
+            f"{folder.parent} has no checkpoint yet. Run its command again to train it."
+        )
+    progress, (params,) = newest
+    if progress.best and progress.best["step"] != progress.step:
+        try:
+            _, (params,) = read(folder, int(progress.best["step"]), "params")
+        except Damaged as error:
+            raise UserError(
+                f"{error}, and it is the selected one. Restore it from a copy."
+            ) from error
+    return progress, as_params(params)
+
+
+class Saver:
+    """Saves in the background. It keeps the two newest steps and those that they select."""
+
+    def __init__(self, folder: Path, progress: Progress) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for step in saved_steps(folder):
+            if step > progress.step:  # Unreadable, but not ours to destroy.
+                aside = len(list(folder.glob("damaged-*")))
+                (folder / str(step)).rename(folder / f"damaged-{aside}-step-{step}")
+        self._folder, self._saved = folder, progress.step
+        self._selected = [progress.best["step"]] if progress.best else []
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=ocp.checkpoint_managers.AnyPreservationPolicy(
+                [
+                    ocp.checkpoint_managers.LatestN(2),
+                    _Selected(self._selected),
+                ]
+            ),
+            cleanup_tmp_directories=True,
+            create=False,
+            multiprocessing_options=_only_this_host(),
+        )
+        self._manager = ocp.CheckpointManager(folder, options=options)
+
+    def save(self, progress: Progress, params: PyTree, optimizer: PyTree) -> None:
+        if progress.step == self._saved:
+            return
+        items = {"params": _named(params), "optimizer": _named(optimizer)}
+        if not all(np.isfinite(array).all() for array in items["params"].values()):
+            raise FloatingPointError
+        if progress.best:
+            self._selected[:] = [*self._selected[-1:], progress.best["step"]]
+        meta = {"format": FORMAT, "progress": dataclasses.asdict(progress)}
+        meta["checksums"] = {name: _checksum(arrays) for name, arrays in items.items()}
+        args = {name: ocp.args.PyTreeSave(arrays) for name, arrays in items.items()}
+        with self._reporting():
+            whole = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)
+            self._manager.save(progress.step, args=whole, force=True)
+        self._saved = progress.step
+
+    def close(self) -> None:
+        with self._reporting():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            cause = getattr(error, "strerror", None) or str(error).partition(" [")[0][-200:]
+            raise LbsdError(
+                f"A checkpoint could not be written in {self._folder} ({cause}). The last one is "
+                "whole: free some disk space, and run the same command again."
+            ) from error
+
+
+class _Selected(ocp.checkpoint_managers.PreservationPolicy):
+    def __init__(self, steps: list[float]) -> None:
+        self._steps = steps
+
+    def should_preserve(self, checkpoints: Any, *, context: Any) -> list[bool]:
+        return [checkpoint.step in self._steps for checkpoint in checkpoints]

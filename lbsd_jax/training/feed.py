@@ -1,0 +1,33 @@
+"""Prepares the next batches on another thread while the device works."""
+
+import collections
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from lbsd_jax.data.batches import Draw, Examples, Plan, Shard
+from lbsd_jax.training.devices import Devices
+
+_AHEAD = 2
+
+
+def feed(
+    examples: Examples, plan: Plan, draw: Draw | None, devices: Devices, start: int = 0
+) -> Iterator[Shard]:
+    """Yields each step's shards, on their devices. A host reads only its own devices' rows."""
+    shapes = examples.shapes(plan, draw)
+
+    def prepare(step: int) -> Shard:
+        rows = plan[step, devices.local]
+        return devices.put_shards([examples.padded_shard(r, shapes[step], draw) for r in rows])
+
+    pool = ThreadPoolExecutor(_AHEAD)
+    coming: collections.deque[Future[Shard]] = collections.deque()
+    try:
+        for step in range(start, len(plan)):
+            coming.append(pool.submit(prepare, step))
+            if len(coming) > _AHEAD:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

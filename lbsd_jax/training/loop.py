@@ -1,0 +1,120 @@
+"""The epoch loop: what is reported, selected and saved, and how training stops."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from lbsd_jax import console
+from lbsd_jax.errors import Interrupted, LbsdError, missing_extra
+from lbsd_jax.runs import RunFolder
+from lbsd_jax.training.checkpoints import Saver
+from lbsd_jax.training.scoring import Predictor, Split
+from lbsd_jax.training.signals import stop_requests
+from lbsd_jax.training.trainer import Trainer
+
+_AGREE_EVERY = 20  # Steps between two times that several hosts ask each other about stopping.
+
+
+def _line(metrics: Mapping[str, float], epochs: int, splits: Mapping[str, Split]) -> str:
+    def both(name: str, digits: int) -> str:
+        keys = (key for key in (f"{name}_1", f"{name}_2") if key in metrics)
+        return " ".join(f"{metrics[key]:.{digits}f}" for key in keys)
+
+    parts = [f"epoch {metrics['epoch']:>{len(str(epochs))}}/{epochs}", f"loss {both('loss', 3)}"]
+    parts += [f"{name.upper()} {metrics[name]:.3f}" for name in ("kl", "gu") if name in metrics]
+    parts += [f"{name} {both(f'{name}/student', 2)}" for name in splits]
+    return "   ".join([*parts, f"{metrics['seconds']:.0f} s"])
+
+
+def _close_epoch(trainer: Trainer, predictor: Predictor, splits: Mapping[str, Split]) -> dict:
+    """Scores the holdouts, adds the epoch to the history, and selects it if it is the best."""
+    progress, select = trainer.progress, trainer.config.select
+    sums, progress.sums = progress.sums, {}
+    examples = sums.pop("examples")
+    metrics = {"epoch": len(progress.history) + 1, "step": progress.step}
+    metrics |= {name: value / examples for name, value in sums.items()}
+    for name, split in splits.items():
+        headlines = split.headlines(predictor, trainer.params)
+        metrics |= {f"{name}/{model}": score for model, score in headlines.items()}
+    if select != "last":
+        score = metrics[f"{select}/student_1"]
+        if progress.best is None or score > progress.best["score"]:
+            progress.best = {"step": progress.step, "epoch": metrics["epoch"], "score": score}
+    progress.history.append(metrics)
+    return metrics
+
+
+@contextlib.contextmanager
+def _recording(trainer: Trainer, folder: RunFolder) -> Iterator[Callable[[], None]]:
+    """Yields a function that saves the state and the logs. Only the first host writes."""
+    if not trainer.devices.leads:
+        yield trainer.wait
+        return
+    with contextlib.ExitStack() as stack:
+        saver = stack.enter_context(contextlib.closing(Saver(folder.checkpoints, trainer.progress)))
+        board = None
+        if trainer.config.tensorboard:
+            try:
+                import tensorboardX
+            except ImportError as error:
+                raise missing_extra("--tensorboard", "tensorboard") from error
+            board = stack.enter_context(
+                tensorboardX.SummaryWriter(str(folder.path / "tensorboard"))
+            )
+
+        def save() -> None:
+            trainer.wait()
+            progress = trainer.progress
+            saver.save(progress, trainer.params, tuple(own.optimizer for own in trainer.state))
+            folder.write_metrics(progress.history)
+            if board and not progress.sums:
+                for name, value in progress.history[-1].items():
+                    board.add_scalar(name, value, progress.history[-1]["epoch"])
+
+        yield save
+
+
+def fit(
+    trainer: Trainer, predictor: Predictor, splits: Mapping[str, Split], folder: RunFolder
+) -> None:
+    """Trains to the last epoch, scoring `splits` after each."""
+    config, devices, progress = trainer.config, trainer.devices, trainer.progress
+    steps = config.epochs * trainer.steps_per_epoch
+    stride = _AGREE_EVERY if devices.hosts > 1 else 1
+    with (
+        stop_requests() as requested,
+        _recording(trainer, folder) as save,
+        console.progress("training", total=steps, initial=progress.step, unit="step") as bar,
+    ):
+
+        def stop_if_asked() -> None:
+            if progress.step < steps and devices.any_host(requested.is_set()):
+                save()
+                raise Interrupted(
+                    f"Stopped at step {progress.step:,} of {steps:,}, unfinished. The state is "
+                    f"saved in {folder}; the same command continues."
+                )
+
+        try:
+            while progress.step < steps:
+                began = saved = time.monotonic()
+                for _ in trainer.epoch():
+                    bar.update()
+                    if progress.step % trainer.steps_per_epoch == 0:
+                        continue  # An epoch's last state is saved with its scores, or not at all.
+                    if time.monotonic() - saved > config.checkpoint_seconds:
+                        save()
+                        saved = time.monotonic()
+                    if progress.step % stride == 0:
+                        stop_if_asked()
+                metrics = _close_epoch(trainer, predictor, splits)
+                metrics["seconds"] = round(time.monotonic() - began, 2)
+                save()
+                console.say(_line(metrics, config.epochs, splits))
+                stop_if_asked()
+        except FloatingPointError:
+            raise LbsdError(
+                f"The loss or the weights stopped being finite by step {progress.step:,}, and "
+                f"that state was not saved in {folder}. Try a lower --learning_rate or "
+                "--precision=float32, in a new --workdir."
+            ) from None

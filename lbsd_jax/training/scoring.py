@@ -1,0 +1,174 @@
+"""Runs trained students over splits, and turns their logits into scores and files."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from lbsd_jax import console
+from lbsd_jax.columns import Columns
+from lbsd_jax.data.batches import Examples, Shard
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.losses import lbsd
+from lbsd_jax.models.precision import mixed_precision
+from lbsd_jax.models.published import Params
+from lbsd_jax.runs import Scored
+from lbsd_jax.tasks import Task
+from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.feed import feed
+from lbsd_jax.training.student import Student, per_example
+
+Outputs = dict[str, Any]
+# Where each view's figures stand in results.json.
+SECTIONS = {
+    "debiased": "scores",
+    "fused": "fused",
+    "shuffled_images": "shuffled_images",
+    "control": "controls",
+}
+_IN_FLIGHT = 4
+
+
+def ensemble(
+    first: Float[Array, "*shape"], second: Float[Array, "*shape"]
+) -> Float[Array, "*shape"]:
+    """Returns the logarithm of the mean of two students' probabilities."""
+    return jnp.logaddexp(jax.nn.log_softmax(first), jax.nn.log_softmax(second)) - jnp.log(2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor:
+    task: Task
+    students: tuple[Student, ...]
+    devices: Devices
+    constants: Mapping[str, Any]
+    keep_logits: bool = False
+
+    def _step(self, params: tuple[Params, ...], shard: Shard, constants: Any) -> Outputs:
+        task, k = self.task, min(self.task.config.top_k, self.task.classes)
+        batch = task.expand(shard, constants, None)
+        logits, outputs = {}, {"fused": {}}
+        for i, (student, own) in enumerate(zip(self.students, params, strict=True), 1):
+            with mixed_precision(self.devices.mixed_precision):
+                encoded = student.encode(own, batch, {})
+                fused, logits[f"student_{i}"] = student.heads(own, encoded, batch)
+            if student.method.fuses:
+                outputs["fused"][f"student_{i}"] = task.read_out(fused)
+            if i == 1 and "attention" in encoded.views:
+                outputs["attention"] = encoded.views["attention"].astype(jnp.float16)
+        if len(logits) == 2:
+            outputs["gu"] = per_example(lbsd.generalization_uncertainty(*logits.values(), k))
+            logits["ensemble"] = ensemble(*logits.values())
+        outputs["debiased"] = {
+            model: task.read_out(z)
+            | {"confidence": per_example(jax.nn.softmax(z).max(axis=-1))}
+            | {"uncertainty": per_example(lbsd.topk_uncertainty(z, k))}
+            | ({"logits": z} if self.keep_logits else {})
+            for model, z in logits.items()
+        }
+        return self.devices.concatenate(outputs)
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., Outputs]:
+        return self.devices.compile(self._step)
+
+    def __call__(self, params: tuple[Params, ...], examples: Examples) -> Outputs:
+        """Returns the outputs of every example, in the examples' own order."""
+        batch_size = min(self.task.config.batch_size, len(examples))
+        plan = examples.plan(batch_size, self.devices.count, None)
+        parts: list[Outputs] = []
+        shards = feed(examples, plan, None, self.devices)
+        for shard in console.progress("answering", iterable=shards, total=len(plan)):
+            parts.append(self._compiled(params, shard, self.constants))
+            if len(parts) > _IN_FLIGHT:
+                parts[-1 - _IN_FLIGHT] = jax.device_get(parts[-1 - _IN_FLIGHT])
+        rows = plan.ravel()
+        places = np.argsort(rows)[np.sum(rows < 0) :]
+        return jax.tree.map(lambda *x: np.concatenate(x)[places], *jax.device_get(parts))
+
+
+class Split:
+    """A split that is ready to be answered and graded again and again."""
+
+    def __init__(self, task: Task, dataset: Dataset, name: str) -> None:
+        self._task, self._dataset, self._columns = task, dataset, dataset.splits[name]
+        self._examples = task.examples(dataset, name)
+        self._grade = task.grader(self._columns)
+
+    @property
+    def has_answers(self) -> bool:
+        return self._grade is not None
+
+    def headlines(self, predictor: Predictor, params: tuple[Params, ...]) -> dict[str, float]:
+        """Returns each model's main figure."""
+        assert self._grade is not None
+        task, outputs = self._task, predictor(params, self._examples)["debiased"]
+        answers = {
+            model: task.decode(self._examples, out).answers for model, out in outputs.items()
+        }
+        return {
+            model: task.summarize(self._columns, self._grade(answers[model]))[task.headline]
+            for model in sorted(answers, key=_ensemble_last)
+        }
+
+    def score(
+        self,
+        predictor: Predictor,
+        params: tuple[Params, ...],
+        controls: Callable[[Columns], Columns],
+    ) -> tuple[dict[str, Any], Scored]:
+        """Returns the figures by view and model, and what the run keeps of each question."""
+        task, examples = self._task, self._examples
+        outputs, details = predictor(params, examples), task.details(self._columns)
+        views = {"debiased": outputs["debiased"], "fused": outputs["fused"]}
+        if self._grade:
+            altered = task.altered(examples).items()
+            views |= {view: predictor(params, other)["debiased"] for view, other in altered}
+        answers: dict[tuple[str, str], np.ndarray] = {}
+        for view, models in views.items():
+            for model in sorted(models, key=_ensemble_last):
+                answers[view, model], rows = task.decode(examples, models[model])
+                if view == "debiased":
+                    details |= {
+                        f"{k}/{model}": models[model][k][rows]
+                        for k in ("confidence", "uncertainty")
+                    }
+                if (view, model) == ("debiased", "student_1") and "gu" in outputs:
+                    details["gu"] = outputs["gu"][rows]
+        answers |= {("control", name): found for name, found in controls(self._columns).items()}
+        figures: dict[str, Any] = collections.defaultdict(dict)
+        for (view, model), found in answers.items():
+            details[f"answer/{view}/{model}"] = found
+            if self._grade:
+                grades = self._grade(found)
+                details[f"score/{view}/{model}"] = grades["score"].astype(np.float32)
+                figures[view][model] = task.summarize(self._columns, grades)
+        submission = task.submission(self._columns, answers["debiased", "student_1"])
+        shown = task.illustrations(self._dataset, details, outputs.get("attention"))
+        return figures, Scored(details, submission, shown)
+
+
+def _ensemble_last(model: str) -> tuple[bool, str]:
+    return model == "ensemble", model
+
+
+def score_splits(
+    predictor: Predictor, params: tuple[Params, ...], dataset: Dataset
+) -> tuple[dict[str, Any], dict[str, Scored]]:
+    """Scores every split but `train`. Returns the sections of results.json, and the details."""
+    task = predictor.task
+    controls = task.controls(dataset)
+    sections: dict[str, Any] = {section: {} for section in SECTIONS.values()}
+    scored = {}
+    for name in dataset.splits:
+        if name != "train":
+            figures, scored[name] = Split(task, dataset, name).score(predictor, params, controls)
+            for view, models in figures.items():
+                sections[SECTIONS[view]][name] = models
+    return sections, scored

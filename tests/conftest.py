@@ -1,0 +1,81 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from jaxtyping import install_import_hook
+
+# In the environment, so that the tests' subprocesses share them. The models are so small that
+# compiling them well would take longer than running them badly.
+os.environ["JAX_PLATFORMS"] = os.environ.get("LBSD_TEST_PLATFORM", "cpu")
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+
+import jax  # noqa: E402  (reads the environment)
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+# Checks the shapes in the equations' annotations on every call.
+with install_import_hook("lbsd_jax.losses.entropy", "beartype.beartype"):
+    import lbsd_jax.losses.entropy  # noqa: F401
+
+from tests import toy  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["LBSD_CACHE_DIR"] = str(shared / "cache")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("LBSD_TEST_DATA"):
+        pytest.skip("LBSD_TEST_DATA does not name a folder of real data sets")
+    return Path(os.environ["LBSD_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    """A prepared `custom` data set, with its source files beside it. Tests must not change it."""
+    return toy.prepare(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def toy_run(toy_data, tmp_path_factory):
+    """A finished LBSD run. Tests must not change it."""
+    return toy.train(toy_data, tmp_path_factory.mktemp("run") / "run")
+
+
+@pytest.fixture
+def lbsd(capsys):
+    """Runs `lbsd` in this process, expects a status, and returns what it printed."""
+    from lbsd_jax.cli.main import main
+
+    return lambda *words, status=0: toy.outcome(capsys, main, words, status)
+
+
+@pytest.fixture
+def experiment(capsys):
+    from experiments import FLAG_FILES
+    from lbsd_jax.cli.experiment import main
+
+    def run(name, *words, status=0):
+        return toy.outcome(capsys, lambda argv: main(name, FLAG_FILES, argv), words, status)
+
+    return run

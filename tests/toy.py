@@ -1,0 +1,115 @@
+"""A tiny VQA problem, and helpers that many tests share."""
+
+import base64
+import json
+
+import jax
+import numpy as np
+
+import lbsd_jax
+from lbsd_jax.cli.main import main
+from lbsd_jax.training import checkpoints
+
+COLORS = ("red", "green", "blue", "white")
+SIZES = {
+    "dataset": "custom",
+    "question_size": 8,
+    "joint_size": 12,
+    "word_size": 6,
+    "max_words": 5,
+    "batch_size": 22,  # Divides neither the questions nor by four devices.
+    "epochs": 2,
+    "devices": 1,
+    "precision": "float32",
+}
+FLAGS = [f"--{name}={value}" for name, value in SIZES.items() if name != "dataset"]
+
+
+def features(image, regions=12, size=8):
+    """One region shows the image's colour."""
+    values = np.random.RandomState(image).uniform(0, 0.3, (regions, size)).astype(np.float32)
+    values[image % regions, image % 4] = 3
+    return values
+
+
+def tsv_row(image, values=None):
+    values = features(image) if values is None else values
+    boxes = np.tile(np.float32([10, 20, 60, 80]), (len(values), 1))
+    fields = (base64.b64encode(array.tobytes()).decode() for array in (boxes, values))
+    return "\t".join([str(image), "200", "100", str(len(values)), *fields]) + "\n"
+
+
+def questions(images):
+    rows = []
+    for image in images:
+        color, guess = COLORS[image % 4], COLORS[image // 4 % 4]
+        asked = [
+            ("What color is it?", color),
+            (f"Is it {guess}?", "yes" if guess == color else "no"),
+            ("How many things are there in all?", str(image % 2 + 1)),
+        ]
+        for number, (question, answer) in enumerate(asked[: 2 + image % 2]):
+            key = image * 100 + number
+            rows.append(
+                {"question_id": key, "image_id": image, "question": question, "answer": answer}
+            )
+    return rows
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def write_sources(folder, train=None, test=None):
+    """Writes tables and features, and returns the arguments that prepare them."""
+    write_jsonl(folder / "train.jsonl", train or questions(range(1, 41)))
+    write_jsonl(folder / "test.jsonl", test or questions(range(41, 53)))
+    (folder / "features.tsv").write_text("".join(map(tsv_row, range(1, 53))))
+    return [
+        "prepare",
+        "custom",
+        f"--data_dir={folder / 'data'}",
+        f"--train={folder / 'train.jsonl'}",
+        f"--test={folder / 'test.jsonl'}",
+        f"--features={folder / 'features.tsv'}",
+    ]
+
+
+def prepare(folder, **tables):
+    assert main(write_sources(folder, **tables)) == 0
+    return folder / "data"
+
+
+def config(data_dir, workdir, **changes):
+    return lbsd_jax.Config(data_dir=data_dir, workdir=workdir, **SIZES | changes)
+
+
+def train(data_dir, workdir, **changes):
+    return lbsd_jax.train(config(data_dir, workdir, **changes))
+
+
+def weights(workdir):
+    return checkpoints.read_selected(workdir / "checkpoints")[1]
+
+
+def assert_trees_equal(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def assert_trees_close(first, second, tolerance=1e-5):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, tolerance, tolerance), first, second)
+
+
+def outcome(capsys, command, words, status):
+    capsys.readouterr()
+    found = command([str(word) for word in words])
+    printed = capsys.readouterr()
+    assert found == status, printed.out + printed.err
+    assert printed.err.count("error: ") == (status in (1, 2))
+    return printed.out + printed.err
+
+
+def snapshot(folder):
+    """Every file's bytes, to show that a refusal changed nothing."""
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
