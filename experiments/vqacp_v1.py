@@ -1,0 +1,9 @@
+"""VQA-CP v1, at the LBSD paper's sizes and schedule: see `lbsd_jax.recipes`."""
+
+import sys
+
+from experiments import FLAG_FILES
+from lbsd_jax.cli import experiment
+
+if __name__ == "__main__":
+    sys.exit(experiment.main("vqacp_v1", FLAG_FILES))
