@@ -16,7 +16,7 @@ def bare_step(students, params, **settings):
     config = recipes.resolve(Config(devices=1, dropout=False, precision="float32", **settings), {})
     task = types.SimpleNamespace(config=config, expand=lambda shard, constants, key: shard)
     step = Step(task, tuple(students), make_optimizer(config), Devices(config))
-    compiled, shared = step.devices.compile(step), Shared({}, 0, 0, config.learning_rate)
+    compiled, shared = step.devices.compile(step), Shared({}, 0, 0, config.learning_rate, 0.0)
 
     def advance(states, batch):
         return compiled(states, batch | {"mask": jnp.ones(len(batch["targets"]), bool)}, shared)

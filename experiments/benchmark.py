@@ -1,0 +1,63 @@
+"""Measures LBSD with LMH at the published LMH sizes, by turns with PyTorch.
+
+python -m experiments.benchmark
+python -m experiments.benchmark --full_size=1 --folder=DIR    (Linux; writes 19 GB there)
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+from lbsd_jax.cli import parsing
+from lbsd_jax.cli.experiment import quiet_libraries
+from lbsd_jax.cli.parsing import Flag
+
+_FLAGS = {
+    "steps": Flag(
+        int, None, "Steps in a turn: 2 on a CPU, 40 on an accelerator, 100 at full size."
+    ),
+    "turns": Flag(int, 3, "How often each contestant is timed."),
+    "pytorch": Flag(
+        tuple[
+            Literal["eager float32", "eager bfloat16", "compile float32", "compile bfloat16"], ...
+        ],
+        None,
+        "PyTorch's settings. By default eager and compile, in bfloat16 too if the hardware has it.",
+    ),
+    "precision": Flag(Literal["auto", "float32", "bfloat16"], "auto", "Ours."),
+    "batch_size": Flag(int, 512, "Questions in a step."),
+    "width": Flag(int, 1024, "The question size and the joint size."),
+    "full_size": Flag(float, None, "Instead, measure the commands on this share of VQA-CP v2."),
+    "folder": Flag(str, None, "Where generated data goes; by default a temporary folder."),
+}
+
+
+def _benchmark() -> None:
+    flags = parsing.assign(parsing.read_arguments(sys.argv[1:], __doc__, _FLAGS), _FLAGS).values
+    quiet_libraries()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
+    from experiments.speed import compare, full_size, workload
+    from lbsd_jax.training.devices import Devices
+
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(flags["folder"] or temporary)
+        if flags["full_size"]:
+            return full_size.measure(folder, flags["full_size"], flags["steps"] or 100)
+        sizes = {"question_size": flags["width"], "joint_size": flags["width"]}
+        config = workload.reference_config(batch_size=flags["batch_size"], **sizes)
+        hardware, settings = Devices(config), flags["pytorch"]
+        if settings is None:
+            # Without instructions for it, bfloat16 is emulated, and far slower than float32.
+            kinds = ("float32", "bfloat16") if hardware.mixed_precision else ("float32",)
+            settings = tuple(f"{mode} {kind}" for kind in kinds for mode in ("eager", "compile"))
+        steps = flags["steps"] or (2 if hardware.is_cpu else 40)
+        config = config.replace(precision=flags["precision"])
+        compare.compare(
+            config, Path(temporary), steps=steps, turns=flags["turns"], settings=settings
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(parsing.run(_benchmark))

@@ -1,0 +1,187 @@
+"""Times the real loop and its rivals by turns, so that a busy machine slows all alike."""
+
+import collections
+import itertools
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from experiments.speed import products, workload
+from lbsd_jax import Config, columns, console
+from lbsd_jax.api.run import device_constants
+from lbsd_jax.data.batches import Draw
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.models.regions import unshared
+from lbsd_jax.runs import RunFolder
+from lbsd_jax.training.checkpoints import Progress, Saver
+from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.feed import feed
+from lbsd_jax.training.optimizers import make_optimizer
+from lbsd_jax.training.scoring import Predictor, Split
+from lbsd_jax.training.step import Step
+from lbsd_jax.training.student import make_students
+from lbsd_jax.training.trainer import Trainer
+
+_FULL_EPOCH, _HOLDOUT = 438_183 - 8_000, 8_000
+
+
+def seconds(action: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+class Ours:
+    """The trainer and the predictor, as a run builds them."""
+
+    def __init__(self, config: Config, dataset: Dataset, steps: int) -> None:
+        self.config, self.steps, self.devices = config, steps, Devices(config)
+        self.task = task = workload.full_vocabulary_task(config, dataset)
+        students, constants = make_students(task), device_constants(task, dataset, self.devices)
+        step = Step(task, students, make_optimizer(config), self.devices)
+        self.trainer = Trainer(step, task.examples(dataset, "train"), constants)
+        self.trainer.start(self.trainer.fresh_state([{}, {}], ""), Progress())
+        self.predictor = Predictor(task, students, self.devices, constants)
+        self._holdout = Split(task, dataset, "holdout")
+        self._steps = itertools.chain.from_iterable(self.trainer.epoch() for _ in itertools.count())
+
+    def train(self) -> None:
+        collections.deque(itertools.islice(self._steps, self.steps), maxlen=0)
+        self.trainer.wait()
+
+    def infer(self) -> None:
+        self._holdout.headlines(self.predictor, self.trainer.params)
+
+    def shards(self) -> Iterator[dict[str, Any]]:
+        """Yields one device's whole batches, straight from the input pipeline."""
+        alone, draw = Devices(self.config.replace(devices=1)), Draw(0, 0)
+        examples = self.trainer.examples
+        return feed(examples, examples.plan(self.config.batch_size, 1, draw), draw, alone)
+
+    def direct_batch(self, shard: dict[str, Any]) -> dict[str, Any]:
+        batch = unshared(self.task.expand(shard, self.trainer.constants, jax.random.key(0)))
+        return {name: batch[name] for name in ("words", "regions", "targets", "prior")}
+
+    def saving_seconds(self, folder: Path) -> float:
+        """Times a whole save, although a run waits only for its first part."""
+        trainer, saver = self.trainer, Saver(RunFolder(folder).checkpoints, Progress())
+        optimizers = tuple(state.optimizer for state in trainer.state)
+        return seconds(lambda: saver.save(trainer.progress, trainer.params, optimizers)) + seconds(
+            saver.close
+        )
+
+
+def _rivals(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str], Callable[[], None]]:
+    try:
+        from experiments.speed.pytorch import Baseline
+    except ImportError:
+        console.warn('PyTorch is not installed, so there is no baseline: pip install ".[parity]"')
+        return {}
+    batch, params, rivals = (
+        ours.direct_batch(next(ours.shards())),
+        jax.device_get(ours.trainer.params),
+        {},
+    )
+    for setting in settings:
+        rival = Baseline(params, setting)
+        if rival.device == "cpu" and not ours.devices.is_cpu:
+            console.warn("This PyTorch cannot use the accelerator, so it is left out.")
+            return {}
+        loaded = rival.load(batch)
+        for work in ("train", "infer") if setting == "eager float32" else ("train",):
+
+            def turn(
+                act: Any = getattr(rival, work), rival: Any = rival, loaded: Any = loaded
+            ) -> None:  # noqa: B008
+                for _ in range(ours.steps):
+                    act(loaded)
+                rival.wait()
+
+            try:
+                console.say(f"PyTorch {setting}, {work}: first turn {seconds(turn):.0f} s.")
+                rivals[f"PyTorch {setting}", work] = turn
+            except RuntimeError as error:  # torch.compile needs a C++ compiler.
+                console.warn(f"PyTorch {setting} does not run here: {str(error)[:200]}")
+    return rivals
+
+
+def _peak_memory(devices: Devices) -> str:
+    if not devices.is_cpu:
+        return f"{jax.local_devices()[0].memory_stats()['peak_bytes_in_use'] / 1e9:.1f} GB on the device"
+    unit = 1 if sys.platform == "darwin" else 1024
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.1f} GB, with the mapped features"
+
+
+def _best_product_rate(devices: Devices) -> float:
+    size, dtype = (
+        2048 if devices.is_cpu else 8192,
+        "bfloat16" if devices.mixed_precision else "float32",
+    )
+    best = 0.0
+    for contraction in (((1,), (0,)), ((1,), (1,))):
+        one = collections.Counter(
+            {((size, size), (size, size), (contraction, ((), ())), np.dtype(dtype)): 2}
+        )
+        run = products.runner(one, jax.jit)
+        best = max(best, products.flops(one) / min(seconds(run) for _ in range(4)))
+    return best
+
+
+def compare(
+    config: Config, folder: Path, *, steps: int, turns: int, settings: tuple[str, ...]
+) -> None:
+    batch_size, per_turn = config.batch_size, steps * config.batch_size
+    dataset = workload.make_dataset(folder / "features", max(24, 2 * steps) * batch_size)
+    dataset.splits["holdout"] = columns.take(dataset.splits["train"], np.arange(per_turn))
+    ours = Ours(config, dataset, steps)
+    ours.devices.announce()
+    first_turns = seconds(ours.train) + seconds(ours.infer)
+    memory = _peak_memory(ours.devices)  # Before PyTorch adds its own.
+    trainer, alone = ours.trainer, Devices(config.replace(devices=1))
+    step = Step(ours.task, trainer.step.students, trainer.step.optimizer, alone)
+    needed = products.products_of(step, trainer.state, next(ours.shards()), trainer.shared())
+    floor = products.runner(needed, jax.jit)
+    floor()
+    contestants = {("lbsd-jax", "train"): ours.train, ("lbsd-jax", "infer"): ours.infer}
+    contestants["its matrix products alone", "train"] = lambda: (
+        [floor() for _ in range(steps)] and None
+    )
+    contestants |= _rivals(ours, settings)
+    rounds = [{key: seconds(turn) for key, turn in contestants.items()} for _ in range(turns)]
+    took = {key: statistics.median(found[key] for found in rounds) / steps for key in contestants}
+
+    rows = [["", "", "questions/s", "s a batch", "its time over ours (range)"]]
+    for name, work in sorted(took, key=lambda key: key[1] != "train"):
+        ratios = [found[name, work] / found["lbsd-jax", work] for found in rounds]
+        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        rows.append(
+            [work, name, f"{batch_size / took[name, work]:,.0f}", f"{took[name, work]:.3f}", spread]
+        )
+    step_seconds, infer_seconds = took["lbsd-jax", "train"], took["lbsd-jax", "infer"]
+    rate, best = products.flops(needed) / step_seconds, _best_product_rate(ours.devices)
+    shards = ours.shards()
+    next(shards)
+    reading = seconds(lambda: collections.deque(itertools.islice(shards, 20), maxlen=0)) / 20
+    epoch = step_seconds * _FULL_EPOCH / batch_size
+    beside = {
+        "preparing input (on another thread)": reading * _FULL_EPOCH / batch_size,
+        "the holdout": infer_seconds * _HOLDOUT / batch_size,
+        "saving": ours.saving_seconds(folder) * (1 + epoch // config.checkpoint_seconds),
+    }
+    console.say(
+        f"\n{console.table(rows, labels=2)}\n\n"
+        f"A step takes {step_seconds / took['its matrix products alone', 'train']:.2f} times its products.\n"
+        f"{products.flops(needed) / batch_size / 2e9:.3f} GFLOP a question and student, at "
+        f"{rate / 1e9:,.0f} GFLOP/s: {rate / best:.0%} of the best product's {best / 1e9:,.0f}.\n"
+        f"Compiling: {first_turns - steps * (step_seconds + infer_seconds):.0f} s. Peak memory: {memory}.\n"
+        f"A full-size epoch would take {epoch / 60:.1f} minutes; "
+        + ", ".join(f"{name} {cost / epoch:.1%}" for name, cost in beside.items())
+        + "."
+    )

@@ -1,0 +1,130 @@
+"""LBSD with two LMH students in PyTorch, written as this field's code runs it.
+
+Each question has its own copy of its image, and the GRU runs through all 14 positions. To be
+fair, the batches are ready in the device's memory, and the optimiser is the fastest built-in one.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Batch = Mapping[str, Tensor]
+
+
+class WeightNorm(nn.Module):
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.v, self.g, self.bias = (_parameter(params[k].T) for k in ("kernel", "gain", "bias"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.v * (self.g / self.v.norm()), self.bias)
+
+
+def _parameter(array: Any) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(np.array(array, order="C")))
+
+
+class Student(nn.Module):
+    """UpDn with the LMH loss, starting from the given lbsd-jax parameters."""
+
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        super().__init__()
+        body, gru = params["body"], params["body"]["question"]["gru"]
+        self.embedding = _parameter(body["question"]["embedding"])
+        self.gru = nn.GRU(len(gru["input_kernel"]), len(gru["state_kernel"]), batch_first=True)
+        for ours, theirs in (("input", "ih"), ("state", "hh")):
+            setattr(self.gru, f"weight_{theirs}_l0", _parameter(gru[f"{ours}_kernel"].T))
+            setattr(self.gru, f"bias_{theirs}_l0", _parameter(gru[f"{ours}_bias"]))
+        nets = {name: body[name] for name in ("question_net", "image_net")}
+        layers = body["attention"] | nets | params["head"]
+        self.layers = nn.ModuleDict({name: WeightNorm(layer) for name, layer in layers.items()})
+        method = params["method"]
+        self.smoothing = _parameter(method["smoothing"])
+        self.gate_weight, self.gate_bias = (
+            _parameter(method["gate"][k].T) for k in ("kernel", "bias")
+        )
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        layers, words, regions = self.layers, batch["words"], batch["regions"]
+        question = self.gru(F.embedding(words, self.embedding) * (words > 1)[..., None])[0][:, -1]
+        both = layers["image"](regions).relu() * layers["question"](question).relu()[:, None]
+        attention = layers["score"](F.dropout(both, 0.2, self.training)).softmax(dim=1)
+        image = (attention * regions).sum(dim=1)
+        joint = layers["question_net"](question).relu() * layers["image_net"](image).relu()
+        logits = layers["output"](F.dropout(layers["hidden"](joint).relu(), 0.5, self.training))
+        return logits.float(), F.softplus(F.linear(joint, self.gate_weight, self.gate_bias).float())
+
+    def task_loss(self, logits: Tensor, gate: Tensor, batch: Batch) -> Tensor:
+        smoothing, prior = self.smoothing.sigmoid(), batch["prior"]
+        shift = gate * ((prior + smoothing).log() - (1 - prior + smoothing).log())
+        entropy = F.softplus(shift) - shift.sigmoid() * shift
+        fit = F.binary_cross_entropy_with_logits(logits + shift, batch["targets"], reduction="none")
+        return fit.sum(dim=1).mean() + 0.36 * entropy.mean()
+
+
+def _uncertainty(logits: Tensor) -> Tensor:
+    log_p = logits.detach().topk(3).values.log_softmax(dim=1)
+    return -(log_p.exp() * log_p).sum(dim=1) / math.log(3)
+
+
+class Pair(nn.Module):
+    def __init__(self, params: tuple[Mapping[str, Any], ...]) -> None:
+        super().__init__()
+        self.students = nn.ModuleList(map(Student, params))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Returns the two students' losses."""
+        outputs = [student(batch) for student in self.students]
+        gu = (_uncertainty(outputs[0][0]) - _uncertainty(outputs[1][0])).abs().exp()
+        log_p = [logits.log_softmax(dim=1) for logits, _ in outputs]
+        losses = []
+        for i, student in enumerate(self.students):
+            kl = F.kl_div(log_p[i], log_p[1 - i].detach(), reduction="none", log_target=True)
+            losses.append(student.task_loss(*outputs[i], batch) + 2 * (gu * kl.sum(dim=1)).mean())
+        return torch.stack(losses)
+
+
+class Baseline:
+    """One PyTorch setting, with a function for a training step and one for inference."""
+
+    def __init__(self, params: tuple[Mapping[str, Any], ...], setting: str) -> None:
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._pair = Pair(params).to(self.device)
+        self._losses: Callable[[Batch], Tensor] = (
+            torch.compile(self._pair) if "compile" in setting else self._pair
+        )
+        self._half = "bfloat16" in setting
+        self._optimizer = torch.optim.Adamax(self._pair.parameters(), 0.002)
+
+    def load(self, batch: Mapping[str, Any]) -> Batch:
+        return {name: torch.tensor(np.array(x), device=self.device) for name, x in batch.items()}
+
+    def _precision(self) -> contextlib.AbstractContextManager:
+        return torch.autocast(self.device, torch.bfloat16, enabled=self._half)
+
+    def wait(self) -> None:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+
+    def train(self, batch: Batch) -> None:
+        self._pair.train()
+        self._optimizer.zero_grad()
+        with self._precision():
+            losses = self._losses(batch)
+        losses.sum().backward()
+        for student in self._pair.students:
+            nn.utils.clip_grad_norm_(student.parameters(), 0.25)
+        self._optimizer.step()
+
+    @torch.inference_mode()
+    def infer(self, batch: Batch) -> None:
+        self._pair.eval()
+        with self._precision():
+            for student in self._pair.students:
+                student(batch)[0].argmax(dim=1)

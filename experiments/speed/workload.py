@@ -1,0 +1,99 @@
+"""Made-up data with the statistics that decide VQA-CP v2's speed."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from lbsd_jax import Config, columns, recipes
+from lbsd_jax.columns import Columns
+from lbsd_jax.data import store, vqa_text
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.data.vqa_vocabulary import Vocabulary
+from lbsd_jax.features.extractors import IMPORTED
+from lbsd_jax.runs import Learned
+from lbsd_jax.tasks import Vqa
+
+REGIONS, FEATURE_SIZE, WORDS, ANSWERS = 36, 2048, 19_901, 2_274
+QUESTIONS_PER_IMAGE = 3.6
+# Questions of 0 to 14 or more words, per thousand, in a sample of VQA v2.
+_LENGTHS = np.array([0, 0, 0, 30, 140, 259, 208, 152, 96, 49, 27, 16, 9, 5, 9])
+
+
+def _zipf(random: np.random.Generator, count: int, size: int | tuple, power: float) -> np.ndarray:
+    weights = (np.arange(count) + 2.0) ** -power
+    return random.choice(count, size, p=weights / weights.sum())
+
+
+def image_numbers(questions: int, random: np.random.Generator, mean: float) -> np.ndarray:
+    """Assigns questions to images: most have a few, and some have dozens."""
+    weights = random.lognormal(0, 0.7, images := round(questions / mean))
+    more = random.choice(images, questions - images, p=weights / weights.sum())
+    return np.sort(np.concatenate([np.arange(images), more]))
+
+
+def make_questions(images: np.ndarray, random: np.random.Generator) -> Columns:
+    """Asks one question about each of `images`: an official prefix, then Zipf-distributed words."""
+    count = len(images)
+    types = columns.texts(vqa_text.QUESTION_TYPES)[_zipf(random, 65, count, 0.9)]
+    lengths = random.choice(len(_LENGTHS), count, p=_LENGTHS / _LENGTHS.sum())
+    tails = _zipf(random, WORDS, (count, len(_LENGTHS)), 1.25)
+    texts = (
+        " ".join([*kind.split()[: length - 1], *(f"w{word}" for word in tail)][:length])
+        for kind, length, tail in zip(types, lengths, tails, strict=True)
+    )
+    names = columns.texts(f"a{number}" for number in range(ANSWERS))
+    main = _zipf(random, ANSWERS, (count, 1), 1.0)
+    humans = np.where(
+        random.random((count, 10)) < 0.7, main, _zipf(random, ANSWERS, (count, 10), 1.0)
+    )
+    numbers = zip(images, columns.rank_within(images), strict=True)
+    return {
+        "question_id": columns.texts(str(1000 * (image + 1) + rank) for image, rank in numbers),
+        "image_id": columns.texts(str(image + 1) for image in images),
+        "question": columns.texts(texts),
+        "question_type": types,
+        "answer": names[main[:, 0]],
+        "answers": names[humans],
+        "answer_type": np.full(count, "other", object),
+    }
+
+
+def make_store(folder: Path, images: int, size: int = FEATURE_SIZE) -> store.FeatureStore:
+    """Writes sparse, positive features like a detector's straight into a store."""
+    random = np.random.default_rng(0)
+    pool = np.maximum(random.normal(-0.5, 2, (64 * REGIONS, size)), 0).astype(np.float32)
+    with store.appending(folder, IMPORTED) as writer:
+        origin = store.Origin("generated", [0, 0])
+        for number in range(writer.rows_done(origin) or 0, images):
+            regions = pool[np.random.default_rng(number).integers(len(pool), size=REGIONS)]
+            writer.add(store.Image(str(number + 1), regions), origin, number + 1)
+    return store.FeatureStore(folder)
+
+
+def make_dataset(folder: Path, questions: int, size: int = FEATURE_SIZE) -> Dataset:
+    random = np.random.default_rng(0)
+    images = image_numbers(questions, random, QUESTIONS_PER_IMAGE)
+    features = make_store(folder, images.max() + 1, size)
+    return Dataset(
+        "vqacp_v2", {"train": make_questions(images, random)}, {"official": True}, features
+    )
+
+
+def reference_config(**changes: object) -> Config:
+    """LBSD with LMH, at the sizes of the published LMH code."""
+    sizes = {"question_size": 1024, "joint_size": 1024, "batch_size": 512}
+    return recipes.resolve(Config(students=("lmh", "lmh")).replace(**sizes | changes), {})
+
+
+def full_vocabulary_task(config: Config, dataset: Dataset) -> Vqa:
+    """Returns a task with the benchmark's whole vocabularies, which a sample would not reach."""
+    opening = dict.fromkeys(" ".join(vqa_text.QUESTION_TYPES).split())
+    words = [*opening, *(f"w{number}" for number in range(WORDS - len(opening)))]
+    answers = [f"a{number}" for number in range(ANSWERS)]
+    vocabulary = Vocabulary(words, answers, sorted(vqa_text.QUESTION_TYPES), "updn", official=True)
+    image = {"extractor": IMPORTED, "size": dataset.features.size, "regions": REGIONS}
+    priors = vocabulary.priors(dataset.splits["train"])
+    return Vqa(
+        config, Learned(dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors})
+    )

@@ -1,0 +1,78 @@
+import os
+import socket
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lbsd_jax.models.precision import matmul, mixed_precision
+from lbsd_jax.training import checkpoints, devices
+from tests import toy
+
+
+def optimizer_state(workdir):
+    return checkpoints.read_newest(workdir / "checkpoints", "optimizer")[1]
+
+
+def test_two_hosts_match_one_and_their_run_resumes_on_one(toy_data, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [sys.executable, "-m", "experiments.custom", *toy.FLAGS, "--devices=", "--epochs=1"]
+    command += [f"--data_dir={toy_data}", f"--workdir={tmp_path / 'hosts'}", "--dropout=false"]
+    command += [f"--coordinator={address}", "--process_count=2"]
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    options = {
+        "env": environment,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "text": True,
+    }
+    hosts = [subprocess.Popen([*command, f"--process_id={i}"], **options) for i in range(2)]
+    try:
+        printed = [host.communicate(timeout=400)[0] for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert [host.returncode for host in hosts] == [0, 0], printed
+    assert "4 x cpu on 2 hosts" in printed[0] and "epoch" not in printed[1]
+    for epochs in (1, 2):
+        runs = [
+            toy.train(toy_data, tmp_path / n, dropout=False, epochs=epochs)
+            for n in ("hosts", "one")
+        ]
+        toy.assert_trees_close(*(optimizer_state(run.workdir) for run in runs), 1e-5)
+        assert runs[0].results == runs[1].results
+
+
+def test_features_on_the_device_give_the_same_run(toy_run, toy_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "_UPLOAD_BYTES", 2000)  # Several slices.
+    run = toy.train(toy_data, tmp_path, device_features=True)
+    toy.assert_trees_close(optimizer_state(tmp_path), optimizer_state(toy_run.workdir), 1e-6)
+    assert run.results == toy_run.results
+
+
+def test_mixed_precision_multiplies_in_bfloat16_both_ways_and_returns_float32():
+    def gradients(x, kernel):
+        with mixed_precision(True):
+            return jax.grad(lambda *a: jnp.sin(matmul(*a)).sum(), (0, 1))(x, kernel)
+
+    x, kernel = jax.random.normal(jax.random.key(0), (2, 6, 6)) / 3
+    text = jax.jit(gradients).lower(x, kernel).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert len(products) == 3 and all(
+        "xbf16>, tensor<6x6xbf16>) -> tensor<6x6xf32>" in p for p in products
+    )
+    exact = jax.grad(lambda a, b: jnp.sin(a @ b).sum(), (0, 1))(x, kernel)
+    toy.assert_trees_close(gradients(x, kernel), exact, 0.02)
+
+
+def test_a_mixed_precision_run_keeps_float32_state(toy_run, toy_data, tmp_path):
+    run = toy.train(toy_data, tmp_path, precision="bfloat16")
+    leaves = jax.tree.leaves((toy.weights(tmp_path), optimizer_state(tmp_path)))
+    assert {leaf.dtype.name for leaf in leaves} == {"float32", "int32"}
+    half, full = (found.metrics[-1]["loss_1"] for found in (run, toy_run))
+    assert half != full
+    np.testing.assert_allclose(half, full, rtol=0.01)
