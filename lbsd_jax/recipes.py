@@ -32,10 +32,27 @@ BACKBONES: Mapping[str, Recipe] = {
         "max_answers": 0,
         "sample_targets": False,
     },
+    # Cadene et al. (2019).
+    "smrl": {
+        "objective": "softmax",
+        "optimizer": "adam",
+        "learning_rate": 6e-4,
+        "schedule": "smrl",
+        "epochs": 22,
+        "batch_size": 256,
+        "question_size": 2400,
+        "joint_size": 2048,
+        "word_size": 620,
+        "tokenizer": "mcb",
+        "max_words": 25,
+        "min_answer_count": 1,
+        "max_answers": 3000,
+        "sample_targets": True,
+    },
 }
 
 # The backbones that can take the place of a benchmark's own.
-_CHOICES = {"updn": ("updn",)}
+_CHOICES = {"updn": ("updn", "smrl")}
 
 _SCENES: Recipe = {
     "question_size": 64,
@@ -54,18 +71,16 @@ _SMALL_DATA = (
     (200_000, 256, 512, 5),
 )
 
-# What a student must share with its teacher, or takes from it unless told otherwise.
-_FROM_TEACHER = (
-    "objective",
-    "question_size",
-    "joint_size",
-    "word_size",
-    "max_words",
+# A teacher reads its student's batches, so these must agree. The others only default to its.
+SHARED_WITH_TEACHER = (
+    "backbone",
     "tokenizer",
+    "max_words",
     "min_answer_count",
     "max_answers",
     "sample_targets",
 )
+_MODEL = ("objective", "question_size", "joint_size", "word_size")
 
 
 def suited_to(dataset: str, questions: int) -> Recipe:
@@ -95,6 +110,10 @@ def resolve(config: Config, from_data: Recipe, teacher: Config | None = None) ->
         raise UserError(
             f"--backbone is {backbone!r}; {config.dataset} takes {' or '.join(choices)}."
         )
-    inherited = {name: getattr(teacher, name) for name in _FROM_TEACHER} if teacher else {}
+    inherited = (
+        {name: getattr(teacher, name) for name in (*SHARED_WITH_TEACHER, *_MODEL)}
+        if teacher
+        else {}
+    )
     recipe = {**benchmark, **BACKBONES[backbone], **from_data, **inherited}
     return config.filled(recipe | {"backbone": backbone})

@@ -16,6 +16,7 @@ from lbsd_jax.errors import UserError
 
 FORMAT = 1
 RESULTS_FORMAT = 1
+STUDY_FORMAT = 1
 
 
 class Learned(NamedTuple):
@@ -39,6 +40,10 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
         for key in dict.fromkeys([*old, *new])
         if json.dumps(old.get(key), default=str) != json.dumps(new.get(key), default=str)
     ]
+
+
+def _is_data(name: str) -> bool:
+    return name.startswith("data (") or name in ("features", "extractor")
 
 
 class RunFolder:
@@ -68,6 +73,20 @@ class RunFolder:
     @property
     def config(self) -> Config:
         return Config(**self.record["config"] | {"workdir": str(self.path)})
+
+    def recipe(self) -> dict[str, Any]:
+        """Returns what runs share if they differ only by seed, and so may be pooled."""
+        config = self.config
+        settings = {k: v for k, v in config.identity().items() if k not in ("seed", "dataset")}
+        inputs = self.record["inputs"].items()
+        own = {k: v for k, v in inputs if not _is_data(k) and k != "teacher"}
+        recipe = settings | own | {"epochs": config.epochs, "teacher": self.record.get("teacher")}
+        return json.loads(json.dumps(recipe))
+
+    def ground(self) -> dict[str, Any]:
+        """Returns what runs share if they may be compared: data, features and rules."""
+        rules = {k: getattr(self.config, k) for k in ("dataset", "select", "holdout", "metric")}
+        return rules | {k: v for k, v in self.record["inputs"].items() if _is_data(k)}
 
     @contextlib.contextmanager
     def claimed(self, *, wait: bool = False) -> Iterator[None]:

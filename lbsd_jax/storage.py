@@ -104,6 +104,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def cache_folder() -> Path:
     """Returns the folder for what can be made again: built-in data and compiled programs."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()

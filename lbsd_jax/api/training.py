@@ -1,7 +1,6 @@
 """`train`: from a config to a finished run folder."""
 
 import contextlib
-import dataclasses
 import importlib.metadata
 import platform
 from collections.abc import Iterator
@@ -10,10 +9,12 @@ from typing import Any
 import jax
 
 from lbsd_jax import columns, console, recipes, storage
-from lbsd_jax.api import datasets
+from lbsd_jax.api import datasets, teachers
 from lbsd_jax.api.results import write_results
 from lbsd_jax.api.run import Run, device_constants
+from lbsd_jax.api.teachers import FrozenTeacher
 from lbsd_jax.config import Config
+from lbsd_jax.data import files
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import LbsdError, UserError
 from lbsd_jax.methods import registry
@@ -73,13 +74,19 @@ def _watched_splits(task: Task, dataset: Dataset) -> dict[str, Split]:
     return splits
 
 
-def _start(trainer: Trainer, folder: RunFolder, dataset: Dataset) -> None:
+def _start(
+    trainer: Trainer, folder: RunFolder, dataset: Dataset, teacher: FrozenTeacher | None
+) -> None:
     """Gives the trainer its newest checkpoint, or else fresh weights."""
-    task, config = trainer.step.task, trainer.config
+    step, config = trainer.step, trainer.config
     if (newest := checkpoints.read_newest(folder.checkpoints, "params", "optimizer")) is None:
-        body = BACKBONES[config.backbone].pretrained(task, dataset)
-        state = trainer.fresh_state([body] * len(config.students), config.backbone)
-        trainer.start(state, checkpoints.Progress())
+        pretrained = BACKBONES[config.backbone].pretrained(step.task, dataset)
+        bodies = [
+            teacher.params["body"] if teacher and not student.method.trains_body else pretrained
+            for student in step.students
+        ]
+        origin = f"the {'teacher' if teacher else 'pretrained'} {config.backbone}"
+        trainer.start(trainer.fresh_state(bodies, origin), checkpoints.Progress())
         return
     progress, arrays = newest
     if progress.step > config.epochs * trainer.steps_per_epoch:
@@ -93,43 +100,105 @@ def _start(trainer: Trainer, folder: RunFolder, dataset: Dataset) -> None:
     console.say(f"Resuming from step {progress.step:,}, after {len(progress.history)} epochs.")
 
 
-def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset) -> None:
-    kind = task_of(config.dataset)
+def resolved(config: Config, dataset: Dataset, teacher: Config | None = None) -> Config:
+    """Returns the config with nothing left to a recipe or to a method's defaults."""
     questions = columns.length(dataset.splits["train"])
+    suited = {**recipes.suited_to(dataset.name, questions)}
     config = recipes.resolve(
-        config, recipes.suited_to(dataset.name, questions) | kind.suggestions(dataset)
+        config, suited | task_of(dataset.name).suggestions(config, dataset), teacher
+    )
+    methods = config.students + config.train_teacher
+    return config.replace(options=registry.resolve_options(methods, config.options))
+
+
+def _teacher(
+    config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
+) -> FrozenTeacher | None:
+    if not config.train_teacher:
+        return FrozenTeacher.open(RunFolder(config.teacher)) if config.teacher else None
+    own = RunFolder(folder.teacher)
+    if not (folder.exists and own.finished):  # Once a student has begun, its teacher is fixed.
+        planned = resolved(config, dataset)
+        kind = task_of(config.dataset)
+        make_students(kind(planned, kind.learn(planned, datasets.with_holdouts(planned, dataset))))
+        console.say(f"First the teacher, {','.join(config.train_teacher)}.")
+        _train(teachers.teacher_config(config), own, devices, dataset)
+        console.say(f"\n{Run(own.path)}\n\nNow the student.")
+    return FrozenTeacher.open(own)
+
+
+def _own_inputs(config: Config, teacher: FrozenTeacher | None) -> dict[str, Any]:
+    """Returns fingerprints of what only training reads."""
+    code = registry.code_fingerprints(config.students)
+    inputs: dict[str, Any] = {f"the code of {name}": value for name, value in code.items()}
+    if config.hints:
+        inputs["hints"] = storage.file_digest(files.single(config.hints).path)
+    if config.skip_thoughts:
+        inputs["skip-thought weights"] = True
+    return inputs | ({"teacher": teacher.fingerprint()} if teacher else {})
+
+
+def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset) -> None:
+    teacher = _teacher(config, folder, devices, dataset)
+    config, kind = (
+        resolved(config, dataset, teacher and teacher.folder.config),
+        task_of(dataset.name),
     )
     dataset = datasets.with_holdouts(config, dataset)
     inputs = kind.inputs(config, dataset)
-    code = registry.code_fingerprints(config.students)
-    inputs |= {f"the code of {name}": value for name, value in code.items()}
+    if teacher:
+        teacher.check_data(config, inputs)
+    inputs |= _own_inputs(config, teacher)
     if folder.exists:
         folder.check_same(config, inputs)
         if folder.finished and folder.config.epochs == config.epochs:
             console.say("This run is finished already.")
             return
-    resuming = bool(checkpoints.saved_steps(folder.checkpoints))
-    task = kind(config, folder.learned() if resuming else kind.learn(config, dataset))
+    counted = folder if checkpoints.saved_steps(folder.checkpoints) else teacher and teacher.folder
+    task = kind(config, counted.learned() if counted else kind.learn(config, dataset))
     students = make_students(task)
     sizes = ", ".join(f"{name} {columns.length(s):,}" for name, s in dataset.splits.items())
     console.say("\n".join([f"Data: {dataset.name}; {sizes}.", *task.describe(dataset)]))
 
     constants = device_constants(task, dataset, devices)
-    step = Step(task, students, make_optimizer(config), devices)
-    trainer = Trainer(step, task.examples(dataset, "train"), constants)
     predictor = Predictor(task, students, devices, constants)
+    step = Step(task, students, make_optimizer(config), devices, teacher and teacher.student)
+    frozen = {"teacher": devices.replicate(teacher.params)} if teacher else {}
+    trainer = Trainer(step, task.examples(dataset, "train"), constants | frozen)
     watched = _watched_splits(task, dataset)
-    _start(trainer, folder, dataset)
-    devices.any_host(False)  # Every host has read the folder before the first one writes to it.
+    _start(trainer, folder, dataset, teacher)
+    devices.meet()  # Every host has read the folder before the first one writes to it.
     if devices.leads:
         made_by = [*(folder.record["made_by"] if folder.exists else []), _made_by(devices)]
         folder.reopen()
-        folder.begin(config, task.learned, {"inputs": inputs, "made_by": made_by})
+        taught_by = teacher and teacher.folder.recipe()
+        record = {"inputs": inputs, "teacher": taught_by, "made_by": made_by}
+        folder.begin(config, task.learned, record)
         folder.write_metrics(trainer.progress.history)
     loop.fit(trainer, predictor, watched, folder)
-    devices.any_host(False)  # The last checkpoint is written before any host reads it.
     trainer.state = ()  # Frees the device for scoring.
+    devices.meet()  # The last checkpoint is written before any host reads it.
     write_results(folder, predictor, dataset)
+    devices.meet()  # And so are the results.
+
+
+def complete(config: Config, *, wait: bool = False) -> Run:
+    """Brings a run to its end. With `wait`, a folder in use is waited for instead of refused."""
+    join_hosts(config)
+    config = datasets.with_data(config)
+    registry.import_files(config.imports)
+    teachers.check_request(config)
+    folder = RunFolder(config.workdir or default_workdir(config))
+    cache_compilations()
+    devices = Devices(config)
+    dataset = datasets.open_dataset(config)
+    devices.announce()
+    with (
+        folder.claimed(wait=wait) if devices.leads else contextlib.nullcontext(),
+        _reporting_memory(),
+    ):
+        _train(config, folder, devices, dataset)
+    return Run(folder.path)
 
 
 def train(config: Config) -> Run:
@@ -139,19 +208,6 @@ def train(config: Config) -> Run:
         UserError: The settings or the files are wrong. Nothing was changed.
         Interrupted: A signal arrived. The state is saved, and the same call continues.
     """
-    join_hosts(config)
-    config = datasets.with_data(config)
-    registry.import_files(config.imports)
-    folder = RunFolder(config.workdir or default_workdir(config))
-    options = registry.resolve_options(config.students, config.options)
-    config = dataclasses.replace(config, workdir=str(folder), options=options)
-    cache_compilations()
-    devices = Devices(config)
-    dataset = datasets.open_dataset(config)
-    devices.announce()
-    with folder.claimed() if devices.leads else contextlib.nullcontext(), _reporting_memory():
-        _train(config, folder, devices, dataset)
-    devices.any_host(False)  # The results are written before any host reads them.
-    run = Run(folder.path)
-    console.say(f"\n{run}\n\nFiles: {folder}")
+    run = complete(config)
+    console.say(f"\n{run}\n\nFiles: {run.workdir}")
     return run

@@ -6,7 +6,7 @@ import functools
 from typing import Protocol
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
@@ -25,14 +25,15 @@ class Regions(Protocol):
     def gather(self, rows: np.ndarray, width: int) -> np.ndarray: ...
 
 
-class Blank:
-    """One featureless image, for a model that must answer from the question alone."""
+class OneImage:
+    """A single image in the place of a store."""
 
-    def __init__(self, size: int) -> None:
-        self.counts, self._size = np.ones(1, int), size
+    def __init__(self, regions: Float[np.ndarray, "regions size"]) -> None:
+        self.counts, self._regions = np.array([len(regions)]), regions
 
     def gather(self, rows: np.ndarray, width: int) -> np.ndarray:
-        return np.zeros((len(rows), width, self._size), np.float16)
+        padded = np.pad(self._regions, ((0, width - len(self._regions)), (0, 0)))
+        return np.tile(padded, (len(rows), 1, 1))
 
 
 def image_groups(

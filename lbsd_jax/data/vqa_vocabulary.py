@@ -49,6 +49,9 @@ class Vocabulary:
     def word_ids(self) -> dict[str, int]:
         return {word: i for i, word in enumerate(self.words, len(SPECIAL_WORDS))}
 
+    def unknown_words(self, question: str) -> list[str]:
+        return [w for w in vqa_text.TOKENIZERS[self.tokenizer](question) if w not in self.word_ids]
+
     def encode(
         self, questions: np.ndarray, length: int, *, pad_front: bool
     ) -> Int[np.ndarray, "questions length"]:
@@ -68,6 +71,13 @@ class Vocabulary:
         return columns.mapped(
             lambda name: ids.get(name, len(ids)), split["question_type"], np.int32
         )
+
+    def type_lengths(self, split: Columns) -> Int[np.ndarray, " questions"]:
+        """Counts the words that open each question and make up its type."""
+        pairs = zip(split["question"], split["question_type"], strict=True)
+        opens = np.fromiter((text.lower().startswith(kind) for text, kind in pairs), bool)
+        tokenize = vqa_text.TOKENIZERS[self.tokenizer]
+        return opens * columns.mapped(lambda t: len(tokenize(t)), split["question_type"], np.int32)
 
     def human_ids(self, split: Columns) -> Int[np.ndarray, "questions humans"]:
         """Returns the class of each human answer, or -1.

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -39,6 +40,10 @@ class Objective(abc.ABC):
     def entropy(self, logits: Logits) -> PerExample:
         return entropy(logits)
 
+    def bounded(self, fused_logits: Logits) -> Logits:
+        """Returns fused logits as IntroD's ID teacher gives them."""
+        return fused_logits
+
     def error(self, logits: Logits, targets: Logits) -> PerExample:
         """Returns how badly a teacher fits the truth: IntroD's X."""
         return self.loss(logits, normalized(targets))
@@ -71,6 +76,10 @@ class Sigmoid(Objective):
     def entropy(self, logits: Logits) -> PerExample:
         # A mean, although the loss is a sum: the published 0.36 assumes so.
         return binary_entropy(logits).mean(axis=-1)
+
+    def bounded(self, fused_logits: Logits) -> Logits:
+        # The published code floors both probabilities at 1e-12.
+        return jnp.clip(fused_logits, -math.log(1e12), math.log(1e12))
 
 
 @dataclasses.dataclass(frozen=True)

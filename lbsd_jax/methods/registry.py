@@ -16,6 +16,10 @@ from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.losses.objectives import Objective
 from lbsd_jax.methods.base import Method
+from lbsd_jax.methods.causal import CfVqa, Rubi
+from lbsd_jax.methods.css import Css
+from lbsd_jax.methods.gge import Gge
+from lbsd_jax.methods.introd import IntroD
 from lbsd_jax.methods.priors import BiasProduct, LearnedMixin, LearnedMixinH, Reweight
 
 BUILT_IN: Mapping[str, type[Method]] = {
@@ -24,6 +28,11 @@ BUILT_IN: Mapping[str, type[Method]] = {
     "bias_product": BiasProduct,
     "lm": LearnedMixin,
     "lmh": LearnedMixinH,
+    "rubi": Rubi,
+    "cfvqa": CfVqa,
+    "css": Css,
+    "gge": Gge,
+    "introd": IntroD,
 }
 _methods = dict(BUILT_IN)
 _sources: dict[str, str] = {}  # The code of each of the user's methods, as it was registered.

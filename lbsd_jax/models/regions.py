@@ -39,3 +39,16 @@ def unshared(batch: Batch) -> Batch:
     """Returns the batch with a copy of its image for every question."""
     rest = {name: value for name, value in batch.items() if name not in ("members", "seat")}
     return rest | {"regions": own_image(batch, batch["regions"])}
+
+
+def with_other_images(batch: Batch) -> Batch:
+    """Gives each image's questions the next image of the shard, whose order is random."""
+    shared = "members" in batch
+    rows = jnp.arange(len(batch["regions"]))
+    real = jnp.max(own_image(batch, rows), where=batch["mask"], initial=0) + 1
+    other = (rows + 1) % real
+    changes = {"regions": batch["regions"][other]}
+    if "region_mask" in batch:
+        masks = batch["region_mask"][batch["members"][:, 0]] if shared else batch["region_mask"]
+        changes["region_mask"] = own_image(batch, masks[other])
+    return batch | changes

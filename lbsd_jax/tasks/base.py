@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import scipy.special
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax.columns import Columns
@@ -29,6 +30,7 @@ class Task(abc.ABC):
     headline: ClassVar[str] = "overall"  # The figure of `summarize` that stands for a split.
     objective: Objective
     classes: int
+    labels: np.ndarray  # Each class as text, where classes are the answers.
     metric: str  # Its name, for tables.
 
     def __init__(self, config: Config, learned: Learned) -> None:
@@ -48,7 +50,7 @@ class Task(abc.ABC):
         return splits
 
     @classmethod
-    def suggestions(cls, dataset: Dataset) -> dict[str, Any]:
+    def suggestions(cls, config: Config, dataset: Dataset) -> dict[str, Any]:
         """Returns settings that the data itself decides, unless the user does."""
         return {}
 
@@ -95,8 +97,16 @@ class Task(abc.ABC):
         """Reduces logits, on the device, to what `decode` needs."""
         return {"class": logits.argmax(axis=-1)}
 
-    @abc.abstractmethod
-    def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded: ...
+    def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:
+        return Decoded(self.labels[outputs["class"]], np.arange(len(examples)))
+
+    def ranked(
+        self, examples: Examples, outputs: Mapping[str, np.ndarray]
+    ) -> list[tuple[str, float]]:
+        """Returns a lone question's answers with their probabilities, best first."""
+        probabilities = scipy.special.softmax(outputs["logits"][0])
+        order = np.argsort(-probabilities, kind="stable")
+        return list(zip(self.labels[order], probabilities[order].tolist(), strict=True))
 
     @abc.abstractmethod
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades] | None:

@@ -12,15 +12,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Config
-from lbsd_jax.data import store, vqa_vocabulary
+from lbsd_jax.data import side_files, store, vqa_vocabulary
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.data.vqa_batches import Blank, Regions, VqaExamples
+from lbsd_jax.data.vqa_batches import OneImage, Regions, VqaExamples
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation import controls, vqa, vqa_summary
 from lbsd_jax.losses.objectives import Sigmoid, Softmax
 from lbsd_jax.runs import Learned
-from lbsd_jax.tasks.base import Decoded, Grades, Task
+from lbsd_jax.tasks.base import Grades, Task
 
 _SHOWN = 4  # Right answers to illustrate, and as many wrong ones.
 
@@ -29,6 +29,18 @@ def _stored_rows(dataset: Dataset) -> Int[np.ndarray, " images"]:
     """Returns the store's row of each image that the data set asks about."""
     ids = np.concatenate([split["image_id"] for split in dataset.splits.values()])
     return dataset.features.require(columns.texts(sorted(set(ids.tolist()))))
+
+
+def _sampled(
+    human_ids: Int[Array, "batch humans"], examples: Int[Array, " batch"], key: PRNGKeyArray
+) -> Int[Array, " batch"]:
+    """Draws one in-vocabulary human answer each. Keyed by example, so devices do not matter."""
+
+    def draw(ids: Array, example: Array) -> Array:
+        weights = jnp.where(ids >= 0, 0, -jnp.inf)
+        return ids[jax.random.categorical(jax.random.fold_in(key, example), weights)]
+
+    return jax.vmap(draw)(human_ids, examples)
 
 
 class Vqa(Task):
@@ -41,14 +53,16 @@ class Vqa(Task):
         self.objective = Sigmoid() if config.objective == "sigmoid" else Softmax()
         self._version = config.metric if self.vocabulary.official else "folded"
         self.metric = vqa.METRIC_NAMES[self._version]
-        self._answers = columns.texts(self.vocabulary.answers)
+        self.labels = columns.texts(self.vocabulary.answers)
         self._device_rows: np.ndarray | None = None
 
     @classmethod
-    def suggestions(cls, dataset: Dataset) -> dict[str, Any]:
-        return (
-            {"word_size": dataset.word_vectors["vector"].shape[1]} if dataset.word_vectors else {}
-        )
+    def suggestions(cls, config: Config, dataset: Dataset) -> dict[str, Any]:
+        if config.skip_thoughts:
+            return {"question_size": 2400, "word_size": 620}
+        if dataset.word_vectors and config.backbone != "smrl":
+            return {"word_size": dataset.word_vectors["vector"].shape[1]}
+        return {}
 
     @classmethod
     def learn(cls, config: Config, dataset: Dataset) -> Learned:
@@ -100,9 +114,16 @@ class Vqa(Task):
         return self.vocabulary.encode(split["question"], self.config.max_words, pad_front=front)
 
     def _training_arrays(self, train: Columns) -> Columns:
-        return dict(
-            zip(("answer_ids", "answer_scores"), self.vocabulary.targets(train), strict=True)
-        )
+        arrays = {"type_length": self.vocabulary.type_lengths(train)}
+        if self.config.sample_targets:
+            arrays["human_ids"] = self.vocabulary.human_ids(train)
+            arrays["example"] = np.arange(columns.length(train), dtype=np.int32)
+        else:
+            arrays["answer_ids"], arrays["answer_scores"] = self.vocabulary.targets(train)
+        if self.config.hints:
+            ids, regions = train["question_id"], self.image["regions"]
+            arrays["hints"] = side_files.read_hints(self.config.hints, ids, regions)
+        return arrays
 
     def examples_about(
         self, split: Columns, images: np.ndarray, regions: Regions, labels: Columns | None = None
@@ -110,7 +131,8 @@ class Vqa(Task):
         """Encodes questions about the given rows of `regions`."""
         config, on_device = self.config, self._device_rows
         if not config.use_images:
-            images, regions, on_device = np.zeros_like(images), Blank(self.image["size"]), None
+            blank = OneImage(np.zeros((1, self.image["size"]), np.float16))
+            images, regions, on_device = np.zeros_like(images), blank, None
         arrays = {"words": self._words(split), "question_type": self.vocabulary.type_ids(split)}
         return VqaExamples(
             arrays | (labels or {}),
@@ -124,6 +146,9 @@ class Vqa(Task):
 
     def examples(self, dataset: Dataset, split: str) -> Examples:
         table = dataset.splits[split]
+        if split == "train" and self.config.sample_targets:
+            known = set(self.vocabulary.answers)  # Other questions have no class to draw.
+            table = columns.take(table, columns.mapped(known.__contains__, table["answer"], bool))
         labels = self._training_arrays(table) if split == "train" else None
         images = dataset.features.require(table["image_id"])
         return self.examples_about(table, images, dataset.features, labels)
@@ -140,6 +165,8 @@ class Vqa(Task):
         return {"regions": table}
 
     def _targets(self, shard: Shard, key: PRNGKeyArray) -> Float[Array, "batch answers"]:
+        if self.config.sample_targets:
+            return jax.nn.one_hot(_sampled(shard["human_ids"], shard["example"], key), self.classes)
         ids, scores = shard["answer_ids"], shard["answer_scores"]
         blank = jnp.zeros((len(ids), self.classes))
         return blank.at[jnp.arange(len(ids))[:, None], ids].add(scores)
@@ -154,10 +181,14 @@ class Vqa(Task):
             "regions": stored.astype(float),
             "prior": constants["priors"][shard["question_type"]],
         }
-        return batch if key is None else batch | {"targets": self._targets(shard, key)}
-
-    def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:
-        return Decoded(self._answers[outputs["class"]], np.arange(len(examples)))
+        if key is None:
+            return batch
+        real = shard["words"] != vqa_vocabulary.PAD
+        return batch | {
+            "targets": self._targets(shard, key),
+            "content_mask": real & (real.cumsum(axis=1) > shard["type_length"][:, None]),
+            "mask_word": vqa_vocabulary.MASK,
+        }
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades] | None:
         if "answers" not in split:
@@ -187,9 +218,9 @@ class Vqa(Task):
         def answer(split: Columns) -> dict[str, np.ndarray]:
             types = self.vocabulary.type_ids(split)
             return {
-                "prior": self._answers[controls.prior_answers(priors)[types]],
-                "inverted_prior": self._answers[controls.inverted_prior_answers(priors)[types]],
-                "question_only": self._answers[blind(self._words(split))],
+                "prior": self.labels[controls.prior_answers(priors)[types]],
+                "inverted_prior": self.labels[controls.inverted_prior_answers(priors)[types]],
+                "question_only": self.labels[blind(self._words(split))],
             }
 
         return answer

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lbsd_jax import console
+from lbsd_jax.data import side_files
 from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.data.vqa_vocabulary import SPECIAL_WORDS
 from lbsd_jax.errors import UserError
-from lbsd_jax.models import updn
+from lbsd_jax.models import smrl, updn
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.published import Params
 from lbsd_jax.tasks import Task, Vqa
@@ -42,6 +44,16 @@ def _glove(task: Task, dataset: Dataset) -> Params:
     return {"question": {"embedding": table}}
 
 
+def _skip_thoughts(task: Task, dataset: Dataset) -> Params:
+    assert isinstance(task, Vqa)
+    if not task.config.skip_thoughts:
+        console.say("S-MRL's words and GRU start at random: --skip_thoughts was not given.")
+        return {}
+    words = [*SPECIAL_WORDS, *task.vocabulary.words]
+    return side_files.read_skip_thoughts(task.config.skip_thoughts, words)
+
+
 BACKBONES: Mapping[str, Entry] = {
     "updn": Entry(lambda task: updn.updn(**_vqa_sizes(task)), _glove),
+    "smrl": Entry(lambda task: smrl.smrl(**_vqa_sizes(task)), _skip_thoughts),
 }

@@ -40,16 +40,16 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=":")
 
 
-def _named(tree: PyTree) -> Arrays:
+def named(tree: PyTree) -> Arrays:
     # A copy: on a CPU, device_get lends the buffer that the next step is about to reuse.
     return {_name(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
-    checksum = 0
+def checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    value = 0
     for name in sorted(arrays):
-        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
-    return checksum
+        value = zlib.crc32(np.ascontiguousarray(arrays[name]).data, value)
+    return value
 
 
 def fill(template: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
@@ -87,7 +87,7 @@ def read(folder: Path, step: int, *items: str) -> tuple[Progress, list[Arrays]]:
             raise UserError(f"{folder} has checkpoints of a later release. Upgrade lbsd-jax.")
         with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), **options) as reader:
             found = [reader.restore(folder / f"{step}/{item}") for item in items]
-        if any(_checksum(a) != meta["checksums"][i] for i, a in zip(items, found, strict=True)):
+        if any(checksum(a) != meta["checksums"][i] for i, a in zip(items, found, strict=True)):
             raise ValueError("a checksum differs")
         return Progress(**meta["progress"]), found
     except (UserError, MemoryError):
@@ -157,13 +157,13 @@ class Saver:
     def save(self, progress: Progress, params: PyTree, optimizer: PyTree) -> None:
         if progress.step == self._saved:
             return
-        items = {"params": _named(params), "optimizer": _named(optimizer)}
+        items = {"params": named(params), "optimizer": named(optimizer)}
         if not all(np.isfinite(array).all() for array in items["params"].values()):
             raise FloatingPointError
         if progress.best:
             self._selected[:] = [*self._selected[-1:], progress.best["step"]]
         meta = {"format": FORMAT, "progress": dataclasses.asdict(progress)}
-        meta["checksums"] = {name: _checksum(arrays) for name, arrays in items.items()}
+        meta["checksums"] = {name: checksum(arrays) for name, arrays in items.items()}
         args = {name: ocp.args.PyTreeSave(arrays) for name, arrays in items.items()}
         with self._reporting():
             whole = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)

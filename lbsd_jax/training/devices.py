@@ -174,6 +174,10 @@ class Devices:
             whole = _write(whole, table[start : start + rows], start).block_until_ready()
         return whole
 
+    def meet(self) -> None:
+        """Waits until every host has come this far."""
+        self.any_host(False)
+
     def any_host(self, flag: bool) -> bool:
         """Tells whether the flag is set on any host. With several, all must ask together."""
         if self.hosts == 1:

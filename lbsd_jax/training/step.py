@@ -32,6 +32,7 @@ class Shared(NamedTuple):
     seed: Int[Array, ""]
     step: Int[Array, ""]
     learning_rate: Float[Array, ""]
+    random_image_weight: Float[Array, ""]
 
 
 class Forward(NamedTuple):
@@ -74,6 +75,7 @@ class Step:
 
     def update(
         self,
+        student: Student,
         state: StudentState,
         passed: Forward,
         peer_logits: Logits | None,
@@ -82,7 +84,7 @@ class Step:
     ) -> tuple[StudentState, Metrics]:
         """The only place where a gradient is taken, summed over devices, clipped and applied."""
         # Sums over the global count, not means: padding leaves devices with unequal counts.
-        count = self.devices.sum(batch["mask"].sum())
+        count = jnp.maximum(self.devices.sum(batch["mask"].sum()), 1)
 
         def mean_loss(loss: Array, logits: Array) -> Array:
             if peer_logits is not None and self.task.config.kl_coefficient:
@@ -93,6 +95,8 @@ class Step:
         grads = self.devices.sum(grads)
         direction, optimizer = self.optimizer.update(grads, state.optimizer, state.params)
         params = jax.tree.map(lambda p, d: p - rate * d, state.params, direction)
+        if not student.method.trains_body:  # Weight decay moves it even without a gradient.
+            params["body"] = state.params["body"]
         norm = optax.tree.norm(grads) * batch["mask"].sum()
         return StudentState(params, optimizer), {
             "loss": total(passed.loss, batch),
@@ -113,7 +117,7 @@ class Step:
         )
         for number, extra in enumerate(student.method.follow_ups(old, new, batch), 2):
             passed = forward(student, state.params, extra, around.folded(number))
-            state, _ = self.update(state, passed, None, extra, rate)
+            state, _ = self.update(student, state, passed, None, extra, rate)
         return state
 
     def _agreement(self, first: Logits, second: Logits, batch: Batch) -> Metrics:
@@ -121,19 +125,20 @@ class Step:
         gu = lbsd.generalization_uncertainty(first, second, self.task.config.top_k)
         return {"kl": total(kl, batch), "gu": total(gu, batch)}
 
+    def _dropout_key(self, student: int, shared: Shared) -> Array | None:
+        """From the seed, the student and the step alone, so a resumed run draws the same."""
+        key = jax.random.fold_in(self.devices.key(shared.seed), student)
+        key = self.devices.fold_in(jax.random.fold_in(key, shared.step))
+        return key if self.task.config.dropout else None
+
     def train(
         self, states: State, batch: Batch, shared: Shared, key: Array
     ) -> tuple[State, Metrics]:
         config, teacher = self.task.config, self.teacher_view(shared.constants, batch)
+        weight = shared.random_image_weight if config.random_image_weight else None
         arounds, passes = [], []
         for i, (student, state) in enumerate(zip(self.students, states, strict=True)):
-            # From the seed, the student and the step alone, so a resumed run draws the same.
-            own = jax.random.fold_in(
-                jax.random.fold_in(self.devices.key(shared.seed), i), shared.step
-            )
-            arounds.append(
-                Surroundings(self.devices.fold_in(own) if config.dropout else None, key, teacher)
-            )
+            arounds.append(Surroundings(self._dropout_key(i, shared), key, teacher, weight))
             passes.append(forward(student, state.params, batch, arounds[i].folded(0)))
         logits = [passed.logits for passed in passes]
         paired = len(logits) == 2
@@ -142,7 +147,7 @@ class Step:
         for i, (student, before) in enumerate(zip(self.students, states, strict=True)):
             peer_logits = logits[1 - i] if paired else None
             state, own_metrics = self.update(
-                before, passes[i], peer_logits, batch, shared.learning_rate
+                student, before, passes[i], peer_logits, batch, shared.learning_rate
             )
             state = self._follow_up(
                 student, before, state, batch, arounds[i].folded(1), shared.learning_rate

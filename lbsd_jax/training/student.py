@@ -9,8 +9,10 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from lbsd_jax.errors import UserError
+from lbsd_jax.losses.random_image import random_image_loss
 from lbsd_jax.methods import registry
 from lbsd_jax.methods.base import Context, Heads, Method, Teacher
+from lbsd_jax.models import regions
 from lbsd_jax.models.backbone import Backbone, Batch, Encoded
 from lbsd_jax.models.published import Params
 from lbsd_jax.tasks import Task
@@ -28,6 +30,7 @@ class Surroundings(NamedTuple):
     dropout_key: PRNGKeyArray | None
     batch_key: PRNGKeyArray
     teacher: Teacher | None = None
+    random_image_weight: Float[Array, ""] | None = None
 
     def folded(self, number: int) -> "Surroundings":
         key = None if self.dropout_key is None else jax.random.fold_in(self.dropout_key, number)
@@ -82,6 +85,13 @@ class Student:
                 "Return one value for each example, and leave the mean to the trainer."
             )
         heads = self.method.apply(variables, encoded, batch, rngs=rngs, method="heads")
+        if (weight := around.random_image_weight) is not None:
+
+            def regulariser() -> Float[Array, " batch"]:
+                logits = context.encode(regions.with_other_images(batch)).logits
+                return weight * random_image_loss(logits, batch["targets"])
+
+            loss += jax.lax.cond(weight > 0, regulariser, lambda: jnp.zeros_like(loss))
         return per_example(loss), heads.debiased
 
     def init(self, key: PRNGKeyArray, batch: Batch, teacher: Teacher | None) -> Params:
@@ -109,6 +119,8 @@ def make_students(task: Task) -> tuple[Student, ...]:
                 "Choose another method or --backbone."
             )
         students.append(Student(backbone, method))
+    if config.random_image_weight and "image" not in backbone.body.views:
+        raise UserError(f"--random_image_weight needs images, and {config.dataset} has none.")
     if config.top_k > task.classes and len(students) == 2:
         raise UserError(
             f"--top_k is {config.top_k}, and there are {task.classes} classes. Lower it."

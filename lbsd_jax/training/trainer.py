@@ -39,15 +39,21 @@ class Trainer:
     def params(self) -> tuple[Params, ...]:
         return tuple(student.params for student in self.state)
 
-    def _shared(self) -> Shared:
-        step = self.progress.step
-        rate = learning_rate(self.config, step, self.steps_per_epoch)
-        return Shared(self.constants, np.uint32(self.config.seed), np.int32(step), np.float32(rate))
+    def shared(self) -> Shared:
+        config, step = self.config, self.progress.step
+        started = step >= config.random_image_start * self.steps_per_epoch
+        return Shared(
+            self.constants,
+            np.uint32(config.seed),
+            np.int32(step),
+            np.float32(learning_rate(config, step, self.steps_per_epoch)),
+            np.float32(config.random_image_weight * started),
+        )
 
     def _initial_arguments(self) -> tuple[Any, Shared]:
         plan = np.zeros((1, 1, 1), int)
         shape = self.examples.shapes(plan, None)[0]
-        return self.examples.padded_shard(plan[0, 0], shape, None), self._shared()
+        return self.examples.padded_shard(plan[0, 0], shape, None), self.shared()
 
     def _with_optimizers(self, params: tuple[Params, ...]) -> State:
         return tuple(StudentState(own, self.step.optimizer.init(own)) for own in params)
@@ -90,7 +96,7 @@ class Trainer:
         draw = Draw(self.config.seed, epoch)
         plan = self.examples.plan(self.config.batch_size, self.devices.count, draw)
         for shard in feed(self.examples, plan, draw, self.devices, start):
-            self.state, metrics = self._compiled(self.state, shard, self._shared())
+            self.state, metrics = self._compiled(self.state, shard, self.shared())
             self._queue.append(metrics)
             self.progress.step += 1
             self._collect(keep=self._queue_length)

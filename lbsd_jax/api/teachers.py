@@ -1,0 +1,80 @@
+"""IntroD's frozen teacher, and the reasons for refusing one."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from lbsd_jax import recipes, runs
+from lbsd_jax.config import Config
+from lbsd_jax.errors import UserError
+from lbsd_jax.methods import registry
+from lbsd_jax.models.published import Params
+from lbsd_jax.tasks import task_of
+from lbsd_jax.training import checkpoints
+from lbsd_jax.training.student import Student, make_students
+
+
+def _check_can_teach(name: str, origin: object) -> None:
+    if not registry.method_class(name).fuses:
+        able = ", ".join(n for n, method in registry.BUILT_IN.items() if method.fuses)
+        raise UserError(
+            f"{origin}: {name} cannot teach. Its fused and debiased predictions are the same, and "
+            f"IntroD weighs one against the other. Choose from {able}."
+        )
+
+
+def check_request(config: Config) -> None:
+    """Refuses, before anything trains, a run whose students and teacher do not go together."""
+    pupils = [name for name in config.students if registry.method_class(name).needs_teacher]
+    if config.teacher and config.train_teacher:
+        raise UserError("Give --teacher or --train_teacher, not both. An empty value undoes one.")
+    if pupils and not (config.teacher or config.train_teacher):
+        raise UserError(f"{pupils[0]} needs a teacher. Add --train_teacher=lmh, or --teacher=RUN.")
+    if not pupils and (config.teacher or config.train_teacher):
+        raise UserError("There is a teacher, and no student that uses one. Add --students=introd.")
+    if config.train_teacher:
+        _check_can_teach(config.train_teacher[0], "--train_teacher")
+
+
+def teacher_config(config: Config) -> Config:
+    """Returns the run that `--train_teacher` stands for."""
+    epochs = config.teacher_epochs or config.epochs
+    return config.replace(
+        students=config.train_teacher, epochs=epochs, train_teacher=(), teacher_epochs=None
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenTeacher:
+    """The first student of a finished run."""
+
+    folder: runs.RunFolder
+    student: Student
+    params: Params
+
+    @classmethod
+    def open(cls, folder: runs.RunFolder) -> "FrozenTeacher":
+        folder.results()  # Refuses an unfinished run.
+        config = folder.config
+        registry.import_files(folder.method_files())
+        _check_can_teach(config.students[0], folder)
+        student, *_ = make_students(task_of(config.dataset)(config, folder.learned()))
+        return cls(folder, student, checkpoints.read_selected(folder.checkpoints)[1][0])
+
+    def fingerprint(self) -> int:
+        return checkpoints.checksum(checkpoints.named(self.params))
+
+    def check_data(self, config: Config, inputs: Mapping[str, Any]) -> None:
+        """Refuses a teacher that saw other questions, the student's holdout among them."""
+        theirs, names = self.folder.config, ("dataset", "holdout", *recipes.SHARED_WITH_TEACHER)
+        changed = runs.differences(
+            *({name: getattr(c, name) for name in names} for c in (theirs, config)), "--"
+        )
+        recorded = self.folder.record["inputs"]
+        changed += runs.differences({name: recorded.get(name) for name in inputs}, inputs)
+        if changed:
+            raise UserError(
+                f"The teacher {self.folder} was trained on other data, or reads it otherwise:\n  "
+                + "\n  ".join(changed)
+                + "\nUse the teacher's data and settings, or train one with --train_teacher."
+            )

@@ -1,0 +1,74 @@
+"""RUBi and CF-VQA: a question-only branch takes the shortcut, and prediction leaves it out."""
+
+from typing import Literal
+
+import flax.linen as nn
+import jax
+from jaxtyping import Array, Float
+
+from lbsd_jax.errors import UserError
+from lbsd_jax.losses import causal
+from lbsd_jax.losses.objectives import Objective, Softmax
+from lbsd_jax.methods.base import Context, Heads, Method
+from lbsd_jax.methods.branch import Branch
+from lbsd_jax.models.backbone import Batch, Encoded
+
+
+class Rubi(Method):
+    question_weight: float = 1.0
+    branch_size: int | None = None
+    needs = frozenset({"question"})
+    fuses = True
+    introd_weights = "hard"
+
+    def setup(self) -> None:
+        self.question = Branch("question", self.branch_size)
+
+    def heads(self, encoded: Encoded, batch: Batch) -> Heads:
+        fused = causal.total_effect(encoded.logits, self.question(encoded)[0], None, "rubi")
+        return Heads(fused, encoded.logits)
+
+    def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Float[Array, " batch"]:
+        alone = self.objective.loss(self.question(encoded)[1], batch["targets"])
+        return super().loss(encoded, batch, context) + self.question_weight * alone
+
+
+class CfVqa(Method):
+    fusion: causal.Fusion = "sum"
+    vision_branch: bool | None = None  # By default there is one, unless the fusion is RUBi's.
+    effect: Literal["tie", "nie"] = "tie"
+    branch_size: int | None = None
+    needs = frozenset({"question", "image"})
+    fuses = True
+
+    def __post_init__(self) -> None:
+        if self.fusion == "rubi" and self.vision_branch:
+            raise UserError("--cfvqa.fusion=rubi has no vision branch. Leave one of the two out.")
+        super().__post_init__()
+
+    @classmethod
+    def choose_objective(cls, objective: Objective) -> Objective:
+        return Softmax()  # An effect is a log-probability, which no sigmoid could raise past 1/2.
+
+    def setup(self) -> None:
+        self.question = Branch("question", self.branch_size)
+        has_vision = self.fusion != "rubi" and self.vision_branch is not False
+        self.vision = Branch("image", self.branch_size) if has_vision else None
+        self.constant = self.param("constant", nn.initializers.zeros, (), float)
+
+    def _shortcuts(self, encoded: Encoded) -> tuple[Array, Array | None]:
+        return self.question(encoded)[0], self.vision(encoded)[0] if self.vision else None
+
+    def heads(self, encoded: Encoded, batch: Batch) -> Heads:
+        question, vision = self._shortcuts(encoded)
+        fused = causal.total_effect(encoded.logits, question, vision, self.fusion)
+        rest = vision, jax.lax.stop_gradient(self.constant), self.fusion  # Only L_c trains c.
+        if self.effect == "nie":
+            return Heads(fused, causal.natural_indirect_effect(encoded.logits, *rest))
+        return Heads(fused, causal.total_indirect_effect(encoded.logits, question, *rest))
+
+    def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Float[Array, " batch"]:
+        fused = self.heads(encoded, batch).fused
+        loss = causal.calibration_loss(fused, *self._shortcuts(encoded), self.constant, self.fusion)
+        alone = [branch(encoded)[1] for branch in (self.question, self.vision) if branch]
+        return loss + sum(self.objective.loss(z, batch["targets"]) for z in (fused, *alone))

@@ -1,0 +1,36 @@
+"""Greedy gradient ensemble (Han et al., 2021): GGE-DQ, with both stages in one update."""
+
+import jax
+from jaxtyping import Array, Float
+
+from lbsd_jax.losses.objectives import Objective, Sigmoid
+from lbsd_jax.methods.base import Context, Method
+from lbsd_jax.methods.branch import Branch
+from lbsd_jax.models.backbone import Batch, Encoded
+
+Scores = Float[Array, "batch answers"]
+
+
+def reduced_targets(targets: Scores, explained: Scores) -> Scores:
+    """Returns what is left to learn after the biased models' `explained` scores."""
+    return 2 * targets * jax.nn.sigmoid(-2 * targets * jax.lax.stop_gradient(explained))
+
+
+class Gge(Method):
+    """The question learns what the prior leaves, and the model what both leave."""
+
+    branch_size: int | None = None
+    needs = frozenset({"question"})
+
+    @classmethod
+    def choose_objective(cls, objective: Objective) -> Objective:
+        return Sigmoid()  # A softmax would scale the reduced targets back up.
+
+    def setup(self) -> None:
+        self.question = Branch("question", self.branch_size)
+
+    def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Float[Array, " batch"]:
+        targets, prior, (_, blind) = batch["targets"], batch["prior"], self.question(encoded)
+        first = self.objective.loss(blind, reduced_targets(targets, prior))
+        left = reduced_targets(targets, prior + jax.nn.sigmoid(blind))
+        return first + self.objective.loss(encoded.logits, left)

@@ -1,0 +1,68 @@
+"""Block fusion (Ben-Younes et al., 2019): a bilinear map as low-rank products of chunks."""
+
+import math
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from lbsd_jax.models.layers import Linear, uniform
+
+
+def signed_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    # The argument is guarded, not the result, so that the gradient at zero is zero.
+    return jnp.sign(x) * jnp.sqrt(jnp.where(x == 0, 1, jnp.abs(x)))
+
+
+def unit_length(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return x / jnp.sqrt(jnp.maximum(jnp.sum(x**2, axis=-1, keepdims=True), 1e-24))
+
+
+class _Factors(nn.Module):
+    inner: int
+    chunk: int
+    rank: int
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "*batch inputs"]
+    ) -> Float[Array, "*batch chunks rank chunk"]:
+        # A short last chunk is filled up with zeros, so that all chunks are one product.
+        chunks, init = math.ceil(self.inner / self.chunk), uniform(self.chunk)
+        room = [(0, 0)] * (x.ndim - 1) + [(0, chunks * self.chunk - self.inner)]
+        cut = jnp.pad(Linear(self.inner, name="project")(x), room).reshape(
+            *x.shape[:-1], chunks, -1
+        )
+        kernel = self.param("kernel", init, (chunks, self.chunk, self.rank, self.chunk))
+        bias = self.param("bias", init, (chunks, self.rank, self.chunk))
+        real = jnp.arange(chunks * self.chunk).reshape(chunks, 1, -1) < self.inner
+        return jnp.einsum("...ci,cirs->...crs", cut, kernel * real[:, None]) + bias * real
+
+
+class Block(nn.Module):
+    inner: int
+    chunks: int
+    rank: int
+    features: int
+    normalize_chunks: bool = True  # Each chunk alone, or all together.
+
+    @nn.compact
+    def __call__(
+        self,
+        first: Float[Array, "..."],
+        second: Float[Array, "..."],
+        align: Callable[[Array], Array] = lambda factors: factors,
+    ) -> Float[Array, "... features"]:
+        """Fuses two inputs. `align` maps the rows of the second's factors to those of the first."""
+        sizes = self.inner, math.ceil(self.inner / self.chunks), self.rank
+        factors = (
+            _Factors(*sizes, name="first")(first),
+            align(_Factors(*sizes, name="second")(second)),
+        )
+        fused = signed_sqrt(jnp.sum(factors[0] * factors[1], axis=-2))
+        fused = unit_length(fused) if self.normalize_chunks else fused
+        joined = fused.reshape(*fused.shape[:-2], -1)[..., : self.inner]
+        return Linear(self.features, name="output")(
+            joined if self.normalize_chunks else unit_length(joined)
+        )

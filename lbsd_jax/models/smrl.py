@@ -1,0 +1,86 @@
+"""S-MRL (Cadene et al., 2019): a skip-thought question, fused with each object, and a maximum."""
+
+import functools
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from lbsd_jax.models import regions
+from lbsd_jax.models.backbone import Backbone, Batch, Body, Views
+from lbsd_jax.models.block import Block
+from lbsd_jax.models.gru import gru_step
+from lbsd_jax.models.layers import Mlp, dropout, masked_softmax, uniform
+from lbsd_jax.models.precision import matmul
+
+
+class _BayesianGru(nn.Module):
+    """Each gate drops its own units of the input and of the state, the same ones at every word."""
+
+    size: int
+
+    @nn.compact
+    def __call__(
+        self, vectors: Float[Array, "batch words inputs"]
+    ) -> Float[Array, "batch words size"]:
+        (rows, _, inputs), size = vectors.shape, self.size
+        input_kernel = self.param("input_kernel", uniform(inputs), (3, inputs, size))
+        state_kernel = self.param("state_kernel", uniform(size), (3, size, size))
+        bias = self.param("bias", uniform(inputs), (3 * size,))
+        input_masks, state_masks = (
+            dropout(self, jnp.ones((3, rows, n)), 0.25) for n in (inputs, size)
+        )
+
+        def gates(x: Array, masks: Array, kernels: Array) -> Array:
+            return jnp.concatenate([matmul(x * masks[i], kernels[i]) for i in range(3)], axis=-1)
+
+        def step(state: Array, from_input: Array) -> tuple[Array, Array]:
+            state = gru_step(from_input, gates(state, state_masks, state_kernel), state)
+            return state, state
+
+        from_inputs = gates(vectors.swapaxes(0, 1), input_masks, input_kernel) + bias
+        return jax.lax.scan(step, jnp.zeros((rows, size)), from_inputs)[1].swapaxes(0, 1)
+
+
+class SmrlBody(Body):
+    words: int
+    word_size: int
+    question_size: int
+    attention_size: int
+    fusion: Block
+    views = frozenset({"question", "image"})
+
+    @nn.compact
+    def __call__(self, batch: Batch) -> tuple[Float[Array, "batch joint"], Views]:
+        table = self.param("embedding", nn.initializers.normal(1), (self.words, self.word_size))
+        states = _BayesianGru(self.question_size, name="gru")(table[batch["words"]])
+        scores = Mlp((self.attention_size, 2), name="attention")(states).swapaxes(1, 2)
+        glimpses = masked_softmax(scores, batch["words"][:, None] != 0) @ states
+        question = glimpses.reshape(len(states), -1)
+        align = functools.partial(regions.own_image, batch)
+        fused = self.fusion(question[:, None], batch["regions"], align)
+        if "region_mask" in batch:
+            fused = jnp.where(batch["region_mask"][..., None], fused, -jnp.inf)
+        return fused.max(axis=1), {"question": question, "image": regions.mean_region(batch)}
+
+
+class SmrlHead(nn.Module):
+    sizes: Sequence[int]
+
+    @nn.compact
+    def __call__(
+        self, joint: Float[Array, "batch joint"], batch: Batch
+    ) -> Float[Array, "batch answers"]:
+        return Mlp(self.sizes, name="mlp")(joint)
+
+
+def smrl(
+    *, words: int, answers: int, word_size: int, question_size: int, joint_size: int
+) -> Backbone:
+    """At a joint size of 2048 the inner widths are the published ones; they scale with it."""
+    inner, attention, hidden = (max(1, joint_size * width // 2048) for width in (1000, 512, 1024))
+    fusion = Block(inner, chunks=20, rank=15, features=joint_size)
+    body = SmrlBody(words, word_size, question_size, attention, fusion)
+    return Backbone(body, SmrlHead((hidden, hidden, answers)))
