@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Literal
 
 from lbsd_jax.cli import parsing
-from lbsd_jax.cli.experiment import quiet_libraries
 from lbsd_jax.cli.parsing import Flag
+from lbsd_jax.cli.process import prepare_for_training
 
 _FLAGS = {
     "steps": Flag(
@@ -36,7 +36,7 @@ _FLAGS = {
 
 def _benchmark() -> None:
     flags = parsing.assign(parsing.read_arguments(sys.argv[1:], __doc__, _FLAGS), _FLAGS).values
-    quiet_libraries()
+    prepare_for_training()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
     from experiments.speed import compare, full_size, workload
     from lbsd_jax.training.devices import Devices

@@ -29,6 +29,7 @@ from lbsd_jax.training.step import Step
 from lbsd_jax.training.student import make_students
 from lbsd_jax.training.trainer import Trainer
 
+_EPOCHS = 2  # The data is large enough for all turns to fit into these.
 _FULL_EPOCH, _HOLDOUT = 438_183 - 8_000, 8_000
 
 
@@ -51,6 +52,25 @@ class Ours:
         self.predictor = Predictor(task, students, self.devices, constants)
         self._holdout = Split(task, dataset, "holdout")
         self._steps = itertools.chain.from_iterable(self.trainer.epoch() for _ in itertools.count())
+
+    def compile(self) -> float:
+        """Meets every shape that the turns will, and returns the seconds spent compiling."""
+        trainer, spent, seen = self.trainer, [], set()
+        jax.monitoring.register_event_duration_secs_listener(
+            lambda event, took, **_: spent.append(
+                took * ("/compile/" in event and "trace" not in event)
+            )
+        )
+        for draw in (Draw(self.config.seed, epoch) for epoch in range(_EPOCHS)):
+            plan = trainer.examples.plan(self.config.batch_size, self.devices.count, draw)
+            for step, shape in enumerate(trainer.examples.shapes(plan, draw)):
+                if shape not in seen:
+                    seen.add(shape)
+                    trainer.advance(next(feed(trainer.examples, plan, draw, self.devices, step)))
+        trainer.wait()
+        trainer.progress = Progress()
+        self.infer()
+        return sum(spent)
 
     def train(self) -> None:
         collections.deque(itertools.islice(self._steps, self.steps), maxlen=0)
@@ -138,11 +158,13 @@ def compare(
     config: Config, folder: Path, *, steps: int, turns: int, settings: tuple[str, ...]
 ) -> None:
     batch_size, per_turn = config.batch_size, steps * config.batch_size
-    dataset = workload.make_dataset(folder / "features", max(24, 2 * steps) * batch_size)
+    dataset = workload.make_dataset(
+        folder / "features", max(24, -(-steps * turns // _EPOCHS)) * batch_size
+    )
     dataset.splits["holdout"] = columns.take(dataset.splits["train"], np.arange(per_turn))
     ours = Ours(config, dataset, steps)
     ours.devices.announce()
-    first_turns = seconds(ours.train) + seconds(ours.infer)
+    compiling = ours.compile()
     memory = _peak_memory(ours.devices)  # Before PyTorch adds its own.
     trainer, alone = ours.trainer, Devices(config.replace(devices=1))
     step = Step(ours.task, trainer.step.students, trainer.step.optimizer, alone)
@@ -180,7 +202,7 @@ def compare(
         f"A step takes {step_seconds / took['its matrix products alone', 'train']:.2f} times its products.\n"
         f"{products.flops(needed) / batch_size / 2e9:.3f} GFLOP a question and student, at "
         f"{rate / 1e9:,.0f} GFLOP/s: {rate / best:.0%} of the best product's {best / 1e9:,.0f}.\n"
-        f"Compiling: {first_turns - steps * (step_seconds + infer_seconds):.0f} s. Peak memory: {memory}.\n"
+        f"Compiling: {compiling:.0f} s. Peak memory: {memory}.\n"
         f"A full-size epoch would take {epoch / 60:.1f} minutes; "
         + ", ".join(f"{name} {cost / epoch:.1%}" for name, cost in beside.items())
         + "."

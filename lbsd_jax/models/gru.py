@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from lbsd_jax.models.layers import uniform
-from lbsd_jax.models.precision import matmul
+from lbsd_jax.models.products import kernel_gradient, matmul
 
 Gates = Float[Array, "rows gates"]  # Reset, update and candidate, side by side.
 State = Float[Array, "rows size"]
@@ -27,13 +27,13 @@ def gru_step(from_input: Gates, from_state: Gates, state: State) -> State:
 def _walk(
     kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
 ) -> tuple[State, list[State]]:
-    """Returns the last level's states, and the states that each later level started from."""
+    """Returns the last level's states, and those of the levels before it."""
     zeros = jnp.zeros((len(inputs[0]), len(kernel)), kernel.dtype)
-    state, starts = gru_step(inputs[0], biases[0], zeros), []
+    states = [gru_step(inputs[0], biases[0], zeros)]
     for bias, from_input, parent in zip(biases[1:], inputs[1:], parents[1:], strict=True):
-        starts.append(state[parent])
-        state = gru_step(from_input, matmul(starts[-1], kernel) + bias, starts[-1])
-    return state, starts
+        from_state = matmul(states[-1], kernel) + bias  # Once for a node, not for each child.
+        states.append(gru_step(from_input, from_state[parent], states[-1][parent]))
+    return states[-1], states[:-1]
 
 
 @jax.custom_vjp
@@ -51,16 +51,16 @@ def walk_prefixes(
 def _walk_forward(
     kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
 ) -> tuple[State, tuple]:
-    state, pullback, starts = jax.vjp(
+    state, pullback, earlier = jax.vjp(
         lambda biases, inputs: _walk(kernel, biases, inputs, parents), biases, inputs, has_aux=True
     )
-    return state, (pullback, starts)
+    return state, (pullback, earlier)
 
 
 def _walk_backward(saved: tuple, cotangent: State) -> tuple:
-    pullback, starts = saved
+    pullback, earlier = saved
     to_biases, to_inputs = pullback(cotangent)
-    to_kernel = matmul(jnp.concatenate(starts).T, jnp.concatenate(to_biases[1:]))
+    to_kernel = kernel_gradient(jnp.concatenate(earlier), jnp.concatenate(to_biases[1:]))
     return to_kernel, to_biases, to_inputs, None
 
 
@@ -100,5 +100,6 @@ class Gru(nn.Module):
         projected = matmul(vectors, self.input_kernel) + self.input_bias
         ends = np.cumsum([len(level) for level in node_words[:-1]])
         inputs = jnp.split(projected[jnp.concatenate(node_words)], ends)
-        biases = [jnp.broadcast_to(self.state_bias, level.shape) for level in inputs]
+        shapes = (level.shape for level in (inputs[0], *inputs[:-1]))  # Those of the parents.
+        biases = [jnp.broadcast_to(self.state_bias, shape) for shape in shapes]
         return walk_prefixes(self.state_kernel, biases, inputs, parents)[leaves]

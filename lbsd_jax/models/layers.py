@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from lbsd_jax.models.precision import matmul
+from lbsd_jax.models.products import matmul
 
 
 def uniform(fan_in: int) -> nn.initializers.Initializer:
@@ -48,6 +48,8 @@ class WeightNorm(nn.Module):
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
         kernel, scale, bias = self.weights(x.shape[-1])
+        if x.size < len(kernel) ** 2:  # Fewer rows than inputs: the output is the smaller array.
+            return matmul(x, kernel) * scale + bias
         return matmul(x, kernel * scale) + bias
 
 

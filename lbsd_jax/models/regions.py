@@ -5,6 +5,7 @@ lists each image's questions, and `seat` [batch] gives each question's flat plac
 Otherwise there is one image per question.
 """
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
@@ -24,9 +25,29 @@ def own_image(batch: Batch, x: Shaped[Array, "images *rest"]) -> Shaped[Array, "
     return x[batch["seat"] // batch["members"].shape[1]] if "members" in batch else x
 
 
+def region_dots(
+    vectors: Float[Array, "images seats size"], regions: Float[Array, "images regions size"]
+) -> Float[Array, "images seats regions"]:
+    """Returns each vector's dot product with each region of its image.
+
+    XLA's CPU kernel repacks the right operand, so it is ten times faster with the regions on the
+    left. The barrier keeps the compiler from swapping them back.
+    """
+    dots = jax.lax.dot_general(regions, vectors, (((2,), (2,)), ((0,), (0,))))
+    return jax.lax.optimization_barrier(dots).swapaxes(1, 2)
+
+
+# A plain product, whose backward pass uses `region_dots`.
+_weighted_sums = jax.custom_vjp(lambda weights, regions: weights @ regions)
+_weighted_sums.defvjp(
+    lambda weights, regions: (weights @ regions, (weights, regions)),
+    lambda saved, g: (region_dots(g, saved[1]), saved[0].swapaxes(1, 2) @ g),
+)
+
+
 def pooled(batch: Batch, weights: Float[Array, "batch regions"]) -> Float[Array, "batch size"]:
     """Returns each question's weighted sum of its image's raw features."""
-    return by_question(batch, by_image(batch, weights) @ batch["regions"])
+    return by_question(batch, _weighted_sums(by_image(batch, weights), batch["regions"]))
 
 
 def mean_region(batch: Batch) -> Float[Array, "batch size"]:

@@ -43,7 +43,7 @@ class _Attention(nn.Module):
         keys = dropout(self, nn.relu(WeightNorm(self.size, name="image")(batch["regions"])), 0.2)
         kernel, scale, bias = WeightNorm(1, name="score").weights(self.size)
         queries = nn.relu(WeightNorm(self.size, name="question")(question)) * (scale * kernel.T)
-        scores = jnp.einsum("isd,ird->isr", regions.by_image(batch, queries), keys)
+        scores = regions.region_dots(regions.by_image(batch, queries), keys)
         return masked_softmax(regions.by_question(batch, scores) + bias, batch.get("region_mask"))
 
 
