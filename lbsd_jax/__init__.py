@@ -8,6 +8,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lbsd_jax.api.ask import Answer
+    from lbsd_jax.api.prepare import prepare
     from lbsd_jax.api.run import Run, load
     from lbsd_jax.api.training import train
     from lbsd_jax.config import Config
@@ -26,10 +28,14 @@ if TYPE_CHECKING:
     )
     from lbsd_jax.methods.base import Heads, Method
     from lbsd_jax.methods.registry import register_method
+    from lbsd_jax.report.page import write_report
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "api.ask": ("Answer",),
+    "api.prepare": ("prepare",),
+    "report.page": ("write_report",),
     "api.run": ("Run", "load"),
     "api.training": ("train",),
     "config": ("Config",),
@@ -46,6 +52,9 @@ _HOMES = {
 }
 
 __all__ = [
+    "Answer",
+    "prepare",
+    "write_report",
     "Config",
     "Heads",
     "Interrupted",

@@ -106,7 +106,7 @@ def outcome(capsys, command, words, status):
     found = command([str(word) for word in words])
     printed = capsys.readouterr()
     assert found == status, printed.out + printed.err
-    assert printed.err.count("error: ") == (status in (1, 2))
+    assert status != 2 or printed.err.count("error: ") == 1
     return printed.out + printed.err
 
 

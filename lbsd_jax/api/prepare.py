@@ -4,148 +4,19 @@ import contextlib
 import dataclasses
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from lbsd_jax import columns, console, recipes, storage
-from lbsd_jax.columns import Columns
+from lbsd_jax import console, storage
+from lbsd_jax.api.sources import KINDS, Request, Sources, feature_store
+from lbsd_jax.config import parse_value
 from lbsd_jax.data import (
-    download,
-    files,
     prepared,
-    store,
-    tables,
-    vqa_sources,
-    vqa_text,
-    word_vectors,
 )
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.data.vqa_vocabulary import word_list
 from lbsd_jax.errors import UserError, did_you_mean
-from lbsd_jax.evaluation import vqa_summary
-from lbsd_jax.features.fill import FeatureOptions, fill_store
-
-Sources = Mapping[str, list[files.Source]]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Request:
-    """The arguments of `lbsd prepare`."""
-
-    name: str
-    data_dir: Path
-    source: str | None = None
-    download: bool = False
-    mirror: str | None = None
-    train: tuple[str, ...] = ()
-    test: tuple[str, ...] = ()
-    test_ids: str | None = None
-    columns: tuple[str, ...] = ()
-    group: str | None = None
-    features: tuple[str, ...] = ()
-    feature_options: FeatureOptions = FeatureOptions()
-    glove: str | None = None
-    skip_missing_images: bool = False
-
-    @property
-    def renames(self) -> dict[str, str]:
-        return tables.parse_renames(
-            [*self.columns, *[f"split_group={self.group}"] * bool(self.group)]
-        )
-
-    def fetch(self, url: str) -> Path:
-        return download.download(url, self.data_dir / "downloads", self.mirror)
-
-    def folder_of_files(self, urls: list[str]) -> Path:
-        if bool(self.source) == self.download:
-            raise UserError(f"`lbsd prepare {self.name}` needs either --source=DIR or --download.")
-        return Path(self.source) if self.source else [self.fetch(url) for url in urls][0].parent
-
-
-def _vqa_sources(request: Request) -> Sources:
-    if not request.features:
-        raise UserError("Give --features: a store, a folder of photographs, or feature files.")
-    if request.test_ids and not request.name.startswith("vqacp"):
-        raise UserError("--test_ids rebuilds vqacp_v1 or vqacp_v2. Leave it out.")
-    if request.name == "custom":
-        if not (request.train and request.test):
-            raise UserError("Give --train=FILE and --test=FILE. `lbsd split` makes them from one.")
-        given = {"train": request.train, "test": request.test}
-        sources = {split: [files.single(path) for path in paths] for split, paths in given.items()}
-    else:
-        folder = request.folder_of_files(vqa_sources.urls(request.name, bool(request.test_ids)))
-        sources = vqa_sources.find(request.name, folder, request.test_ids)
-    glove = request.glove
-    if glove is None and request.download:
-        glove = str(request.fetch(word_vectors.GLOVE_URL))
-    return sources | ({"glove": [word_vectors.locate(glove)]} if glove else {})
-
-
-def _feature_store(request: Request) -> store.FeatureStore:
-    """Refers to a store, or fills one that data sets with the same sources share."""
-    paths = [Path(path).expanduser().resolve() for path in request.features]
-    if len(paths) == 1 and store.is_store(paths[0]):
-        return store.FeatureStore(paths[0])
-    options = request.feature_options
-    tag = storage.digest([sorted(map(str, paths)), options.model, options.pixels, options.grid])
-    out = request.data_dir / "features" / f"{paths[0].name.partition('.')[0][:40]}-{tag[:8]}"
-    if store.is_store(out) and not (os.access(out, os.W_OK) and any(map(Path.exists, paths))):
-        return store.FeatureStore(out)
-    return fill_store(request.features, out, options)
-
-
-def _with_features(
-    request: Request, name: str, split: Columns, features: store.FeatureStore
-) -> Columns:
-    found = features.find(split["image_id"]) >= 0
-    if not (request.skip_missing_images and found.any()):
-        features.require(
-            split["image_id"], ", or pass --skip_missing_images to drop their questions"
-        )
-    elif not found.all():
-        console.warn(
-            f"Dropped {np.sum(~found):,} questions of {name}: their images have no features."
-        )
-    return columns.take(split, found)
-
-
-def _read_vqa(request: Request, sources: Sources) -> Dataset:
-    questions = {role: found for role, found in sources.items() if role != "glove"}
-    dataset = vqa_sources.read(request.name, questions, request.renames)
-    if request.group and "group" not in dataset.splits["train"]:
-        raise UserError(f"{sources['train'][0]} has no column {request.group}. Check --group.")
-    vectors = None
-    if "glove" in sources:
-        texts = {text for split in dataset.splits.values() for text in split["question"].tolist()}
-        words = {word for tokenizer in vqa_text.TOKENIZERS for word in word_list(texts, tokenizer)}
-        vectors = word_vectors.read_vectors(sources["glove"][0], words)
-    features = _feature_store(request)
-    splits = {n: _with_features(request, n, split, features) for n, split in dataset.splits.items()}
-    return dataclasses.replace(dataset, splits=splits, store=features, word_vectors=vectors)
-
-
-def _describe_vqa(dataset: Dataset) -> str:
-    suited = recipes.suited_to(dataset.name, columns.length(dataset.splits["train"]))
-    count = {**recipes.BACKBONES["updn"], **suited}["min_answer_count"]
-    vectors = f"{len(dataset.word_vectors['word']):,} words" if dataset.word_vectors else "none"
-    return (
-        f"{vqa_summary.summary(dataset, count)}\nWord vectors: {vectors}.\n"
-        f"Features: {dataset.features.size} for each region, in {dataset.features.folder}."
-    )
-
-
-@dataclasses.dataclass(frozen=True)
-class _Kind:
-    find: Callable[[Request], Sources]
-    read: Callable[[Request, Sources], Dataset]
-    describe: Callable[[Dataset], str]
-
-
-_VQA = _Kind(_vqa_sources, _read_vqa, _describe_vqa)
-KINDS = {"vqacp_v2": _VQA, "vqacp_v1": _VQA, "vqa_v2": _VQA, "custom": _VQA}
+from lbsd_jax.features.fill import FeatureOptions
 
 
 def _signature(request: Request, sources: Sources) -> dict[str, Any]:
@@ -157,6 +28,7 @@ def _signature(request: Request, sources: Sources) -> dict[str, Any]:
     features = [str(Path(path).expanduser().resolve()) for path in request.features]
     options = [
         request.renames,
+        request.group,
         request.skip_missing_images,
         dataclasses.asdict(request.feature_options),
     ]
@@ -182,20 +54,26 @@ def _up_to_date(request: Request, folder: Path, signature: Mapping[str, Any]) ->
     return None
 
 
-def prepare(request: Request) -> None:
+def _prepare(request: Request) -> None:
     if request.name not in KINDS:
         hint = did_you_mean(request.name, KINDS)
         raise UserError(
             f"There is no data set {request.name!r}.{hint} Choose from {', '.join(KINDS)}."
         )
     kind, folder = KINDS[request.name], prepared.folder_of(request.data_dir, request.name)
+    for field in dataclasses.fields(Request):
+        taken = field.name in {*kind.options, "name", "data_dir", "download", "mirror"}
+        if not taken and getattr(request, field.name) != field.default:
+            raise UserError(
+                f"`lbsd prepare {request.name}` does not use --{field.name}. Leave it out."
+            )
     sources = kind.find(request)
     signature = _signature(request, sources)
     with _one_at_a_time(folder):
         dataset = _up_to_date(request, folder, signature)
         if dataset and dataset.store:
             # Photographs may have changed or arrived, and dropped questions may have images now.
-            refreshed = _feature_store(request)
+            refreshed = feature_store(request)
             if request.skip_missing_images and len(refreshed.entries) != dataset.about["stored"]:
                 dataset = None
         if dataset:
@@ -216,3 +94,24 @@ def prepare(request: Request) -> None:
         f"\nPrepared {request.name} in {folder}. Train with:\n"
         f"  python -m experiments.{request.name} --flagfile=lmh.flags --data_dir={shlex.quote(str(request.data_dir))}"
     )
+
+
+def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
+    """Does what `lbsd prepare` does. The options are its flags, with lists for repeated ones."""
+    kinds = {field.name: field.type for field in dataclasses.fields(Request)}
+    kinds |= {field.name: field.type for field in dataclasses.fields(FeatureOptions)}
+    for option, value in options.items():
+        if option not in kinds or option == "feature_options":
+            raise UserError(f"prepare has no option {option}.{did_you_mean(option, kinds)}")
+        if (
+            kinds[option] == tuple[str, ...]
+            and isinstance(value, str | Path)
+            and option != "columns"
+        ):
+            value = [value]  # One path, whatever commas it has.
+        options[option] = "" if value == "" else parse_value(option, value, kinds[option])
+    own = {
+        f.name: options.pop(f.name) for f in dataclasses.fields(FeatureOptions) if f.name in options
+    }
+    folder = Path(data_dir).expanduser()
+    _prepare(Request(name=name, data_dir=folder, feature_options=FeatureOptions(**own), **options))

@@ -1,6 +1,6 @@
 """results.json, and the table that a run ends with."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lbsd_jax import console, runs
@@ -8,6 +8,12 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.scoring import Predictor, score_splits
 
+_EXTRAS = {"fused": "fused", "shuffled_images": "images shuffled"}
+_SELECTIONS = {
+    "last": "the last",
+    "holdout": "the best on the holdout",
+    "test_holdout": "the best on 10% of test, which is left out of the test score",
+}
 _ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
 
 
@@ -28,35 +34,31 @@ def write_results(folder: runs.RunFolder, predictor: Predictor, dataset: Dataset
         folder.finish(results | sections, scored)
 
 
+def _rows(
+    results: Mapping[str, Any], split: str, extras: Iterable[str], headline: str
+) -> Iterator[list[str]]:
+    controls = results["controls"].get(split, {})
+    names = {f"student_{i}": f"student {i} ({n})" for i, n in enumerate(results["students"], 1)}
+    names |= {control: f"control: {control.replace('_', ' ')}" for control in controls}
+    label = split + _ROLES.get(split, "")
+    for model, figures in (results["scores"][split] | controls).items():
+        beside = (
+            results[section].get(split, {}).get(model, {}).get(headline) for section in extras
+        )
+        values = ("" if value is None else f"{value:.2f}" for value in (*figures.values(), *beside))
+        yield [label, names.get(model, model), *values]
+        label = ""
+
+
 def results_table(results: Mapping[str, Any], headline: str) -> str:
     """Returns each split's scores, with the fused and shuffled-image scores and the controls."""
     if not results["scores"]:
         return "No split has answers, so there are predictions and no scores."
-    names = {f"student_{i}": f"student {i} ({n})" for i, n in enumerate(results["students"], 1)}
-    extras = {"fused": "fused", "shuffled_images": "images shuffled"}
-    extras = {section: title for section, title in extras.items() if results[section]}
-    every = [
-        f for models in results["scores"].values() for figures in models.values() for f in figures
-    ]
-    columns = list(dict.fromkeys(every))
-    rows = [["split", "model", *columns, *extras.values()]]
+    extras = {section: title for section, title in _EXTRAS.items() if results[section]}
+    tables: dict[tuple[str, ...], list[list[str]]] = {}  # Splits with the same figures share one.
     for split, models in results["scores"].items():
-        controls = results["controls"].get(split, {})
-        label = split + _ROLES.get(split, "")
-        for model, figures in (models | controls).items():
-            beside = [results[section].get(split, {}).get(model, {}) for section in extras]
-            values = [*map(figures.get, columns), *(found.get(headline) for found in beside)]
-            name = (
-                f"control: {model.replace('_', ' ')}"
-                if model in controls
-                else names.get(model, model)
-            )
-            rows.append([label, name, *("" if v is None else f"{v:.2f}" for v in values)])
-            label = ""
-    chosen = {
-        "last": "the last",
-        "holdout": "the best on the holdout",
-        "test_holdout": "the best on 10% of test, which is left out of the test score",
-    }[results["selection"]]
-    title = f"{results['dataset']}: {results['metric']}, in percent. Epoch {results['epoch']}, {chosen}."
-    return f"{title}\n{console.table(rows, labels=2)}"
+        header = ("split", "model", *models["student_1"], *extras.values())
+        tables.setdefault(header, []).extend(_rows(results, split, extras, headline))
+    epoch = f"Epoch {results['epoch']}, {_SELECTIONS[results['selection']]}."
+    shown = (console.table([header, *rows], labels=2) for header, rows in tables.items())
+    return f"{results['dataset']}: {results['metric']}, in percent. {epoch}\n" + "\n\n".join(shown)

@@ -1,17 +1,20 @@
 """A run, loaded from its folder."""
 
+import functools
 import math
 from pathlib import Path
 from typing import Any
 
 from lbsd_jax import console, runs
 from lbsd_jax.api import datasets
+from lbsd_jax.api.ask import Answer, Answerer
 from lbsd_jax.api.results import results_table, write_results
 from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.methods import registry
 from lbsd_jax.tasks import Task, task_of
+from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices, cache_compilations
 from lbsd_jax.training.scoring import Predictor
 from lbsd_jax.training.student import Student, make_students
@@ -63,8 +66,8 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.workdir)!r})"
 
-    def _task(self) -> Task:
-        config = self.config.replace(**_THIS_MACHINE)
+    def _task(self, **machine: Any) -> Task:
+        config = self.config.replace(**_THIS_MACHINE | machine)
         return task_of(config.dataset)(config, self._folder.learned())
 
     def _students(self, task: Task) -> tuple[Student, ...]:
@@ -104,6 +107,34 @@ class Run:
                 self._folder, Predictor(task, self._students(task), devices, constants), dataset
             )
         return self.results
+
+    @functools.cached_property
+    def _answerer(self) -> Answerer:
+        cache_compilations()
+        task = self._task(devices=1)
+        params = checkpoints.read_selected(self._folder.checkpoints)[1]
+        return Answerer(task, self._students(task), params)
+
+    def ask(
+        self,
+        image: Any,
+        question: str,
+        *,
+        top: int = 5,
+        model: str | None = None,
+        features: str | Path | None = None,
+    ) -> Answer:
+        """Answers one question, from the first student's debiased logits.
+
+        Args:
+            image: A photograph (a path or a Pillow image), an image id of the run's data, or
+                features as [regions, size]. For a text task, the context or the premise.
+            question: The question, or the hypothesis.
+            top: How many answers to return.
+            model: The run's DINOv2, if its folder has moved.
+            features: For an image id: the feature store, if it has moved.
+        """
+        return self._answerer(image, question, top, model, features)
 
 
 def load(workdir: str | Path) -> Run:

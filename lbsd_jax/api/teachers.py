@@ -53,9 +53,14 @@ class FrozenTeacher:
     params: Params
 
     @classmethod
-    def open(cls, folder: runs.RunFolder) -> "FrozenTeacher":
+    def open(cls, folder: runs.RunFolder, dataset: str) -> "FrozenTeacher":
         folder.results()  # Refuses an unfinished run.
         config = folder.config
+        if config.dataset != dataset:
+            raise UserError(
+                f"The teacher {folder} was trained on other data: {config.dataset}, not {dataset}. "
+                "Train one with --train_teacher."
+            )
         registry.import_files(folder.method_files())
         _check_can_teach(config.students[0], folder)
         student, *_ = make_students(task_of(config.dataset)(config, folder.learned()))
@@ -66,7 +71,7 @@ class FrozenTeacher:
 
     def check_data(self, config: Config, inputs: Mapping[str, Any]) -> None:
         """Refuses a teacher that saw other questions, the student's holdout among them."""
-        theirs, names = self.folder.config, ("dataset", "holdout", *recipes.SHARED_WITH_TEACHER)
+        theirs, names = self.folder.config, ("holdout", *recipes.SHARED_WITH_TEACHER)
         changed = runs.differences(
             *({name: getattr(c, name) for name in names} for c in (theirs, config)), "--"
         )

@@ -85,7 +85,7 @@ def _start(
             teacher.params["body"] if teacher and not student.method.trains_body else pretrained
             for student in step.students
         ]
-        origin = f"the {'teacher' if teacher else 'pretrained'} {config.backbone}"
+        origin = "the teacher" if teacher else config.encoder or config.skip_thoughts or "GloVe"
         trainer.start(trainer.fresh_state(bodies, origin), checkpoints.Progress())
         return
     progress, arrays = newest
@@ -115,7 +115,9 @@ def _teacher(
     config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
 ) -> FrozenTeacher | None:
     if not config.train_teacher:
-        return FrozenTeacher.open(RunFolder(config.teacher)) if config.teacher else None
+        return (
+            FrozenTeacher.open(RunFolder(config.teacher), dataset.name) if config.teacher else None
+        )
     own = RunFolder(folder.teacher)
     if not (folder.exists and own.finished):  # Once a student has begun, its teacher is fixed.
         planned = resolved(config, dataset)
@@ -124,7 +126,7 @@ def _teacher(
         console.say(f"First the teacher, {','.join(config.train_teacher)}.")
         _train(teachers.teacher_config(config), own, devices, dataset)
         console.say(f"\n{Run(own.path)}\n\nNow the student.")
-    return FrozenTeacher.open(own)
+    return FrozenTeacher.open(own, dataset.name)
 
 
 def _own_inputs(config: Config, teacher: FrozenTeacher | None) -> dict[str, Any]:

@@ -1,11 +1,10 @@
 """`python -m experiments.NAME`: flags to a config, and a config to a run."""
 
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lbsd_jax.cli import parsing
+from lbsd_jax.cli import parsing, process
 from lbsd_jax.cli.flag_files import Argument
 from lbsd_jax.cli.parsing import Flag
 from lbsd_jax.config import SETTINGS, Config, flag_name
@@ -21,11 +20,6 @@ _USAGE = """Trains, scores and saves one run. The same command continues a stopp
 
 Later wins: the benchmark's recipe, the backbone's, the flag file, the command line.
 A method's own option is written --METHOD.OPTION, as in --lmh.entropy_weight=0.36."""
-
-
-def quiet_libraries() -> None:
-    """Silences the compilers' logs. It must come before JAX is imported."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 def to_config(arguments: Sequence[Argument], dataset: str) -> Config:
@@ -46,7 +40,7 @@ def main(dataset: str, flag_folder: Path, argv: Sequence[str] | None = None) -> 
         usage = _USAGE.format(name=dataset)
         words = sys.argv[1:] if argv is None else argv
         config = to_config(parsing.read_arguments(words, usage, FLAGS, [flag_folder]), dataset)
-        quiet_libraries()
+        process.prepare_for_training()
         from lbsd_jax.api.training import train
 
         train(config)

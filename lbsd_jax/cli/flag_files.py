@@ -24,6 +24,7 @@ class Argument(NamedTuple):
     name: str
     value: str | None
     place: str = ""  # "FILE, line N: " if it came from a file.
+    folder: Path | None = None  # That file's folder.
 
     def error(self, message: str) -> UserError:
         return UserError(f"{self.place}{message}")
@@ -40,10 +41,10 @@ def _locate(argument: Argument, folders: Sequence[Path]) -> Path:
     for path in (given, *(folder / given for folder in folders)):
         if path.exists() and not path.is_dir():
             return path
-    known = sorted(path.name for folder in folders[-1:] for path in folder.glob("*.flags"))
+    known = sorted(path.name for folder in folders for path in folder.glob("*.flags"))
     raise argument.error(
         f"The flag file {str(given)!r} does not exist.{did_you_mean(given.name, known)} "
-        f"The packaged ones are: {', '.join(known) or 'none'}."
+        f"Those at hand are: {', '.join(known) or 'none'}."
     )
 
 
@@ -58,7 +59,9 @@ def _lines(path: Path) -> Iterator[Argument]:
             if not (match := _FLAG.fullmatch(part if whole else part.strip())):
                 raise UserError(f"{place}{line[:80]!r} is not a flag. Write --name=value.")
             value = match[2] if match[2] is not None else match[3]
-            yield Argument(match[1].replace("-", "_"), value and _unquoted(value), place)
+            yield Argument(
+                match[1].replace("-", "_"), value and _unquoted(value), place, path.parent
+            )
 
 
 def expand(

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from lbsd_jax import __version__, console
 from lbsd_jax.cli import parsing
-from lbsd_jax.cli.experiment import quiet_libraries
 from lbsd_jax.cli.parsing import Flag
+from lbsd_jax.cli.process import quiet_libraries
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.features.fill import FeatureOptions, fill_store
 
@@ -44,13 +44,11 @@ def _prepare(words: list[str], values: Values) -> None:
 
     lbsd prepare {vqacp_v2,vqacp_v1,vqa_v2} --data_dir=D (--source=DIR | --download) --features=PATH
     lbsd prepare custom --data_dir=D --train=FILE --test=FILE --features=PATH
+    lbsd prepare {squad,nli} --data_dir=D (--source=DIR | --download)
     """
-    from lbsd_jax.api import prepare
+    from lbsd_jax.api.prepare import prepare
 
-    options, data_dir = _feature_options(values), Path(values.pop("data_dir")).expanduser()
-    prepare.prepare(
-        prepare.Request(name=words[0], data_dir=data_dir, feature_options=options, **values)
-    )
+    prepare(words[0], **values)
 
 
 def _features(words: list[str], values: Values) -> None:
@@ -80,7 +78,7 @@ def _evaluate(words: list[str], values: Values) -> None:
 def _score(words: list[str], values: Values) -> None:
     """Scores predictions from any code with the official metric.
 
-    lbsd score --annotations=FILE --predictions=FILE [--json]
+    lbsd score [--task={vqa,squad,hans}] --annotations=FILE --predictions=FILE [--json]
     """
     from lbsd_jax.evaluation import score_files
 
@@ -89,17 +87,68 @@ def _score(words: list[str], values: Values) -> None:
     console.say(json.dumps(report.figures) if as_json else report.table())
 
 
+def _split(words: list[str], values: Values) -> None:
+    """Splits one table into train.jsonl and test.jsonl.
+
+    lbsd split FILE --by={random,priors} [--group=COLUMN] --out=DIR
+    """
+    from lbsd_jax.data import splitting, tables
+
+    out, renames = Path(values.pop("out")).expanduser(), tables.parse_renames(values.pop("columns"))
+    splitting.split_table(words[0], out, renames=renames, **values)
+
+
+def _ask(words: list[str], values: Values) -> None:
+    """Asks a trained run one question.
+
+    lbsd ask W --image=FILE --question=TEXT
+    lbsd ask W --context=TEXT --question=TEXT
+    lbsd ask W --premise=TEXT --hypothesis=TEXT
+    """
+    from lbsd_jax.api.run import load
+    from lbsd_jax.tasks import task_of
+
+    run, out = load(words[0]), Path(values.pop("out")).expanduser()
+    given = {
+        name: values.pop(name) for name in ("image", "context", "premise", "question", "hypothesis")
+    }
+    names = task_of(run.config.dataset).asks
+    about, question = map(given.get, names)
+    if not (about and question):
+        raise UserError(
+            f"A {run.config.dataset} run needs --{names[0]} and --{names[1]}. Give both."
+        )
+    answer = run.ask(about, question, **values)
+    console.say(str(answer))
+    if answer.attention is not None:
+        answer.picture().save(out, "PNG")
+        console.say(f"Attention: {out}")
+
+
+def _report(words: list[str], values: Values) -> None:
+    """Writes one HTML page about runs or studies, with tables and figures beside it.
+
+    lbsd report W... --out=DIR
+    """
+    from lbsd_jax.report.page import write_report
+
+    write_report(words, **values)
+
+
 COMMANDS = {
     "prepare": Command(
         _prepare,
         {
             "data_dir": Flag(str, None, "Where prepared data goes."),
-            "source": Flag(str, None, "The folder with the official files, zipped or not."),
+            "source": Flag(
+                str, (), "A folder with the official files, zipped or not. May repeat.", True
+            ),
             "download": Flag(bool, False, "Fetch the official files, and for VQA, GloVe."),
             "mirror": Flag(str, None, "Download from this URL, which has files of the same names."),
             "train": Flag(str, (), "A table; or, given twice, questions and annotations.", True),
             "test": Flag(str, (), "As --train. Its questions may lack answers.", True),
             "test_ids": Flag(str, None, "VQA-CP's test ids, to rebuild it from VQA's files."),
+            "first_sentence_ids": Flag(str, None, "SQuAD: the published dev ids with k = 1."),
             "columns": _COLUMNS,
             "group": Flag(str, None, "A column whose groups stay whole in holdout and resampling."),
             "features": Flag(str, (), "A store, or what `lbsd features` takes. May repeat.", True),
@@ -115,6 +164,47 @@ COMMANDS = {
         required=("out",),
         positional=_ANY_NUMBER,
     ),
+    "split": Command(
+        _split,
+        {
+            "by": Flag(Literal["random", "priors"], "random", "With priors, as VQA-CP is split."),
+            "out": Flag(str, None, "The folder for the two tables."),
+            "group": Flag(
+                str, None, "A column, such as the patient, whose groups stay on one side."
+            ),
+            "test_share": Flag(float, 0.3, "The share of questions to aim for in test."),
+            "seed": Flag(int, 0, "Fixes the split."),
+            "columns": _COLUMNS,
+        },
+        required=("out",),
+    ),
+    "ask": Command(
+        _ask,
+        {
+            "image": Flag(
+                str, None, "A photograph, an image id of the run's data, or a .npy file."
+            ),
+            "question": Flag(str, None, "The question."),
+            "context": Flag(str, None, "For a SQuAD run: the text that holds the answer."),
+            "premise": Flag(str, None, "For an NLI run."),
+            "hypothesis": Flag(str, None, "For an NLI run."),
+            "top": Flag(int, 5, "How many answers to show."),
+            "out": Flag(str, "attention.png", "Where the attention picture goes."),
+            "model": Flag(str, None, "The run's DINOv2, if its folder has moved."),
+            "features": Flag(str, None, "For an image id: the feature store, if it has moved."),
+        },
+    ),
+    "report": Command(
+        _report,
+        {
+            "out": Flag(str, "report", "The report's folder."),
+            "baseline": Flag(str, None, "The row to compare with; by default the study's."),
+            "by": Flag(str, (), "A column to break the scores down by. May repeat.", True),
+            "embed_images": Flag(bool, False, "Show your own photographs, which may be private."),
+            "images": Flag(str, None, "The photographs' folder, if moved or never extracted."),
+        },
+        positional=_ANY_NUMBER,
+    ),
     "evaluate": Command(
         _evaluate,
         {
@@ -125,11 +215,15 @@ COMMANDS = {
     "score": Command(
         _score,
         {
-            "task": Flag(Literal["vqa"], "vqa", "Whose metric to use."),
+            "task": Flag(Literal["vqa", "squad", "hans"], "vqa", "Whose metric to use."),
             "annotations": Flag(str, None, "The true answers: official annotations, or a table."),
             "predictions": Flag(str, None, "The predictions, in the official submission format."),
             "metric": Flag(Literal["current", "legacy"], "current", "The VQA metric's version."),
             "columns": _COLUMNS,
+            "subset": Flag(
+                str, (), "NAME=FILE of question ids, or JSON of such lists. May repeat.", True
+            ),
+            "by": Flag(str, (), "A column to break the scores down by. May repeat.", True),
             "json": Flag(bool, False, "Print one JSON object instead of a table."),
         },
         required=("annotations", "predictions"),

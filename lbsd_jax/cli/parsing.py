@@ -100,10 +100,14 @@ def assign(
 
 
 def read_arguments(
-    argv: Sequence[str], usage: str, declared: Mapping[str, Flag], folders: Sequence[Path] = ()
+    argv: Sequence[str],
+    usage: str,
+    declared: Mapping[str, Flag],
+    folders: Sequence[Path] = (),
+    passed_on: Mapping[str, Flag] | None = None,
 ) -> list[Argument]:
     """Returns a command line with its flag files expanded, or prints the help if it asks."""
-    arguments = split_command(argv, booleans_of(declared))
+    arguments = split_command(argv, booleans_of({**(passed_on or {}), **declared}))
     if any(argument.name in ("help", "h", "helpfull") for argument in arguments):
         print(help_text(usage, declared))
         raise HelpShown

@@ -16,7 +16,7 @@ import numpy as np
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import files, limits, vqa_text
-from lbsd_jax.data.tables import MissingColumn, Table, cell_text, id_text, read_table
+from lbsd_jax.data.tables import MissingColumn, Table, cell_text, column_name, id_text, read_table
 from lbsd_jax.errors import UserError, some
 
 File = str | Path | files.Source
@@ -160,6 +160,25 @@ def _joined(first: File, second: File, renames: Mapping[str, str]) -> Questions:
     if "question_type" not in annotated.names:
         del notes["question_type"]
     return Questions(found | own | notes, _is_official(annotated), str(asked.source))
+
+
+def column_key(split: Columns, column: str, origin: object, flag: str) -> str:
+    """Returns the key under which a split keeps a column that the user names."""
+    name = column_name(column)
+    for key in (EXTRA + name, ALIASES.get(name, name)):
+        if key in split and split[key].ndim == 1:
+            return key
+    known = [key.removeprefix(EXTRA) for key in split if "/" not in key.removeprefix(EXTRA)]
+    raise UserError(f"{flag}: {origin} has no column {column}. It has {some(known, 12)}.")
+
+
+def mark_groups(split: Columns, column: str, origin: object) -> None:
+    """Takes a column as the groups, such as patients, that are never taken apart."""
+    groups = columns.mapped(id_text, split[column_key(split, column, origin, "--group")])
+    if (groups == "").any():
+        lacking = split["question_id"][groups == ""].tolist()
+        raise UserError(f"{origin}: questions {some(lacking)} have no {column}. Fill it in.")
+    split["group"] = groups
 
 
 def questions_of(table: Table, id_prefix: str = "") -> Questions:

@@ -1,6 +1,5 @@
 """Where VQA's official files are, and how a data set is put together from them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,9 +7,8 @@ import numpy as np
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
-from lbsd_jax.data import files, json_files, vqa_files, vqa_text
+from lbsd_jax.data import files, id_lists, vqa_files, vqa_text
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.data.tables import id_text
 from lbsd_jax.errors import UserError, some
 
 Sources = dict[str, list[files.Source]]  # Each split's files, and perhaps `test_ids`.
@@ -48,42 +46,24 @@ def urls(name: str, rebuild: bool) -> list[str]:
     return [f"{_CP_URL}/{file}" for pair in _file_names(name, False).values() for file in pair]
 
 
-def find(name: str, folder: str | Path, test_ids: str | None = None) -> Sources:
+def find(name: str, folders: Sequence[Path], test_ids: str | None = None) -> Sources:
     """Finds a data set's files by name, in a folder, its subfolders and its zip archives."""
     present: dict[str, files.Source] = {}
     # An unpacked copy wins over the same file in an archive.
-    for source in sorted(files.walk(folder), key=lambda source: source.member is not None):
+    found_files = [source for folder in folders for source in files.walk(folder)]
+    for source in sorted(found_files, key=lambda source: source.member is not None):
         present.setdefault(Path(source.name).stem if name == "custom" else source.name, source)
     wanted = _file_names(name, test_ids is not None)
     if missing := [file for pair in wanted.values() for file in pair if file not in present]:
         rebuild = name.startswith("vqacp") and test_ids is None
         raise UserError(
-            f"{folder} lacks {', '.join(missing)}. Put them there, zipped or not"
+            f"{some(folders)} lacks {', '.join(missing)}. Put them there, zipped or not"
             + (", or rebuild the split from VQA's files with --test_ids=FILE." if rebuild else ".")
         )
     found = {split: [present[file] for file in pair] for split, pair in wanted.items()}
     if name == "vqa_v2" and (test := _vqa_names("v2", "test2015")[0]) in present:
         found["test"] = [present[test]]
     return found | ({"test_ids": [files.single(test_ids)]} if test_ids else {})
-
-
-def read_ids(source: files.Source) -> list[str]:
-    """Reads question ids: a JSON list, the keys of a JSON object, records, or one a line."""
-    text = files.read_text(source)
-    if text.lstrip()[:1] in ("[", "{"):
-        values = [value for _, value in json_files.values(source, text)]
-        listed = values[0] if len(values) == 1 else values
-        if isinstance(listed, dict):
-            listed = listed.get("questions") or listed.get("annotations") or list(listed)
-        listed = listed if isinstance(listed, list) else [listed]
-        cells = [item.get("question_id") if isinstance(item, dict) else item for item in listed]
-    else:
-        cells = [
-            c.strip('"') for c in re.split(r"[\r\n,]+", text) if c.strip('" ') != "question_id"
-        ]
-    if not (ids := [key for key in map(id_text, cells) if key]):
-        raise UserError(f"{source} lists no question ids. Give a JSON list, or one id a line.")
-    return ids
 
 
 def _check_version(name: str, questions: vqa_files.Questions) -> None:
@@ -107,7 +87,10 @@ def _concatenated(first: Columns, second: Columns) -> Columns:
 
 def _resplit(splits: Mapping[str, Columns], source: files.Source) -> dict[str, Columns]:
     """Rebuilds VQA-CP: a question is in test if it is listed, and otherwise in train."""
-    everything, listed = _concatenated(splits["train"], splits["val"]), set(read_ids(source))
+    everything, listed = (
+        _concatenated(splits["train"], splits["val"]),
+        set(id_lists.read_ids(source)),
+    )
     in_test = columns.mapped(listed.__contains__, everything["question_id"], bool)
     if in_test.all() or not in_test.any():
         raise UserError(

@@ -1,0 +1,180 @@
+"""One question to a trained model."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from lbsd_jax import columns, console
+from lbsd_jax.api import datasets
+from lbsd_jax.data import files, limits, photos, pickles, store
+from lbsd_jax.data.batches import Examples
+from lbsd_jax.data.vqa_batches import OneImage
+from lbsd_jax.errors import UserError
+from lbsd_jax.features.extractors import extractor_of
+from lbsd_jax.models.published import Params
+from lbsd_jax.report.attention import draw_attention
+from lbsd_jax.tasks import Task, Vqa
+from lbsd_jax.tasks.text import TextTask
+from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.scoring import Predictor
+from lbsd_jax.training.student import Student
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """A model's reply.
+
+    Attributes:
+        answers: The best answers with their probabilities, best first.
+        uncertainty: C, from 0 for one sure answer to 1 for a tie of the top k.
+        peer_answer: The second student's best answer, if there is a second.
+        gu: The generalization uncertainty of the two, from 1 to e.
+        attention: A weight for each region, if the backbone attends.
+    """
+
+    answers: list[tuple[str, float]]
+    uncertainty: float
+    peer_answer: str | None = None
+    gu: float | None = None
+    attention: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    _boxes: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    _photo: Image.Image | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def answer(self) -> str:
+        return self.answers[0][0]
+
+    @property
+    def students_agree(self) -> bool | None:
+        return None if self.peer_answer is None else self.peer_answer == self.answer
+
+    def picture(self) -> Image.Image:
+        """Returns the attention, drawn on the photograph if there is one."""
+        if self.attention is None:
+            raise UserError("This run's backbone has no attention over regions to draw.")
+        return draw_attention(self._photo, self._boxes, self.attention)
+
+    def __str__(self) -> str:
+        lines = [console.table([[text, f"{p:.1%}"] for text, p in self.answers])]
+        lines.append(f"Uncertainty: {self.uncertainty:.2f} (0 is sure, 1 a tie).")
+        if self.peer_answer is not None:
+            other = (
+                "agree"
+                if self.students_agree
+                else f"disagree: the second says {self.peer_answer!r}"
+            )
+            lines.append(f"The students {other}. GU: {self.gu:.2f}.")
+        return "\n".join(lines)
+
+
+class Answerer:
+    def __init__(
+        self, task: Task, students: tuple[Student, ...], params: tuple[Params, ...]
+    ) -> None:
+        devices = Devices(task.config)
+        self._task, self._params = task, devices.replicate(params)
+        self._predictor = Predictor(task, students, devices, task.constants(), fully=True)
+        self._extractor = functools.cache(
+            lambda model: extractor_of(self._image["extractor"], model)
+        )
+
+    @property
+    def _image(self) -> dict[str, Any]:
+        return self._task.learned.vocabulary["image"]
+
+    def _extract(self, photo: Image.Image, model: str | None) -> tuple[store.Image, Image.Image]:
+        if self._image["extractor"]["kind"] == "imported":
+            raise UserError(
+                "This run was trained on imported features, so it cannot read a photograph. "
+                "Give an image id of its data, or the image's features as a .npy file."
+            )
+        extractor = self._extractor(model)
+        return store.Image(
+            "given", extractor([extractor.square(photo)])[0], extractor.boxes()
+        ), photo
+
+    def _stored(
+        self, name: str, place: str | Path | None
+    ) -> tuple[store.Image, Image.Image | None]:
+        try:
+            config = self._task.config
+            features = (
+                store.FeatureStore(Path(place)) if place else datasets.open_dataset(config).features
+            )
+        except UserError as error:
+            raise UserError(
+                f"{name} is not a file, so it was taken for an image id. {error}"
+            ) from error
+        if store.identity(features.extractor) != store.identity(self._image["extractor"]):
+            raise UserError(
+                f"{features.folder} is from another extractor than the run's. Give its own."
+            )
+        if (row := features.find(columns.texts([name]))[0]) < 0:
+            raise UserError(
+                f"{name} is neither a file nor an image in {features.folder}. Check it."
+            )
+        path = Path(features.photo(row) or "")
+        return features.image(row), photos.read_photo(
+            files.Source(path)
+        ) if path.is_file() else None
+
+    def _see(
+        self, image: Any, model: str | None, place: Any
+    ) -> tuple[store.Image, Image.Image | None]:
+        if isinstance(image, Image.Image):
+            return self._extract(photos.as_rgb(image), model)
+        if not isinstance(image, str | Path | int | np.integer):
+            return store.Image("given", np.asarray(image)), None
+        if not Path(str(image)).expanduser().is_file():
+            return self._stored(str(image), place)
+        source = files.single(str(image))
+        if not files.head(source).startswith(b"\x93NUMPY"):
+            return self._extract(photos.read_photo(source), model)
+        with files.opened(source) as stream:
+            array = pickles.read_npy(stream, source, limits.IMAGE_FEATURE_BYTES)
+        return store.Image(str(source), np.asarray(array)), None
+
+    def _reply(self, examples: Examples, top: int) -> tuple[Answer, dict[str, Any]]:
+        outputs = self._predictor(self._params, examples)
+        task, models = self._task, outputs["debiased"]
+        row = task.decode(examples, models["student_1"]).rows[0]
+        ranked = task.ranked(examples, models["student_1"])[:top]
+        answer = Answer(ranked, float(models["student_1"]["uncertainty"][row]))
+        if "student_2" in models:
+            peer = task.decode(examples, models["student_2"]).answers[0]
+            answer = dataclasses.replace(answer, peer_answer=peer, gu=float(outputs["gu"][row]))
+        return answer, outputs
+
+    def __call__(
+        self, about: Any, question: str, top: int, model: str | None, features: Any
+    ) -> Answer:
+        if not question.strip() or top < 1:
+            raise UserError("Give a question that is not empty, and --top of at least 1.")
+        task = self._task
+        if isinstance(task, TextTask):
+            if not (isinstance(about, str) and about.strip()):
+                raise UserError(f"This run reads text. Give its {task.asks[0]}.")
+            pair = dict(zip(task.asks, columns.texts([about, question])[:, None], strict=True))
+            return self._reply(task.examples_of(pair), top)[0]
+        assert isinstance(task, Vqa)
+        image, photo = self._see(about, model, features)
+        regions = store.as_half(image, "ask")
+        if regions.shape[1] != self._image["size"]:
+            raise UserError(
+                f"The image has {regions.shape[1]} features a region, and the run was trained on "
+                f"{self._image['size']}. Use the run's own extractor."
+            )
+        asked = {"question": columns.texts([question]), "question_type": columns.texts([""])}
+        if unknown := task.vocabulary.unknown_words(question):
+            console.warn(f"The model never saw: {', '.join(unknown)}.")
+        answer, outputs = self._reply(
+            task.examples_about(asked, np.zeros(1, int), OneImage(regions)), top
+        )
+        if "attention" not in outputs:
+            return answer
+        attention = outputs["attention"][0, : len(regions)].astype(np.float32)
+        return dataclasses.replace(answer, attention=attention, _boxes=image.boxes, _photo=photo)

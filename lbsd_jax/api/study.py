@@ -1,0 +1,148 @@
+"""A study: rows of settings, by benchmarks and seeds, as runs that share their teachers."""
+
+import dataclasses
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax
+
+from lbsd_jax import console, runs, storage
+from lbsd_jax.api import datasets, teachers
+from lbsd_jax.api.training import complete, resolved
+from lbsd_jax.config import Config
+from lbsd_jax.errors import Interrupted, LbsdError, UserError
+from lbsd_jax.methods import registry
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    name: str  # Its folder within the study.
+    config: Config  # Resolved, so that two spellings of one run are equal.
+    teacher: "Job | None" = None
+
+    @property
+    def folder(self) -> runs.RunFolder:
+        return runs.RunFolder(str(self.config.workdir))
+
+    @property
+    def failure(self) -> Path:
+        return self.folder.path.with_suffix(".failed")
+
+    def status(self) -> str:
+        folder = self.folder
+        if self.failure.exists():
+            return "failed: " + self.failure.read_text("utf-8").partition("\n")[0][:100]
+        if not folder.exists:
+            return "to do"
+        if runs.differences(folder.config.identity(), self.config.identity()):
+            return "holds a run with other settings"
+        if folder.finished and folder.config.epochs == self.config.epochs:
+            return "finished"
+        return f"unfinished, after {len(folder.metrics())} of {self.config.epochs} epochs"
+
+
+def _same_run(config: Config) -> str:
+    return storage.digest(config.identity() | {"epochs": config.epochs, "teacher": config.teacher})
+
+
+def _jobs_on(
+    rows: Mapping[str, Config], seeds: Sequence[int], folder: Path, teacher_seed: int | None
+) -> list[Job]:
+    """Plans one benchmark. A teacher is a row's own run wherever the settings are the same."""
+    dataset = datasets.open_dataset(next(iter(rows.values())))
+
+    def plan(name: str, config: Config, teacher: Job | None = None) -> Job:
+        given = runs.RunFolder(config.teacher).config if config.teacher and not teacher else None
+        name = f"{dataset.name}/{name}/seed{config.seed}"
+        config = resolved(config, dataset, teacher.config if teacher else given)
+        return Job(name, config.replace(workdir=folder / name), teacher)
+
+    wanted = [(name, config.replace(seed=seed)) for seed in seeds for name, config in rows.items()]
+    jobs = [plan(name, config) for name, config in wanted if not config.train_teacher]
+    planned = {_same_run(job.config): job for job in reversed(jobs)}
+    for name, config in wanted:
+        if config.train_teacher:
+            seed = config.seed if teacher_seed is None else teacher_seed
+            own = resolved(teachers.teacher_config(config).replace(seed=seed), dataset)
+            label = f"teacher-{'-'.join(own.students)}-{_same_run(own.replace(seed=0))[:6]}"
+            if (key := _same_run(own)) not in planned:
+                jobs.append(planned.setdefault(key, plan(label, own)))
+            pupil = config.replace(
+                teacher=planned[key].config.workdir, train_teacher=(), teacher_epochs=None
+            )
+            jobs.append(plan(name, pupil, planned[key]))
+    return jobs
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """Attributes: `rows` by name, each with every setting but the benchmark and the seed."""
+
+    workdir: Path
+    rows: Mapping[str, Config]
+    benchmarks: Sequence[str]
+    seeds: Sequence[int]
+    baseline: str | None = None
+    teacher_seed: int | None = None
+
+    def jobs(self) -> list[Job]:
+        if self.baseline and self.baseline not in self.rows:
+            raise UserError(
+                f"--baseline is {self.baseline!r}, and the rows are {', '.join(self.rows)}."
+            )
+        for config in self.rows.values():
+            registry.import_files(config.imports)
+            teachers.check_request(config)
+        first = next(iter(self.rows.values()))
+        # Without real data, every VQA benchmark is the built-in scenes, once.
+        names = [
+            datasets.with_data(first.replace(dataset=name)).dataset for name in self.benchmarks
+        ]
+        jobs = []
+        for name in dict.fromkeys(names):
+            rows = {row: config.replace(dataset=name) for row, config in self.rows.items()}
+            jobs += _jobs_on(rows, list(dict.fromkeys(self.seeds)), self.workdir, self.teacher_seed)
+        return jobs
+
+    def record(self) -> None:
+        """Leaves the rows' order and the baseline for `lbsd report`."""
+        path = self.workdir / "study.json"
+        earlier = storage.read_versioned(path, runs.STUDY_FORMAT)["rows"] if path.exists() else []
+        rows, baseline = (
+            [*dict.fromkeys([*earlier, *self.rows])],
+            self.baseline or next(iter(self.rows)),
+        )
+        storage.write_json(path, {"format": runs.STUDY_FORMAT, "rows": rows, "baseline": baseline})
+
+
+def status_table(jobs: Sequence[Job]) -> str:
+    """Lists the runs in the order of the plan. Scores are left out: nothing is ranked here."""
+    rows = [[str(number), job.name, job.status()] for number, job in enumerate(jobs)]
+    return console.table([["job", "run", "status"], *rows], labels=3)
+
+
+def run_jobs(jobs: Sequence[Job]) -> int:
+    """Runs the jobs in turn, goes on after a failure, and returns the exit status."""
+    statuses = [0]
+    for number, job in enumerate(jobs, 1):
+        console.say(f"\n== {job.name} ({number} of {len(jobs)})")
+        try:
+            if job.teacher:  # Another job of an array may be training it; then this waits.
+                complete(job.teacher.config, wait=True)
+            complete(job.config, wait=True)
+            job.failure.unlink(missing_ok=True)
+        except Interrupted:
+            raise
+        except Exception as error:  # Whatever one run does, the others still deserve their turn.
+            known = isinstance(error, LbsdError)
+            cause = (
+                str(error)
+                if known
+                else f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
+            )
+            storage.write_text(job.failure, cause + "\n")
+            console.warn(f"{job.name} failed: {cause}")
+            statuses.append(getattr(error, "exit_status", 1))
+        jax.clear_caches()
+    return max(statuses)

@@ -1,0 +1,121 @@
+"""`python -m experiments.study`: a study file to rows of configs, and those to runs."""
+
+import itertools
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lbsd_jax import console
+from lbsd_jax.cli import experiment, parsing, process
+from lbsd_jax.cli.flag_files import Argument, expand, split_command
+from lbsd_jax.cli.parsing import Flag
+from lbsd_jax.config import Config
+from lbsd_jax.errors import UserError
+
+FLAGS = {
+    "workdir": Flag(str, "runs/study", "The study's folder."),
+    "row": Flag(str, (), "A name, then the flags of that row. May repeat.", True),
+    "rows": Flag(tuple[str, ...], (), "Run only these rows."),
+    "benchmarks": Flag(tuple[str, ...], ("vqacp_v2",), "The data sets to train every row on."),
+    "seeds": Flag(tuple[int, ...], (0, 1, 2), "The seeds to train every row with."),
+    "sweep": Flag(str, (), "FLAG=VALUE,VALUE...: a row for each value. May repeat.", True),
+    "baseline": Flag(str, None, "The row that the report compares with; by default the first."),
+    "teacher_seed": Flag(int, None, "Give all seeds the one teacher of this seed."),
+    "preview": Flag(bool, False, "Show the plan and its status, and train nothing."),
+    "job_index": Flag(int, 0, "In a job array: this job's number, from 0."),
+    "job_count": Flag(int, 1, "In a job array: the number of jobs."),
+}
+_USAGE = """Trains methods by seeds by benchmarks. The same command continues.
+
+  python -m experiments.study --flagfile=table2.flags --data_dir=D --workdir=W --seeds=0,1,2
+
+Any flag of a single run also works: before a --row it is a default, and after it, it wins."""
+_PAIR_ONLY = {"kl_coefficient", "top_k", "use_gu", "divergence", "update_order"}
+
+
+def _row(argument: Argument, folders: Sequence[Path]) -> tuple[str, list[Argument]]:
+    try:
+        name, *words = shlex.split(argument.value or "")
+    except ValueError:
+        name, words = "", []
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        raise argument.error("Write --row=NAME FLAGS..., with a name of letters, digits and _.")
+    own = split_command(words, parsing.booleans_of(experiment.FLAGS), argument.place)
+    return name, expand(own, [*filter(None, [argument.folder]), *folders])
+
+
+def _swept(
+    name: str, arguments: list[Argument], sweeps: Sequence[str]
+) -> Iterator[tuple[str, Config]]:
+    alone, axes = len(experiment.to_config(arguments, "").students) == 1, []
+    for sweep in sweeps:
+        flag, _, values = sweep.lstrip("-").partition("=")
+        if not values or "/" in values:
+            raise UserError(f"--sweep is {sweep!r}. Write FLAG=VALUE,VALUE, as in top_k=2,3,5.")
+        if not (alone and flag in _PAIR_ONLY):
+            axes.append([Argument(flag, value.strip(), "--sweep: ") for value in values.split(",")])
+    for point in itertools.product(*axes):
+        label = "-".join([name, *(f"{flag.name}={flag.value}" for flag in point)])
+        yield label, experiment.to_config([*arguments, *point], "")
+
+
+def _rows(arguments: Sequence[Argument], flags: dict, folders: Sequence[Path]) -> dict[str, Config]:
+    common = [a for a in arguments if a.name == "row" or a.name not in FLAGS]
+    variants = {}
+    for place, argument in enumerate(common):
+        if argument.name == "row":
+            name, own = _row(argument, folders)
+            if name in variants:
+                raise argument.error(f"Two rows are called {name}. Rename one.")
+            variants[name] = [
+                a for a in (*common[:place], *own, *common[place:]) if a.name != "row"
+            ]
+    variants = variants or {"-".join(experiment.to_config(common, "").students): common}
+    if unknown := set(flags["rows"]) - set(variants):
+        raise UserError(f"--rows has {', '.join(unknown)}, and the rows are {', '.join(variants)}.")
+    chosen = flags["rows"] or variants
+    return dict(row for name in chosen for row in _swept(name, variants[name], flags["sweep"]))
+
+
+def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
+    arguments = parsing.read_arguments(argv, _USAGE, FLAGS, folders, experiment.FLAGS)
+    parsed = parsing.assign(arguments, FLAGS, passes_on=lambda name: True)
+    flags = parsed.values
+    for argument in parsed.others:
+        if argument.name in ("seed", "dataset"):
+            plural = "seeds" if argument.name == "seed" else "benchmarks"
+            raise argument.error(f"A study takes --{plural}, not --{argument.name}.")
+    if not (
+        0 <= flags["job_index"] < flags["job_count"] and flags["seeds"] and flags["benchmarks"]
+    ):
+        raise UserError(
+            "Give --seeds, --benchmarks, and a --job_index from 0 to below --job_count."
+        )
+    rows, baseline = _rows(arguments, flags, folders), flags["baseline"]
+    if baseline not in rows and (flags["rows"] or flags["sweep"]):  # Left out, or renamed.
+        baseline = next((name for name in rows if name.startswith(f"{baseline}-")), None)
+    process.prepare_for_training()
+    from lbsd_jax.api.study import Study, run_jobs, status_table
+
+    workdir = Path(flags["workdir"]).expanduser().absolute()
+    study = Study(
+        workdir, rows, flags["benchmarks"], flags["seeds"], baseline, flags["teacher_seed"]
+    )
+    jobs = study.jobs()
+    console.say(status_table(jobs))
+    if flags["preview"]:
+        return 0
+    study.record()
+    status = run_jobs(jobs[flags["job_index"] :: flags["job_count"]])
+    console.say(
+        f"\n{status_table(jobs)}\n\nFor the results: lbsd report {shlex.quote(str(workdir))}"
+    )
+    return status
+
+
+def main(flag_folder: Path, argv: Sequence[str] | None = None) -> int:
+    """Runs a study, and returns the exit status: not 0 if any run failed."""
+    folders = [flag_folder, flag_folder / "studies"]
+    return parsing.run(lambda: _study(sys.argv[1:] if argv is None else argv, folders))

@@ -1,0 +1,1 @@
+"""Tables and figures, from what runs saved about each question. No JAX."""

@@ -1,0 +1,38 @@
+"""Draws a model's attention on its photograph."""
+
+import math
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image, ImageDraw
+
+_LONG_SIDE = 360
+_OUTLINE = (255, 196, 0)
+
+
+def _grid(count: int) -> Float[np.ndarray, "regions 4"]:
+    side = math.ceil(math.sqrt(count))
+    y, x = np.divmod(np.arange(count), side)
+    return np.stack([x, y, x + 1, y + 1], axis=1) / side
+
+
+def draw_attention(
+    photo: Image.Image | None,
+    boxes: Float[np.ndarray, "regions 4"] | None,
+    attention: Float[np.ndarray, " regions"],
+) -> Image.Image:
+    """Darkens what the model passes over, and outlines the region that it weighs most."""
+    if boxes is None or not boxes.any():  # Places on a photograph would be made up.
+        photo, boxes = None, _grid(len(attention))
+    photo = photo or Image.new("RGB", (_LONG_SIDE, _LONG_SIDE), (215, 225, 240))
+    size = tuple(max(1, round(side * _LONG_SIDE / max(photo.size))) for side in photo.size)
+    pixels = np.asarray(photo.resize((size[0], size[1]), Image.Resampling.BICUBIC), np.float32)
+    corners = np.rint(boxes.astype(float) * np.tile(size, 2)).astype(int)
+    heat = np.zeros(pixels.shape[:2])
+    for (x1, y1, x2, y2), weight in zip(corners, attention, strict=True):
+        heat[y1:y2, x1:x2] += weight
+    light = 0.35 + 0.65 * np.sqrt(heat / max(heat.max(), 1e-9))
+    picture = Image.fromarray((pixels * light[..., None]).astype(np.uint8))
+    x1, y1, x2, y2 = corners[attention.argmax()].tolist()
+    ImageDraw.Draw(picture).rectangle((x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)), None, _OUTLINE, 3)
+    return picture

@@ -1,0 +1,59 @@
+"""Right and wrong answers, with the attention drawn on the photograph."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from lbsd_jax.data import files, photos
+from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
+from lbsd_jax.report.attention import draw_attention
+from lbsd_jax.report.collection import Arm, Section
+
+
+class Example(NamedTuple):
+    picture: Image.Image
+    has_photo: bool
+    question: str
+    truth: str
+    answer: str
+    right: bool
+    others: list[tuple[str, str]]  # What the other methods said.
+
+
+class Album:
+    """Finds photographs: in a folder that the user names, or where they were extracted from."""
+
+    def __init__(self, folder: str | Path | None) -> None:
+        self._sources = [
+            s for s in (files.walk(folder) if folder else []) if s.suffix in PHOTO_SUFFIXES
+        ]
+        self._index = ImageIndex(source.member or str(source.path) for source in self._sources)
+
+    def photo(self, image_id: str, recorded: str | None) -> Image.Image | None:
+        if (row := self._index.find(image_id)) >= 0:
+            return photos.read_photo(self._sources[row])
+        path = Path(recorded or "")
+        return photos.read_photo(files.Source(path)) if path.is_file() else None
+
+
+def examples(section: Section, album: Album | None) -> tuple[Arm, list[Example]]:
+    """Returns the last method that attends, and its examples. Without an album, no photographs."""
+    split, key = section.roles[-1], "answer/debiased/student_1"
+    attending = [arm for arm in section.recipes if arm.members[0].folder.examples(split)]
+    arm = (attending or section.recipes)[-1]
+    details, found = arm.members[0].details(split), []
+    for shown in arm.members[0].folder.examples(split):
+        row = shown["row"]
+        photo = album.photo(details["image_id"][row], shown["photo"]) if album else None
+        others = [
+            (a.label, a.members[0].details(split)[key][row])
+            for a in section.recipes[:4]
+            if a is not arm
+        ]
+        picture = draw_attention(photo, np.array(shown["boxes"]), np.array(shown["attention"]))
+        texts = (details[name][row] for name in ("question", "answer", key))
+        right = details["score/debiased/student_1"][row] > 0.5
+        found.append(Example(picture, photo is not None, *texts, right, others))
+    return arm, found

@@ -1,0 +1,297 @@
+"""The report's figures."""
+
+import collections
+import contextlib
+import itertools
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from lbsd_jax.evaluation import statistics, uncertainty
+from lbsd_jax.report.collection import Arm, Section
+from lbsd_jax.report.tables import doubts
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS, _LINES, _GREY = "osD^v", ("-", "--", ":"), "#8A8A8A"
+_WIDTH, _TYPES_SHOWN, _ANSWERS_SHOWN, _MODELS_SHOWN = 7.5, 6, 5, 5
+
+
+class Drawing(NamedTuple):
+    name: str
+    title: str
+    note: str
+    figure: Figure
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    settings = {
+        "text.parse_math": False,  # An answer with two dollar signs is not a formula.
+        "text.usetex": False,
+        "font.size": 9,
+        "axes.titlesize": 10,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+        "pdf.fonttype": 42,
+    }
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def _panels(
+    rows: int, columns: int, height: float, **options: bool
+) -> tuple[Figure, Sequence[Axes]]:
+    figure = Figure((_WIDTH, height), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **options).ravel())
+
+
+def _short(text: str, width: int = 32) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def _legend(figure: Figure, axes: Sequence[Axes]) -> None:
+    found = [
+        (line.get_label(), line) for a in axes for line in a.lines if line.get_gid() == "named"
+    ]
+    named = dict(found)
+    figure.legend(named.values(), named, loc="outside lower center", ncols=min(len(named), 4))
+
+
+def _colored(section: Section) -> Iterator[tuple[int, Arm, str]]:
+    return zip(itertools.count(), section.recipes, itertools.cycle(_COLORS), strict=False)
+
+
+def scores_figure(section: Section) -> Drawing:
+    arms = section.recipes
+    figure, axes = _panels(1, len(section.roles), 1.3 + 0.32 * len(arms), sharey=True)
+    for panel, split in zip(axes, section.roles, strict=True):
+        for row, arm in enumerate(arms):
+            values = arm.figures(split, section.headline)
+            mean, _, margin = statistics.summarize(values)
+            panel.errorbar(mean, row, xerr=margin, color=_COLORS[0], linewidth=1.5)
+            panel.plot(mean, row, "o", color=_COLORS[0], label="mean, 95% interval", gid="named")
+            panel.plot(values, [row] * len(values), "|", color="black", label="a seed", gid="named")
+            if blind := arm.figures(split, section.headline, "shuffled_images"):
+                panel.plot(
+                    np.mean(blind), row, "x", color=_COLORS[1], label="images shuffled", gid="named"
+                )
+        if prior := section.results["controls"].get(split, {}).get("prior"):
+            panel.axvline(
+                prior[section.headline], color=_GREY, ls=":", label="the prior alone", gid="named"
+            )
+        panel.set(title=split, xlabel="score (%)", ylim=(len(arms) - 0.5, -0.5))
+        panel.set_yticks(range(len(arms)), [_short(arm.label) for arm in arms])
+    _legend(figure, axes)
+    return Drawing(
+        "scores", "Scores, with their controls", "Each pair is shown by its first student.", figure
+    )
+
+
+def tradeoff_figure(section: Section) -> Drawing | None:
+    if len(section.roles) < 2:
+        return None
+    figure, (panel,) = _panels(1, 1, 3.8 + 0.05 * len(section.recipes))
+    for i, arm, color in _colored(section):
+        points = [arm.figures(split, section.headline) for split in section.roles]
+        marker = _MARKERS[i % len(_MARKERS)]
+        panel.plot(*points, marker, color=color, markersize=4, alpha=0.4)
+        panel.plot(
+            *map(np.mean, points),
+            marker,
+            color=color,
+            markersize=8,
+            label=_short(arm.label),
+            gid="named",
+        )
+    panel.set(xlabel=f"{section.roles[0]} (%)", ylabel=f"{section.roles[1]} (%)")
+    _legend(figure, [panel])
+    return Drawing(
+        "tradeoff", "ID against OOD", "Large marks are means, and small ones are seeds.", figure
+    )
+
+
+def curves_figure(section: Section) -> Drawing:
+    titles = {
+        "loss_1": "training loss",
+        "holdout/student_1": "holdout (%)",
+        "kl": "KL between students",
+        "gu": "GU",
+    }
+    histories = [[member.folder.metrics() for member in arm.members] for arm in section.recipes]
+    titles = {k: v for k, v in titles.items() if any(k in seeds[0][0] for seeds in histories)}
+    rows = (len(titles) + 1) // 2
+    figure, axes = _panels(rows, min(2, len(titles)), 0.8 + 2.2 * rows)
+    for panel, (key, title) in zip(axes, titles.items(), strict=False):
+        for (i, arm, color), seeds in zip(_colored(section), histories, strict=True):
+            if key in seeds[0][0]:
+                curves = np.array([[line[key] for line in history] for history in seeds])
+                epochs, line = (
+                    np.arange(1, curves.shape[1] + 1),
+                    _LINES[i // len(_COLORS) % len(_LINES)],
+                )
+                panel.plot(
+                    epochs,
+                    curves.mean(axis=0),
+                    line,
+                    marker=".",
+                    ms=3,
+                    color=color,
+                    label=_short(arm.label),
+                    gid="named",
+                )
+                panel.fill_between(
+                    epochs, curves.min(axis=0), curves.max(axis=0), color=color, alpha=0.15, lw=0
+                )
+        panel.set(title=title, xlabel="epoch")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    for spare in axes[len(titles) :]:
+        spare.set_axis_off()
+    _legend(figure, axes)
+    note = "Means over seeds, with their range shaded. Methods' losses are on different scales."
+    return Drawing("curves", "Learning curves", note, figure)
+
+
+def _shares(answers: np.ndarray) -> dict[str, float]:
+    return {
+        answer: count / len(answers)
+        for answer, count in collections.Counter(answers.tolist()).items()
+    }
+
+
+def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
+    totals: dict[str, float] = collections.Counter()
+    for weight, (_, shares) in zip([2, 2, *[1] * len(bars)], bars, strict=False):
+        totals.update({answer: weight * share for answer, share in shares.items()})
+    shown, left = sorted(totals, key=lambda a: -totals[a])[:_ANSWERS_SHOWN], np.zeros(len(bars))
+    handles = []
+    for answer, color in zip(shown, _COLORS, strict=False):
+        widths = np.array([shares.get(answer, 0) for _, shares in bars])
+        handles.append(panel.barh(range(len(bars)), widths, left=left, color=color))
+        left += widths
+    panel.barh(range(len(bars)), 1 - left, left=left, color="#E2E2E2")
+    panel.set(xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5), xticks=[])
+    panel.set_yticks(range(len(bars)), [_short(name, 16) for name, _ in bars])
+    panel.spines["bottom"].set_visible(False)
+    labels = [_short(answer, 12) for answer in shown]
+    panel.legend(
+        handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=0.8, fontsize=8
+    )
+
+
+def answers_figure(section: Section) -> Drawing | None:
+    split = section.roles[-1]
+    questions, (vocabulary, arrays) = (
+        section.questions(split),
+        section.recipes[0].members[0].folder.learned(),
+    )
+    if "question_types" not in vocabulary:
+        return None
+    counts = collections.Counter(
+        t for t in questions["question_type"].tolist() if t in vocabulary["question_types"]
+    )
+    types, arms = (
+        [name for name, _ in counts.most_common(_TYPES_SHOWN)],
+        section.recipes[:_MODELS_SHOWN],
+    )
+    if not types:
+        return None
+    rows = (len(types) + 1) // 2
+    figure, axes = _panels(rows, 2, rows * (1.1 + 0.16 * len(arms)))
+    for panel, name in zip(axes, types, strict=False):
+        asked, prior = (
+            questions["question_type"] == name,
+            arrays["priors"][vocabulary["question_types"].index(name)],
+        )
+        train = dict(zip(vocabulary["answers"], prior / max(prior.sum(), 1), strict=True))
+        said = [
+            (arm.label, arm.members[0].details(split)["answer/debiased/student_1"]) for arm in arms
+        ]
+        _stacked(
+            panel,
+            [
+                ("train", train),
+                *((label, _shares(a[asked])) for label, a in [(split, questions["answer"]), *said]),
+            ],
+        )
+        panel.set_title(
+            f"{textwrap.shorten(name, 30, placeholder='…')} ({counts[name]:,})", loc="left"
+        )
+    for spare in axes[len(types) :]:
+        spare.set_axis_off()
+    note = f"True answers in train and {split}, and each method's on {split} (first seed). Grey is all others."
+    return Drawing("answers", "Answers by question type", note, figure)
+
+
+def uncertainty_figure(section: Section) -> Drawing:
+    split, coverage = section.roles[-1], np.linspace(0.05, 1, 20)
+    arm = next((arm for arm in reversed(section.recipes) if arm.is_pair), section.recipes[-1])
+    figure, (left, right) = _panels(1, 2, 3.3)
+    left.plot([0, 100], [0, 100], ":", color=_GREY)
+    for name, color in zip(section.roles, _COLORS, strict=False):
+        pooled = (
+            np.concatenate([m.details(name)[key] for m in arm.members])
+            for key in ("confidence/student_1", "score/debiased/student_1")
+        )
+        claimed, real, _ = uncertainty.calibration(*pooled)
+        left.plot(100 * claimed, 100 * real, "o-", color=color, markersize=3, label=name)
+    left.set(title="calibration", xlabel="confidence (%)", ylabel="score (%)")
+    seeds = [
+        (doubts(d), d["score/debiased/student_1"]) for d in (m.details(split) for m in arm.members)
+    ]
+    for name, color in zip(seeds[0][0], _COLORS[2:], strict=False):
+        curves = [
+            uncertainty.accuracy_at_coverage(signals[name], score, coverage)
+            for signals, score in seeds
+        ]
+        right.plot(100 * coverage, 100 * np.mean(curves, axis=0), color=color, label=name)
+    right.set(
+        title=f"withholding answers on {split}", xlabel="questions answered (%)", ylabel="score (%)"
+    )
+    left.legend()
+    right.legend(title="withheld by")
+    note = f"The first student of {arm.label}, over its seeds. Confidence is the softmax's largest probability."
+    return Drawing("uncertainty", "Calibration and coverage", note, figure)
+
+
+def position_figure(section: Section) -> Drawing | None:
+    if section.ground["dataset"] != "squad" or "dev" not in section.splits:
+        return None
+    sentences = np.minimum(section.questions("dev")["answer_sentence"], 5)
+    places = [k for k in range(1, 6) if (sentences == k).any()]
+    figure, (panel,) = _panels(1, 1, 3.6)
+    for i, arm, color in _colored(section):
+        scores = arm.scores("dev")
+        means = [scores[:, sentences == k].mean() for k in places]
+        panel.plot(
+            places,
+            means,
+            marker=_MARKERS[i % len(_MARKERS)],
+            color=color,
+            label=_short(arm.label),
+            gid="named",
+        )
+    panel.set(xlabel="the sentence that holds the answer", ylabel="F1 (%)", ylim=(0, None))
+    panel.set_xticks(places, ["5 and later" if k == 5 else str(k) for k in places])
+    _legend(figure, [panel])
+    note = "On dev, by each question's earliest gold answer. Means over seeds."
+    return Drawing("position", "F1 by answer position", note, figure)
+
+
+FIGURES = (
+    scores_figure,
+    position_figure,
+    tradeoff_figure,
+    curves_figure,
+    answers_figure,
+    uncertainty_figure,
+)

@@ -1,0 +1,153 @@
+"""`lbsd report`: one self-contained HTML page, with its tables and figures as files beside it."""
+
+import base64
+import io
+import logging
+import re
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from lbsd_jax import __version__, console, storage
+from lbsd_jax.report import examples, figures, formats, tables
+from lbsd_jax.report.collection import Section, collect
+from lbsd_jax.report.formats import Table
+from lbsd_jax.report.published import published_table
+
+
+def _data_url(data: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _jpeg_url(picture: Image.Image) -> str:
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+    return _data_url(buffer.getvalue(), "jpeg")
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:80]
+
+
+def _tables(section: Section, by: Sequence[str]) -> list[Table]:
+    main, *others = (tables.results_table(section, split) for split in section.splits)
+    found = [
+        main,
+        tables.comparison_table(section),
+        tables.tradeoff_table(section),
+        *others,
+        *(tables.breakdown_table(section, column) for column in by),
+        tables.theorem_table(section),
+        published_table(section.ground["dataset"]),
+    ]
+    return [table for table in found if table]
+
+
+def _figures(section: Section, prefix: str, files: dict[str, bytes]) -> list[dict[str, str]]:
+    shown = []
+    logging.getLogger("fontTools").setLevel(logging.ERROR)
+    with figures.style():
+        for name, title, note, figure in filter(None, (draw(section) for draw in figures.FIGURES)):
+            stem = f"figures/{prefix}-{name}"
+            for kind, options in (
+                ("pdf", {"metadata": {"CreationDate": None}}),
+                ("png", {"dpi": 150}),
+            ):
+                figure.savefig(buffer := io.BytesIO(), format=kind, **options)
+                files[f"{stem}.{kind}"] = buffer.getvalue()
+            shown.append(
+                {"title": title, "note": note, "url": _data_url(files[f"{stem}.png"], "png")}
+            )
+    return shown
+
+
+def _table_files(named: dict[str, Table], notices: Sequence[str]) -> dict[str, bytes]:
+    writers = {"md": formats.as_markdown, "csv": formats.as_csv, "tex": formats.as_latex}
+    texts = {
+        f"tables/{n}.{kind}": write(t) for n, t in named.items() for kind, write in writers.items()
+    }
+    parts = [*map(formats.markdown_text, notices), *map(formats.as_markdown, named.values())]
+    texts |= {
+        "tables.md": "\n\n".join(parts),
+        "tables.tex": formats.latex_document([*named.values()]),
+    }
+    return {name: text.encode("utf-8", "replace") for name, text in texts.items()}
+
+
+def write_report(
+    workdirs: str | Path | Sequence[str | Path],
+    out: str | Path,
+    *,
+    baseline: str | None = None,
+    by: Sequence[str] = (),
+    embed_images: bool = False,
+    images: str | Path | None = None,
+) -> Path:
+    """Reports on runs or studies, and returns the page's path.
+
+    Args:
+        workdirs: Run folders, or folders that hold runs.
+        out: The report's folder.
+        baseline: The row that the others are compared with; by default the study's, or the first.
+        by: Columns to break the scores down by.
+        embed_images: Whether to show the photographs of a `custom` data set, which may be private.
+        images: A folder of the photographs, if they moved or the features were imported.
+    """
+    sections, notices = collect(
+        [workdirs] if isinstance(workdirs, str | Path) else workdirs, baseline
+    )
+    album, gap = examples.Album(images), tables.gap_table(sections)
+    named: dict[str, Table] = {"gap": gap} if gap else {}
+    files: dict[str, bytes] = {}
+    parts: list[dict[str, Any]] = []
+    for section in sections:
+        dataset = section.ground["dataset"]
+        repeats = sum(part["dataset"] == dataset for part in parts)
+        prefix, own = (
+            dataset + f"-{repeats + 1}" * bool(repeats),
+            _tables(section, [by] if isinstance(by, str) else by),
+        )
+        for table in own:
+            named[_file_name(f"{prefix}-{table.name}")] = table._replace(
+                title=f"{section.title}: {table.title}"
+            )
+        private = dataset == "custom" and not embed_images
+        arm, shown = examples.examples(section, None if private else album)
+        parts.append(
+            {
+                "dataset": dataset,
+                "title": section.title,
+                "selection": section.ground["select"],
+                "tables": own,
+                "figures": _figures(section, prefix, files),
+                "examples": shown,
+                "examples_of": arm.label,
+                "private": private,
+            }
+        )
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    template = environment.from_string(
+        resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    )
+    page = template.render(
+        sections=parts, notices=notices, gap=gap, jpeg_url=_jpeg_url, version=__version__
+    )
+    out = Path(out).expanduser()
+    for name, data in (
+        files | _table_files(named, notices) | {"index.html": page.encode("utf-8", "replace")}
+    ).items():
+        with storage.replacing(out / name) as file:
+            file.write(data)
+    for notice in notices:
+        console.warn(notice)
+    for table in (t for name, t in named.items() if name.endswith("comparison")):
+        console.say(
+            f"{table.title}\n{console.table([table.header, *table.rows], labels=table.labels)}\n"
+        )
+    console.say(f"Report: {out / 'index.html'}")
+    return out / "index.html"

@@ -1,0 +1,217 @@
+"""The report's tables."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.data.vqa_files import column_key
+from lbsd_jax.evaluation import statistics, uncertainty
+from lbsd_jax.report.collection import Arm, Section
+from lbsd_jax.report.formats import Table
+
+_INTERVALS = "Mean over seeds ± half its 95% interval (Student's t); one seed has no interval."
+_MOST_GROUPS = 40
+
+
+def interval(values: Sequence[float], digits: int = 2) -> str:
+    if not values:
+        return ""
+    mean, _, margin = statistics.summarize(values)
+    return f"{mean:.{digits}f}" + ("" if margin is None else f" ± {margin:.{digits}f}")
+
+
+def results_table(section: Section, split: str) -> Table:
+    names, headline = list(section.results["scores"][split]["student_1"]), section.headline
+    extras = {"fused": "fused", "shuffled_images": "images shuffled"}
+    extras = {
+        k: v for k, v in extras.items() if any(a.figures(split, headline, k) for a in section.arms)
+    }
+    rows = [
+        [
+            arm.label,
+            str(len(arm.members)),
+            *(interval(arm.figures(split, name)) for name in names),
+            f"{np.median(arm.figures(split, headline)):.2f}",
+            *(interval(arm.figures(split, headline, view)) for view in extras),
+        ]
+        for arm in section.arms
+    ]
+    for control, figures in section.results["controls"].get(split, {}).items():
+        cells = [f"{figures[name]:.2f}" for name in names]
+        rows.append(
+            [f"control: {control.replace('_', ' ')}", "", *cells, *[""] * (1 + len(extras))]
+        )
+    note = (
+        f"{section.results['metric']}, in percent; a pair's row is its first student. {_INTERVALS}"
+    )
+    header = ["method", "seeds", *names, f"median {headline}", *extras.values()]
+    count = columns.length(section.questions(split))
+    return Table(f"results-{split}", f"Scores on {split} ({count:,} questions)", note, header, rows)
+
+
+def _subsets(section: Section) -> Iterator[tuple[str, str, np.ndarray]]:
+    for split in section.roles[::-1]:
+        questions = section.questions(split)
+        yield split, split, np.arange(columns.length(questions))
+        others = np.flatnonzero(questions.get("answer_type", np.array([])) == "other")
+        if split == section.roles[-1] and 0 < len(others) < columns.length(questions):
+            yield f'{split}, "other"', split, others
+
+
+def _comparisons(
+    arms: Sequence[Arm], baseline: Arm, split: str, rows: np.ndarray
+) -> Iterator[list[str]]:
+    details = baseline.members[0].details(split)
+    clusters, theirs = columns.factorize(details["cluster"][rows])[0], baseline.scores(split)
+    found = [statistics.compare(a.scores(split)[:, rows], theirs[:, rows], clusters) for a in arms]
+    corrected = statistics.holm([comparison.p for comparison in found])
+    for arm, (gain, margin, _), p in zip(arms, found, corrected, strict=True):
+        shown = f"{gain:+.2f}" + ("" if margin is None else f" ± {margin:.2f}")
+        row = [arm.label, statistics.verdict(gain, p), shown, "" if p is None else f"{p:.3f}"]
+        if "score/shuffled_images/student_1" in details:
+            ours, base = (
+                a.scores(split, "shuffled_images")[:, rows].mean() for a in (arm, baseline)
+            )
+            # A share of a gain that is about zero means nothing.
+            row += [
+                f"{ours - base:+.2f}",
+                f"{max(ours - base, 0) / gain:.0%}" if gain >= 0.5 else "",
+            ]
+        yield row
+
+
+def comparison_table(section: Section) -> Table | None:
+    baseline = next((a for a in section.arms if a.label == section.baseline), section.arms[0])
+    arms = [arm for arm in section.arms if arm.label != baseline.label]
+    table = [
+        [name, *row]
+        for name, split, rows in _subsets(section)
+        for row in _comparisons(arms, baseline, split, rows)
+    ]
+    if not table:
+        return None
+    header = [
+        "questions",
+        "method",
+        "verdict",
+        "gain",
+        "p",
+        "gain, images shuffled",
+        "share that survives",
+    ]
+    note = (
+        "Paired by question. The 95% interval covers both new seeds and new questions, which are "
+        "resampled as whole images or groups. On each set of questions, p is corrected for the "
+        "number of methods (Holm)."
+    )
+    if len(table[0]) == len(header):
+        note += " A gain that survives shuffling the images did not come from seeing."
+    return Table("comparison", f"Against {baseline.label}", note, header[: len(table[0])], table, 3)
+
+
+def tradeoff_table(section: Section) -> Table | None:
+    if len(section.roles) < 2 or section.ground["dataset"] == "vqa_v2":
+        return None
+    rows = []
+    for arm in section.arms:
+        inside, outside = (arm.figures(split, section.headline) for split in section.roles)
+        means = list(map(statistics.harmonic_mean, inside, outside))
+        rows.append([arm.label, *map(interval, (inside, outside, means))])
+    header = ["method", f"ID ({section.roles[0]})", f"OOD ({section.roles[1]})", "harmonic mean"]
+    return Table(
+        "tradeoff",
+        "In and out of distribution",
+        f"The same weights on both. {_INTERVALS}",
+        header,
+        rows,
+    )
+
+
+def gap_table(sections: Sequence[Section]) -> Table | None:
+    """Pairs each recipe's VQA-CP v2 models with its VQA v2 models."""
+    rows = []
+    for changed in (s for s in sections if s.ground["dataset"] == "vqacp_v2"):
+        for usual in (s for s in sections if s.ground["dataset"] == "vqa_v2"):
+            if any(
+                changed.ground[k] != usual.ground[k]
+                for k in ("extractor", "select", "holdout", "metric")
+            ):
+                continue
+            twins = {str(arm.members[0].folder.recipe()): arm for arm in usual.recipes}
+            for arm in changed.recipes:
+                if twin := twins.get(str(arm.members[0].folder.recipe())):
+                    val, test = twin.figures("val", "overall"), arm.figures("test", "overall")
+                    pair = float(np.mean(val)), float(np.mean(test))
+                    both = statistics.gap_index(*pair), statistics.harmonic_mean(*pair)
+                    rows.append(
+                        [arm.label, interval(test), interval(val), *(f"{x:.2f}" for x in both)]
+                    )
+    header = ["method", "VQA-CP v2 test", "VQA v2 val", "gap index", "harmonic mean"]
+    note = (
+        f"Two separately trained models for each row, unlike the holdout's ID score. {_INTERVALS}"
+    )
+    return Table("gap", "Across the two benchmarks", note, header, rows) if rows else None
+
+
+def doubts(details: columns.Columns) -> dict[str, np.ndarray]:
+    """Returns the signals by which a run could withhold an answer; higher is less sure."""
+    found = {
+        "low confidence": -details["confidence/student_1"],
+        "C": details["uncertainty/student_1"],
+    }
+    if "gu" in details:
+        differ = details["answer/debiased/student_1"] != details["answer/debiased/student_2"]
+        found |= {"GU": details["gu"], "disagreement": differ.astype(float)}
+    return found
+
+
+def _theorem_row(arm: Arm, split: str) -> list[str]:
+    seeds = []
+    for details in (member.details(split) for member in arm.members):
+        accuracy, signals = details["score/debiased/student_1"], doubts(details)
+        ece = uncertainty.calibration(details["confidence/student_1"], accuracy).error
+        shares = [1 - accuracy.mean(), signals["disagreement"].mean(), ece]
+        aurocs = [uncertainty.error_auroc(signal, accuracy) for signal in signals.values()]
+        seeds.append([*(100 * share for share in shares), details["gu"].mean(), *aurocs])
+    means = [np.mean(found) if None not in found else None for found in zip(*seeds, strict=True)]
+    return [
+        split,
+        arm.label,
+        *("" if m is None else f"{m:.{1 if i < 3 else 3}f}" for i, m in enumerate(means)),
+    ]
+
+
+def theorem_table(section: Section) -> Table | None:
+    rows = [
+        _theorem_row(arm, s) for s in section.roles[::-1] for arm in section.recipes if arm.is_pair
+    ]
+    signals = [f"AUROC {name}" for name in ("confidence", "C", "GU", "disagreement")]
+    header = ["split", "method", "error", "disagreement", "calibration error", "mean GU", *signals]
+    note = (
+        "Theorem 1 of the LBSD paper says that, for calibrated students, their disagreement is "
+        "proportional to their error. The first three columns are in percent. AUROC is how well "
+        "a signal ranks the first student's wrong answers above its right ones; 0.5 is chance. "
+        "Means over seeds."
+    )
+    return Table("theorem", "Theorem 1, measured", note, header, rows, 2) if rows else None
+
+
+def breakdown_table(section: Section, column: str) -> Table:
+    split = section.roles[-1]
+    questions = section.questions(split)
+    codes, values = columns.factorize(
+        questions[column_key(questions, column, section.title, "--by")]
+    )
+    counts, scores = np.bincount(codes), [arm.scores(split) for arm in section.recipes]
+    rows = [
+        [
+            str(values[i]),
+            str(counts[i]),
+            *(interval(s[:, codes == i].mean(axis=1).tolist()) for s in scores),
+        ]
+        for i in np.argsort(-counts, kind="stable")[:_MOST_GROUPS]
+    ]
+    note = f"The {len(rows)} largest of {len(values):,} groups. {_INTERVALS}"
+    header = [column, "questions", *(arm.label for arm in section.recipes)]
+    return Table(f"by-{column}", f"Scores on {split} by {column}", note, header, rows)
