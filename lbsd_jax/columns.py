@@ -16,7 +16,7 @@ from lbsd_jax import storage
 Columns = dict[str, np.ndarray]
 
 
-def texts(values: Iterable[str | None]) -> np.ndarray:
+def texts(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(values, dtype=object)
 
 
@@ -37,7 +37,7 @@ def length(columns: Columns) -> int:
     return len(next(iter(columns.values())))
 
 
-def take(columns: Columns, rows: np.ndarray) -> Columns:
+def take(columns: Columns, rows: np.ndarray | slice) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
 
 

@@ -10,6 +10,12 @@ from typing import Any, Literal
 
 from lbsd_jax.errors import UserError, did_you_mean
 
+# None until a recipe fills it in, which happens before anything reads it.
+if typing.TYPE_CHECKING:
+    FromRecipe = Any
+else:
+    FromRecipe = None
+
 
 def _setting(
     default: Any, help: str, *, least: float | None = None, free: bool = False, path: bool = False
@@ -37,8 +43,8 @@ class Config:
     )
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # "lmh.entropy_weight"
     imports: tuple[str, ...] = _setting((), "Python files that register methods.", path=True)
-    backbone: str | None = _setting(None, "updn or smrl for VQA; bert or xlnet for text.")
-    objective: Literal["sigmoid", "softmax"] | None = _setting(None, "VQA's likelihood.")
+    backbone: str | FromRecipe = _setting(None, "updn or smrl for VQA; bert or xlnet for text.")
+    objective: Literal["sigmoid", "softmax"] | FromRecipe = _setting(None, "VQA's likelihood.")
     kl_coefficient: float = _setting(2.0, "The weight of the peer term.", least=0)
     top_k: int = _setting(3, "How many top answers the uncertainty looks at.", least=2)
     use_gu: bool = _setting(True, "Weight the peer term by the generalization uncertainty.")
@@ -54,14 +60,16 @@ class Config:
 
     # Optimisation.
     seed: int = _setting(0, "Fixes weights, batches and dropout.", least=0)
-    epochs: int | None = _setting(None, "Passes over the training data.", least=1, free=True)
-    batch_size: int | None = _setting(None, "Examples a step, over all devices.", least=1)
-    optimizer: Literal["adamax", "adam", "bert_adam"] | None = _setting(None, "The optimiser.")
-    learning_rate: float | None = _setting(None, "The schedule's highest rate.", least=0)
-    schedule: Literal["constant", "smrl", "linear", "warmup_linear"] | None = _setting(
+    epochs: int | FromRecipe = _setting(None, "Passes over the training data.", least=1, free=True)
+    batch_size: int | FromRecipe = _setting(None, "Examples a step, over all devices.", least=1)
+    optimizer: Literal["adamax", "adam", "bert_adam"] | FromRecipe = _setting(
+        None, "The optimiser."
+    )
+    learning_rate: float | FromRecipe = _setting(None, "The schedule's highest rate.", least=0)
+    schedule: Literal["constant", "smrl", "linear", "warmup_linear"] | FromRecipe = _setting(
         None, "How the learning rate changes."
     )
-    clip_norm: float | None = _setting(None, "The largest gradient norm; 0 for any.", least=0)
+    clip_norm: float | FromRecipe = _setting(None, "The largest gradient norm; 0 for any.", least=0)
     dropout: bool = _setting(True, "Use the backbone's dropout in training.")
 
     # Scoring.
@@ -74,16 +82,22 @@ class Config:
     metric: Literal["current", "legacy"] = _setting("current", "The official VQA metric's version.")
 
     # VQA.
-    question_size: int | None = _setting(None, "The GRU's width.", least=1)
-    joint_size: int | None = _setting(None, "The width of attention and fusion.", least=1)
-    word_size: int | None = _setting(None, "The word vectors' width.", least=1)
-    max_words: int | None = _setting(None, "Words kept of each question.", least=2)
-    tokenizer: Literal["updn", "css", "mcb"] | None = _setting(None, "How questions are split.")
-    min_answer_count: int | None = _setting(
+    question_size: int | FromRecipe = _setting(None, "The GRU's width.", least=1)
+    joint_size: int | FromRecipe = _setting(None, "The width of attention and fusion.", least=1)
+    word_size: int | FromRecipe = _setting(None, "The word vectors' width.", least=1)
+    max_words: int | FromRecipe = _setting(None, "Words kept of each question.", least=2)
+    tokenizer: Literal["updn", "css", "mcb"] | FromRecipe = _setting(
+        None, "How questions are split."
+    )
+    min_answer_count: int | FromRecipe = _setting(
         None, "How often an answer must occur in training to be a class.", least=1
     )
-    max_answers: int | None = _setting(None, "Keep only the commonest answers; 0 for all.", least=0)
-    sample_targets: bool | None = _setting(None, "Train on one human answer, drawn each epoch.")
+    max_answers: int | FromRecipe = _setting(
+        None, "Keep only the commonest answers; 0 for all.", least=0
+    )
+    sample_targets: bool | FromRecipe = _setting(
+        None, "Train on one human answer, drawn each epoch."
+    )
     use_images: bool = _setting(True, "If false, the model sees only the question.")
     skip_thoughts: str | None = _setting(None, "The folder of S-MRL's pretrained GRU.", path=True)
     hints: str | None = _setting(None, "CSS's published hint scores, as JSON.", path=True)
@@ -91,6 +105,22 @@ class Config:
         8, "The most questions that share an image in a batch; 1 shuffles each alone.", least=1
     )
     pack_questions: bool = _setting(True, "Run the GRU once for each distinct prefix.", free=True)
+
+    # Text.
+    encoder: str | FromRecipe = _setting(
+        None, "The pretrained encoder: a name on the hub, or a folder."
+    )
+    max_length: int | FromRecipe = _setting(None, "The most tokens in one input.", least=24)
+    doc_stride: int | FromRecipe = _setting(
+        None, "SQuAD: the step between windows, in tokens.", least=1
+    )
+    answer_sentence: int | FromRecipe = _setting(
+        None, "SQuAD: train on answers in this sentence; 5 is the fifth and later, 0 all.", least=0
+    )
+    bias_model: Literal["overlap", "hypothesis"] | FromRecipe = _setting(None, "NLI's shortcut.")
+    collapse: Literal["argmax", "sum"] | FromRecipe = _setting(
+        None, "How three labels become HANS's two."
+    )
 
     # The machine.
     precision: Literal["auto", "float32", "bfloat16"] = _setting(

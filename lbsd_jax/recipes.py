@@ -18,6 +18,32 @@ BENCHMARKS: Mapping[str, Recipe] = {
     "vqa_v2": _VQA,
     "custom": _VQA,
     "scenes": _VQA,
+    # Ko et al. (2020).
+    "squad": {
+        "backbone": "bert",
+        "optimizer": "adam",
+        "learning_rate": 3e-5,
+        "schedule": "linear",
+        "clip_norm": 1.0,
+        "epochs": 2,
+        "batch_size": 12,
+        "max_length": 384,
+        "doc_stride": 128,
+        "answer_sentence": 1,
+    },
+    # Clark et al. (2019).
+    "nli": {
+        "backbone": "bert",
+        "optimizer": "bert_adam",
+        "learning_rate": 5e-5,
+        "schedule": "warmup_linear",
+        "clip_norm": 1.0,
+        "epochs": 3,
+        "batch_size": 32,
+        "max_length": 128,
+        "bias_model": "overlap",
+        "collapse": "argmax",
+    },
 }
 
 BACKBONES: Mapping[str, Recipe] = {
@@ -49,10 +75,12 @@ BACKBONES: Mapping[str, Recipe] = {
         "max_answers": 3000,
         "sample_targets": True,
     },
+    "bert": {"encoder": "google-bert/bert-base-uncased"},
+    "xlnet": {"encoder": "xlnet/xlnet-base-cased"},
 }
 
 # The backbones that can take the place of a benchmark's own.
-_CHOICES = {"updn": ("updn", "smrl")}
+_CHOICES = {"updn": ("updn", "smrl"), "bert": ("bert", "xlnet")}
 
 _SCENES: Recipe = {
     "question_size": 64,
@@ -79,6 +107,11 @@ SHARED_WITH_TEACHER = (
     "min_answer_count",
     "max_answers",
     "sample_targets",
+    "encoder",
+    "max_length",
+    "doc_stride",
+    "answer_sentence",
+    "bias_model",
 )
 _MODEL = ("objective", "question_size", "joint_size", "word_size")
 

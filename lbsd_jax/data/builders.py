@@ -18,6 +18,7 @@ from tensorflow_datasets.core.utils import gcs_utils
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import prepared, vqa_sources
+from lbsd_jax.data.text import nli_files, squad_files
 
 gcs_utils._is_gcs_disabled = True  # Every builder's constructor would look itself up online.
 visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
@@ -65,7 +66,8 @@ class _Builder(tfds.core.GeneratorBasedBuilder):
                 cells = split[key][row] if key in split else ()
                 example[key] = columns.texts(cell for cell in cells if cell is not None)
             for key in self.NUMBER_LISTS:
-                example[key] = split[key][row][split[key][row] >= 0].astype(np.int64)
+                numbers = split[key][row] if key in split else np.zeros(0)
+                example[key] = numbers[numbers >= 0].astype(np.int64)
             yield row, example
 
 
@@ -74,7 +76,7 @@ class _Vqa(_Builder, skip_registration=True):
     TEXT_LISTS = ("answers",)
 
     def read(self, folder: Path) -> Mapping[str, Columns]:
-        return vqa_sources.read(self.name, vqa_sources.find(self.name, folder)).splits
+        return vqa_sources.read(self.name, vqa_sources.find(self.name, [folder])).splits
 
 
 class VqacpV2(_Vqa):
@@ -93,11 +95,33 @@ class Custom(_Vqa):
     """A user's own questions, from tables called `train` and `test`."""
 
 
+class SquadV1(_Builder):
+    """SQuAD 1.1 (Rajpurkar et al., 2016), with the sentence that holds each answer."""
+
+    TEXTS = ("question_id", "title", "context", "question")
+    TEXT_LISTS = ("answers",)
+    NUMBER_LISTS = ("answer_starts", "sentences")
+
+    def read(self, folder: Path) -> Mapping[str, Columns]:
+        return squad_files.read(squad_files.find([folder])).splits
+
+
+class Nli(_Builder):
+    """MNLI (Williams et al., 2018), its hard sets, and HANS (McCoy et al., 2019)."""
+
+    TEXTS = ("question_id", "pair_id", "premise", "hypothesis", "answer", "genre", "heuristic")
+
+    def read(self, folder: Path) -> Mapping[str, Columns]:
+        return nli_files.read(nli_files.find([folder])).splits
+
+
 BUILDERS: dict[str, type[_Builder]] = {
     "vqacp_v2": VqacpV2,
     "vqacp_v1": VqacpV1,
     "vqa_v2": VqaV2,
     "custom": Custom,
+    "squad": SquadV1,
+    "nli": Nli,
 }
 
 

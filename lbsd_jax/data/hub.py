@@ -35,6 +35,11 @@ def model_file(model: str, name: str) -> Path:
         ) from error
 
 
+def lacks_locally(model: str, name: str) -> bool:
+    """Tells whether the model is a folder without this file."""
+    return Path(model).expanduser().is_dir() and not Path(model, name).expanduser().is_file()
+
+
 def model_config(model: str) -> dict[str, Any]:
     path = model_file(model, "config.json")
     config = json_files.read_json(files.Source(path))
@@ -43,14 +48,15 @@ def model_config(model: str) -> dict[str, Any]:
     return config
 
 
-def model_weights(model: str) -> dict[str, np.ndarray]:
-    """Returns a model's weights under their published names, as float32."""
+def model_weights(model: str, only: tuple[str, ...] = ("",)) -> dict[str, np.ndarray]:
+    """Returns, as float32, the weights whose published names end in one of `only`."""
     import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
-    import safetensors.numpy
+    import safetensors
 
     path = model_file(model, "model.safetensors")
     try:
-        weights = safetensors.numpy.load_file(path)
+        with safetensors.safe_open(path, "numpy") as file:
+            names = [name for name in file.offset_keys() if name.endswith(only)]
+            return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is cut short or damaged ({error}). Download it again.") from error
-    return {name: np.asarray(value, np.float32) for name, value in weights.items()}

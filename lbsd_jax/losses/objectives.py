@@ -106,6 +106,13 @@ class Span(Softmax):
         # As a probability, after Ko et al. (2020): the log of a 0/1 prior would forbid answers.
         return prior
 
+    def learned_mixin_loss(
+        self, logits: Logits, targets: Logits, shift: Logits, entropy_weight: float
+    ) -> PerExample:
+        # Padding must stay out of the entropy too, or the loss would depend on the batch's length.
+        shift = jnp.where(jnp.isneginf(logits), -jnp.inf, shift)
+        return super().learned_mixin_loss(logits, targets, shift, entropy_weight)
+
 
 SIGMOID = Sigmoid()
 

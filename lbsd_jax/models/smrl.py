@@ -13,7 +13,7 @@ from lbsd_jax.models.backbone import Backbone, Batch, Body, Views
 from lbsd_jax.models.block import Block
 from lbsd_jax.models.gru import gru_step
 from lbsd_jax.models.layers import Mlp, dropout, masked_softmax, uniform
-from lbsd_jax.models.precision import matmul
+from lbsd_jax.models.products import matmul
 
 
 class _BayesianGru(nn.Module):

@@ -28,6 +28,7 @@ class Task(abc.ABC):
     """A task is whole without its data, so that a loaded run can answer new questions."""
 
     headline: ClassVar[str] = "overall"  # The figure of `summarize` that stands for a split.
+    asks: ClassVar[tuple[str, str]] = ("image", "question")  # What one asks about, and what.
     objective: Objective
     classes: int
     labels: np.ndarray  # Each class as text, where classes are the answers.
@@ -93,9 +94,11 @@ class Task(abc.ABC):
 
     # From logits to scores.
 
-    def read_out(self, logits: Float[Array, "batch *slots classes"]) -> dict[str, Array]:
-        """Reduces logits, on the device, to what `decode` needs."""
-        return {"class": logits.argmax(axis=-1)}
+    def read_out(
+        self, logits: Float[Array, "batch *slots classes"], fully: bool = False
+    ) -> dict[str, Array]:
+        """Reduces logits, on the device, to what `decode` needs; `fully`, `ranked` too."""
+        return {"class": logits.argmax(axis=-1)} | ({"logits": logits} if fully else {})
 
     def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:
         return Decoded(self.labels[outputs["class"]], np.arange(len(examples)))
@@ -118,6 +121,10 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def submission(self, split: Columns, answers: np.ndarray) -> Any: ...
+
+    def parts(self, name: str, split: Columns) -> dict[str, np.ndarray]:
+        """Returns subsets of a split that are reported as splits of their own."""
+        return {}
 
     def details(self, split: Columns) -> Columns:
         """Returns what a run keeps of each question. `cluster` names what is resampled whole."""

@@ -178,7 +178,8 @@ class Vqa(Task):
             shard["regions"] if "regions" in shard else constants["regions"][shard["image_rows"]]
         )
         batch = shard | {
-            "regions": stored.astype(float),
+            # Without the barrier, XLA converts the features again for each of their uses.
+            "regions": jax.lax.optimization_barrier(stored.astype(float)),
             "prior": constants["priors"][shard["question_type"]],
         }
         if key is None:

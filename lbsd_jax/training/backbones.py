@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lbsd_jax import console
-from lbsd_jax.data import side_files
+from lbsd_jax.data import hub, side_files
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.data.vqa_vocabulary import SPECIAL_WORDS
 from lbsd_jax.errors import UserError
-from lbsd_jax.models import smrl, updn
-from lbsd_jax.models.backbone import Backbone
-from lbsd_jax.models.published import Params
+from lbsd_jax.models import bert, smrl, text_heads, updn, xlnet
+from lbsd_jax.models.backbone import Backbone, Body
+from lbsd_jax.models.published import Params, Published
 from lbsd_jax.tasks import Task, Vqa
 
 
@@ -53,7 +53,24 @@ def _skip_thoughts(task: Task, dataset: Dataset) -> Params:
     return side_files.read_skip_thoughts(task.config.skip_thoughts, words)
 
 
+def _encoder(body: Callable[..., Body], params_of: Callable[..., Params], prefix: str) -> Entry:
+    """A text encoder scores classes from one pooled vector, or without classes, spans."""
+
+    def build(task: Task) -> Backbone:
+        config, classes = task.sizes()["config"], task.sizes()["classes"]
+        head = text_heads.ClassHead(classes) if classes else text_heads.SpanHead()
+        return Backbone(body(config, pooled=bool(classes)), head)
+
+    def pretrained(task: Task, dataset: Dataset) -> Params:
+        weights = Published(task.config.encoder, hub.model_weights(task.config.encoder), prefix)
+        return params_of(weights, task.sizes()["config"], bool(task.sizes()["classes"]))
+
+    return Entry(build, pretrained)
+
+
 BACKBONES: Mapping[str, Entry] = {
     "updn": Entry(lambda task: updn.updn(**_vqa_sizes(task)), _glove),
     "smrl": Entry(lambda task: smrl.smrl(**_vqa_sizes(task)), _skip_thoughts),
+    "bert": _encoder(bert.Bert, bert.bert_params, "bert."),
+    "xlnet": _encoder(xlnet.Xlnet, xlnet.xlnet_params, "transformer."),
 }

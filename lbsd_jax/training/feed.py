@@ -20,14 +20,11 @@ def feed(
         rows = plan[step, devices.local]
         return devices.put_shards([examples.padded_shard(r, shapes[step], draw) for r in rows])
 
-    pool = ThreadPoolExecutor(_AHEAD)
+    pool = ThreadPoolExecutor(_AHEAD)  # Its threads end with this generator, however that ends.
     coming: collections.deque[Future[Shard]] = collections.deque()
-    try:
-        for step in range(start, len(plan)):
-            coming.append(pool.submit(prepare, step))
-            if len(coming) > _AHEAD:
-                yield coming.popleft().result()
-        while coming:
+    for step in range(start, len(plan)):
+        coming.append(pool.submit(prepare, step))
+        if len(coming) > _AHEAD:
             yield coming.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    while coming:
+        yield coming.popleft().result()

@@ -1,6 +1,5 @@
 """Runs trained students over splits, and turns their logits into scores and files."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
@@ -11,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from lbsd_jax import console
+from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.losses import lbsd
-from lbsd_jax.models.precision import mixed_precision
+from lbsd_jax.models.products import mixed_precision
 from lbsd_jax.models.published import Params
 from lbsd_jax.runs import Scored
-from lbsd_jax.tasks import Task
+from lbsd_jax.tasks.base import Decoded, Grades, Task
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.student import Student, per_example
@@ -48,7 +47,7 @@ class Predictor:
     students: tuple[Student, ...]
     devices: Devices
     constants: Mapping[str, Any]
-    keep_logits: bool = False
+    fully: bool = False  # Whether to keep enough to rank all answers.
 
     def _step(self, params: tuple[Params, ...], shard: Shard, constants: Any) -> Outputs:
         task, k = self.task, min(self.task.config.top_k, self.task.classes)
@@ -66,10 +65,9 @@ class Predictor:
             outputs["gu"] = per_example(lbsd.generalization_uncertainty(*logits.values(), k))
             logits["ensemble"] = ensemble(*logits.values())
         outputs["debiased"] = {
-            model: task.read_out(z)
+            model: task.read_out(z, self.fully)
             | {"confidence": per_example(jax.nn.softmax(z).max(axis=-1))}
             | {"uncertainty": per_example(lbsd.topk_uncertainty(z, k))}
-            | ({"logits": z} if self.keep_logits else {})
             for model, z in logits.items()
         }
         return self.devices.concatenate(outputs)
@@ -117,41 +115,43 @@ class Split:
             for model in sorted(answers, key=_ensemble_last)
         }
 
+    def _answers(
+        self, predictor: Predictor, params: tuple[Params, ...], outputs: Outputs
+    ) -> dict[tuple[str, str], Decoded]:
+        views = {"debiased": outputs["debiased"], "fused": outputs["fused"]}
+        if self._grade:
+            altered = self._task.altered(self._examples).items()
+            views |= {view: predictor(params, other)["debiased"] for view, other in altered}
+        return {
+            (view, model): self._task.decode(self._examples, models[model])
+            for view, models in views.items()
+            for model in sorted(models, key=_ensemble_last)
+        }
+
     def score(
         self,
         predictor: Predictor,
         params: tuple[Params, ...],
         controls: Callable[[Columns], Columns],
-    ) -> tuple[dict[str, Any], Scored]:
-        """Returns the figures by view and model, and what the run keeps of each question."""
-        task, examples = self._task, self._examples
-        outputs, details = predictor(params, examples), task.details(self._columns)
-        views = {"debiased": outputs["debiased"], "fused": outputs["fused"]}
-        if self._grade:
-            altered = task.altered(examples).items()
-            views |= {view: predictor(params, other)["debiased"] for view, other in altered}
-        answers: dict[tuple[str, str], np.ndarray] = {}
-        for view, models in views.items():
-            for model in sorted(models, key=_ensemble_last):
-                answers[view, model], rows = task.decode(examples, models[model])
-                if view == "debiased":
-                    details |= {
-                        f"{k}/{model}": models[model][k][rows]
-                        for k in ("confidence", "uncertainty")
-                    }
-                if (view, model) == ("debiased", "student_1") and "gu" in outputs:
-                    details["gu"] = outputs["gu"][rows]
+    ) -> tuple[Scored, dict[tuple[str, str], Grades]]:
+        """Returns what the run keeps of each question, and the grades by view and model."""
+        task, outputs = self._task, predictor(params, self._examples)
+        decoded, details = self._answers(predictor, params, outputs), task.details(self._columns)
+        for model, found in outputs["debiased"].items():
+            rows = decoded["debiased", model].rows
+            details |= {f"{k}/{model}": found[k][rows] for k in ("confidence", "uncertainty")}
+        if "gu" in outputs:
+            details["gu"] = outputs["gu"][decoded["debiased", "student_1"].rows]
+        answers = {key: found.answers for key, found in decoded.items()}
         answers |= {("control", name): found for name, found in controls(self._columns).items()}
-        figures: dict[str, Any] = collections.defaultdict(dict)
-        for (view, model), found in answers.items():
-            details[f"answer/{view}/{model}"] = found
-            if self._grade:
-                grades = self._grade(found)
-                details[f"score/{view}/{model}"] = grades["score"].astype(np.float32)
-                figures[view][model] = task.summarize(self._columns, grades)
+        grades = {key: self._grade(found) for key, found in answers.items()} if self._grade else {}
+        details |= {f"answer/{'/'.join(key)}": found for key, found in answers.items()}
+        details |= {
+            f"score/{'/'.join(k)}": g["score"].astype(np.float32) for k, g in grades.items()
+        }
         submission = task.submission(self._columns, answers["debiased", "student_1"])
         shown = task.illustrations(self._dataset, details, outputs.get("attention"))
-        return figures, Scored(details, submission, shown)
+        return Scored(details, submission, shown), grades
 
 
 def _ensemble_last(model: str) -> tuple[bool, str]:
@@ -166,9 +166,17 @@ def score_splits(
     controls = task.controls(dataset)
     sections: dict[str, Any] = {section: {} for section in SECTIONS.values()}
     scored = {}
-    for name in dataset.splits:
-        if name != "train":
-            figures, scored[name] = Split(task, dataset, name).score(predictor, params, controls)
-            for view, models in figures.items():
-                sections[SECTIONS[view]][name] = models
+    for name, split in dataset.splits.items():
+        if name == "train":
+            continue
+        scored[name], grades = Split(task, dataset, name).score(predictor, params, controls)
+        for part, rows in {name: slice(None), **task.parts(name, split)}.items():
+            own = columns.take(split, rows)
+            for (view, model), found in grades.items():
+                figures = task.summarize(own, columns.take(found, rows))
+                sections[SECTIONS[view]].setdefault(part, {})[model] = figures
+            if part != name:
+                details = columns.take(scored[name].details, rows)
+                submission = task.submission(own, details["answer/debiased/student_1"])
+                scored[part] = Scored(details, submission, [])
     return sections, scored

@@ -14,7 +14,7 @@ from lbsd_jax.losses import lbsd
 from lbsd_jax.losses.entropy import kl_divergence
 from lbsd_jax.methods.base import Teacher
 from lbsd_jax.models.backbone import Batch
-from lbsd_jax.models.precision import mixed_precision
+from lbsd_jax.models.products import mixed_precision
 from lbsd_jax.models.published import Params
 from lbsd_jax.tasks import Task
 from lbsd_jax.training.devices import Devices

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from lbsd_jax.data.batches import Draw, Examples
+from lbsd_jax.data.batches import Draw, Examples, Shard
 from lbsd_jax.models.published import Params, overlay
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.feed import feed
@@ -90,15 +90,18 @@ class Trainer:
         """Lets the device catch up, so that `progress` describes `state`."""
         self._collect(keep=0)
 
+    def advance(self, shard: Shard) -> None:
+        self.state, metrics = self._compiled(self.state, shard, self.shared())
+        self._queue.append(metrics)
+        self.progress.step += 1
+        self._collect(keep=self._queue_length)
+
     def epoch(self) -> Iterator[None]:
         """Trains to the end of the current epoch, yielding after each step is queued."""
         epoch, start = divmod(self.progress.step, self.steps_per_epoch)
         draw = Draw(self.config.seed, epoch)
         plan = self.examples.plan(self.config.batch_size, self.devices.count, draw)
         for shard in feed(self.examples, plan, draw, self.devices, start):
-            self.state, metrics = self._compiled(self.state, shard, self.shared())
-            self._queue.append(metrics)
-            self.progress.step += 1
-            self._collect(keep=self._queue_length)
+            self.advance(shard)
             yield
         self.wait()

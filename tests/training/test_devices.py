@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lbsd_jax.models.precision import matmul, mixed_precision
+from lbsd_jax.models.products import matmul, mixed_precision
 from lbsd_jax.training import checkpoints, devices
 from tests import toy
 

@@ -1,0 +1,1 @@
+"""The text tasks' files, tokenisers, bias models and batches."""

@@ -1,0 +1,30 @@
+"""The heads that BERT and XLNet share."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from lbsd_jax.models.backbone import Batch
+from lbsd_jax.models.layers import Linear, dropout
+from lbsd_jax.models.transformer import INIT_STD
+
+
+class SpanHead(nn.Module):
+    """Scores each token as the answer's start and as its end. Padding is ruled out."""
+
+    @nn.compact
+    def __call__(
+        self, states: Float[Array, "batch tokens width"], batch: Batch
+    ) -> Float[Array, "batch 2 tokens"]:
+        logits = Linear(2, std=INIT_STD, name="output")(states).swapaxes(1, 2)
+        return jnp.where(batch["token_mask"][:, None], logits, -jnp.inf)
+
+
+class ClassHead(nn.Module):
+    classes: int
+
+    @nn.compact
+    def __call__(
+        self, pooled: Float[Array, "batch width"], batch: Batch
+    ) -> Float[Array, "batch classes"]:
+        return Linear(self.classes, std=INIT_STD, name="output")(dropout(self, pooled, 0.1))

@@ -1,0 +1,130 @@
+"""XLNet's content stream (Yang et al., 2019), which is all that fine-tuning uses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from lbsd_jax.models.backbone import Batch, Body, Views
+from lbsd_jax.models.layers import Linear, dropout
+from lbsd_jax.models.products import matmul
+from lbsd_jax.models.published import Params, Published
+from lbsd_jax.models.transformer import (
+    INIT_STD,
+    MASKED,
+    FeedForward,
+    join_heads,
+    layer_norm,
+    split_heads,
+)
+
+States = Float[Array, "batch tokens width"]
+_PROJECTIONS, _BIASES = ("q", "k", "v", "o", "r"), ("r_w_bias", "r_r_bias", "r_s_bias")
+_INIT = nn.initializers.normal(INIT_STD)
+
+
+def _distances(length: int, width: int) -> Float[Array, "1 distances width"]:
+    """Encodes i - j, from `length` down to 1 - `length`."""
+    angles = jnp.arange(length, -length, -1.0)[:, None] * 10000 ** (
+        -jnp.arange(0, width, 2) / width
+    )
+    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)[None]
+
+
+def _by_key(
+    scores: Float[Array, "*batch queries distances"],
+) -> Float[Array, "*batch queries keys"]:
+    """Picks each query's distance to each key by reshaping, which is cheaper than a gather."""
+    *batch, length, _ = scores.shape
+    return scores.reshape(*batch, -1)[..., length:].reshape(*batch, length, -1)[..., :length]
+
+
+class _RelativeAttention(nn.Module):
+    heads: int
+    rate: float
+
+    @nn.compact
+    def __call__(
+        self, x: States, distances: Float[Array, "1 distances width"], batch: Batch
+    ) -> States:
+        width, heads = x.shape[-1], self.heads
+        shape = (heads, width // heads)
+        q, k, v, o, r = (
+            self.param(n, _INIT, (width, *shape)).reshape(width, -1) for n in _PROJECTIONS
+        )
+        query, key, value, place = (
+            split_heads(matmul(y, kernel), heads)
+            for y, kernel in ((x, q), (x, k), (x, v), (distances, r))
+        )
+        content, position, segment = (query + self.param(n, _INIT, shape)[:, None] for n in _BIASES)
+        same, other = jnp.einsum(
+            "bhqd,shd->sbhq", segment, self.param("seg_embed", _INIT, (2, *shape))
+        )[..., None]
+        segments = batch["segments"][:, None]
+        scores = (
+            jnp.einsum("bhqd,bhkd->bhqk", content, key)
+            + _by_key(jnp.einsum("bhqd,hrd->bhqr", position, place[0]))
+            + jnp.where(segments[..., None] == segments[..., None, :], same, other)
+        )
+        visible = batch["token_mask"][:, None, None] | jnp.eye(x.shape[1], dtype=bool)
+        weights = nn.softmax(jnp.where(visible, scores * shape[1] ** -0.5, MASKED))
+        return matmul(join_heads(dropout(self, weights, self.rate) @ value), o.T)
+
+
+class _Block(nn.Module):
+    config: Mapping[str, Any]
+
+    @nn.compact
+    def __call__(
+        self, x: States, distances: Float[Array, "1 distances width"], batch: Batch
+    ) -> States:
+        config = self.config
+        rate, epsilon = config.get("dropout", 0.1), config.get("layer_norm_eps", 1e-12)
+        attended = _RelativeAttention(config["n_head"], rate, name="attention")(x, distances, batch)
+        x = layer_norm(epsilon, "norm_1")(x + dropout(self, attended, rate))
+        tanh_gelu = config.get("ff_activation", "gelu") != "gelu"
+        fed = FeedForward(config["d_inner"], rate, tanh_gelu, name="feed_forward")(x)
+        return layer_norm(epsilon, "norm_2")(x + dropout(self, fed, rate))
+
+
+class Xlnet(Body):
+    """Returns every token's state, or if `pooled`, one vector from the last real token."""
+
+    config: Mapping[str, Any]  # The model's config.json.
+    pooled: bool
+
+    @nn.compact
+    def __call__(self, batch: Batch) -> tuple[Float[Array, "batch ..."], Views]:
+        config, width, tokens = self.config, self.config["d_model"], batch["tokens"]
+        rate = config.get("dropout", 0.1)
+        x = dropout(self, self.param("word", _INIT, (config["vocab_size"], width))[tokens], rate)
+        distances = dropout(self, _distances(tokens.shape[1], width), rate)
+        for i in range(config["n_layer"]):
+            x = _Block(config, name=f"block_{i}")(x, distances, batch)
+        x = dropout(self, x, rate)
+        if not self.pooled:
+            return x, {}
+        last = jnp.argmax(batch["token_mask"] * jnp.arange(tokens.shape[1]), axis=1)
+        return jnp.tanh(Linear(width, std=INIT_STD, name="pooler")(x[jnp.arange(len(x)), last])), {}
+
+
+def xlnet_params(weights: Published, config: Mapping[str, Any], pooled: bool) -> Params:
+    params: Params = {"word": weights["word_embedding.weight"]}
+    if pooled and "sequence_summary.summary.weight" in weights:
+        params["pooler"] = weights.linear("sequence_summary.summary")
+    for i in range(config["n_layer"]):
+        layer = f"layer.{i}"
+        params[f"block_{i}"] = {
+            "attention": {
+                n: weights[f"{layer}.rel_attn.{n}"] for n in (*_PROJECTIONS, *_BIASES, "seg_embed")
+            },
+            "norm_1": weights.norm(f"{layer}.rel_attn.layer_norm"),
+            "feed_forward": {
+                "up": weights.linear(f"{layer}.ff.layer_1"),
+                "down": weights.linear(f"{layer}.ff.layer_2"),
+            },
+            "norm_2": weights.norm(f"{layer}.ff.layer_norm"),
+        }
+    return params
