@@ -28,7 +28,7 @@ FILE_FORMAT = "array_record" if importlib.util.find_spec("array_record") else "p
 
 
 class _Builder(tfds.core.GeneratorBasedBuilder):
-    """Reads its files from TFDS's manual folder, unless it is given splits that are read already."""
+    """Reads its files from TFDS's manual folder, unless it is given the splits."""
 
     VERSION = tfds.core.Version(prepared.TFDS_VERSION)
     MANUAL_DOWNLOAD_INSTRUCTIONS = "Put the files there, or use `lbsd prepare`."
@@ -71,7 +71,7 @@ class _Builder(tfds.core.GeneratorBasedBuilder):
             yield row, example
 
 
-class _Vqa(_Builder, skip_registration=True):
+class _Vqa(_Builder, skip_registration=True):  # type: ignore[call-arg]
     TEXTS = ("question_id", "image_id", "question", "question_type", "answer", "answer_type")
     TEXT_LISTS = ("answers",)
 

@@ -79,7 +79,7 @@ def _verify(part: Path, name: str) -> None:
 
 
 def download(url: str, folder: Path, mirror: str | None = None) -> Path:
-    """Returns the file of `url` in `folder`, fetching it, or its namesake on `mirror`, if needed."""
+    """Returns the file of `url` in `folder`, fetching it if needed, from any `mirror`."""
     name = url.rpartition("/")[2]
     url = f"{mirror.rstrip('/')}/{name}" if mirror else url
     path, part, tag = folder / name, folder / f".{name}.part", folder / f".{name}.tag"

@@ -240,7 +240,7 @@ def stream_lines(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def unpacked_size(source: Source) -> int:
-    """Returns a source's size once unpacked. For gzip, which does not say, it is a lower bound."""
+    """Returns a source's size once unpacked. For gzip, that is its packed size."""
     with _reading(source):
         if source.member:
             return _archive(source).getinfo(source.member).file_size

@@ -14,10 +14,10 @@ _ANSWER_RECORD = frozenset({"answer", "answer_id", "answer_confidence"})
 def _compact(record: dict[str, Any]) -> dict[str, Any]:
     """Shrinks VQA's ten answer records to their texts: as dictionaries they take gigabytes."""
     answers = record.get("answers")
-    if isinstance(answers, list) and answers:
-        if all(isinstance(a, dict) and a and a.keys() <= _ANSWER_RECORD for a in answers):
-            found = [answer.get("answer") for answer in answers]
-            record["answers"] = [sys.intern(a) if isinstance(a, str) else a for a in found]
+    records = answers if isinstance(answers, list) else ()
+    if records and all(isinstance(a, dict) and a and a.keys() <= _ANSWER_RECORD for a in records):
+        found = [answer.get("answer") for answer in records]
+        record["answers"] = [sys.intern(a) if isinstance(a, str) else a for a in found]
     return record
 
 

@@ -88,7 +88,8 @@ class Unpickler(pickle._Unpickler):  # The C version allocates whatever a file's
             raise
         except Exception as error:  # A damaged pickle can raise nearly anything.
             raise UserError(
-                f"{self._source} is cut short or damaged ({type(error).__name__}). Download it again."
+                f"{self._source} is cut short or damaged ({type(error).__name__}). "
+                "Download it again."
             ) from error
 
 
@@ -106,9 +107,7 @@ def read_npy(stream: IO[bytes], source: object, limit: float) -> Any:
         if dtype.hasobject:
             return plain(Unpickler(stream, source).read_value())
         if not 0 <= (size := math.prod(shape) * dtype.itemsize) <= limit:
-            raise UserError(
-                f"{source} has shape {list(shape)}, over the size limit. Is it the right file?"
-            )
+            raise UserError(f"{source} is over the size limit. Is it the right file?")
         return np.frombuffer(stream.read(size), dtype).reshape(shape, order="F" if fortran else "C")
     except UserError:
         raise

@@ -128,7 +128,8 @@ def _scene(draws: random.Random, side: int) -> tuple[list[Thing], list[Question]
 
 def generate() -> tuple[dict[str, Columns], dict[str, UInt8[np.ndarray, "side side 3"]]]:
     """Returns the splits, and each picture by its file name."""
-    draws, splits, pictures = random.Random(VERSION), {}, {}
+    pictures: dict[str, np.ndarray] = {}
+    draws, splits = random.Random(VERSION), {}
     for side, (split, count) in enumerate(SCENES.items()):
         rows = []
         for _ in range(count):

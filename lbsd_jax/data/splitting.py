@@ -37,7 +37,7 @@ def by_priors(split: Columns, share: float, random: np.random.Generator) -> Mark
     """
     pairs = columns.texts(zip(split["question_type"], split["answer"], strict=True))
     groups, keys = columns.factorize(pairs)
-    needs = [collections.Counter() for _ in keys]
+    needs: list[collections.Counter[str]] = [collections.Counter() for _ in keys]
     for group, words in zip(groups, _words(split), strict=True):
         needs[group].update(words)
     sizes, target = np.bincount(groups), share * len(groups)
@@ -81,11 +81,11 @@ def _write(out: Path, contents: Mapping[str, str]) -> None:
 def _coverage(split: Columns, train: Marks, test: Marks) -> str:
     words = _words(split)
     known = {word for question in words[train] for word in question}
-    covered = np.mean([word in known for question in words[test] for word in question] or [1])
+    covered = np.mean([word in known for question in words[test] for word in question] or [True])
     answered = np.mean(
         columns.mapped(set(split["answer"][train]).__contains__, split["answer"][test], bool)
     )
-    return f"Training covers {covered:.1%} of the test questions' words and {answered:.1%} of their answers."
+    return f"Training covers {covered:.1%} of test's words and {answered:.1%} of its answers."
 
 
 def split_table(

@@ -199,8 +199,8 @@ class StoreWriter:
 
     def bytes_from(self, origins: Iterable[Origin]) -> int:
         """Returns how much of these sources the store holds already."""
-        keys = {(origin.source, *origin.stamp) for origin in origins}
-        held = [e["count"] for e in self._entries.values() if (e["source"], *e["stamp"]) in keys]
+        sources = {origin.source for origin in origins}
+        held = [entry["count"] for entry in self._entries.values() if entry["source"] in sources]
         return sum(held) * (self._size or 0) * _HALF.itemsize
 
     def rows_done(self, origin: Origin) -> int | None:
@@ -267,9 +267,9 @@ def _is_newer_copy(origin: Origin, entry: dict[str, Any]) -> bool:
 @contextlib.contextmanager
 def appending(folder: Path, extractor: dict[str, Any]) -> Iterator[StoreWriter]:
     """Opens a store for writing, making it if need be. A bad row keeps the rows before it."""
-    if folder.exists() and not is_store(folder):
-        if not folder.is_dir() or any(not p.name.startswith(".") for p in folder.iterdir()):
-            raise UserError(f"{folder} exists and is not a feature store. Choose another --out.")
+    others = folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*"))
+    if others and not is_store(folder):
+        raise UserError(f"{folder} exists and is not a feature store. Choose another --out.")
     with storage.locked(folder / ".lock"):
         writer = StoreWriter(folder, extractor)
         try:

@@ -227,7 +227,7 @@ def _read_workbook(header: _Header) -> Records:
         )
     if not tables:
         raise header.missing(next((filled[0][1] for filled in sheets.values() if filled), []))
-    return _under_header(*tables.values(), header, "row")
+    return _under_header(next(iter(tables.values())), header, "row")
 
 
 def _listed_records(value: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from lbsd_jax.data import prefixes
 from lbsd_jax.data.batches import Draw, Examples, Plan, Shard, filled
 
 Shape = tuple[int, ...]  # Room for images, then for distinct words and each position's nodes.
-_LONG_EPOCH = 400  # From this many steps on, a second, tighter shape repays its compilation.
+_LARGE_BATCH = 512  # From this size on, a second, tighter shape repays its compilation.
 
 
 class Regions(Protocol):
@@ -129,7 +129,7 @@ class VqaExamples(Examples):
             needs = np.vstack([self._needs(trial[: max(steps - 1, 1)][:256]) for trial in trials])
             most = np.full(needs.shape[1], rows)
             most[1:2] *= self.arrays["words"].shape[1]
-            margins = (2.5, 5) if steps >= _LONG_EPOCH else (5,)
+            margins = (2, 5) if batch_size >= _LARGE_BATCH else (5,)
             rungs = [np.ceil(needs.mean(axis=0) + m * needs.std(axis=0)) + 2 for m in margins]
             self._ladders[key] = np.minimum([*rungs, most], most).astype(int)
         return self._ladders[key]

@@ -126,7 +126,8 @@ def _question_columns(table: Table, id_prefix: str) -> Columns:
 
 
 def _is_official(table: Table) -> bool:
-    return "multiple_choice_answer" in table.names
+    """VQA's annotations stand apart from its questions, and name a main answer."""
+    return "multiple_choice_answer" in table.names or "question" not in table.names
 
 
 def _joined(first: File, second: File, renames: Mapping[str, str]) -> Questions:

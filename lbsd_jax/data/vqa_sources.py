@@ -78,11 +78,9 @@ def _check_version(name: str, questions: vqa_files.Questions) -> None:
 
 
 def _concatenated(first: Columns, second: Columns) -> Columns:
-    width = max(split["answers"].shape[1] for split in (first, second))
-    for split in (first, second):
-        room = ((0, 0), (0, width - split["answers"].shape[1]))
-        split["answers"] = np.pad(split["answers"], room, constant_values=None)
-    return {key: np.concatenate([first[key], second[key]]) for key in first if key in second}
+    answers = columns.padded([*first["answers"], *second["answers"]])
+    shared = (key for key in first if key in second and key != "answers")
+    return {key: np.concatenate([first[key], second[key]]) for key in shared} | {"answers": answers}
 
 
 def _resplit(splits: Mapping[str, Columns], source: files.Source) -> dict[str, Columns]:
@@ -129,7 +127,7 @@ def read(
             )
     official = name != "custom" or read["train"].official
     if not official:
-        for split in filter(lambda split: "answer" in split, splits.values()):
-            split["answer"] = columns.mapped(vqa_text.fold_answer, split["answer"])
+        for table in (table for table in splits.values() if "answer" in table):
+            table["answer"] = columns.mapped(vqa_text.fold_answer, table["answer"])
     about = {"official": official, "question_types": vqa_files.fill_question_types(splits)}
     return Dataset(name, splits, about)

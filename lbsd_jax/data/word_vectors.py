@@ -36,7 +36,7 @@ def read_vectors(source: files.Source, wanted: Container[str]) -> Columns:
             # A line with more spaces is a phrase, as in GloVe 840B, and no word of ours.
             if word in wanted and line.count(" ") == size:
                 with np.errstate(over="ignore"):
-                    vectors.setdefault(word, np.array(numbers.split(" "), np.float32))
+                    vectors.setdefault(word, np.array(numbers.split(" "), float).astype(np.float32))
                 if not np.isfinite(vectors[word]).all():
                     raise ValueError
         except ValueError:

@@ -24,10 +24,6 @@ class FeatureOptions:
     skip_bad_rows: bool = False
 
 
-def _origin(source: files.Source) -> store.Origin:
-    return store.Origin(str(source.path.resolve() / (source.member or "")), source.stamp())
-
-
 def _check_space(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(folder).free
     if needed > free:
@@ -69,12 +65,12 @@ def _import_rows(
 
 def _import(found: Sequence[layouts.Found], out: Path, options: FeatureOptions) -> None:
     with store.appending(out, extractors.IMPORTED) as writer:
-        todo = [item for item in found if writer.rows_done(_origin(item.source)) is not None]
-        begun = writer.bytes_from(_origin(item.source) for item in todo)
+        todo = [item for item in found if writer.rows_done(item.origin) is not None]
+        begun = writer.bytes_from(item.origin for item in todo)
         _check_space(out, sum(item.stored_bytes for item in todo) - begun)
         with console.progress("importing", unit=" images") as bar:
             for item in todo:
-                for _ in _import_rows(writer, _origin(item.source), item.rows(), options):
+                for _ in _import_rows(writer, item.origin, item.rows(), options):
                     bar.update()
 
 
@@ -86,7 +82,9 @@ def extract(
 ) -> None:
     """Adds the photographs that the store lacks, or that changed, under their names."""
     with store.appending(out, extractor.description) as writer:
-        todo = [name for name in named if writer.rows_done(_origin(named[name])) is not None]
+        todo = [
+            name for name in named if writer.rows_done(layouts.origin_of(named[name])) is not None
+        ]
         _check_space(out, len(todo) * extractor.grid**2 * extractor.size * 2)
         squares = {}
 
@@ -101,7 +99,7 @@ def extract(
                 good = [name for name in names if _skipping(partial(read, name), options)]
                 for name, regions in zip(good, extractor(list(squares.values())), strict=True):
                     image = store.Image(name, regions, extractor.boxes())
-                    writer.add(image, _origin(named[name]), None)
+                    writer.add(image, layouts.origin_of(named[name]), None)
                 if start % _PHOTOS_PER_COMMIT == 0:
                     writer.commit()
                 bar.update(len(names))
@@ -138,7 +136,7 @@ def fill_store(paths: Sequence[str], out: Path, options: FeatureOptions) -> stor
     if named and found:
         raise UserError(
             f"There are both photographs ({next(iter(named.values()))}) and feature files "
-            f"({found[0].source}). A store holds one kind: give only one."
+            f"({found[0].origin.source}). A store holds one kind: give only one."
         )
     if named:
         extractor = extractors.make_extractor(options.model, options.pixels, options.grid)

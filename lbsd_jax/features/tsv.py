@@ -14,7 +14,10 @@ from lbsd_jax.features.rows import Row, relative_boxes
 
 # By number of columns: where the width and the height are. LXMERT has the height first.
 _LAYOUTS = {6: (1, 2), 10: (2, 1)}
-_ROW_START = re.compile(r"[^\t\n]+\t[\d.]+\t[\d.]+\t|im(age|g)_id\t")
+# An id and two sizes, then a count or LXMERT's object ids; or a header.
+_ROW_START = re.compile(
+    r"[^\t\n]+\t[\d.]+\t[\d.]+\t(\d+\t|(b')?[\w+/]{8})|im(age|g)_id\tim(age|g)_[wh]"
+)
 
 
 def recognises(start: bytes) -> bool:
@@ -72,5 +75,7 @@ def rows(source: files.Source) -> Iterator[Row]:
 
 
 def stored_bytes(source: files.Source) -> int:
-    # Base64 spends 16 characters on three floats, which take 6 bytes as float16.
-    return files.unpacked_size(source) * 6 // 16
+    # Base64 spends 16 characters on three floats, which take 6 bytes as float16. Gzip does not
+    # record its size, and packs these rows to about the size that they will have.
+    size = files.unpacked_size(source)
+    return size if source.path.suffix == ".gz" else size * 6 // 16

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -89,7 +90,7 @@ def overlap(
 
 def _grams(text: str) -> set[str]:
     words = tokens(text.lower())
-    return {*words, *map(" ".join, zip(words, words[1:], strict=False))}
+    return {*words, *map(" ".join, itertools.pairwise(words))}
 
 
 def hypothesis_only(

@@ -124,7 +124,7 @@ def read(
     if "train" not in sources or len(sources) < 2:
         raise UserError(
             "NLI needs a training file, such as multinli_1.0_train.jsonl or train.tsv, and one to "
-            "score, such as dev_matched.tsv. Give their folder with --source, or --train and --test."
+            "score, such as dev_matched.tsv. Give --source=DIR, or --train and --test."
         )
     splits: dict[str, Columns] = {}
     for name, found in sources.items():
@@ -142,9 +142,7 @@ def read(
             "row": before + np.arange(count),
         }
     if "answer" not in splits["train"] or "heuristic" in splits["train"]:
-        raise UserError(
-            f"{sources['train'][0]} has no three-way labels. Map them with --columns=label=NAME."
-        )
+        raise UserError(f"{sources['train'][0]} has no three-way labels. Try --columns=label=NAME.")
     return Dataset("nli", splits, {})
 
 

@@ -26,7 +26,7 @@ class Pairs(TextExamples):
         max_length: int,
     ) -> None:
         texts = zip(split["premise"], split["hypothesis"], strict=True)
-        self._texts = [trimmed(*map(subwords.ids, pair), max_length - 3) for pair in texts]
+        self._texts = [trimmed(subwords.ids(p), subwords.ids(h), max_length - 3) for p, h in texts]
         self._subwords, self._arrays = subwords, {"prior": priors}
         self.two_way = "heuristic" in split
         if "answer" in split and not self.two_way:

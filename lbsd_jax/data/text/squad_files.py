@@ -121,8 +121,8 @@ def read(sources: Mapping[str, Sequence[files.Source]]) -> Dataset:
         raise UserError(f"{train_file} has no answers. Give the training file.")
     if shared := sorted(set(train["question_id"]) & set(dev["question_id"])):
         raise UserError(
-            f"{len(shared):,} question ids are in both {train_file} and {dev_file} ({some(shared)}). "
-            "Keep each question on one side."
+            f"{len(shared):,} question ids are in both {train_file} and {dev_file} "
+            f"({some(shared)}). Keep each question on one side."
         )
     for source in sources.get("first_sentence_ids", ()):
         listed = set(id_lists.read_ids(source))

@@ -92,7 +92,7 @@ class SentencePieces(Subwords):
         self._cls, self._sep = self._model.piece_to_id(["<cls>", "<sep>"])
 
     def _texts(self, word: str) -> list[str]:
-        texts = []
+        texts: list[str] = []
         for text in self._model.encode(word, out_type=str):
             if text.endswith(",") and text[-2:-1].isdigit():  # XLNet keeps a comma off a number.
                 first, *rest = self._model.encode(text[:-1].lstrip("▁"), out_type=str)
@@ -148,8 +148,8 @@ def describe(model: str, backbone: str, vocabulary_size: int) -> dict[str, Any]:
         ) from error
     if size > vocabulary_size:
         raise UserError(
-            f"The tokeniser of {model} has {size:,} pieces, and its weights have {vocabulary_size:,}. "
-            "Use the files of one model."
+            f"The tokeniser of {model} has {size:,} pieces, and its weights have "
+            f"{vocabulary_size:,}. Use the files of one model."
         )
     return description
 
