@@ -2,6 +2,7 @@
 
 python -m experiments.benchmark
 python -m experiments.benchmark --full_size=1 --folder=DIR    (Linux; writes 19 GB there)
+python -m experiments.benchmark --squad=DATA_DIR
 """
 
 import os
@@ -10,6 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
+from lbsd_jax import Config
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.parsing import Flag
 from lbsd_jax.cli.process import prepare_for_training
@@ -30,6 +32,8 @@ _FLAGS = {
     "batch_size": Flag(int, 512, "Questions in a step."),
     "width": Flag(int, 1024, "The question size and the joint size."),
     "full_size": Flag(float, None, "Instead, measure the commands on this share of VQA-CP v2."),
+    "squad": Flag(str, None, "Instead, time BERT on the SQuAD prepared in this data folder."),
+    "encoder": Flag(str, None, "With --squad: the encoder, if not BERT-base."),
     "folder": Flag(str, None, "Where generated data goes; by default a temporary folder."),
 }
 
@@ -38,25 +42,27 @@ def _benchmark() -> None:
     flags = parsing.assign(parsing.read_arguments(sys.argv[1:], __doc__, _FLAGS), _FLAGS).values
     prepare_for_training()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
-    from experiments.speed import compare, full_size, workload
+    from experiments.speed import compare, full_size, text, workload
     from lbsd_jax.training.devices import Devices
 
+    if flags["squad"]:
+        settings = {"encoder": flags["encoder"], "precision": flags["precision"], "devices": 1}
+        config = Config(dataset="squad", data_dir=flags["squad"], students=("plain",), **settings)
+        return text.compare(config, steps=flags["steps"] or 4, turns=flags["turns"])
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(flags["folder"] or temporary)
         if flags["full_size"]:
             return full_size.measure(folder, flags["full_size"], flags["steps"] or 100)
         sizes = {"question_size": flags["width"], "joint_size": flags["width"]}
         config = workload.reference_config(batch_size=flags["batch_size"], **sizes)
-        hardware, settings = Devices(config), flags["pytorch"]
-        if settings is None:
+        hardware, rivals = Devices(config), flags["pytorch"]
+        if rivals is None:
             # Without instructions for it, bfloat16 is emulated, and far slower than float32.
             kinds = ("float32", "bfloat16") if hardware.mixed_precision else ("float32",)
-            settings = tuple(f"{mode} {kind}" for kind in kinds for mode in ("eager", "compile"))
+            rivals = tuple(f"{mode} {kind}" for kind in kinds for mode in ("eager", "compile"))
         steps = flags["steps"] or (2 if hardware.is_cpu else 40)
         config = config.replace(precision=flags["precision"])
-        compare.compare(
-            config, Path(temporary), steps=steps, turns=flags["turns"], settings=settings
-        )
+        compare.compare(config, Path(temporary), steps=steps, turns=flags["turns"], settings=rivals)
 
 
 if __name__ == "__main__":

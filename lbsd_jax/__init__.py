@@ -53,8 +53,6 @@ _HOMES = {
 
 __all__ = [
     "Answer",
-    "prepare",
-    "write_report",
     "Config",
     "Heads",
     "Interrupted",
@@ -68,11 +66,13 @@ __all__ = [
     "load",
     "mutual_loss",
     "plain_loss",
+    "prepare",
     "register_method",
     "reweight_loss",
     "topk_entropy",
     "topk_uncertainty",
     "train",
+    "write_report",
 ]
 
 

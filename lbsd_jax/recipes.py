@@ -10,7 +10,7 @@ Recipe = Mapping[str, Any]
 
 # Yuan et al. (2022), section 4.1.2.
 _PAPER: Recipe = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs": 30}
-_VQA: Recipe = _PAPER | {"backbone": "updn", "clip_norm": 0.25, "word_size": 300}
+_VQA: Recipe = {**_PAPER, "backbone": "updn", "clip_norm": 0.25, "word_size": 300}
 
 BENCHMARKS: Mapping[str, Recipe] = {
     "vqacp_v2": _VQA,

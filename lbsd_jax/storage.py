@@ -1,6 +1,7 @@
 """Writing that survives a crash: whole files or none, versioned formats, and locks."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -46,6 +47,14 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Raises the OSError that writing `size` bytes there would, before a library meets it."""
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        probe.truncate(size)
+    if shutil.disk_usage(folder).free < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -12,7 +12,7 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
 
-import jax  # noqa: E402  (reads the environment)
+import jax
 
 settings.register_profile(
     "quick",

@@ -1,6 +1,8 @@
 """Times the real loop and its rivals by turns, so that a busy machine slows all alike."""
 
 import collections
+import dataclasses
+import functools
 import itertools
 import resource
 import statistics
@@ -29,6 +31,9 @@ from lbsd_jax.training.step import Step
 from lbsd_jax.training.student import make_students
 from lbsd_jax.training.trainer import Trainer
 
+Turn = Callable[[], None]
+Times = dict[tuple[str, str], float]  # By contestant, and `train` or `infer`.
+_OURS, _FLOOR = "lbsd-jax", "its matrix products alone"
 _EPOCHS = 2  # The data is large enough for all turns to fit into these.
 _FULL_EPOCH, _HOLDOUT = 438_183 - 8_000, 8_000
 
@@ -56,11 +61,11 @@ class Ours:
     def compile(self) -> float:
         """Meets every shape that the turns will, and returns the seconds spent compiling."""
         trainer, spent, seen = self.trainer, [], set()
-        jax.monitoring.register_event_duration_secs_listener(
-            lambda event, took, **_: spent.append(
-                took * ("/compile/" in event and "trace" not in event)
-            )
-        )
+
+        def note(event: str, duration_secs: float, **details: str | int) -> None:
+            spent.append(duration_secs * ("/compile/" in event and "trace" not in event))
+
+        jax.monitoring.register_event_duration_secs_listener(note)
         for draw in (Draw(self.config.seed, epoch) for epoch in range(_EPOCHS)):
             plan = trainer.examples.plan(self.config.batch_size, self.devices.count, draw)
             for step, shape in enumerate(trainer.examples.shapes(plan, draw)):
@@ -98,35 +103,35 @@ class Ours:
         )
 
 
-def _rivals(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str], Callable[[], None]]:
+def _repeated(
+    steps: int, action: Callable[[], Any], wait: Callable[[], Any] = lambda: None
+) -> Turn:
+    def turn() -> None:
+        for _ in range(steps):
+            action()
+        wait()
+
+    return turn
+
+
+def _rivals(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str], Turn]:
     try:
         from experiments.speed.pytorch import Baseline
     except ImportError:
         console.warn('PyTorch is not installed, so there is no baseline: pip install ".[parity]"')
         return {}
-    batch, params, rivals = (
-        ours.direct_batch(next(ours.shards())),
-        jax.device_get(ours.trainer.params),
-        {},
-    )
+    batch, params = ours.direct_batch(next(ours.shards())), jax.device_get(ours.trainer.params)
+    rivals = {}
     for setting in settings:
         rival = Baseline(params, setting)
         if rival.device == "cpu" and not ours.devices.is_cpu:
             console.warn("This PyTorch cannot use the accelerator, so it is left out.")
             return {}
-        loaded = rival.load(batch)
         for work in ("train", "infer") if setting == "eager float32" else ("train",):
-
-            def turn(
-                act: Any = getattr(rival, work), rival: Any = rival, loaded: Any = loaded
-            ) -> None:  # noqa: B008
-                for _ in range(ours.steps):
-                    act(loaded)
-                rival.wait()
-
+            step = functools.partial(getattr(rival, work), rival.load(batch))
             try:
-                console.say(f"PyTorch {setting}, {work}: first turn {seconds(turn):.0f} s.")
-                rivals[f"PyTorch {setting}", work] = turn
+                console.say(f"PyTorch {setting}, {work}: first step {seconds(step):.0f} s.")
+                rivals[f"PyTorch {setting}", work] = _repeated(ours.steps, step, rival.wait)
             except RuntimeError as error:  # torch.compile needs a C++ compiler.
                 console.warn(f"PyTorch {setting} does not run here: {str(error)[:200]}")
     return rivals
@@ -134,76 +139,78 @@ def _rivals(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str], Call
 
 def _peak_memory(devices: Devices) -> str:
     if not devices.is_cpu:
-        return f"{jax.local_devices()[0].memory_stats()['peak_bytes_in_use'] / 1e9:.1f} GB on the device"
-    unit = 1 if sys.platform == "darwin" else 1024
-    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.1f} GB, with the mapped features"
+        peak = jax.local_devices()[0].memory_stats()["peak_bytes_in_use"]
+        return f"{peak / 1e9:.1f} GB on the device"
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"{peak / (1e9 if sys.platform == 'darwin' else 1e9 / 1024):.1f} GB resident"
 
 
 def _best_product_rate(devices: Devices) -> float:
-    size, dtype = (
-        2048 if devices.is_cpu else 8192,
-        "bfloat16" if devices.mixed_precision else "float32",
-    )
-    best = 0.0
-    for contraction in (((1,), (0,)), ((1,), (1,))):
-        one = collections.Counter(
-            {((size, size), (size, size), (contraction, ((), ())), np.dtype(dtype)): 2}
+    shape = (2048 if devices.is_cpu else 8192,) * 2
+    dtype, rates = np.dtype("bfloat16" if devices.mixed_precision else "float32"), []
+    for axis in (0, 1):
+        product: products.Product = (shape, shape, (((1,), (axis,)), ((), ())), dtype)
+        twice = collections.Counter({product: 2})
+        run = products.runner(twice)
+        rates.append(products.flops(twice) / min(seconds(run) for _ in range(4)))
+    return max(rates)
+
+
+def _table(rounds: list[Times], took: Times, batch_size: int) -> str:
+    rows = [["", "", "questions/s", "s a batch", "its time over ours (range)"]]
+    for name, work in sorted(took, key=lambda key: key[1] != "train"):
+        ratios = [found[name, work] / found[_OURS, work] for found in rounds]
+        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        rows.append(
+            [work, name, f"{batch_size / took[name, work]:,.0f}", f"{took[name, work]:.3f}", spread]
         )
-        run = products.runner(one, jax.jit)
-        best = max(best, products.flops(one) / min(seconds(run) for _ in range(4)))
-    return best
+    return console.table(rows, labels=2)
+
+
+def _full_epoch(ours: Ours, took: Times, folder: Path) -> str:
+    """Scales what was timed up to an epoch of VQA-CP v2."""
+    batch_size, shards = ours.config.batch_size, ours.shards()
+    next(shards)
+    reading = seconds(_repeated(20, lambda: next(shards))) / 20
+    epoch = took[_OURS, "train"] * _FULL_EPOCH / batch_size
+    beside = {
+        "preparing input (on another thread)": reading * _FULL_EPOCH / batch_size,
+        "the holdout": took[_OURS, "infer"] * _HOLDOUT / batch_size,
+        "saving": ours.saving_seconds(folder) * (1 + epoch // ours.config.checkpoint_seconds),
+    }
+    shares = ", ".join(f"{name} {cost / epoch:.1%}" for name, cost in beside.items())
+    return f"A full-size epoch would take {epoch / 60:.1f} minutes; {shares}."
 
 
 def compare(
     config: Config, folder: Path, *, steps: int, turns: int, settings: tuple[str, ...]
 ) -> None:
-    batch_size, per_turn = config.batch_size, steps * config.batch_size
-    dataset = workload.make_dataset(
-        folder / "features", max(24, -(-steps * turns // _EPOCHS)) * batch_size
-    )
-    dataset.splits["holdout"] = columns.take(dataset.splits["train"], np.arange(per_turn))
+    batch_size, batches = config.batch_size, max(24, steps, -(-steps * turns // _EPOCHS))
+    dataset = workload.make_dataset(folder / "features", batches * batch_size)
+    dataset.splits["holdout"] = columns.take(dataset.splits["train"], slice(steps * batch_size))
     ours = Ours(config, dataset, steps)
     ours.devices.announce()
-    compiling = ours.compile()
-    memory = _peak_memory(ours.devices)  # Before PyTorch adds its own.
-    trainer, alone = ours.trainer, Devices(config.replace(devices=1))
-    step = Step(ours.task, trainer.step.students, trainer.step.optimizer, alone)
-    needed = products.products_of(step, trainer.state, next(ours.shards()), trainer.shared())
-    floor = products.runner(needed, jax.jit)
+    compiling, memory = ours.compile(), _peak_memory(ours.devices)  # Before PyTorch adds its own.
+    trainer = ours.trainer
+    alone = dataclasses.replace(trainer.step, devices=Devices(config.replace(devices=1)))
+    needed = products.products_of(alone, trainer.state, next(ours.shards()), trainer.shared())
+    floor = products.runner(needed)
     floor()
-    contestants = {("lbsd-jax", "train"): ours.train, ("lbsd-jax", "infer"): ours.infer}
-    contestants["its matrix products alone", "train"] = lambda: (
-        [floor() for _ in range(steps)] and None
-    )
-    contestants |= _rivals(ours, settings)
+    contestants: dict[tuple[str, str], Turn] = {
+        (_OURS, "train"): ours.train,
+        (_FLOOR, "train"): _repeated(steps, floor),
+        (_OURS, "infer"): ours.infer,
+        **_rivals(ours, settings),
+    }
     rounds = [{key: seconds(turn) for key, turn in contestants.items()} for _ in range(turns)]
     took = {key: statistics.median(found[key] for found in rounds) / steps for key in contestants}
-
-    rows = [["", "", "questions/s", "s a batch", "its time over ours (range)"]]
-    for name, work in sorted(took, key=lambda key: key[1] != "train"):
-        ratios = [found[name, work] / found["lbsd-jax", work] for found in rounds]
-        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        rows.append(
-            [work, name, f"{batch_size / took[name, work]:,.0f}", f"{took[name, work]:.3f}", spread]
-        )
-    step_seconds, infer_seconds = took["lbsd-jax", "train"], took["lbsd-jax", "infer"]
-    rate, best = products.flops(needed) / step_seconds, _best_product_rate(ours.devices)
-    shards = ours.shards()
-    next(shards)
-    reading = seconds(lambda: collections.deque(itertools.islice(shards, 20), maxlen=0)) / 20
-    epoch = step_seconds * _FULL_EPOCH / batch_size
-    beside = {
-        "preparing input (on another thread)": reading * _FULL_EPOCH / batch_size,
-        "the holdout": infer_seconds * _HOLDOUT / batch_size,
-        "saving": ours.saving_seconds(folder) * (1 + epoch // config.checkpoint_seconds),
-    }
+    flops, step = products.flops(needed), took[_OURS, "train"]
+    best = _best_product_rate(ours.devices)
     console.say(
-        f"\n{console.table(rows, labels=2)}\n\n"
-        f"A step takes {step_seconds / took['its matrix products alone', 'train']:.2f} times its products.\n"
-        f"{products.flops(needed) / batch_size / 2e9:.3f} GFLOP a question and student, at "
-        f"{rate / 1e9:,.0f} GFLOP/s: {rate / best:.0%} of the best product's {best / 1e9:,.0f}.\n"
-        f"Compiling: {compiling:.0f} s. Peak memory: {memory}.\n"
-        f"A full-size epoch would take {epoch / 60:.1f} minutes; "
-        + ", ".join(f"{name} {cost / epoch:.1%}" for name, cost in beside.items())
-        + "."
+        f"\n{_table(rounds, took, batch_size)}\n\n"
+        f"A step takes {step / took[_FLOOR, 'train']:.2f} times its products.\n"
+        f"{flops / batch_size / 2e9:.3f} GFLOP a question and student, at "
+        f"{flops / step / 1e9:,.0f} GFLOP/s: {flops / step / best:.0%} of the best product's "
+        f"{best / 1e9:,.0f}.\n"
+        f"Compiling: {compiling:.0f} s. Peak memory: {memory}.\n{_full_epoch(ours, took, folder)}"
     )

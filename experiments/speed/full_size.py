@@ -127,7 +127,8 @@ def measure(folder: Path, share: float, steps: int) -> None:
     marks = [float(mark) for mark in re.findall(r"mark \d+ (\S+)", log.read_text())]
     rows = [[name, f"{seconds:.1f}", f"{memory:.2f}"] for name, (seconds, memory) in took.items()]
     console.say(
-        f"{share:.0%} of VQA-CP v2's size\n{console.table([['', 'seconds', 'anonymous GB'], *rows])}\n"
+        f"{share:.0%} of VQA-CP v2's size\n"
+        f"{console.table([['', 'seconds', 'anonymous GB'], *rows])}\n"
         f"The step's compilation began after {marks[0] - start:.1f} s; "
         f"the median step took {np.median(np.diff(marks[3:])):.2f} s."
     )

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.extend
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 
 Product = tuple[tuple[int, ...], tuple[int, ...], Any, Any]  # Shapes, contraction and type.
 
@@ -24,8 +25,6 @@ def _products(jaxpr: Any) -> Iterator[Product]:
 
 def products_of(function: Callable[..., Any], *arguments: Any) -> collections.Counter[Product]:
     """Counts the products that a function really needs, leaving out unused ones."""
-    from jax.interpreters.partial_eval import dce_jaxpr
-
     jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
     return collections.Counter(_products(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0]))
 
@@ -38,9 +37,7 @@ def flops(products: collections.Counter[Product]) -> float:
     return total
 
 
-def runner(
-    products: collections.Counter[Product], compile: Callable[..., Any]
-) -> Callable[[], None]:
+def runner(products: collections.Counter[Product]) -> Callable[[], None]:
     """Returns a function that runs each product as often as the step does, and nothing else."""
     random, calls = np.random.default_rng(0), []
     for (a, b, dimensions, dtype), count in products.items():
@@ -51,7 +48,7 @@ def runner(
         def product(a: jax.Array, b: jax.Array, dimensions: Any = dimensions) -> jax.Array:
             return jax.lax.dot_general(a, b, dimensions, preferred_element_type=np.float32)
 
-        calls += [(compile(product), operands)] * count
+        calls += [(jax.jit(product), operands)] * count
 
     def run() -> None:
         for function, operands in calls:

@@ -76,7 +76,7 @@ def _uncertainty(logits: Tensor) -> Tensor:
 class Pair(nn.Module):
     def __init__(self, params: tuple[Mapping[str, Any], ...]) -> None:
         super().__init__()
-        self.students = nn.ModuleList(map(Student, params))
+        self.students: Any = nn.ModuleList(map(Student, params))
 
     def forward(self, batch: Batch) -> Tensor:
         """Returns the two students' losses."""

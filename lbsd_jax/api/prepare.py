@@ -92,7 +92,8 @@ def _prepare(request: Request) -> None:
     console.say(kind.describe(dataset))
     console.say(
         f"\nPrepared {request.name} in {folder}. Train with:\n"
-        f"  python -m experiments.{request.name} --flagfile=lmh.flags --data_dir={shlex.quote(str(request.data_dir))}"
+        f"  python -m experiments.{request.name} --flagfile=lmh.flags "
+        f"--data_dir={shlex.quote(str(request.data_dir))}"
     )
 
 

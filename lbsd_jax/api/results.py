@@ -5,6 +5,7 @@ from typing import Any
 
 from lbsd_jax import console, runs
 from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.tasks import task_of
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.scoring import Predictor, score_splits
 
@@ -17,8 +18,8 @@ _SELECTIONS = {
 _ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
 
 
-def write_results(folder: runs.RunFolder, predictor: Predictor, dataset: Dataset) -> None:
-    """Scores the selected checkpoint, as any later evaluation will."""
+def write_results(folder: runs.RunFolder, predictor: Predictor, dataset: Dataset) -> dict[str, Any]:
+    """Scores the selected checkpoint, as any later evaluation will, and returns the results."""
     config = predictor.task.config
     progress, params = checkpoints.read_selected(folder.checkpoints)
     sections, scored = score_splits(predictor, predictor.devices.replicate(params), dataset)
@@ -27,11 +28,16 @@ def write_results(folder: runs.RunFolder, predictor: Predictor, dataset: Dataset
         "dataset": dataset.name,
         "selection": config.select,
         "epoch": progress.best["epoch"] if progress.best else len(progress.history),
-        "students": config.students,
+        "students": list(config.students),
         "metric": predictor.task.metric,
     }
-    if predictor.devices.leads:
+    if len(progress.history) < config.epochs:  # Its results would mark the run as finished.
+        console.warn(
+            f"{folder} has {len(progress.history)} of {config.epochs} epochs; nothing is written."
+        )
+    elif predictor.devices.leads:
         folder.finish(results | sections, scored)
+    return results | sections
 
 
 def _rows(
@@ -50,10 +56,11 @@ def _rows(
         label = ""
 
 
-def results_table(results: Mapping[str, Any], headline: str) -> str:
+def results_table(results: Mapping[str, Any]) -> str:
     """Returns each split's scores, with the fused and shuffled-image scores and the controls."""
     if not results["scores"]:
         return "No split has answers, so there are predictions and no scores."
+    headline = task_of(results["dataset"]).headline
     extras = {section: title for section, title in _EXTRAS.items() if results[section]}
     tables: dict[tuple[str, ...], list[list[str]]] = {}  # Splits with the same figures share one.
     for split, models in results["scores"].items():

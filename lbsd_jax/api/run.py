@@ -61,7 +61,7 @@ class Run:
         return self._folder.metrics()
 
     def __str__(self) -> str:
-        return results_table(self.results, task_of(self.config.dataset).headline)
+        return results_table(self.results)
 
     def __repr__(self) -> str:
         return f"Run({str(self.workdir)!r})"
@@ -96,17 +96,16 @@ class Run:
     def evaluate(
         self, data_dir: str | Path | None = None, features: str | Path | None = None
     ) -> dict[str, Any]:
-        """Scores the selected checkpoint again, rewrites the results, and returns them."""
+        """Scores the selected checkpoint again. A finished run's results are also saved."""
         cache_compilations()
         task, dataset = self._task(), self._dataset(data_dir, features)
         devices = Devices(task.config)
         devices.announce()
         constants = device_constants(task, dataset, devices)
         with self._folder.claimed():
-            write_results(
+            return write_results(
                 self._folder, Predictor(task, self._students(task), devices, constants), dataset
             )
-        return self.results
 
     @functools.cached_property
     def _answerer(self) -> Answerer:

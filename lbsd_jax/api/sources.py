@@ -26,6 +26,7 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation import vqa_summary
 from lbsd_jax.features.fill import FeatureOptions, fill_store
 
+_USUAL_FEATURES = FeatureOptions()
 Sources = Mapping[str, list[files.Source]]
 
 
@@ -45,7 +46,7 @@ class Request:
     columns: tuple[str, ...] = ()
     group: str | None = None
     features: tuple[str, ...] = ()
-    feature_options: FeatureOptions = FeatureOptions()
+    feature_options: FeatureOptions = _USUAL_FEATURES
     glove: str | None = None
     skip_missing_images: bool = False
 

@@ -72,9 +72,8 @@ class FrozenTeacher:
     def check_data(self, config: Config, inputs: Mapping[str, Any]) -> None:
         """Refuses a teacher that saw other questions, the student's holdout among them."""
         theirs, names = self.folder.config, ("holdout", *recipes.SHARED_WITH_TEACHER)
-        changed = runs.differences(
-            *({name: getattr(c, name) for name in names} for c in (theirs, config)), "--"
-        )
+        before, now = ({name: getattr(c, name) for name in names} for c in (theirs, config))
+        changed = runs.differences(before, now, "--")
         recorded = self.folder.record["inputs"]
         changed += runs.differences({name: recorded.get(name) for name in inputs}, inputs)
         if changed:

@@ -67,7 +67,7 @@ def _reporting_memory() -> Iterator[None]:
 def _watched_splits(task: Task, dataset: Dataset) -> dict[str, Split]:
     """Returns the splits that are scored after each epoch. The test split is never one."""
     names = [name for name in ("holdout", "test_holdout") if name in dataset.splits]
-    splits = {name: Split(task, dataset, name) for name in names}
+    splits: dict[str, Split] = {name: Split(task, dataset, name) for name in names}
     select = task.config.select
     if select != "last" and not (select in splits and splits[select].has_answers):
         raise UserError(f"--select={select} has no answered questions to go by. Use --select=last.")
@@ -142,8 +142,9 @@ def _own_inputs(config: Config, teacher: FrozenTeacher | None) -> dict[str, Any]
 
 def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset) -> None:
     teacher = _teacher(config, folder, devices, dataset)
+    registry.import_files(config.imports)  # Again: the teacher's copy may be an older one.
     config, kind = (
-        resolved(config, dataset, teacher and teacher.folder.config),
+        resolved(config, dataset, teacher.folder.config if teacher else None),
         task_of(dataset.name),
     )
     dataset = datasets.with_holdouts(config, dataset)
@@ -164,7 +165,9 @@ def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
 
     constants = device_constants(task, dataset, devices)
     predictor = Predictor(task, students, devices, constants)
-    step = Step(task, students, make_optimizer(config), devices, teacher and teacher.student)
+    step = Step(
+        task, students, make_optimizer(config), devices, teacher.student if teacher else None
+    )
     frozen = {"teacher": devices.replicate(teacher.params)} if teacher else {}
     trainer = Trainer(step, task.examples(dataset, "train"), constants | frozen)
     watched = _watched_splits(task, dataset)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from lbsd_jax.cli import parsing, process
 from lbsd_jax.cli.flag_files import Argument
@@ -30,7 +31,8 @@ def to_config(arguments: Sequence[Argument], dataset: str) -> Config:
         dict.fromkeys(path for paths in parsed.given.pop("import", ()) for path in paths)
     )
     options = {flag.name: "true" if flag.value is None else flag.value for flag in parsed.others}
-    return Config(**{"dataset": dataset} | parsed.given, imports=imports, options=options)
+    settings: dict[str, Any] = {"dataset": dataset} | parsed.given
+    return Config(**settings, imports=imports, options=options)
 
 
 def main(dataset: str, flag_folder: Path, argv: Sequence[str] | None = None) -> int:

@@ -68,11 +68,10 @@ def _evaluate(words: list[str], values: Values) -> None:
 
     lbsd evaluate W [--data_dir=D]
     """
+    from lbsd_jax.api.results import results_table
     from lbsd_jax.api.run import load
 
-    run = load(words[0])
-    run.evaluate(**values)
-    console.say(f"\n{run}")
+    console.say("\n" + results_table(load(words[0]).evaluate(**values)))
 
 
 def _score(words: list[str], values: Values) -> None:

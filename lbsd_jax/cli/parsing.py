@@ -70,7 +70,8 @@ def assign(
     passes_on: Callable[[str], bool] = lambda name: False,
 ) -> Parsed:
     """Gives each argument to its flag, in order, so that the last one wins."""
-    values, given, positional, others = _declare(declared), {}, [], []
+    given: dict[str, Any] = {}
+    values, positional, others = _declare(declared), [], []
     for argument in arguments:
         name, value = argument.name, argument.value
         if (

@@ -4,6 +4,8 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
+from lbsd_jax import columns
+from lbsd_jax.data.vqa_text import answer_type
 from lbsd_jax.data.vqa_vocabulary import PAD
 
 _CHUNK = 4096
@@ -14,9 +16,17 @@ def prior_answers(priors: Float[np.ndarray, "types answers"]) -> Int[np.ndarray,
     return priors.argmax(axis=1)
 
 
-def inverted_prior_answers(priors: Float[np.ndarray, "types answers"]) -> Int[np.ndarray, " types"]:
-    """Returns each type's second answer: the guess of one who knows the prior to be wrong."""
-    return np.argsort(-priors, axis=1, kind="stable")[:, min(1, priors.shape[1] - 1)]
+def inverted_prior_answers(
+    priors: Float[np.ndarray, "types answers"], answers: np.ndarray
+) -> Int[np.ndarray, " types"]:
+    """Returns the guess of one who knows that priors change: no for yes, and a missing number.
+
+    It is of the same kind as the type's commonest answer, and of those, the one that the type
+    lacks most against all questions, whose prior is the last row.
+    """
+    kinds, usual = columns.mapped(answer_type, answers), prior_answers(priors)
+    eligible = (kinds == kinds[usual, None]) & (np.arange(len(answers)) != usual[:, None])
+    return np.where(eligible, priors[-1] - priors, -np.inf).argmax(axis=1)
 
 
 def _counts(ids: np.ndarray, weights: np.ndarray, width: int) -> scipy.sparse.csr_array:

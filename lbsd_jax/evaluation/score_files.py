@@ -143,7 +143,7 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
         for name, ids in _id_lists(argument).items():
             if (unknown := [key for key in ids if key not in rows]) or not ids:
                 raise UserError(
-                    f"--subset={argument}: of {name}'s {len(ids):,} ids, {len(unknown):,} are not in "
+                    f"--subset={argument}: of {name}'s ids, {len(unknown):,} are not in "
                     f"{request.annotations} ({some(unknown)}). Give the ids of this split."
                 )
             subsets[name] = np.unique([rows[key] for key in ids])

@@ -29,7 +29,8 @@ def _normalize(answer: str) -> str:
 
 # How a version spells (a human answer when all agree, one when they differ), and likewise the
 # prediction. `folded` is for users' own tables.
-_SPELLINGS = {
+Spelling = Callable[[str], str]
+_SPELLINGS: dict[str, tuple[tuple[Spelling, ...], ...]] = {
     "current": ((_clean, _normalize), (_clean, _normalize)),
     "legacy": ((str, vqa_text.strip_punctuation), (_normalize, _normalize)),
     "folded": ((vqa_text.fold_answer,) * 2,) * 2,
@@ -44,7 +45,7 @@ class Grader:
         self._ids: dict[str, int] = {}
         codes, distinct = columns.factorize(humans)
 
-        def encode(spell: Callable[[str], str]) -> np.ndarray:
+        def encode(spell: Spelling) -> np.ndarray:
             ids = self._ids
             return np.array(
                 [-1 if a is None else ids.setdefault(spell(a), len(ids)) for a in distinct],
@@ -56,14 +57,12 @@ class Grader:
         self._humans = np.where(self._unanimous[:, None], plain, encode(differing))
         self._counts = (plain >= 0).sum(axis=1)
 
+    def _known(self, predictions: np.ndarray, spell: Spelling) -> np.ndarray:
+        return columns.mapped(lambda answer: self._ids.get(spell(answer), -2), predictions, int)
+
     def __call__(self, predictions: np.ndarray) -> Float[np.ndarray, " questions"]:
         """Returns each question's accuracy, from 0 to 1."""
-        agreed, differing = (
-            columns.mapped(
-                lambda a, spell=spell: self._ids.get(spell(a), -2), predictions, np.int32
-            )
-            for spell in self._spell
-        )
+        agreed, differing = (self._known(predictions, spell) for spell in self._spell)
         predicted = np.where(self._unanimous, agreed, differing)
         return soft_score((self._humans == predicted[:, None]).sum(axis=1), self._counts)
 

@@ -57,6 +57,7 @@ def summary(dataset: Dataset, min_answer_count: int) -> str:
     rows = [[label, *(column.get(label, "-") for column in table)] for label in table[0]]
     return (
         f"{console.table([['', *dataset.splits], *rows])}\n"
-        f"Vocabulary: {len(vocabulary.answers):,} answers at --min_answer_count={min_answer_count}.\n"
+        f"Vocabulary: {len(vocabulary.answers):,} answers at "
+        f"--min_answer_count={min_answer_count}.\n"
         f"Question types: {len(vocabulary.question_types):,}, {dataset.about['question_types']}."
     )

@@ -63,7 +63,7 @@ class Method(nn.Module):
 
     def loss(
         self, encoded: Encoded, batch: Batch, context: Context
-    ) -> Float[Array, "batch *slots"]:
+    ) -> Float[Array, " batch *slots"]:
         """Returns each example's loss. A span's two slots are averaged afterwards."""
         return self.objective.loss(self.heads(encoded, batch).fused, batch["targets"])
 

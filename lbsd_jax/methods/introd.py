@@ -20,7 +20,7 @@ class IntroD(Method):
 
     def loss(
         self, encoded: Encoded, batch: Batch, context: Context
-    ) -> Float[Array, "batch *slots"]:
+    ) -> Float[Array, " batch *slots"]:
         teacher = context.teacher
         assert teacher is not None
         hard = (self.weights or teacher.weights) == "hard"

@@ -13,7 +13,7 @@ class Reweight(Method):
 
     def loss(
         self, encoded: Encoded, batch: Batch, context: Context
-    ) -> Float[Array, "batch *slots"]:
+    ) -> Float[Array, " batch *slots"]:
         return self.objective.reweighted_loss(encoded.logits, batch["targets"], batch["prior"])
 
 
@@ -56,7 +56,7 @@ class LearnedMixin(BiasProduct):
 
     def loss(
         self, encoded: Encoded, batch: Batch, context: Context
-    ) -> Float[Array, "batch *slots"]:
+    ) -> Float[Array, " batch *slots"]:
         weight = (
             self.objective.entropy_weight if self.entropy_weight is None else self.entropy_weight
         )

@@ -7,9 +7,9 @@ import re
 import sys
 import traceback
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from lbsd_jax import storage
 from lbsd_jax.config import parse_value
@@ -36,7 +36,6 @@ BUILT_IN: Mapping[str, type[Method]] = {
 }
 _methods = dict(BUILT_IN)
 _sources: dict[str, str] = {}  # The code of each of the user's methods, as it was registered.
-M = TypeVar("M", bound=type[Method])
 
 
 def _code_of(method: type[Method]) -> str:
@@ -55,7 +54,7 @@ def _code_of(method: type[Method]) -> str:
     return "".join(parts)
 
 
-def register_method(name: str, method: type[Method] | None = None) -> Callable[[M], M] | Any:
+def register_method(name: str, method: type[Method] | None = None) -> Any:
     """Makes a `Method` subclass usable as a student called `name`. Also works as a decorator."""
     if method is None:
         return lambda method: register_method(name, method)

@@ -35,7 +35,7 @@ def _product(a: Float[Array, "m k"], b: Float[Array, "k n"]) -> Float[Array, "m 
 
 
 def kernel_gradient(x: Float[Array, "m k"], cotangent: Float[Array, "m n"]) -> Float[Array, "k n"]:
-    return _product(*_untransposed(x.T), cotangent)
+    return _product(_untransposed(x.T)[0], cotangent)
 
 
 # Autodiff's own backward pass would multiply in float32, and with a transposed operand.

@@ -20,7 +20,7 @@ def by_question(batch: Batch, x: Shaped[Array, "images seats n"]) -> Shaped[Arra
     return x.reshape(-1, x.shape[-1])[batch["seat"]] if "members" in batch else x[:, 0]
 
 
-def own_image(batch: Batch, x: Shaped[Array, "images *rest"]) -> Shaped[Array, "batch *rest"]:
+def own_image(batch: Batch, x: Shaped[Array, " images *rest"]) -> Shaped[Array, " batch *rest"]:
     """Gives each question its image's row of `x`."""
     return x[batch["seat"] // batch["members"].shape[1]] if "members" in batch else x
 

@@ -1,4 +1,4 @@
-"""Finds runs, pools those that differ only by seed, and keeps apart those that cannot be compared."""
+"""Finds runs, pools those that differ only by seed, and parts those that cannot be compared."""
 
 import collections
 import dataclasses
@@ -129,16 +129,17 @@ def _name(member: Member) -> str:
     return name + (f" on {','.join(teacher['students'])}" if teacher else "")
 
 
+def _brief(value: Any) -> str:
+    return storage.digest(value)[:6] if isinstance(value, dict) else format_value(value)
+
+
 def _distinguished(names: list[str], settings: Sequence[dict[str, Any]]) -> list[str]:
     """Adds, to names that are alike, the settings in which they differ."""
     labels = []
     for name, own in zip(names, settings, strict=True):
         alike = [other for n, other in zip(names, settings, strict=True) if n == name]
         keys = [key for key in own if any(other.get(key) != own[key] for other in alike)]
-        shown = (
-            f"{k}={storage.digest(own[k])[:6] if isinstance(own[k], dict) else format_value(own[k])}"
-            for k in keys
-        )
+        shown = (f"{k}={_brief(own[k])}" for k in keys)
         labels.append(f"{name} [{', '.join(shown)}]" if keys else name)
     return labels
 

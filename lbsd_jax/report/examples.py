@@ -53,7 +53,7 @@ def examples(section: Section, album: Album | None) -> tuple[Arm, list[Example]]
             if a is not arm
         ]
         picture = draw_attention(photo, np.array(shown["boxes"]), np.array(shown["attention"]))
-        texts = (details[name][row] for name in ("question", "answer", key))
+        question, truth, answer = (details[name][row] for name in ("question", "answer", key))
         right = details["score/debiased/student_1"][row] > 0.5
-        found.append(Example(picture, photo is not None, *texts, right, others))
+        found.append(Example(picture, photo is not None, question, truth, answer, right, others))
     return arm, found

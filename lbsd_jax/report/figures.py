@@ -6,7 +6,7 @@ import itertools
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -33,7 +33,7 @@ class Drawing(NamedTuple):
 
 @contextlib.contextmanager
 def style() -> Iterator[None]:
-    settings = {
+    settings: Any = {
         "text.parse_math": False,  # An answer with two dollar signs is not a formula.
         "text.usetex": False,
         "font.size": 9,
@@ -49,10 +49,10 @@ def style() -> Iterator[None]:
 
 
 def _panels(
-    rows: int, columns: int, height: float, **options: bool
+    rows: int, columns: int, height: float, sharey: bool = False
 ) -> tuple[Figure, Sequence[Axes]]:
     figure = Figure((_WIDTH, height), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False, **options).ravel())
+    return figure, list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).ravel())
 
 
 def _short(text: str, width: int = 32) -> str:
@@ -61,10 +61,15 @@ def _short(text: str, width: int = 32) -> str:
 
 def _legend(figure: Figure, axes: Sequence[Axes]) -> None:
     found = [
-        (line.get_label(), line) for a in axes for line in a.lines if line.get_gid() == "named"
+        (str(line.get_label()), line) for a in axes for line in a.lines if line.get_gid() == "named"
     ]
     named = dict(found)
-    figure.legend(named.values(), named, loc="outside lower center", ncols=min(len(named), 4))
+    figure.legend(
+        [*named.values()],
+        [*named],
+        loc="outside lower center",
+        ncols=min(len(named), 4 if max(map(len, named), default=0) > 12 else 6),
+    )
 
 
 def _colored(section: Section) -> Iterator[tuple[int, Arm, str]]:
@@ -169,9 +174,10 @@ def _shares(answers: np.ndarray) -> dict[str, float]:
 
 
 def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
-    totals: dict[str, float] = collections.Counter()
+    totals: dict[str, float] = collections.defaultdict(float)
     for weight, (_, shares) in zip([2, 2, *[1] * len(bars)], bars, strict=False):
-        totals.update({answer: weight * share for answer, share in shares.items()})
+        for answer, share in shares.items():
+            totals[answer] += weight * share
     shown, left = sorted(totals, key=lambda a: -totals[a])[:_ANSWERS_SHOWN], np.zeros(len(bars))
     handles = []
     for answer, color in zip(shown, _COLORS, strict=False):
@@ -228,7 +234,7 @@ def answers_figure(section: Section) -> Drawing | None:
         )
     for spare in axes[len(types) :]:
         spare.set_axis_off()
-    note = f"True answers in train and {split}, and each method's on {split} (first seed). Grey is all others."
+    note = f"True answers in train and {split}, and each method's (first seed). Grey: the rest."
     return Drawing("answers", "Answers by question type", note, figure)
 
 
@@ -258,8 +264,8 @@ def uncertainty_figure(section: Section) -> Drawing:
         title=f"withholding answers on {split}", xlabel="questions answered (%)", ylabel="score (%)"
     )
     left.legend()
-    right.legend(title="withheld by")
-    note = f"The first student of {arm.label}, over its seeds. Confidence is the softmax's largest probability."
+    right.legend(title="withheld by", loc="center left", bbox_to_anchor=(1, 0.5))
+    note = f"The first student of {arm.label}, over its seeds. Confidence is the top probability."
     return Drawing("uncertainty", "Calibration and coverage", note, figure)
 
 

@@ -42,9 +42,7 @@ def results_table(section: Section, split: str) -> Table:
         rows.append(
             [f"control: {control.replace('_', ' ')}", "", *cells, *[""] * (1 + len(extras))]
         )
-    note = (
-        f"{section.results['metric']}, in percent; a pair's row is its first student. {_INTERVALS}"
-    )
+    note = f"In percent: {section.results['metric']}. A pair is its first student. {_INTERVALS}"
     header = ["method", "seeds", *names, f"median {headline}", *extras.values()]
     count = columns.length(section.questions(split))
     return Table(f"results-{split}", f"Scores on {split} ({count:,} questions)", note, header, rows)
@@ -59,6 +57,10 @@ def _subsets(section: Section) -> Iterator[tuple[str, str, np.ndarray]]:
             yield f'{split}, "other"', split, others
 
 
+def _p_value(p: float | None) -> str:
+    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
 def _comparisons(
     arms: Sequence[Arm], baseline: Arm, split: str, rows: np.ndarray
 ) -> Iterator[list[str]]:
@@ -68,7 +70,7 @@ def _comparisons(
     corrected = statistics.holm([comparison.p for comparison in found])
     for arm, (gain, margin, _), p in zip(arms, found, corrected, strict=True):
         shown = f"{gain:+.2f}" + ("" if margin is None else f" ± {margin:.2f}")
-        row = [arm.label, statistics.verdict(gain, p), shown, "" if p is None else f"{p:.3f}"]
+        row = [arm.label, statistics.verdict(gain, p), shown, _p_value(p)]
         if "score/shuffled_images/student_1" in details:
             ours, base = (
                 a.scores(split, "shuffled_images")[:, rows].mean() for a in (arm, baseline)

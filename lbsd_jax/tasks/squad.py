@@ -1,4 +1,4 @@
-"""Extractive QA with position bias: training sees answers in one sentence only (Ko et al., 2020)."""
+"""Extractive QA with position bias: training answers lie in one sentence (Ko et al., 2020)."""
 
 import dataclasses
 import functools
@@ -117,7 +117,7 @@ class Squad(TextTask):
         if name != "dev" or "sentences" not in split:
             return {}
         k = self.config.answer_sentence or 1
-        inside = in_sentence(split["sentences"], k).any(axis=1)
+        inside: Any = in_sentence(split["sentences"], k).any(axis=1)
         inside = split.get("listed_first", inside) if k == 1 else inside
         return {
             part: rows for part, rows in (("dev_id", inside), ("dev_ood", ~inside)) if rows.any()

@@ -31,7 +31,8 @@ def read_encoder(config: Config) -> dict[str, Any]:
     if kind != backbone or not all(isinstance(sizes.get(name), int) for name in _SIZES[backbone]):
         raise UserError(
             f"--backbone is {backbone}, and the config.json of {model} describes "
-            f"{'no whole ' * (kind == backbone)}{kind}. Give a BERT, or an XLNet with --backbone=xlnet."
+            f"{'no whole ' * (kind == backbone)}{kind}. Give a BERT, or an XLNet with "
+            "--backbone=xlnet."
         )
     if (activation := sizes.get("hidden_act", sizes.get("ff_activation", "gelu"))) not in _GELUS:
         raise UserError(f"{model} uses {activation}, and only GELU is implemented. Choose another.")

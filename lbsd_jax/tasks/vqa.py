@@ -66,6 +66,7 @@ class Vqa(Task):
 
     @classmethod
     def learn(cls, config: Config, dataset: Dataset) -> Learned:
+        vectors = dataset.word_vectors if config.backbone == "updn" else None
         vocabulary = vqa_vocabulary.learn_vocabulary(
             dataset.splits["train"],
             official=dataset.about["official"],
@@ -74,7 +75,7 @@ class Vqa(Task):
             max_answers=config.max_answers,
             raw_answers=config.sample_targets,
             # A word with a pretrained vector means something even if training never shows it.
-            more_words=dataset.word_vectors["word"].tolist() if dataset.word_vectors else (),
+            more_words=vectors["word"].tolist() if vectors else (),
         )
         if len(vocabulary.answers) < 2:
             raise UserError(
@@ -216,11 +217,13 @@ class Vqa(Task):
         shape = (self.sizes()["words"], self.classes)
         blind = controls.QuestionOnly(self._words(train), *self.vocabulary.targets(train), shape)
 
+        inverted = controls.inverted_prior_answers(priors, self.labels)
+
         def answer(split: Columns) -> dict[str, np.ndarray]:
             types = self.vocabulary.type_ids(split)
             return {
                 "prior": self.labels[controls.prior_answers(priors)[types]],
-                "inverted_prior": self.labels[controls.inverted_prior_answers(priors)[types]],
+                "inverted_prior": self.labels[inverted[types]],
                 "question_only": self.labels[blind(self._words(split))],
             }
 
@@ -238,7 +241,7 @@ class Vqa(Task):
         rows = np.concatenate([order[right][:_SHOWN], order[~right][:_SHOWN]])
         features, shown = dataset.features, []
         for row, image in zip(rows, features.require(details["image_id"][rows]), strict=True):
-            boxes = features.image(image).boxes
+            boxes = np.asarray(features.image(image).boxes)
             shown.append(
                 {
                     "row": int(row),

@@ -15,7 +15,7 @@ import orbax.checkpoint as ocp
 from flax import traverse_util
 from jaxtyping import PyTree
 
-from lbsd_jax import console
+from lbsd_jax import console, storage
 from lbsd_jax.errors import LbsdError, UserError
 from lbsd_jax.models.published import Params
 
@@ -166,6 +166,8 @@ class Saver:
         meta["checksums"] = {name: checksum(arrays) for name, arrays in items.items()}
         args = {name: ocp.args.PyTreeSave(arrays) for name, arrays in items.items()}
         with self._reporting():
+            sizes = (array.nbytes for arrays in items.values() for array in arrays.values())
+            storage.require_room(self._folder, sum(sizes))
             whole = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)
             self._manager.save(progress.step, args=whole, force=True)
         self._saved = progress.step

@@ -55,7 +55,7 @@ def join_hosts(config: Config) -> None:
 
 
 def cache_compilations() -> None:
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     # An entry that a kill cut short is only compiled again.

@@ -31,7 +31,7 @@ def _close_epoch(trainer: Trainer, predictor: Predictor, splits: Mapping[str, Sp
     progress, select = trainer.progress, trainer.config.select
     sums, progress.sums = progress.sums, {}
     examples = sums.pop("examples")
-    metrics = {"epoch": len(progress.history) + 1, "step": progress.step}
+    metrics: dict[str, float] = {"epoch": len(progress.history) + 1, "step": progress.step}
     metrics |= {name: value / examples for name, value in sums.items()}
     for name, split in splits.items():
         headlines = split.headlines(predictor, trainer.params)
@@ -88,7 +88,7 @@ def fit(
     ):
 
         def stop_if_asked() -> None:
-            if progress.step < steps and devices.any_host(requested.is_set()):
+            if devices.any_host(requested.is_set()):
                 save()
                 raise Interrupted(
                     f"Stopped at step {progress.step:,} of {steps:,}, unfinished. The state is "

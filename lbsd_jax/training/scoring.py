@@ -52,7 +52,8 @@ class Predictor:
     def _step(self, params: tuple[Params, ...], shard: Shard, constants: Any) -> Outputs:
         task, k = self.task, min(self.task.config.top_k, self.task.classes)
         batch = task.expand(shard, constants, None)
-        logits, outputs = {}, {"fused": {}}
+        logits: dict[str, Array] = {}
+        outputs: Outputs = {"fused": {}}
         for i, (student, own) in enumerate(zip(self.students, params, strict=True), 1):
             with mixed_precision(self.devices.mixed_precision):
                 encoded = student.encode(own, batch, {})
@@ -62,8 +63,9 @@ class Predictor:
             if i == 1 and "attention" in encoded.views:
                 outputs["attention"] = encoded.views["attention"].astype(jnp.float16)
         if len(logits) == 2:
-            outputs["gu"] = per_example(lbsd.generalization_uncertainty(*logits.values(), k))
-            logits["ensemble"] = ensemble(*logits.values())
+            first, second = logits.values()
+            outputs["gu"] = per_example(lbsd.generalization_uncertainty(first, second, k))
+            logits["ensemble"] = ensemble(first, second)
         outputs["debiased"] = {
             model: task.read_out(z, self.fully)
             | {"confidence": per_example(jax.nn.softmax(z).max(axis=-1))}
@@ -170,7 +172,8 @@ def score_splits(
         if name == "train":
             continue
         scored[name], grades = Split(task, dataset, name).score(predictor, params, controls)
-        for part, rows in {name: slice(None), **task.parts(name, split)}.items():
+        parts: dict[str, Any] = {name: slice(None), **task.parts(name, split)}
+        for part, rows in parts.items():
             own = columns.take(split, rows)
             for (view, model), found in grades.items():
                 figures = task.summarize(own, columns.take(found, rows))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, ScalarLike
 
 from lbsd_jax.data.batches import Shard
 from lbsd_jax.losses import lbsd
@@ -29,10 +29,10 @@ class Shared(NamedTuple):
     """What all devices get alike. As arguments, not constants, these never cause a compilation."""
 
     constants: dict[str, Any]  # The task's tables, and the teacher's parameters.
-    seed: Int[Array, ""]
-    step: Int[Array, ""]
-    learning_rate: Float[Array, ""]
-    random_image_weight: Float[Array, ""]
+    seed: ScalarLike
+    step: ScalarLike
+    learning_rate: ScalarLike
+    random_image_weight: ScalarLike
 
 
 class Forward(NamedTuple):
@@ -48,7 +48,7 @@ def forward(student: Student, params: Params, batch: Batch, around: Surroundings
     return Forward(loss, logits, pullback)
 
 
-def total(values: Float[Array, "batch *slots"], batch: Batch) -> Float[Array, ""]:
+def total(values: Float[Array, " batch *slots"], batch: Batch) -> Float[Array, ""]:
     return jnp.where(batch["mask"], per_example(values), 0).sum()
 
 
@@ -67,7 +67,7 @@ class Step:
         weights = method.introd_weights or method.objective.introd_weights
         return Teacher(self.teacher.predict(constants["teacher"], batch), method.objective, weights)
 
-    def peer_loss(self, logits: Logits, peer_logits: Logits) -> Float[Array, "batch *slots"]:
+    def peer_loss(self, logits: Logits, peer_logits: Logits) -> Float[Array, " batch *slots"]:
         config = self.task.config
         return config.kl_coefficient * lbsd.mutual_loss(
             logits, peer_logits, k=config.top_k, use_gu=config.use_gu, divergence=config.divergence
@@ -80,7 +80,7 @@ class Step:
         passed: Forward,
         peer_logits: Logits | None,
         batch: Batch,
-        rate: Float[Array, ""],
+        rate: ScalarLike,
     ) -> tuple[StudentState, Metrics]:
         """The only place where a gradient is taken, summed over devices, clipped and applied."""
         # Sums over the global count, not means: padding leaves devices with unequal counts.
@@ -110,7 +110,7 @@ class Step:
         state: StudentState,
         batch: Batch,
         around: Surroundings,
-        rate: Float[Array, ""],
+        rate: ScalarLike,
     ) -> StudentState:
         old, new = (
             student.context(s.params, around.folded(i)) for i, s in enumerate((before, state))
@@ -142,7 +142,7 @@ class Step:
             passes.append(forward(student, state.params, batch, arounds[i].folded(0)))
         logits = [passed.logits for passed in passes]
         paired = len(logits) == 2
-        metrics = self._agreement(*logits, batch) if paired else {}
+        metrics = self._agreement(logits[0], logits[1], batch) if paired else {}
         updated = []
         for i, (student, before) in enumerate(zip(self.students, states, strict=True)):
             peer_logits = logits[1 - i] if paired else None

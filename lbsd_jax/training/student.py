@@ -2,9 +2,11 @@
 
 import dataclasses
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -30,7 +32,7 @@ class Surroundings(NamedTuple):
     dropout_key: PRNGKeyArray | None
     batch_key: PRNGKeyArray
     teacher: Teacher | None = None
-    random_image_weight: Float[Array, ""] | None = None
+    random_image_weight: Any = None
 
     def folded(self, number: int) -> "Surroundings":
         key = None if self.dropout_key is None else jax.random.fold_in(self.dropout_key, number)
@@ -41,8 +43,13 @@ class Surroundings(NamedTuple):
         return {} if self.dropout_key is None else {"dropout": self.dropout_key}
 
 
-def per_example(values: Float[Array, "batch *slots"]) -> Float[Array, " batch"]:
+def per_example(values: Float[Array, " batch *slots"]) -> Float[Array, " batch"]:
     return values.reshape(len(values), -1).mean(axis=1)
+
+
+def _apply(module: nn.Module, *arguments: Any, **options: Any) -> Any:
+    """`apply`, without the union that it returns for mutable collections, which we have none of."""
+    return module.apply(*arguments, **options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,12 +60,12 @@ class Student:
     def encode(self, params: Params, batch: Batch, rngs: dict[str, PRNGKeyArray]) -> Encoded:
         variables = {"params": {"body": params["body"], "head": params["head"]}}
         if self.method.trains_body:
-            return self.backbone.apply(variables, batch, rngs=rngs)
-        frozen = jax.lax.stop_gradient(self.backbone.apply(variables, batch, method="encode"))
-        return self.backbone.apply(variables, *frozen, batch, rngs=rngs, method="classify")
+            return _apply(self.backbone, variables, batch, rngs=rngs)
+        frozen = jax.lax.stop_gradient(_apply(self.backbone, variables, batch, method="encode"))
+        return _apply(self.backbone, variables, *frozen, batch, rngs=rngs, method="classify")
 
     def heads(self, params: Params, encoded: Encoded, batch: Batch) -> Heads:
-        return self.method.apply({"params": params["method"]}, encoded, batch, method="heads")
+        return _apply(self.method, {"params": params["method"]}, encoded, batch, method="heads")
 
     def predict(self, params: Params, batch: Batch) -> Heads:
         return self.heads(params, self.encode(params, batch, {}), batch)
@@ -78,13 +85,13 @@ class Student:
         context = self.context(params, around)
         encoded = context.encode(batch)
         variables, rngs = {"params": params["method"]}, around.folded(0).rngs
-        loss = self.method.apply(variables, encoded, batch, context, rngs=rngs, method="loss")
+        loss = _apply(self.method, variables, encoded, batch, context, rngs=rngs, method="loss")
         if loss.shape[:1] != encoded.logits.shape[:1]:
             raise UserError(
                 f"{type(self.method).__name__}.loss returned shape {list(loss.shape)}. "
                 "Return one value for each example, and leave the mean to the trainer."
             )
-        heads = self.method.apply(variables, encoded, batch, rngs=rngs, method="heads")
+        heads = _apply(self.method, variables, encoded, batch, rngs=rngs, method="heads")
         if (weight := around.random_image_weight) is not None:
 
             def regulariser() -> Float[Array, " batch"]:

@@ -31,7 +31,7 @@ class Trainer:
         self.steps_per_epoch = math.ceil(len(examples) / self.config.batch_size)
         self.state: State = ()
         self.progress = Progress()
-        self._queue: collections.deque[Metrics] = collections.deque()
+        self._queue: collections.deque[dict[str, Any]] = collections.deque()
         # A short queue where steps are slow, so that a signal is answered soon.
         self._queue_length = 2 if self.devices.is_cpu else 16
 

@@ -87,7 +87,8 @@ def test_tfds_reads_prepared_data_without_us_or_tensorflow(toy_data):
         "from tensorflow_datasets.core import visibility\n"
         "visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])\n"
         f"source = tfds.data_source('custom', data_dir={str(toy_data)!r}, split='test')\n"
-        "print(len(source), source[1]['question'], list(source[1]['answers']), 'tensorflow' in sys.modules)"
+        "print(len(source), source[1]['question'], list(source[1]['answers']), "
+        "'tensorflow' in sys.modules)"
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert printed.stdout.strip() == "30 b'Is it blue?' [b'no'] False", printed.stderr

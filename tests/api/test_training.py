@@ -160,3 +160,9 @@ def test_embeddings_start_from_glove_and_other_words_at_zero(tmp_path, lbsd):
 def test_a_model_without_images_does_not_notice_their_shuffling(toy_data, tmp_path):
     run = toy.train(toy_data, tmp_path, students="plain", use_images=False, epochs=1)
     assert run.results["shuffled_images"] == run.results["scores"]
+
+
+def test_tensorboard_gets_each_epochs_metrics(toy_data, tmp_path):
+    toy.train(toy_data, tmp_path, tensorboard=True)
+    (events,) = (tmp_path / "tensorboard").iterdir()
+    assert events.read_bytes().count(b"holdout/student_1") == 2

@@ -51,9 +51,10 @@ def test_predictions_with_other_ids_are_refused_with_counts(files, lbsd):
 
 
 def test_the_controls_answer_from_the_question_alone():
-    priors = np.array([[0.7, 0.3, 0], [0.1, 0.2, 0.6]])
-    assert controls.prior_answers(priors).tolist() == [0, 2]
-    assert controls.inverted_prior_answers(priors).tolist() == [1, 1]
+    labels = columns.texts(["yes", "no", "1", "2", "3"])
+    priors = np.array([[1, 0, 0, 0, 0], [0, 0, 0.7, 0.3, 0], [0.4, 0.2, 0.2, 0.1, 0.1]])
+    assert labels[controls.prior_answers(priors)].tolist() == ["yes", "1", "yes"]
+    assert labels[controls.inverted_prior_answers(priors, labels)].tolist() == ["no", "3", "no"]
     words, answers = np.array([[3, 4], [3, 5]] * 20), np.array([[0], [1]] * 20)
     blind = controls.QuestionOnly(words, answers, np.ones((40, 1)), (7, 2))
     assert blind(np.array([[0, 5], [6, 4]])).tolist() == [1, 0]

@@ -31,7 +31,10 @@ LAYOUTS = {
         "index pairID sentence1 sentence2 label1 gold_label",
         [(0, "1n", p, h, "x", k) for p, h, k in ROWS[:2]],
     ),
-    "dev_mismatched.csv": 'Premise,Hypothesis,Label\n"""Go,"" he said.",n/a,Neutral\n"An open "" mark",None,entailment\n',
+    "dev_mismatched.csv": (
+        'Premise,Hypothesis,Label\n"""Go,"" he said.",n/a,Neutral\n'
+        '"An open "" mark",None,entailment\n'
+    ),
 }
 
 

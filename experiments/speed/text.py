@@ -1,0 +1,86 @@
+"""Times BERT's fine-tuning on SQuAD by turns with `transformers`, on the same batches."""
+
+import collections
+import itertools
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from experiments.speed.compare import seconds
+from lbsd_jax import Config, console
+from lbsd_jax.api import datasets
+from lbsd_jax.api.training import resolved
+from lbsd_jax.data.batches import Draw
+from lbsd_jax.errors import missing_extra
+from lbsd_jax.tasks import Squad
+from lbsd_jax.training.backbones import BACKBONES
+from lbsd_jax.training.checkpoints import Progress
+from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.feed import feed
+from lbsd_jax.training.optimizers import make_optimizer
+from lbsd_jax.training.step import Step
+from lbsd_jax.training.student import make_students
+from lbsd_jax.training.trainer import Trainer
+
+
+def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callable[[], None]:
+    try:
+        import torch
+        import transformers
+    except ImportError as error:
+        raise missing_extra("The comparison", "parity") from error
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model: Any = transformers.AutoModelForQuestionAnswering.from_pretrained(encoder)
+    optimizer = torch.optim.Adam(model.to(device).train().parameters(), 3e-5, fused=True)
+    names = {"tokens": "input_ids", "segments": "token_type_ids", "token_mask": "attention_mask"}
+    batches = []
+    for shard in jax.device_get(shards):
+        arrays = {theirs: shard[ours] for ours, theirs in names.items()}
+        arrays["start_positions"], arrays["end_positions"] = shard["positions"].T
+        batches.append(
+            {k: torch.tensor(np.array(v, np.int64), device=device) for k, v in arrays.items()}
+        )
+
+    def turn() -> None:
+        for batch in batches:
+            optimizer.zero_grad()
+            (loss := model(**batch).loss).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+        loss.item()
+
+    return turn
+
+
+def compare(config: Config, *, steps: int, turns: int) -> None:
+    dataset = datasets.open_dataset(config)
+    config = resolved(config, dataset)
+    dataset = datasets.with_holdouts(config, dataset)
+    task, devices, draw = Squad(config, Squad.learn(config, dataset)), Devices(config), Draw(0, 0)
+    step = Step(task, make_students(task), make_optimizer(config), devices)
+    trainer = Trainer(step, task.examples(dataset, "train"), devices.replicate(task.constants()))
+    body = BACKBONES[config.backbone].pretrained(task, dataset)
+    trainer.start(trainer.fresh_state([body], config.encoder), Progress())
+    plan = trainer.examples.plan(config.batch_size, 1, draw)
+    shards = list(itertools.islice(feed(trainer.examples, plan, draw, devices), steps))
+
+    def ours() -> None:
+        collections.deque(map(trainer.advance, shards), maxlen=0)
+        trainer.wait()
+
+    devices.announce()
+    contestants = ours, _transformers_turn(config.encoder, shards)
+    rounds = [[seconds(turn) / steps for turn in contestants] for _ in range(1 + turns)][1:]
+    ratios = [theirs / own for own, theirs in rounds]
+    own, theirs = map(statistics.median, zip(*rounds, strict=True))
+    console.say(
+        f"{config.encoder}, batches of {config.batch_size} at lengths "
+        f"{sorted({shard['tokens'].shape[1] for shard in shards})}\n"
+        f"lbsd-jax {own:.3f} s a step; transformers {theirs:.3f} s. Its time over ours: "
+        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})."
+    )
