@@ -1,0 +1,86 @@
+"""What was offered keeps working, and what was stored keeps opening."""
+
+import dataclasses
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lbsd_jax
+from experiments import FLAG_FILES
+from lbsd_jax.cli import experiment, main, study
+from lbsd_jax.methods import registry
+from tests import toy
+
+HERE = Path(__file__).parent
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+
+
+def public_surface():
+    for name in lbsd_jax.__all__:
+        value = getattr(lbsd_jax, name)
+        yield name + (str(signature(value)) if inspect.isfunction(value) else "")
+    for kind in (lbsd_jax.Run, lbsd_jax.Answer, lbsd_jax.Heads):
+        for name in {*vars(kind), *inspect.get_annotations(kind)}:
+            value = vars(kind).get(name)
+            if not name.startswith("_"):
+                arguments = signature(value) if inspect.isfunction(value) else ""
+                yield f"{kind.__name__}.{name}{arguments}"
+    for name in ("heads", "loss", "follow_ups"):
+        yield f"Method.{name}{signature(getattr(lbsd_jax.Method, name))}"
+    yield from (f"Config({field.name}=)" for field in dataclasses.fields(lbsd_jax.Config))
+    commands = {"experiment": experiment.FLAGS, "study": study.FLAGS}
+    commands |= {f"lbsd {name}": command.flags for name, command in main.COMMANDS.items()}
+    for command, flags in commands.items():
+        yield from (f"{command} --{name}={flag.default}" for name, flag in flags.items())
+    yield from (f"experiment --students={name}" for name in registry.BUILT_IN)
+    yield from (
+        f"experiment --{k}={v}" for k, v in registry.resolve_options(registry.BUILT_IN, {}).items()
+    )
+    yield from (f"--flagfile={path.name}" for path in FLAG_FILES.rglob("*.flags"))
+
+
+def test_the_public_surface_is_the_listed_one():
+    assert sorted(public_surface()) == (HERE / "public.txt").read_text().splitlines()
+
+
+@pytest.fixture(params=sorted(path.name for path in (HERE / "stored").iterdir()))
+def stored(request, tmp_path):
+    return shutil.copytree(HERE / "stored" / request.param, tmp_path / "stored")
+
+
+def test_a_stored_run_evaluates_answers_reports_and_resumes(stored):
+    run = lbsd_jax.load(stored / "run")
+    before = run.results["scores"]
+    assert run.evaluate(data_dir=stored / "data")["scores"] == before
+    first = json.loads((stored / "run/predictions/test.json").read_text())[0]
+    assert run.ask(toy.features(41), "What color is it?").answer == first["answer"]
+    assert lbsd_jax.write_report(run.workdir, stored / "report").exists()
+    resumed = lbsd_jax.train(dataclasses.replace(run.config, data_dir=stored / "data", epochs=2))
+    assert resumed.metrics[:1] == [
+        json.loads((HERE / "stored/format-1/run/metrics.jsonl").read_text())
+    ]
+    assert len(resumed.metrics) == 2
+
+
+def test_a_stored_feature_store_takes_more_images(stored, lbsd):
+    (stored / "more.tsv").write_text(toy.tsv_row(99))
+    (store,) = (stored / "data/features").iterdir()
+    assert "53 images" in lbsd("features", stored / "more.tsv", f"--out={store}")
+
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "vocabulary.json", "meta/metadata", "lbsd.json", "store.json"]
+)
+def test_a_newer_format_is_refused(name, stored, lbsd):
+    (path,) = stored.rglob(name)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
+    assert "Upgrade lbsd-jax" in lbsd(
+        "evaluate", stored / "run", f"--data_dir={stored / 'data'}", status=2
+    )
