@@ -76,6 +76,8 @@ def expand(
         path = _locate(argument, [*(path.parent for path in within[-1:]), *folders])
         if path.resolve() in within:
             raise argument.error(f"{path} includes itself. Remove this line.")
+        if not files.head(files.single(path)).strip():
+            raise argument.error(f"The flag file {path} is empty. Save it again, or leave it out.")
         expanded += expand(list(_lines(path)), folders, [*within, path.resolve()])
         if len(expanded) > _MOST_FLAGS:
             raise argument.error(f"{path} has over {_MOST_FLAGS:,} flags. Is it the right file?")

@@ -1,6 +1,7 @@
 """Declares a command's flags to absl, parses into fresh values, and runs the command."""
 
 import errno
+import io
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -117,6 +118,8 @@ def read_arguments(
 
 def run(command: Callable[[], int | None]) -> int:
     """Runs a command and returns its exit status. An expected failure is one message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII terminal must not crash on an answer.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return command() or 0
     except HelpShown:

@@ -121,7 +121,7 @@ def _question_columns(table: Table, id_prefix: str) -> Columns:
             table.ids("question_id") if "question_id" in table.names else numbers
         ),
         "image_id": columns.texts(map(id_text, table.required("image_id"))),
-        "question": columns.texts(text.strip() for text in table.required("question")),
+        "question": columns.texts(" ".join(text.split()) for text in table.required("question")),
     }
 
 

@@ -21,7 +21,7 @@ _ROW_START = re.compile(
 
 
 def recognises(start: bytes) -> bool:
-    text = start.replace(b"\0", b"").decode("ascii", "ignore").lstrip()
+    text = start.replace(b"\0", b"").decode("ascii", "ignore").replace('"', "").lstrip()
     return bool(_ROW_START.match(text))
 
 
@@ -36,10 +36,12 @@ class _Decoder:
         self._source, self._size = source, size
 
     def __call__(self, number: int, line: str) -> Image:
-        fields = line.rstrip().split("\t")
+        fields = line.rstrip().replace('"', "").split("\t")
         try:
             if len(fields) not in _LAYOUTS:
                 raise ValueError(f"{len(fields)} columns instead of 6 or 10")
+            if not fields[0].strip():
+                raise ValueError("no image id")
             width, height = (float(fields[i]) for i in _LAYOUTS[len(fields)])
             count, boxes, values = int(fields[-3]), _floats(fields[-2]), _floats(fields[-1])
             if count < 1 or len(boxes) != 4 * count:
@@ -70,7 +72,7 @@ def _usual_size(source: files.Source) -> int | None:
 def rows(source: files.Source) -> Iterator[Row]:
     decode = _Decoder(source, _usual_size(source))
     for number, line in files.stream_lines(source):
-        if not line.startswith(("image_id\t", "img_id\t")):
+        if not line.lstrip('"').startswith(("image_id", "img_id")):
             yield Row(number, partial(decode, number, line))
 
 

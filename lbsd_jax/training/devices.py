@@ -150,9 +150,9 @@ class Devices:
             donate_argnums=donated,
         )
 
-    def _sharding(self, *axes: str) -> jax.sharding.Sharding:
+    def _sharding(self, *axes: str) -> Any:
         if self.count == 1:
-            return jax.sharding.SingleDeviceSharding(self._all[0])
+            return self._all[0]
         mesh = jax.sharding.Mesh([self._all[i] for i in self.local], (_AXIS,))
         return jax.NamedSharding(mesh, jax.P(*axes))
 

@@ -162,13 +162,10 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(
 ):
     folder = shutil.copytree(toy_run.workdir, tmp_path / "run")
     (folder / "results.json").unlink()
-    largest = max(
-        (p for p in (folder / "checkpoints/10/params").rglob("d/*") if p.is_file()),
-        key=os.path.getsize,
-    )
-    data = bytearray(largest.read_bytes())
-    data[len(data) // 2] ^= 0xFF
-    largest.write_bytes(data[: len(data) // (2 if damage == "cut" else 1)])
+    for path in (folder / "checkpoints/10/params").rglob("d/*") if damage != "missing" else ():
+        data = bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 0xFF
+        path.write_bytes(data[: len(data) // (2 if damage == "cut" else 1)])
     if damage == "missing":
         shutil.rmtree(folder / "checkpoints/10/optimizer")
     toy.train(toy_data, folder)

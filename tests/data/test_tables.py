@@ -17,12 +17,12 @@ HEADER = ["question_id", "image_id", "question", "answer"]
 ROWS = [
     [1, 42, 'Is the café, "Chez Zoë"; open?', True],
     [2, "scan-7b.png", "How many\nare there?", 2],
-    [3, 42.0, "What is missing?", "None"],
+    [3, 42.0, "What\xa0is missing?", "None"],
     [4, "42", "Which status?", "NA"],
 ]
 EXPECTED = [
     ("1", "42", 'Is the café, "Chez Zoë"; open?', "true"),
-    ("2", "scan-7b.png", "How many\nare there?", "2"),
+    ("2", "scan-7b.png", "How many are there?", "2"),
     ("3", "42", "What is missing?", "none"),
     ("4", "42", "Which status?", "na"),
 ]

@@ -35,9 +35,11 @@ def find(folders: Sequence[Any]) -> dict[str, list[files.Source]]:
 
 def _field(record: Any, name: str, kind: type, place: str) -> Any:
     value = record.get(name) if isinstance(record, dict) else None
+    if kind is int and re.fullmatch(r"[0-9]{1,9}", id_text(value)):
+        value = int(id_text(value))
     if not isinstance(value, kind) or (isinstance(value, str) and not value.strip()):
         raise UserError(
-            f"{place}: `{name}` is missing or empty. Give a file in SQuAD 1.1's layout."
+            f"{place}: `{name}` is missing or empty, or of another type than SQuAD's. Mend it."
         )
     return cell_text(value) if kind is str else value
 
