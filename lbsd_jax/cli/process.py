@@ -3,13 +3,22 @@
 import ctypes
 import os
 import platform
+import sys
+from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def quiet_libraries() -> None:
-    """Silences the compilers' logs. It must come before JAX is imported."""
+    """Silences the libraries' logs. It must come before JAX is imported."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+    def report(unraisable: Any) -> None:
+        # After a checkpoint fails, which we report, its other reads and writes each raise this.
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = report
 
 
 def reuse_freed_memory() -> None:

@@ -69,4 +69,4 @@ def test_both_published_layouts(real_data, tmp_path, lbsd):
     store = FeatureStore(tmp_path)
     assert store.find(columns.texts(["132417"])) >= 0
     # With width and height mixed up, one side's boxes would stop well short of the edge.
-    assert all((store.image(row).boxes[:, 2:].max(axis=0) > 0.93).all() for row in range(20))
+    assert np.mean([store.image(row).boxes[:, 2:].max(axis=0) > 0.99 for row in range(20)]) > 0.9

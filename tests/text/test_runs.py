@@ -24,6 +24,7 @@ def train(name, data, folder, backbone="bert", **changes):
         "batch_size": 10,
         "epochs": 1,
         "devices": 1,
+        "precision": "float32",
     }
     return lbsd_jax.train(
         lbsd_jax.Config(
