@@ -105,6 +105,17 @@ def extract(
                 bar.update(len(names))
 
 
+def _merge(other: store.FeatureStore, out: Path) -> None:
+    """Copies another store's images, each still under the file that it first came from."""
+    with store.appending(out, other.extractor) as writer:
+        origins = [store.Origin(entry["source"], entry["stamp"]) for entry in other.entries]
+        _check_space(out, 2 * other.size * int(other.counts.sum()) - writer.bytes_from(origins))
+        for row, origin in enumerate(console.progress("copying", iterable=origins, unit=" images")):
+            done, number = writer.rows_done(origin), other.entries[row]["row"]
+            if done is not None and (number is None or number > done):
+                writer.add(other.image(row), origin, number)
+
+
 def _named_photos(listed: dict[Path, list[files.Source]]) -> dict[str, files.Source]:
     """Names each photograph by its path within the folder that the user gave."""
     named: dict[str, files.Source] = {}
@@ -122,14 +133,12 @@ def _named_photos(listed: dict[Path, list[files.Source]]) -> dict[str, files.Sou
 
 
 def fill_store(paths: Sequence[str], out: Path, options: FeatureOptions) -> store.FeatureStore:
-    """Fills the store `out` from photographs or feature files, recognised by their content."""
+    """Fills the store `out` from photographs, feature files or other stores."""
     roots = [Path(path).expanduser() for path in paths]
-    for root in roots:
-        if store.is_store(root):
-            raise UserError(
-                f"{root} is a feature store already. Give it alone to `lbsd prepare --features`, "
-                f"or add to it with `lbsd features SOURCE --out={root}`."
-            )
+    for root in filter(store.is_store, roots):
+        _merge(store.FeatureStore(root), out)
+    if not (roots := [root for root in roots if not store.is_store(root)]):
+        return store.FeatureStore(out)
     listed = {root: files.walk(root) for root in roots}
     named = _named_photos(listed)
     found = layouts.recognise([source for sources in listed.values() for source in sources])

@@ -15,7 +15,7 @@ import pytest
 import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax.cli import experiment, main, study
-from lbsd_jax.data import prepared, store
+from lbsd_jax.data import builders, prepared, store
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.trainer import Trainer
 from tests import toy
@@ -76,7 +76,8 @@ def store_state(folder):
 
 def data_state(folder):
     dataset = prepared.load(folder, "custom")
-    records = sorted(path.read_bytes() for path in folder.glob("custom/1.0.0/custom-*"))
+    sources = builders.tfds.builder_from_directory(folder / "custom/1.0.0").as_data_source()
+    records = [record["question"] for split in ("train", "test") for record in sources[split]]
     return dataset.fingerprints, store_state(dataset.features.folder), records
 
 

@@ -205,3 +205,15 @@ def test_sixteen_bits_are_scaled_by_their_range_and_exif_turns_a_photograph_upri
     exif[0x0112] = 6
     turned = reread(tmp_path, Image.fromarray(np.uint8([[0, 255]])), "PNG", exif=exif)
     assert turned[..., 0].tolist() == [[0], [255]]
+
+
+def test_several_stores_are_merged_once(tmp_path, lbsd):
+    for name in "ab":
+        (tmp_path / f"{name}.tsv").write_text(toy.tsv_row(ord(name)) + toy.tsv_row(2 * ord(name)))
+        lbsd("features", tmp_path / f"{name}.tsv", f"--out={tmp_path / name}")
+    merge = "features", tmp_path / "a", tmp_path / "b", f"--out={tmp_path / 'both'}"
+    assert "4 images" in lbsd(*merge)
+    before, store = toy.snapshot(tmp_path / "both"), FeatureStore(tmp_path / "both")
+    np.testing.assert_array_equal(store.image(3).regions, toy.features(196).astype(np.float16))
+    lbsd(*merge)
+    assert toy.snapshot(tmp_path / "both") == before
