@@ -1,0 +1,120 @@
+"""The docs' commands are run as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import openpyxl
+import pytest
+from PIL import Image
+
+import lbsd_jax
+from experiments import FLAG_FILES
+from lbsd_jax.cli.experiment import FLAGS
+from tests import toy
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+def shell(script, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "JAX_NUM_CPU_DEVICES": "1", "XLA_FLAGS": ""}
+    done = subprocess.run(
+        ["bash", "-e", "-c", script], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr and "WARNING" not in done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_flag_files_exist(page):
+    text = page.read_text("utf-8")
+    for target in re.findall(r"\]\(([^)#:]+)[#)]", text):
+        assert (page.parent / target).exists() or target.endswith(".ipynb"), target
+    packaged = {path.name for path in FLAG_FILES.rglob("*.flags")}
+    assert set(re.findall(r"(?:--flagfile=|`)(\w+\.flags)", text)) <= {*packaged, "config.flags"}
+
+
+def test_every_flag_and_public_name_is_documented():
+    assert set(
+        re.findall(r"^\| `--(\w+)`", (ROOT / "docs/flags.md").read_text("utf-8"), re.MULTILINE)
+    ) == set(FLAGS)
+    assert set(lbsd_jax.__all__) <= set(
+        re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text("utf-8"))
+    )
+
+
+def test_the_documented_method_pairs_teaches_and_is_refused_once_edited(toy_data, tmp_path):
+    path = tmp_path / "my_method.py"
+    path.write_text(blocks("docs/own-method.md", "python")[0])
+    settings = {"imports": [path], "students": "introd,tempered", "train_teacher": "tempered"}
+    run = toy.train(
+        toy_data, tmp_path / "run", **settings, options={"tempered.floor": "0.2"}, epochs=1
+    )
+    assert "--tempered.floor=0.2" in (run.workdir / "config.flags").read_text()
+    assert toy.weights(run.workdir)[1]["method"]["strength"] != 1
+    path.write_text(path.read_text().replace("strength * ", "2 * strength * "))
+    with pytest.raises(lbsd_jax.UserError, match="the code of tempered"):
+        toy.train(toy_data, tmp_path / "run", **settings, options={"tempered.floor": "0.2"})
+
+
+@pytest.mark.slow
+def test_the_own_method_page(tmp_path):
+    (tmp_path / "my_method.py").write_text(blocks("docs/own-method.md", "python")[0])
+    printed = shell(blocks("docs/own-method.md", "sh")[0], tmp_path)
+    assert "Resuming from step" in printed and "student 1 (tempered)" in printed
+    assert len(list(tmp_path.glob("runs/sweep/scenes/*/seed0/results.json"))) == 2
+
+
+@pytest.mark.download
+def test_the_own_data_page(tmp_path):
+    (tmp_path / "images").mkdir()
+    book = openpyxl.Workbook()
+    book.active.append(["image_id", "question", "answer", "patient", "site"])
+    for number in range(1, 41):
+        color, about = toy.COLORS[number % 4], [number // 2, ("north", "south")[number % 2]]
+        Image.new("RGB", (30, 20), color).save(tmp_path / f"images/scan-{number}.png")
+        book.active.append([f"scan-{number}.png", "What color is the marker?", color, *about])
+        book.active.append([f"scan-{number}.png", "Is the marker green?", color == "green", *about])
+    book.save(tmp_path / "questions.xlsx")
+    assert "Uncertainty" in shell(blocks("docs/own-data.md", "sh")[0], tmp_path)
+    assert "by site" in (tmp_path / "report/index.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_after_installing(tmp_path):
+    printed = shell(blocks("README.md", "sh")[1], tmp_path)
+    assert "student 2 (lmh)" in printed and "The students" in printed
+    assert (tmp_path / "report/index.html").exists() and (tmp_path / "attention.png").exists()
+
+
+@pytest.mark.slow
+def test_the_api_page(tmp_path):
+    (tmp_path / "example.py").write_text(
+        blocks("docs/api.md", "python")[0].replace("epochs=10", "epochs=1")
+    )
+    assert "Report: report/index.html" in shell("python example.py", tmp_path)
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_and_continues_after_a_lost_runtime(tmp_path):
+    import nbclient
+    import nbformat
+
+    for epochs in (1, 2):
+        notebook = nbformat.read(FLAG_FILES.parent / "lbsd_colab.ipynb", 4)
+        for cell in notebook.cells:
+            cell.source = cell.source.replace("EPOCHS = 30", f"EPOCHS = {epochs}")
+        nbclient.execute(notebook, cwd=tmp_path, timeout=900)
+    assert nbformat.writes(notebook).count("Resuming from step") == 2
+    assert (tmp_path / "lbsd/report/index.html").exists()
