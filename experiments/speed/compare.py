@@ -185,7 +185,7 @@ def _full_epoch(ours: Ours, took: Times, folder: Path) -> str:
 def compare(
     config: Config, folder: Path, *, steps: int, turns: int, settings: tuple[str, ...]
 ) -> None:
-    batch_size, batches = config.batch_size, max(24, steps, -(-steps * turns // _EPOCHS))
+    batch_size, batches = config.batch_size, max(24, steps, -(-steps * (1 + turns) // _EPOCHS))
     dataset = workload.make_dataset(folder / "features", batches * batch_size)
     dataset.splits["holdout"] = columns.take(dataset.splits["train"], slice(steps * batch_size))
     ours = Ours(config, dataset, steps)
@@ -202,7 +202,8 @@ def compare(
         (_OURS, "infer"): ours.infer,
         **_rivals(ours, settings),
     }
-    rounds = [{key: seconds(turn) for key, turn in contestants.items()} for _ in range(turns)]
+    rounds = [{key: seconds(turn) for key, turn in contestants.items()} for _ in range(1 + turns)]
+    del rounds[0]  # It warms up the memory that the contestants share.
     took = {key: statistics.median(found[key] for found in rounds) / steps for key in contestants}
     flops, step = products.flops(needed), took[_OURS, "train"]
     best = _best_product_rate(ours.devices)

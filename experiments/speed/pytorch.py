@@ -16,6 +16,9 @@ from torch.nn import functional as F
 
 Batch = Mapping[str, Tensor]
 
+# All layers and settings share `WeightNorm.forward`. Past the usual limit it would run uncompiled.
+torch._dynamo.config.recompile_limit = 64
+
 
 class WeightNorm(nn.Module):
     def __init__(self, params: Mapping[str, Any]) -> None:

@@ -22,20 +22,26 @@ def mixed_precision(enabled: bool) -> Iterator[None]:
         _mixed.reset(token)
 
 
-def _untransposed(*operands: Array) -> tuple[Array, ...]:
-    """Has a CPU store these as they are. XLA would fold a transpose into a slower product."""
-    return jax.lax.optimization_barrier(operands) if jax.default_backend() == "cpu" else operands
+def _row_major(x: Float[Array, "m n"]) -> Float[Array, "m n"]:
+    """Has a CPU store `x` row by row, even if it comes from a transpose.
+
+    Otherwise XLA picks a slower kernel, and widens bfloat16 to float32 for it. A barrier alone
+    would pass the layout on, but a flat array has only one.
+    """
+    if jax.default_backend() != "cpu":
+        return x
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 
 def _product(a: Float[Array, "m k"], b: Float[Array, "k n"]) -> Float[Array, "m n"]:
     if not _mixed.get():
         return a @ b
-    halves = _untransposed(a.astype(jnp.bfloat16), b.astype(jnp.bfloat16))
+    halves = (_row_major(x.astype(jnp.bfloat16)) for x in (a, b))
     return jnp.dot(*halves, preferred_element_type=jnp.float32)
 
 
 def kernel_gradient(x: Float[Array, "m k"], cotangent: Float[Array, "m n"]) -> Float[Array, "k n"]:
-    return _product(_untransposed(x.T)[0], cotangent)
+    return _product(x.T if _mixed.get() else _row_major(x.T), cotangent)
 
 
 # Autodiff's own backward pass would multiply in float32, and with a transposed operand.

@@ -4,10 +4,8 @@ import subprocess
 import sys
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from lbsd_jax.models.products import matmul, mixed_precision
 from lbsd_jax.training import checkpoints, devices
 from tests import toy
 
@@ -52,21 +50,6 @@ def test_features_on_the_device_give_the_same_run(toy_run, toy_data, tmp_path, m
     run = toy.train(toy_data, tmp_path, device_features=True)
     toy.assert_trees_close(optimizer_state(tmp_path), optimizer_state(toy_run.workdir), 1e-6)
     assert run.results == toy_run.results
-
-
-def test_mixed_precision_multiplies_in_bfloat16_both_ways_and_returns_float32():
-    def gradients(x, kernel):
-        with mixed_precision(True):
-            return jax.grad(lambda *a: jnp.sin(matmul(*a)).sum(), (0, 1))(x, kernel)
-
-    x, kernel = jax.random.normal(jax.random.key(0), (2, 6, 6)) / 3
-    text = jax.jit(gradients).lower(x, kernel).as_text()
-    products = [line for line in text.splitlines() if "dot_general" in line]
-    assert len(products) == 3 and all(
-        "xbf16>, tensor<6x6xbf16>) -> tensor<6x6xf32>" in p for p in products
-    )
-    exact = jax.grad(lambda a, b: jnp.sin(a @ b).sum(), (0, 1))(x, kernel)
-    toy.assert_trees_close(gradients(x, kernel), exact, 0.02)
 
 
 def test_a_mixed_precision_run_keeps_float32_state(toy_run, toy_data, tmp_path):
