@@ -143,10 +143,7 @@ def resolve(config: Config, from_data: Recipe, teacher: Config | None = None) ->
         raise UserError(
             f"--backbone is {backbone!r}; {config.dataset} takes {' or '.join(choices)}."
         )
-    inherited = (
-        {name: getattr(teacher, name) for name in (*SHARED_WITH_TEACHER, *_MODEL)}
-        if teacher
-        else {}
-    )
+    names = (*SHARED_WITH_TEACHER, *_MODEL) if teacher else ()
+    inherited = {name: getattr(teacher, name) for name in names}
     recipe = {**benchmark, **BACKBONES[backbone], **from_data, **inherited}
     return config.filled(recipe | {"backbone": backbone})

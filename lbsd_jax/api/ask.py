@@ -61,13 +61,11 @@ class Answer:
     def __str__(self) -> str:
         lines = [console.table([[text, f"{p:.1%}"] for text, p in self.answers])]
         lines.append(f"Uncertainty: {self.uncertainty:.2f} (0 is sure, 1 a tie).")
-        if self.peer_answer is not None:
-            other = (
-                "agree"
-                if self.students_agree
-                else f"disagree: the second says {self.peer_answer!r}"
-            )
-            lines.append(f"The students {other}. GU: {self.gu:.2f}.")
+        if self.students_agree:
+            lines.append(f"The students agree. GU: {self.gu:.2f}.")
+        elif self.peer_answer is not None:
+            second = f"the second says {self.peer_answer!r}"
+            lines.append(f"The students disagree: {second}. GU: {self.gu:.2f}.")
         return "\n".join(lines)
 
 
@@ -93,18 +91,17 @@ class Answerer:
                 "Give an image id of its data, or the image's features as a .npy file."
             )
         extractor = self._extractor(model)
-        return store.Image(
-            "given", extractor([extractor.square(photo)])[0], extractor.boxes()
-        ), photo
+        (regions,) = extractor([extractor.square(photo)])
+        return store.Image("given", regions, extractor.boxes()), photo
 
     def _stored(
         self, name: str, place: str | Path | None
     ) -> tuple[store.Image, Image.Image | None]:
         try:
-            config = self._task.config
-            features = (
-                store.FeatureStore(Path(place)) if place else datasets.open_dataset(config).features
-            )
+            if place:
+                features = store.FeatureStore(Path(place))
+            else:
+                features = datasets.open_dataset(self._task.config).features
         except UserError as error:
             raise UserError(
                 f"{name} is not a file, so it was taken for an image id. {error}"
@@ -118,9 +115,8 @@ class Answerer:
                 f"{name} is neither a file nor an image in {features.folder}. Check it."
             )
         path = Path(features.photo(row) or "")
-        return features.image(row), photos.read_photo(
-            files.Source(path)
-        ) if path.is_file() else None
+        photo = photos.read_photo(files.Source(path)) if path.is_file() else None
+        return features.image(row), photo
 
     def _see(
         self, image: Any, model: str | None, place: Any

@@ -11,9 +11,7 @@ from typing import Any
 from lbsd_jax import console, storage
 from lbsd_jax.api.sources import KINDS, Request, Sources, feature_store
 from lbsd_jax.config import parse_value
-from lbsd_jax.data import (
-    prepared,
-)
+from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.features.fill import FeatureOptions
@@ -104,15 +102,11 @@ def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
     for option, value in options.items():
         if option not in kinds or option == "feature_options":
             raise UserError(f"prepare has no option {option}.{did_you_mean(option, kinds)}")
-        if (
-            kinds[option] == tuple[str, ...]
-            and isinstance(value, str | Path)
-            and option != "columns"
-        ):
+        takes_paths = kinds[option] == tuple[str, ...] and option != "columns"
+        if takes_paths and isinstance(value, str | Path):
             value = [value]  # One path, whatever commas it has.
         options[option] = "" if value == "" else parse_value(option, value, kinds[option])
-    own = {
-        f.name: options.pop(f.name) for f in dataclasses.fields(FeatureOptions) if f.name in options
-    }
+    names = [field.name for field in dataclasses.fields(FeatureOptions)]
+    own = {name: options.pop(name) for name in names if name in options}
     folder = Path(data_dir).expanduser()
     _prepare(Request(name=name, data_dir=folder, feature_options=FeatureOptions(**own), **options))

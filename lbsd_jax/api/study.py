@@ -109,10 +109,8 @@ class Study:
         """Leaves the rows' order and the baseline for `lbsd report`."""
         path = self.workdir / "study.json"
         earlier = storage.read_versioned(path, runs.STUDY_FORMAT)["rows"] if path.exists() else []
-        rows, baseline = (
-            [*dict.fromkeys([*earlier, *self.rows])],
-            self.baseline or next(iter(self.rows)),
-        )
+        rows = list(dict.fromkeys([*earlier, *self.rows]))
+        baseline = self.baseline or next(iter(self.rows))
         storage.write_json(path, {"format": runs.STUDY_FORMAT, "rows": rows, "baseline": baseline})
 
 
@@ -135,12 +133,9 @@ def run_jobs(jobs: Sequence[Job]) -> int:
         except Interrupted:
             raise
         except Exception as error:  # Whatever one run does, the others still deserve their turn.
-            known = isinstance(error, LbsdError)
-            cause = (
-                str(error)
-                if known
-                else f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
-            )
+            cause = str(error)
+            if not isinstance(error, LbsdError):
+                cause = f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
             storage.write_text(job.failure, cause + "\n")
             console.warn(f"{job.name} failed: {cause}")
             statuses.append(getattr(error, "exit_status", 1))

@@ -103,10 +103,9 @@ def _start(
 def resolved(config: Config, dataset: Dataset, teacher: Config | None = None) -> Config:
     """Returns the config with nothing left to a recipe or to a method's defaults."""
     questions = columns.length(dataset.splits["train"])
-    suited = {**recipes.suited_to(dataset.name, questions)}
-    config = recipes.resolve(
-        config, suited | task_of(dataset.name).suggestions(config, dataset), teacher
-    )
+    suited = recipes.suited_to(dataset.name, questions)
+    suggested = task_of(dataset.name).suggestions(config, dataset)
+    config = recipes.resolve(config, {**suited, **suggested}, teacher)
     methods = config.students + config.train_teacher
     return config.replace(options=registry.resolve_options(methods, config.options))
 
@@ -114,10 +113,10 @@ def resolved(config: Config, dataset: Dataset, teacher: Config | None = None) ->
 def _teacher(
     config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
 ) -> FrozenTeacher | None:
+    if config.teacher:
+        return FrozenTeacher.open(RunFolder(config.teacher), dataset.name)
     if not config.train_teacher:
-        return (
-            FrozenTeacher.open(RunFolder(config.teacher), dataset.name) if config.teacher else None
-        )
+        return None
     own = RunFolder(folder.teacher)
     if not (folder.exists and own.finished):  # Once a student has begun, its teacher is fixed.
         planned = resolved(config, dataset)
@@ -143,10 +142,8 @@ def _own_inputs(config: Config, teacher: FrozenTeacher | None) -> dict[str, Any]
 def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset) -> None:
     teacher = _teacher(config, folder, devices, dataset)
     registry.import_files(config.imports)  # Again: the teacher's copy may be an older one.
-    config, kind = (
-        resolved(config, dataset, teacher.folder.config if teacher else None),
-        task_of(dataset.name),
-    )
+    config = resolved(config, dataset, teacher.folder.config if teacher else None)
+    kind = task_of(dataset.name)
     dataset = datasets.with_holdouts(config, dataset)
     inputs = kind.inputs(config, dataset)
     if teacher:

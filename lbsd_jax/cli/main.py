@@ -252,13 +252,11 @@ def _dispatch(argv: Sequence[str]) -> None:
     usage = inspect.getdoc(command.run) or ""
     parsed = parsing.assign(parsing.read_arguments(argv[1:], usage, command.flags), command.flags)
     missing = [f"--{flag}" for flag in command.required if not parsed.values[flag]]
-    if missing or len(parsed.positional) not in command.positional:
-        problem = (
-            f"needs {' and '.join(missing)}"
-            if missing
-            else f"got {len(parsed.positional)} plain arguments"
-        )
-        raise UserError(f"lbsd {name} {problem}. Usage:\n{usage.partition(chr(10) * 2)[2]}")
+    forms = usage.partition("\n\n")[2]
+    if missing:
+        raise UserError(f"lbsd {name} needs {' and '.join(missing)}. Usage:\n{forms}")
+    if (count := len(parsed.positional)) not in command.positional:
+        raise UserError(f"lbsd {name} got {count} plain arguments. Usage:\n{forms}")
     quiet_libraries()
     command.run(parsed.positional, parsed.values)
 

@@ -75,11 +75,8 @@ def assign(
     values, positional, others = _declare(declared), [], []
     for argument in arguments:
         name, value = argument.name, argument.value
-        if (
-            value is None
-            and name not in declared
-            and name.removeprefix("no") in booleans_of(declared)
-        ):
+        negated = name not in declared and name.removeprefix("no") in booleans_of(declared)
+        if negated and value is None:
             name, value = name.removeprefix("no"), "false"
         if not name:
             positional.append(str(value))

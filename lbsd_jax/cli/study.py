@@ -87,12 +87,10 @@ def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
         if argument.name in ("seed", "dataset"):
             plural = "seeds" if argument.name == "seed" else "benchmarks"
             raise argument.error(f"A study takes --{plural}, not --{argument.name}.")
-    if not (
-        0 <= flags["job_index"] < flags["job_count"] and flags["seeds"] and flags["benchmarks"]
-    ):
-        raise UserError(
-            "Give --seeds, --benchmarks, and a --job_index from 0 to below --job_count."
-        )
+    if not (flags["seeds"] and flags["benchmarks"]):
+        raise UserError("--seeds and --benchmarks cannot be empty. Give at least one of each.")
+    if not 0 <= flags["job_index"] < flags["job_count"]:
+        raise UserError("--job_index counts from 0, and must be below --job_count.")
     rows, baseline = _rows(arguments, flags, folders), flags["baseline"]
     if baseline not in rows and (flags["rows"] or flags["sweep"]):  # Left out, or renamed.
         baseline = next((name for name in rows if name.startswith(f"{baseline}-")), None)

@@ -82,6 +82,8 @@ def check_expansion(source: object, unpacked: int, packed: int) -> None:
 
 
 def _members(path: Path) -> list[Source]:
+    if path.is_fifo() or path.is_char_device():  # Files are opened more than once.
+        raise UserError(f"{path} is a pipe or a device. Save its contents, and give that file.")
     with _reading(path):
         with path.open("rb") as file:
             if file.read(2) != b"PK" or file.read(2) not in (b"\3\4", b"\5\6"):
@@ -101,6 +103,11 @@ def _members(path: Path) -> list[Source]:
     return [Source(path, n) for n in sorted(names) if not any(map(_is_stray, n.split("/")))]
 
 
+def _leads_back(folder: Path) -> bool:
+    """Tells whether this links to a folder that it lies in, so that a walk would never end."""
+    return folder.is_symlink() and folder.resolve() in map(Path.resolve, folder.absolute().parents)
+
+
 def walk(path: str | Path) -> list[Source]:
     """Lists the files in a folder or a zip archive, or the file itself, leaving out strays."""
     path = Path(path).expanduser()
@@ -108,7 +115,7 @@ def walk(path: str | Path) -> list[Source]:
         return _members(path)
     found: list[Source] = []
     for folder, inner, names in os.walk(path, followlinks=True):
-        inner[:] = sorted(name for name in inner if not _is_stray(name))
+        inner[:] = sorted(n for n in inner if not (_is_stray(n) or _leads_back(Path(folder, n))))
         for file in (Path(folder, name) for name in sorted(names) if not _is_stray(name)):
             found += _members(file) if file.suffix.lower() == ".zip" else [Source(file)]
     return found

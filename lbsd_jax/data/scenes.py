@@ -118,9 +118,8 @@ def _scene(draws: random.Random, side: int) -> tuple[list[Thing], list[Question]
         possible, asked = list(_true_questions(things)), []
         for kind, favoured in wishes:
             favourite = _FAVOURITES[kind][side]
-            if fits := [
-                q for q in possible if q.kind == kind and (q.answer == favourite) == favoured
-            ]:
+            of_kind = [q for q in possible if q.kind == kind]
+            if fits := [q for q in of_kind if (q.answer == favourite) == favoured]:
                 asked.append(pick(fits))
         if len(asked) == len(wishes):
             return things, asked

@@ -109,11 +109,10 @@ def split_table(
         raise UserError(f"{table.source} has no answers. Map them with --columns=answer=YOUR_NAME.")
     rule, random = vqa_files.fill_question_types({"train": split}), np.random.default_rng(seed)
     groups = columns.factorize(split.get("group", split["question_id"]))[0]
-    wanted = (
-        at_random(groups, test_share, random)
-        if by == "random"
-        else by_priors(split, test_share, random)
-    )
+    if by == "random":
+        wanted = at_random(groups, test_share, random)
+    else:
+        wanted = by_priors(split, test_share, random)
     side = _group_sides(groups, wanted) if by == "priors" and "group" in split else wanted
     parts = {"train": ~wanted & ~side, "test": wanted & side, "left_out": wanted != side}
     if not (parts["train"].any() and parts["test"].any()):

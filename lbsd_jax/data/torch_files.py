@@ -54,10 +54,8 @@ class _Unpickler(pickles.Unpickler):
 
 def _array(tensor: _Tensor, data: bytes, dtype: np.dtype) -> np.ndarray:
     size = dtype.itemsize
-    if (
-        math.prod(tensor.shape) * size > limits.IMAGE_FEATURE_BYTES
-        or min(tensor.strides, default=0) < 0
-    ):
+    too_large = math.prod(tensor.shape) * size > limits.IMAGE_FEATURE_BYTES
+    if too_large or min(tensor.strides, default=0) < 0:
         raise ValueError(f"a tensor of shape {list(tensor.shape)}")
     # NumPy refuses a view that reaches past its buffer.
     strides = [stride * size for stride in tensor.strides]
@@ -77,10 +75,9 @@ def read_pth(data: bytes, source: object) -> Any:
             storages[key] = stream.read(count * reader.dtypes[key].itemsize)
     else:
         with zipfile.ZipFile(stream) as archive:
-            root = next(n for n in archive.namelist() if n.endswith("data.pkl")).removesuffix(
-                "data.pkl"
-            )
-            reader = _Unpickler(io.BytesIO(archive.read(f"{root}data.pkl")), source)
+            pickled = next(name for name in archive.namelist() if name.endswith("data.pkl"))
+            root = pickled.removesuffix("data.pkl")
+            reader = _Unpickler(io.BytesIO(archive.read(pickled)), source)
             value = reader.read_value()
             storages = {key: archive.read(f"{root}data/{key}") for key in reader.dtypes}
 
@@ -89,8 +86,6 @@ def read_pth(data: bytes, source: object) -> Any:
             return _array(item, storages[item.key], reader.dtypes[item.key])
         return pickles.plain(item)
 
-    return (
-        {name: plain(item) for name, item in value.items()}
-        if isinstance(value, dict)
-        else plain(value)
-    )
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    return plain(value)

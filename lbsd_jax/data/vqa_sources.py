@@ -85,10 +85,8 @@ def _concatenated(first: Columns, second: Columns) -> Columns:
 
 def _resplit(splits: Mapping[str, Columns], source: files.Source) -> dict[str, Columns]:
     """Rebuilds VQA-CP: a question is in test if it is listed, and otherwise in train."""
-    everything, listed = (
-        _concatenated(splits["train"], splits["val"]),
-        set(id_lists.read_ids(source)),
-    )
+    everything = _concatenated(splits["train"], splits["val"])
+    listed = set(id_lists.read_ids(source))
     in_test = columns.mapped(listed.__contains__, everything["question_id"], bool)
     if in_test.all() or not in_test.any():
         raise UserError(

@@ -79,10 +79,8 @@ def _grade_vqa(request: Request) -> Graded:
             raise table.error(index, "the answer is not one text. Give each question one answer.")
     version = request.metric if truth.official else "folded"
     answers = aligned(ids, table.texts("answer"), truth.columns, request)
-    accuracy, types = (
-        vqa.Grader(truth.columns["answers"], version)(answers),
-        truth.columns["answer_type"],
-    )
+    accuracy = vqa.Grader(truth.columns["answers"], version)(answers)
+    types = truth.columns["answer_type"]
     return Graded(
         truth.columns,
         vqa.METRIC_NAMES[version],

@@ -32,10 +32,8 @@ def grade_spans(
     """Returns F1 as `score`, and `exact_match`. Each takes its own best over the gold answers."""
     grades = np.zeros((2, len(predictions)))
     truths = columns.mapped(lambda gold: gold and normalize(gold), golds)
-    for row, (listed, predicted) in enumerate(
-        zip(truths, map(normalize, predictions), strict=True)
-    ):
-        own = {gold for gold in listed if gold is not None}
+    for row, predicted in enumerate(map(normalize, predictions)):
+        own = {gold for gold in truths[row] if gold is not None}
         grades[:, row] = max(_f1(predicted, gold) for gold in own), predicted in own
     return {"score": grades[0], "exact_match": grades[1]}
 

@@ -105,9 +105,9 @@ class Dinov2Extractor(Extractor):
 def make_extractor(model: str = DEFAULT_MODEL, pixels: int = 168, grid: int = 6) -> Extractor:
     if min(pixels, grid) < 1:
         raise UserError("--pixels and --grid must be at least 1.")
-    return (
-        PixelExtractor(pixels, grid) if model == "pixels" else Dinov2Extractor(model, pixels, grid)
-    )
+    if model == "pixels":
+        return PixelExtractor(pixels, grid)
+    return Dinov2Extractor(model, pixels, grid)
 
 
 def extractor_of(description: Mapping[str, Any], model: str | None = None) -> Extractor:

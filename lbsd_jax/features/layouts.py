@@ -27,17 +27,14 @@ def origin_of(source: files.Source, *others: files.Source) -> Origin:
 def _recognise(source: files.Source, sources: Sequence[files.Source]) -> Found | None:
     # A file that only its name marks as features is damaged, and its reader will say so.
     start = files.head(source)
-    if start.startswith(hdf5.START) or (
-        source.suffix in hdf5.SUFFIXES and not tsv.recognises(start)
-    ):
+    named_hdf5 = source.suffix in hdf5.SUFFIXES and not tsv.recognises(start)
+    if start.startswith(hdf5.START) or named_hdf5:
         id_map = hdf5.id_map_of(source, sources)
-        return Found(
-            origin_of(source, id_map), partial(hdf5.rows, source, id_map), hdf5.stored_bytes(source)
-        )
+        rows = partial(hdf5.rows, source, id_map)
+        return Found(origin_of(source, id_map), rows, hdf5.stored_bytes(source))
     if start.startswith(per_image.STARTS) or source.suffix in per_image.SUFFIXES:
-        return Found(
-            origin_of(source), partial(per_image.rows, source), files.unpacked_size(source) // 2
-        )
+        halved = files.unpacked_size(source) // 2
+        return Found(origin_of(source), partial(per_image.rows, source), halved)
     if tsv.recognises(start):
         return Found(origin_of(source), partial(tsv.rows, source), tsv.stored_bytes(source))
     return None

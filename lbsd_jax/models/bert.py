@@ -53,9 +53,9 @@ class Bert(Body):
         x = dropout(self, x, config.get("hidden_dropout_prob", 0.1))
         for i in range(config["num_hidden_layers"]):
             x = _Block(config, name=f"block_{i}")(x, batch["token_mask"])
-        return jnp.tanh(
-            Linear(width, std=INIT_STD, name="pooler")(x[:, 0])
-        ) if self.pooled else x, {}
+        if self.pooled:
+            x = jnp.tanh(Linear(width, std=INIT_STD, name="pooler")(x[:, 0]))
+        return x, {}
 
 
 def bert_params(weights: Published, config: Mapping[str, Any], pooled: bool) -> Params:

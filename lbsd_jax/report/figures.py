@@ -59,17 +59,16 @@ def _short(text: str, width: int = 32) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
+def _named(label: str) -> dict[str, Any]:
+    """Marks a line for the legend. Matplotlib's own rule would drop a label that starts with _."""
+    return {"label": _short(label), "gid": "named"}
+
+
 def _legend(figure: Figure, axes: Sequence[Axes]) -> None:
-    found = [
-        (str(line.get_label()), line) for a in axes for line in a.lines if line.get_gid() == "named"
-    ]
-    named = dict(found)
-    figure.legend(
-        [*named.values()],
-        [*named],
-        loc="outside lower center",
-        ncols=min(len(named), 4 if max(map(len, named), default=0) > 12 else 6),
-    )
+    lines = (line for panel in axes for line in panel.lines if line.get_gid() == "named")
+    named = {str(line.get_label()): line for line in lines}
+    ncols = min(len(named), 4 if max(map(len, named), default=0) > 12 else 6)
+    figure.legend([*named.values()], [*named], loc="outside lower center", ncols=ncols)
 
 
 def _colored(section: Section) -> Iterator[tuple[int, Arm, str]]:
@@ -84,16 +83,12 @@ def scores_figure(section: Section) -> Drawing:
             values = arm.figures(split, section.headline)
             mean, _, margin = statistics.summarize(values)
             panel.errorbar(mean, row, xerr=margin, color=_COLORS[0], linewidth=1.5)
-            panel.plot(mean, row, "o", color=_COLORS[0], label="mean, 95% interval", gid="named")
-            panel.plot(values, [row] * len(values), "|", color="black", label="a seed", gid="named")
+            panel.plot(mean, row, "o", color=_COLORS[0], **_named("mean, 95% interval"))
+            panel.plot(values, [row] * len(values), "|", color="black", **_named("a seed"))
             if blind := arm.figures(split, section.headline, "shuffled_images"):
-                panel.plot(
-                    np.mean(blind), row, "x", color=_COLORS[1], label="images shuffled", gid="named"
-                )
+                panel.plot(np.mean(blind), row, "x", color=_COLORS[1], **_named("images shuffled"))
         if prior := section.results["controls"].get(split, {}).get("prior"):
-            panel.axvline(
-                prior[section.headline], color=_GREY, ls=":", label="the prior alone", gid="named"
-            )
+            panel.axvline(prior[section.headline], color=_GREY, ls=":", **_named("the prior alone"))
         panel.set(title=split, xlabel="score (%)", ylim=(len(arms) - 0.5, -0.5))
         panel.set_yticks(range(len(arms)), [_short(arm.label) for arm in arms])
     _legend(figure, axes)
@@ -110,14 +105,7 @@ def tradeoff_figure(section: Section) -> Drawing | None:
         points = [arm.figures(split, section.headline) for split in section.roles]
         marker = _MARKERS[i % len(_MARKERS)]
         panel.plot(*points, marker, color=color, markersize=4, alpha=0.4)
-        panel.plot(
-            *map(np.mean, points),
-            marker,
-            color=color,
-            markersize=8,
-            label=_short(arm.label),
-            gid="named",
-        )
+        panel.plot(*map(np.mean, points), marker, color=color, markersize=8, **_named(arm.label))
     panel.set(xlabel=f"{section.roles[0]} (%)", ylabel=f"{section.roles[1]} (%)")
     _legend(figure, [panel])
     return Drawing(
@@ -140,23 +128,10 @@ def curves_figure(section: Section) -> Drawing:
         for (i, arm, color), seeds in zip(_colored(section), histories, strict=True):
             if key in seeds[0][0]:
                 curves = np.array([[line[key] for line in history] for history in seeds])
-                epochs, line = (
-                    np.arange(1, curves.shape[1] + 1),
-                    _LINES[i // len(_COLORS) % len(_LINES)],
-                )
-                panel.plot(
-                    epochs,
-                    curves.mean(axis=0),
-                    line,
-                    marker=".",
-                    ms=3,
-                    color=color,
-                    label=_short(arm.label),
-                    gid="named",
-                )
-                panel.fill_between(
-                    epochs, curves.min(axis=0), curves.max(axis=0), color=color, alpha=0.15, lw=0
-                )
+                epochs, low, high = np.arange(len(curves.T)) + 1, curves.min(0), curves.max(0)
+                line = "." + _LINES[i // len(_COLORS) % len(_LINES)]
+                panel.plot(epochs, curves.mean(0), line, ms=3, color=color, **_named(arm.label))
+                panel.fill_between(epochs, low, high, color=color, alpha=0.15, lw=0)
         panel.set(title=title, xlabel="epoch")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     for spare in axes[len(titles) :]:
@@ -196,42 +171,24 @@ def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
 
 def answers_figure(section: Section) -> Drawing | None:
     split = section.roles[-1]
-    questions, (vocabulary, arrays) = (
-        section.questions(split),
-        section.recipes[0].members[0].folder.learned(),
-    )
+    questions, arms = section.questions(split), section.recipes[:_MODELS_SHOWN]
+    vocabulary, arrays = arms[0].members[0].folder.learned()
     if "question_types" not in vocabulary:
         return None
-    counts = collections.Counter(
-        t for t in questions["question_type"].tolist() if t in vocabulary["question_types"]
-    )
-    types, arms = (
-        [name for name, _ in counts.most_common(_TYPES_SHOWN)],
-        section.recipes[:_MODELS_SHOWN],
-    )
-    if not types:
+    priors = dict(zip(vocabulary["question_types"], arrays["priors"], strict=False))
+    counts = collections.Counter(t for t in questions["question_type"].tolist() if t in priors)
+    if not (types := [name for name, _ in counts.most_common(_TYPES_SHOWN)]):
         return None
+    said = [(split, questions["answer"])]
+    said += [(a.label, a.members[0].details(split)["answer/debiased/student_1"]) for a in arms]
     rows = (len(types) + 1) // 2
     figure, axes = _panels(rows, 2, rows * (1.1 + 0.16 * len(arms)))
     for panel, name in zip(axes, types, strict=False):
-        asked, prior = (
-            questions["question_type"] == name,
-            arrays["priors"][vocabulary["question_types"].index(name)],
-        )
+        asked, prior = questions["question_type"] == name, priors[name]
         train = dict(zip(vocabulary["answers"], prior / max(prior.sum(), 1), strict=True))
-        said = [
-            (arm.label, arm.members[0].details(split)["answer/debiased/student_1"]) for arm in arms
-        ]
-        _stacked(
-            panel,
-            [
-                ("train", train),
-                *((label, _shares(a[asked])) for label, a in [(split, questions["answer"]), *said]),
-            ],
-        )
-        panel.set_title(
-            f"{textwrap.shorten(name, 30, placeholder='…')} ({counts[name]:,})", loc="left"
-        )
+        _stacked(panel, [("train", train), *((label, _shares(a[asked])) for label, a in said)])
+        title = textwrap.shorten(name, 30, placeholder="…")
+        panel.set_title(f"{title} ({counts[name]:,})", loc="left")
     for spare in axes[len(types) :]:
         spare.set_axis_off()
     note = f"True answers in train and {split}, and each method's (first seed). Grey: the rest."
@@ -278,14 +235,8 @@ def position_figure(section: Section) -> Drawing | None:
     for i, arm, color in _colored(section):
         scores = arm.scores("dev")
         means = [scores[:, sentences == k].mean() for k in places]
-        panel.plot(
-            places,
-            means,
-            marker=_MARKERS[i % len(_MARKERS)],
-            color=color,
-            label=_short(arm.label),
-            gid="named",
-        )
+        marker = _MARKERS[i % len(_MARKERS)]
+        panel.plot(places, means, marker=marker, color=color, **_named(arm.label))
     panel.set(xlabel="the sentence that holds the answer", ylabel="F1 (%)", ylim=(0, None))
     panel.set_xticks(places, ["5 and later" if k == 5 else str(k) for k in places])
     _legend(figure, [panel])

@@ -18,6 +18,8 @@ from lbsd_jax.report.collection import Section, collect
 from lbsd_jax.report.formats import Table
 from lbsd_jax.report.published import published_table
 
+_PICTURES: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "png": {"dpi": 150}}
+
 
 def _data_url(data: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
@@ -52,10 +54,7 @@ def _figures(section: Section, prefix: str, files: dict[str, bytes]) -> list[dic
     with figures.style():
         for name, title, note, figure in filter(None, (draw(section) for draw in figures.FIGURES)):
             stem = f"figures/{prefix}-{name}"
-            for kind, options in (
-                ("pdf", {"metadata": {"CreationDate": None}}),
-                ("png", {"dpi": 150}),
-            ):
+            for kind, options in _PICTURES.items():
                 figure.savefig(buffer := io.BytesIO(), format=kind, **options)
                 files[f"{stem}.{kind}"] = buffer.getvalue()
             shown.append(
@@ -77,6 +76,15 @@ def _table_files(named: dict[str, Table], notices: Sequence[str]) -> dict[str, b
     return {name: text.encode("utf-8", "replace") for name, text in texts.items()}
 
 
+def _page(**contents: Any) -> bytes:
+    source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    template = environment.from_string(source, {"jpeg_url": _jpeg_url, "version": __version__})
+    return template.render(**contents).encode("utf-8", "replace")
+
+
 def write_report(
     workdirs: str | Path | Sequence[str | Path],
     out: str | Path,
@@ -96,9 +104,8 @@ def write_report(
         embed_images: Whether to show the photographs of a `custom` data set, which may be private.
         images: A folder of the photographs, if they moved or the features were imported.
     """
-    sections, notices = collect(
-        [workdirs] if isinstance(workdirs, str | Path) else workdirs, baseline
-    )
+    workdirs = [workdirs] if isinstance(workdirs, str | Path) else workdirs
+    sections, notices = collect(workdirs, baseline)
     album, gap = examples.Album(images), tables.gap_table(sections)
     named: dict[str, Table] = {"gap": gap} if gap else {}
     files: dict[str, bytes] = {}
@@ -106,14 +113,11 @@ def write_report(
     for section in sections:
         dataset = section.ground["dataset"]
         repeats = sum(part["dataset"] == dataset for part in parts)
-        prefix, own = (
-            dataset + f"-{repeats + 1}" * bool(repeats),
-            _tables(section, [by] if isinstance(by, str) else by),
-        )
+        prefix = f"{dataset}-{repeats + 1}" if repeats else dataset
+        own = _tables(section, [by] if isinstance(by, str) else by)
         for table in own:
-            named[_file_name(f"{prefix}-{table.name}")] = table._replace(
-                title=f"{section.title}: {table.title}"
-            )
+            title = f"{section.title}: {table.title}"
+            named[_file_name(f"{prefix}-{table.name}")] = table._replace(title=title)
         private = dataset == "custom" and not embed_images
         arm, shown = examples.examples(section, None if private else album)
         parts.append(
@@ -128,19 +132,10 @@ def write_report(
                 "private": private,
             }
         )
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
-    template = environment.from_string(
-        resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    )
-    page = template.render(
-        sections=parts, notices=notices, gap=gap, jpeg_url=_jpeg_url, version=__version__
-    )
+    files |= _table_files(named, notices)
+    files["index.html"] = _page(sections=parts, notices=notices, gap=gap)
     out = Path(out).expanduser()
-    for name, data in (
-        files | _table_files(named, notices) | {"index.html": page.encode("utf-8", "replace")}
-    ).items():
+    for name, data in files.items():
         with storage.replacing(out / name) as file:
             file.write(data)
     for notice in notices:

@@ -12,6 +12,7 @@ from lbsd_jax.report.formats import Table
 
 _INTERVALS = "Mean over seeds ± half its 95% interval (Student's t); one seed has no interval."
 _MOST_GROUPS = 40
+_GAP_RULES = ("extractor", "select", "holdout", "metric")  # What two benchmarks' runs must share.
 
 
 def interval(values: Sequence[float], digits: int = 2) -> str:
@@ -135,10 +136,7 @@ def gap_table(sections: Sequence[Section]) -> Table | None:
     rows = []
     for changed in (s for s in sections if s.ground["dataset"] == "vqacp_v2"):
         for usual in (s for s in sections if s.ground["dataset"] == "vqa_v2"):
-            if any(
-                changed.ground[k] != usual.ground[k]
-                for k in ("extractor", "select", "holdout", "metric")
-            ):
+            if any(changed.ground[rule] != usual.ground[rule] for rule in _GAP_RULES):
                 continue
             twins = {str(arm.members[0].folder.recipe()): arm for arm in usual.recipes}
             for arm in changed.recipes:

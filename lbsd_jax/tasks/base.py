@@ -45,9 +45,8 @@ class Task(abc.ABC):
         splits = prepared.set_aside(dataset.splits, "train", "holdout", config.holdout)
         if config.select == "test_holdout":
             first = next(name for name in splits if name != "train")
-            splits = prepared.set_aside(
-                splits, first, "test_holdout", len(splits[first]["question_id"])
-            )
+            unlimited = len(splits[first]["question_id"])
+            splits = prepared.set_aside(splits, first, "test_holdout", unlimited)
         return splits
 
     @classmethod

@@ -69,9 +69,8 @@ class Nli(TextTask):
         train = np.isin(pairs["row"], splits["train"]["row"])
         labels = columns.mapped(LABELS.index, splits["train"]["answer"], int)
         if config.bias_model == "overlap":
-            found = bias_models.overlap(
-                pairs, train, labels, _word_vectors(config, dataset, encoder)
-            )
+            vectors = _word_vectors(config, dataset, encoder)
+            found = bias_models.overlap(pairs, train, labels, vectors)
         else:
             found = bias_models.hypothesis_only(pairs, train, labels)
         return Learned(encoder, {"priors": found[np.argsort(pairs["row"])].astype(np.float32)})
@@ -90,20 +89,17 @@ class Nli(TextTask):
     def expand(
         self, shard: Shard, constants: Mapping[str, Array], key: PRNGKeyArray | None
     ) -> dict[str, Any]:
-        return (
-            shard
-            if key is None
-            else shard | {"targets": jax.nn.one_hot(shard["label"], self.classes)}
-        )
+        if key is None:
+            return shard
+        return shard | {"targets": jax.nn.one_hot(shard["label"], self.classes)}
 
     def read_out(self, logits: Float[Array, "batch 3"], fully: bool = False) -> dict[str, Array]:
         return {"logits": logits}
 
     def _answers(self, probabilities: Float[np.ndarray, "pairs 3"], two_way: bool) -> np.ndarray:
         if two_way:
-            return columns.texts(TWO_WAY)[
-                text.is_entailed(probabilities, self.config.collapse).astype(int)
-            ]
+            entailed = text.is_entailed(probabilities, self.config.collapse)
+            return columns.texts(TWO_WAY)[entailed.astype(int)]
         return self.labels[probabilities.argmax(axis=1)]
 
     def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:

@@ -76,9 +76,8 @@ class Squad(TextTask):
     ) -> dict[str, Any]:
         # Later sentences, and tokens outside the context (-1), both land on the table's last zero.
         priors = jnp.asarray(constants["priors"])
-        batch = shard | {
-            "prior": priors[:, jnp.minimum(shard["sentence"], priors.shape[1] - 1)].swapaxes(0, 1)
-        }
+        sentence = jnp.minimum(shard["sentence"], priors.shape[1] - 1)
+        batch = shard | {"prior": priors[:, sentence].swapaxes(0, 1)}
         if key is None:
             return batch
         return batch | {"targets": jax.nn.one_hot(shard["positions"], shard["tokens"].shape[1])}
@@ -124,9 +123,8 @@ class Squad(TextTask):
         }
 
     def details(self, split: Columns) -> Columns:
-        kept = {
-            name: column for name, column in super().details(split).items() if name != "context"
-        }
-        return kept | (
-            {"answer_sentence": split["sentences"][:, 0]} if "sentences" in split else {}
-        )
+        kept = super().details(split)
+        del kept["context"]
+        if "sentences" in split:
+            kept["answer_sentence"] = split["sentences"][:, 0]
+        return kept

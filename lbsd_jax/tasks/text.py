@@ -36,9 +36,7 @@ def read_encoder(config: Config) -> dict[str, Any]:
         )
     if (activation := sizes.get("hidden_act", sizes.get("ff_activation", "gelu"))) not in _GELUS:
         raise UserError(f"{model} uses {activation}, and only GELU is implemented. Choose another.")
-    if config.max_length > (
-        most := sizes["max_position_embeddings"] if backbone == "bert" else config.max_length
-    ):
+    if backbone == "bert" and config.max_length > (most := sizes["max_position_embeddings"]):
         raise UserError(
             f"--max_length is {config.max_length}, and {model} has {most} positions. Lower it."
         )

@@ -175,9 +175,8 @@ class Vqa(Task):
     def expand(
         self, shard: Shard, constants: Mapping[str, Array], key: PRNGKeyArray | None
     ) -> dict[str, Any]:
-        stored = (
-            shard["regions"] if "regions" in shard else constants["regions"][shard["image_rows"]]
-        )
+        if (stored := shard.get("regions")) is None:
+            stored = constants["regions"][shard["image_rows"]]
         batch = shard | {
             # Without the barrier, XLA converts the features again for each of their uses.
             "regions": jax.lax.optimization_barrier(stored.astype(float)),

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import os
 import tempfile
 import tracemalloc
 import zipfile
@@ -39,6 +40,21 @@ def test_deep_nesting_is_refused(tmp_path):
         (tmp_path / "t").write_text("[" * depth + "]" * depth)
         with pytest.raises(UserError, match="nested over 64 deep"):
             read_table(tmp_path / "t")
+
+
+def test_a_pipe_is_refused_instead_of_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UserError, match="is a pipe"):
+        read_table(tmp_path / "pipe")
+
+
+def test_links_to_folders_are_followed_but_not_in_circles(tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.png").touch()
+    (tmp_path / "a/to_b").symlink_to(tmp_path / "b")
+    (tmp_path / "b/to_a").symlink_to(tmp_path / "a")
+    assert [source.name for source in files.walk(tmp_path / "a")] == ["a.png", "b.png"]
 
 
 def test_an_endless_line_is_refused(tmp_path):

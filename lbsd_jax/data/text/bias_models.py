@@ -34,11 +34,9 @@ def overlap_features(
     share = sum(token in known for token in second) / max(len(second), 1)
     runs = any(first[i : i + len(second)] == second for i in range(len(first) - len(second) + 1))
     ours, theirs = ([v for v in map(unit, text) if v is not None] for text in (hypothesis, premise))
-    best = (
-        np.sort((np.array(ours) @ np.array(theirs).T).max(axis=1)).tolist()
-        if ours and theirs
-        else []
-    )
+    best = []  # Each hypothesis word's highest similarity, from the lowest up.
+    if ours and theirs:
+        best = np.sort((np.array(ours) @ np.array(theirs).T).max(axis=1)).tolist()
     lexical = [runs, known.issuperset(second), share, math.log(max(len(first) - len(second), 1))]
     return [*lexical, sum(best) / max(len(second), 1), *[*best, 0, 0][:2]]
 
@@ -61,12 +59,11 @@ def _regression(
         return value, np.append(errors.sum(axis=0), features.T @ errors + penalty * kernel)
 
     start = np.zeros((features.shape[1] + 1) * classes)
-    flat = scipy.optimize.minimize(
+    fit = scipy.optimize.minimize(
         loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}
-    ).x
-    return lambda x: scipy.special.softmax(
-        x @ flat[classes:].reshape(-1, classes) + flat[:classes], axis=1
     )
+    bias, kernel = fit.x[:classes], fit.x[classes:].reshape(-1, classes)
+    return lambda x: scipy.special.softmax(x @ kernel + bias, axis=1)
 
 
 def overlap(

@@ -29,9 +29,8 @@ def sentence_ends(context: str) -> list[int]:
     for match in _BREAK.finditer(context):
         word, following = match.groups()
         shortened = word in _ABBREVIATIONS or (len(word) == 1 and word.isupper())
-        if (following.isupper() or following.isdigit()) and not (
-            shortened and match[0].endswith(".")
-        ):
+        abbreviated = shortened and match[0].endswith(".")
+        if (following.isupper() or following.isdigit()) and not abbreviated:
             ends.append(match.end() - 1)
     return ends
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,9 +51,8 @@ def _answers(asked: Mapping[str, Any], context: str, place: str) -> list[tuple[i
     found = [(_field(a, "answer_start", int, place), _field(a, "text", str, place)) for a in listed]
     for start, text in found:
         if start < 0 or context[start : start + len(text)] != text:
-            elsewhere = (
-                f"it occurs at {context.find(text)}" if text in context else "it does not occur"
-            )
+            real = context.find(text)
+            elsewhere = f"it occurs at {real}" if real >= 0 else "it does not occur"
             raise UserError(
                 f"{place}: the answer {text[:60]!r} is not at answer_start {start}; {elsewhere}. "
                 "Offsets count characters, not bytes. Mend it, or remove the question."
@@ -63,20 +62,28 @@ def _answers(asked: Mapping[str, Any], context: str, place: str) -> list[tuple[i
     return sorted(found, key=lambda answer: answer[0])
 
 
-def _questions(
-    source: files.Source,
-) -> Iterator[tuple[str, str, str, str, str, list[tuple[int, str]]]]:
-    for a, article in enumerate(_field(json_files.read_json(source), "data", list, str(source)), 1):
-        for p, paragraph in enumerate(
-            _field(article, "paragraphs", list, f"{source}, article {a}"), 1
-        ):
+class _Question(NamedTuple):
+    question_id: str
+    title: str
+    group: str  # Its paragraph, whose questions are resampled together.
+    context: str
+    question: str
+    answers: list[tuple[int, str]]
+
+
+def _questions(source: files.Source) -> Iterator[_Question]:
+    articles = _field(json_files.read_json(source), "data", list, str(source))
+    for a, article in enumerate(articles, 1):
+        paragraphs = _field(article, "paragraphs", list, f"{source}, article {a}")
+        for p, paragraph in enumerate(paragraphs, 1):
             place, title = f"{source}, article {a}, paragraph {p}", cell_text(article.get("title"))
             context = _field(paragraph, "context", str, place)
             for asked in _field(paragraph, "qas", list, place):
                 key = id_text(asked.get("id")) if isinstance(asked, dict) else ""
                 here = f"{source}, question {_field({'id': key}, 'id', str, place)}"
                 question = _field(asked, "question", str, here)
-                yield key, title, f"{a}.{p}", context, question, _answers(asked, context, here)
+                answers = _answers(asked, context, here)
+                yield _Question(key, title, f"{a}.{p}", context, question, answers)
 
 
 def read_split(source: files.Source) -> Columns:
@@ -85,13 +92,7 @@ def read_split(source: files.Source) -> Columns:
     if not rows:
         raise UserError(f"{source} has no questions. Is it the right file?")
     *texts, answers = zip(*rows, strict=True)
-    split = dict(
-        zip(
-            ("question_id", "title", "group", "context", "question"),
-            map(columns.texts, texts),
-            strict=True,
-        )
-    )
+    split = dict(zip(_Question._fields[:-1], map(columns.texts, texts), strict=True))
     codes, _ = columns.factorize(split["question_id"])
     if repeated := split["question_id"][columns.rank_within(codes) > 0].tolist():
         raise UserError(
@@ -99,9 +100,7 @@ def read_split(source: files.Source) -> Columns:
         )
     if not any(answers):
         return split
-    if lacking := [
-        key for key, found in zip(split["question_id"], answers, strict=True) if not found
-    ]:
+    if lacking := [row.question_id for row in rows if not row.answers]:
         raise UserError(f"{source}: questions {some(lacking)} have no answer. Answer all, or none.")
     split["answers"] = columns.padded([[text for _, text in found] for found in answers])
     split["answer"] = split["answers"][:, 0].copy()
@@ -109,10 +108,8 @@ def read_split(source: files.Source) -> Columns:
     for row, (context, found) in enumerate(zip(split["context"], answers, strict=True)):
         for i, (start, text) in enumerate(found):
             first, last = sentences.answer_sentences(context, start, text)
-            split["answer_starts"][row, i], split["sentences"][row, i] = (
-                start,
-                (first + 1) * (first == last),
-            )
+            split["answer_starts"][row, i] = start
+            split["sentences"][row, i] = first + 1 if first == last else 0
     return split
 
 

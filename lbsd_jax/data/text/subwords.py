@@ -53,12 +53,8 @@ class WordPieces(Subwords):
 
         super().__init__()
         ids = {token: i for i, token in enumerate(vocabulary)}
-        self.unknown, self._cls, self._sep, self.size = (
-            ids["[UNK]"],
-            ids["[CLS]"],
-            ids["[SEP]"],
-            len(vocabulary),
-        )
+        self.unknown, self._cls, self._sep = ids["[UNK]"], ids["[CLS]"], ids["[SEP]"]
+        self.size = len(vocabulary)
         # Small models ship no settings, but an uncased vocabulary has no capitalised word.
         self._lower = not any(
             token.istitle() and token.isascii() and token.isalpha() for token in ids

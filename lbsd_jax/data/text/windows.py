@@ -100,16 +100,12 @@ class Windows(TextExamples):
 
     def _positions(self, window: Window, laid: Laid, begin: int) -> list[int]:
         """A window without the whole answer points at the classification token."""
-        answer = (
-            self._split["answer_starts"][window.question, 0],
-            self._split["answer"][window.question],
-        )
-        first, last = (i - window.offset for i in self.passages[window.question].locate(*answer))
-        return (
-            [begin + first, begin + last]
-            if 0 <= first <= last < window.length
-            else [laid.summary] * 2
-        )
+        row, split = window.question, self._split
+        located = self.passages[row].locate(split["answer_starts"][row, 0], split["answer"][row])
+        first, last = (piece - window.offset for piece in located)
+        if 0 <= first <= last < window.length:
+            return [begin + first, begin + last]
+        return [laid.summary] * 2
 
     def encode(self, rows: Int[np.ndarray, " rows"], length: int) -> Shard:
         windows = [self.windows[row] for row in rows]
@@ -137,9 +133,8 @@ class Windows(TextExamples):
         _, offsets, lengths = np.array(self.windows[rows.start : rows.stop]).T[..., None]
         left = np.arange(own.offset, own.offset + own.length) - offsets
         context = np.minimum(left, lengths - 1 - left)
-        return (
-            np.where(context >= 0, context + 0.01 * lengths, -1).argmax(axis=0) == row - rows.start
-        )
+        merit = np.where(context >= 0, context + 0.01 * lengths, -1)
+        return merit.argmax(axis=0) == row - rows.start
 
     def spans(
         self, question: int, outputs: Mapping[str, Float[np.ndarray, "windows 2 best"]]
@@ -152,24 +147,11 @@ class Windows(TextExamples):
             (starts, ends), logits = outputs["places"][row] - begin, outputs["values"][row]
             may_start = np.isin(starts, np.flatnonzero(self.best_placed(row)), kind="table")
             sizes = ends - starts[:, None]
-            valid = (
-                may_start[:, None]
-                & (ends < window.length)
-                & (sizes >= 0)
-                & (sizes < self._limits.answer)
-            )
-            i, j = np.nonzero(valid)
+            short = (sizes >= 0) & (sizes < self._limits.answer)
+            i, j = np.nonzero(may_start[:, None] & (ends < window.length) & short)
             scores = logits[0, i].astype(float) + logits[1, j]
-            found.append(
-                np.stack(
-                    [
-                        scores,
-                        starts[i] + window.offset,
-                        ends[j] + window.offset,
-                        np.full(len(i), row),
-                    ]
-                )
-            )
+            firsts, lasts = starts[i] + window.offset, ends[j] + window.offset
+            found.append(np.stack([scores, firsts, lasts, np.full(len(i), row)]))
         table = np.hstack(found)
         for column in np.argsort(-table[0], kind="stable"):
             score, first, last, row = table[:, column]
