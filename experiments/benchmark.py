@@ -20,7 +20,7 @@ _FLAGS = {
     "steps": Flag(
         int, None, "Steps in a turn: 2 on a CPU, 40 on an accelerator, 100 at full size."
     ),
-    "turns": Flag(int, 3, "How often each contestant is timed."),
+    "turns": Flag(int, 5, "How often each contestant is timed."),
     "pytorch": Flag(
         tuple[
             Literal["eager float32", "eager bfloat16", "compile float32", "compile bfloat16"], ...

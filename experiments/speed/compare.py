@@ -206,10 +206,11 @@ def compare(
     del rounds[0]  # It warms up the memory that the contestants share.
     took = {key: statistics.median(found[key] for found in rounds) / steps for key in contestants}
     flops, step = products.flops(needed), took[_OURS, "train"]
+    overhead = statistics.median(found[_OURS, "train"] / found[_FLOOR, "train"] for found in rounds)
     best = _best_product_rate(ours.devices)
     console.say(
         f"\n{_table(rounds, took, batch_size)}\n\n"
-        f"A step takes {step / took[_FLOOR, 'train']:.2f} times its products.\n"
+        f"A step takes {overhead:.2f} times its products.\n"
         f"{flops / batch_size / 2e9:.3f} GFLOP a question and student, at "
         f"{flops / step / 1e9:,.0f} GFLOP/s: {flops / step / best:.0%} of the best product's "
         f"{best / 1e9:,.0f}.\n"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float
 
 _TALL = 1024  # From this many rows on, transposing an input repays itself.
@@ -25,30 +26,32 @@ def mixed_precision(enabled: bool) -> Iterator[None]:
 def _row_major(x: Float[Array, "m n"]) -> Float[Array, "m n"]:
     """Has a CPU store `x` row by row, even if it comes from a transpose.
 
-    Otherwise XLA picks a slower kernel, and widens bfloat16 to float32 for it. A barrier alone
-    would pass the layout on, but a flat array has only one.
+    XLA would fold the transpose into a slower product, and widen bfloat16 to float32 for it.
     """
     if jax.default_backend() != "cpu":
         return x
-    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+    return with_layout_constraint(x, Layout(major_to_minor=(0, 1)))
 
 
-def _product(a: Float[Array, "m k"], b: Float[Array, "k n"]) -> Float[Array, "m n"]:
+def _product(a: Float[Array, "m k"], b: Array, axis: int = 0) -> Float[Array, "m n"]:
+    """Returns a @ b, or with `axis` 1, a @ b.T."""
+    summed = (((1,), (axis,)), ((), ()))
     if not _mixed.get():
-        return a @ b
-    halves = (_row_major(x.astype(jnp.bfloat16)) for x in (a, b))
-    return jnp.dot(*halves, preferred_element_type=jnp.float32)
+        return jax.lax.dot_general(a, b, summed)
+    a, b = (_row_major(x.astype(jnp.bfloat16)) for x in (a, b))
+    # Constrained too: a CPU has no bfloat16 product that a later transpose has been folded into.
+    return _row_major(jax.lax.dot_general(a, b, summed, preferred_element_type=jnp.float32))
 
 
 def kernel_gradient(x: Float[Array, "m k"], cotangent: Float[Array, "m n"]) -> Float[Array, "k n"]:
     return _product(x.T if _mixed.get() else _row_major(x.T), cotangent)
 
 
-# Autodiff's own backward pass would multiply in float32, and with a transposed operand.
-_tuned_product = jax.custom_vjp(_product)
+# Autodiff's own backward pass would multiply in float32, and with the left operand transposed.
+_tuned_product = jax.custom_vjp(lambda x, kernel: _product(x, kernel))
 _tuned_product.defvjp(
     lambda x, kernel: (_product(x, kernel), (x, kernel)),
-    lambda saved, g: (_product(g, saved[1].T), kernel_gradient(saved[0], g)),
+    lambda saved, g: (_product(g, saved[1], axis=1), kernel_gradient(saved[0], g)),
 )
 
 

@@ -1,6 +1,7 @@
 """Optimisers and learning-rate schedules. The rate enters each step as a number."""
 
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import PyTree
 
@@ -15,9 +16,18 @@ def _is_decayed(params: PyTree) -> PyTree:
     }
 
 
+def _clip(most: float) -> optax.GradientTransformation:
+    """Optax's `clip_by_global_norm` as one product, which XLA fuses into the moments' updates."""
+
+    def clipped(grads: PyTree, params: PyTree) -> PyTree:
+        return optax.tree.scale(most / jnp.maximum(optax.tree.norm(grads), most), grads)
+
+    return optax.stateless(clipped)
+
+
 def make_optimizer(config: Config) -> optax.GradientTransformation:
     """Returns the transformation from gradients to a direction of unit learning rate."""
-    clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
+    clip = _clip(config.clip_norm) if config.clip_norm else optax.identity()
     if config.optimizer == "bert_adam":
         decay = optax.add_decayed_weights(0.01, _is_decayed)
         return optax.chain(clip, optax.scale_by_adam(eps=1e-6), decay)

@@ -38,6 +38,17 @@ def test_a_pair_resumes_on_four_devices_as_it_trains_on_one(settings, toy_data, 
         toy.assert_trees_close(one, four, 2e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [PAIRS[0], PAIRS[-1]], ids=["updn", "smrl"])
+def test_bfloat16_on_two_devices_gives_float32s_losses(settings, toy_data, tmp_path):
+    settings = settings | {"dropout": False, "learning_rate": 1e-4, "epochs": 1}
+    full = toy.train(toy_data, tmp_path / "full", **settings)
+    with jax.default_matmul_precision(None):  # As outside the tests, for the same kernels.
+        half = toy.train(toy_data, tmp_path / "half", **settings, precision="bfloat16", devices=2)
+    for name in ("loss_1", "loss_2"):
+        np.testing.assert_allclose(half.metrics[0][name], full.metrics[0][name], rtol=0.01)
+
+
 def test_css_makes_two_updates_a_batch_with_its_hints(toy_data, tmp_path):
     hints = {row["question_id"]: list(range(12)) for row in toy.questions(range(1, 41))}
     (tmp_path / "hints.json").write_text(json.dumps(hints))

@@ -40,6 +40,13 @@ def test_the_compiler_does_not_widen_the_backward_products():
         assert compiled_operand_types(gradients, x, kernel) == ["bf16"] * 3
 
 
+def test_a_mixed_precision_product_may_be_transposed():
+    x, kernel = jnp.ones((256, 128)), jnp.ones((128, 192))
+    with jax.default_matmul_precision(None):
+        turned = jax.jit(mixed_precision(True)(lambda x, kernel: matmul(x, kernel).T))(x, kernel)
+    assert turned.shape == (192, 256) and (turned == 128).all()
+
+
 def test_a_tall_float32_product_has_autodiffs_gradients():
     x = jax.random.normal(jax.random.key(0), (4, 256, 6)) / 3
     kernel = jax.random.normal(jax.random.key(1), (6, 5))

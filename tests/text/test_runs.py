@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import jax
 import pytest
 
 import lbsd_jax
@@ -31,6 +32,18 @@ def train(name, data, folder, backbone="bert", **changes):
             dataset=name, data_dir=data, backbone=backbone, encoder=encoder, **settings | changes
         )
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", ["bert", "xlnet"])
+def test_bfloat16_gives_float32s_loss(backbone, data, tmp_path):
+    def loss(precision):
+        settings = {"students": "lm", "dropout": False, "workdir": tmp_path / precision}
+        run = train("squad", data, tmp_path, backbone, precision=precision, **settings)
+        return run.metrics[0]["loss_1"]
+
+    with jax.default_matmul_precision(None):  # As outside the tests, for the same kernels.
+        assert loss("bfloat16") == pytest.approx(loss("float32"), rel=0.01)
 
 
 def test_squad_trains_scores_answers_and_reports(data, tmp_path, lbsd):
