@@ -1,4 +1,4 @@
-"""Times the real loop and its rivals by turns, so that a busy machine slows all alike."""
+"""Times the real loop against PyTorch, and against its own matrix products."""
 
 import collections
 import dataclasses
@@ -7,7 +7,6 @@ import itertools
 import resource
 import statistics
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import jax
 import numpy as np
 
 from experiments.speed import products, workload
+from experiments.speed.timing import by_turns, ratio, seconds
 from lbsd_jax import Config, columns, console
 from lbsd_jax.api.run import device_constants
 from lbsd_jax.data.batches import Draw
@@ -36,12 +36,6 @@ Times = dict[tuple[str, str], float]  # By contestant, and `train` or `infer`.
 _OURS, _FLOOR = "lbsd-jax", "its matrix products alone"
 _EPOCHS = 2  # The data is large enough for all turns to fit into these.
 _FULL_EPOCH, _HOLDOUT = 438_183 - 8_000, 8_000
-
-
-def seconds(action: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 class Ours:
@@ -95,12 +89,11 @@ class Ours:
         return {name: batch[name] for name in ("words", "regions", "targets", "prior")}
 
     def saving_seconds(self, folder: Path) -> float:
-        """Times a whole save, although a run waits only for its first part."""
+        """Times a whole save, although a run may wait only for its first part."""
         trainer, saver = self.trainer, Saver(RunFolder(folder).checkpoints, Progress())
         optimizers = tuple(state.optimizer for state in trainer.state)
-        return seconds(lambda: saver.save(trainer.progress, trainer.params, optimizers)) + seconds(
-            saver.close
-        )
+        first_part = seconds(lambda: saver.save(trainer.progress, trainer.params, optimizers))
+        return first_part + seconds(saver.close)
 
 
 def _repeated(
@@ -159,8 +152,7 @@ def _best_product_rate(devices: Devices) -> float:
 def _table(rounds: list[Times], took: Times, batch_size: int) -> str:
     rows = [["", "", "questions/s", "s a batch", "its time over ours (range)"]]
     for name, work in sorted(took, key=lambda key: key[1] != "train"):
-        ratios = [found[name, work] / found[_OURS, work] for found in rounds]
-        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        spread = ratio(rounds, (name, work), (_OURS, work))
         rows.append(
             [work, name, f"{batch_size / took[name, work]:,.0f}", f"{took[name, work]:.3f}", spread]
         )
@@ -202,15 +194,14 @@ def compare(
         (_OURS, "infer"): ours.infer,
         **_rivals(ours, settings),
     }
-    rounds = [{key: seconds(turn) for key, turn in contestants.items()} for _ in range(1 + turns)]
-    del rounds[0]  # It warms up the memory that the contestants share.
+    rounds = by_turns(contestants, turns)
     took = {key: statistics.median(found[key] for found in rounds) / steps for key in contestants}
     flops, step = products.flops(needed), took[_OURS, "train"]
-    overhead = statistics.median(found[_OURS, "train"] / found[_FLOOR, "train"] for found in rounds)
+    overhead = ratio(rounds, (_OURS, "train"), (_FLOOR, "train"))
     best = _best_product_rate(ours.devices)
     console.say(
         f"\n{_table(rounds, took, batch_size)}\n\n"
-        f"A step takes {overhead:.2f} times its products.\n"
+        f"A step takes {overhead} times its products.\n"
         f"{flops / batch_size / 2e9:.3f} GFLOP a question and student, at "
         f"{flops / step / 1e9:,.0f} GFLOP/s: {flops / step / best:.0%} of the best product's "
         f"{best / 1e9:,.0f}.\n"

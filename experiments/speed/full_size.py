@@ -6,20 +6,22 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from experiments.speed import workload
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
-from lbsd_jax.errors import LbsdError
+from lbsd_jax.errors import Interrupted, LbsdError
 
 _IMAGES, _TRAIN, _TEST = 123_287, 438_183, 219_928
 
-# The product's own command, with a mark at its first step and after each later one.
+# The product's own command, with a mark before it compiles the first weights, and at each step.
 _TRAINING = """
 import sys, time
 from experiments import FLAG_FILES
@@ -28,8 +30,7 @@ from lbsd_jax.training.trainer import Trainer
 
 shared = Trainer.shared
 def marked(self):
-    if self.state:
-        print("mark", self.progress.step, time.time(), flush=True)
+    print("mark", self.progress.step if self.state else -1, time.time(), flush=True)
     return shared(self)
 Trainer.shared = marked
 sys.exit(experiment.main("vqacp_v2", FLAG_FILES))
@@ -80,55 +81,55 @@ def generate(folder: Path, share: float) -> None:
     (folder / "predictions.json").write_text(json.dumps(guesses))
 
 
-def _measure(log: Path, *words: str, stop_at: str | None = None) -> tuple[float, float]:
-    """Runs Python, and returns its seconds and its peak anonymous memory in GB (Linux only)."""
+class _Cost(NamedTuple):
+    seconds: float
+    gigabytes: float  # The peak of anonymous memory.
+    marks: list[float]  # Seconds from the start to each mark.
+
+
+def _anonymous_bytes(pid: int) -> int:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return 1024 * int(found[1])
+    return 0
+
+
+def _cost(log: Path, *words: str, steps: int | None = None) -> _Cost:
+    """Runs Python, to its end or for this many training steps. It needs Linux's /proc."""
     start, peak = time.time(), 0
     with log.open("w") as output:
         process = subprocess.Popen([sys.executable, *words], stdout=output, stderr=output)
         while process.poll() is None:
-            with contextlib.suppress(OSError):
-                found = re.search(
-                    r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text()
-                )
-                peak = max(peak, int(found[1]) if found else 0)
-            if stop_at and stop_at in log.read_text():
-                process.send_signal(signal.SIGTERM)
-                stop_at = None
+            peak = max(peak, _anonymous_bytes(process.pid))
+            if steps is not None and f"mark {steps} " in log.read_text():
+                process.send_signal(signal.SIGTERM)  # It saves, and that counts too.
+                steps = None
             time.sleep(0.05)
-    if process.returncode not in (0, 75):
+    if process.returncode not in (0, Interrupted.exit_status):
         raise LbsdError(f"A command failed; its output is in {log}.")
-    return time.time() - start, peak * 1024 / 1e9
+    marks = [float(mark) - start for mark in re.findall(r"mark \S+ (\S+)", log.read_text())]
+    return _Cost(time.time() - start, peak / 1e9, marks)
 
 
 def measure(folder: Path, share: float, steps: int) -> None:
     generate(folder, share)
-    source, log, stamp = folder / "source", folder / "log.txt", time.strftime("%H%M%S")
-    data = f"--data_dir={folder / f'data-{stamp}'}"
-    lbsd = ("-m", "lbsd_jax")
-    took = {
-        "prepare": _measure(
-            log,
-            *lbsd,
-            "prepare",
-            "vqacp_v2",
-            data,
-            f"--source={source}",
-            f"--features={folder / 'features'}",
-        )
-    }
-    truth = f"--annotations={source / 'vqacp_v2_test_annotations.json'}"
-    took["score"] = _measure(
-        log, *lbsd, "score", truth, f"--predictions={folder / 'predictions.json'}"
-    )
-    start, workdir = time.time(), f"--workdir={folder / f'run-{stamp}'}"
-    took[f"{steps} training steps"] = _measure(
-        log, "-c", _TRAINING, "--flagfile=lmh.flags", data, workdir, stop_at=f"mark {steps} "
-    )
-    marks = [float(mark) for mark in re.findall(r"mark \d+ (\S+)", log.read_text())]
-    rows = [[name, f"{seconds:.1f}", f"{memory:.2f}"] for name, (seconds, memory) in took.items()]
+    source, log = folder / "source", folder / "log.txt"
+    with tempfile.TemporaryDirectory(dir=folder) as made:
+        data = f"--data_dir={made}/data"
+        files = f"--source={source}", f"--features={folder / 'features'}"
+        prepare = _cost(log, "-m", "lbsd_jax", "prepare", "vqacp_v2", data, *files)
+        truth = f"--annotations={source / 'vqacp_v2_test_annotations.json'}"
+        guesses = f"--predictions={folder / 'predictions.json'}"
+        score = _cost(log, "-m", "lbsd_jax", "score", truth, guesses)
+        command = "-c", _TRAINING, "--flagfile=lmh.flags", data
+        first = _cost(log, *command, f"--workdir={made}/first", steps=steps)
+        later = _cost(log, *command, f"--workdir={made}/later", steps=0)
+    costs = {"prepare": prepare, "score": score, f"{steps} training steps": first}
+    rows = [[name, f"{cost.seconds:.1f}", f"{cost.gigabytes:.2f}"] for name, cost in costs.items()]
     console.say(
         f"{share:.0%} of VQA-CP v2's size\n"
         f"{console.table([['', 'seconds', 'anonymous GB'], *rows])}\n"
-        f"The step's compilation began after {marks[0] - start:.1f} s; "
-        f"the median step took {np.median(np.diff(marks[3:])):.2f} s."
+        f"The median step took {np.median(np.diff(first.marks[4:])):.2f} s. A later start reached "
+        f"its first compilation after {later.marks[0]:.1f} s, and the step's after "
+        f"{later.marks[1]:.1f} s."
     )

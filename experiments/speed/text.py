@@ -1,6 +1,7 @@
 """Times BERT's fine-tuning on SQuAD by turns with `transformers`, on the same batches."""
 
 import collections
+import functools
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments.speed.compare import seconds
+from experiments.speed.timing import by_turns, ratio
 from lbsd_jax import Config, console
 from lbsd_jax.api import datasets
 from lbsd_jax.api.training import resolved
@@ -26,7 +27,7 @@ from lbsd_jax.training.student import make_students
 from lbsd_jax.training.trainer import Trainer
 
 
-def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callable[[], None]:
+def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callable[[bool], None]:
     try:
         import torch
         import transformers
@@ -46,10 +47,12 @@ def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callab
             {k: torch.tensor(np.array(v, np.int64), device=device) for k, v in arrays.items()}
         )
 
-    def turn() -> None:
+    def turn(autocast: bool) -> None:
         for batch in batches:
             optimizer.zero_grad()
-            (loss := model(**batch).loss).backward()
+            with torch.autocast(device, torch.bfloat16, enabled=autocast):
+                loss = model(**batch).loss
+            loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
         loss.item()
@@ -74,13 +77,15 @@ def compare(config: Config, *, steps: int, turns: int) -> None:
         trainer.wait()
 
     devices.announce()
-    contestants = ours, _transformers_turn(config.encoder, shards)
-    rounds = [[seconds(turn) / steps for turn in contestants] for _ in range(1 + turns)][1:]
-    ratios = [theirs / own for own, theirs in rounds]
-    own, theirs = map(statistics.median, zip(*rounds, strict=True))
-    console.say(
-        f"{config.encoder}, batches of {config.batch_size} at lengths "
-        f"{sorted({shard['tokens'].shape[1] for shard in shards})}\n"
-        f"lbsd-jax {own:.3f} s a step; transformers {theirs:.3f} s. Its time over ours: "
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})."
-    )
+    theirs = _transformers_turn(config.encoder, shards)
+    contestants = {"lbsd-jax": ours, "transformers float32": functools.partial(theirs, False)}
+    if devices.mixed_precision:
+        contestants["transformers bfloat16"] = functools.partial(theirs, True)
+    rounds = by_turns(contestants, turns)
+    rows = [["", "s a step", "its time over ours (range)"]]
+    for name in contestants:
+        took = statistics.median(found[name] for found in rounds) / steps
+        rows.append([name, f"{took:.2f}", ratio(rounds, name, "lbsd-jax")])
+    lengths = sorted({shard["tokens"].shape[1] for shard in shards})
+    console.say(f"{config.encoder}, batches of {config.batch_size} at lengths {lengths}")
+    console.say(console.table(rows))

@@ -1,12 +1,11 @@
 """Settings for a whole process, which the commands may make and a library may not."""
 
-import ctypes
 import os
 import platform
 import sys
 from typing import Any
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_HUGE_PAGES = "glibc.malloc.hugetlb"
 
 
 def quiet_libraries() -> None:
@@ -21,15 +20,25 @@ def quiet_libraries() -> None:
     sys.unraisablehook = report
 
 
-def reuse_freed_memory() -> None:
-    """Has glibc keep a step's scratch memory, instead of faulting it in anew at every step."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        mallopt = ctypes.CDLL(None).mallopt
-        # Only the main arena can serve a large block without a mapping of its own.
-        for setting, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            mallopt(setting, value)
+def _is_the_command() -> bool:
+    """Tells `python -m MODULE` from that module inside a notebook, a test or a debugger."""
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    name = spec.name if spec else ""
+    return name.startswith("experiments.") and sys.orig_argv[1:3] == ["-m", name]
+
+
+def use_huge_pages() -> None:
+    """Starts this command again, with glibc's malloc asking for huge pages.
+
+    XLA maps a step's scratch memory anew at every step, and in small pages, faulting it in can
+    take as long as the step. glibc reads this setting only when a process starts.
+    """
+    settings = os.environ.get("GLIBC_TUNABLES", "")
+    if _is_the_command() and platform.libc_ver()[0] == "glibc" and _HUGE_PAGES not in settings:
+        os.environ["GLIBC_TUNABLES"] = f"{settings}:{_HUGE_PAGES}=1".lstrip(":")
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def prepare_for_training() -> None:
+    use_huge_pages()
     quiet_libraries()
-    reuse_freed_memory()

@@ -1,6 +1,7 @@
 """Matching the images that questions name to the images that a store holds."""
 
 import collections
+import functools
 import re
 from collections.abc import Iterable
 
@@ -25,12 +26,22 @@ class ImageIndex:
 
     def __init__(self, names: Iterable[str]) -> None:
         self._names = list(names)
-        self._rows: dict[str, list[int]] = collections.defaultdict(list)
+        self._found = {name: row for row, name in enumerate(self._names)}
+
+    @functools.cached_property
+    def _rows(self) -> dict[str, list[int]]:
+        rows = collections.defaultdict(list)
         for row, name in enumerate(self._names):
-            self._rows[_spellings(name)[-1]].append(row)
+            rows[_spellings(name)[-1]].append(row)
+        return rows
 
     def find(self, name: str) -> int:
         """Returns the image's row, or -1. Refuses a name that fits several images."""
+        if name not in self._found:
+            self._found[name] = self._search(name)
+        return self._found[name]
+
+    def _search(self, name: str) -> int:
         wanted = _spellings(name)
         rows = self._rows.get(wanted[-1], [])
         if len(rows) < 2:

@@ -24,7 +24,7 @@ def prefix_ids(words: Int[np.ndarray, "rows positions"]) -> Int[np.ndarray, "row
     """Numbers the distinct prefixes at each position, once for a whole split."""
     ids, previous = np.empty(words.shape, np.int32), np.zeros(len(words), np.int64)
     for position, column in enumerate(words.T):
-        previous = np.unique(previous * (words.max() + 1) + column, return_inverse=True)[1]
+        previous = np.unique(previous * (column.max() + 1) + column, return_inverse=True)[1]
         ids[:, position] = previous
     return ids
 

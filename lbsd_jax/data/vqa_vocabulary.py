@@ -57,12 +57,14 @@ class Vocabulary:
     ) -> Int[np.ndarray, "questions length"]:
         """Returns the ids of each question's first `length` words."""
         codes, distinct = columns.factorize(questions)
-        tokenize, ids = vqa_text.TOKENIZERS[self.tokenizer], self.word_ids
+        tokenize, ids, counts = vqa_text.TOKENIZERS[self.tokenizer], [], []
+        for text in distinct:
+            words = tokenize(text)[:length]
+            ids += [self.word_ids.get(word, UNKNOWN) for word in words]
+            counts.append(len(words))
+        places = np.arange(length)[::-1] if pad_front else np.arange(length)
         encoded = np.full((len(distinct), length), PAD, np.int32)
-        for row, text in zip(encoded, distinct, strict=True):
-            words = [ids.get(word, UNKNOWN) for word in tokenize(text)[:length]]
-            start = length - len(words) if pad_front else 0
-            row[start : start + len(words)] = words
+        encoded[places < np.array(counts)[:, None]] = ids
         return encoded[codes]
 
     def type_ids(self, split: Columns) -> Int[np.ndarray, " questions"]:

@@ -1,9 +1,11 @@
 """Orbax checkpoints of plain named arrays, which fit any number of devices and hosts."""
 
 import contextlib
+import ctypes
 import dataclasses
 import json
 import logging
+import platform
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,6 +22,7 @@ from lbsd_jax.errors import LbsdError, UserError
 from lbsd_jax.models.published import Params
 
 FORMAT = 1
+_LARGE_BYTES = 256 << 20
 Arrays = dict[str, np.ndarray]
 
 # Orbax logs fifty lines a save, and tracebacks for what we report in one line.
@@ -41,8 +44,8 @@ def _name(path: Any) -> str:
 
 
 def named(tree: PyTree) -> Arrays:
-    # A copy: on a CPU, device_get lends the buffer that the next step is about to reuse.
-    return {_name(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    """On a CPU these are views, not copies. Orbax makes its own before a save returns."""
+    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def checksum(arrays: Mapping[str, np.ndarray]) -> int:
@@ -130,6 +133,11 @@ def read_selected(folder: Path) -> tuple[Progress, tuple[Params, ...]]:
     return progress, as_params(params)
 
 
+def _return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class Saver:
     """Saves in the background. It keeps the two newest steps and those that they select."""
 
@@ -165,11 +173,15 @@ class Saver:
         meta = {"format": FORMAT, "progress": dataclasses.asdict(progress)}
         meta["checksums"] = {name: checksum(arrays) for name, arrays in items.items()}
         args = {name: ocp.args.PyTreeSave(arrays) for name, arrays in items.items()}
+        size = sum(array.nbytes for arrays in items.values() for array in arrays.values())
         with self._reporting():
-            sizes = (array.nbytes for arrays in items.values() for array in arrays.values())
-            storage.require_room(self._folder, sum(sizes))
+            storage.require_room(self._folder, size)
             whole = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)
             self._manager.save(progress.step, args=whole, force=True)
+            if size > _LARGE_BYTES and jax.default_backend() == "cpu":
+                # Otherwise Orbax's copy would lie beside the next steps' scratch memory.
+                self._manager.wait_until_finished()
+                _return_freed_memory()
         self._saved = progress.step
 
     def close(self) -> None:

@@ -1,0 +1,26 @@
+"""Times contestants by turns, so that a busy machine slows all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+Name = TypeVar("Name")
+
+
+def seconds(action: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def by_turns(contestants: Mapping[Name, Callable[[], Any]], turns: int) -> list[dict[Name, float]]:
+    """Returns each round's seconds. One more round comes first, to warm up."""
+    rounds = [{name: seconds(turn) for name, turn in contestants.items()} for _ in range(1 + turns)]
+    return rounds[1:]
+
+
+def ratio(rounds: Sequence[Mapping[Name, float]], above: Name, below: Name) -> str:
+    """Returns the median and the range of one contestant's time over another's."""
+    ratios = [found[above] / found[below] for found in rounds]
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
