@@ -13,6 +13,7 @@ import contextlib
 import functools
 import json
 import math
+import mmap
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -90,13 +91,23 @@ class FeatureStore:
             raise UserError(f"{folder} holds no images yet. Run `lbsd features` again to fill it.")
         self._starts = np.array([entry["start"] for entry in self.entries])
         self.counts = np.array([entry["count"] for entry in self.entries])
-        self._regions = self._map("regions.f16", self.size)
-        self._boxes = self._map("boxes.f16", 4)
+        self._file, self._regions = self._map("regions.f16", self.size)
+        _, self._boxes = self._map("boxes.f16", 4)
 
-    def _map(self, name: str, width: int) -> np.ndarray:
-        rows = int((self._starts + self.counts).max())
-        _check_length(self.folder / name, rows * width * _HALF.itemsize)
-        return np.asarray(np.memmap(self.folder / name, _HALF, "r", shape=(rows, width)))
+    def _map(self, name: str, width: int) -> tuple[mmap.mmap, np.ndarray]:
+        cells = int((self._starts + self.counts).max()) * width
+        _check_length(self.folder / name, cells * _HALF.itemsize)
+        with (self.folder / name).open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), cells * _HALF.itemsize, access=mmap.ACCESS_READ)
+        return mapped, np.frombuffer(mapped, _HALF).reshape(-1, width)
+
+    def _request(self, rows: Int[np.ndarray, " images"]) -> None:
+        """Asks the disk for just these images, all at once. Page faults read several times more."""
+        if hasattr(mmap, "MADV_WILLNEED"):
+            size = self.size * _HALF.itemsize
+            for start, count in zip(self._starts[rows], self.counts[rows], strict=True):
+                before = start * size % mmap.PAGESIZE
+                self._file.madvise(mmap.MADV_WILLNEED, start * size - before, count * size + before)
 
     @functools.cached_property
     def _index(self) -> ImageIndex:
@@ -127,6 +138,7 @@ class FeatureStore:
         self, rows: Int[np.ndarray, " images"], width: int
     ) -> Float[np.ndarray, "images width size"]:
         """Copies some images' regions, filled up with zeros to `width` regions each."""
+        self._request(rows)
         out = np.empty((len(rows), width, self.size), np.float16)
         for target, start, count in zip(out, self._starts[rows], self.counts[rows], strict=True):
             target[:count] = self._regions[start : start + count]
