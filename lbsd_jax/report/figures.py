@@ -89,6 +89,8 @@ def scores_figure(section: Section) -> Drawing:
                 panel.plot(np.mean(blind), row, "x", color=_COLORS[1], **_named("images shuffled"))
         if prior := section.results["controls"].get(split, {}).get("prior"):
             panel.axvline(prior[section.headline], color=_GREY, ls=":", **_named("the prior alone"))
+        low, high = panel.get_xlim()  # Two seeds' interval can reach far beyond any score.
+        panel.set_xlim(max(low, -2), min(high, 102))
         panel.set(title=split, xlabel="score (%)", ylim=(len(arms) - 0.5, -0.5))
         panel.set_yticks(range(len(arms)), [_short(arm.label) for arm in arms])
     _legend(figure, axes)
