@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from lbsd_jax import UserError
 from lbsd_jax.data import hub
 from lbsd_jax.data.text import subwords
 from lbsd_jax.losses.objectives import Span
@@ -129,10 +130,17 @@ def test_right_padded_xlnet_matches_a_left_padded_one_saved_by_transformers(tmp_
     with torch.no_grad():
         states = model.transformer(**{k: torch.tensor([[0, 0, *v]]) for k, v in x.items()})[0]
         expected = model.sequence_summary(states)
-    ours = loaded(
-        "xlnet", str(tmp_path), True, batch_of({k: np.array([[*v, 0, 0]]) for k, v in x.items()})
-    )
-    np.testing.assert_allclose(ours, expected, atol=1e-5)
+    batch = batch_of({k: np.array([[*v, 0, 0]]) for k, v in x.items()})
+    np.testing.assert_allclose(loaded("xlnet", str(tmp_path), True, batch), expected, atol=1e-5)
+
+    safe, pickled = hub.model_weights(str(tmp_path)), tmp_path / "pytorch_model.bin"
+    (tmp_path / "model.safetensors").unlink()
+    for zipped in (True, False):
+        torch.save(model.state_dict(), pickled, _use_new_zipfile_serialization=zipped)
+        np.testing.assert_equal(hub.model_weights(str(tmp_path)), safe)
+        pickled.write_bytes(pickled.read_bytes()[:-100])
+        with pytest.raises(UserError, match="cut short"):
+            hub.model_weights(str(tmp_path))
 
 
 def test_xlnets_tokeniser_lays_out_a_pair_and_keeps_a_comma_off_a_number(tmp_path):
