@@ -1,8 +1,8 @@
 """What a method is: its own parameters, a loss per example, and fused and debiased logits."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -48,8 +48,8 @@ class Method(nn.Module):
     introd_weights: ClassVar[str | None] = None  # As a teacher; None leaves it to the objective.
 
     @classmethod
-    def choose_objective(cls, objective: Objective) -> Objective:
-        """Returns the objective to train with, given the run's."""
+    def choose_objective(cls, objective: Objective, options: Mapping[str, Any]) -> Objective:
+        """Returns the objective to train with, given the run's and the method's options."""
         return objective
 
     @property

@@ -1,6 +1,7 @@
 """RUBi and CF-VQA: a question-only branch takes the shortcut, and prediction leaves it out."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -8,7 +9,7 @@ from jaxtyping import Array, Float
 
 from lbsd_jax.errors import UserError
 from lbsd_jax.losses import causal
-from lbsd_jax.losses.objectives import Objective, Softmax
+from lbsd_jax.losses.objectives import Objective, Sigmoid, Softmax
 from lbsd_jax.methods.base import Context, Heads, Method
 from lbsd_jax.methods.branch import Branch
 from lbsd_jax.models.backbone import Batch, Encoded
@@ -16,10 +17,17 @@ from lbsd_jax.models.backbone import Batch, Encoded
 
 class Rubi(Method):
     question_weight: float = 1.0
+    # Under a sigmoid, a mask of 0 is an even chance. The branch alone can then hedge between yes
+    # and no, and the backbone need never learn to say either.
+    likelihood: Literal["softmax", "sigmoid"] = "softmax"
     branch_size: int | None = None
     needs = frozenset({"question"})
     fuses = True
     introd_weights = "hard"
+
+    @classmethod
+    def choose_objective(cls, objective: Objective, options: Mapping[str, Any]) -> Objective:
+        return Softmax() if options["likelihood"] == "softmax" else Sigmoid()
 
     def setup(self) -> None:
         self.question = Branch("question", self.branch_size)
@@ -47,7 +55,7 @@ class CfVqa(Method):
         super().__post_init__()
 
     @classmethod
-    def choose_objective(cls, objective: Objective) -> Objective:
+    def choose_objective(cls, objective: Objective, options: Mapping[str, Any]) -> Objective:
         return Softmax()  # An effect is a log-probability, which no sigmoid could raise past 1/2.
 
     def setup(self) -> None:

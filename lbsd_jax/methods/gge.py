@@ -1,5 +1,8 @@
 """Greedy gradient ensemble (Han et al., 2021): GGE-DQ, with both stages in one update."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import jax
 from jaxtyping import Array, Float
 
@@ -23,7 +26,7 @@ class Gge(Method):
     needs = frozenset({"question"})
 
     @classmethod
-    def choose_objective(cls, objective: Objective) -> Objective:
+    def choose_objective(cls, objective: Objective, options: Mapping[str, Any]) -> Objective:
         return Sigmoid()  # A softmax would scale the reduced targets back up.
 
     def setup(self) -> None:

@@ -135,4 +135,4 @@ def resolve_options(names: Iterable[str], given: Mapping[str, Any]) -> dict[str,
 def make_method(name: str, options: Mapping[str, Any], objective: Objective) -> Method:
     kind = method_class(name)
     own = {k.partition(".")[2]: v for k, v in resolve_options([name], options).items()}
-    return kind(objective=kind.choose_objective(objective), **own)
+    return kind(objective=kind.choose_objective(objective, own), **own)

@@ -5,9 +5,10 @@ import pytest
 
 from lbsd_jax import UserError
 from lbsd_jax.losses import causal
-from lbsd_jax.losses.objectives import Softmax
+from lbsd_jax.losses.objectives import Sigmoid, Softmax
 from lbsd_jax.methods.causal import CfVqa, Rubi
 from lbsd_jax.methods.gge import reduced_targets
+from lbsd_jax.methods.registry import make_method
 from lbsd_jax.models.backbone import Encoded
 from tests import golden
 
@@ -71,3 +72,10 @@ def test_rubi_fusion_has_no_vision_branch():
 def test_gge_leaves_what_the_biased_models_do_not_explain():
     left = reduced_targets(jnp.array([[1.0, 1.0, 0.0]]), jnp.array([[0, np.log(3) / 2, 0.9]]))
     np.testing.assert_allclose(left, [[1, 0.5, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["rubi", "cfvqa"])
+def test_they_train_with_softmax_on_a_sigmoid_backbone_too(name):
+    assert make_method(name, {}, Sigmoid()).objective == Softmax()
+    sigmoid = {"rubi.likelihood": "sigmoid"}
+    assert (make_method(name, sigmoid, Softmax()).objective == Sigmoid()) == (name == "rubi")
