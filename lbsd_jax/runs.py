@@ -101,9 +101,15 @@ class RunFolder:
                 draft.unlink()
             yield
 
-    def check_same(self, config: Config, inputs: Mapping[str, Any]) -> None:
+    def other_settings(self, config: Config, defaults: Mapping[str, Any]) -> list[str]:
+        """Lists how `config` differs. A method's option newer than the run had its default."""
+        return differences({**defaults, **self.config.identity()}, config.identity(), "--")
+
+    def check_same(
+        self, config: Config, defaults: Mapping[str, Any], inputs: Mapping[str, Any]
+    ) -> None:
         """Refuses to continue a run with other settings, data or code."""
-        changed = differences(self.config.identity(), config.identity(), "--")
+        changed = self.other_settings(config, defaults)
         changed += differences(self.record["inputs"], inputs)
         if changed:
             raise UserError(

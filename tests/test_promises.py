@@ -84,3 +84,13 @@ def test_a_newer_format_is_refused(name, stored, lbsd):
     assert "Upgrade lbsd-jax" in lbsd(
         "evaluate", stored / "run", f"--data_dir={stored / 'data'}", status=2
     )
+
+
+def test_a_run_from_before_a_methods_option_existed_continues(toy_run, toy_data, tmp_path):
+    workdir = shutil.copytree(toy_run.workdir, tmp_path / "run")
+    record = json.loads((workdir / "run.json").read_text())
+    del record["config"]["options"]["lmh.learn_smoothing"]
+    (workdir / "run.json").write_text(json.dumps(record))
+    assert toy.train(toy_data, workdir).results == toy_run.results
+    with pytest.raises(lbsd_jax.UserError, match="learn_smoothing: true before, false now"):
+        toy.train(toy_data, workdir, options={"lmh.learn_smoothing": False})

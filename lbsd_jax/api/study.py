@@ -9,7 +9,7 @@ import jax
 
 from lbsd_jax import console, runs, storage
 from lbsd_jax.api import datasets, teachers
-from lbsd_jax.api.training import complete, resolved
+from lbsd_jax.api.training import complete, default_options, resolved
 from lbsd_jax.config import Config
 from lbsd_jax.errors import Interrupted, LbsdError, UserError
 from lbsd_jax.methods import registry
@@ -35,7 +35,7 @@ class Job:
             return "failed: " + self.failure.read_text("utf-8").partition("\n")[0][:100]
         if not folder.exists:
             return "to do"
-        if runs.differences(folder.config.identity(), self.config.identity()):
+        if folder.other_settings(self.config, default_options(self.config)):
             return "holds a run with other settings"
         if folder.finished and folder.config.epochs == self.config.epochs:
             return "finished"

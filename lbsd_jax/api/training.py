@@ -100,6 +100,10 @@ def _start(
     console.say(f"Resuming from step {progress.step:,}, after {len(progress.history)} epochs.")
 
 
+def default_options(config: Config) -> dict[str, Any]:
+    return registry.resolve_options(config.students + config.train_teacher, {})
+
+
 def resolved(config: Config, dataset: Dataset, teacher: Config | None = None) -> Config:
     """Returns the config with nothing left to a recipe or to a method's defaults."""
     questions = columns.length(dataset.splits["train"])
@@ -150,7 +154,7 @@ def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
         teacher.check_data(config, inputs)
     inputs |= _own_inputs(config, teacher)
     if folder.exists:
-        folder.check_same(config, inputs)
+        folder.check_same(config, default_options(config), inputs)
         if folder.finished and folder.config.epochs == config.epochs:
             console.say("This run is finished already.")
             return
