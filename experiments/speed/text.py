@@ -78,7 +78,8 @@ def compare(config: Config, *, steps: int, turns: int) -> None:
 
     devices.announce()
     theirs = _transformers_turn(config.encoder, shards)
-    contestants = {"lbsd-jax": ours, "transformers float32": functools.partial(theirs, False)}
+    contestants: dict[str, Callable[[], None]] = {"lbsd-jax": ours}
+    contestants["transformers float32"] = functools.partial(theirs, False)
     if devices.mixed_precision:
         contestants["transformers bfloat16"] = functools.partial(theirs, True)
     rounds = by_turns(contestants, turns)
