@@ -103,7 +103,9 @@ class RunFolder:
 
     def other_settings(self, config: Config, defaults: Mapping[str, Any]) -> list[str]:
         """Lists how `config` differs. A method's option newer than the run had its default."""
-        return differences({**defaults, **self.config.identity()}, config.identity(), "--")
+        before = self.config.identity()
+        before |= {name: value for name, value in defaults.items() if name not in before}
+        return differences(before, config.identity(), "--")
 
     def check_same(
         self, config: Config, defaults: Mapping[str, Any], inputs: Mapping[str, Any]
