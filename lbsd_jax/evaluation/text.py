@@ -32,8 +32,9 @@ def grade_spans(
     """Returns F1 as `score`, and `exact_match`. Each takes its own best over the gold answers."""
     grades = np.zeros((2, len(predictions)))
     truths = columns.mapped(lambda gold: gold and normalize(gold), golds)
-    for row, predicted in enumerate(map(normalize, predictions)):
-        own = {gold for gold in truths[row] if gold is not None}
+    pairs = zip(truths, map(normalize, predictions), strict=True)
+    for row, (listed, predicted) in enumerate(pairs):
+        own = {gold for gold in listed if gold is not None}
         grades[:, row] = max(_f1(predicted, gold) for gold in own), predicted in own
     return {"score": grades[0], "exact_match": grades[1]}
 
