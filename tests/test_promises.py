@@ -50,7 +50,7 @@ def test_the_public_surface_is_the_listed_one():
     assert sorted(public_surface()) == (HERE / "public.txt").read_text().splitlines()
 
 
-@pytest.fixture(params=sorted(path.name for path in (HERE / "stored").iterdir()))
+@pytest.fixture(params=sorted(path.name for path in HERE.glob("stored/format-*")))
 def stored(request, tmp_path):
     return shutil.copytree(HERE / "stored" / request.param, tmp_path / "stored")
 

@@ -1,0 +1,62 @@
+"""Training still does what the first release did, and continues what that release began."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lbsd_jax
+from experiments import FLAG_FILES
+from lbsd_jax.api.training import default_workdir
+from lbsd_jax.cli import study
+from lbsd_jax.training import checkpoints
+from tests import toy
+
+ARCHIVE = Path(__file__).parent / "stored/pinned/runs.zip"
+SLOW = ("css", "introd", "sequential", "smrl", "squad", "nli")
+RUNS = ["lmh", "frozen", "own", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
+
+
+@pytest.fixture
+def pinned(tmp_path, monkeypatch):
+    shutil.unpack_archive(ARCHIVE, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return json.loads((tmp_path / "settings.json").read_text())
+
+
+def assert_ends_as_the_unbroken_run(run, name):
+    folder = run.workdir / "checkpoints"
+    params, optimizer = checkpoints.read_newest(folder, "params", "optimizer")[1]
+    found = params | {f"optimizer/{key}": value for key, value in optimizer.items()}
+    with np.load(f"unbroken/{name}.npz") as expected:
+        assert set(found) == set(expected)
+        for key, value in found.items():
+            # A softmax ignores these biases, so Adam only magnifies rounding noise in them.
+            ignored = ("score:bias", "key:bias", "attention:layer_1:bias", "head:output:bias")
+            if not key.endswith(ignored[: 4 if name == "squad" else 3]):
+                np.testing.assert_allclose(value, expected[key], 2e-4, 2e-4, err_msg=key)
+    results, metrics = json.loads(Path(f"unbroken/{name}.json").read_text())
+    assert {key: run.results[key] for key in results} == results
+    assert run.metrics[-1]["loss_1"] == pytest.approx(metrics[-1]["loss_1"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_stopped_in_mid_epoch_resumes_and_a_new_one_ends_alike(name, pinned, capsys):
+    for workdir in (f"stopped/{name}", "new"):
+        run = lbsd_jax.train(lbsd_jax.Config(workdir=workdir, **pinned["runs"][name]))
+        assert_ends_as_the_unbroken_run(run, name)
+    assert capsys.readouterr().out.count("Resuming from step 3") == 1
+
+
+def test_a_study_finds_its_runs_and_its_teachers(pinned, capsys):
+    printed = toy.outcome(
+        capsys, lambda argv: study.main(FLAG_FILES, argv), [*pinned["study"], "--preview"], 0
+    )
+    assert [line.split()[-1] for line in printed.splitlines()[1:]] == ["finished"] * 6
+
+
+def test_default_folders_keep_their_names(pinned):
+    for settings, name in pinned["names"]:
+        assert default_workdir(lbsd_jax.Config(**settings)) == name
