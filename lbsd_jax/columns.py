@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from lbsd_jax import storage
+from lbsd_jax.io import storage
 
 Columns = dict[str, np.ndarray]
 

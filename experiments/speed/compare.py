@@ -21,7 +21,7 @@ from lbsd_jax.api.run import device_constants
 from lbsd_jax.data.batches import Draw
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.models.regions import unshared
-from lbsd_jax.runs import RunFolder
+from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training.checkpoints import Progress, Saver
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed

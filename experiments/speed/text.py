@@ -16,7 +16,7 @@ from lbsd_jax.api import datasets
 from lbsd_jax.api.training import resolved
 from lbsd_jax.data.batches import Draw
 from lbsd_jax.errors import missing_extra
-from lbsd_jax.tasks import Squad
+from lbsd_jax.tasks.squad.task import Squad
 from lbsd_jax.training.backbones import BACKBONES
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.devices import Devices

@@ -7,12 +7,13 @@ import numpy as np
 
 from lbsd_jax import Config, columns, recipes
 from lbsd_jax.columns import Columns
-from lbsd_jax.data import store, vqa_text
+from lbsd_jax.data import store
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.data.vqa_vocabulary import Vocabulary
 from lbsd_jax.features.extractors import IMPORTED
-from lbsd_jax.runs import Learned
-from lbsd_jax.tasks import Vqa
+from lbsd_jax.runs.folder import Learned
+from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.tasks.vqa.task import Vqa
+from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
 
 REGIONS, FEATURE_SIZE, WORDS, ANSWERS = 36, 2048, 19_901, 2_274
 QUESTIONS_PER_IMAGE = 3.6
@@ -35,7 +36,7 @@ def image_numbers(questions: int, random: np.random.Generator, mean: float) -> n
 def make_questions(images: np.ndarray, random: np.random.Generator) -> Columns:
     """Asks one question about each of `images`: an official prefix, then Zipf-distributed words."""
     count = len(images)
-    types = columns.texts(vqa_text.QUESTION_TYPES)[_zipf(random, 65, count, 0.9)]
+    types = columns.texts(wording.QUESTION_TYPES)[_zipf(random, 65, count, 0.9)]
     lengths = random.choice(len(_LENGTHS), count, p=_LENGTHS / _LENGTHS.sum())
     tails = _zipf(random, WORDS, (count, len(_LENGTHS)), 1.25)
     texts = (
@@ -88,10 +89,10 @@ def reference_config(**changes: object) -> Config:
 
 def full_vocabulary_task(config: Config, dataset: Dataset) -> Vqa:
     """Returns a task with the benchmark's whole vocabularies, which a sample would not reach."""
-    opening = dict.fromkeys(" ".join(vqa_text.QUESTION_TYPES).split())
+    opening = dict.fromkeys(" ".join(wording.QUESTION_TYPES).split())
     words = [*opening, *(f"w{number}" for number in range(WORDS - len(opening)))]
     answers = [f"a{number}" for number in range(ANSWERS)]
-    vocabulary = Vocabulary(words, answers, sorted(vqa_text.QUESTION_TYPES), "updn", official=True)
+    vocabulary = Vocabulary(words, answers, sorted(wording.QUESTION_TYPES), "updn", official=True)
     image = {"extractor": IMPORTED, "size": dataset.features.size, "regions": REGIONS}
     priors = vocabulary.priors(dataset.splits["train"])
     return Vqa(

@@ -10,15 +10,17 @@ from PIL import Image
 
 from lbsd_jax import columns, console
 from lbsd_jax.api import datasets
-from lbsd_jax.data import files, limits, photos, pickles, store
+from lbsd_jax.data import store
 from lbsd_jax.data.batches import Examples
-from lbsd_jax.data.vqa_batches import OneImage
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.extractors import extractor_of
+from lbsd_jax.io import files, limits, photos, pickles
 from lbsd_jax.models.published import Params
 from lbsd_jax.report.attention import draw_attention
-from lbsd_jax.tasks import Task, Vqa
-from lbsd_jax.tasks.text import TextTask
+from lbsd_jax.tasks.base import Task
+from lbsd_jax.tasks.text.task import TextTask
+from lbsd_jax.tasks.vqa.examples import OneImage
+from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.scoring import Predictor
 from lbsd_jax.training.student import Student

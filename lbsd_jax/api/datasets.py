@@ -5,13 +5,16 @@ from pathlib import Path
 
 from PIL import Image
 
-from lbsd_jax import console, recipes, storage
+from lbsd_jax import console, recipes
 from lbsd_jax.config import Config
-from lbsd_jax.data import prepared, scenes
+from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.fill import FeatureOptions, fill_store
-from lbsd_jax.tasks import Vqa, task_of
+from lbsd_jax.io import storage
+from lbsd_jax.tasks.table import task_of
+from lbsd_jax.tasks.vqa import scenes
+from lbsd_jax.tasks.vqa.task import Vqa
 
 
 def scenes_folder() -> Path:

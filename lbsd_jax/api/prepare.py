@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from lbsd_jax import console, storage
+from lbsd_jax import console
 from lbsd_jax.api.sources import KINDS, Request, Sources, feature_store
 from lbsd_jax.config import parse_value
 from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.features.fill import FeatureOptions
+from lbsd_jax.io import storage
 
 
 def _signature(request: Request, sources: Sources) -> dict[str, Any]:
@@ -77,7 +78,7 @@ def _prepare(request: Request) -> None:
         if dataset:
             console.say("The sources have not changed since they were prepared.")
         else:
-            from lbsd_jax.data import builders  # TFDS is slow to import.
+            from lbsd_jax.benchmarks import records as builders  # TFDS is slow to import.
 
             if folder.exists():
                 console.say("The sources or options have changed: preparing again.")

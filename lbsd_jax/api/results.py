@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from lbsd_jax import console, runs
+from lbsd_jax import console
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.tasks import task_of
+from lbsd_jax.runs import folder as runs
+from lbsd_jax.tasks.table import task_of
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.scoring import Predictor, score_splits
 

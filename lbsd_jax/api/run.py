@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from lbsd_jax import console, runs
+from lbsd_jax import console
 from lbsd_jax.api import datasets
 from lbsd_jax.api.ask import Answer, Answerer
 from lbsd_jax.api.results import results_table, write_results
@@ -13,7 +13,9 @@ from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.methods import registry
-from lbsd_jax.tasks import Task, task_of
+from lbsd_jax.runs import folder as runs
+from lbsd_jax.tasks.base import Task
+from lbsd_jax.tasks.table import task_of
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices, cache_compilations
 from lbsd_jax.training.scoring import Predictor

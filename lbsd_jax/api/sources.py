@@ -7,24 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from lbsd_jax import columns, console, recipes, storage
+from lbsd_jax import columns, console, recipes
+from lbsd_jax.benchmarks import vqa_files as vqa_sources
 from lbsd_jax.columns import Columns
-from lbsd_jax.data import (
-    download,
-    files,
-    store,
-    tables,
-    vqa_files,
-    vqa_sources,
-    vqa_text,
-    word_vectors,
-)
+from lbsd_jax.data import store
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.data.text import bias_models, nli_files, squad_files
-from lbsd_jax.data.vqa_vocabulary import word_list
 from lbsd_jax.errors import UserError
-from lbsd_jax.evaluation import vqa_summary
 from lbsd_jax.features.fill import FeatureOptions, fill_store
+from lbsd_jax.io import download, files, storage, tables, word_vectors
+from lbsd_jax.tasks.nli import bias_models
+from lbsd_jax.tasks.nli import pairs as nli_files
+from lbsd_jax.tasks.squad import questions as squad_files
+from lbsd_jax.tasks.vqa import questions as vqa_files
+from lbsd_jax.tasks.vqa import summary as vqa_summary
+from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.tasks.vqa.vocabulary import word_list
 
 _USUAL_FEATURES = FeatureOptions()
 Sources = Mapping[str, list[files.Source]]
@@ -149,7 +146,7 @@ def _read_vqa(request: Request, sources: Sources) -> Dataset:
     vectors = None
     if "glove" in sources:
         texts = {text for split in dataset.splits.values() for text in split["question"].tolist()}
-        words = {word for tokenizer in vqa_text.TOKENIZERS for word in word_list(texts, tokenizer)}
+        words = {word for tokenizer in wording.TOKENIZERS for word in word_list(texts, tokenizer)}
         vectors = word_vectors.read_vectors(sources["glove"][0], words)
     features = feature_store(request)
     splits = {n: _with_features(request, n, split, features) for n, split in dataset.splits.items()}

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import jax
 
-from lbsd_jax import console, runs, storage
+from lbsd_jax import console
 from lbsd_jax.api import datasets, teachers
 from lbsd_jax.api.training import complete, default_options, resolved
 from lbsd_jax.config import Config
 from lbsd_jax.errors import Interrupted, LbsdError, UserError
+from lbsd_jax.io import storage
 from lbsd_jax.methods import registry
+from lbsd_jax.runs import folder as runs
 
 
 @dataclasses.dataclass(frozen=True)

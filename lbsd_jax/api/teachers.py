@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from lbsd_jax import recipes, runs
+from lbsd_jax import recipes
 from lbsd_jax.config import Config
 from lbsd_jax.errors import UserError
 from lbsd_jax.methods import registry
 from lbsd_jax.models.published import Params
-from lbsd_jax.tasks import task_of
+from lbsd_jax.runs import folder as runs
+from lbsd_jax.tasks.table import task_of
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.student import Student, make_students
 

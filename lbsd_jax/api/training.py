@@ -8,18 +8,19 @@ from typing import Any
 
 import jax
 
-from lbsd_jax import columns, console, recipes, storage
+from lbsd_jax import columns, console, recipes
 from lbsd_jax.api import datasets, teachers
 from lbsd_jax.api.results import write_results
 from lbsd_jax.api.run import Run, device_constants
 from lbsd_jax.api.teachers import FrozenTeacher
 from lbsd_jax.config import Config
-from lbsd_jax.data import files
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import LbsdError, UserError
+from lbsd_jax.io import files, storage
 from lbsd_jax.methods import registry
-from lbsd_jax.runs import RunFolder
-from lbsd_jax.tasks import Task, task_of
+from lbsd_jax.runs.folder import RunFolder
+from lbsd_jax.tasks.base import Task
+from lbsd_jax.tasks.table import task_of
 from lbsd_jax.training import checkpoints, loop
 from lbsd_jax.training.backbones import BACKBONES
 from lbsd_jax.training.devices import Devices, cache_compilations, join_hosts

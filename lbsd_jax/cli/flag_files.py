@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lbsd_jax.data import files
 from lbsd_jax.errors import UserError, did_you_mean
+from lbsd_jax.io import files
 
 _FLAG = re.compile(r"--?([A-Za-z_][\w.-]*)(?:\s*=\s*(.*)|\s+(.*))?", re.DOTALL)
 _QUOTED = re.compile(r"""(["'])(.*?)\1(\s+#.*)?""")

@@ -79,7 +79,7 @@ def _score(words: list[str], values: Values) -> None:
 
     lbsd score [--task={vqa,squad,hans}] --annotations=FILE --predictions=FILE [--json]
     """
-    from lbsd_jax.evaluation import score_files
+    from lbsd_jax.api import score as score_files
 
     as_json = values.pop("json")
     report = score_files.score(score_files.Request(**values))
@@ -91,7 +91,8 @@ def _split(words: list[str], values: Values) -> None:
 
     lbsd split FILE --by={random,priors} [--group=COLUMN] --out=DIR
     """
-    from lbsd_jax.data import splitting, tables
+    from lbsd_jax.io import tables
+    from lbsd_jax.tasks.vqa import splitting
 
     out, renames = Path(values.pop("out")).expanduser(), tables.parse_renames(values.pop("columns"))
     splitting.split_table(words[0], out, renames=renames, **values)
@@ -105,7 +106,7 @@ def _ask(words: list[str], values: Values) -> None:
     lbsd ask W --premise=TEXT --hypothesis=TEXT
     """
     from lbsd_jax.api.run import load
-    from lbsd_jax.tasks import task_of
+    from lbsd_jax.tasks.table import task_of
 
     run, out = load(words[0]), Path(values.pop("out")).expanduser()
     given = {

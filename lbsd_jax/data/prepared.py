@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from lbsd_jax import columns, storage
+from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.store import FeatureStore, is_store
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import storage
 
 FORMAT = 1
 TFDS_VERSION = "1.0.0"

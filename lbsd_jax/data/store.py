@@ -23,10 +23,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from lbsd_jax import columns, storage
-from lbsd_jax.data import limits
+from lbsd_jax import columns
 from lbsd_jax.data.image_ids import ImageIndex
 from lbsd_jax.errors import UserError, some
+from lbsd_jax.io import limits, storage
 
 FORMAT = 1
 _HALF = np.dtype("<f2")

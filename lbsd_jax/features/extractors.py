@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from lbsd_jax.data import hub
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import hub
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 IMPORTED = {"kind": "imported"}

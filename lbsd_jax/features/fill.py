@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from lbsd_jax import console
-from lbsd_jax.data import files, photos, store
+from lbsd_jax.data import store
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.errors import UserError
 from lbsd_jax.features import extractors, layouts
 from lbsd_jax.features.rows import Row
+from lbsd_jax.io import files, photos
 
 _PHOTOS_PER_COMMIT = 128
 

@@ -10,11 +10,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from lbsd_jax.data import files, json_files, limits, pickles
 from lbsd_jax.data.store import Image
-from lbsd_jax.data.tables import id_text
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.rows import Row
+from lbsd_jax.io import files, json_files, limits, pickles
+from lbsd_jax.io.tables import id_text
 
 SUFFIXES = (".h5", ".hdf5")
 START = b"\x89HDF"

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from lbsd_jax.data import files
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.data.store import Origin
 from lbsd_jax.features import hdf5, per_image, tsv
 from lbsd_jax.features.rows import Row
+from lbsd_jax.io import files
 
 _NOT_FEATURES = (*PHOTO_SUFFIXES, ".xlsx", ".docx", "_info.npy")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from lbsd_jax.data import files, limits, pickles, torch_files
 from lbsd_jax.data.store import Image
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.features.rows import Row, relative_boxes
+from lbsd_jax.io import files, limits, pickles, torch_files
 
 SUFFIXES = (".npz", ".npy", ".bin", ".pth", ".pt")
 STARTS = (b"\x93NUMPY", b"PK\3\4", torch_files.LEGACY_START)

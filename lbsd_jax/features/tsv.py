@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from lbsd_jax.data import files
 from lbsd_jax.data.store import Image
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.rows import Row, relative_boxes
+from lbsd_jax.io import files
 
 # By number of columns: where the width and the height are. LXMERT has the height first.
 _LAYOUTS = {6: (1, 2), 10: (2, 1)}

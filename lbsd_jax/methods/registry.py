@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from lbsd_jax import storage
 from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError, did_you_mean
+from lbsd_jax.io import storage
 from lbsd_jax.losses.objectives import Objective
 from lbsd_jax.methods.base import Method
 from lbsd_jax.methods.causal import CfVqa, Rubi

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lbsd_jax import runs, storage
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import format_value
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import storage
+from lbsd_jax.runs import folder as runs
 
 # The splits in and out of distribution. VQA's are `holdout` and `test`.
 _ROLES = {"vqa_v2": ("holdout", "val"), "squad": ("dev_id", "dev_ood"), "nli": ("matched", "hans")}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from lbsd_jax.data import files, photos
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
+from lbsd_jax.io import files, photos
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.report.collection import Arm, Section
 

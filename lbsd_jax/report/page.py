@@ -12,7 +12,8 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from lbsd_jax import __version__, console, storage
+from lbsd_jax import __version__, console
+from lbsd_jax.io import storage
 from lbsd_jax.report import examples, figures, formats, tables
 from lbsd_jax.report.collection import Section, collect
 from lbsd_jax.report.formats import Table

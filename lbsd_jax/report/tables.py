@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.data.vqa_files import column_key
 from lbsd_jax.evaluation import statistics, uncertainty
 from lbsd_jax.report.collection import Arm, Section
 from lbsd_jax.report.formats import Table
+from lbsd_jax.tasks.vqa.questions import column_key
 
 _INTERVALS = "Mean over seeds ± half its 95% interval (Student's t); one seed has no interval."
 _MOST_GROUPS = 40

@@ -14,7 +14,7 @@ from lbsd_jax.data import prepared
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.losses.objectives import Objective
-from lbsd_jax.runs import Learned
+from lbsd_jax.runs.folder import Learned
 
 Grades = dict[str, Float[np.ndarray, " questions"]]  # From 0 to 1; `score` is the main one.
 

@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from lbsd_jax import console
-from lbsd_jax.data import hub, side_files
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.data.vqa_vocabulary import SPECIAL_WORDS
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import hub
 from lbsd_jax.models import bert, smrl, text_heads, updn, xlnet
 from lbsd_jax.models.backbone import Backbone, Body
 from lbsd_jax.models.published import Params, Published
-from lbsd_jax.tasks import Task, Vqa
+from lbsd_jax.tasks.base import Task
+from lbsd_jax.tasks.vqa import side_files
+from lbsd_jax.tasks.vqa.task import Vqa
+from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS
 
 
 class Entry(NamedTuple):

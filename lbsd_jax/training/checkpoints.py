@@ -17,8 +17,9 @@ import orbax.checkpoint as ocp
 from flax import traverse_util
 from jaxtyping import PyTree
 
-from lbsd_jax import console, storage
+from lbsd_jax import console
 from lbsd_jax.errors import LbsdError, UserError
+from lbsd_jax.io import storage
 from lbsd_jax.models.published import Params
 
 FORMAT = 1

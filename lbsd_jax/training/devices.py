@@ -16,9 +16,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import PRNGKeyArray, PyTree
 
-from lbsd_jax import console, storage
+from lbsd_jax import console
 from lbsd_jax.config import Config
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import storage
 
 _AXIS = "devices"
 _UPLOAD_BYTES = 256 << 20

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from lbsd_jax import console
 from lbsd_jax.errors import Interrupted, LbsdError, missing_extra
-from lbsd_jax.runs import RunFolder
+from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training.checkpoints import Saver
 from lbsd_jax.training.scoring import Predictor, Split
 from lbsd_jax.training.signals import stop_requests

@@ -17,7 +17,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.losses import lbsd
 from lbsd_jax.models.products import mixed_precision
 from lbsd_jax.models.published import Params
-from lbsd_jax.runs import Scored
+from lbsd_jax.runs.folder import Scored
 from lbsd_jax.tasks.base import Decoded, Grades, Task
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed

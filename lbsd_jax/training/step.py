@@ -16,7 +16,7 @@ from lbsd_jax.methods.base import Teacher
 from lbsd_jax.models.backbone import Batch
 from lbsd_jax.models.products import mixed_precision
 from lbsd_jax.models.published import Params
-from lbsd_jax.tasks import Task
+from lbsd_jax.tasks.base import Task
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.student import Student, StudentState, Surroundings, per_example
 

@@ -17,7 +17,7 @@ from lbsd_jax.methods.base import Context, Heads, Method, Teacher
 from lbsd_jax.models import regions
 from lbsd_jax.models.backbone import Backbone, Batch, Encoded
 from lbsd_jax.models.published import Params
-from lbsd_jax.tasks import Task
+from lbsd_jax.tasks.base import Task
 from lbsd_jax.training.backbones import BACKBONES
 
 

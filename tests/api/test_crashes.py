@@ -14,8 +14,9 @@ import pytest
 
 import lbsd_jax
 from experiments import FLAG_FILES
+from lbsd_jax.benchmarks import records as builders
 from lbsd_jax.cli import experiment, main, study
-from lbsd_jax.data import builders, prepared, store
+from lbsd_jax.data import prepared, store
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.trainer import Trainer
 from tests import toy

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import lbsd_jax
-from lbsd_jax.data import side_files
 from lbsd_jax.losses.random_image import random_image_loss
 from lbsd_jax.models.regions import own_image, with_other_images
+from lbsd_jax.tasks.vqa import side_files
 from lbsd_jax.training import checkpoints
 from tests import toy
 

@@ -4,10 +4,10 @@ import json
 import pytest
 
 from experiments import FLAG_FILES
-from lbsd_jax import runs
 from lbsd_jax.api import datasets
 from lbsd_jax.cli import study as study_command
 from lbsd_jax.data import prepared
+from lbsd_jax.runs import folder as runs
 from tests import toy
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lbsd_jax
-from lbsd_jax import storage
+from lbsd_jax.io import storage
 from lbsd_jax.training import checkpoints
 from tests import toy
 

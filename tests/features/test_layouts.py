@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from lbsd_jax import columns
-from lbsd_jax.data import files, photos
 from lbsd_jax.data.store import FeatureStore
+from lbsd_jax.io import files, photos
 from tests import toy
 
 IMAGES = {7: toy.features(7), 3: toy.features(3), 42: toy.features(42)}

@@ -3,10 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lbsd_jax.data.vqa_batches import VqaExamples
 from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods import css
 from lbsd_jax.models import updn
+from lbsd_jax.tasks.vqa.examples import VqaExamples
 from lbsd_jax.training.student import Student, Surroundings
 from tests import golden
 from tests.models.test_updn import Regions

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from lbsd_jax.data.batches import Draw
-from lbsd_jax.data.vqa_batches import VqaExamples
 from lbsd_jax.models.layers import WeightNorm, byte_dropout
 from lbsd_jax.models.updn import updn
+from lbsd_jax.tasks.vqa.examples import VqaExamples
 from tests import golden
 
 

@@ -1,0 +1,170 @@
+"""`lbsd score`: a file of predictions against a file of true answers."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lbsd_jax import columns, console
+from lbsd_jax.columns import Columns
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.io import files, id_lists, json_files, tables
+from lbsd_jax.tasks.nli import pairs as nli_files
+from lbsd_jax.tasks.squad import questions as squad_files
+from lbsd_jax.tasks.text import metrics as text
+from lbsd_jax.tasks.vqa import accuracy as vqa
+from lbsd_jax.tasks.vqa import questions as vqa_files
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of `lbsd score`."""
+
+    annotations: str
+    predictions: str
+    task: str = "vqa"
+    metric: str = "current"
+    columns: tuple[str, ...] = ()
+    subset: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
+
+
+class Graded(NamedTuple):
+    truth: Columns
+    metric: str
+    summarize: Callable[[np.ndarray], dict[str, float]]  # The figures of some rows.
+
+
+class Report(NamedTuple):
+    title: str
+    figures: dict[str, Any]
+
+    def table(self) -> str:
+        whole = {name: value for name, value in self.figures.items() if name != "subsets"}
+        parts = [("all", whole), *self.figures.get("subsets", {}).items()]
+        rows = [
+            [label, *(f"{part[k]:.2f}" if k in part else "" for k in whole)]
+            for label, part in parts
+        ]
+        return f"{self.title}\n{console.table([['', *whole], *rows])}"
+
+
+def aligned(
+    ids: Sequence[str], answers: Sequence[str], truth: Columns, request: Request
+) -> np.ndarray:
+    """Puts predictions in the order of the true answers, refusing any other set of ids."""
+    wanted, given = truth["question_id"].tolist(), dict(zip(ids, answers, strict=True))
+    known, seen = set(wanted), collections.Counter(ids)
+    faults = {
+        "missing": [key for key in wanted if key not in given],
+        "extra": [key for key in given if key not in known],
+        "repeated": [key for key, count in seen.items() if count > 1],
+    }
+    if found := [f"{len(keys):,} {kind} ({some(keys)})" for kind, keys in faults.items() if keys]:
+        raise UserError(
+            f"{request.predictions} does not match {request.annotations}. Question ids: "
+            f"{'; '.join(found)}. Give one prediction for each question of that split."
+        )
+    return columns.texts(given[key] for key in wanted)
+
+
+def _grade_vqa(request: Request) -> Graded:
+    truth = vqa_files.read_annotations(request.annotations, tables.parse_renames(request.columns))
+    aliases = {"prediction": "answer", "qid": "question_id"}
+    table = tables.read_table(request.predictions, ["question_id", "answer"], aliases=aliases)
+    ids = [tables.id_text(key) for key in table.required("question_id")]
+    for index, cell in enumerate(table.cells("answer")):
+        if cell is None or isinstance(cell, list | dict):
+            raise table.error(index, "the answer is not one text. Give each question one answer.")
+    version = request.metric if truth.official else "folded"
+    answers = aligned(ids, table.texts("answer"), truth.columns, request)
+    accuracy = vqa.Grader(truth.columns["answers"], version)(answers)
+    types = truth.columns["answer_type"]
+    return Graded(
+        truth.columns,
+        vqa.METRIC_NAMES[version],
+        lambda rows: vqa.summarize(accuracy[rows], types[rows]),
+    )
+
+
+def _grade_squad(request: Request) -> Graded:
+    truth = squad_files.read_split(files.single(request.annotations))
+    if "answers" not in truth:
+        raise UserError(f"{request.annotations} has no answers to score against. Give the dev set.")
+    given = json_files.read_json(files.single(request.predictions))
+    if not (isinstance(given, dict) and all(isinstance(a, str) for a in given.values())):
+        raise UserError(
+            f"{request.predictions} is not one JSON object from question id to answer text."
+        )
+    grades = text.grade_spans(
+        truth["answers"], aligned([*given], [*given.values()], truth, request)
+    )
+    return Graded(truth, "SQuAD 1.1", lambda rows: text.summarize_spans(columns.take(grades, rows)))
+
+
+def _grade_hans(request: Request) -> Graded:
+    truth = nli_files.read_pairs(request.annotations, tables.parse_renames(request.columns))
+    if not {"answer", "heuristic", "pair_id"} <= set(truth):
+        raise UserError(f"{request.annotations} is not HANS. Give heuristics_evaluation_set.txt.")
+    truth["question_id"] = truth["pair_id"]
+    aliases = {"label": "gold_label", "prediction": "gold_label"}
+    table = tables.read_table(request.predictions, ["pair_id", "gold_label"], aliases=aliases)
+    labels = [label.strip() for label in table.required("gold_label")]
+    nli_files.check_labels(labels, (*nli_files.LABELS, nli_files.TWO_WAY[0]), table.error)
+    ids = [tables.id_text(key) for key in table.required("pair_id")]
+    right = text.grade_labels(truth, aligned(ids, labels, truth, request))["score"]
+    metric = "HANS accuracy (any label but entailment is non-entailment)"
+    return Graded(
+        truth, metric, lambda rows: text.summarize_labels(columns.take(truth, rows), right[rows])
+    )
+
+
+_TASKS = {"vqa": _grade_vqa, "squad": _grade_squad, "hans": _grade_hans}
+
+
+def _id_lists(argument: str) -> dict[str, list[str]]:
+    """Reads `NAME=FILE`, a file named after its list, or a JSON object of lists by name."""
+    name, _, path = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
+    source = files.single(path)
+    if files.read_text(source).lstrip().startswith("{") and not name:
+        with contextlib.suppress(UserError):  # Then it is JSON Lines.
+            lists = json_files.read_json(source)
+            if all(isinstance(ids, list) for ids in lists.values()):
+                return {name: id_lists.ids_of(ids) for name, ids in lists.items()}
+    return {name or source.name.partition(".")[0]: id_lists.read_ids(source)}
+
+
+def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
+    rows, subsets = {key: row for row, key in enumerate(truth["question_id"].tolist())}, {}
+    for argument in request.subset:
+        for name, ids in _id_lists(argument).items():
+            if (unknown := [key for key in ids if key not in rows]) or not ids:
+                raise UserError(
+                    f"--subset={argument}: of {name}'s ids, {len(unknown):,} are not in "
+                    f"{request.annotations} ({some(unknown)}). Give the ids of this split."
+                )
+            subsets[name] = np.unique([rows[key] for key in ids])
+    for column in request.by:
+        codes, values = columns.factorize(
+            truth[vqa_files.column_key(truth, column, request.annotations, "--by")]
+        )
+        subsets |= {
+            f"{column}={value}": np.flatnonzero(codes == i) for i, value in enumerate(values)
+        }
+    return subsets
+
+
+def score(request: Request) -> Report:
+    graded = _TASKS[request.task](request)
+    count = columns.length(graded.truth)
+    figures: dict[str, Any] = graded.summarize(np.arange(count))
+    if subsets := _subsets(request, graded.truth):
+        figures["subsets"] = {
+            name: {"questions": len(rows), **graded.summarize(rows)}
+            for name, rows in subsets.items()
+        }
+    return Report(f"{graded.metric}, in percent, on {count:,} questions.", figures)

@@ -1,1 +1,0 @@
-"""The text tasks' files, tokenisers, bias models and batches."""

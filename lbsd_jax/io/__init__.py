@@ -1,0 +1,1 @@
+"""Bytes to values, and back: users' files in, and our own out. No JAX."""

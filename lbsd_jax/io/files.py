@@ -1,0 +1,254 @@
+"""The one way in for users' files: any compression, any encoding, and one kind of error."""
+
+import codecs
+import contextlib
+import dataclasses
+import gzip
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.io import limits
+
+_BROKEN = (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, UnicodeDecodeError)
+_MARKS = {  # UTF-32's mark starts with UTF-16's, so it comes first.
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A file, or one member of a zip archive."""
+
+    path: Path
+    member: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.member})" if self.member else str(self.path)
+
+    @property
+    def name(self) -> str:
+        """The file's own name, without folders and without `.gz`."""
+        return PurePosixPath(self.member or self.path.name).name.removesuffix(".gz")
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix.lower()
+
+    def stamp(self) -> list[int]:
+        """Changes when the file does."""
+        status = self.path.stat()
+        return [status.st_size, status.st_mtime_ns]
+
+
+def _is_stray(name: str) -> bool:
+    """Tells whether an operating system or an editor left this file behind."""
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+@contextlib.contextmanager
+def _reading(source: object) -> Iterator[None]:
+    try:
+        yield
+    except _BROKEN as error:
+        raise UserError(
+            f"{source} is cut short or damaged ({error}). Download or save it again."
+        ) from error
+    except FileNotFoundError as error:
+        raise UserError(f"{source} does not exist. Check the path.") from error
+    except (OSError, RuntimeError, ValueError) as error:  # zipfile's, for passwords among others.
+        if isinstance(error, UserError):
+            raise
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"{source} cannot be read ({cause}). Give a readable file.") from error
+
+
+def check_expansion(source: object, unpacked: int, packed: int) -> None:
+    if unpacked > max(limits.FREE_EXPANSION_BYTES, limits.EXPANSION * packed):
+        raise UserError(
+            f"{source} unpacks to over {limits.EXPANSION} times its size, which real data does "
+            "not. If you trust it, unpack it yourself and give the result."
+        )
+
+
+def _members(path: Path) -> list[Source]:
+    if path.is_fifo() or path.is_char_device():  # Files are opened more than once.
+        raise UserError(f"{path} is a pipe or a device. Save its contents, and give that file.")
+    with _reading(path):
+        with path.open("rb") as file:
+            if file.read(2) != b"PK" or file.read(2) not in (b"\3\4", b"\5\6"):
+                return [Source(path)]
+        with zipfile.ZipFile(path) as archive:
+            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    names = [entry.filename for entry in entries]
+    for name in names:
+        if name.startswith(("/", "\\")) or ".." in re.split(r"[/\\]", name):
+            raise UserError(f"{path} has a member outside its folder ({name}). Do not use it.")
+    check_expansion(path, sum(entry.file_size for entry in entries), path.stat().st_size)
+    # Workbooks and saved arrays are zip files too, but each is one thing.
+    if any(name.endswith(("xl/workbook.xml", "/data.pkl")) for name in names):
+        return [Source(path)]
+    if path.suffix.lower() != ".zip" and all(name.endswith(".npy") for name in names):
+        return [Source(path)]
+    return [Source(path, n) for n in sorted(names) if not any(map(_is_stray, n.split("/")))]
+
+
+def _leads_back(folder: Path) -> bool:
+    """Tells whether this links to a folder that it lies in, so that a walk would never end."""
+    return folder.is_symlink() and folder.resolve() in map(Path.resolve, folder.absolute().parents)
+
+
+def walk(path: str | Path) -> list[Source]:
+    """Lists the files in a folder or a zip archive, or the file itself, leaving out strays."""
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        return _members(path)
+    found: list[Source] = []
+    for folder, inner, names in os.walk(path, followlinks=True):
+        inner[:] = sorted(n for n in inner if not (_is_stray(n) or _leads_back(Path(folder, n))))
+        for file in (Path(folder, name) for name in sorted(names) if not _is_stray(name)):
+            found += _members(file) if file.suffix.lower() == ".zip" else [Source(file)]
+    return found
+
+
+def single(path: str | Path | Source) -> Source:
+    """Returns the one file that `path` stands for."""
+    if isinstance(path, Source):
+        return path
+    if Path(path).expanduser().is_dir():
+        raise UserError(f"{path} is a folder. Give one of the files in it.")
+    found = walk(path)
+    if len(found) != 1:
+        listed = some([source.name for source in found]) or "nothing"
+        raise UserError(f"{path} should hold one file, and holds {listed}. Unpack it, and choose.")
+    return found[0]
+
+
+class _Guarded(io.RawIOBase):
+    """A stream whose faults are the user's errors, and which cannot expand without bound."""
+
+    def __init__(self, stream: Any, source: Source) -> None:
+        self._stream, self._source = stream, source
+        self._packed, self._read = source.path.stat().st_size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _reading(self._source):
+            count = self._stream.readinto(buffer)
+        self._read += count
+        check_expansion(self._source, self._read, self._packed)
+        return count
+
+
+_open_archive: tuple[Any, zipfile.ZipFile] | None = None
+
+
+def _archive(source: Source) -> zipfile.ZipFile:
+    """Keeps the latest archive open: listing 80,000 members again for each one is quadratic."""
+    global _open_archive
+    key = (source.path, source.stamp())
+    if _open_archive is None or _open_archive[0] != key:
+        _open_archive = (key, zipfile.ZipFile(source.path))
+    return _open_archive[1]
+
+
+@contextlib.contextmanager
+def opened(source: Source) -> Iterator[IO[bytes]]:
+    """Opens a source as a stream of unpacked bytes."""
+    with contextlib.ExitStack() as stack:
+        with _reading(source):
+            stream: Any = stack.enter_context(
+                _archive(source).open(source.member) if source.member else source.path.open("rb")
+            )
+            if stream.peek(3)[:3] == b"\x1f\x8b\x08":
+                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+        yield io.BufferedReader(_Guarded(stream, source), 1 << 16)
+
+
+def head(source: Source, size: int = 512) -> bytes:
+    with opened(source) as stream:
+        return stream.read(size)
+
+
+def read_bytes(source: Source, limit: int = limits.TEXT_BYTES) -> bytearray:
+    data = bytearray()
+    with opened(source) as stream:
+        while len(data) <= limit and source.path.stat().st_size * (not source.member) <= limit:
+            if not (chunk := stream.read(1 << 22)):
+                return data
+            data += chunk
+    raise UserError(f"{source} is over the limit of {limit >> 20:,} MiB. Is it the right file?")
+
+
+def _encoding(start: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    # UTF-16 without its mark: every other byte of a Latin header is zero.
+    even, odd = start[0:8:2], start[1:8:2]
+    if all(even) and odd and not any(odd):
+        return "utf-16-le"
+    return "utf-16-be" if odd and all(odd) and not any(even) else "utf-8"
+
+
+def read_text(source: Source) -> str:
+    """Reads UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
+    data = read_bytes(source)
+    encoding = _encoding(bytes(data[:8]))
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        # Beside whole UTF-8 characters, a stray byte is damage and not another encoding.
+        legacy = encoding == "utf-8" and data.decode("utf-8", "ignore").isascii()
+        text = data.decode("cp1252", "replace") if legacy else "\ufffd"
+        if "\ufffd" in text:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise UserError(
+                f"{source}, line {line}: this is not text in a known encoding. Save it as UTF-8."
+            ) from error
+    if (position := text.find("\0")) >= 0:
+        line = text.count("\n", 0, position) + 1
+        raise UserError(
+            f"{source}, line {line}: this is binary data, not text. "
+            "Save it as CSV, JSON or xlsx, or copy it again."
+        )
+    return text.lstrip("\ufeff")
+
+
+def line_too_long(source: Source, number: int) -> UserError:
+    return UserError(
+        f"{source}, line {number}: over the limit of {limits.LINE_BYTES >> 20} MiB for a line. "
+        "Is it the right file?"
+    )
+
+
+def stream_lines(source: Source) -> Iterator[tuple[int, str]]:
+    """Yields the numbered lines of a file too large to hold, leaving out blank ones."""
+    encoding = _encoding(head(source, 8))
+    with opened(source) as stream:
+        text = io.TextIOWrapper(stream, encoding, errors="replace")
+        for number, line in enumerate(iter(lambda: text.readline(limits.LINE_BYTES + 1), ""), 1):
+            if len(line) > limits.LINE_BYTES:
+                raise line_too_long(source, number)
+            if not line.isspace():
+                yield number, line.rstrip("\n")
+
+
+def unpacked_size(source: Source) -> int:
+    """Returns a source's size once unpacked. For gzip, that is its packed size."""
+    with _reading(source):
+        if source.member:
+            return _archive(source).getinfo(source.member).file_size
+        return source.path.stat().st_size

@@ -1,0 +1,179 @@
+"""The run folder: what is in it, and how it is read and written. No JAX."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lbsd_jax import columns
+from lbsd_jax.columns import Columns
+from lbsd_jax.config import Config, format_value
+from lbsd_jax.errors import UserError
+from lbsd_jax.io import storage
+
+FORMAT = 1
+RESULTS_FORMAT = 1
+STUDY_FORMAT = 1
+
+
+class Learned(NamedTuple):
+    """What a task takes from the training data before any model does."""
+
+    vocabulary: dict[str, Any]
+    arrays: Columns
+
+
+class Scored(NamedTuple):
+    """One split's outcome."""
+
+    details: Columns  # A row per question, with `answer/<view>/<model>` and `score/<view>/<model>`.
+    submission: Any  # The first student's answers, in the benchmark's own format.
+    examples: list[dict[str, Any]]  # A few questions with their attention, for the report.
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    return [
+        f"{prefix}{key}: {format_value(old.get(key))} before, {format_value(new.get(key))} now"
+        for key in dict.fromkeys([*old, *new])
+        if json.dumps(old.get(key), default=str) != json.dumps(new.get(key), default=str)
+    ]
+
+
+def _is_data(name: str) -> bool:
+    return name.startswith("data (") or name in ("features", "extractor")
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.checkpoints = self.path / "checkpoints"
+        self.teacher = self.path / "teacher"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "run.json").exists()
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "results.json").exists()
+
+    @functools.cached_property
+    def record(self) -> dict[str, Any]:
+        """The settings, the data's fingerprints, and what made the run."""
+        if not self.exists:
+            raise UserError(f"{self} is not a run folder: it has no run.json. Check the path.")
+        return storage.read_versioned(self.path / "run.json", FORMAT)
+
+    @property
+    def config(self) -> Config:
+        return Config(**self.record["config"] | {"workdir": str(self.path)})
+
+    def recipe(self) -> dict[str, Any]:
+        """Returns what runs share if they differ only by seed, and so may be pooled."""
+        config = self.config
+        settings = {k: v for k, v in config.identity().items() if k not in ("seed", "dataset")}
+        inputs = self.record["inputs"].items()
+        own = {k: v for k, v in inputs if not _is_data(k) and k != "teacher"}
+        recipe = settings | own | {"epochs": config.epochs, "teacher": self.record.get("teacher")}
+        return json.loads(json.dumps(recipe))
+
+    def ground(self) -> dict[str, Any]:
+        """Returns what runs share if they may be compared: data, features and rules."""
+        rules = {k: getattr(self.config, k) for k in ("dataset", "select", "holdout", "metric")}
+        return rules | {k: v for k, v in self.record["inputs"].items() if _is_data(k)}
+
+    @contextlib.contextmanager
+    def claimed(self, *, wait: bool = False) -> Iterator[None]:
+        """Keeps other processes out. Refuses a folder that holds something else than a run."""
+        if self.path.exists() and not self.exists:
+            others = self.path.iterdir() if self.path.is_dir() else [self.path]
+            if any(not p.name.startswith(".") and p != self.teacher for p in others):
+                raise UserError(f"{self} holds other files than a run. Choose another --workdir.")
+        busy = f"Another process is using {self}. Wait for it, or choose another --workdir."
+        with storage.locked(self.path / ".lock", refusal=None if wait else busy):
+            for draft in self.path.glob("**/.*.draft"):  # What a killed process left.
+                draft.unlink()
+            yield
+
+    def other_settings(self, config: Config, defaults: Mapping[str, Any]) -> list[str]:
+        """Lists how `config` differs. A method's option newer than the run had its default."""
+        before = self.config.identity()
+        before |= {name: value for name, value in defaults.items() if name not in before}
+        return differences(before, config.identity(), "--")
+
+    def check_same(
+        self, config: Config, defaults: Mapping[str, Any], inputs: Mapping[str, Any]
+    ) -> None:
+        """Refuses to continue a run with other settings, data or code."""
+        changed = self.other_settings(config, defaults)
+        changed += differences(self.record["inputs"], inputs)
+        if changed:
+            raise UserError(
+                f"{self} holds a different run:\n  "
+                + "\n  ".join(changed)
+                + f"\nChoose another --workdir, or continue it with --flagfile={self}/config.flags."
+            )
+
+    def begin(self, config: Config, learned: Learned, record: Mapping[str, Any]) -> None:
+        """Writes all that a run needs besides weights. A repeat after a crash is harmless."""
+        settings = {k: v for k, v in dataclasses.asdict(config).items() if k != "workdir"}
+        self.record = {"format": FORMAT, "config": settings, **record}
+        storage.write_json(self.path / "run.json", self.record)
+        storage.write_text(self.path / "config.flags", config.to_flags())
+        storage.write_json(self.path / "vocabulary.json", {"format": FORMAT, **learned.vocabulary})
+        columns.save(self.path / "priors.npz", learned.arrays)
+        for number, source in enumerate(map(Path, config.imports)):
+            with storage.replacing(self.path / "methods" / str(number) / source.name) as copy:
+                copy.write(source.read_bytes())
+
+    def method_files(self) -> list[Path]:
+        names = [Path(path).name for path in self.record["config"]["imports"]]
+        return [self.path / "methods" / str(number) / name for number, name in enumerate(names)]
+
+    def learned(self) -> Learned:
+        vocabulary = storage.read_versioned(self.path / "vocabulary.json", FORMAT)
+        del vocabulary["format"]
+        return Learned(vocabulary, columns.load(self.path / "priors.npz"))
+
+    def write_metrics(self, history: Sequence[Mapping[str, Any]]) -> None:
+        lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
+        storage.write_text(self.path / "metrics.jsonl", lines)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        path = self.path / "metrics.jsonl"
+        try:
+            return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []
+        except ValueError as error:
+            raise storage.Damaged(path, error) from error
+
+    def reopen(self) -> None:
+        """Marks the run unfinished, since more training outdates its results."""
+        (self.path / "results.json").unlink(missing_ok=True)
+        for name in ("predictions", "details"):
+            shutil.rmtree(self.path / name, ignore_errors=True)
+
+    def finish(self, results: Mapping[str, Any], scored: Mapping[str, Scored]) -> None:
+        for split, (details, submission, examples) in scored.items():
+            storage.write_json(self.path / "predictions" / f"{split}.json", submission, indent=None)
+            columns.save(self.path / "details" / f"{split}.npz", details)
+            shown = {"format": FORMAT, "examples": examples}
+            storage.write_json(self.path / "details" / f"{split}.json", shown, indent=None)
+        storage.write_json(self.path / "results.json", results)  # Last: it marks the run finished.
+
+    def results(self) -> dict[str, Any]:
+        if self.record and not self.finished:
+            raise UserError(f"{self} is unfinished. Run its command again to finish it.")
+        return storage.read_versioned(self.path / "results.json", RESULTS_FORMAT)
+
+    def details(self, split: str) -> Columns:
+        return columns.load(self.path / "details" / f"{split}.npz")
+
+    def examples(self, split: str) -> list[dict[str, Any]]:
+        return storage.read_versioned(self.path / "details" / f"{split}.json", FORMAT)["examples"]

@@ -1,0 +1,1 @@
+"""Natural language inference, against a frozen model of one annotation bias."""

@@ -1,0 +1,124 @@
+"""Natural language inference, against a frozen model of one annotation bias."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.special
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from lbsd_jax import columns
+from lbsd_jax.columns import Columns
+from lbsd_jax.config import Config
+from lbsd_jax.data.batches import Examples, Shard
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.errors import UserError
+from lbsd_jax.io import hub
+from lbsd_jax.losses.objectives import Softmax
+from lbsd_jax.runs.folder import Learned
+from lbsd_jax.tasks.base import Decoded, Grades
+from lbsd_jax.tasks.nli import bias_models
+from lbsd_jax.tasks.nli.examples import Pairs
+from lbsd_jax.tasks.nli.pairs import LABELS, TWO_WAY
+from lbsd_jax.tasks.text import metrics as text
+from lbsd_jax.tasks.text import subwords
+from lbsd_jax.tasks.text.task import TextTask, read_encoder
+
+_COLLAPSE = {
+    "argmax": "the likeliest of three labels",
+    "sum": "entailment against the other two added",
+}
+
+
+def _word_vectors(
+    config: Config, dataset: Dataset, encoder: Mapping[str, Any]
+) -> bias_models.Vectors:
+    """The user's vectors, in the word's own case if they have it; or else the encoder's."""
+    if dataset.word_vectors:
+        known = dict(zip(dataset.word_vectors["word"], dataset.word_vectors["vector"], strict=True))
+        return lambda word: known.get(word, known.get(word.lower()))
+    names = ("word_embeddings.weight", "word_embedding.weight")
+    tables = hub.model_weights(config.encoder, only=names)
+    pieces = subwords.subwords_of(encoder["subwords"])
+    if not tables or len(table := next(iter(tables.values()))) < pieces.size:
+        raise UserError(
+            f"The weights of {config.encoder} do not fit its tokeniser. Download it again."
+        )
+    return lambda word: table[pieces.ids(word)].sum(axis=0)
+
+
+class Nli(TextTask):
+    objective = Softmax(smoothed=False)
+    classes = len(LABELS)
+    labels = columns.texts(LABELS)
+    asks = ("premise", "hypothesis")
+
+    def __init__(self, config: Config, learned: Learned) -> None:
+        super().__init__(config, learned)
+        self.metric = f"accuracy (HANS by {config.collapse}: {_COLLAPSE[config.collapse]})"
+
+    @classmethod
+    def learn(cls, config: Config, dataset: Dataset) -> Learned:
+        """Fits the bias model on `train`, and keeps its verdict on every pair of every split."""
+        splits, encoder = dataset.splits, read_encoder(config)
+        pairs = {
+            key: np.concatenate([s[key] for s in splits.values()])
+            for key in ("premise", "hypothesis", "row")
+        }
+        train = np.isin(pairs["row"], splits["train"]["row"])
+        labels = columns.mapped(LABELS.index, splits["train"]["answer"], int)
+        if config.bias_model == "overlap":
+            vectors = _word_vectors(config, dataset, encoder)
+            found = bias_models.overlap(pairs, train, labels, vectors)
+        else:
+            found = bias_models.hypothesis_only(pairs, train, labels)
+        return Learned(encoder, {"priors": found[np.argsort(pairs["row"])].astype(np.float32)})
+
+    def sizes(self) -> dict[str, Any]:
+        return {"config": self.learned.vocabulary["encoder"], "classes": self.classes}
+
+    def _priors(self, split: Columns) -> Float[np.ndarray, "pairs 3"]:
+        if "row" in split:
+            return self.learned.arrays["priors"][split["row"]]
+        return np.full((columns.length(split), 3), 1 / 3, np.float32)  # Only fusion would read it.
+
+    def examples_of(self, split: Columns) -> Examples:
+        return Pairs(split, self._priors(split), self.subwords, self.config.max_length)
+
+    def expand(
+        self, shard: Shard, constants: Mapping[str, Array], key: PRNGKeyArray | None
+    ) -> dict[str, Any]:
+        if key is None:
+            return shard
+        return shard | {"targets": jax.nn.one_hot(shard["label"], self.classes)}
+
+    def read_out(self, logits: Float[Array, "batch 3"], fully: bool = False) -> dict[str, Array]:
+        return {"logits": logits}
+
+    def _answers(self, probabilities: Float[np.ndarray, "pairs 3"], two_way: bool) -> np.ndarray:
+        if two_way:
+            entailed = text.is_entailed(probabilities, self.config.collapse)
+            return columns.texts(TWO_WAY)[entailed.astype(int)]
+        return self.labels[probabilities.argmax(axis=1)]
+
+    def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:
+        assert isinstance(examples, Pairs)
+        probabilities = scipy.special.softmax(outputs["logits"], axis=1)
+        return Decoded(self._answers(probabilities, examples.two_way), np.arange(len(examples)))
+
+    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades] | None:
+        return functools.partial(text.grade_labels, split) if "answer" in split else None
+
+    def summarize(self, split: Columns, grades: Grades) -> dict[str, float]:
+        return text.summarize_labels(split, grades["score"])
+
+    def submission(self, split: Columns, answers: np.ndarray) -> Any:
+        pairs = zip(split.get("pair_id", split["question_id"]), answers, strict=True)
+        return [{"pairID": key, "gold_label": label} for key, label in pairs]
+
+    def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
+        return lambda split: {
+            "bias_model": self._answers(self._priors(split), "heuristic" in split)
+        }

@@ -1,0 +1,1 @@
+"""Extractive QA with position bias (Ko et al., 2020)."""

@@ -1,0 +1,1 @@
+"""What the two text tasks share: an encoder's tokeniser, and batches of like lengths."""

@@ -1,0 +1,156 @@
+"""BERT's and XLNet's tokenisers, and how each lays out a pair of texts."""
+
+import abc
+import base64
+import functools
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from lbsd_jax.errors import UserError
+from lbsd_jax.io import files, hub, json_files
+
+
+class Piece(NamedTuple):
+    id: int
+    start: int  # Its characters within the word.
+    end: int
+
+
+class Laid(NamedTuple):
+    tokens: list[int]
+    segments: list[int]
+    starts: tuple[int, int]  # Where the first and the second text begin.
+    summary: int  # Where the classification token is.
+
+
+class Subwords(abc.ABC):
+    """Made from a description that JSON can hold, so that a run folder needs no other file."""
+
+    unknown: int
+    size: int
+    question_first: bool
+
+    def __init__(self) -> None:
+        self.pieces = functools.cache(self._pieces)
+
+    @abc.abstractmethod
+    def _pieces(self, word: str) -> list[Piece]: ...
+
+    @abc.abstractmethod
+    def lay_out(self, first: Sequence[int], second: Sequence[int]) -> Laid:
+        """Joins two texts with three special tokens."""
+
+    def ids(self, text: str) -> list[int]:
+        return [piece.id for word in text.split() for piece in self.pieces(word)]
+
+
+class WordPieces(Subwords):
+    question_first = True
+
+    def __init__(self, vocabulary: Sequence[str]) -> None:
+        from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+        super().__init__()
+        ids = {token: i for i, token in enumerate(vocabulary)}
+        self.unknown, self._cls, self._sep = ids["[UNK]"], ids["[CLS]"], ids["[SEP]"]
+        self.size = len(vocabulary)
+        # Small models ship no settings, but an uncased vocabulary has no capitalised word.
+        self._lower = not any(
+            token.istitle() and token.isascii() and token.isalpha() for token in ids
+        )
+        self._tokenizer = Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
+        self._tokenizer.normalizer = normalizers.BertNormalizer(lowercase=self._lower)
+        self._tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+
+    def _pieces(self, word: str) -> list[Piece]:
+        if self._lower and len(word.lower()) == len(word):
+            word = word.lower()  # Python knows Greek's final sigma, and the library does not.
+        found = self._tokenizer.encode(word, add_special_tokens=False)
+        return [Piece(i, *span) for i, span in zip(found.ids, found.offsets, strict=True)]
+
+    def lay_out(self, first: Sequence[int], second: Sequence[int]) -> Laid:
+        tokens = [self._cls, *first, self._sep, *second, self._sep]
+        return Laid(
+            tokens, [0] * (len(first) + 2) + [1] * (len(second) + 1), (1, len(first) + 2), 0
+        )
+
+
+class SentencePieces(Subwords):
+    question_first = False
+
+    def __init__(self, model: bytes) -> None:
+        import sentencepiece
+
+        super().__init__()
+        self._model = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.unknown, self.size = self._model.unk_id(), len(self._model)
+        self._cls, self._sep = self._model.piece_to_id(["<cls>", "<sep>"])
+
+    def _texts(self, word: str) -> list[str]:
+        texts: list[str] = []
+        for text in self._model.encode(word, out_type=str):
+            if text.endswith(",") and text[-2:-1].isdigit():  # XLNet keeps a comma off a number.
+                first, *rest = self._model.encode(text[:-1].lstrip("▁"), out_type=str)
+                texts += filter(
+                    None, [first if text.startswith("▁") else first.lstrip("▁"), *rest, ","]
+                )
+            else:
+                texts.append(text)
+        return texts
+
+    def _pieces(self, word: str) -> list[Piece]:
+        plain = unicodedata.normalize("NFKD", word.replace("``", '"').replace("''", '"'))
+        texts = self._texts("".join(c for c in plain if not unicodedata.combining(c)))
+        lengths, pieces, start = [len(text.lstrip("▁")) for text in texts], [], 0
+        for text, length in zip(texts, lengths, strict=True):
+            span = (start, start + length) if sum(lengths) == len(word) else (0, len(word))
+            pieces.append(Piece(self._model.piece_to_id(text), *span))
+            start += length
+        return pieces
+
+    def lay_out(self, first: Sequence[int], second: Sequence[int]) -> Laid:
+        tokens = [*first, self._sep, *second, self._sep, self._cls]
+        segments = [0] * (len(first) + 1) + [1] * (len(second) + 1) + [2]
+        return Laid(tokens, segments, (0, len(first) + 1), len(tokens) - 1)
+
+
+def _word_pieces(model: str) -> list[str]:
+    if hub.lacks_locally(model, "vocab.txt") and not hub.lacks_locally(model, "tokenizer.json"):
+        ids = json_files.read_json(files.Source(hub.model_file(model, "tokenizer.json")))["model"][
+            "vocab"
+        ]
+        return sorted(ids, key=ids.get)
+    text = files.read_text(files.Source(hub.model_file(model, "vocab.txt")))
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+
+
+def describe(model: str, backbone: str, vocabulary_size: int) -> dict[str, Any]:
+    """Reads a model's tokeniser, and checks that it belongs to the model."""
+    try:
+        description: dict[str, Any] = (
+            {"word_pieces": _word_pieces(model)}
+            if backbone == "bert"
+            else {
+                "sentence_pieces": base64.b64encode(
+                    hub.model_file(model, "spiece.model").read_bytes()
+                ).decode()
+            }
+        )
+        size = subwords_of(description).size
+    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
+        raise UserError(
+            f"{model} has no usable {backbone} tokeniser ({error}). Download it again."
+        ) from error
+    if size > vocabulary_size:
+        raise UserError(
+            f"The tokeniser of {model} has {size:,} pieces, and its weights have "
+            f"{vocabulary_size:,}. Use the files of one model."
+        )
+    return description
+
+
+def subwords_of(description: Mapping[str, Any]) -> Subwords:
+    if "word_pieces" in description:
+        return WordPieces(description["word_pieces"])
+    return SentencePieces(base64.b64decode(description["sentence_pieces"]))

@@ -1,0 +1,1 @@
+"""Visual question answering: its files, vocabulary, batches, metric and controls."""

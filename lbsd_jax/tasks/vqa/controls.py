@@ -1,0 +1,62 @@
+"""Answers that need no image, to show how much of a score needs none either."""
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float, Int
+
+from lbsd_jax import columns
+from lbsd_jax.tasks.vqa.vocabulary import PAD
+from lbsd_jax.tasks.vqa.wording import answer_type
+
+_CHUNK = 4096
+
+
+def prior_answers(priors: Float[np.ndarray, "types answers"]) -> Int[np.ndarray, " types"]:
+    """Returns each question type's commonest training answer."""
+    return priors.argmax(axis=1)
+
+
+def inverted_prior_answers(
+    priors: Float[np.ndarray, "types answers"], answers: np.ndarray
+) -> Int[np.ndarray, " types"]:
+    """Returns the guess of one who knows that priors change: no for yes, and a missing number.
+
+    It is of the same kind as the type's commonest answer, and of those, the one that the type
+    lacks most against all questions, whose prior is the last row.
+    """
+    kinds, usual = columns.mapped(answer_type, answers), prior_answers(priors)
+    eligible = (kinds == kinds[usual, None]) & (np.arange(len(answers)) != usual[:, None])
+    return np.where(eligible, priors[-1] - priors, -np.inf).argmax(axis=1)
+
+
+def _counts(ids: np.ndarray, weights: np.ndarray, width: int) -> scipy.sparse.csr_array:
+    rows = np.arange(len(ids)).repeat(ids.shape[1])
+    cells = (weights.ravel().astype(np.float32), (rows, ids.ravel()))
+    return scipy.sparse.csr_array(cells, shape=(len(ids), width))
+
+
+class QuestionOnly:
+    """Naive Bayes over a question's words: a blind model that is cheap enough for every run."""
+
+    def __init__(
+        self,
+        words: Int[np.ndarray, "questions length"],
+        answer_ids: Int[np.ndarray, "questions humans"],
+        scores: Float[np.ndarray, "questions humans"],
+        shape: tuple[int, int],
+    ) -> None:
+        targets = _counts(answer_ids, scores, shape[1])
+        seen = _counts(words, words != PAD, shape[0])
+        table = (seen.T @ targets).toarray()
+        self._known = table.sum(axis=1) > 0
+        # Ten words' worth of smoothing towards the frequencies over all answers.
+        table += 10 * (table.sum(axis=1, keepdims=True) + 1) / (table.sum() + len(table))
+        table /= table.sum(axis=0)
+        self._log_likelihood = np.log(table, out=table)
+        self._log_prior = np.log(targets.sum(axis=0) + 1e-6)
+
+    def __call__(self, words: Int[np.ndarray, "questions length"]) -> Int[np.ndarray, " questions"]:
+        seen = _counts(words, self._known[words], len(self._known))
+        chunks = (seen[start : start + _CHUNK] for start in range(0, len(words), _CHUNK))
+        scores = (chunk @ self._log_likelihood + self._log_prior for chunk in chunks)
+        return np.concatenate([score.argmax(axis=1) for score in scores])

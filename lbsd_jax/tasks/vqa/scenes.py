@@ -1,0 +1,144 @@
+"""The built-in data: noisy pictures of coloured shapes, with questions whose priors change.
+
+The numbers here were fixed by training the plain model alone. Changing any of them changes the
+data, so it needs a new VERSION.
+"""
+
+import random
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import UInt8
+
+from lbsd_jax import columns
+from lbsd_jax.columns import Columns
+from lbsd_jax.tasks.vqa import wording
+
+T = TypeVar("T")
+NAME = "scenes"
+VERSION = 1
+SIDE, GRID, FEATURE_PIXELS = 72, 3, 24
+SCENES = {"train": 3000, "test": 600}
+QUESTIONS_PER_SCENE = 5
+_NOISE = 0.08
+
+COLORS = {
+    "red": (0.85, 0.2, 0.2),
+    "green": (0.2, 0.7, 0.3),
+    "blue": (0.2, 0.35, 0.9),
+    "yellow": (0.9, 0.85, 0.2),
+    "purple": (0.65, 0.25, 0.8),
+    "white": (0.95, 0.95, 0.95),
+}
+SHAPES = ("circle", "square", "triangle", "ring")
+# Each question type's favoured answer in train and in test.
+_FAVOURITES = {
+    "is there a": ("yes", "no"),
+    "is the": ("no", "yes"),
+    "how many": ("1", "2"),
+    "what color is the": ("red", "blue"),
+    "what shape is the": ("circle", "square"),
+}
+_FAVOURED_SHARE = 0.7
+
+
+class Thing(NamedTuple):
+    shape: str
+    color: str
+    cell: int
+
+
+class Question(NamedTuple):
+    kind: str
+    text: str
+    answer: str
+
+
+def _distance(shape: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Returns the distance outside a shape of radius 1, which is negative within."""
+    return {
+        "circle": np.hypot(x, y) - 1,
+        "square": np.maximum(abs(x), abs(y)) - 0.95,
+        "triangle": np.maximum(0.89 * abs(x) - 0.45 * y - 0.45, y - 0.9),
+        "ring": abs(np.hypot(x, y) - 0.8) - 0.22,
+    }[shape]
+
+
+def render(things: list[Thing], seed: int) -> UInt8[np.ndarray, "side side 3"]:
+    draws = np.random.RandomState(seed)  # The one NumPy generator whose stream is frozen.
+    cell = SIDE / GRID
+    y, x = np.mgrid[:SIDE, :SIDE] + 0.5
+    picture = np.full((SIDE, SIDE, 3), draws.uniform(0.3, 0.45))
+    for thing in things:
+        row, column = (np.array(divmod(thing.cell, GRID)) + draws.uniform(0.46, 0.54, 2)) * cell
+        radius = cell * draws.uniform(0.35, 0.42)
+        outside = radius * _distance(thing.shape, (x - column) / radius, (y - row) / radius)
+        alpha = np.clip(0.5 - outside, 0, 1)[..., None]
+        picture += alpha * (np.array(COLORS[thing.color]) + draws.normal(0, 0.06, 3) - picture)
+    picture += draws.normal(0, _NOISE, picture.shape)
+    return np.rint(255 * picture.clip(0, 1)).astype(np.uint8)
+
+
+def _true_questions(things: list[Thing]) -> Iterator[Question]:
+    """Yields every question that has one true answer in this scene."""
+
+    def yes_no(true: bool) -> str:
+        return "yes" if true else "no"
+
+    for shape in SHAPES:
+        alike = [thing for thing in things if thing.shape == shape]
+        yield Question("is there a", f"Is there a {shape}?", yes_no(bool(alike)))
+        yield Question("how many", f"How many {shape}s are there?", str(len(alike)))
+        if len(alike) == 1:
+            yield Question("what color is the", f"What color is the {shape}?", alike[0].color)
+            for color in COLORS:
+                yield Question(
+                    "is the", f"Is the {shape} {color}?", yes_no(alike[0].color == color)
+                )
+    for color in COLORS:
+        alike = [thing for thing in things if thing.color == color]
+        yield Question("is there a", f"Is there a {color} thing?", yes_no(bool(alike)))
+        yield Question("how many", f"How many {color} things are there?", str(len(alike)))
+        if len(alike) == 1:
+            yield Question("what shape is the", f"What shape is the {color} thing?", alike[0].shape)
+
+
+def _scene(draws: random.Random, side: int) -> tuple[list[Thing], list[Question]]:
+    """Draws the kinds of question and answer first, then scenes until one can be asked them."""
+
+    def pick(options: list[T]) -> T:  # Only `random()` is stable across Python versions.
+        return options[int(draws.random() * len(options))]
+
+    kinds = [pick(list(_FAVOURITES)) for _ in range(QUESTIONS_PER_SCENE)]
+    wishes = [(kind, draws.random() < _FAVOURED_SHARE) for kind in kinds]
+    while True:
+        cells = sorted(range(GRID**2), key=lambda _: draws.random())[: pick([3, 4, 5])]
+        things = [Thing(pick(list(SHAPES)), pick(list(COLORS)), cell) for cell in cells]
+        possible, asked = list(_true_questions(things)), []
+        for kind, favoured in wishes:
+            favourite = _FAVOURITES[kind][side]
+            of_kind = [q for q in possible if q.kind == kind]
+            if fits := [q for q in of_kind if (q.answer == favourite) == favoured]:
+                asked.append(pick(fits))
+        if len(asked) == len(wishes):
+            return things, asked
+
+
+def generate() -> tuple[dict[str, Columns], dict[str, UInt8[np.ndarray, "side side 3"]]]:
+    """Returns the splits, and each picture by its file name."""
+    pictures: dict[str, np.ndarray] = {}
+    draws, splits = random.Random(VERSION), {}
+    for side, (split, count) in enumerate(SCENES.items()):
+        rows = []
+        for _ in range(count):
+            things, questions = _scene(draws, side)
+            number = len(pictures)
+            pictures[f"{number}.png"] = render(things, number)
+            rows += [(f"{number * 10 + i}", f"{number}.png", *q) for i, q in enumerate(questions)]
+        names = ("question_id", "image_id", "question_type", "question", "answer")
+        table = dict(zip(names, map(columns.texts, zip(*rows, strict=True)), strict=True))
+        table["answers"] = table["answer"][:, None]
+        table["answer_type"] = columns.mapped(wording.answer_type, table["answer"])
+        splits[split] = table
+    return splits, pictures

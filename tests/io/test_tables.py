@@ -1,0 +1,205 @@
+"""Every ordinary way of saving a table gives the same questions."""
+
+import csv
+import gzip
+import io
+import json
+import zipfile
+
+import openpyxl
+import pytest
+
+from lbsd_jax import UserError, columns
+from lbsd_jax.data.image_ids import ImageIndex
+from lbsd_jax.io import tables
+from lbsd_jax.tasks.vqa import questions as vqa_files
+
+HEADER = ["question_id", "image_id", "question", "answer"]
+ROWS = [
+    [1, 42, 'Is the café, "Chez Zoë"; open?', True],
+    [2, "scan-7b.png", "How many\nare there?", 2],
+    [3, 42.0, "What\xa0is missing?", "None"],
+    [4, "42", "Which status?", "NA"],
+]
+EXPECTED = [
+    ("1", "42", 'Is the café, "Chez Zoë"; open?', "true"),
+    ("2", "scan-7b.png", "How many are there?", "2"),
+    ("3", "42", "What is missing?", "none"),
+    ("4", "42", "Which status?", "na"),
+]
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+
+
+def delimited(delimiter=",", header=HEADER, rows=ROWS, **options):
+    csv.writer(out := io.StringIO(), delimiter=delimiter, **options).writerows([header, *rows])
+    return out.getvalue()
+
+
+def zipped(data):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("folder/table.csv", data)
+        archive.writestr("__MACOSX/folder/._table.csv", "junk")
+    return out.getvalue()
+
+
+def workbook():
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the study"])
+    sheet = book.create_sheet("Questions")
+    for row in (["My questions"], [], HEADER, *ROWS, []):
+        sheet.append([None, *row])
+    book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
+FORMS = {
+    "csv": delimited(),
+    "semicolons": "sep=;\r\n" + delimited(";"),
+    "tabs": delimited("\t"),
+    "all quoted": delimited(quoting=csv.QUOTE_ALL),
+    "old mac lines": delimited(lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "title and blank lines": "My study, 2026\n\n" + delimited() + "\n,,,\n\n",
+    "other headers": delimited(header=[" Question ID", "imageId", "QUESTION ", "Answer"]),
+    "other order, more columns": delimited(
+        header=["", "x", *HEADER[::-1]], rows=[[0, "", *r[::-1]] for r in ROWS]
+    ),
+    "byte-order mark": delimited().encode("utf-8-sig"),
+    "utf-16": delimited("\t").encode("utf-16"),
+    "utf-16 unmarked": delimited().encode("utf-16-le"),
+    "windows-1252": delimited(";").encode("cp1252"),
+    "gzip": gzip.compress(delimited().encode()),
+    "zip": zipped(delimited()),
+    "xlsx": workbook(),
+    "json lines": ("\n" + LINES.replace("\n", "\r\n\r\n")).encode("utf-8-sig"),
+    "json list": json.dumps(RECORDS, indent=2).encode("utf-16"),
+    "json object": json.dumps({"info": {"year": 2017}, "questions": RECORDS}),
+    "pandas columns": json.dumps(
+        {k: {str(i): r[k] for i, r in enumerate(RECORDS)} for k in HEADER}
+    ),
+    "pandas index": json.dumps(dict(enumerate(RECORDS))),
+    "pandas split": json.dumps({"columns": HEADER, "index": [0, 1, 2, 3], "data": ROWS}),
+    "lists by column": json.dumps({key: [record[key] for record in RECORDS] for key in HEADER}),
+}
+
+
+def read(tmp_path, *contents, renames=()):
+    paths = [tmp_path / f"table{i}" for i in range(len(contents))]
+    for path, content in zip(paths, contents, strict=True):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return vqa_files.read_questions(paths, tables.parse_renames(renames)).columns
+
+
+def listed(split):
+    return list(zip(*(split[name] for name in HEADER), strict=True))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_alike(form, tmp_path):
+    assert listed(read(tmp_path, FORMS[form])) == EXPECTED
+
+
+def test_other_column_names_are_mapped_on_request(tmp_path):
+    content = delimited(header=["question_id", "Bild", "Frage", "Antwort"])
+    with pytest.raises(UserError, match=r"no column image_id, question; it has .*Bild.*--columns"):
+        read(tmp_path, content)
+    assert (
+        listed(
+            read(tmp_path, content, renames=["image_id=Bild", "question=frage", "answer=Antwort"])
+        )
+        == EXPECTED
+    )
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        ["a", 2, "a"],
+        [{"answer": "a"}, {"answer": 2}, {"answer": "a"}],
+        '["a", 2, "a"]',
+        "['a', '2', 'a']",
+        "a|2|a",
+        "a;2;a",
+    ],
+)
+def test_several_answers_keep_their_positions(answers, tmp_path):
+    split = read(tmp_path, json.dumps({"image_id": 1, "question": "What?", "answers": answers}))
+    assert (split["answers"].tolist(), split["answer"].tolist()) == ([["a", "2", "a"]], ["a"])
+
+
+def test_only_case_and_spacing_are_folded(tmp_path):
+    answers = ["Yes", "yes ", "ER+", "ER-", "A", "none"]
+    split = read(
+        tmp_path, delimited(header=HEADER[1:], rows=[[1, "What?", answer] for answer in answers])
+    )
+    assert split["answer"].tolist() == ["yes", "yes", "er+", "er-", "a", "none"]
+
+
+def test_a_pair_is_joined_by_id_in_either_order_and_must_be_whole(tmp_path):
+    asked = json.dumps({"questions": [{k: r[k] for k in HEADER[:3]} for r in RECORDS]})
+    notes = [
+        {"question_id": r["question_id"], "answers": [{"answer": r["answer"]}]}
+        for r in RECORDS[::-1]
+    ]
+    assert listed(read(tmp_path, json.dumps(notes), asked)) == EXPECTED
+    with pytest.raises(UserError, match=r"no annotation for 1 questions .*ids 4"):
+        read(tmp_path, asked, json.dumps(notes[1:]))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "is empty"),
+        (",".join(HEADER), "has no rows"),
+        (delimited()[:-9], "line 6: 3 cells under 4 headers"),
+        (delimited()[:60], "line 2: a quotation mark"),
+        ("image_id,question,answer\n1,Red, or blue?,red\n", "line 2: 4 cells"),
+        ("image_id,question,Question\n1,a,b\n", "two columns are question"),
+        (LINES[:-20], "line 4: this is not valid JSON"),
+        (LINES.encode() + b'{"a": "\xff"}', "line 5: this is not text"),
+        (FORMS["gzip"][:-12], "cut short"),
+        (FORMS["xlsx"][:-200], "cut short"),
+        ("<html><body>404</body></html>", "has no column"),
+    ],
+    ids=range(11),
+)
+def test_a_damaged_table_is_refused_with_its_place(content, words, tmp_path):
+    with pytest.raises(UserError, match=rf"table0.*{words}"):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("questions", "types", "rule"),
+    [
+        (["How many cats?"], ["how many"], "official prefixes"),
+        (["Wie viele Katzen?"], ["wie viele"], "first two words"),
+    ],
+)
+def test_missing_question_types_are_derived_and_the_rule_is_named(questions, types, rule):
+    split = {"question": columns.texts(questions), "question_type": columns.texts([""])}
+    assert rule in vqa_files.fill_question_types({"train": split})
+    assert split["question_type"].tolist() == types
+
+
+def test_image_ids_match_in_any_spelling_unless_they_are_ambiguous():
+    index = ImageIndex(
+        ["COCO_val2014_000000000042.jpg", "scan-7b.png", "a/1.png", "b/1.png", "0.jpg"]
+    )
+    for name in (
+        "42",
+        "42.0",
+        "COCO_val2014_000000000042",
+        "val2014/COCO_val2014_000000000042.jpg",
+    ):
+        assert index.find(name) == 0
+    assert [index.find(n) for n in ("scan-7b", "Scan-7B.PNG", "b\\1.png", "0", "420", "7")] == [
+        1,
+        1,
+        3,
+        4,
+        -1,
+        -1,
+    ]
+    for name in ("1", "1.png"):
+        with pytest.raises(UserError, match="fits several images"):
+            index.find(name)
