@@ -18,7 +18,7 @@ from experiments.speed import products, workload
 from experiments.speed.timing import by_turns, ratio, seconds
 from lbsd_jax import Config, columns, console
 from lbsd_jax.api.run import device_constants
-from lbsd_jax.data.batches import Draw
+from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.models.regions import unshared
 from lbsd_jax.runs.folder import RunFolder
@@ -60,7 +60,7 @@ class Ours:
             spent.append(duration_secs * ("/compile/" in event and "trace" not in event))
 
         jax.monitoring.register_event_duration_secs_listener(note)
-        for draw in (Draw(self.config.seed, epoch) for epoch in range(_EPOCHS)):
+        for draw in (EpochSeed(self.config.seed, epoch) for epoch in range(_EPOCHS)):
             plan = trainer.examples.plan(self.config.batch_size, self.devices.count, draw)
             for step, shape in enumerate(trainer.examples.shapes(plan, draw)):
                 if shape not in seen:
@@ -80,7 +80,7 @@ class Ours:
 
     def shards(self) -> Iterator[dict[str, Any]]:
         """Yields one device's whole batches, straight from the input pipeline."""
-        alone, draw = Devices(self.config.replace(devices=1)), Draw(0, 0)
+        alone, draw = Devices(self.config.replace(devices=1)), EpochSeed(0, 0)
         examples = self.trainer.examples
         return feed(examples, examples.plan(self.config.batch_size, 1, draw), draw, alone)
 

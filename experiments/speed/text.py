@@ -14,7 +14,7 @@ from experiments.speed.timing import by_turns, ratio
 from lbsd_jax import Config, console
 from lbsd_jax.api import datasets
 from lbsd_jax.api.training import resolved
-from lbsd_jax.data.batches import Draw
+from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.errors import missing_extra
 from lbsd_jax.tasks.squad.task import Squad
 from lbsd_jax.training.backbones import BACKBONES
@@ -64,7 +64,11 @@ def compare(config: Config, *, steps: int, turns: int) -> None:
     dataset = datasets.open_dataset(config)
     config = resolved(config, dataset)
     dataset = datasets.with_holdouts(config, dataset)
-    task, devices, draw = Squad(config, Squad.learn(config, dataset)), Devices(config), Draw(0, 0)
+    task, devices, draw = (
+        Squad(config, Squad.learn(config, dataset)),
+        Devices(config),
+        EpochSeed(0, 0),
+    )
     step = Step(task, make_students(task), make_optimizer(config), devices)
     trainer = Trainer(step, task.examples(dataset, "train"), devices.replicate(task.constants()))
     body = BACKBONES[config.backbone].pretrained(task, dataset)

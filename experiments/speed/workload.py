@@ -10,7 +10,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data import store
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.features.extractors import IMPORTED
-from lbsd_jax.runs.folder import Learned
+from lbsd_jax.runs.folder import TrainStatistics
 from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
@@ -96,5 +96,6 @@ def full_vocabulary_task(config: Config, dataset: Dataset) -> Vqa:
     image = {"extractor": IMPORTED, "size": dataset.features.size, "regions": REGIONS}
     priors = vocabulary.priors(dataset.splits["train"])
     return Vqa(
-        config, Learned(dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors})
+        config,
+        TrainStatistics(dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors}),
     )

@@ -15,7 +15,7 @@ from lbsd_jax.data.batches import Examples
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.extractors import extractor_of
 from lbsd_jax.io import files, limits, photos, pickles
-from lbsd_jax.models.published import Params
+from lbsd_jax.models.pretrained import Params
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.text.task import TextTask
@@ -77,14 +77,14 @@ class Answerer:
     ) -> None:
         devices = Devices(task.config)
         self._task, self._params = task, devices.replicate(params)
-        self._predictor = Predictor(task, students, devices, task.constants(), fully=True)
+        self._predictor = Predictor(task, students, devices, task.constants(), keep_logits=True)
         self._extractor = functools.cache(
             lambda model: extractor_of(self._image["extractor"], model)
         )
 
     @property
     def _image(self) -> dict[str, Any]:
-        return self._task.learned.vocabulary["image"]
+        return self._task.statistics.vocabulary["image"]
 
     def _extract(self, photo: Image.Image, model: str | None) -> tuple[store.Image, Image.Image]:
         if self._image["extractor"]["kind"] == "imported":

@@ -36,7 +36,7 @@ def write_results(folder: runs.RunFolder, predictor: Predictor, dataset: Dataset
         console.warn(
             f"{folder} has {len(progress.history)} of {config.epochs} epochs; nothing is written."
         )
-    elif predictor.devices.leads:
+    elif predictor.devices.is_main_host:
         folder.finish(results | sections, scored)
     return results | sections
 

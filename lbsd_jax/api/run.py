@@ -32,7 +32,7 @@ _THIS_MACHINE = {
 
 def device_constants(task: Task, dataset: Dataset, devices: Devices) -> dict[str, Any]:
     """Puts the task's tables on the devices, and its inputs too if that is wanted and they fit."""
-    room = {None: devices.room, True: math.inf, False: 0}[task.config.device_features]
+    room = {None: devices.free_bytes, True: math.inf, False: 0}[task.config.device_features]
     resident = task.keep_on_device(dataset, room) if room else {}
     if resident:
         console.say("The features stay on the device.")
@@ -70,7 +70,7 @@ class Run:
 
     def _task(self, **machine: Any) -> Task:
         config = self.config.replace(**_THIS_MACHINE | machine)
-        return task_of(config.dataset)(config, self._folder.learned())
+        return task_of(config.dataset)(config, self._folder.statistics())
 
     def _students(self, task: Task) -> tuple[Student, ...]:
         """Builds the students, from the folder's own copy of any method of the user's."""

@@ -70,10 +70,10 @@ def _jobs_on(
             label = f"teacher-{'-'.join(own.students)}-{_same_run(own.replace(seed=0))[:6]}"
             if (key := _same_run(own)) not in planned:
                 jobs.append(planned.setdefault(key, plan(label, own)))
-            pupil = config.replace(
+            student = config.replace(
                 teacher=planned[key].config.workdir, train_teacher=(), teacher_epochs=None
             )
-            jobs.append(plan(name, pupil, planned[key]))
+            jobs.append(plan(name, student, planned[key]))
     return jobs
 
 

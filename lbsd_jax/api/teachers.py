@@ -8,7 +8,7 @@ from lbsd_jax import recipes
 from lbsd_jax.config import Config
 from lbsd_jax.errors import UserError
 from lbsd_jax.methods import registry
-from lbsd_jax.models.published import Params
+from lbsd_jax.models.pretrained import Params
 from lbsd_jax.runs import folder as runs
 from lbsd_jax.tasks.table import task_of
 from lbsd_jax.training import checkpoints
@@ -26,12 +26,14 @@ def _check_can_teach(name: str, origin: object) -> None:
 
 def check_request(config: Config) -> None:
     """Refuses, before anything trains, a run whose students and teacher do not go together."""
-    pupils = [name for name in config.students if registry.method_class(name).needs_teacher]
+    distilling = [name for name in config.students if registry.method_class(name).needs_teacher]
     if config.teacher and config.train_teacher:
         raise UserError("Give --teacher or --train_teacher, not both. An empty value undoes one.")
-    if pupils and not (config.teacher or config.train_teacher):
-        raise UserError(f"{pupils[0]} needs a teacher. Add --train_teacher=lmh, or --teacher=RUN.")
-    if not pupils and (config.teacher or config.train_teacher):
+    if distilling and not (config.teacher or config.train_teacher):
+        raise UserError(
+            f"{distilling[0]} needs a teacher. Add --train_teacher=lmh, or --teacher=RUN."
+        )
+    if not distilling and (config.teacher or config.train_teacher):
         raise UserError("There is a teacher, and no student that uses one. Add --students=introd.")
     if config.train_teacher:
         _check_can_teach(config.train_teacher[0], "--train_teacher")
@@ -64,7 +66,7 @@ class FrozenTeacher:
             )
         registry.import_files(folder.method_files())
         _check_can_teach(config.students[0], folder)
-        student, *_ = make_students(task_of(config.dataset)(config, folder.learned()))
+        student, *_ = make_students(task_of(config.dataset)(config, folder.statistics()))
         return cls(folder, student, checkpoints.read_selected(folder.checkpoints)[1][0])
 
     def fingerprint(self) -> int:

@@ -65,7 +65,7 @@ def _reporting_memory() -> Iterator[None]:
         raise
 
 
-def _watched_splits(task: Task, dataset: Dataset) -> dict[str, Split]:
+def _validation_splits(task: Task, dataset: Dataset) -> dict[str, Split]:
     """Returns the splits that are scored after each epoch. The test split is never one."""
     names = [name for name in ("holdout", "test_holdout") if name in dataset.splits]
     splits: dict[str, Split] = {name: Split(task, dataset, name) for name in names}
@@ -160,7 +160,7 @@ def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
             console.say("This run is finished already.")
             return
     counted = folder if checkpoints.saved_steps(folder.checkpoints) else teacher and teacher.folder
-    task = kind(config, counted.learned() if counted else kind.learn(config, dataset))
+    task = kind(config, counted.statistics() if counted else kind.learn(config, dataset))
     students = make_students(task)
     sizes = ", ".join(f"{name} {columns.length(s):,}" for name, s in dataset.splits.items())
     console.say("\n".join([f"Data: {dataset.name}; {sizes}.", *task.describe(dataset)]))
@@ -172,21 +172,21 @@ def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
     )
     frozen = {"teacher": devices.replicate(teacher.params)} if teacher else {}
     trainer = Trainer(step, task.examples(dataset, "train"), constants | frozen)
-    watched = _watched_splits(task, dataset)
+    validation = _validation_splits(task, dataset)
     _start(trainer, folder, dataset, teacher)
-    devices.meet()  # Every host has read the folder before the first one writes to it.
-    if devices.leads:
+    devices.barrier()  # Every host has read the folder before the first one writes to it.
+    if devices.is_main_host:
         made_by = [*(folder.record["made_by"] if folder.exists else []), _made_by(devices)]
         folder.reopen()
         taught_by = teacher and teacher.folder.recipe()
         record = {"inputs": inputs, "teacher": taught_by, "made_by": made_by}
-        folder.begin(config, task.learned, record)
+        folder.begin(config, task.statistics, record)
         folder.write_metrics(trainer.progress.history)
-    loop.fit(trainer, predictor, watched, folder)
+    loop.fit(trainer, predictor, validation, folder)
     trainer.state = ()  # Frees the device for scoring.
-    devices.meet()  # The last checkpoint is written before any host reads it.
+    devices.barrier()  # The last checkpoint is written before any host reads it.
     write_results(folder, predictor, dataset)
-    devices.meet()  # And so are the results.
+    devices.barrier()  # And so are the results.
 
 
 def complete(config: Config, *, wait: bool = False) -> Run:
@@ -201,7 +201,7 @@ def complete(config: Config, *, wait: bool = False) -> Run:
     dataset = datasets.open_dataset(config)
     devices.announce()
     with (
-        folder.claimed(wait=wait) if devices.leads else contextlib.nullcontext(),
+        folder.claimed(wait=wait) if devices.is_main_host else contextlib.nullcontext(),
         _reporting_memory(),
     ):
         _train(config, folder, devices, dataset)

@@ -11,7 +11,7 @@ Shard = dict[str, Any]
 Plan = Int[np.ndarray, "steps devices rows"]  # The example in each row; -1 is padding.
 
 
-class Draw(NamedTuple):
+class EpochSeed(NamedTuple):
     """All that training's batches depend on."""
 
     seed: int
@@ -28,18 +28,18 @@ class Examples(abc.ABC):
     def __len__(self) -> int: ...
 
     @abc.abstractmethod
-    def order(self, batch_size: int, draw: Draw | None) -> Int[np.ndarray, " examples"]:
+    def order(self, batch_size: int, draw: EpochSeed | None) -> Int[np.ndarray, " examples"]:
         """Returns the examples in the order of training, or of evaluation if `draw` is None."""
 
     @abc.abstractmethod
-    def shapes(self, plan: Plan, draw: Draw | None) -> Sequence[Any]:
+    def shapes(self, plan: Plan, draw: EpochSeed | None) -> Sequence[Any]:
         """Returns each step's shape: one of a few, and the same on every host."""
 
     @abc.abstractmethod
-    def shard(self, rows: Int[np.ndarray, " rows"], shape: Any, draw: Draw | None) -> Shard:
+    def shard(self, rows: Int[np.ndarray, " rows"], shape: Any, draw: EpochSeed | None) -> Shard:
         """Returns one device's arrays. `rows` has no padding; `mask` marks it afterwards."""
 
-    def plan(self, batch_size: int, devices: int, draw: Draw | None) -> Plan:
+    def plan(self, batch_size: int, devices: int, draw: EpochSeed | None) -> Plan:
         """Cuts the order into batches and those into shards; devices do not affect the batches."""
         order = self.order(batch_size, draw)
         batches = np.pad(order, (0, -len(order) % batch_size), constant_values=-1)
@@ -47,7 +47,9 @@ class Examples(abc.ABC):
         batches = np.pad(batches, ((0, 0), (0, -batch_size % devices)), constant_values=-1)
         return batches.reshape(len(batches), devices, -1)
 
-    def padded_shard(self, rows: Int[np.ndarray, " rows"], shape: Any, draw: Draw | None) -> Shard:
+    def padded_shard(
+        self, rows: Int[np.ndarray, " rows"], shape: Any, draw: EpochSeed | None
+    ) -> Shard:
         return self.shard(filled(rows), shape, draw) | {"mask": rows >= 0}
 
 

@@ -18,7 +18,7 @@ class Summary(NamedTuple):
     margin: float | None  # Half the 95% interval of the mean; one seed has none.
 
 
-class Comparison(NamedTuple):
+class Gain(NamedTuple):
     gain: float
     margin: float | None
     p: float | None  # Before any correction; one seed on either side has none.
@@ -54,9 +54,7 @@ def _resampled_variances(
     return (totals[:, 1:] / totals[:, :1]).var(axis=0, ddof=1)
 
 
-def compare(
-    method: Scores, baseline: Scores, clusters: Int[np.ndarray, " questions"]
-) -> Comparison:
+def compare(method: Scores, baseline: Scores, clusters: Int[np.ndarray, " questions"]) -> Gain:
     """Tests a gain against both new seeds and new images, paired by question.
 
     The variance has a part from each method's seeds, as in Welch's test, and a part from
@@ -66,18 +64,18 @@ def compare(
     difference = method.mean(axis=0) - baseline.mean(axis=0)
     gain, sides = float(difference.mean()), (method, baseline)
     if min(map(len, sides)) < 2:
-        return Comparison(gain, None, None)
+        return Gain(gain, None, None)
     residuals = [(s - s.mean(axis=0)) / np.sqrt(len(s) * (len(s) - 1)) for s in sides]
     shared, *own = _resampled_variances(np.vstack([difference, *residuals]), clusters)
     parts = np.array(
         [*(scipy.stats.sem(s.mean(axis=1)) ** 2 for s in sides), max(shared - sum(own), 0)]
     )
     if (variance := parts.sum()) < 1e-24:
-        return Comparison(gain, 0.0, float(abs(gain) < 1e-12))
+        return Gain(gain, 0.0, float(abs(gain) < 1e-12))
     freedoms = np.array([len(method), len(baseline), max(len(np.unique(clusters)), 2)]) - 1
     t = scipy.stats.t(variance**2 / np.sum(parts**2 / freedoms))  # Satterthwaite's freedom.
     error = np.sqrt(variance)
-    return Comparison(gain, float(t.isf(LEVEL / 2) * error), float(2 * t.sf(abs(gain) / error)))
+    return Gain(gain, float(t.isf(LEVEL / 2) * error), float(2 * t.sf(abs(gain) / error)))
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

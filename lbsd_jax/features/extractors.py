@@ -70,7 +70,7 @@ class Dinov2Extractor(Extractor):
     def __init__(self, model: str, pixels: int, grid: int) -> None:
         import jax
 
-        from lbsd_jax.models import dinov2, published
+        from lbsd_jax.models import dinov2, pretrained
 
         config = hub.model_config(model)
         if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn"):
@@ -84,8 +84,10 @@ class Dinov2Extractor(Extractor):
         network = dinov2.Dinov2(config)
         blank = np.zeros((1, pixels, pixels, 3), np.float32)
         shapes = jax.eval_shape(network.init, jax.random.key(0), blank)["params"]
-        loaded = dinov2.dinov2_params(published.Published(model, weights, "dinov2."), config)
-        self._params = jax.device_put(published.overlay(shapes, loaded, model))
+        loaded = dinov2.dinov2_params(
+            pretrained.PretrainedWeights(model, weights, "dinov2."), config
+        )
+        self._params = jax.device_put(pretrained.overlay(shapes, loaded, model))
         self._apply = jax.jit(lambda params, x: network.apply({"params": params}, x))
         self.pixels, self.grid, self.size = pixels, grid, config["hidden_size"]
         self.batch_size = 8 if jax.default_backend() == "cpu" else 64

@@ -49,7 +49,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def require_room(folder: Path, size: int) -> None:
+def require_space(folder: Path, size: int) -> None:
     """Raises the OSError that writing `size` bytes there would, before a library meets it."""
     with tempfile.TemporaryFile(dir=folder) as probe:
         probe.truncate(size)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from lbsd_jax.models.backbone import Batch, Body, Views
 from lbsd_jax.models.layers import Linear, dropout
-from lbsd_jax.models.published import Params, Published
+from lbsd_jax.models.pretrained import Params, PretrainedWeights
 from lbsd_jax.models.transformer import INIT_STD, FeedForward, SelfAttention, layer_norm
 
 States = Float[Array, "batch tokens width"]
@@ -58,7 +58,7 @@ class Bert(Body):
         return x, {}
 
 
-def bert_params(weights: Published, config: Mapping[str, Any], pooled: bool) -> Params:
+def bert_params(weights: PretrainedWeights, config: Mapping[str, Any], pooled: bool) -> Params:
     params: Params = {name: weights[f"embeddings.{name}_embeddings.weight"] for name in _TABLES}
     params["norm"] = weights.norm("embeddings.LayerNorm")
     if pooled and "pooler.dense.weight" in weights:

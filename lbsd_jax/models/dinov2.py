@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lbsd_jax.models.layers import Linear
-from lbsd_jax.models.published import Params, Published
+from lbsd_jax.models.pretrained import Params, PretrainedWeights
 from lbsd_jax.models.transformer import FeedForward, SelfAttention, layer_norm
 
 
@@ -60,7 +60,7 @@ class Dinov2(nn.Module):
         return layer_norm(self.config["layer_norm_eps"], "norm")(x)
 
 
-def dinov2_params(weights: Published, config: Mapping[str, Any]) -> Params:
+def dinov2_params(weights: PretrainedWeights, config: Mapping[str, Any]) -> Params:
     projection = weights["embeddings.patch_embeddings.projection.weight"]
     params = {
         "class_token": weights["embeddings.cls_token"],

@@ -1,6 +1,6 @@
 """A batch's images, each held once however many questions ask about it.
 
-`batch["regions"]` is [images, regions, size]. If the batch has `members` [images, seats], that
+`batch["regions"]` is [images, regions, size]. If the batch has `members` [images, questions], that
 lists each image's questions, and `seat` [batch] gives each question's flat place in it.
 Otherwise there is one image per question.
 """
@@ -12,11 +12,11 @@ from jaxtyping import Array, Float, Shaped
 from lbsd_jax.models.backbone import Batch
 
 
-def by_image(batch: Batch, x: Shaped[Array, "batch n"]) -> Shaped[Array, "images seats n"]:
+def by_image(batch: Batch, x: Shaped[Array, "batch n"]) -> Shaped[Array, "images questions n"]:
     return x[batch["members"]] if "members" in batch else x[:, None]
 
 
-def by_question(batch: Batch, x: Shaped[Array, "images seats n"]) -> Shaped[Array, "batch n"]:
+def by_question(batch: Batch, x: Shaped[Array, "images questions n"]) -> Shaped[Array, "batch n"]:
     return x.reshape(-1, x.shape[-1])[batch["seat"]] if "members" in batch else x[:, 0]
 
 
@@ -26,8 +26,8 @@ def own_image(batch: Batch, x: Shaped[Array, " images *rest"]) -> Shaped[Array, 
 
 
 def region_dots(
-    vectors: Float[Array, "images seats size"], regions: Float[Array, "images regions size"]
-) -> Float[Array, "images seats regions"]:
+    vectors: Float[Array, "images questions size"], regions: Float[Array, "images regions size"]
+) -> Float[Array, "images questions regions"]:
     """Returns each vector's dot product with each region of its image.
 
     XLA's CPU kernel repacks the right operand, so it is ten times faster with the regions on the

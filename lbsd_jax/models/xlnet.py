@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 
 from lbsd_jax.models.backbone import Batch, Body, Views
 from lbsd_jax.models.layers import Linear, dropout
+from lbsd_jax.models.pretrained import Params, PretrainedWeights
 from lbsd_jax.models.products import matmul
-from lbsd_jax.models.published import Params, Published
 from lbsd_jax.models.transformer import (
     INIT_STD,
     MASKED,
@@ -110,7 +110,7 @@ class Xlnet(Body):
         return jnp.tanh(Linear(width, std=INIT_STD, name="pooler")(x[jnp.arange(len(x)), last])), {}
 
 
-def xlnet_params(weights: Published, config: Mapping[str, Any], pooled: bool) -> Params:
+def xlnet_params(weights: PretrainedWeights, config: Mapping[str, Any], pooled: bool) -> Params:
     params: Params = {"word": weights["word_embedding.weight"]}
     if pooled and "sequence_summary.summary.weight" in weights:
         params["pooler"] = weights.linear("sequence_summary.summary")

@@ -19,7 +19,7 @@ from lbsd_jax.runs import folder as runs
 _ROLES = {"vqa_v2": ("holdout", "val"), "squad": ("dev_id", "dev_ood"), "nli": ("matched", "hans")}
 
 
-class Member:
+class FinishedRun:
     """A finished run, with its files read at most once."""
 
     def __init__(self, folder: runs.RunFolder) -> None:
@@ -28,50 +28,51 @@ class Member:
 
 
 @dataclasses.dataclass(frozen=True)
-class Arm:
+class SeedGroup:
     """One model of one recipe, over its seeds."""
 
     label: str
-    members: list[Member]
+    runs: list[FinishedRun]
     model: str = "student_1"
 
     @property
     def is_pair(self) -> bool:
-        return len(self.members[0].results["students"]) == 2
+        return len(self.runs[0].results["students"]) == 2
 
     def figures(self, split: str, name: str, section: str = "scores") -> list[float]:
         """Returns a figure of results.json for each seed, or nothing if the runs lack it."""
-        found = (
-            m.results[section].get(split, {}).get(self.model, {}).get(name) for m in self.members
-        )
+        found = (m.results[section].get(split, {}).get(self.model, {}).get(name) for m in self.runs)
         return [value for value in found if value is not None]
 
     def scores(self, split: str, view: str = "debiased") -> np.ndarray:
         """Returns [seeds, questions], in percent."""
         key = f"score/{view}/{self.model}"
-        return 100 * np.stack([member.details(split)[key] for member in self.members]).astype(float)
+        return 100 * np.stack([run.details(split)[key] for run in self.runs]).astype(float)
 
 
 @dataclasses.dataclass(frozen=True)
-class Section:
+class Comparison:
     """Recipes that share data, features and rules, and so may be compared."""
 
     title: str
     ground: dict[str, Any]
-    recipes: list[Arm]  # Each one's first student.
+    recipes: list[SeedGroup]  # Each one's first student.
     baseline: str | None
 
     @property
     def results(self) -> dict[str, Any]:
-        return self.recipes[0].members[0].results
+        return self.recipes[0].runs[0].results
 
     @property
-    def arms(self) -> list[Arm]:
+    def groups(self) -> list[SeedGroup]:
         """The recipes, each pair followed by its ensemble."""
         both = (
-            (arm, Arm(f"{arm.label} (ensemble)", arm.members, "ensemble")) for arm in self.recipes
+            (group, SeedGroup(f"{group.label} (ensemble)", group.runs, "ensemble"))
+            for group in self.recipes
         )
-        return [arm for first, ensemble in both for arm in (first, ensemble)[: 1 + first.is_pair]]
+        return [
+            group for first, ensemble in both for group in (first, ensemble)[: 1 + first.is_pair]
+        ]
 
     @property
     def roles(self) -> list[str]:
@@ -90,11 +91,11 @@ class Section:
         return "f1" if self.ground["dataset"] == "squad" else "overall"
 
     def questions(self, split: str) -> Columns:
-        return self.recipes[0].members[0].details(split)
+        return self.recipes[0].runs[0].details(split)
 
 
 class Collection(NamedTuple):
-    sections: list[Section]
+    sections: list[Comparison]
     notices: list[str]
 
 
@@ -103,7 +104,7 @@ def _study_of(folder: runs.RunFolder) -> dict[str, Any]:
     return storage.read_versioned(path, runs.STUDY_FORMAT) if path.exists() else {}
 
 
-def _find(paths: Iterable[str | Path], notices: list[str]) -> list[Member]:
+def _find(paths: Iterable[str | Path], notices: list[str]) -> list[FinishedRun]:
     members = {}
     for path in (Path(path).expanduser().resolve() for path in paths):
         records = sorted(path.rglob("run.json"))
@@ -111,7 +112,7 @@ def _find(paths: Iterable[str | Path], notices: list[str]) -> list[Member]:
             raise UserError(f"{path} holds no run. Give a run folder, or a study's.")
         for folder in (runs.RunFolder(record.parent) for record in records):
             if folder.finished:
-                members[folder.path] = Member(folder)
+                members[folder.path] = FinishedRun(folder)
             else:
                 notices.append(
                     f"{folder.path.relative_to(path.parent)} is unfinished, and left out."
@@ -122,10 +123,10 @@ def _find(paths: Iterable[str | Path], notices: list[str]) -> list[Member]:
     return list(members.values())
 
 
-def _name(member: Member) -> str:
-    if _study_of(member.folder):
-        return member.folder.path.parent.name
-    students, teacher = member.results["students"], member.folder.record.get("teacher")
+def _name(run: FinishedRun) -> str:
+    if _study_of(run.folder):
+        return run.folder.path.parent.name
+    students, teacher = run.results["students"], run.folder.record.get("teacher")
     name = students[0] if len(students) == 1 else f"LBSD {','.join(students)}"
     return name + (f" on {','.join(teacher['students'])}" if teacher else "")
 
@@ -145,25 +146,25 @@ def _distinguished(names: list[str], settings: Sequence[dict[str, Any]]) -> list
     return labels
 
 
-def _recipes(members: Sequence[Member], notices: list[str]) -> list[Arm]:
-    pools: dict[str, dict[int, Member]] = collections.defaultdict(dict)
-    for member in members:
-        seeds = pools[storage.digest(member.folder.recipe())]
-        if seeds.setdefault(member.seed, member) is not member:
-            notices.append(f"{_name(member)} has seed {member.seed} twice; it counts once.")
+def _recipes(members: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
+    pools: dict[str, dict[int, FinishedRun]] = collections.defaultdict(dict)
+    for run in members:
+        seeds = pools[storage.digest(run.folder.recipe())]
+        if seeds.setdefault(run.seed, run) is not run:
+            notices.append(f"{_name(run)} has seed {run.seed} twice; it counts once.")
     groups = [[seeds[seed] for seed in sorted(seeds)] for seeds in pools.values()]
     order = _study_of(members[0].folder).get("rows", [])
     groups.sort(key=lambda group: [*order, _name(group[0])].index(_name(group[0])))
     labels = _distinguished([_name(g[0]) for g in groups], [g[0].folder.recipe() for g in groups])
-    return list(map(Arm, labels, groups))
+    return list(map(SeedGroup, labels, groups))
 
 
 def collect(paths: Iterable[str | Path], baseline: str | None = None) -> Collection:
     notices: list[str] = []
     grounds = collections.defaultdict(list)
-    for member in _find(paths, notices):
-        if member.results["scores"]:
-            grounds[storage.digest(member.folder.ground())].append(member)
+    for run in _find(paths, notices):
+        if run.results["scores"]:
+            grounds[storage.digest(run.folder.ground())].append(run)
     if not grounds:
         raise UserError("No run there is finished and has scores. Finish one with its own command.")
     settings = [members[0].folder.ground() for members in grounds.values()]
@@ -176,8 +177,8 @@ def collect(paths: Iterable[str | Path], baseline: str | None = None) -> Collect
     sections = []
     for title, ground, members in zip(titles, settings, grounds.values(), strict=True):
         chosen = baseline or _study_of(members[0].folder).get("baseline")
-        sections.append(Section(title, ground, _recipes(members, notices), chosen))
-    known = [arm.label for section in sections for arm in section.arms]
+        sections.append(Comparison(title, ground, _recipes(members, notices), chosen))
+    known = [group.label for section in sections for group in section.groups]
     if baseline and baseline not in known:
         raise UserError(f"--baseline is {baseline!r}, and the rows are: {'; '.join(known)}.")
     return Collection(sections, notices)

@@ -9,7 +9,7 @@ from PIL import Image
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
 from lbsd_jax.io import files, photos
 from lbsd_jax.report.attention import draw_attention
-from lbsd_jax.report.collection import Arm, Section
+from lbsd_jax.report.collection import Comparison, SeedGroup
 
 
 class Example(NamedTuple):
@@ -38,22 +38,22 @@ class Album:
         return photos.read_photo(files.Source(path)) if path.is_file() else None
 
 
-def examples(section: Section, album: Album | None) -> tuple[Arm, list[Example]]:
+def examples(section: Comparison, album: Album | None) -> tuple[SeedGroup, list[Example]]:
     """Returns the last method that attends, and its examples. Without an album, no photographs."""
     split, key = section.roles[-1], "answer/debiased/student_1"
-    attending = [arm for arm in section.recipes if arm.members[0].folder.examples(split)]
-    arm = (attending or section.recipes)[-1]
-    details, found = arm.members[0].details(split), []
-    for shown in arm.members[0].folder.examples(split):
+    attending = [group for group in section.recipes if group.runs[0].folder.examples(split)]
+    group = (attending or section.recipes)[-1]
+    details, found = group.runs[0].details(split), []
+    for shown in group.runs[0].folder.examples(split):
         row = shown["row"]
         photo = album.photo(details["image_id"][row], shown["photo"]) if album else None
         others = [
-            (a.label, a.members[0].details(split)[key][row])
+            (a.label, a.runs[0].details(split)[key][row])
             for a in section.recipes[:4]
-            if a is not arm
+            if a is not group
         ]
         picture = draw_attention(photo, np.array(shown["boxes"]), np.array(shown["attention"]))
         question, truth, answer = (details[name][row] for name in ("question", "answer", key))
         right = details["score/debiased/student_1"][row] > 0.5
         found.append(Example(picture, photo is not None, question, truth, answer, right, others))
-    return arm, found
+    return group, found

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lbsd_jax.evaluation import statistics, uncertainty
-from lbsd_jax.report.collection import Arm, Section
-from lbsd_jax.report.tables import doubts
+from lbsd_jax.report.collection import Comparison, SeedGroup
+from lbsd_jax.report.tables import uncertainty_signals
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -71,43 +71,43 @@ def _legend(figure: Figure, axes: Sequence[Axes]) -> None:
     figure.legend([*named.values()], [*named], loc="outside lower center", ncols=ncols)
 
 
-def _colored(section: Section) -> Iterator[tuple[int, Arm, str]]:
+def _colored(section: Comparison) -> Iterator[tuple[int, SeedGroup, str]]:
     return zip(itertools.count(), section.recipes, itertools.cycle(_COLORS), strict=False)
 
 
-def scores_figure(section: Section) -> Drawing:
-    arms = section.recipes
-    figure, axes = _panels(1, len(section.roles), 1.3 + 0.32 * len(arms), sharey=True)
+def scores_figure(section: Comparison) -> Drawing:
+    groups = section.recipes
+    figure, axes = _panels(1, len(section.roles), 1.3 + 0.32 * len(groups), sharey=True)
     for panel, split in zip(axes, section.roles, strict=True):
-        for row, arm in enumerate(arms):
-            values = arm.figures(split, section.headline)
+        for row, group in enumerate(groups):
+            values = group.figures(split, section.headline)
             mean, _, margin = statistics.summarize(values)
             panel.errorbar(mean, row, xerr=margin, color=_COLORS[0], linewidth=1.5)
             panel.plot(mean, row, "o", color=_COLORS[0], **_named("mean, 95% interval"))
             panel.plot(values, [row] * len(values), "|", color="black", **_named("a seed"))
-            if blind := arm.figures(split, section.headline, "shuffled_images"):
+            if blind := group.figures(split, section.headline, "shuffled_images"):
                 panel.plot(np.mean(blind), row, "x", color=_COLORS[1], **_named("images shuffled"))
         if prior := section.results["controls"].get(split, {}).get("prior"):
             panel.axvline(prior[section.headline], color=_GREY, ls=":", **_named("the prior alone"))
         low, high = panel.get_xlim()  # Two seeds' interval can reach far beyond any score.
         panel.set_xlim(max(low, -2), min(high, 102))
-        panel.set(title=split, xlabel="score (%)", ylim=(len(arms) - 0.5, -0.5))
-        panel.set_yticks(range(len(arms)), [_short(arm.label) for arm in arms])
+        panel.set(title=split, xlabel="score (%)", ylim=(len(groups) - 0.5, -0.5))
+        panel.set_yticks(range(len(groups)), [_short(group.label) for group in groups])
     _legend(figure, axes)
     return Drawing(
         "scores", "Scores, with their controls", "Each pair is shown by its first student.", figure
     )
 
 
-def tradeoff_figure(section: Section) -> Drawing | None:
+def tradeoff_figure(section: Comparison) -> Drawing | None:
     if len(section.roles) < 2:
         return None
     figure, (panel,) = _panels(1, 1, 3.8 + 0.05 * len(section.recipes))
-    for i, arm, color in _colored(section):
-        points = [arm.figures(split, section.headline) for split in section.roles]
+    for i, group, color in _colored(section):
+        points = [group.figures(split, section.headline) for split in section.roles]
         marker = _MARKERS[i % len(_MARKERS)]
         panel.plot(*points, marker, color=color, markersize=4, alpha=0.4)
-        panel.plot(*map(np.mean, points), marker, color=color, markersize=8, **_named(arm.label))
+        panel.plot(*map(np.mean, points), marker, color=color, markersize=8, **_named(group.label))
     panel.set(xlabel=f"{section.roles[0]} (%)", ylabel=f"{section.roles[1]} (%)")
     _legend(figure, [panel])
     return Drawing(
@@ -115,24 +115,24 @@ def tradeoff_figure(section: Section) -> Drawing | None:
     )
 
 
-def curves_figure(section: Section) -> Drawing:
+def curves_figure(section: Comparison) -> Drawing:
     titles = {
         "loss_1": "training loss",
         "holdout/student_1": "holdout (%)",
         "kl": "KL between students",
         "gu": "GU",
     }
-    histories = [[member.folder.metrics() for member in arm.members] for arm in section.recipes]
+    histories = [[run.folder.metrics() for run in group.runs] for group in section.recipes]
     titles = {k: v for k, v in titles.items() if any(k in seeds[0][0] for seeds in histories)}
     rows = (len(titles) + 1) // 2
     figure, axes = _panels(rows, min(2, len(titles)), 0.8 + 2.2 * rows)
     for panel, (key, title) in zip(axes, titles.items(), strict=False):
-        for (i, arm, color), seeds in zip(_colored(section), histories, strict=True):
+        for (i, group, color), seeds in zip(_colored(section), histories, strict=True):
             if key in seeds[0][0]:
                 curves = np.array([[line[key] for line in history] for history in seeds])
                 epochs, low, high = np.arange(len(curves.T)) + 1, curves.min(0), curves.max(0)
                 line = "." + _LINES[i // len(_COLORS) % len(_LINES)]
-                panel.plot(epochs, curves.mean(0), line, ms=3, color=color, **_named(arm.label))
+                panel.plot(epochs, curves.mean(0), line, ms=3, color=color, **_named(group.label))
                 panel.fill_between(epochs, low, high, color=color, alpha=0.15, lw=0)
         panel.set(title=title, xlabel="epoch")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -171,10 +171,10 @@ def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
     )
 
 
-def answers_figure(section: Section) -> Drawing | None:
+def answers_figure(section: Comparison) -> Drawing | None:
     split = section.roles[-1]
-    questions, arms = section.questions(split), section.recipes[:_MODELS_SHOWN]
-    vocabulary, arrays = arms[0].members[0].folder.learned()
+    questions, groups = section.questions(split), section.recipes[:_MODELS_SHOWN]
+    vocabulary, arrays = groups[0].runs[0].folder.statistics()
     if "question_types" not in vocabulary:
         return None
     priors = dict(zip(vocabulary["question_types"], arrays["priors"], strict=False))
@@ -182,9 +182,9 @@ def answers_figure(section: Section) -> Drawing | None:
     if not (types := [name for name, _ in counts.most_common(_TYPES_SHOWN)]):
         return None
     said = [(split, questions["answer"])]
-    said += [(a.label, a.members[0].details(split)["answer/debiased/student_1"]) for a in arms]
+    said += [(a.label, a.runs[0].details(split)["answer/debiased/student_1"]) for a in groups]
     rows = (len(types) + 1) // 2
-    figure, axes = _panels(rows, 2, rows * (1.1 + 0.16 * len(arms)))
+    figure, axes = _panels(rows, 2, rows * (1.1 + 0.16 * len(groups)))
     for panel, name in zip(axes, types, strict=False):
         asked, prior = questions["question_type"] == name, priors[name]
         train = dict(zip(vocabulary["answers"], prior / max(prior.sum(), 1), strict=True))
@@ -197,21 +197,24 @@ def answers_figure(section: Section) -> Drawing | None:
     return Drawing("answers", "Answers by question type", note, figure)
 
 
-def uncertainty_figure(section: Section) -> Drawing:
+def uncertainty_figure(section: Comparison) -> Drawing:
     split, coverage = section.roles[-1], np.linspace(0.05, 1, 20)
-    arm = next((arm for arm in reversed(section.recipes) if arm.is_pair), section.recipes[-1])
+    group = next(
+        (group for group in reversed(section.recipes) if group.is_pair), section.recipes[-1]
+    )
     figure, (left, right) = _panels(1, 2, 3.3)
     left.plot([0, 100], [0, 100], ":", color=_GREY)
     for name, color in zip(section.roles, _COLORS, strict=False):
         pooled = (
-            np.concatenate([m.details(name)[key] for m in arm.members])
+            np.concatenate([m.details(name)[key] for m in group.runs])
             for key in ("confidence/student_1", "score/debiased/student_1")
         )
         claimed, real, _ = uncertainty.calibration(*pooled)
         left.plot(100 * claimed, 100 * real, "o-", color=color, markersize=3, label=name)
     left.set(title="calibration", xlabel="confidence (%)", ylabel="score (%)")
     seeds = [
-        (doubts(d), d["score/debiased/student_1"]) for d in (m.details(split) for m in arm.members)
+        (uncertainty_signals(d), d["score/debiased/student_1"])
+        for d in (m.details(split) for m in group.runs)
     ]
     for name, color in zip(seeds[0][0], _COLORS[2:], strict=False):
         curves = [
@@ -224,21 +227,21 @@ def uncertainty_figure(section: Section) -> Drawing:
     )
     left.legend()
     right.legend(title="withheld by", loc="center left", bbox_to_anchor=(1, 0.5))
-    note = f"The first student of {arm.label}, over its seeds. Confidence is the top probability."
+    note = f"The first student of {group.label}, over its seeds. Confidence is the top probability."
     return Drawing("uncertainty", "Calibration and coverage", note, figure)
 
 
-def position_figure(section: Section) -> Drawing | None:
+def position_figure(section: Comparison) -> Drawing | None:
     if section.ground["dataset"] != "squad" or "dev" not in section.splits:
         return None
     sentences = np.minimum(section.questions("dev")["answer_sentence"], 5)
     places = [k for k in range(1, 6) if (sentences == k).any()]
     figure, (panel,) = _panels(1, 1, 3.6)
-    for i, arm, color in _colored(section):
-        scores = arm.scores("dev")
+    for i, group, color in _colored(section):
+        scores = group.scores("dev")
         means = [scores[:, sentences == k].mean() for k in places]
         marker = _MARKERS[i % len(_MARKERS)]
-        panel.plot(places, means, marker=marker, color=color, **_named(arm.label))
+        panel.plot(places, means, marker=marker, color=color, **_named(group.label))
     panel.set(xlabel="the sentence that holds the answer", ylabel="F1 (%)", ylim=(0, None))
     panel.set_xticks(places, ["5 and later" if k == 5 else str(k) for k in places])
     _legend(figure, [panel])

@@ -15,7 +15,7 @@ from PIL import Image
 from lbsd_jax import __version__, console
 from lbsd_jax.io import storage
 from lbsd_jax.report import examples, figures, formats, tables
-from lbsd_jax.report.collection import Section, collect
+from lbsd_jax.report.collection import Comparison, collect
 from lbsd_jax.report.formats import Table
 from lbsd_jax.report.published import published_table
 
@@ -35,7 +35,7 @@ def _file_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:80]
 
 
-def _tables(section: Section, by: Sequence[str]) -> list[Table]:
+def _tables(section: Comparison, by: Sequence[str]) -> list[Table]:
     main, *others = (tables.results_table(section, split) for split in section.splits)
     found = [
         main,
@@ -49,7 +49,7 @@ def _tables(section: Section, by: Sequence[str]) -> list[Table]:
     return [table for table in found if table]
 
 
-def _figures(section: Section, prefix: str, files: dict[str, bytes]) -> list[dict[str, str]]:
+def _figures(section: Comparison, prefix: str, files: dict[str, bytes]) -> list[dict[str, str]]:
     shown = []
     logging.getLogger("fontTools").setLevel(logging.ERROR)
     with figures.style():
@@ -120,7 +120,7 @@ def write_report(
             title = f"{section.title}: {table.title}"
             named[_file_name(f"{prefix}-{table.name}")] = table._replace(title=title)
         private = dataset == "custom" and not embed_images
-        arm, shown = examples.examples(section, None if private else album)
+        group, shown = examples.examples(section, None if private else album)
         parts.append(
             {
                 "dataset": dataset,
@@ -129,7 +129,7 @@ def write_report(
                 "tables": own,
                 "figures": _figures(section, prefix, files),
                 "examples": shown,
-                "examples_of": arm.label,
+                "examples_of": group.label,
                 "private": private,
             }
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.evaluation import statistics, uncertainty
-from lbsd_jax.report.collection import Arm, Section
+from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.report.formats import Table
 from lbsd_jax.tasks.vqa.questions import column_key
 
@@ -22,21 +22,23 @@ def interval(values: Sequence[float], digits: int = 2) -> str:
     return f"{mean:.{digits}f}" + ("" if margin is None else f" ± {margin:.{digits}f}")
 
 
-def results_table(section: Section, split: str) -> Table:
+def results_table(section: Comparison, split: str) -> Table:
     names, headline = list(section.results["scores"][split]["student_1"]), section.headline
     extras = {"fused": "fused", "shuffled_images": "images shuffled"}
     extras = {
-        k: v for k, v in extras.items() if any(a.figures(split, headline, k) for a in section.arms)
+        k: v
+        for k, v in extras.items()
+        if any(a.figures(split, headline, k) for a in section.groups)
     }
     rows = [
         [
-            arm.label,
-            str(len(arm.members)),
-            *(interval(arm.figures(split, name)) for name in names),
-            f"{np.median(arm.figures(split, headline)):.2f}",
-            *(interval(arm.figures(split, headline, view)) for view in extras),
+            group.label,
+            str(len(group.runs)),
+            *(interval(group.figures(split, name)) for name in names),
+            f"{np.median(group.figures(split, headline)):.2f}",
+            *(interval(group.figures(split, headline, view)) for view in extras),
         ]
-        for arm in section.arms
+        for group in section.groups
     ]
     for control, figures in section.results["controls"].get(split, {}).items():
         cells = [f"{figures[name]:.2f}" for name in names]
@@ -49,7 +51,7 @@ def results_table(section: Section, split: str) -> Table:
     return Table(f"results-{split}", f"Scores on {split} ({count:,} questions)", note, header, rows)
 
 
-def _subsets(section: Section) -> Iterator[tuple[str, str, np.ndarray]]:
+def _subsets(section: Comparison) -> Iterator[tuple[str, str, np.ndarray]]:
     for split in section.roles[::-1]:
         questions = section.questions(split)
         yield split, split, np.arange(columns.length(questions))
@@ -63,18 +65,20 @@ def _p_value(p: float | None) -> str:
 
 
 def _comparisons(
-    arms: Sequence[Arm], baseline: Arm, split: str, rows: np.ndarray
+    groups: Sequence[SeedGroup], baseline: SeedGroup, split: str, rows: np.ndarray
 ) -> Iterator[list[str]]:
-    details = baseline.members[0].details(split)
+    details = baseline.runs[0].details(split)
     clusters, theirs = columns.factorize(details["cluster"][rows])[0], baseline.scores(split)
-    found = [statistics.compare(a.scores(split)[:, rows], theirs[:, rows], clusters) for a in arms]
+    found = [
+        statistics.compare(a.scores(split)[:, rows], theirs[:, rows], clusters) for a in groups
+    ]
     corrected = statistics.holm([comparison.p for comparison in found])
-    for arm, (gain, margin, _), p in zip(arms, found, corrected, strict=True):
+    for group, (gain, margin, _), p in zip(groups, found, corrected, strict=True):
         shown = f"{gain:+.2f}" + ("" if margin is None else f" ± {margin:.2f}")
-        row = [arm.label, statistics.verdict(gain, p), shown, _p_value(p)]
+        row = [group.label, statistics.verdict(gain, p), shown, _p_value(p)]
         if "score/shuffled_images/student_1" in details:
             ours, base = (
-                a.scores(split, "shuffled_images")[:, rows].mean() for a in (arm, baseline)
+                a.scores(split, "shuffled_images")[:, rows].mean() for a in (group, baseline)
             )
             # A share of a gain that is about zero means nothing.
             row += [
@@ -84,13 +88,13 @@ def _comparisons(
         yield row
 
 
-def comparison_table(section: Section) -> Table | None:
-    baseline = next((a for a in section.arms if a.label == section.baseline), section.arms[0])
-    arms = [arm for arm in section.arms if arm.label != baseline.label]
+def comparison_table(section: Comparison) -> Table | None:
+    baseline = next((a for a in section.groups if a.label == section.baseline), section.groups[0])
+    groups = [group for group in section.groups if group.label != baseline.label]
     table = [
         [name, *row]
         for name, split, rows in _subsets(section)
-        for row in _comparisons(arms, baseline, split, rows)
+        for row in _comparisons(groups, baseline, split, rows)
     ]
     if not table:
         return None
@@ -113,14 +117,14 @@ def comparison_table(section: Section) -> Table | None:
     return Table("comparison", f"Against {baseline.label}", note, header[: len(table[0])], table, 3)
 
 
-def tradeoff_table(section: Section) -> Table | None:
+def tradeoff_table(section: Comparison) -> Table | None:
     if len(section.roles) < 2 or section.ground["dataset"] == "vqa_v2":
         return None
     rows = []
-    for arm in section.arms:
-        inside, outside = (arm.figures(split, section.headline) for split in section.roles)
+    for group in section.groups:
+        inside, outside = (group.figures(split, section.headline) for split in section.roles)
         means = list(map(statistics.harmonic_mean, inside, outside))
-        rows.append([arm.label, *map(interval, (inside, outside, means))])
+        rows.append([group.label, *map(interval, (inside, outside, means))])
     header = ["method", f"ID ({section.roles[0]})", f"OOD ({section.roles[1]})", "harmonic mean"]
     return Table(
         "tradeoff",
@@ -131,21 +135,21 @@ def tradeoff_table(section: Section) -> Table | None:
     )
 
 
-def gap_table(sections: Sequence[Section]) -> Table | None:
+def gap_table(sections: Sequence[Comparison]) -> Table | None:
     """Pairs each recipe's VQA-CP v2 models with its VQA v2 models."""
     rows = []
     for changed in (s for s in sections if s.ground["dataset"] == "vqacp_v2"):
         for usual in (s for s in sections if s.ground["dataset"] == "vqa_v2"):
             if any(changed.ground[rule] != usual.ground[rule] for rule in _GAP_RULES):
                 continue
-            twins = {str(arm.members[0].folder.recipe()): arm for arm in usual.recipes}
-            for arm in changed.recipes:
-                if twin := twins.get(str(arm.members[0].folder.recipe())):
-                    val, test = twin.figures("val", "overall"), arm.figures("test", "overall")
+            twins = {str(group.runs[0].folder.recipe()): group for group in usual.recipes}
+            for group in changed.recipes:
+                if twin := twins.get(str(group.runs[0].folder.recipe())):
+                    val, test = twin.figures("val", "overall"), group.figures("test", "overall")
                     pair = float(np.mean(val)), float(np.mean(test))
                     both = statistics.gap_index(*pair), statistics.harmonic_mean(*pair)
                     rows.append(
-                        [arm.label, interval(test), interval(val), *(f"{x:.2f}" for x in both)]
+                        [group.label, interval(test), interval(val), *(f"{x:.2f}" for x in both)]
                     )
     header = ["method", "VQA-CP v2 test", "VQA v2 val", "gap index", "harmonic mean"]
     note = (
@@ -154,7 +158,7 @@ def gap_table(sections: Sequence[Section]) -> Table | None:
     return Table("gap", "Across the two benchmarks", note, header, rows) if rows else None
 
 
-def doubts(details: columns.Columns) -> dict[str, np.ndarray]:
+def uncertainty_signals(details: columns.Columns) -> dict[str, np.ndarray]:
     """Returns the signals by which a run could withhold an answer; higher is less sure."""
     found = {
         "low confidence": -details["confidence/student_1"],
@@ -166,10 +170,10 @@ def doubts(details: columns.Columns) -> dict[str, np.ndarray]:
     return found
 
 
-def _theorem_row(arm: Arm, split: str) -> list[str]:
+def _theorem_row(group: SeedGroup, split: str) -> list[str]:
     seeds = []
-    for details in (member.details(split) for member in arm.members):
-        accuracy, signals = details["score/debiased/student_1"], doubts(details)
+    for details in (run.details(split) for run in group.runs):
+        accuracy, signals = details["score/debiased/student_1"], uncertainty_signals(details)
         ece = uncertainty.calibration(details["confidence/student_1"], accuracy).error
         shares = [1 - accuracy.mean(), signals["disagreement"].mean(), ece]
         aurocs = [uncertainty.error_auroc(signal, accuracy) for signal in signals.values()]
@@ -177,14 +181,17 @@ def _theorem_row(arm: Arm, split: str) -> list[str]:
     means = [np.mean(found) if None not in found else None for found in zip(*seeds, strict=True)]
     return [
         split,
-        arm.label,
+        group.label,
         *("" if m is None else f"{m:.{1 if i < 3 else 3}f}" for i, m in enumerate(means)),
     ]
 
 
-def theorem_table(section: Section) -> Table | None:
+def theorem_table(section: Comparison) -> Table | None:
     rows = [
-        _theorem_row(arm, s) for s in section.roles[::-1] for arm in section.recipes if arm.is_pair
+        _theorem_row(group, s)
+        for s in section.roles[::-1]
+        for group in section.recipes
+        if group.is_pair
     ]
     signals = [f"AUROC {name}" for name in ("confidence", "C", "GU", "disagreement")]
     header = ["split", "method", "error", "disagreement", "calibration error", "mean GU", *signals]
@@ -197,13 +204,13 @@ def theorem_table(section: Section) -> Table | None:
     return Table("theorem", "Theorem 1, measured", note, header, rows, 2) if rows else None
 
 
-def breakdown_table(section: Section, column: str) -> Table:
+def breakdown_table(section: Comparison, column: str) -> Table:
     split = section.roles[-1]
     questions = section.questions(split)
     codes, values = columns.factorize(
         questions[column_key(questions, column, section.title, "--by")]
     )
-    counts, scores = np.bincount(codes), [arm.scores(split) for arm in section.recipes]
+    counts, scores = np.bincount(codes), [group.scores(split) for group in section.recipes]
     rows = [
         [
             str(values[i]),
@@ -213,5 +220,5 @@ def breakdown_table(section: Section, column: str) -> Table:
         for i in np.argsort(-counts, kind="stable")[:_MOST_GROUPS]
     ]
     note = f"The {len(rows)} largest of {len(values):,} groups. {_INTERVALS}"
-    header = [column, "questions", *(arm.label for arm in section.recipes)]
+    header = [column, "questions", *(group.label for group in section.recipes)]
     return Table(f"by-{column}", f"Scores on {split} by {column}", note, header, rows)

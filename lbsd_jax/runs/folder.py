@@ -20,7 +20,7 @@ RESULTS_FORMAT = 1
 STUDY_FORMAT = 1
 
 
-class Learned(NamedTuple):
+class TrainStatistics(NamedTuple):
     """What a task takes from the training data before any model does."""
 
     vocabulary: dict[str, Any]
@@ -121,14 +121,16 @@ class RunFolder:
                 + f"\nChoose another --workdir, or continue it with --flagfile={self}/config.flags."
             )
 
-    def begin(self, config: Config, learned: Learned, record: Mapping[str, Any]) -> None:
+    def begin(self, config: Config, statistics: TrainStatistics, record: Mapping[str, Any]) -> None:
         """Writes all that a run needs besides weights. A repeat after a crash is harmless."""
         settings = {k: v for k, v in dataclasses.asdict(config).items() if k != "workdir"}
         self.record = {"format": FORMAT, "config": settings, **record}
         storage.write_json(self.path / "run.json", self.record)
         storage.write_text(self.path / "config.flags", config.to_flags())
-        storage.write_json(self.path / "vocabulary.json", {"format": FORMAT, **learned.vocabulary})
-        columns.save(self.path / "priors.npz", learned.arrays)
+        storage.write_json(
+            self.path / "vocabulary.json", {"format": FORMAT, **statistics.vocabulary}
+        )
+        columns.save(self.path / "priors.npz", statistics.arrays)
         for number, source in enumerate(map(Path, config.imports)):
             with storage.replacing(self.path / "methods" / str(number) / source.name) as copy:
                 copy.write(source.read_bytes())
@@ -137,10 +139,10 @@ class RunFolder:
         names = [Path(path).name for path in self.record["config"]["imports"]]
         return [self.path / "methods" / str(number) / name for number, name in enumerate(names)]
 
-    def learned(self) -> Learned:
+    def statistics(self) -> TrainStatistics:
         vocabulary = storage.read_versioned(self.path / "vocabulary.json", FORMAT)
         del vocabulary["format"]
-        return Learned(vocabulary, columns.load(self.path / "priors.npz"))
+        return TrainStatistics(vocabulary, columns.load(self.path / "priors.npz"))
 
     def write_metrics(self, history: Sequence[Mapping[str, Any]]) -> None:
         lines = "".join(json.dumps(epoch) + "\n" for epoch in history)

@@ -14,7 +14,7 @@ from lbsd_jax.data import prepared
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.losses.objectives import Objective
-from lbsd_jax.runs.folder import Learned
+from lbsd_jax.runs.folder import TrainStatistics
 
 Grades = dict[str, Float[np.ndarray, " questions"]]  # From 0 to 1; `score` is the main one.
 
@@ -34,8 +34,8 @@ class Task(abc.ABC):
     labels: np.ndarray  # Each class as text, where classes are the answers.
     metric: str  # Its name, for tables.
 
-    def __init__(self, config: Config, learned: Learned) -> None:
-        self.config, self.learned = config, learned
+    def __init__(self, config: Config, statistics: TrainStatistics) -> None:
+        self.config, self.statistics = config, statistics
 
     # Before there is a model.
 
@@ -56,7 +56,7 @@ class Task(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def learn(cls, config: Config, dataset: Dataset) -> Learned:
+    def learn(cls, config: Config, dataset: Dataset) -> TrainStatistics:
         """Counts vocabularies and priors on `train`."""
 
     @classmethod
@@ -81,8 +81,8 @@ class Task(abc.ABC):
         """Returns tables that stay on the device, for `expand`."""
         return {}
 
-    def keep_on_device(self, dataset: Dataset, room: float) -> dict[str, Any]:
-        """Returns more constants, if the inputs fit in `room` bytes; `examples` then uses them."""
+    def keep_on_device(self, dataset: Dataset, capacity: float) -> dict[str, Any]:
+        """Returns more constants, if the inputs fit in `capacity` bytes."""
         return {}
 
     @abc.abstractmethod
@@ -94,10 +94,10 @@ class Task(abc.ABC):
     # From logits to scores.
 
     def read_out(
-        self, logits: Float[Array, "batch *slots classes"], fully: bool = False
+        self, logits: Float[Array, "batch *slots classes"], keep_logits: bool = False
     ) -> dict[str, Array]:
-        """Reduces logits, on the device, to what `decode` needs; `fully`, `ranked` too."""
-        return {"class": logits.argmax(axis=-1)} | ({"logits": logits} if fully else {})
+        """Reduces logits, on the device, to what `decode` needs; `keep_logits`, `ranked` too."""
+        return {"class": logits.argmax(axis=-1)} | ({"logits": logits} if keep_logits else {})
 
     def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:
         return Decoded(self.labels[outputs["class"]], np.arange(len(examples)))
@@ -129,7 +129,7 @@ class Task(abc.ABC):
         """Returns what a run keeps of each question. `cluster` names what is resampled whole."""
         return {name: column for name, column in split.items() if column.ndim == 1}
 
-    def altered(self, examples: Examples) -> dict[str, Examples]:
+    def perturbed(self, examples: Examples) -> dict[str, Examples]:
         """Returns controls that give the same weights other inputs."""
         return {}
 

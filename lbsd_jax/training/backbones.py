@@ -11,7 +11,7 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub
 from lbsd_jax.models import bert, smrl, text_heads, updn, xlnet
 from lbsd_jax.models.backbone import Backbone, Body
-from lbsd_jax.models.published import Params, Published
+from lbsd_jax.models.pretrained import Params, PretrainedWeights
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.vqa import side_files
 from lbsd_jax.tasks.vqa.task import Vqa
@@ -64,7 +64,9 @@ def _encoder(body: Callable[..., Body], params_of: Callable[..., Params], prefix
         return Backbone(body(config, pooled=bool(classes)), head)
 
     def pretrained(task: Task, dataset: Dataset) -> Params:
-        weights = Published(task.config.encoder, hub.model_weights(task.config.encoder), prefix)
+        weights = PretrainedWeights(
+            task.config.encoder, hub.model_weights(task.config.encoder), prefix
+        )
         return params_of(weights, task.sizes()["config"], bool(task.sizes()["classes"]))
 
     return Entry(build, pretrained)

@@ -20,7 +20,7 @@ from jaxtyping import PyTree
 from lbsd_jax import console
 from lbsd_jax.errors import LbsdError, UserError
 from lbsd_jax.io import storage
-from lbsd_jax.models.published import Params
+from lbsd_jax.models.pretrained import Params
 
 FORMAT = 1
 _LARGE_BYTES = 256 << 20
@@ -176,7 +176,7 @@ class Saver:
         args = {name: ocp.args.PyTreeSave(arrays) for name, arrays in items.items()}
         size = sum(array.nbytes for arrays in items.values() for array in arrays.values())
         with self._reporting():
-            storage.require_room(self._folder, size)
+            storage.require_space(self._folder, size)
             whole = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)
             self._manager.save(progress.step, args=whole, force=True)
             if size > _LARGE_BYTES and jax.default_backend() == "cpu":

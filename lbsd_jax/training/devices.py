@@ -91,7 +91,7 @@ class Devices:
         self._all = jax.devices()[: config.devices]
         self.count = len(self._all)
         self.local = [i for i, d in enumerate(self._all) if d.process_index == jax.process_index()]
-        self.leads = jax.process_index() == 0
+        self.is_main_host = jax.process_index() == 0
         self.is_cpu = self._all[0].platform == "cpu"
         automatic = config.precision == "auto" and _gains_from_bfloat16(self._all[0])
         self.mixed_precision = automatic or config.precision == "bfloat16"
@@ -114,7 +114,7 @@ class Devices:
             console.warn(f"This machine has a GPU that JAX cannot use. {remedy}")
 
     @property
-    def room(self) -> float:
+    def free_bytes(self) -> float:
         """Bytes of input that may stay on each device. A CPU reads the memory map as fast."""
         stats = None if self.is_cpu else self._all[self.local[0]].memory_stats()
         return 0.6 * stats["bytes_limit"] if stats else 0
@@ -175,7 +175,7 @@ class Devices:
             whole = _write(whole, table[start : start + rows], start).block_until_ready()
         return whole
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         """Waits until every host has come this far."""
         self.any_host(False)
 

@@ -4,14 +4,14 @@ import collections
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from lbsd_jax.data.batches import Draw, Examples, Plan, Shard
+from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard
 from lbsd_jax.training.devices import Devices
 
 _AHEAD = 2
 
 
 def feed(
-    examples: Examples, plan: Plan, draw: Draw | None, devices: Devices, start: int = 0
+    examples: Examples, plan: Plan, draw: EpochSeed | None, devices: Devices, start: int = 0
 ) -> Iterator[Shard]:
     """Yields each step's shards, on their devices. A host reads only its own devices' rows."""
     shapes = examples.shapes(plan, draw)

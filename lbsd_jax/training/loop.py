@@ -47,7 +47,7 @@ def _close_epoch(trainer: Trainer, predictor: Predictor, splits: Mapping[str, Sp
 @contextlib.contextmanager
 def _recording(trainer: Trainer, folder: RunFolder) -> Iterator[Callable[[], None]]:
     """Yields a function that saves the state and the logs. Only the first host writes."""
-    if not trainer.devices.leads:
+    if not trainer.devices.is_main_host:
         yield trainer.wait
         return
     with contextlib.ExitStack() as stack:

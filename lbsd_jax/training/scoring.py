@@ -15,8 +15,8 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.losses import lbsd
+from lbsd_jax.models.pretrained import Params
 from lbsd_jax.models.products import mixed_precision
-from lbsd_jax.models.published import Params
 from lbsd_jax.runs.folder import Scored
 from lbsd_jax.tasks.base import Decoded, Grades, Task
 from lbsd_jax.training.devices import Devices
@@ -47,7 +47,7 @@ class Predictor:
     students: tuple[Student, ...]
     devices: Devices
     constants: Mapping[str, Any]
-    fully: bool = False  # Whether to keep enough to rank all answers.
+    keep_logits: bool = False  # Whether to keep enough to rank all answers.
 
     def _step(self, params: tuple[Params, ...], shard: Shard, constants: Any) -> Outputs:
         task, k = self.task, min(self.task.config.top_k, self.task.classes)
@@ -67,7 +67,7 @@ class Predictor:
             outputs["gu"] = per_example(lbsd.generalization_uncertainty(first, second, k))
             logits["ensemble"] = ensemble(first, second)
         outputs["debiased"] = {
-            model: task.read_out(z, self.fully)
+            model: task.read_out(z, self.keep_logits)
             | {"confidence": per_example(jax.nn.softmax(z).max(axis=-1))}
             | {"uncertainty": per_example(lbsd.topk_uncertainty(z, k))}
             for model, z in logits.items()
@@ -122,8 +122,8 @@ class Split:
     ) -> dict[tuple[str, str], Decoded]:
         views = {"debiased": outputs["debiased"], "fused": outputs["fused"]}
         if self._grade:
-            altered = self._task.altered(self._examples).items()
-            views |= {view: predictor(params, other)["debiased"] for view, other in altered}
+            perturbed = self._task.perturbed(self._examples).items()
+            views |= {view: predictor(params, other)["debiased"] for view, other in perturbed}
         return {
             (view, model): self._task.decode(self._examples, models[model])
             for view, models in views.items()

@@ -14,11 +14,11 @@ from lbsd_jax.losses import lbsd
 from lbsd_jax.losses.entropy import kl_divergence
 from lbsd_jax.methods.base import Teacher
 from lbsd_jax.models.backbone import Batch
+from lbsd_jax.models.pretrained import Params
 from lbsd_jax.models.products import mixed_precision
-from lbsd_jax.models.published import Params
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.training.devices import Devices
-from lbsd_jax.training.student import Student, StudentState, Surroundings, per_example
+from lbsd_jax.training.student import StepContext, Student, StudentState, per_example
 
 Logits = Float[Array, "batch *slots classes"]
 Metrics = dict[str, Float[Array, ""]]  # Sums over the batch's examples.
@@ -43,8 +43,8 @@ class Forward(NamedTuple):
     pullback: Callable[[tuple[Array, Array]], tuple[Params]]
 
 
-def forward(student: Student, params: Params, batch: Batch, around: Surroundings) -> Forward:
-    (loss, logits), pullback = jax.vjp(lambda p: student.loss(p, batch, around), params)
+def forward(student: Student, params: Params, batch: Batch, step_context: StepContext) -> Forward:
+    (loss, logits), pullback = jax.vjp(lambda p: student.loss(p, batch, step_context), params)
     return Forward(loss, logits, pullback)
 
 
@@ -109,14 +109,14 @@ class Step:
         before: StudentState,
         state: StudentState,
         batch: Batch,
-        around: Surroundings,
+        step_context: StepContext,
         rate: ScalarLike,
     ) -> StudentState:
         old, new = (
-            student.context(s.params, around.folded(i)) for i, s in enumerate((before, state))
+            student.context(s.params, step_context.folded(i)) for i, s in enumerate((before, state))
         )
         for number, extra in enumerate(student.method.follow_ups(old, new, batch), 2):
-            passed = forward(student, state.params, extra, around.folded(number))
+            passed = forward(student, state.params, extra, step_context.folded(number))
             state, _ = self.update(student, state, passed, None, extra, rate)
         return state
 
@@ -136,10 +136,10 @@ class Step:
     ) -> tuple[State, Metrics]:
         config, teacher = self.task.config, self.teacher_view(shared.constants, batch)
         weight = shared.random_image_weight if config.random_image_weight else None
-        arounds, passes = [], []
+        step_contexts, passes = [], []
         for i, (student, state) in enumerate(zip(self.students, states, strict=True)):
-            arounds.append(Surroundings(self._dropout_key(i, shared), key, teacher, weight))
-            passes.append(forward(student, state.params, batch, arounds[i].folded(0)))
+            step_contexts.append(StepContext(self._dropout_key(i, shared), key, teacher, weight))
+            passes.append(forward(student, state.params, batch, step_contexts[i].folded(0)))
         logits = [passed.logits for passed in passes]
         paired = len(logits) == 2
         metrics = self._agreement(logits[0], logits[1], batch) if paired else {}
@@ -150,10 +150,10 @@ class Step:
                 student, before, passes[i], peer_logits, batch, shared.learning_rate
             )
             state = self._follow_up(
-                student, before, state, batch, arounds[i].folded(1), shared.learning_rate
+                student, before, state, batch, step_contexts[i].folded(1), shared.learning_rate
             )
             if config.update_order == "sequential":  # Algorithm 1, line 3.
-                logits[i] = student.loss(state.params, batch, arounds[i].folded(2))[1]
+                logits[i] = student.loss(state.params, batch, step_contexts[i].folded(2))[1]
             metrics |= {f"{name}_{i + 1}": value for name, value in own_metrics.items()}
             updated.append(state)
         return tuple(updated), self.devices.sum(metrics | {"examples": batch["mask"].sum()})

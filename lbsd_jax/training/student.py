@@ -16,7 +16,7 @@ from lbsd_jax.methods import registry
 from lbsd_jax.methods.base import Context, Heads, Method, Teacher
 from lbsd_jax.models import regions
 from lbsd_jax.models.backbone import Backbone, Batch, Encoded
-from lbsd_jax.models.published import Params
+from lbsd_jax.models.pretrained import Params
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.training.backbones import BACKBONES
 
@@ -26,7 +26,7 @@ class StudentState(NamedTuple):
     optimizer: optax.OptState
 
 
-class Surroundings(NamedTuple):
+class StepContext(NamedTuple):
     """What a step gives a student besides its batch."""
 
     dropout_key: PRNGKeyArray | None
@@ -34,7 +34,7 @@ class Surroundings(NamedTuple):
     teacher: Teacher | None = None
     random_image_weight: Any = None
 
-    def folded(self, number: int) -> "Surroundings":
+    def folded(self, number: int) -> "StepContext":
         key = None if self.dropout_key is None else jax.random.fold_in(self.dropout_key, number)
         return self._replace(dropout_key=key)
 
@@ -70,21 +70,21 @@ class Student:
     def predict(self, params: Params, batch: Batch) -> Heads:
         return self.heads(params, self.encode(params, batch, {}), batch)
 
-    def context(self, params: Params, around: Surroundings) -> Context:
+    def context(self, params: Params, step_context: StepContext) -> Context:
         calls = itertools.count(1)
         return Context(
-            lambda batch: self.encode(params, batch, around.folded(next(calls)).rngs),
-            around.batch_key,
-            around.teacher,
+            lambda batch: self.encode(params, batch, step_context.folded(next(calls)).rngs),
+            step_context.batch_key,
+            step_context.teacher,
         )
 
     def loss(
-        self, params: Params, batch: Batch, around: Surroundings
+        self, params: Params, batch: Batch, step_context: StepContext
     ) -> tuple[Float[Array, " batch"], Float[Array, "batch *slots classes"]]:
         """Returns each example's task loss, and the debiased logits that a peer imitates."""
-        context = self.context(params, around)
+        context = self.context(params, step_context)
         encoded = context.encode(batch)
-        variables, rngs = {"params": params["method"]}, around.folded(0).rngs
+        variables, rngs = {"params": params["method"]}, step_context.folded(0).rngs
         loss = _apply(self.method, variables, encoded, batch, context, rngs=rngs, method="loss")
         if loss.shape[:1] != encoded.logits.shape[:1]:
             raise UserError(
@@ -92,7 +92,7 @@ class Student:
                 "Return one value for each example, and leave the mean to the trainer."
             )
         heads = _apply(self.method, variables, encoded, batch, rngs=rngs, method="heads")
-        if (weight := around.random_image_weight) is not None:
+        if (weight := step_context.random_image_weight) is not None:
 
             def regulariser() -> Float[Array, " batch"]:
                 logits = context.encode(regions.with_other_images(batch)).logits
@@ -104,7 +104,7 @@ class Student:
     def init(self, key: PRNGKeyArray, batch: Batch, teacher: Teacher | None) -> Params:
         backbone_key, method_key = jax.random.split(key)
         encoded, variables = self.backbone.init_with_output(backbone_key, batch)
-        context = self.context(variables["params"], Surroundings(None, key, teacher))
+        context = self.context(variables["params"], StepContext(None, key, teacher))
 
         def use_all(method: Method) -> None:
             method.heads(encoded, batch)

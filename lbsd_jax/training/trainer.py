@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from lbsd_jax.data.batches import Draw, Examples, Shard
-from lbsd_jax.models.published import Params, overlay
+from lbsd_jax.data.batches import EpochSeed, Examples, Shard
+from lbsd_jax.models.pretrained import Params, overlay
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.optimizers import learning_rate
@@ -99,7 +99,7 @@ class Trainer:
     def epoch(self) -> Iterator[None]:
         """Trains to the end of the current epoch, yielding after each step is queued."""
         epoch, start = divmod(self.progress.step, self.steps_per_epoch)
-        draw = Draw(self.config.seed, epoch)
+        draw = EpochSeed(self.config.seed, epoch)
         plan = self.examples.plan(self.config.batch_size, self.devices.count, draw)
         for shard in feed(self.examples, plan, draw, self.devices, start):
             self.advance(shard)

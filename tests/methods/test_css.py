@@ -7,7 +7,7 @@ from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods import css
 from lbsd_jax.models import updn
 from lbsd_jax.tasks.vqa.examples import VqaExamples
-from lbsd_jax.training.student import Student, Surroundings
+from lbsd_jax.training.student import StepContext, Student
 from tests import golden
 from tests.models.test_updn import Regions
 from tests.training.bare import bare_step
@@ -26,7 +26,7 @@ def reference_softmax(scores, mask):
 
 def context():
     params = golden.updn_params(REFERENCE["params"])
-    return Student(BACKBONE, css.Css(Sigmoid())).context(params, Surroundings(None, None))
+    return Student(BACKBONE, css.Css(Sigmoid())).context(params, StepContext(None, None))
 
 
 @golden.each_case("vqa/css_step")
@@ -65,7 +65,7 @@ def test_a_questions_scores_do_not_depend_on_the_other_rows(score, float64):
     words = np.array([[0, 3, 4], [0, 3, 5], [6, 3, 4], [0, 3, 4]])
     arrays = {"words": words, "targets": np.eye(4, 12)}
     examples = VqaExamples(
-        arrays, np.array([0, 0, 1, 0]), Regions(np.full(2, 4)), 4, seats=4, pack=True
+        arrays, np.array([0, 0, 1, 0]), Regions(np.full(2, 4)), 4, questions_per_image=4, pack=True
     )
 
     def scores(rows):

@@ -8,7 +8,7 @@ from lbsd_jax.io import hub
 from lbsd_jax.losses.objectives import Span
 from lbsd_jax.models import bert, xlnet
 from lbsd_jax.models.backbone import Backbone
-from lbsd_jax.models.published import Published
+from lbsd_jax.models.pretrained import PretrainedWeights
 from lbsd_jax.models.text_heads import SpanHead
 from lbsd_jax.tasks.text import subwords
 from tests import golden
@@ -31,7 +31,7 @@ def batch_of(x):
 
 def body_params(name, weights, config, pooled=False):
     return ENCODERS[name][1](
-        Published(name, golden.arrays(weights), ENCODERS[name][2]), config, pooled
+        PretrainedWeights(name, golden.arrays(weights), ENCODERS[name][2]), config, pooled
     )
 
 
@@ -85,7 +85,7 @@ def test_xlnet_matches_the_reference(case, float64):
 
 def loaded(name, model, pooled, batch):
     config, (body, params_of, prefix) = hub.model_config(model), ENCODERS[name]
-    params = params_of(Published(model, hub.model_weights(model), prefix), config, pooled)
+    params = params_of(PretrainedWeights(model, hub.model_weights(model), prefix), config, pooled)
     return jax.jit(body(config, pooled).apply)({"params": params}, batch)[0]
 
 

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lbsd_jax.data.batches import Draw
+from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.models.layers import WeightNorm, byte_dropout
 from lbsd_jax.models.updn import updn
 from lbsd_jax.tasks.vqa.examples import VqaExamples
@@ -38,11 +38,13 @@ def test_the_fast_path_equals_the_direct_one_in_value_and_gradient(ragged, float
     words = random.integers(1, 6, (21, 6)) * (np.arange(6) >= random.integers(0, 7, (21, 1)))
     store = Regions(random.integers(1, 5, 6) if ragged else np.full(6, 4))
     images = random.integers(0, 6, 21)
-    fast = VqaExamples({"words": words}, images, store, width=4, seats=3, pack=True)
-    direct = VqaExamples({"words": words}, images, store, width=4, seats=1, pack=False)
-    plan = fast.plan(24, 1, Draw(0, 0))
+    fast = VqaExamples({"words": words}, images, store, width=4, questions_per_image=3, pack=True)
+    direct = VqaExamples(
+        {"words": words}, images, store, width=4, questions_per_image=1, pack=False
+    )
+    plan = fast.plan(24, 1, EpochSeed(0, 0))
     batches = [
-        e.padded_shard(plan[0, 0], e.shapes(plan, Draw(0, 0))[0], None) for e in (fast, direct)
+        e.padded_shard(plan[0, 0], e.shapes(plan, EpochSeed(0, 0))[0], None) for e in (fast, direct)
     ]
     assert len(batches[0]["regions"]) < len(batches[1]["regions"])
     assert sum(map(len, batches[0]["prefixes"].parents)) < words.size

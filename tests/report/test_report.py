@@ -117,7 +117,7 @@ def test_only_runs_that_differ_by_seed_are_pooled(photo_run, toy_run, tmp_path):
     }.items():
         relabelled(toy_run, tmp_path / name, **config)
     sections, notices = collect([tmp_path, photo_run.workdir])
-    assert [[len(arm.members) for arm in section.recipes] for section in sections] == [
+    assert [[len(group.runs) for group in section.recipes] for section in sections] == [
         [2, 1],
         [1],
         [1],

@@ -7,7 +7,7 @@ import lbsd_jax
 from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods.registry import make_method
 from lbsd_jax.models.updn import updn
-from lbsd_jax.training.student import Student, Surroundings
+from lbsd_jax.training.student import StepContext, Student
 from tests import golden
 from tests.training.bare import bare_step
 
@@ -30,9 +30,7 @@ def test_three_clipped_adamax_steps_match_the_reference(case, float64):
     learner = student("plain" if case["kind"] == "plain" else "lmh")
     params = golden.updn_params(REFERENCE["params"] | case["loss_params"])
     advance, states = bare_step([learner], [params])
-    gradient = jax.jit(
-        jax.grad(lambda p, b: learner.loss(p, b, Surroundings(None, None))[0].mean())
-    )
+    gradient = jax.jit(jax.grad(lambda p, b: learner.loss(p, b, StepContext(None, None))[0].mean()))
     for number, expected in enumerate(case["steps"]):
         golden.trees_close(
             gradient(states[0].params, batch(number)), golden.updn_params(expected["grads"])
@@ -61,7 +59,7 @@ def test_a_pair_follows_equations_11_and_12(order, options, float64):
 
     def by_hand(i, params, peer_params):
         def loss(params):
-            task, logits = pair[i].loss(params, data, Surroundings(None, None))
+            task, logits = pair[i].loss(params, data, StepContext(None, None))
             peer = pair[1 - i].predict(peer_params, data).debiased
             return (task + 2 * lbsd_jax.mutual_loss(logits, peer, **options)).mean()
 

@@ -11,10 +11,12 @@ from lbsd_jax.tasks.text.examples import TextExamples, stacked
 from lbsd_jax.tasks.text.subwords import Subwords
 
 
-def trimmed(premise: list[int], hypothesis: list[int], room: int) -> tuple[list[int], list[int]]:
+def trimmed(
+    premise: list[int], hypothesis: list[int], capacity: int
+) -> tuple[list[int], list[int]]:
     """Cuts the end off the longer text, and off the hypothesis on a tie, until both fit."""
-    kept = min(len(hypothesis), max(room // 2, room - len(premise)))
-    return premise[: room - kept], hypothesis[:kept]
+    kept = min(len(hypothesis), max(capacity // 2, capacity - len(premise)))
+    return premise[: capacity - kept], hypothesis[:kept]
 
 
 class Pairs(TextExamples):

@@ -17,7 +17,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub
 from lbsd_jax.losses.objectives import Softmax
-from lbsd_jax.runs.folder import Learned
+from lbsd_jax.runs.folder import TrainStatistics
 from lbsd_jax.tasks.base import Decoded, Grades
 from lbsd_jax.tasks.nli import bias_models
 from lbsd_jax.tasks.nli.examples import Pairs
@@ -55,12 +55,12 @@ class Nli(TextTask):
     labels = columns.texts(LABELS)
     asks = ("premise", "hypothesis")
 
-    def __init__(self, config: Config, learned: Learned) -> None:
-        super().__init__(config, learned)
+    def __init__(self, config: Config, statistics: TrainStatistics) -> None:
+        super().__init__(config, statistics)
         self.metric = f"accuracy (HANS by {config.collapse}: {_COLLAPSE[config.collapse]})"
 
     @classmethod
-    def learn(cls, config: Config, dataset: Dataset) -> Learned:
+    def learn(cls, config: Config, dataset: Dataset) -> TrainStatistics:
         """Fits the bias model on `train`, and keeps its verdict on every pair of every split."""
         splits, encoder = dataset.splits, read_encoder(config)
         pairs = {
@@ -74,14 +74,16 @@ class Nli(TextTask):
             found = bias_models.overlap(pairs, train, labels, vectors)
         else:
             found = bias_models.hypothesis_only(pairs, train, labels)
-        return Learned(encoder, {"priors": found[np.argsort(pairs["row"])].astype(np.float32)})
+        return TrainStatistics(
+            encoder, {"priors": found[np.argsort(pairs["row"])].astype(np.float32)}
+        )
 
     def sizes(self) -> dict[str, Any]:
-        return {"config": self.learned.vocabulary["encoder"], "classes": self.classes}
+        return {"config": self.statistics.vocabulary["encoder"], "classes": self.classes}
 
     def _priors(self, split: Columns) -> Float[np.ndarray, "pairs 3"]:
         if "row" in split:
-            return self.learned.arrays["priors"][split["row"]]
+            return self.statistics.arrays["priors"][split["row"]]
         return np.full((columns.length(split), 3), 1 / 3, np.float32)  # Only fusion would read it.
 
     def examples_of(self, split: Columns) -> Examples:
@@ -94,7 +96,9 @@ class Nli(TextTask):
             return shard
         return shard | {"targets": jax.nn.one_hot(shard["label"], self.classes)}
 
-    def read_out(self, logits: Float[Array, "batch 3"], fully: bool = False) -> dict[str, Array]:
+    def read_out(
+        self, logits: Float[Array, "batch 3"], keep_logits: bool = False
+    ) -> dict[str, Array]:
         return {"logits": logits}
 
     def _answers(self, probabilities: Float[np.ndarray, "pairs 3"], two_way: bool) -> np.ndarray:

@@ -60,11 +60,11 @@ class Window(NamedTuple):
     length: int
 
 
-def _cut(pieces: int, room: int, stride: int) -> Iterator[tuple[int, int]]:
+def _cut(pieces: int, capacity: int, stride: int) -> Iterator[tuple[int, int]]:
     offset = 0
-    while offset + room < pieces:
-        yield offset, room
-        offset += min(room, stride)
+    while offset + capacity < pieces:
+        yield offset, capacity
+        offset += min(capacity, stride)
     yield offset, pieces - offset
 
 

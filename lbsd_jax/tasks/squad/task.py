@@ -18,7 +18,7 @@ from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.losses.objectives import Span
-from lbsd_jax.runs.folder import Learned
+from lbsd_jax.runs.folder import TrainStatistics
 from lbsd_jax.tasks.base import Decoded, Grades
 from lbsd_jax.tasks.squad import sentences
 from lbsd_jax.tasks.squad.examples import Limits, Windows
@@ -55,12 +55,12 @@ class Squad(TextTask):
         return super().splits(config, dataclasses.replace(dataset, splits=subset))
 
     @classmethod
-    def learn(cls, config: Config, dataset: Dataset) -> Learned:
+    def learn(cls, config: Config, dataset: Dataset) -> TrainStatistics:
         priors = sentence_priors(dataset.splits["train"]).astype(np.float32)
-        return Learned(read_encoder(config), {"priors": priors})
+        return TrainStatistics(read_encoder(config), {"priors": priors})
 
     def sizes(self) -> dict[str, Any]:
-        return {"config": self.learned.vocabulary["encoder"], "classes": None}
+        return {"config": self.statistics.vocabulary["encoder"], "classes": None}
 
     def examples_of(self, split: Columns) -> Examples:
         length = self.config.max_length
@@ -69,7 +69,7 @@ class Squad(TextTask):
         )
 
     def constants(self) -> dict[str, np.ndarray]:
-        return {"priors": self.learned.arrays["priors"]}
+        return {"priors": self.statistics.arrays["priors"]}
 
     def expand(
         self, shard: Shard, constants: Mapping[str, Array], key: PRNGKeyArray | None
@@ -83,7 +83,7 @@ class Squad(TextTask):
         return batch | {"targets": jax.nn.one_hot(shard["positions"], shard["tokens"].shape[1])}
 
     def read_out(
-        self, logits: Float[Array, "batch 2 tokens"], fully: bool = False
+        self, logits: Float[Array, "batch 2 tokens"], keep_logits: bool = False
     ) -> dict[str, Array]:
         return dict(zip(("values", "places"), jax.lax.top_k(logits, _BEST), strict=True))
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from lbsd_jax.data.batches import Draw, Examples, Plan, Shard, filled
+from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, filled
 
 _POOL = 50  # Batches that are sorted together: more pad less, and fewer mix better.
 _QUANTILES = (0.35, 0.7, 0.92, 1)
@@ -32,7 +32,7 @@ class TextExamples(Examples):
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def order(self, batch_size: int, draw: Draw | None) -> Int[np.ndarray, " examples"]:
+    def order(self, batch_size: int, draw: EpochSeed | None) -> Int[np.ndarray, " examples"]:
         if draw is None:
             return np.argsort(self.lengths, kind="stable")
         random = draw.generator(0)
@@ -42,21 +42,21 @@ class TextExamples(Examples):
         return np.concatenate([random.permutation(batches).ravel(), rows[whole:]])
 
     @functools.cached_property
-    def _ladder(self) -> Int[np.ndarray, " lengths"]:
+    def _shape_buckets(self) -> Int[np.ndarray, " lengths"]:
         rounded = -(-np.ceil(np.quantile(self.lengths, _QUANTILES)).astype(int) // 8) * 8
         return np.unique(rounded.clip(_SHORTEST, self.max_length))
 
-    def shapes(self, plan: Plan, draw: Draw | None) -> list[int]:
+    def shapes(self, plan: Plan, draw: EpochSeed | None) -> list[int]:
         longest = self.lengths[filled(plan)].max(axis=(1, 2))
         # Evaluation is too short to repay a compilation for every length.
-        ladder = self._ladder if draw else self._ladder[::-2][::-1]
-        return ladder[np.searchsorted(ladder, longest)].tolist()
+        buckets = self._shape_buckets if draw else self._shape_buckets[::-2][::-1]
+        return buckets[np.searchsorted(buckets, longest)].tolist()
 
     @abc.abstractmethod
     def encode(self, rows: Int[np.ndarray, " rows"], length: int) -> Shard:
         """Returns `tokens`, `segments`, and the task's own arrays."""
 
-    def shard(self, rows: Int[np.ndarray, " rows"], shape: int, draw: Draw | None) -> Shard:
+    def shard(self, rows: Int[np.ndarray, " rows"], shape: int, draw: EpochSeed | None) -> Shard:
         return self.encode(rows, shape) | {
             "token_mask": np.arange(shape) < self.lengths[rows, None]
         }

@@ -46,7 +46,7 @@ def read_encoder(config: Config) -> dict[str, Any]:
 class TextTask(Task):
     @functools.cached_property
     def subwords(self) -> subwords.Subwords:
-        return subwords.subwords_of(self.learned.vocabulary["subwords"])
+        return subwords.subwords_of(self.statistics.vocabulary["subwords"])
 
     def describe(self, dataset: Dataset) -> list[str]:
         config = self.config

@@ -10,10 +10,10 @@ from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.batches import Draw, Examples, Plan, Shard, filled
+from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, filled
 from lbsd_jax.tasks.vqa import prefixes
 
-Shape = tuple[int, ...]  # Room for images, then for distinct words and each position's nodes.
+Shape = tuple[int, ...]  # Capacity for images, then for distinct words and each position's nodes.
 _LARGE_BATCH = 512  # From this size on, a second, tighter shape repays its compilation.
 
 
@@ -37,15 +37,15 @@ class OneImage:
 
 
 def image_groups(
-    images: Int[np.ndarray, " rows"], seats: int
+    images: Int[np.ndarray, " rows"], most: int
 ) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]:
     """Seats rows in groups of one image. Returns each row's group and its seat in that group."""
-    table, seat = np.divmod(columns.rank_within(images), seats)
+    table, seat = np.divmod(columns.rank_within(images), most)
     return np.unique(table * (images.max() + 1) + images, return_inverse=True)[1], seat
 
 
 def whole_image_order(
-    images: Int[np.ndarray, " rows"], seats: int, random: np.random.Generator
+    images: Int[np.ndarray, " rows"], most: int, random: np.random.Generator
 ) -> Int[np.ndarray, " rows"]:
     """Shuffles groups of questions about one image.
 
@@ -53,7 +53,7 @@ def whole_image_order(
     same number of images, and one static shape wastes little.
     """
     rows = random.permutation(len(images))
-    groups, _ = image_groups(images[rows], seats)
+    groups, _ = image_groups(images[rows], most)
     groups = random.permutation(groups.max() + 1)[groups]
     sizes = np.bincount(groups)
     places = (columns.rank_within(sizes) + random.random(len(sizes))) / np.bincount(sizes)[sizes]
@@ -68,7 +68,7 @@ class VqaExamples(Examples):
         arrays: Per-question arrays that go to the device as they are; `words` among them.
         images: Each question's row in `store`.
         width: Regions per image; shorter images are filled up and masked.
-        seats: The most questions that share one copy of an image.
+        questions_per_image: The most questions that share one copy of an image.
         pack: Whether shards carry a prefix tree.
         device_rows: Each store row's place in a table on the device, if the features live there.
     """
@@ -77,14 +77,16 @@ class VqaExamples(Examples):
     images: Int[np.ndarray, " questions"]
     store: Regions
     width: int
-    seats: int
+    questions_per_image: int
     pack: bool
     device_rows: Int[np.ndarray, " stored"] | None = None
 
     def __post_init__(self) -> None:
-        self.seats = min(self.seats, int(np.bincount(self.images).max()))
+        self.questions_per_image = min(
+            self.questions_per_image, int(np.bincount(self.images).max())
+        )
         self._ragged = bool((self.store.counts[self.images] != self.width).any())
-        self._ladders: dict[tuple[int, ...], np.ndarray] = {}
+        self._buckets: dict[tuple[int, ...], np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self.images)
@@ -101,17 +103,20 @@ class VqaExamples(Examples):
         other.images = distinct[np.roll(cycle, 1)[np.argsort(cycle)]][places]
         return other
 
-    def order(self, batch_size: int, draw: Draw | None) -> Int[np.ndarray, " examples"]:
+    def order(self, batch_size: int, draw: EpochSeed | None) -> Int[np.ndarray, " examples"]:
         # By first appearance, so that the order does not depend on how the store is laid out.
         images = columns.factorize(self.images)[0].astype(np.int64)
-        return whole_image_order(images, self.seats, (draw or Draw(0, 0)).generator(0))
+        return whole_image_order(
+            images, self.questions_per_image, (draw or EpochSeed(0, 0)).generator(0)
+        )
 
     def _needs(self, plan: Plan) -> Int[np.ndarray, "steps sizes"]:
-        """Returns the room that each step's fullest shard needs."""
+        """Returns the capacity that each step's fullest shard needs."""
         rows = filled(plan).reshape(-1, plan.shape[-1])
         real = np.maximum((plan >= 0).sum(axis=-1).ravel(), 1)
         groups = (
-            image_groups(self.images[r[:n]], self.seats)[0] for r, n in zip(rows, real, strict=True)
+            image_groups(self.images[r[:n]], self.questions_per_image)[0]
+            for r, n in zip(rows, real, strict=True)
         )
         needs = [np.array([group.max() + 1 for group in groups])[:, None]]
         if self.pack:
@@ -120,49 +125,51 @@ class VqaExamples(Examples):
             needs.append(prefixes.count_distinct(self._prefixes[rows].swapaxes(1, 2)))
         return np.hstack(needs).reshape(*plan.shape[:2], -1).max(axis=1)
 
-    def _ladder(self, plan: Plan) -> Int[np.ndarray, "shapes sizes"]:
+    def _shape_buckets(self, plan: Plan) -> Int[np.ndarray, "shapes sizes"]:
         """Returns shapes from tight to always enough. They depend on neither seed nor epoch."""
         steps, devices, rows = plan.shape
         batch_size = int((plan[0] >= 0).sum())
-        if (key := (batch_size, devices, rows)) not in self._ladders:
-            trials = (self.plan(batch_size, devices, Draw(0, e)) for e in range(1 + 64 // steps))
+        if (key := (batch_size, devices, rows)) not in self._buckets:
+            trials = (
+                self.plan(batch_size, devices, EpochSeed(0, e)) for e in range(1 + 64 // steps)
+            )
             needs = np.vstack([self._needs(trial[: max(steps - 1, 1)][:256]) for trial in trials])
             most = np.full(needs.shape[1], rows)
             most[1:2] *= self.arrays["words"].shape[1]
             margins = (2, 5) if batch_size >= _LARGE_BATCH else (5,)
-            rungs = [np.ceil(needs.mean(axis=0) + m * needs.std(axis=0)) + 2 for m in margins]
-            self._ladders[key] = np.minimum([*rungs, most], most).astype(int)
-        return self._ladders[key]
+            tight = [np.ceil(needs.mean(axis=0) + m * needs.std(axis=0)) + 2 for m in margins]
+            self._buckets[key] = np.minimum([*tight, most], most).astype(int)
+        return self._buckets[key]
 
-    def shapes(self, plan: Plan, draw: Draw | None) -> list[Shape]:
+    def shapes(self, plan: Plan, draw: EpochSeed | None) -> list[Shape]:
         needs = self._needs(plan)
-        ladder = self._ladder(plan) if draw else needs.max(axis=0, keepdims=True)
-        tightest = (needs[:, None] <= ladder).all(axis=-1).argmax(axis=1)
-        return [tuple(shape) for shape in ladder[tightest].tolist()]
+        buckets = self._shape_buckets(plan) if draw else needs.max(axis=0, keepdims=True)
+        tightest = (needs[:, None] <= buckets).all(axis=-1).argmax(axis=1)
+        return [tuple(shape) for shape in buckets[tightest].tolist()]
 
     def padded_shard(
-        self, rows: Int[np.ndarray, " rows"], shape: Shape, draw: Draw | None
+        self, rows: Int[np.ndarray, " rows"], shape: Shape, draw: EpochSeed | None
     ) -> Shard:
         shard = super().padded_shard(rows, shape, draw)
         return shard | self._image_table(filled(rows), max((rows >= 0).sum(), 1), shape[0])
 
-    def _image_table(self, rows: Int[np.ndarray, " rows"], real: int, room: int) -> Shard:
+    def _image_table(self, rows: Int[np.ndarray, " rows"], real: int, capacity: int) -> Shard:
         images, shard = self.images[rows], {}
         if self._ragged:
             shard["region_mask"] = np.arange(self.width) < self.store.counts[images, None]
-        if self.seats > 1:
-            groups, seats = image_groups(images[:real], self.seats)
+        if self.questions_per_image > 1:
+            groups, places = image_groups(images[:real], self.questions_per_image)
             groups = columns.factorize(groups)[0]  # In the batch's order, not the store's.
-            shard["members"] = np.zeros((room, self.seats), np.int32)
-            shard["members"][groups, seats] = np.arange(real)
+            shard["members"] = np.zeros((capacity, self.questions_per_image), np.int32)
+            shard["members"][groups, places] = np.arange(real)
             shard["seat"] = np.zeros(len(rows), np.int32)
-            shard["seat"][:real] = groups * self.seats + seats
-            images = np.resize(images[shard["members"][: groups.max() + 1, 0]], room)
+            shard["seat"][:real] = groups * self.questions_per_image + places
+            images = np.resize(images[shard["members"][: groups.max() + 1, 0]], capacity)
         if self.device_rows is not None:
             return shard | {"image_rows": self.device_rows[images]}
         return shard | {"regions": self.store.gather(images, self.width)}
 
-    def shard(self, rows: Int[np.ndarray, " rows"], shape: Shape, draw: Draw | None) -> Shard:
+    def shard(self, rows: Int[np.ndarray, " rows"], shape: Shape, draw: EpochSeed | None) -> Shard:
         shard: Shard = columns.take(self.arrays, rows)
         if self.pack:
             tree = prefixes.prefix_tree(shard["words"], self._prefixes[rows], shape[1], shape[2:])

@@ -36,16 +36,16 @@ def count_distinct(values: Int[np.ndarray, "*groups items"]) -> Int[np.ndarray, 
 def prefix_tree(
     words: Int[np.ndarray, "rows positions"],
     prefixes: Int[np.ndarray, "rows positions"],
-    word_room: int,
-    node_room: Sequence[int],
+    word_capacity: int,
+    node_capacity: Sequence[int],
 ) -> PrefixTree:
     """Builds the tree, filled up to static sizes with nodes that no question reaches."""
     distinct, places = np.unique(words, return_inverse=True)
     places = places.reshape(words.shape)
     nodes, node_words, parents = np.zeros(len(words), np.int32), [], []
-    for position, room in enumerate(node_room):
+    for position, capacity in enumerate(node_capacity):
         _, first, inverse = np.unique(prefixes[:, position], return_index=True, return_inverse=True)
-        node_words.append(fit(places[first, position], room))
-        parents.append(fit(nodes[first], room))
+        node_words.append(fit(places[first, position], capacity))
+        parents.append(fit(nodes[first], capacity))
         nodes = inverse.astype(np.int32)
-    return PrefixTree(fit(distinct, word_room), node_words, parents, nodes)
+    return PrefixTree(fit(distinct, word_capacity), node_words, parents, nodes)

@@ -17,7 +17,7 @@ from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.losses.objectives import Sigmoid, Softmax
-from lbsd_jax.runs.folder import Learned
+from lbsd_jax.runs.folder import TrainStatistics
 from lbsd_jax.tasks.base import Grades, Task
 from lbsd_jax.tasks.vqa import accuracy as vqa
 from lbsd_jax.tasks.vqa import controls, side_files
@@ -47,9 +47,9 @@ def _sampled(
 
 
 class Vqa(Task):
-    def __init__(self, config: Config, learned: Learned) -> None:
-        super().__init__(config, learned)
-        fields = dict(learned.vocabulary)
+    def __init__(self, config: Config, statistics: TrainStatistics) -> None:
+        super().__init__(config, statistics)
+        fields = dict(statistics.vocabulary)
         self.image = fields.pop("image")  # The extractor, and the regions' number and size.
         self.vocabulary = vqa_vocabulary.Vocabulary(**fields)
         self.classes = len(self.vocabulary.answers)
@@ -68,7 +68,7 @@ class Vqa(Task):
         return {}
 
     @classmethod
-    def learn(cls, config: Config, dataset: Dataset) -> Learned:
+    def learn(cls, config: Config, dataset: Dataset) -> TrainStatistics:
         vectors = dataset.word_vectors if config.backbone == "updn" else None
         vocabulary = vqa_vocabulary.learn_vocabulary(
             dataset.splits["train"],
@@ -89,7 +89,9 @@ class Vqa(Task):
         image = {"extractor": features.extractor, "size": features.size}
         image["regions"] = int(features.counts[_stored_rows(dataset)].max())
         priors = vocabulary.priors(dataset.splits["train"])
-        return Learned(dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors})
+        return TrainStatistics(
+            dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors}
+        )
 
     @classmethod
     def inputs(cls, config: Config, dataset: Dataset) -> dict[str, Any]:
@@ -143,7 +145,7 @@ class Vqa(Task):
             images,
             regions,
             width=max(self.image["regions"], int(regions.counts[images].max())),
-            seats=config.questions_per_image,
+            questions_per_image=config.questions_per_image,
             pack=config.pack_questions and config.backbone == "updn",
             device_rows=on_device,
         )
@@ -158,12 +160,12 @@ class Vqa(Task):
         return self.examples_about(table, images, dataset.features, labels)
 
     def constants(self) -> dict[str, np.ndarray]:
-        return {"priors": self.learned.arrays["priors"]}
+        return {"priors": self.statistics.arrays["priors"]}
 
-    def keep_on_device(self, dataset: Dataset, room: float) -> dict[str, Any]:
+    def keep_on_device(self, dataset: Dataset, capacity: float) -> dict[str, Any]:
         rows, features = np.unique(_stored_rows(dataset)), dataset.features
         table = store.RegionTable(features, rows, self.image["regions"])
-        if table.nbytes > room or not self.config.use_images:
+        if table.nbytes > capacity or not self.config.use_images:
             return {}
         self._device_rows = np.searchsorted(rows, np.arange(len(features.counts))).astype(np.int32)
         return {"regions": table}
@@ -210,12 +212,12 @@ class Vqa(Task):
     def details(self, split: Columns) -> Columns:
         return super().details(split) | {"cluster": split.get("group", split["image_id"])}
 
-    def altered(self, examples: Examples) -> dict[str, Examples]:
+    def perturbed(self, examples: Examples) -> dict[str, Examples]:
         assert isinstance(examples, VqaExamples)
         return {"shuffled_images": examples.with_other_images()}
 
     def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
-        train, priors = dataset.splits["train"], self.learned.arrays["priors"]
+        train, priors = dataset.splits["train"], self.statistics.arrays["priors"]
         shape = (self.sizes()["words"], self.classes)
         blind = controls.QuestionOnly(self._words(train), *self.vocabulary.targets(train), shape)
 

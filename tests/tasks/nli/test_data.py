@@ -69,9 +69,9 @@ def test_an_unknown_label_is_refused(label, words, tmp_path):
 
 
 @given(st.integers(0, 20), st.integers(0, 20), st.integers(1, 25))
-def test_trimming_takes_one_piece_at_a_time_from_the_longer_text(first, second, room):
-    found = trimmed([0] * first, [1] * second, room)
-    while first + second > room:
+def test_trimming_takes_one_piece_at_a_time_from_the_longer_text(first, second, capacity):
+    found = trimmed([0] * first, [1] * second, capacity)
+    while first + second > capacity:
         first, second = (first - 1, second) if first > second else (first, second - 1)
     assert tuple(map(len, found)) == (first, second)
 

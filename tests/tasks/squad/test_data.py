@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lbsd_jax import UserError, columns
-from lbsd_jax.data.batches import Draw
+from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.io import files
 from lbsd_jax.tasks.squad import questions as squad_files
 from lbsd_jax.tasks.squad import sentences
@@ -96,9 +96,9 @@ def test_the_prior_is_each_sentences_share_of_answers(tmp_path):
 def test_batches_hold_texts_of_one_length(tmp_path):
     pieces = WordPieces(["[UNK]", "[CLS]", "[SEP]"])
     windows = Windows(read(tmp_path, toy.squad("q", 203)), pieces, Limits(64))
-    plan = windows.plan(8, 1, Draw(0, 0))
+    plan = windows.plan(8, 1, EpochSeed(0, 0))
     assert sorted(plan[plan >= 0]) == list(range(203))
-    assert len(set(windows.shapes(plan, Draw(0, 0)))) <= 4
+    assert len(set(windows.shapes(plan, EpochSeed(0, 0)))) <= 4
     assert windows.lengths[plan[:-1, 0]].max(axis=1).mean() < 1.1 * windows.lengths.mean()
 
 

@@ -11,7 +11,7 @@ from lbsd_jax.errors import UserError
 Params = dict[str, Any]
 
 
-class Published:
+class PretrainedWeights:
     """A model's weights by their published names, with or without the model's prefix."""
 
     def __init__(self, model: str, weights: Mapping[str, np.ndarray], prefix: str) -> None:
