@@ -1,4 +1,7 @@
-"""Every setting of a run. The command line's flags are made from these fields."""
+"""Every setting of a run, in parts, so that a function can ask for just the part that it needs.
+
+The command line's flags are made from these fields.
+"""
 
 import dataclasses
 import math
@@ -17,19 +20,18 @@ else:
     FromRecipe = None
 
 
-def _setting(
-    default: Any, help: str, *, least: float | None = None, free: bool = False, path: bool = False
-) -> Any:
-    """Declares a field. A `free` one may change when a run resumes; a `path` is made absolute."""
-    about = {"help": help, "least": least, "free": free or path, "path": path}
-    return dataclasses.field(default=default, metadata=about)
+def _setting(default: Any, help: str, **about: Any) -> Any:
+    """Declares a field.
+
+    `least` bounds it. A `free` one may change when a run resumes. A `path` is free, and made
+    absolute. `absent` is what runs from before it existed meant, if that is not the default.
+    """
+    usual = {"help": help, "least": None, "path": False, "free": "path" in about, "absent": default}
+    return dataclasses.field(default=default, metadata=usual | about)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config:
-    """A run's settings. Those left at None come from the recipe of its data set and backbone."""
-
-    # Data and folders.
+class Data:
     dataset: str = _setting("vqacp_v2", "The data set's name, as given to `lbsd prepare`.")
     data_dir: str | None = _setting(
         None, "Where `lbsd prepare` put the data. Without it, VQA uses built-in scenes.", path=True
@@ -37,14 +39,22 @@ class Config:
     workdir: str | None = _setting(None, "The run folder; by default one under runs/.", path=True)
     features: str | None = _setting(None, "The feature store, if it has moved.", path=True)
 
-    # Students.
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Students:
     students: tuple[str, ...] = _setting(
         ("lmh", "lmh"), "One method trains alone; two teach each other through LBSD."
     )
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # "lmh.entropy_weight"
     imports: tuple[str, ...] = _setting((), "Python files that register methods.", path=True)
     backbone: str | FromRecipe = _setting(None, "updn or smrl for VQA; bert or xlnet for text.")
-    objective: Literal["sigmoid", "softmax"] | FromRecipe = _setting(None, "VQA's likelihood.")
+    teacher: str | None = _setting(None, "A finished run, as IntroD's teacher.", path=True)
+    train_teacher: tuple[str, ...] = _setting((), "Students to train first, as IntroD's teacher.")
+    teacher_epochs: int | None = _setting(None, "Epochs for --train_teacher.", least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Peer:
     kl_coefficient: float = _setting(2.0, "The weight of the peer term.", least=0)
     top_k: int = _setting(3, "How many top answers the uncertainty looks at.", least=2)
     use_gu: bool = _setting(True, "Weight the peer term by the generalization uncertainty.")
@@ -52,13 +62,10 @@ class Config:
     update_order: Literal["simultaneous", "sequential"] = _setting(
         "simultaneous", "With sequential, the second student sees the updated first."
     )
-    teacher: str | None = _setting(None, "A finished run, as IntroD's teacher.", path=True)
-    train_teacher: tuple[str, ...] = _setting((), "Students to train first, as IntroD's teacher.")
-    teacher_epochs: int | None = _setting(None, "Epochs for --train_teacher.", least=1)
-    random_image_weight: float = _setting(0.0, "The random-image term's weight.", least=0)
-    random_image_start: int = _setting(0, "Epochs before the random-image term starts.", least=0)
 
-    # Optimisation.
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Optimisation:
     seed: int = _setting(0, "Fixes weights, batches and dropout.", least=0)
     epochs: int | FromRecipe = _setting(None, "Passes over the training data.", least=1, free=True)
     batch_size: int | FromRecipe = _setting(None, "Examples a step, over all devices.", least=1)
@@ -71,8 +78,12 @@ class Config:
     )
     clip_norm: float | FromRecipe = _setting(None, "The largest gradient norm; 0 for any.", least=0)
     dropout: bool = _setting(True, "Use the backbone's dropout in training.")
+    random_image_weight: float = _setting(0.0, "The random-image term's weight.", least=0)
+    random_image_start: int = _setting(0, "Epochs before the random-image term starts.", least=0)
 
-    # Scoring.
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Scoring:
     holdout: int = _setting(
         8000, "Training examples held out for the ID score, at most 10%; 0 for none.", least=0
     )
@@ -81,7 +92,10 @@ class Config:
     )
     metric: Literal["current", "legacy"] = _setting("current", "The official VQA metric's version.")
 
-    # VQA.
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VqaSettings:
+    objective: Literal["sigmoid", "softmax"] | FromRecipe = _setting(None, "VQA's likelihood.")
     question_size: int | FromRecipe = _setting(None, "The GRU's width.", least=1)
     joint_size: int | FromRecipe = _setting(None, "The width of attention and fusion.", least=1)
     word_size: int | FromRecipe = _setting(None, "The word vectors' width.", least=1)
@@ -106,7 +120,9 @@ class Config:
     )
     pack_questions: bool = _setting(True, "Run the GRU once for each distinct prefix.", free=True)
 
-    # Text.
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TextSettings:
     encoder: str | FromRecipe = _setting(
         None, "The pretrained encoder: a name on the hub, or a folder."
     )
@@ -122,7 +138,9 @@ class Config:
         None, "How three labels become HANS's two."
     )
 
-    # The machine.
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Machine:
     precision: Literal["auto", "float32", "bfloat16"] = _setting(
         "auto", "The inputs of matrix products; auto takes bfloat16 where it is faster.", free=True
     )
@@ -142,6 +160,11 @@ class Config:
     )
     process_count: int | None = _setting(None, "How many hosts train.", least=1, free=True)
     process_id: int | None = _setting(None, "This host's number, from 0.", least=0, free=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(Machine, TextSettings, VqaSettings, Scoring, Optimisation, Peer, Students, Data):
+    """A run's settings. Those left at None come from the recipe of its data set and backbone."""
 
     def __post_init__(self) -> None:
         for name, field in SETTINGS.items():
@@ -167,11 +190,6 @@ class Config:
     def filled(self, recipe: Mapping[str, Any]) -> "Config":
         """Returns a copy in which the recipe supplies the settings that are still None."""
         return self.replace(**{k: v for k, v in recipe.items() if getattr(self, k) is None})
-
-    def identity(self) -> dict[str, Any]:
-        """Returns the settings that decide the result, and so may not change on resuming."""
-        fixed = {k: getattr(self, k) for k, field in SETTINGS.items() if not field.metadata["free"]}
-        return fixed | dict(self.options)
 
     def to_flags(self) -> str:
         """Returns a flag file that repeats the run, in any folder and on any machine."""

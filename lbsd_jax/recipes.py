@@ -135,7 +135,9 @@ def check_dataset(name: str) -> None:
         )
 
 
-def resolve(config: Config, from_data: Recipe, teacher: Config | None = None) -> Config:
+def resolve(
+    config: Config, from_data: Recipe, teacher: Config | None = None, settled: Recipe | None = None
+) -> Config:
     """Fills in the unset settings. Later wins: benchmark, backbone, data, teacher, user."""
     benchmark = BENCHMARKS[config.dataset]
     backbone = config.backbone or (teacher and teacher.backbone) or benchmark["backbone"]
@@ -145,5 +147,5 @@ def resolve(config: Config, from_data: Recipe, teacher: Config | None = None) ->
         )
     names = (*SHARED_WITH_TEACHER, *_MODEL) if teacher else ()
     inherited = {name: getattr(teacher, name) for name in names}
-    recipe = {**benchmark, **BACKBONES[backbone], **from_data, **inherited}
+    recipe = {**benchmark, **BACKBONES[backbone], **from_data, **inherited, **(settled or {})}
     return config.filled(recipe | {"backbone": backbone})

@@ -9,8 +9,8 @@ import pytest
 
 import lbsd_jax
 from experiments import FLAG_FILES
-from lbsd_jax.api.training import default_workdir
 from lbsd_jax.cli import study
+from lbsd_jax.runs.identity import default_workdir
 from lbsd_jax.training import checkpoints
 from tests import toy
 

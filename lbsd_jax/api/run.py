@@ -86,8 +86,7 @@ class Run:
             config = config.replace(data_dir=data_dir or config.data_dir, features=features)
         dataset = datasets.with_holdouts(config, datasets.open_dataset(config))
         found = task_of(config.dataset).inputs(config, dataset)
-        recorded = {name: self._folder.record["inputs"].get(name) for name in found}
-        if changed := runs.differences(recorded, found):
+        if changed := self._folder.identity.other_inputs(found):
             raise UserError(
                 f"The data in {config.data_dir} is not what {self.workdir} was made with:\n  "
                 + "\n  ".join(changed)

@@ -9,18 +9,20 @@ import jax
 
 from lbsd_jax import console
 from lbsd_jax.api import datasets, teachers
-from lbsd_jax.api.training import complete, default_options, resolved
+from lbsd_jax.api.training import complete, resolved
 from lbsd_jax.config import Config
 from lbsd_jax.errors import Interrupted, LbsdError, UserError
 from lbsd_jax.io import storage
 from lbsd_jax.methods import registry
 from lbsd_jax.runs import folder as runs
+from lbsd_jax.runs.identity import RunIdentity
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     name: str  # Its folder within the study.
-    config: Config  # Resolved, so that two spellings of one run are equal.
+    config: Config  # As typed.
+    identity: RunIdentity
     teacher: "Job | None" = None
 
     @property
@@ -37,15 +39,12 @@ class Job:
             return "failed: " + self.failure.read_text("utf-8").partition("\n")[0][:100]
         if not folder.exists:
             return "to do"
-        if folder.other_settings(self.config, default_options(self.config)):
+        if folder.identity.other_settings(self.identity):
             return "holds a run with other settings"
-        if folder.finished and folder.config.epochs == self.config.epochs:
+        epochs = self.identity.config.epochs
+        if folder.finished and folder.config.epochs == epochs:
             return "finished"
-        return f"unfinished, after {len(folder.metrics())} of {self.config.epochs} epochs"
-
-
-def _same_run(config: Config) -> str:
-    return storage.digest(config.identity() | {"epochs": config.epochs, "teacher": config.teacher})
+        return f"unfinished, after {len(folder.metrics())} of {epochs} epochs"
 
 
 def _jobs_on(
@@ -57,23 +56,28 @@ def _jobs_on(
     def plan(name: str, config: Config, teacher: Job | None = None) -> Job:
         given = runs.RunFolder(config.teacher).config if config.teacher and not teacher else None
         name = f"{dataset.name}/{name}/seed{config.seed}"
-        config = resolved(config, dataset, teacher.config if teacher else given)
-        return Job(name, config.replace(workdir=folder / name), teacher)
+        config = config.replace(workdir=folder / name)
+        whole = resolved(config, dataset, teacher.identity.config if teacher else given)
+        return Job(name, config, RunIdentity(whole), teacher)
+
+    def plan_teacher(config: Config) -> Job:
+        """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
+        prefix = f"teacher-{'-'.join(config.students)}-"
+        for path in sorted((folder / dataset.name).glob(f"{prefix}*")):
+            if (job := plan(path.name, config)).status() == "finished":
+                return job
+        return plan(prefix + RunIdentity(resolved(config, dataset)).digest(seed=0)[:6], config)
 
     wanted = [(name, config.replace(seed=seed)) for seed in seeds for name, config in rows.items()]
     jobs = [plan(name, config) for name, config in wanted if not config.train_teacher]
-    planned = {_same_run(job.config): job for job in reversed(jobs)}
+    planned = {job.identity.digest(job.config.seed): job for job in reversed(jobs)}
     for name, config in wanted:
         if config.train_teacher:
             seed = config.seed if teacher_seed is None else teacher_seed
-            own = resolved(teachers.teacher_config(config).replace(seed=seed), dataset)
-            label = f"teacher-{'-'.join(own.students)}-{_same_run(own.replace(seed=0))[:6]}"
-            if (key := _same_run(own)) not in planned:
-                jobs.append(planned.setdefault(key, plan(label, own)))
-            student = config.replace(
-                teacher=planned[key].config.workdir, train_teacher=(), teacher_epochs=None
-            )
-            jobs.append(plan(name, student, planned[key]))
+            own = plan_teacher(teachers.teacher_config(config).replace(seed=seed))
+            teacher = planned.setdefault(own.identity.digest(seed), own)
+            alone = {"teacher": teacher.config.workdir, "train_teacher": (), "teacher_epochs": None}
+            jobs += [own] * (teacher is own) + [plan(name, config.replace(**alone), teacher)]
     return jobs
 
 

@@ -10,6 +10,7 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.methods import registry
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.runs import folder as runs
+from lbsd_jax.runs.identity import differences
 from lbsd_jax.tasks.table import task_of
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.student import Student, make_students
@@ -76,9 +77,7 @@ class FrozenTeacher:
         """Refuses a teacher that saw other questions, the student's holdout among them."""
         theirs, names = self.folder.config, ("holdout", *recipes.SHARED_WITH_TEACHER)
         before, now = ({name: getattr(c, name) for name in names} for c in (theirs, config))
-        changed = runs.differences(before, now, "--")
-        recorded = self.folder.record["inputs"]
-        changed += runs.differences({name: recorded.get(name) for name in inputs}, inputs)
+        changed = differences(before, now, "--") + self.folder.identity.other_inputs(inputs)
         if changed:
             raise UserError(
                 f"The teacher {self.folder} was trained on other data, or reads it otherwise:\n  "

@@ -19,6 +19,7 @@ from lbsd_jax.errors import LbsdError, UserError
 from lbsd_jax.io import files, storage
 from lbsd_jax.methods import registry
 from lbsd_jax.runs.folder import RunFolder
+from lbsd_jax.runs.identity import RunIdentity, default_workdir, first_options
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.table import task_of
 from lbsd_jax.training import checkpoints, loop
@@ -31,14 +32,6 @@ from lbsd_jax.training.student import StudentState, make_students
 from lbsd_jax.training.trainer import Trainer
 
 _PACKAGES = ("lbsd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-
-
-def default_workdir(config: Config) -> str:
-    """Names a folder after the settings, so that the same command finds it again."""
-    usual = Config().identity()
-    chosen = {k: v for k, v in config.identity().items() if v != usual.get(k)}
-    tag = storage.digest(chosen | {"teacher": config.teacher})[:6]
-    return f"runs/{config.dataset}-{'-'.join(config.students)}-seed{config.seed}-{tag}"
 
 
 def _made_by(devices: Devices) -> dict[str, str]:
@@ -101,18 +94,19 @@ def _start(
     console.say(f"Resuming from step {progress.step:,}, after {len(progress.history)} epochs.")
 
 
-def default_options(config: Config) -> dict[str, Any]:
-    return registry.resolve_options(config.students + config.train_teacher, {})
-
-
 def resolved(config: Config, dataset: Dataset, teacher: Config | None = None) -> Config:
     """Returns the config with nothing left to a recipe or to a method's defaults."""
     questions = columns.length(dataset.splits["train"])
     suited = recipes.suited_to(dataset.name, questions)
     suggested = task_of(dataset.name).suggestions(config, dataset)
-    config = recipes.resolve(config, {**suited, **suggested}, teacher)
-    methods = config.students + config.train_teacher
-    return config.replace(options=registry.resolve_options(methods, config.options))
+    settled = RunFolder(config.workdir).settled() if config.workdir else {}
+    config = recipes.resolve(config, {**suited, **suggested}, teacher, settled)
+    methods, first = config.students + config.train_teacher, first_options(config)
+    usual, options = (registry.resolve_options(methods, given) for given in ({}, config.options))
+    listed = first.keys() | {k for k in options if k.partition(".")[0] not in registry.BUILT_IN}
+    return config.replace(
+        options={k: v for k, v in options.items() if k in listed or v != usual[k]}
+    )
 
 
 def _teacher(
@@ -147,7 +141,8 @@ def _own_inputs(config: Config, teacher: FrozenTeacher | None) -> dict[str, Any]
 def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset) -> None:
     teacher = _teacher(config, folder, devices, dataset)
     registry.import_files(config.imports)  # Again: the teacher's copy may be an older one.
-    config = resolved(config, dataset, teacher.folder.config if teacher else None)
+    typed = config.replace(workdir=folder.path)
+    config = resolved(typed, dataset, teacher.folder.config if teacher else None)
     kind = task_of(dataset.name)
     dataset = datasets.with_holdouts(config, dataset)
     inputs = kind.inputs(config, dataset)
@@ -155,7 +150,7 @@ def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
         teacher.check_data(config, inputs)
     inputs |= _own_inputs(config, teacher)
     if folder.exists:
-        folder.check_same(config, default_options(config), inputs)
+        folder.check_same(RunIdentity(config, inputs))
         if folder.finished and folder.config.epochs == config.epochs:
             console.say("This run is finished already.")
             return
@@ -178,8 +173,10 @@ def _train(config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
     if devices.is_main_host:
         made_by = [*(folder.record["made_by"] if folder.exists else []), _made_by(devices)]
         folder.reopen()
-        taught_by = teacher and teacher.folder.recipe()
+        taught_by = teacher and teacher.folder.identity.recipe
         record = {"inputs": inputs, "teacher": taught_by, "made_by": made_by}
+        unset = (k for k, v in vars(typed).items() if v is None and getattr(config, k) is not None)
+        record["recipe"] = folder.settled() | {name: getattr(config, name) for name in unset}
         folder.begin(config, task.statistics, record)
         folder.write_metrics(trainer.progress.history)
     loop.fit(trainer, predictor, validation, folder)

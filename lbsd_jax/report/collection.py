@@ -149,13 +149,15 @@ def _distinguished(names: list[str], settings: Sequence[dict[str, Any]]) -> list
 def _recipes(members: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
     pools: dict[str, dict[int, FinishedRun]] = collections.defaultdict(dict)
     for run in members:
-        seeds = pools[storage.digest(run.folder.recipe())]
+        seeds = pools[storage.digest(run.folder.identity.recipe)]
         if seeds.setdefault(run.seed, run) is not run:
             notices.append(f"{_name(run)} has seed {run.seed} twice; it counts once.")
     groups = [[seeds[seed] for seed in sorted(seeds)] for seeds in pools.values()]
     order = _study_of(members[0].folder).get("rows", [])
     groups.sort(key=lambda group: [*order, _name(group[0])].index(_name(group[0])))
-    labels = _distinguished([_name(g[0]) for g in groups], [g[0].folder.recipe() for g in groups])
+    labels = _distinguished(
+        [_name(g[0]) for g in groups], [g[0].folder.identity.recipe for g in groups]
+    )
     return list(map(SeedGroup, labels, groups))
 
 
@@ -164,10 +166,10 @@ def collect(paths: Iterable[str | Path], baseline: str | None = None) -> Collect
     grounds = collections.defaultdict(list)
     for run in _find(paths, notices):
         if run.results["scores"]:
-            grounds[storage.digest(run.folder.ground())].append(run)
+            grounds[storage.digest(run.folder.identity.data)].append(run)
     if not grounds:
         raise UserError("No run there is finished and has scores. Finish one with its own command.")
-    settings = [members[0].folder.ground() for members in grounds.values()]
+    settings = [members[0].folder.identity.data for members in grounds.values()]
     titles = _distinguished([ground["dataset"] for ground in settings], settings)
     if len(titles) > len({ground["dataset"] for ground in settings}):
         notices.append(

@@ -142,9 +142,9 @@ def gap_table(sections: Sequence[Comparison]) -> Table | None:
         for usual in (s for s in sections if s.ground["dataset"] == "vqa_v2"):
             if any(changed.ground[rule] != usual.ground[rule] for rule in _GAP_RULES):
                 continue
-            twins = {str(group.runs[0].folder.recipe()): group for group in usual.recipes}
+            twins = {str(group.runs[0].folder.identity.recipe): group for group in usual.recipes}
             for group in changed.recipes:
-                if twin := twins.get(str(group.runs[0].folder.recipe())):
+                if twin := twins.get(str(group.runs[0].folder.identity.recipe)):
                     val, test = twin.figures("val", "overall"), group.figures("test", "overall")
                     pair = float(np.mean(val)), float(np.mean(test))
                     both = statistics.gap_index(*pair), statistics.harmonic_mean(*pair)

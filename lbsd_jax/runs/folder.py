@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Config, format_value
+from lbsd_jax.config import SETTINGS, Config
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
+from lbsd_jax.runs.identity import RunIdentity, differences
 
 FORMAT = 1
 RESULTS_FORMAT = 1
@@ -33,18 +34,6 @@ class Scored(NamedTuple):
     details: Columns  # A row per question, with `answer/<view>/<model>` and `score/<view>/<model>`.
     submission: Any  # The first student's answers, in the benchmark's own format.
     examples: list[dict[str, Any]]  # A few questions with their attention, for the report.
-
-
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
-    return [
-        f"{prefix}{key}: {format_value(old.get(key))} before, {format_value(new.get(key))} now"
-        for key in dict.fromkeys([*old, *new])
-        if json.dumps(old.get(key), default=str) != json.dumps(new.get(key), default=str)
-    ]
-
-
-def _is_data(name: str) -> bool:
-    return name.startswith("data (") or name in ("features", "extractor")
 
 
 class RunFolder:
@@ -73,21 +62,20 @@ class RunFolder:
 
     @property
     def config(self) -> Config:
-        return Config(**self.record["config"] | {"workdir": str(self.path)})
+        return Config(**self._absent() | self.record["config"] | {"workdir": str(self.path)})
 
-    def recipe(self) -> dict[str, Any]:
-        """Returns what runs share if they differ only by seed, and so may be pooled."""
-        config = self.config
-        settings = {k: v for k, v in config.identity().items() if k not in ("seed", "dataset")}
-        inputs = self.record["inputs"].items()
-        own = {k: v for k, v in inputs if not _is_data(k) and k != "teacher"}
-        recipe = settings | own | {"epochs": config.epochs, "teacher": self.record.get("teacher")}
-        return json.loads(json.dumps(recipe))
+    @property
+    def identity(self) -> RunIdentity:
+        return RunIdentity(self.config, self.record["inputs"], self.record.get("teacher"))
 
-    def ground(self) -> dict[str, Any]:
-        """Returns what runs share if they may be compared: data, features and rules."""
-        rules = {k: getattr(self.config, k) for k in ("dataset", "select", "holdout", "metric")}
-        return rules | {k: v for k, v in self.record["inputs"].items() if _is_data(k)}
+    def _absent(self) -> dict[str, Any]:
+        """Returns what the run meant by the settings that are newer than it is."""
+        known = {"workdir", *self.record["config"]}
+        return {k: field.metadata["absent"] for k, field in SETTINGS.items() if k not in known}
+
+    def settled(self) -> dict[str, Any]:
+        """Returns what recipes gave the run, which it keeps whatever they say today."""
+        return self._absent() | self.record.get("recipe", {}) if self.exists else {}
 
     @contextlib.contextmanager
     def claimed(self, *, wait: bool = False) -> Iterator[None]:
@@ -102,18 +90,10 @@ class RunFolder:
                 draft.unlink()
             yield
 
-    def other_settings(self, config: Config, defaults: Mapping[str, Any]) -> list[str]:
-        """Lists how `config` differs. A method's option newer than the run had its default."""
-        before = self.config.identity()
-        before |= {name: value for name, value in defaults.items() if name not in before}
-        return differences(before, config.identity(), "--")
-
-    def check_same(
-        self, config: Config, defaults: Mapping[str, Any], inputs: Mapping[str, Any]
-    ) -> None:
+    def check_same(self, now: RunIdentity) -> None:
         """Refuses to continue a run with other settings, data or code."""
-        changed = self.other_settings(config, defaults)
-        changed += differences(self.record["inputs"], inputs)
+        before = self.identity
+        changed = before.other_settings(now) + differences(before.inputs, now.inputs)
         if changed:
             raise UserError(
                 f"{self} holds a different run:\n  "
