@@ -26,8 +26,7 @@ if TYPE_CHECKING:
         plain_loss,
         reweight_loss,
     )
-    from lbsd_jax.methods.base import Heads, Method
-    from lbsd_jax.methods.registry import register_method
+    from lbsd_jax.methods.base import Heads, Method, register_method
     from lbsd_jax.report.page import write_report
 
 __version__ = "0.1.0"
@@ -47,8 +46,7 @@ _HOMES = {
         "topk_uncertainty",
     ),
     "losses.objectives": ("bias_product_loss", "learned_mixin_loss", "plain_loss", "reweight_loss"),
-    "methods.base": ("Heads", "Method"),
-    "methods.registry": ("register_method",),
+    "methods.base": ("Heads", "Method", "register_method"),
 }
 
 __all__ = [

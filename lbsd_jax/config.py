@@ -18,6 +18,7 @@ if typing.TYPE_CHECKING:
     FromRecipe = Any
 else:
     FromRecipe = None
+Recipe = Mapping[str, Any]  # Values for the settings that the user leaves at None.
 
 
 def _setting(default: Any, help: str, **about: Any) -> Any:
@@ -187,7 +188,7 @@ class Config(Machine, TextSettings, VqaSettings, Scoring, Optimisation, Peer, St
     def replace(self, **changes: Any) -> "Config":
         return dataclasses.replace(self, **changes)
 
-    def filled(self, recipe: Mapping[str, Any]) -> "Config":
+    def filled(self, recipe: Recipe) -> "Config":
         """Returns a copy in which the recipe supplies the settings that are still None."""
         return self.replace(**{k: v for k, v in recipe.items() if getattr(self, k) is None})
 

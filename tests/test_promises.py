@@ -11,7 +11,7 @@ import pytest
 import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax.cli import experiment, main, study
-from lbsd_jax.methods import registry
+from lbsd_jax.methods.base import METHODS
 from tests import toy
 
 HERE = Path(__file__).parent
@@ -39,10 +39,8 @@ def public_surface():
     commands |= {f"lbsd {name}": command.flags for name, command in main.COMMANDS.items()}
     for command, flags in commands.items():
         yield from (f"{command} --{name}={flag.default}" for name, flag in flags.items())
-    yield from (f"experiment --students={name}" for name in registry.BUILT_IN)
-    yield from (
-        f"experiment --{k}={v}" for k, v in registry.resolve_options(registry.BUILT_IN, {}).items()
-    )
+    yield from (f"experiment --students={name}" for name in METHODS.built_in)
+    yield from (f"experiment --{k}={v}" for k, v in METHODS.options(METHODS.built_in, {}).items())
     yield from (f"--flagfile={path.name}" for path in FLAG_FILES.rglob("*.flags"))
 
 

@@ -17,19 +17,17 @@ import numpy as np
 from experiments.speed import products, workload
 from experiments.speed.timing import by_turns, ratio, seconds
 from lbsd_jax import Config, columns, console
-from lbsd_jax.api.run import device_constants
 from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.models.regions import unshared
 from lbsd_jax.runs.folder import RunFolder
+from lbsd_jax.training.assembly import make_trainer
 from lbsd_jax.training.checkpoints import Progress, Saver
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
-from lbsd_jax.training.optimizers import make_optimizer
-from lbsd_jax.training.scoring import Predictor, Split
-from lbsd_jax.training.step import Step
-from lbsd_jax.training.student import make_students
-from lbsd_jax.training.trainer import Trainer
+from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.scoring import Split
+from lbsd_jax.training.spec import RunSpec
 
 Turn = Callable[[], None]
 Times = dict[tuple[str, str], float]  # By contestant, and `train` or `infer`.
@@ -43,13 +41,11 @@ class Ours:
 
     def __init__(self, config: Config, dataset: Dataset, steps: int) -> None:
         self.config, self.steps, self.devices = config, steps, Devices(config)
-        self.task = task = workload.full_vocabulary_task(config, dataset)
-        students, constants = make_students(task), device_constants(task, dataset, self.devices)
-        step = Step(task, students, make_optimizer(config), self.devices)
-        self.trainer = Trainer(step, task.examples(dataset, "train"), constants)
+        task = workload.full_vocabulary_task(config, dataset)
+        predictor = Predictor(RunSpec.of(config), task, self.devices, dataset)
+        self.trainer = make_trainer(predictor, dataset)
         self.trainer.start(self.trainer.fresh_state([{}, {}], ""), Progress())
-        self.predictor = Predictor(task, students, self.devices, constants)
-        self._holdout = Split(task, dataset, "holdout")
+        self._holdout = Split(predictor, dataset, "holdout")
         self._steps = itertools.chain.from_iterable(self.trainer.epoch() for _ in itertools.count())
 
     def compile(self) -> float:
@@ -76,7 +72,7 @@ class Ours:
         self.trainer.wait()
 
     def infer(self) -> None:
-        self._holdout.headlines(self.predictor, self.trainer.params)
+        self._holdout.headlines(self.trainer.params)
 
     def shards(self) -> Iterator[dict[str, Any]]:
         """Yields one device's whole batches, straight from the input pipeline."""
@@ -85,7 +81,8 @@ class Ours:
         return feed(examples, examples.plan(self.config.batch_size, 1, draw), draw, alone)
 
     def direct_batch(self, shard: dict[str, Any]) -> dict[str, Any]:
-        batch = unshared(self.task.expand(shard, self.trainer.constants, jax.random.key(0)))
+        batch: Any = self.trainer.step.expand(shard, self.trainer.constants, jax.random.key(0))
+        batch = unshared(batch)
         return {name: batch[name] for name in ("words", "regions", "targets", "prior")}
 
     def saving_seconds(self, folder: Path) -> float:

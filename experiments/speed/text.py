@@ -12,19 +12,15 @@ import numpy as np
 
 from experiments.speed.timing import by_turns, ratio
 from lbsd_jax import Config, console
-from lbsd_jax.api import datasets
-from lbsd_jax.api.training import resolved
+from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.errors import missing_extra
-from lbsd_jax.tasks.squad.task import Squad
-from lbsd_jax.training.backbones import BACKBONES
+from lbsd_jax.training.assembly import make_trainer
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
-from lbsd_jax.training.optimizers import make_optimizer
-from lbsd_jax.training.step import Step
-from lbsd_jax.training.student import make_students
-from lbsd_jax.training.trainer import Trainer
+from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.spec import RunSpec, resolve
 
 
 def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callable[[bool], None]:
@@ -61,17 +57,12 @@ def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callab
 
 
 def compare(config: Config, *, steps: int, turns: int) -> None:
-    dataset = datasets.open_dataset(config)
-    config = resolved(config, dataset)
-    dataset = datasets.with_holdouts(config, dataset)
-    task, devices, draw = (
-        Squad(config, Squad.learn(config, dataset)),
-        Devices(config),
-        EpochSeed(0, 0),
-    )
-    step = Step(task, make_students(task), make_optimizer(config), devices)
-    trainer = Trainer(step, task.examples(dataset, "train"), devices.replicate(task.constants()))
-    body = BACKBONES[config.backbone].pretrained(task, dataset)
+    dataset = benchmark_of(config.dataset).open(config)
+    spec = RunSpec.of(config := resolve(config, dataset))
+    dataset, devices, draw = spec.with_holdouts(dataset), Devices(config), EpochSeed(0, 0)
+    task = spec.task(spec.learn(dataset))
+    trainer = make_trainer(Predictor(spec, task, devices, dataset), dataset)
+    body = spec.backbone.pretrained(task, dataset)
     trainer.start(trainer.fresh_state([body], config.encoder), Progress())
     plan = trainer.examples.plan(config.batch_size, 1, draw)
     shards = list(itertools.islice(feed(trainer.examples, plan, draw, devices), steps))

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from lbsd_jax import Config, columns, recipes
+from lbsd_jax import Config, columns
+from lbsd_jax.backbones.updn import UpDn
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import store
-from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.features.extractors import IMPORTED
-from lbsd_jax.runs.folder import TrainStatistics
+from lbsd_jax.data.prepared import Dataset, TrainStatistics
+from lbsd_jax.data.store import IMPORTED
 from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
+from lbsd_jax.training.spec import resolve
 
 REGIONS, FEATURE_SIZE, WORDS, ANSWERS = 36, 2048, 19_901, 2_274
 QUESTIONS_PER_IMAGE = 3.6
@@ -84,7 +85,7 @@ def make_dataset(folder: Path, questions: int, size: int = FEATURE_SIZE) -> Data
 def reference_config(**changes: object) -> Config:
     """LBSD with LMH, at the sizes of the published LMH code."""
     sizes = {"question_size": 1024, "joint_size": 1024, "batch_size": 512}
-    return recipes.resolve(Config(students=("lmh", "lmh")).replace(**sizes | changes), {})
+    return resolve(Config(students=("lmh", "lmh")).replace(**sizes | changes))
 
 
 def full_vocabulary_task(config: Config, dataset: Dataset) -> Vqa:
@@ -95,7 +96,7 @@ def full_vocabulary_task(config: Config, dataset: Dataset) -> Vqa:
     vocabulary = Vocabulary(words, answers, sorted(wording.QUESTION_TYPES), "updn", official=True)
     image = {"extractor": IMPORTED, "size": dataset.features.size, "regions": REGIONS}
     priors = vocabulary.priors(dataset.splits["train"])
-    return Vqa(
-        config,
-        TrainStatistics(dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors}),
+    statistics = TrainStatistics(
+        dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors}
     )
+    return Vqa(config, statistics, UpDn.text)

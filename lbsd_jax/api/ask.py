@@ -9,11 +9,10 @@ import numpy as np
 from PIL import Image
 
 from lbsd_jax import columns, console
-from lbsd_jax.api import datasets
 from lbsd_jax.data import store
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.errors import UserError
-from lbsd_jax.features.extractors import extractor_of
+from lbsd_jax.features.extractors.base import extractor_of
 from lbsd_jax.io import files, limits, photos, pickles
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.report.attention import draw_attention
@@ -22,8 +21,8 @@ from lbsd_jax.tasks.text.task import TextTask
 from lbsd_jax.tasks.vqa.examples import OneImage
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.training.devices import Devices
-from lbsd_jax.training.scoring import Predictor
-from lbsd_jax.training.student import Student
+from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.spec import RunSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,22 +71,23 @@ class Answer:
 
 
 class Answerer:
-    def __init__(
-        self, task: Task, students: tuple[Student, ...], params: tuple[Params, ...]
-    ) -> None:
-        devices = Devices(task.config)
-        self._task, self._params = task, devices.replicate(params)
-        self._predictor = Predictor(task, students, devices, task.constants(), keep_logits=True)
+    def __init__(self, spec: RunSpec, task: Task, params: tuple[Params, ...]) -> None:
+        self._spec, self.task, self._predictor = (
+            spec,
+            task,
+            Predictor(spec, task, Devices(spec.config)),
+        )
+        self._params = self._predictor.devices.replicate(params)
         self._extractor = functools.cache(
             lambda model: extractor_of(self._image["extractor"], model)
         )
 
     @property
     def _image(self) -> dict[str, Any]:
-        return self._task.statistics.vocabulary["image"]
+        return self.task.statistics.vocabulary["image"]
 
     def _extract(self, photo: Image.Image, model: str | None) -> tuple[store.Image, Image.Image]:
-        if self._image["extractor"]["kind"] == "imported":
+        if self._image["extractor"] == store.IMPORTED:
             raise UserError(
                 "This run was trained on imported features, so it cannot read a photograph. "
                 "Give an image id of its data, or the image's features as a .npy file."
@@ -103,7 +103,7 @@ class Answerer:
             if place:
                 features = store.FeatureStore(Path(place))
             else:
-                features = datasets.open_dataset(self._task.config).features
+                features = self._spec.benchmark.open(self._spec.config).features
         except UserError as error:
             raise UserError(
                 f"{name} is not a file, so it was taken for an image id. {error}"
@@ -138,7 +138,7 @@ class Answerer:
 
     def _reply(self, examples: Examples, top: int) -> tuple[Answer, dict[str, Any]]:
         outputs = self._predictor(self._params, examples)
-        task, models = self._task, outputs["debiased"]
+        task, models = self.task, outputs["debiased"]
         row = task.decode(examples, models["student_1"]).rows[0]
         ranked = task.ranked(examples, models["student_1"])[:top]
         answer = Answer(ranked, float(models["student_1"]["uncertainty"][row]))
@@ -152,7 +152,7 @@ class Answerer:
     ) -> Answer:
         if not question.strip() or top < 1:
             raise UserError("Give a question that is not empty, and --top of at least 1.")
-        task = self._task
+        task = self.task
         if isinstance(task, TextTask):
             if not (isinstance(about, str) and about.strip()):
                 raise UserError(f"This run reads text. Give its {task.asks[0]}.")

@@ -4,15 +4,15 @@ import contextlib
 import dataclasses
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from lbsd_jax import console
-from lbsd_jax.api.sources import KINDS, Request, Sources, feature_store
-from lbsd_jax.config import parse_value
+from lbsd_jax.benchmarks.base import Benchmark, Request, Sources, benchmark_of
+from lbsd_jax.columns import Columns
+from lbsd_jax.config import Data, parse_value
 from lbsd_jax.data import prepared
-from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.features.fill import FeatureOptions
 from lbsd_jax.io import storage
@@ -46,53 +46,48 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
         yield
 
 
-def _up_to_date(request: Request, folder: Path, signature: Mapping[str, Any]) -> Dataset | None:
+def _up_to_date(benchmark: Benchmark, request: Request, folder: Path, signature: Any) -> bool:
     with contextlib.suppress(storage.Damaged):  # What is damaged is made again.
         if (prepared.read_manifest(folder) or {}).get("sources") == signature:
-            return prepared.load(request.data_dir, request.name)
-    return None
+            return benchmark.is_current(
+                request, benchmark.open(Data(data_dir=str(request.data_dir)))
+            )
+    return False
 
 
 def _prepare(request: Request) -> None:
-    if request.name not in KINDS:
-        hint = did_you_mean(request.name, KINDS)
-        raise UserError(
-            f"There is no data set {request.name!r}.{hint} Choose from {', '.join(KINDS)}."
-        )
-    kind, folder = KINDS[request.name], prepared.folder_of(request.data_dir, request.name)
+    benchmark = benchmark_of(request.name)
+    tfds_name = benchmark.tfds_name or request.name
+    folder = prepared.folder_of(request.data_dir, tfds_name)
     for field in dataclasses.fields(Request):
-        taken = field.name in {*kind.options, "name", "data_dir", "download", "mirror"}
+        taken = field.name in {*benchmark.options, "name", "data_dir", "download", "mirror"}
         if not taken and getattr(request, field.name) != field.default:
             raise UserError(
                 f"`lbsd prepare {request.name}` does not use --{field.name}. Leave it out."
             )
-    sources = kind.find(request)
+    sources = benchmark.find(request)
     signature = _signature(request, sources)
+
+    def read() -> dict[str, Columns]:
+        dataset = benchmark.read(request, sources)
+        prepared.save(dataset, draft, folder, signature)
+        return dataset.splits
+
     with _one_at_a_time(folder):
-        dataset = _up_to_date(request, folder, signature)
-        if dataset and dataset.store:
-            # Photographs may have changed or arrived, and dropped questions may have images now.
-            refreshed = feature_store(request)
-            if request.skip_missing_images and len(refreshed.entries) != dataset.about["stored"]:
-                dataset = None
-        if dataset:
+        if _up_to_date(benchmark, request, folder, signature):
             console.say("The sources have not changed since they were prepared.")
         else:
-            from lbsd_jax.benchmarks import records as builders  # TFDS is slow to import.
+            from lbsd_jax.data import records  # TFDS is slow to import.
 
             if folder.exists():
                 console.say("The sources or options have changed: preparing again.")
-            dataset = kind.read(request, sources)
-            if dataset.store:
-                dataset.about["stored"] = len(dataset.store.entries)
             with storage.replacing_folder(folder) as draft:
-                builders.write_records(request.name, dataset.splits, draft)
-                prepared.save(dataset, draft, folder, signature)
-    console.say(kind.describe(dataset))
+                records.build(tfds_name, benchmark.fields, read, draft)
+        console.say(benchmark.describe(benchmark.open(Data(data_dir=str(request.data_dir)))))
     console.say(
         f"\nPrepared {request.name} in {folder}. Train with:\n"
-        f"  python -m experiments.{request.name} --flagfile=lmh.flags "
-        f"--data_dir={shlex.quote(str(request.data_dir))}"
+        f"  python -m experiments.{benchmark.experiment or f'custom --dataset={request.name}'} "
+        f"--flagfile=lmh.flags --data_dir={shlex.quote(str(request.data_dir))}"
     )
 
 

@@ -1,42 +1,23 @@
 """A run, loaded from its folder."""
 
 import functools
-import math
 from pathlib import Path
 from typing import Any
 
-from lbsd_jax import console
-from lbsd_jax.api import datasets
+from lbsd_jax import console, registry
 from lbsd_jax.api.ask import Answer, Answerer
-from lbsd_jax.api.results import results_table, write_results
 from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
-from lbsd_jax.methods import registry
-from lbsd_jax.runs import folder as runs
-from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.table import task_of
+from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices, cache_compilations
-from lbsd_jax.training.scoring import Predictor
-from lbsd_jax.training.student import Student, make_students
+from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.results import results_table, write_results
+from lbsd_jax.training.spec import RunSpec
 
 # How the run's first machine was used says nothing about this one.
-_THIS_MACHINE = {
-    "devices": None,
-    "require_accelerator": False,
-    "device_features": None,
-    "coordinator": None,
-}
-
-
-def device_constants(task: Task, dataset: Dataset, devices: Devices) -> dict[str, Any]:
-    """Puts the task's tables on the devices, and its inputs too if that is wanted and they fit."""
-    room = {None: devices.free_bytes, True: math.inf, False: 0}[task.config.device_features]
-    resident = task.keep_on_device(dataset, room) if room else {}
-    if resident:
-        console.say("The features stay on the device.")
-    return devices.replicate(task.constants() | resident)
+_THIS_MACHINE = dict.fromkeys(("devices", "device_features", "coordinator"))
 
 
 class Run:
@@ -48,7 +29,7 @@ class Run:
     """
 
     def __init__(self, workdir: str | Path) -> None:
-        self._folder = runs.RunFolder(workdir)
+        self._folder = RunFolder(workdir)
         self.workdir: Path = self._folder.path
         self.config: Config = self._folder.config
 
@@ -68,24 +49,18 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.workdir)!r})"
 
-    def _task(self, **machine: Any) -> Task:
-        config = self.config.replace(**_THIS_MACHINE | machine)
-        return task_of(config.dataset)(config, self._folder.statistics())
-
-    def _students(self, task: Task) -> tuple[Student, ...]:
-        """Builds the students, from the folder's own copy of any method of the user's."""
-        if files := self._folder.method_files():
+    def _spec(self, **changes: Any) -> RunSpec:
+        """Looks the run's parts up, in the folder's own copy of any code of the user's."""
+        cache_compilations()
+        if files := self._folder.imported_files():
             console.say(f"Running this run's own code: {', '.join(map(str, files))}")
             registry.import_files(files)
-        return make_students(task)
+        return RunSpec.of(self.config.replace(**_THIS_MACHINE | changes, require_accelerator=False))
 
-    def _dataset(self, data_dir: str | Path | None, features: str | Path | None) -> Dataset:
+    def _dataset(self, spec: RunSpec) -> Dataset:
         """Opens the run's data, wherever it is now, and refuses any other."""
-        config = self.config
-        if data_dir or features:
-            config = config.replace(data_dir=data_dir or config.data_dir, features=features)
-        dataset = datasets.with_holdouts(config, datasets.open_dataset(config))
-        found = task_of(config.dataset).inputs(config, dataset)
+        config, dataset = spec.config, spec.with_holdouts(spec.benchmark.open(spec.config))
+        found = spec.benchmark.task.inputs(config, dataset)
         if changed := self._folder.identity.other_inputs(found):
             raise UserError(
                 f"The data in {config.data_dir} is not what {self.workdir} was made with:\n  "
@@ -98,22 +73,18 @@ class Run:
         self, data_dir: str | Path | None = None, features: str | Path | None = None
     ) -> dict[str, Any]:
         """Scores the selected checkpoint again. A finished run's results are also saved."""
-        cache_compilations()
-        task, dataset = self._task(), self._dataset(data_dir, features)
-        devices = Devices(task.config)
+        moved = {"data_dir": data_dir or self.config.data_dir, "features": features}
+        spec = self._spec(**moved if data_dir or features else {})
+        dataset, devices = self._dataset(spec), Devices(spec.config)
         devices.announce()
-        constants = device_constants(task, dataset, devices)
+        predictor = Predictor(spec, spec.task(self._folder.statistics()), devices, dataset)
         with self._folder.claimed():
-            return write_results(
-                self._folder, Predictor(task, self._students(task), devices, constants), dataset
-            )
+            return write_results(self._folder, predictor, dataset)
 
     @functools.cached_property
     def _answerer(self) -> Answerer:
-        cache_compilations()
-        task = self._task(devices=1)
-        params = checkpoints.read_selected(self._folder.checkpoints)[1]
-        return Answerer(task, self._students(task), params)
+        spec, params = self._spec(devices=1), checkpoints.read_selected(self._folder.checkpoints)[1]
+        return Answerer(spec, spec.task(self._folder.statistics()), params)
 
     def ask(
         self,

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +12,14 @@ import numpy as np
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.errors import UserError, some
+from lbsd_jax.evaluation.outcomes import MAIN, Scorer, grade
 from lbsd_jax.io import files, id_lists, json_files, tables
 from lbsd_jax.tasks.nli import pairs as nli_files
+from lbsd_jax.tasks.nli.accuracy import LabelScorer
 from lbsd_jax.tasks.squad import questions as squad_files
-from lbsd_jax.tasks.text import metrics as text
-from lbsd_jax.tasks.vqa import accuracy as vqa
+from lbsd_jax.tasks.squad.accuracy import SpanScorer
 from lbsd_jax.tasks.vqa import questions as vqa_files
+from lbsd_jax.tasks.vqa.accuracy import VqaScorer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,10 +35,7 @@ class Request:
     by: tuple[str, ...] = ()
 
 
-class Graded(NamedTuple):
-    truth: Columns
-    metric: str
-    summarize: Callable[[np.ndarray], dict[str, float]]  # The figures of some rows.
+Read = tuple[Columns, np.ndarray, Scorer]  # The true answers, the given ones, and the rules.
 
 
 class Report(NamedTuple):
@@ -72,7 +71,7 @@ def aligned(
     return columns.texts(given[key] for key in wanted)
 
 
-def _grade_vqa(request: Request) -> Graded:
+def _read_vqa(request: Request) -> Read:
     truth = vqa_files.read_annotations(request.annotations, tables.parse_renames(request.columns))
     aliases = {"prediction": "answer", "qid": "question_id"}
     table = tables.read_table(request.predictions, ["question_id", "answer"], aliases=aliases)
@@ -80,18 +79,11 @@ def _grade_vqa(request: Request) -> Graded:
     for index, cell in enumerate(table.cells("answer")):
         if cell is None or isinstance(cell, list | dict):
             raise table.error(index, "the answer is not one text. Give each question one answer.")
-    version = request.metric if truth.official else "folded"
     answers = aligned(ids, table.texts("answer"), truth.columns, request)
-    accuracy = vqa.Grader(truth.columns["answers"], version)(answers)
-    types = truth.columns["answer_type"]
-    return Graded(
-        truth.columns,
-        vqa.METRIC_NAMES[version],
-        lambda rows: vqa.summarize(accuracy[rows], types[rows]),
-    )
+    return truth.columns, answers, VqaScorer(request.metric, official=truth.official)
 
 
-def _grade_squad(request: Request) -> Graded:
+def _read_squad(request: Request) -> Read:
     truth = squad_files.read_split(files.single(request.annotations))
     if "answers" not in truth:
         raise UserError(f"{request.annotations} has no answers to score against. Give the dev set.")
@@ -100,13 +92,10 @@ def _grade_squad(request: Request) -> Graded:
         raise UserError(
             f"{request.predictions} is not one JSON object from question id to answer text."
         )
-    grades = text.grade_spans(
-        truth["answers"], aligned([*given], [*given.values()], truth, request)
-    )
-    return Graded(truth, "SQuAD 1.1", lambda rows: text.summarize_spans(columns.take(grades, rows)))
+    return truth, aligned([*given], [*given.values()], truth, request), SpanScorer()
 
 
-def _grade_hans(request: Request) -> Graded:
+def _read_hans(request: Request) -> Read:
     truth = nli_files.read_pairs(request.annotations, tables.parse_renames(request.columns))
     if not {"answer", "heuristic", "pair_id"} <= set(truth):
         raise UserError(f"{request.annotations} is not HANS. Give heuristics_evaluation_set.txt.")
@@ -116,14 +105,11 @@ def _grade_hans(request: Request) -> Graded:
     labels = [label.strip() for label in table.required("gold_label")]
     nli_files.check_labels(labels, (*nli_files.LABELS, nli_files.TWO_WAY[0]), table.error)
     ids = [tables.id_text(key) for key in table.required("pair_id")]
-    right = text.grade_labels(truth, aligned(ids, labels, truth, request))["score"]
-    metric = "HANS accuracy (any label but entailment is non-entailment)"
-    return Graded(
-        truth, metric, lambda rows: text.summarize_labels(columns.take(truth, rows), right[rows])
-    )
+    scorer = LabelScorer("HANS accuracy (any label but entailment is non-entailment)")
+    return truth, aligned(ids, labels, truth, request), scorer
 
 
-_TASKS = {"vqa": _grade_vqa, "squad": _grade_squad, "hans": _grade_hans}
+_TASKS = {"vqa": _read_vqa, "squad": _read_squad, "hans": _read_hans}
 
 
 def _id_lists(argument: str) -> dict[str, list[str]]:
@@ -159,12 +145,12 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
 
 
 def score(request: Request) -> Report:
-    graded = _TASKS[request.task](request)
-    count = columns.length(graded.truth)
-    figures: dict[str, Any] = graded.summarize(np.arange(count))
-    if subsets := _subsets(request, graded.truth):
+    truth, answers, scorer = _TASKS[request.task](request)
+    outcomes = grade({MAIN: answers}, truth, scorer)
+    figures: dict[str, Any] = outcomes.figures(scorer)[MAIN]
+    if subsets := _subsets(request, truth):
         figures["subsets"] = {
-            name: {"questions": len(rows), **graded.summarize(rows)}
+            name: {"questions": len(rows), **outcomes.take(rows).figures(scorer)[MAIN]}
             for name, rows in subsets.items()
         }
-    return Report(f"{graded.metric}, in percent, on {count:,} questions.", figures)
+    return Report(f"{scorer.metric}, in percent, on {len(answers):,} questions.", figures)

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import jax
 
-from lbsd_jax import console
-from lbsd_jax.api import datasets, teachers
-from lbsd_jax.api.training import complete, resolved
+from lbsd_jax import console, registry
+from lbsd_jax.api.training import complete
+from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.config import Config
 from lbsd_jax.errors import Interrupted, LbsdError, UserError
 from lbsd_jax.io import storage
-from lbsd_jax.methods import registry
-from lbsd_jax.runs import folder as runs
+from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.runs.identity import RunIdentity
+from lbsd_jax.training import teachers
+from lbsd_jax.training.spec import resolve, with_data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Job:
     teacher: "Job | None" = None
 
     @property
-    def folder(self) -> runs.RunFolder:
-        return runs.RunFolder(str(self.config.workdir))
+    def folder(self) -> RunFolder:
+        return RunFolder(str(self.config.workdir))
 
     @property
     def failure(self) -> Path:
@@ -51,13 +52,14 @@ def _jobs_on(
     rows: Mapping[str, Config], seeds: Sequence[int], folder: Path, teacher_seed: int | None
 ) -> list[Job]:
     """Plans one benchmark. A teacher is a row's own run wherever the settings are the same."""
-    dataset = datasets.open_dataset(next(iter(rows.values())))
+    first = next(iter(rows.values()))
+    dataset = benchmark_of(first.dataset).open(first)
 
     def plan(name: str, config: Config, teacher: Job | None = None) -> Job:
-        given = runs.RunFolder(config.teacher).config if config.teacher and not teacher else None
+        given = RunFolder(config.teacher).config if config.teacher and not teacher else None
         name = f"{dataset.name}/{name}/seed{config.seed}"
         config = config.replace(workdir=folder / name)
-        whole = resolved(config, dataset, teacher.identity.config if teacher else given)
+        whole = resolve(config, dataset, teacher.identity.config if teacher else given)
         return Job(name, config, RunIdentity(whole), teacher)
 
     def plan_teacher(config: Config) -> Job:
@@ -66,7 +68,7 @@ def _jobs_on(
         for path in sorted((folder / dataset.name).glob(f"{prefix}*")):
             if (job := plan(path.name, config)).status() == "finished":
                 return job
-        return plan(prefix + RunIdentity(resolved(config, dataset)).digest(seed=0)[:6], config)
+        return plan(prefix + RunIdentity(resolve(config, dataset)).digest(seed=0)[:6], config)
 
     wanted = [(name, config.replace(seed=seed)) for seed in seeds for name, config in rows.items()]
     jobs = [plan(name, config) for name, config in wanted if not config.train_teacher]
@@ -102,9 +104,7 @@ class Study:
             teachers.check_request(config)
         first = next(iter(self.rows.values()))
         # Without real data, every VQA benchmark is the built-in scenes, once.
-        names = [
-            datasets.with_data(first.replace(dataset=name)).dataset for name in self.benchmarks
-        ]
+        names = [with_data(first.replace(dataset=name)).dataset for name in self.benchmarks]
         jobs = []
         for name in dict.fromkeys(names):
             rows = {row: config.replace(dataset=name) for row, config in self.rows.items()}
@@ -114,10 +114,10 @@ class Study:
     def record(self) -> None:
         """Leaves the rows' order and the baseline for `lbsd report`."""
         path = self.workdir / "study.json"
-        earlier = storage.read_versioned(path, runs.STUDY_FORMAT)["rows"] if path.exists() else []
+        earlier = storage.read_versioned(path, STUDY_FORMAT)["rows"] if path.exists() else []
         rows = list(dict.fromkeys([*earlier, *self.rows]))
         baseline = self.baseline or next(iter(self.rows))
-        storage.write_json(path, {"format": runs.STUDY_FORMAT, "rows": rows, "baseline": baseline})
+        storage.write_json(path, {"format": STUDY_FORMAT, "rows": rows, "baseline": baseline})
 
 
 def status_table(jobs: Sequence[Job]) -> str:

@@ -68,8 +68,8 @@ def _evaluate(words: list[str], values: Values) -> None:
 
     lbsd evaluate W [--data_dir=D]
     """
-    from lbsd_jax.api.results import results_table
     from lbsd_jax.api.run import load
+    from lbsd_jax.training.results import results_table
 
     console.say("\n" + results_table(load(words[0]).evaluate(**values)))
 
@@ -106,13 +106,12 @@ def _ask(words: list[str], values: Values) -> None:
     lbsd ask W --premise=TEXT --hypothesis=TEXT
     """
     from lbsd_jax.api.run import load
-    from lbsd_jax.tasks.table import task_of
 
     run, out = load(words[0]), Path(values.pop("out")).expanduser()
     given = {
         name: values.pop(name) for name in ("image", "context", "premise", "question", "hypothesis")
     }
-    names = task_of(run.config.dataset).asks
+    names = run._answerer.task.asks
     about, question = map(given.get, names)
     if not (about and question):
         raise UserError(

@@ -9,7 +9,7 @@ import dataclasses
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
@@ -41,12 +41,15 @@ class Dataset:
         return self.store
 
 
-def tfds_name(name: str) -> str:
-    return "squad_v1" if name == "squad" else name  # TFDS's catalogue has a `squad`.
+class TrainStatistics(NamedTuple):
+    """What a task takes from the training split before any model does."""
+
+    vocabulary: dict[str, Any]
+    arrays: Columns
 
 
-def folder_of(data_dir: str | Path, name: str) -> Path:
-    return Path(data_dir).expanduser().absolute() / tfds_name(name) / TFDS_VERSION
+def folder_of(data_dir: str | Path, tfds_name: str) -> Path:
+    return Path(data_dir).expanduser().absolute() / tfds_name / TFDS_VERSION
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
@@ -76,8 +79,10 @@ def save(dataset: Dataset, draft: Path, folder: Path, sources: Any) -> None:
     storage.write_json(draft / "lbsd.json", manifest)
 
 
-def load(data_dir: str | Path, name: str, features: str | None = None) -> Dataset:
-    folder = folder_of(data_dir, name)
+def load(
+    data_dir: str | Path, name: str, features: str | None = None, tfds_name: str = ""
+) -> Dataset:
+    folder = folder_of(data_dir, tfds_name or name)
     manifest = read_manifest(folder)
     if manifest is None:
         raise UserError(

@@ -29,6 +29,7 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import limits, storage
 
 FORMAT = 1
+IMPORTED = {"kind": "imported"}  # In the place of an extractor, for features from files.
 _HALF = np.dtype("<f2")
 _COMMIT_BYTES = 32 << 20
 
@@ -128,7 +129,7 @@ class FeatureStore:
 
     def photo(self, row: int) -> str | None:
         """Returns where an image's photograph was when it was read, if it came from one."""
-        return None if self.extractor["kind"] == "imported" else self.entries[row]["source"]
+        return None if self.extractor == IMPORTED else self.entries[row]["source"]
 
     def image(self, row: int) -> Image:
         span = slice(self._starts[row], self._starts[row] + self.counts[row])

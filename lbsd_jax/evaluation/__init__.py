@@ -1,1 +1,1 @@
-"""Metrics, controls and statistics. No JAX."""
+"""How answers are judged, and what can be said of the outcome. No JAX."""

@@ -10,7 +10,8 @@ from lbsd_jax import console
 from lbsd_jax.data import store
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.errors import UserError
-from lbsd_jax.features import extractors, layouts
+from lbsd_jax.features import layouts
+from lbsd_jax.features.extractors.base import DEFAULT_MODEL, Extractor, make_extractor
 from lbsd_jax.features.rows import Row
 from lbsd_jax.io import files, photos
 
@@ -19,7 +20,7 @@ _PHOTOS_PER_COMMIT = 128
 
 @dataclasses.dataclass(frozen=True)
 class FeatureOptions:
-    model: str = extractors.DEFAULT_MODEL
+    model: str = DEFAULT_MODEL
     pixels: int = 168
     grid: int = 6
     skip_bad_rows: bool = False
@@ -65,7 +66,7 @@ def _import_rows(
 
 
 def _import(found: Sequence[layouts.Found], out: Path, options: FeatureOptions) -> None:
-    with store.appending(out, extractors.IMPORTED) as writer:
+    with store.appending(out, store.IMPORTED) as writer:
         todo = [item for item in found if writer.rows_done(item.origin) is not None]
         begun = writer.bytes_from(item.origin for item in todo)
         _check_space(out, sum(item.stored_bytes for item in todo) - begun)
@@ -78,7 +79,7 @@ def _import(found: Sequence[layouts.Found], out: Path, options: FeatureOptions) 
 def extract(
     named: dict[str, files.Source],
     out: Path,
-    extractor: extractors.Extractor,
+    extractor: Extractor,
     options: FeatureOptions,
 ) -> None:
     """Adds the photographs that the store lacks, or that changed, under their names."""
@@ -149,7 +150,7 @@ def fill_store(paths: Sequence[str], out: Path, options: FeatureOptions) -> stor
             f"({found[0].origin.source}). A store holds one kind: give only one."
         )
     if named:
-        extractor = extractors.make_extractor(options.model, options.pixels, options.grid)
+        extractor = make_extractor(options.model, options.pixels, options.grid)
         extract(named, out, extractor, options)
     elif found:
         _import(found, out, options)

@@ -1,6 +1,5 @@
 """Features in HDF5, fixed or adaptive. Which row is which image comes only from its id map."""
 
-import contextlib
 import io
 import math
 from collections.abc import Iterator, Sequence
@@ -35,18 +34,6 @@ def id_map_of(source: files.Source, known: Sequence[files.Source] = ()) -> files
     )
 
 
-@contextlib.contextmanager
-def _reading(source: files.Source) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, IndexError) as error:
-        raise UserError(
-            f"{source} is cut short or damaged ({error}). Download it again."
-        ) from error
-
-
 def _dataset(file: h5py.File, name: str, source: files.Source) -> Any:
     link = file.get(name, getlink=True)
     if link is None:
@@ -72,7 +59,7 @@ class _Table:
         self.images = len(self.features if self._spans is None else self._spans)
 
     def image(self, name: str, row: int) -> Image:
-        with _reading(self._source):
+        with files.decoding(self._source):
             part, count = row, 1
             if self._spans is not None:
                 start, end = map(int, self._spans[row])
@@ -103,15 +90,15 @@ def _names_by_row(id_map: files.Source, images: int, source: files.Source) -> di
 
 
 def rows(source: files.Source, id_map: files.Source) -> Iterator[Row]:
-    with _reading(source):
+    with files.decoding(source):
         file = h5py.File(source.path, "r", locking=False)
     with file:
-        with _reading(source):
+        with files.decoding(source):
             table = _Table(file, source)
         for row, name in sorted(_names_by_row(id_map, table.images, source).items()):
             yield Row(row + 1, partial(table.image, name, row))
 
 
 def stored_bytes(source: files.Source) -> int:
-    with _reading(source), h5py.File(source.path, "r", locking=False) as file:
+    with files.decoding(source), h5py.File(source.path, "r", locking=False) as file:
         return 2 * _Table(file, source).features.size

@@ -76,15 +76,8 @@ def _image(name: str, contents: Any, source: files.Source) -> Image:
 
 def _decode(source: files.Source) -> Image:
     name = source.name[: -len(source.suffix)] if source.suffix in SUFFIXES else source.name
-    try:
+    with files.decoding(source, "Download it again, or pass --skip_bad_rows"):
         return _image(name, _contents(source), source)
-    except UserError:
-        raise
-    except Exception as error:  # Three formats' parsers, each with errors of its own.
-        raise UserError(
-            f"{source} is cut short or damaged ({error}). Download it again, or pass "
-            "--skip_bad_rows."
-        ) from error
 
 
 def rows(source: files.Source) -> Iterator[Row]:

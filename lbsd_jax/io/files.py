@@ -73,6 +73,18 @@ def _reading(source: object) -> Iterator[None]:
         raise UserError(f"{source} cannot be read ({cause}). Give a readable file.") from error
 
 
+@contextlib.contextmanager
+def decoding(source: object, remedy: str = "Download it again") -> Iterator[None]:
+    """Calls a file damaged if its parser fails. Parsers of binary formats raise nearly anything."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error) or type(error).__name__
+        raise UserError(f"{source} is cut short or damaged ({cause}). {remedy}.") from error
+
+
 def check_expansion(source: object, unpacked: int, packed: int) -> None:
     if unpacked > max(limits.FREE_EXPANSION_BYTES, limits.EXPANSION * packed):
         raise UserError(

@@ -48,30 +48,8 @@ def model_config(model: str) -> dict[str, Any]:
     return config
 
 
-def _read_safetensors(path: Path, only: tuple[str, ...]) -> dict[str, np.ndarray]:
-    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
-    import safetensors
-
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            names = [name for name in file.offset_keys() if name.endswith(only)]
-            return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is cut short or damaged ({error}). Download it again.") from error
-
-
-def _read_state_dict(path: Path, only: tuple[str, ...]) -> dict[str, np.ndarray]:
-    try:
-        tensors = torch_files.read_pth(path.read_bytes(), path).items()
-        return {name: np.array(x, np.float32) for name, x in tensors if name.endswith(only)}
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:  # A damaged pickle can describe nearly anything.
-        raise UserError(f"{path} is cut short or damaged ({error}). Download it again.") from error
-
-
-def model_weights(model: str, only: tuple[str, ...] = ("",)) -> dict[str, np.ndarray]:
-    """Returns, as float32, the weights whose published names end in one of `only`."""
+def model_weights(model: str, only: str = "") -> dict[str, np.ndarray]:
+    """Returns, as float32, the weights whose published names contain `only`."""
     try:
         path = model_file(model, "model.safetensors")
     except UserError as absent:
@@ -79,5 +57,11 @@ def model_weights(model: str, only: tuple[str, ...] = ("",)) -> dict[str, np.nda
             path = model_file(model, "pytorch_model.bin")
         except UserError:
             raise absent from None
-        return _read_state_dict(path, only)
-    return _read_safetensors(path, only)
+        with files.decoding(path):
+            tensors = torch_files.read_pth(path.read_bytes(), path).items()
+            return {name: np.array(x, np.float32) for name, x in tensors if only in name}
+    import safetensors  # It reads bfloat16 since `torch_files` has taught NumPy that type.
+
+    with files.decoding(path), safetensors.safe_open(path, "numpy") as file:
+        names = [name for name in file.offset_keys() if only in name]
+        return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}

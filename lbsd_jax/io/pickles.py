@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import files
 
 
 class _Dtype:
@@ -82,15 +83,11 @@ class Unpickler(pickle._Unpickler):  # The C version allocates whatever a file's
         return (lambda *arguments: found(*arguments)) if callable(found) else found
 
     def read_value(self) -> Any:
-        try:
-            return self.load()
-        except UserError:
-            raise
-        except Exception as error:  # A damaged pickle can raise nearly anything.
-            raise UserError(
-                f"{self._source} is cut short or damaged ({type(error).__name__}). "
-                "Download it again."
-            ) from error
+        with files.decoding(self._source):
+            try:
+                return self.load()
+            except MemoryError:  # The file states a length that nothing could have.
+                raise ValueError("an impossible size") from None
 
 
 def plain(value: Any) -> Any:
@@ -100,7 +97,7 @@ def plain(value: Any) -> Any:
 
 def read_npy(stream: IO[bytes], source: object, limit: float) -> Any:
     """Reads a .npy file of at most `limit` bytes. An array of objects comes back as a list."""
-    try:
+    with files.decoding(source):
         version = np.lib.format.read_magic(stream)
         read_header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
         shape, fortran, dtype = read_header(stream)
@@ -109,9 +106,3 @@ def read_npy(stream: IO[bytes], source: object, limit: float) -> Any:
         if not 0 <= (size := math.prod(shape) * dtype.itemsize) <= limit:
             raise UserError(f"{source} is over the size limit. Is it the right file?")
         return np.frombuffer(stream.read(size), dtype).reshape(shape, order="F" if fortran else "C")
-    except UserError:
-        raise
-    except Exception as error:  # NumPy parses the header as Python, with all of that's errors.
-        raise UserError(
-            f"{source} is cut short or damaged ({error}). Download it again."
-        ) from error

@@ -2,16 +2,19 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import filelock
+import numpy as np
 
 from lbsd_jax import console
 from lbsd_jax.errors import UserError
@@ -111,6 +114,10 @@ def locked(path: Path, *, refusal: str | None = None) -> Iterator[None]:
 def digest(value: Any) -> str:
     """Returns a short fingerprint of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def checksum(arrays: Iterable[np.ndarray]) -> int:
+    return functools.reduce(lambda crc, x: zlib.crc32(np.ascontiguousarray(x).data, crc), arrays, 0)
 
 
 def file_digest(path: Path) -> str:

@@ -54,7 +54,8 @@ class _Unpickler(pickles.Unpickler):
 
 def _array(tensor: _Tensor, data: bytes, dtype: np.dtype) -> np.ndarray:
     size = dtype.itemsize
-    too_large = math.prod(tensor.shape) * size > limits.IMAGE_FEATURE_BYTES
+    # With a stride of 0, a few stored bytes could stand for any size.
+    too_large = math.prod(tensor.shape) * size > max(len(data), limits.FREE_EXPANSION_BYTES)
     if too_large or min(tensor.strides, default=0) < 0:
         raise ValueError(f"a tensor of shape {list(tensor.shape)}")
     # NumPy refuses a view that reaches past its buffer.

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from lbsd_jax import columns
-from lbsd_jax.columns import Columns
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files
 
@@ -20,7 +18,7 @@ def locate(path: str | Path) -> files.Source:
     return found[0] if found else files.single(path)
 
 
-def read_vectors(source: files.Source, wanted: Container[str]) -> Columns:
+def read_vectors(source: files.Source, wanted: Container[str]) -> dict[str, np.ndarray]:
     """Returns the wanted words that the file has, as `word` and `vector`."""
     vectors: dict[str, np.ndarray] = {}
     size = 0
@@ -46,4 +44,4 @@ def read_vectors(source: files.Source, wanted: Container[str]) -> Columns:
             ) from None
     if not vectors:
         raise UserError(f"{source} has none of the data's words. Is it the right file?")
-    return {"word": columns.texts(vectors), "vector": np.stack(list(vectors.values()))}
+    return {"word": np.array([*vectors], object), "vector": np.stack(list(vectors.values()))}

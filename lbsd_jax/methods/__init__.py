@@ -1,1 +1,1 @@
-"""Methods: one file for each family, and a table of them in `registry`."""
+"""A file for each family of methods. `base` has what a method is, and their table."""

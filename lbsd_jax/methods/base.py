@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from lbsd_jax.losses.objectives import Objective
 from lbsd_jax.models.backbone import Batch, Encoded
+from lbsd_jax.registry import Registry
 
 
 class Heads(NamedTuple):
@@ -74,3 +75,17 @@ class Method(nn.Module):
         `before` and `after` run the backbone as it was before and after the batch's own update.
         """
         return ()
+
+
+METHODS: Registry[Method] = Registry("method", Method)
+METHODS.register("plain", Method)
+
+
+def register_method(name: str, method: type[Method] | None = None) -> Any:
+    """Makes a `Method` subclass usable as a student called `name`. Also works as a decorator."""
+    return METHODS.register(name, method)
+
+
+def make_method(name: str, options: Mapping[str, Any], objective: Objective) -> Method:
+    own = {k.partition(".")[2]: v for k, v in METHODS.options([name], options).items()}
+    return METHODS[name](objective=METHODS[name].choose_objective(objective, own), **own)

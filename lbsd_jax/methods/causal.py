@@ -10,11 +10,12 @@ from jaxtyping import Array, Float
 from lbsd_jax.errors import UserError
 from lbsd_jax.losses import causal
 from lbsd_jax.losses.objectives import Objective, Sigmoid, Softmax
-from lbsd_jax.methods.base import Context, Heads, Method
+from lbsd_jax.methods.base import Context, Heads, Method, register_method
 from lbsd_jax.methods.branch import Branch
 from lbsd_jax.models.backbone import Batch, Encoded
 
 
+@register_method("rubi")
 class Rubi(Method):
     question_weight: float = 1.0
     # Under a sigmoid, a mask of 0 is an even chance. The branch alone can then hedge between yes
@@ -41,6 +42,7 @@ class Rubi(Method):
         return super().loss(encoded, batch, context) + self.question_weight * alone
 
 
+@register_method("cfvqa")
 class CfVqa(Method):
     fusion: causal.Fusion = "sum"
     vision_branch: bool | None = None  # By default there is one, unless the fusion is RUBi's.

@@ -5,38 +5,33 @@ critical objects hidden, and without the answers that those alone give.
 """
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from lbsd_jax.methods.base import Context
+from lbsd_jax.batch import VqaBatch
+from lbsd_jax.methods.base import Context, register_method
 from lbsd_jax.methods.priors import LearnedMixinH
 from lbsd_jax.models import regions
-from lbsd_jax.models.backbone import Batch
 
 _WITHDRAWN_ANSWERS = 5
 _CRITICAL_SHARE = 0.65
 
 
-def _without(batch: Batch, name: str) -> Batch:
-    return {key: value for key, value in batch.items() if key != name}
-
-
-def _evidence(context: Context, batch: Batch) -> Float[Array, ""]:
+def _evidence(context: Context, batch: VqaBatch) -> Float[Array, ""]:
     return jnp.sum(context.encode(batch).logits * (batch["targets"] > 0))
 
 
-def word_scores(context: Context, batch: Batch) -> Float[Array, "batch words"]:
+def word_scores(context: Context, batch: VqaBatch) -> Float[Array, "batch words"]:
     """Returns the gradient of the true answers' logits, summed over each word's vector."""
-    direct = _without(batch, "prefixes")  # A shared prefix would sum over its questions.
     offsets = jnp.zeros((*batch["words"].shape, 1))
-    return jax.grad(lambda x: _evidence(context, direct | {"word_offsets": x}))(offsets)[..., 0]
+    return jax.grad(lambda x: _evidence(context, batch | {"word_offsets": x}))(offsets)[..., 0]
 
 
-def object_scores(context: Context, batch: Batch) -> Float[Array, "batch regions"]:
+def object_scores(context: Context, batch: VqaBatch) -> Float[Array, "batch regions"]:
     """Returns the gradient of the true answers' logits, summed over each object's features."""
     own = regions.unshared(batch)  # A shared image would sum over its questions.
     return jax.grad(lambda x: _evidence(context, own | {"regions": x}))(own["regions"]).sum(axis=-1)
@@ -64,6 +59,7 @@ def assign_answers(
     return targets.at[jnp.arange(len(targets))[:, None], top].set(0)
 
 
+@register_method("css")
 class Css(LearnedMixinH):
     counterfactual: Literal["both", "question", "image"] = "both"
     candidates: int = 9  # With hints: how many of the most relevant objects can be critical.
@@ -72,7 +68,7 @@ class Css(LearnedMixinH):
     needs = frozenset({"attention"})  # Objects are hidden from it.
 
     @nn.nowrap
-    def critical_mask(self, scores: Float[Array, "batch regions"], batch: Batch) -> Array:
+    def critical_mask(self, scores: Float[Array, "batch regions"], batch: VqaBatch) -> Array:
         candidates = batch.get("region_mask", jnp.ones(scores.shape, bool))
         order = scores
         if "hints" in batch:
@@ -83,20 +79,18 @@ class Css(LearnedMixinH):
         return candidates & (_ranks(order, candidates) < count)
 
     @nn.nowrap
-    def _hide_objects(self, before: Context, after: Context, batch: Batch) -> Batch:
+    def _hide_objects(self, before: Context, after: Context, batch: VqaBatch) -> Any:
         critical = self.critical_mask(object_scores(before, batch), batch)
         probe = after.encode(batch | {"region_mask": critical})
         others = batch.get("region_mask", True) & ~critical
         return {"region_mask": others, "targets": assign_answers(batch["targets"], probe.logits)}
 
     @nn.nowrap
-    def _hide_word(self, before: Context, after: Context, batch: Batch) -> Batch:
+    def _hide_word(self, before: Context, after: Context, batch: VqaBatch) -> Any:
         words, content, mask_word = batch["words"], batch["content_mask"], batch["mask_word"]
         critical = content & (_ranks(word_scores(before, batch), content) == 0)
         kept = critical | (~content & (words != 0))  # Not the padding, as in the published code.
-        probe = after.encode(
-            _without(batch, "prefixes") | {"words": jnp.where(kept, words, mask_word)}
-        )
+        probe = after.encode(batch | {"words": jnp.where(kept, words, mask_word)})
         return {
             "words": jnp.where(critical, mask_word, words),
             "targets": assign_answers(batch["targets"], probe.logits),
@@ -104,12 +98,10 @@ class Css(LearnedMixinH):
         }
 
     @nn.nowrap
-    def follow_ups(self, before: Context, after: Context, batch: Batch) -> Iterable[Batch]:
-        if self.counterfactual == "image":
-            return [batch | self._hide_objects(before, after, batch)]
-        direct = _without(batch, "prefixes")
-        if self.counterfactual == "question":
-            return [direct | self._hide_word(before, after, batch)]
+    def follow_ups(self, before: Context, after: Context, batch: Any) -> Iterable[VqaBatch]:
+        if self.counterfactual != "both":
+            hide = self._hide_objects if self.counterfactual == "image" else self._hide_word
+            return [batch | hide(before, after, batch)]
         # Both branches must return the same arrays.
         unchanged = {name: batch[name] for name in ("words", "mask")}
         shape = len(batch["words"]), batch["regions"].shape[1]
@@ -119,4 +111,4 @@ class Css(LearnedMixinH):
             lambda: unchanged | self._hide_word(before, after, batch),
             lambda: unchanged | self._hide_objects(before, after, batch),
         )
-        return [direct | changes]
+        return [batch | changes]

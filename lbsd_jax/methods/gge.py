@@ -7,7 +7,7 @@ import jax
 from jaxtyping import Array, Float
 
 from lbsd_jax.losses.objectives import Objective, Sigmoid
-from lbsd_jax.methods.base import Context, Method
+from lbsd_jax.methods.base import Context, Method, register_method
 from lbsd_jax.methods.branch import Branch
 from lbsd_jax.models.backbone import Batch, Encoded
 
@@ -19,6 +19,7 @@ def reduced_targets(targets: Scores, explained: Scores) -> Scores:
     return 2 * targets * jax.nn.sigmoid(-2 * targets * jax.lax.stop_gradient(explained))
 
 
+@register_method("gge")
 class Gge(Method):
     """The question learns what the prior leaves, and the model what both leave."""
 

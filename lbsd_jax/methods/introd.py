@@ -5,10 +5,11 @@ from typing import Literal
 from jaxtyping import Array, Float
 
 from lbsd_jax.losses.introd import introd_loss
-from lbsd_jax.methods.base import Context, Method
+from lbsd_jax.methods.base import Context, Method, register_method
 from lbsd_jax.models.backbone import Batch, Encoded
 
 
+@register_method("introd")
 class IntroD(Method):
     weights: Literal["soft", "hard"] | None = None  # By default, those published for the teacher.
     classifier_only: bool = False

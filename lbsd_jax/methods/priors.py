@@ -3,11 +3,12 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from lbsd_jax.methods.base import Context, Heads, Method
+from lbsd_jax.methods.base import Context, Heads, Method, register_method
 from lbsd_jax.models.backbone import Batch, Encoded
 from lbsd_jax.models.layers import Linear
 
 
+@register_method("reweight")
 class Reweight(Method):
     """Gives less weight to what the prior gets right."""
 
@@ -17,6 +18,7 @@ class Reweight(Method):
         return self.objective.reweighted_loss(encoded.logits, batch["targets"], batch["prior"])
 
 
+@register_method("bias_product")
 class BiasProduct(Method):
     """Trains the product of the model and the prior, so that the model learns the rest."""
 
@@ -41,6 +43,7 @@ class BiasProduct(Method):
         return Heads(encoded.logits + self.shift(encoded, batch), encoded.logits)
 
 
+@register_method("lm")
 class LearnedMixin(BiasProduct):
     """LM: a gate decides, for each example, how far to trust the prior."""
 
@@ -64,6 +67,7 @@ class LearnedMixin(BiasProduct):
         return self.objective.learned_mixin_loss(encoded.logits, batch["targets"], shift, weight)
 
 
+@register_method("lmh")
 class LearnedMixinH(LearnedMixin):
     """LMH: an entropy penalty keeps the gate from closing. Its default suits the objective."""
 

@@ -1,11 +1,12 @@
 """What every backbone is: a body that encodes the inputs, and a head that scores the classes."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-Batch = dict[str, Any]
+from lbsd_jax.batch import Batch
+
 Views = dict[str, Array]
 
 

@@ -7,7 +7,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from lbsd_jax.models.backbone import Batch, Body, Views
+from lbsd_jax.batch import TextBatch
+from lbsd_jax.models.backbone import Body, Views
 from lbsd_jax.models.layers import Linear, dropout
 from lbsd_jax.models.pretrained import Params, PretrainedWeights
 from lbsd_jax.models.transformer import INIT_STD, FeedForward, SelfAttention, layer_norm
@@ -42,7 +43,7 @@ class Bert(Body):
     pooled: bool
 
     @nn.compact
-    def __call__(self, batch: Batch) -> tuple[Float[Array, "batch ..."], Views]:
+    def __call__(self, batch: TextBatch) -> tuple[Float[Array, "batch ..."], Views]:
         config, width, tokens = self.config, self.config["hidden_size"], batch["tokens"]
         word, position, segment = (
             self.param(name, nn.initializers.normal(INIT_STD), (config[size], width))

@@ -1,5 +1,6 @@
 """PyTorch's GRU, run directly or once for each distinct prefix in a batch."""
 
+import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from lbsd_jax.models.layers import uniform
-from lbsd_jax.models.products import kernel_gradient, matmul
+from lbsd_jax.models.products import is_mixed, kernel_gradient, matmul, mixed_precision
 
 Gates = Float[Array, "rows gates"]  # Reset, update and candidate, side by side.
 State = Float[Array, "rows size"]
@@ -25,42 +26,42 @@ def gru_step(from_input: Gates, from_state: Gates, state: State) -> State:
 
 
 def _walk(
-    kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
+    mixed: bool, kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
 ) -> tuple[State, list[State]]:
     """Returns the last level's states, and those of the levels before it."""
     zeros = jnp.zeros((len(inputs[0]), len(kernel)), kernel.dtype)
     states = [gru_step(inputs[0], biases[0], zeros)]
     for bias, from_input, parent in zip(biases[1:], inputs[1:], parents[1:], strict=True):
-        from_state = matmul(states[-1], kernel) + bias  # Once for a node, not for each child.
+        with mixed_precision(mixed):
+            from_state = matmul(states[-1], kernel) + bias  # Once for a node, not for each child.
         states.append(gru_step(from_input, from_state[parent], states[-1][parent]))
     return states[-1], states[:-1]
 
 
-@jax.custom_vjp
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def walk_prefixes(
-    kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
+    mixed: bool, kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
 ) -> State:
     """Runs the recurrence down a tree of prefixes.
 
     Autodiff would add one kernel-sized gradient per position. This rule forms the kernel's
     gradient as a single product over all positions, from the gradient of each node's bias.
     """
-    return _walk(kernel, biases, inputs, parents)[0]
+    return _walk(mixed, kernel, biases, inputs, parents)[0]
 
 
 def _walk_forward(
-    kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
+    mixed: bool, kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
 ) -> tuple[State, tuple]:
-    state, pullback, earlier = jax.vjp(
-        lambda biases, inputs: _walk(kernel, biases, inputs, parents), biases, inputs, has_aux=True
-    )
+    walk = functools.partial(_walk, mixed, kernel, parents=parents)
+    state, pullback, earlier = jax.vjp(walk, biases, inputs, has_aux=True)
     return state, (pullback, earlier)
 
 
-def _walk_backward(saved: tuple, cotangent: State) -> tuple:
+def _walk_backward(mixed: bool, saved: tuple, cotangent: State) -> tuple:
     pullback, earlier = saved
     to_biases, to_inputs = pullback(cotangent)
-    to_kernel = kernel_gradient(jnp.concatenate(earlier), jnp.concatenate(to_biases[1:]))
+    to_kernel = kernel_gradient(mixed, jnp.concatenate(earlier), jnp.concatenate(to_biases[1:]))
     return to_kernel, to_biases, to_inputs, None
 
 
@@ -102,4 +103,4 @@ class Gru(nn.Module):
         inputs = jnp.split(projected[jnp.concatenate(node_words)], ends)
         shapes = (level.shape for level in (inputs[0], *inputs[:-1]))  # Those of the parents.
         biases = [jnp.broadcast_to(self.state_bias, shape) for shape in shapes]
-        return walk_prefixes(self.state_kernel, biases, inputs, parents)[leaves]
+        return walk_prefixes(is_mixed(), self.state_kernel, biases, inputs, parents)[leaves]

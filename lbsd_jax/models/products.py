@@ -33,30 +33,35 @@ def _row_major(x: Float[Array, "m n"]) -> Float[Array, "m n"]:
     return with_layout_constraint(x, Layout(major_to_minor=(0, 1)))
 
 
-def _product(a: Float[Array, "m k"], b: Array, axis: int = 0) -> Float[Array, "m n"]:
+def is_mixed() -> bool:
+    """A backward rule may be traced after `mixed_precision` has ended, so bind this beforehand."""
+    return _mixed.get()
+
+
+def _product(mixed: bool, a: Float[Array, "m k"], b: Array, axis: int = 0) -> Float[Array, "m n"]:
     """Returns a @ b, or with `axis` 1, a @ b.T."""
     summed = (((1,), (axis,)), ((), ()))
-    if not _mixed.get():
+    if not mixed:
         return jax.lax.dot_general(a, b, summed)
     a, b = (_row_major(x.astype(jnp.bfloat16)) for x in (a, b))
     # Constrained too: a CPU has no bfloat16 product that a later transpose has been folded into.
     return _row_major(jax.lax.dot_general(a, b, summed, preferred_element_type=jnp.float32))
 
 
-def kernel_gradient(x: Float[Array, "m k"], cotangent: Float[Array, "m n"]) -> Float[Array, "k n"]:
-    return _product(x.T if _mixed.get() else _row_major(x.T), cotangent)
+def kernel_gradient(mixed: bool, x: Float[Array, "m k"], g: Float[Array, "m n"]) -> Array:
+    return _product(mixed, x.T if mixed else _row_major(x.T), g)
 
 
 # Autodiff's own backward pass would multiply in float32, and with the left operand transposed.
-_tuned_product = jax.custom_vjp(lambda x, kernel: _product(x, kernel))
+_tuned_product = jax.custom_vjp(lambda mixed, x, kernel: _product(mixed, x, kernel), (0,))
 _tuned_product.defvjp(
-    lambda x, kernel: (_product(x, kernel), (x, kernel)),
-    lambda saved, g: (_product(g, saved[1], axis=1), kernel_gradient(saved[0], g)),
+    lambda mixed, x, kernel: (_product(mixed, x, kernel), (x, kernel)),
+    lambda mixed, xk, g: (_product(mixed, g, xk[1], axis=1), kernel_gradient(mixed, xk[0], g)),
 )
 
 
 def matmul(x: Float[Array, "*batch k"], kernel: Float[Array, "k n"]) -> Float[Array, "*batch n"]:
     """Multiplies as one flat product, in the current precision."""
     rows = x.reshape(-1, x.shape[-1])
-    product = _tuned_product if _mixed.get() or len(rows) >= _TALL else _product
-    return product(rows, kernel).reshape(*x.shape[:-1], kernel.shape[-1])
+    product = _tuned_product if is_mixed() or len(rows) >= _TALL else _product
+    return product(is_mixed(), rows, kernel).reshape(*x.shape[:-1], kernel.shape[-1])

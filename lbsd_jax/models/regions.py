@@ -9,18 +9,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
-from lbsd_jax.models.backbone import Batch
+from lbsd_jax.batch import VqaBatch
 
 
-def by_image(batch: Batch, x: Shaped[Array, "batch n"]) -> Shaped[Array, "images questions n"]:
+def by_image(batch: VqaBatch, x: Shaped[Array, "batch n"]) -> Shaped[Array, "images questions n"]:
     return x[batch["members"]] if "members" in batch else x[:, None]
 
 
-def by_question(batch: Batch, x: Shaped[Array, "images questions n"]) -> Shaped[Array, "batch n"]:
+def by_question(
+    batch: VqaBatch, x: Shaped[Array, "images questions n"]
+) -> Shaped[Array, "batch n"]:
     return x.reshape(-1, x.shape[-1])[batch["seat"]] if "members" in batch else x[:, 0]
 
 
-def own_image(batch: Batch, x: Shaped[Array, " images *rest"]) -> Shaped[Array, " batch *rest"]:
+def own_image(batch: VqaBatch, x: Shaped[Array, " images *rest"]) -> Shaped[Array, " batch *rest"]:
     """Gives each question its image's row of `x`."""
     return x[batch["seat"] // batch["members"].shape[1]] if "members" in batch else x
 
@@ -45,31 +47,33 @@ _weighted_sums.defvjp(
 )
 
 
-def pooled(batch: Batch, weights: Float[Array, "batch regions"]) -> Float[Array, "batch size"]:
+def pooled(batch: VqaBatch, weights: Float[Array, "batch regions"]) -> Float[Array, "batch size"]:
     """Returns each question's weighted sum of its image's raw features."""
     return by_question(batch, _weighted_sums(by_image(batch, weights), batch["regions"]))
 
 
-def mean_region(batch: Batch) -> Float[Array, "batch size"]:
+def mean_region(batch: VqaBatch) -> Float[Array, "batch size"]:
     if (mask := batch.get("region_mask")) is None:
         return own_image(batch, batch["regions"].mean(axis=1))
     return pooled(batch, mask / jnp.maximum(mask.sum(axis=1, keepdims=True), 1))
 
 
-def unshared(batch: Batch) -> Batch:
+def unshared(batch: VqaBatch) -> VqaBatch:
     """Returns the batch with a copy of its image for every question."""
-    rest = {name: value for name, value in batch.items() if name not in ("members", "seat")}
-    return rest | {"regions": own_image(batch, batch["regions"])}
+    own = batch | {"regions": own_image(batch, batch["regions"])}
+    own.pop("members", None)
+    own.pop("seat", None)
+    return own
 
 
-def with_other_images(batch: Batch) -> Batch:
+def with_other_images(batch: VqaBatch) -> VqaBatch:
     """Gives each image's questions the next image of the shard, whose order is random."""
     shared = "members" in batch
     rows = jnp.arange(len(batch["regions"]))
     real = jnp.max(own_image(batch, rows), where=batch["mask"], initial=0) + 1
     other = (rows + 1) % real
-    changes = {"regions": batch["regions"][other]}
+    changed = batch | {"regions": batch["regions"][other]}
     if "region_mask" in batch:
         masks = batch["region_mask"][batch["members"][:, 0]] if shared else batch["region_mask"]
-        changes["region_mask"] = own_image(batch, masks[other])
-    return batch | changes
+        changed["region_mask"] = own_image(batch, masks[other])
+    return changed

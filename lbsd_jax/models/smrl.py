@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from lbsd_jax.batch import VqaBatch
 from lbsd_jax.models import regions
-from lbsd_jax.models.backbone import Backbone, Batch, Body, Views
+from lbsd_jax.models.backbone import Backbone, Body, Views
 from lbsd_jax.models.block import Block
 from lbsd_jax.models.gru import gru_step
 from lbsd_jax.models.layers import Mlp, dropout, masked_softmax, uniform
@@ -53,7 +54,7 @@ class SmrlBody(Body):
     views = frozenset({"question", "image"})
 
     @nn.compact
-    def __call__(self, batch: Batch) -> tuple[Float[Array, "batch joint"], Views]:
+    def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch joint"], Views]:
         table = self.param("embedding", nn.initializers.normal(1), (self.words, self.word_size))
         states = _BayesianGru(self.question_size, name="gru")(table[batch["words"]])
         scores = Mlp((self.attention_size, 2), name="attention")(states).swapaxes(1, 2)
@@ -71,14 +72,12 @@ class SmrlHead(nn.Module):
 
     @nn.compact
     def __call__(
-        self, joint: Float[Array, "batch joint"], batch: Batch
+        self, joint: Float[Array, "batch joint"], batch: VqaBatch
     ) -> Float[Array, "batch answers"]:
         return Mlp(self.sizes, name="mlp")(joint)
 
 
-def smrl(
-    *, words: int, answers: int, word_size: int, question_size: int, joint_size: int
-) -> Backbone:
+def smrl(words: int, answers: int, word_size: int, question_size: int, joint_size: int) -> Backbone:
     """At a joint size of 2048 the inner widths are the published ones; they scale with it."""
     inner, attention, hidden = (max(1, joint_size * width // 2048) for width in (1000, 512, 1024))
     fusion = Block(inner, chunks=20, rank=15, features=joint_size)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from lbsd_jax.models.backbone import Batch
+from lbsd_jax.batch import TextBatch
 from lbsd_jax.models.layers import Linear, dropout
 from lbsd_jax.models.transformer import INIT_STD
 
@@ -14,7 +14,7 @@ class SpanHead(nn.Module):
 
     @nn.compact
     def __call__(
-        self, states: Float[Array, "batch tokens width"], batch: Batch
+        self, states: Float[Array, "batch tokens width"], batch: TextBatch
     ) -> Float[Array, "batch 2 tokens"]:
         logits = Linear(2, std=INIT_STD, name="output")(states).swapaxes(1, 2)
         return jnp.where(batch["token_mask"][:, None], logits, -jnp.inf)
@@ -25,6 +25,6 @@ class ClassHead(nn.Module):
 
     @nn.compact
     def __call__(
-        self, pooled: Float[Array, "batch width"], batch: Batch
+        self, pooled: Float[Array, "batch width"], batch: TextBatch
     ) -> Float[Array, "batch classes"]:
         return Linear(self.classes, std=INIT_STD, name="output")(dropout(self, pooled, 0.1))

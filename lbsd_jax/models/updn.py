@@ -4,8 +4,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from lbsd_jax.batch import VqaBatch
 from lbsd_jax.models import regions
-from lbsd_jax.models.backbone import Backbone, Batch, Body, Views
+from lbsd_jax.models.backbone import Backbone, Body, Views
 from lbsd_jax.models.gru import Gru
 from lbsd_jax.models.layers import WeightNorm, dropout, masked_softmax
 
@@ -18,7 +19,7 @@ class _Question(nn.Module):
     size: int
 
     @nn.compact
-    def __call__(self, batch: Batch) -> Float[Array, "batch size"]:
+    def __call__(self, batch: VqaBatch) -> Float[Array, "batch size"]:
         table = self.param("embedding", nn.initializers.normal(1), (self.words, self.word_size))
         gru = Gru(self.size, self.word_size, name="gru")
 
@@ -35,7 +36,7 @@ class _Attention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, batch: Batch, question: Float[Array, "batch question"]
+        self, batch: VqaBatch, question: Float[Array, "batch question"]
     ) -> Float[Array, "batch regions"]:
         # Dropping a unit of the image drops it from the product with the question. So an
         # image's questions share a mask, each with the usual distribution, and the product of
@@ -55,7 +56,7 @@ class UpDnBody(Body):
     views = frozenset({"question", "image", "attention"})
 
     @nn.compact
-    def __call__(self, batch: Batch) -> tuple[Float[Array, "batch joint"], Views]:
+    def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch joint"], Views]:
         question = _Question(self.words, self.word_size, self.question_size, name="question")(batch)
         attention = _Attention(self.joint_size, name="attention")(batch, question)
         asked = WeightNorm(self.joint_size, name="question_net")(question)
@@ -69,13 +70,11 @@ class UpDnHead(nn.Module):
 
     @nn.compact
     def __call__(
-        self, joint: Float[Array, "batch joint"], batch: Batch
+        self, joint: Float[Array, "batch joint"], batch: VqaBatch
     ) -> Float[Array, "batch answers"]:
         hidden = nn.relu(WeightNorm(2 * joint.shape[-1], name="hidden")(joint))
         return WeightNorm(self.answers, name="output")(dropout(self, hidden, 0.5))
 
 
-def updn(
-    *, words: int, answers: int, word_size: int, question_size: int, joint_size: int
-) -> Backbone:
+def updn(words: int, answers: int, word_size: int, question_size: int, joint_size: int) -> Backbone:
     return Backbone(UpDnBody(words, word_size, question_size, joint_size), UpDnHead(answers))

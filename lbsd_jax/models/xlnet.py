@@ -7,7 +7,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from lbsd_jax.models.backbone import Batch, Body, Views
+from lbsd_jax.batch import TextBatch
+from lbsd_jax.models.backbone import Body, Views
 from lbsd_jax.models.layers import Linear, dropout
 from lbsd_jax.models.pretrained import Params, PretrainedWeights
 from lbsd_jax.models.products import matmul
@@ -47,7 +48,7 @@ class _RelativeAttention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: States, distances: Float[Array, "1 distances width"], batch: Batch
+        self, x: States, distances: Float[Array, "1 distances width"], batch: TextBatch
     ) -> States:
         width, heads = x.shape[-1], self.heads
         shape = (heads, width // heads)
@@ -78,7 +79,7 @@ class _Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: States, distances: Float[Array, "1 distances width"], batch: Batch
+        self, x: States, distances: Float[Array, "1 distances width"], batch: TextBatch
     ) -> States:
         config = self.config
         rate, epsilon = config.get("dropout", 0.1), config.get("layer_norm_eps", 1e-12)
@@ -96,7 +97,7 @@ class Xlnet(Body):
     pooled: bool
 
     @nn.compact
-    def __call__(self, batch: Batch) -> tuple[Float[Array, "batch ..."], Views]:
+    def __call__(self, batch: TextBatch) -> tuple[Float[Array, "batch ..."], Views]:
         config, width, tokens = self.config, self.config["d_model"], batch["tokens"]
         rate = config.get("dropout", 0.1)
         x = dropout(self, self.param("word", _INIT, (config["vocab_size"], width))[tokens], rate)

@@ -5,26 +5,32 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from lbsd_jax.benchmarks.base import Benchmark, reported_as
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import format_value
 from lbsd_jax.errors import UserError
+from lbsd_jax.evaluation.outcomes import Outcomes
 from lbsd_jax.io import storage
-from lbsd_jax.runs import folder as runs
-
-# The splits in and out of distribution. VQA's are `holdout` and `test`.
-_ROLES = {"vqa_v2": ("holdout", "val"), "squad": ("dev_id", "dev_ood"), "nli": ("matched", "hans")}
+from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
 
 
 class FinishedRun:
-    """A finished run, with its files read at most once."""
+    """All that a report knows of a run. Each split's outcomes are read once, when needed."""
 
-    def __init__(self, folder: runs.RunFolder) -> None:
-        self.folder, self.results, self.seed = folder, folder.results(), folder.config.seed
-        self.details = functools.cache(folder.details)
+    def __init__(self, folder: RunFolder) -> None:
+        self.identity, self.results = folder.identity, folder.results()
+        self.outcomes, self.examples = functools.cache(folder.outcomes), folder.examples
+        self.history, self.statistics = folder.metrics, folder.statistics
+        path, students = folder.path.parent.parent.parent / "study.json", self.results["students"]
+        self.study = storage.read_versioned(path, STUDY_FORMAT) if path.exists() else {}
+        name = students[0] if len(students) == 1 else f"LBSD {','.join(students)}"
+        if teacher := self.identity.teacher:
+            name += f" on {','.join(teacher['students'])}"
+        self.name = folder.path.parent.name if self.study else name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +50,14 @@ class SeedGroup:
         found = (m.results[section].get(split, {}).get(self.model, {}).get(name) for m in self.runs)
         return [value for value in found if value is not None]
 
+    def outcomes(self, split: str) -> list[Outcomes]:
+        return [run.outcomes(split) for run in self.runs]
+
     def scores(self, split: str, view: str = "debiased") -> np.ndarray:
         """Returns [seeds, questions], in percent."""
-        key = f"score/{view}/{self.model}"
-        return 100 * np.stack([run.details(split)[key] for run in self.runs]).astype(float)
+        return 100 * np.array(
+            [own.score((view, self.model)) for own in self.outcomes(split)], float
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +65,13 @@ class Comparison:
     """Recipes that share data, features and rules, and so may be compared."""
 
     title: str
-    ground: dict[str, Any]
+    data: dict[str, Any]  # Of the runs' identities.
     recipes: list[SeedGroup]  # Each one's first student.
     baseline: str | None
+
+    @property
+    def benchmark(self) -> type[Benchmark]:
+        return reported_as(self.data["dataset"])
 
     @property
     def results(self) -> dict[str, Any]:
@@ -66,20 +80,14 @@ class Comparison:
     @property
     def groups(self) -> list[SeedGroup]:
         """The recipes, each pair followed by its ensemble."""
-        both = (
-            (group, SeedGroup(f"{group.label} (ensemble)", group.runs, "ensemble"))
-            for group in self.recipes
-        )
-        return [
-            group for first, ensemble in both for group in (first, ensemble)[: 1 + first.is_pair]
-        ]
+        both = ((g, SeedGroup(f"{g.label} (ensemble)", g.runs, "ensemble")) for g in self.recipes)
+        return [group for pair in both for group in pair[: 1 + pair[0].is_pair]]
 
     @property
     def roles(self) -> list[str]:
         """The ID split and the OOD split, of those that have scores."""
         scored = list(self.results["scores"])
-        found = [s for s in _ROLES.get(self.ground["dataset"], ("holdout", "test")) if s in scored]
-        return found or scored[:1]
+        return [split for split in self.benchmark.roles if split in scored] or scored[:1]
 
     @property
     def splits(self) -> list[str]:
@@ -88,47 +96,27 @@ class Comparison:
 
     @property
     def headline(self) -> str:
-        return "f1" if self.ground["dataset"] == "squad" else "overall"
+        return self.benchmark.task.headline
 
     def questions(self, split: str) -> Columns:
-        return self.recipes[0].runs[0].details(split)
-
-
-class Collection(NamedTuple):
-    sections: list[Comparison]
-    notices: list[str]
-
-
-def _study_of(folder: runs.RunFolder) -> dict[str, Any]:
-    path = folder.path.parent.parent.parent / "study.json"
-    return storage.read_versioned(path, runs.STUDY_FORMAT) if path.exists() else {}
+        return self.recipes[0].runs[0].outcomes(split).questions
 
 
 def _find(paths: Iterable[str | Path], notices: list[str]) -> list[FinishedRun]:
-    members = {}
+    runs = {}
     for path in (Path(path).expanduser().resolve() for path in paths):
         records = sorted(path.rglob("run.json"))
         if not records:
             raise UserError(f"{path} holds no run. Give a run folder, or a study's.")
-        for folder in (runs.RunFolder(record.parent) for record in records):
+        for folder in (RunFolder(record.parent) for record in records):
             if folder.finished:
-                members[folder.path] = FinishedRun(folder)
+                runs[folder.path] = FinishedRun(folder)
             else:
-                notices.append(
-                    f"{folder.path.relative_to(path.parent)} is unfinished, and left out."
-                )
+                notices.append(f"{folder.path.relative_to(path.parent)} is unfinished: left out.")
         for failure in sorted(path.rglob("seed*.failed")):
             cause = failure.read_text("utf-8").partition("\n")[0]
             notices.append(f"{failure.relative_to(path.parent).with_suffix('')} failed: {cause}")
-    return list(members.values())
-
-
-def _name(run: FinishedRun) -> str:
-    if _study_of(run.folder):
-        return run.folder.path.parent.name
-    students, teacher = run.results["students"], run.folder.record.get("teacher")
-    name = students[0] if len(students) == 1 else f"LBSD {','.join(students)}"
-    return name + (f" on {','.join(teacher['students'])}" if teacher else "")
+    return list(runs.values())
 
 
 def _brief(value: Any) -> str:
@@ -146,41 +134,41 @@ def _distinguished(names: list[str], settings: Sequence[dict[str, Any]]) -> list
     return labels
 
 
-def _recipes(members: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
+def _recipes(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
     pools: dict[str, dict[int, FinishedRun]] = collections.defaultdict(dict)
-    for run in members:
-        seeds = pools[storage.digest(run.folder.identity.recipe)]
-        if seeds.setdefault(run.seed, run) is not run:
-            notices.append(f"{_name(run)} has seed {run.seed} twice; it counts once.")
+    for run in runs:
+        seeds = pools[storage.digest(run.identity.recipe)]
+        if seeds.setdefault(seed := run.identity.config.seed, run) is not run:
+            notices.append(f"{run.name} has seed {seed} twice; it counts once.")
     groups = [[seeds[seed] for seed in sorted(seeds)] for seeds in pools.values()]
-    order = _study_of(members[0].folder).get("rows", [])
-    groups.sort(key=lambda group: [*order, _name(group[0])].index(_name(group[0])))
-    labels = _distinguished(
-        [_name(g[0]) for g in groups], [g[0].folder.identity.recipe for g in groups]
-    )
+    order = runs[0].study.get("rows", [])
+    groups.sort(key=lambda group: [*order, group[0].name].index(group[0].name))
+    labels = _distinguished([g[0].name for g in groups], [g[0].identity.recipe for g in groups])
     return list(map(SeedGroup, labels, groups))
 
 
-def collect(paths: Iterable[str | Path], baseline: str | None = None) -> Collection:
+def collect(
+    paths: Iterable[str | Path], baseline: str | None = None
+) -> tuple[list[Comparison], list[str]]:
     notices: list[str] = []
-    grounds = collections.defaultdict(list)
+    alike = collections.defaultdict(list)
     for run in _find(paths, notices):
         if run.results["scores"]:
-            grounds[storage.digest(run.folder.identity.data)].append(run)
-    if not grounds:
+            alike[storage.digest(run.identity.data)].append(run)
+    if not alike:
         raise UserError("No run there is finished and has scores. Finish one with its own command.")
-    settings = [members[0].folder.identity.data for members in grounds.values()]
-    titles = _distinguished([ground["dataset"] for ground in settings], settings)
-    if len(titles) > len({ground["dataset"] for ground in settings}):
+    settings = [runs[0].identity.data for runs in alike.values()]
+    titles = _distinguished([data["dataset"] for data in settings], settings)
+    if len(titles) > len({data["dataset"] for data in settings}):
         notices.append(
             "Some runs differ in data, features or selection rule. They stand in separate "
             "sections, and are neither pooled nor compared."
         )
     sections = []
-    for title, ground, members in zip(titles, settings, grounds.values(), strict=True):
-        chosen = baseline or _study_of(members[0].folder).get("baseline")
-        sections.append(Comparison(title, ground, _recipes(members, notices), chosen))
+    for title, data, runs in zip(titles, settings, alike.values(), strict=True):
+        chosen = baseline or runs[0].study.get("baseline")
+        sections.append(Comparison(title, data, _recipes(runs, notices), chosen))
     known = [group.label for section in sections for group in section.groups]
     if baseline and baseline not in known:
         raise UserError(f"--baseline is {baseline!r}, and the rows are: {'; '.join(known)}.")
-    return Collection(sections, notices)
+    return sections, notices

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
+from lbsd_jax.evaluation.outcomes import MAIN
 from lbsd_jax.io import files, photos
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.report.collection import Comparison, SeedGroup
@@ -40,20 +41,15 @@ class Album:
 
 def examples(section: Comparison, album: Album | None) -> tuple[SeedGroup, list[Example]]:
     """Returns the last method that attends, and its examples. Without an album, no photographs."""
-    split, key = section.roles[-1], "answer/debiased/student_1"
-    attending = [group for group in section.recipes if group.runs[0].folder.examples(split)]
-    group = (attending or section.recipes)[-1]
-    details, found = group.runs[0].details(split), []
-    for shown in group.runs[0].folder.examples(split):
-        row = shown["row"]
-        photo = album.photo(details["image_id"][row], shown["photo"]) if album else None
-        others = [
-            (a.label, a.runs[0].details(split)[key][row])
-            for a in section.recipes[:4]
-            if a is not group
-        ]
+    split, found = section.roles[-1], []
+    group = ([g for g in section.recipes if g.runs[0].examples(split)] or section.recipes)[-1]
+    rivals = [(g.label, g.runs[0].outcomes(split)) for g in section.recipes[:4] if g is not group]
+    own = group.runs[0].outcomes(split)
+    for shown in group.runs[0].examples(split):
+        row, asked = shown["row"], own.questions
+        photo = album.photo(asked["image_id"][row], shown["photo"]) if album else None
         picture = draw_attention(photo, np.array(shown["boxes"]), np.array(shown["attention"]))
-        question, truth, answer = (details[name][row] for name in ("question", "answer", key))
-        right = details["score/debiased/student_1"][row] > 0.5
-        found.append(Example(picture, photo is not None, question, truth, answer, right, others))
+        texts = asked["question"][row], asked["answer"][row], own.answers[MAIN][row]
+        others = [(label, theirs.answers[MAIN][row]) for label, theirs in rivals]
+        found.append(Example(picture, photo is not None, *texts, own.score()[row] > 0.5, others))
     return group, found

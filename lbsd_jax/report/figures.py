@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lbsd_jax.evaluation import statistics, uncertainty
+from lbsd_jax.evaluation.outcomes import MAIN
 from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.report.tables import uncertainty_signals
 
@@ -122,7 +123,7 @@ def curves_figure(section: Comparison) -> Drawing:
         "kl": "KL between students",
         "gu": "GU",
     }
-    histories = [[run.folder.metrics() for run in group.runs] for group in section.recipes]
+    histories = [[run.history() for run in group.runs] for group in section.recipes]
     titles = {k: v for k, v in titles.items() if any(k in seeds[0][0] for seeds in histories)}
     rows = (len(titles) + 1) // 2
     figure, axes = _panels(rows, min(2, len(titles)), 0.8 + 2.2 * rows)
@@ -174,7 +175,7 @@ def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
 def answers_figure(section: Comparison) -> Drawing | None:
     split = section.roles[-1]
     questions, groups = section.questions(split), section.recipes[:_MODELS_SHOWN]
-    vocabulary, arrays = groups[0].runs[0].folder.statistics()
+    vocabulary, arrays = groups[0].runs[0].statistics()
     if "question_types" not in vocabulary:
         return None
     priors = dict(zip(vocabulary["question_types"], arrays["priors"], strict=False))
@@ -182,7 +183,7 @@ def answers_figure(section: Comparison) -> Drawing | None:
     if not (types := [name for name, _ in counts.most_common(_TYPES_SHOWN)]):
         return None
     said = [(split, questions["answer"])]
-    said += [(a.label, a.runs[0].details(split)["answer/debiased/student_1"]) for a in groups]
+    said += [(a.label, a.runs[0].outcomes(split).answers[MAIN]) for a in groups]
     rows = (len(types) + 1) // 2
     figure, axes = _panels(rows, 2, rows * (1.1 + 0.16 * len(groups)))
     for panel, name in zip(axes, types, strict=False):
@@ -205,21 +206,15 @@ def uncertainty_figure(section: Comparison) -> Drawing:
     figure, (left, right) = _panels(1, 2, 3.3)
     left.plot([0, 100], [0, 100], ":", color=_GREY)
     for name, color in zip(section.roles, _COLORS, strict=False):
-        pooled = (
-            np.concatenate([m.details(name)[key] for m in group.runs])
-            for key in ("confidence/student_1", "score/debiased/student_1")
-        )
+        seeds = [(own.signals["confidence/student_1"], own.score()) for own in group.outcomes(name)]
+        pooled = np.concatenate(seeds, axis=1)
         claimed, real, _ = uncertainty.calibration(*pooled)
         left.plot(100 * claimed, 100 * real, "o-", color=color, markersize=3, label=name)
     left.set(title="calibration", xlabel="confidence (%)", ylabel="score (%)")
-    seeds = [
-        (uncertainty_signals(d), d["score/debiased/student_1"])
-        for d in (m.details(split) for m in group.runs)
-    ]
-    for name, color in zip(seeds[0][0], _COLORS[2:], strict=False):
+    signals = [(uncertainty_signals(own), own.score()) for own in group.outcomes(split)]
+    for name, color in zip(signals[0][0], _COLORS[2:], strict=False):
         curves = [
-            uncertainty.accuracy_at_coverage(signals[name], score, coverage)
-            for signals, score in seeds
+            uncertainty.accuracy_at_coverage(s[name], score, coverage) for s, score in signals
         ]
         right.plot(100 * coverage, 100 * np.mean(curves, axis=0), color=color, label=name)
     right.set(
@@ -232,7 +227,7 @@ def uncertainty_figure(section: Comparison) -> Drawing:
 
 
 def position_figure(section: Comparison) -> Drawing | None:
-    if section.ground["dataset"] != "squad" or "dev" not in section.splits:
+    if "dev" not in section.splits or "answer_sentence" not in section.questions("dev"):
         return None
     sentences = np.minimum(section.questions("dev")["answer_sentence"], 5)
     places = [k for k in range(1, 6) if (sentences == k).any()]

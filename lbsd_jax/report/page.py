@@ -17,7 +17,6 @@ from lbsd_jax.io import storage
 from lbsd_jax.report import examples, figures, formats, tables
 from lbsd_jax.report.collection import Comparison, collect
 from lbsd_jax.report.formats import Table
-from lbsd_jax.report.published import published_table
 
 _PICTURES: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "png": {"dpi": 150}}
 
@@ -44,7 +43,7 @@ def _tables(section: Comparison, by: Sequence[str]) -> list[Table]:
         *others,
         *(tables.breakdown_table(section, column) for column in by),
         tables.theorem_table(section),
-        published_table(section.ground["dataset"]),
+        tables.published_table(section.benchmark),
     ]
     return [table for table in found if table]
 
@@ -112,20 +111,20 @@ def write_report(
     files: dict[str, bytes] = {}
     parts: list[dict[str, Any]] = []
     for section in sections:
-        dataset = section.ground["dataset"]
+        dataset = section.data["dataset"]
         repeats = sum(part["dataset"] == dataset for part in parts)
         prefix = f"{dataset}-{repeats + 1}" if repeats else dataset
         own = _tables(section, [by] if isinstance(by, str) else by)
         for table in own:
             title = f"{section.title}: {table.title}"
             named[_file_name(f"{prefix}-{table.name}")] = table._replace(title=title)
-        private = dataset == "custom" and not embed_images
+        private = section.benchmark.private and not embed_images
         group, shown = examples.examples(section, None if private else album)
         parts.append(
             {
                 "dataset": dataset,
                 "title": section.title,
-                "selection": section.ground["select"],
+                "selection": section.data["select"],
                 "tables": own,
                 "figures": _figures(section, prefix, files),
                 "examples": shown,

@@ -1,11 +1,14 @@
 """The report's tables."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from lbsd_jax import columns
+from lbsd_jax.benchmarks.base import Benchmark
 from lbsd_jax.evaluation import statistics, uncertainty
+from lbsd_jax.evaluation.outcomes import MAIN, Outcomes
 from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.report.formats import Table
 from lbsd_jax.tasks.vqa.questions import column_key
@@ -67,24 +70,20 @@ def _p_value(p: float | None) -> str:
 def _comparisons(
     groups: Sequence[SeedGroup], baseline: SeedGroup, split: str, rows: np.ndarray
 ) -> Iterator[list[str]]:
-    details = baseline.runs[0].details(split)
-    clusters, theirs = columns.factorize(details["cluster"][rows])[0], baseline.scores(split)
-    found = [
-        statistics.compare(a.scores(split)[:, rows], theirs[:, rows], clusters) for a in groups
-    ]
+    first, theirs = baseline.runs[0].outcomes(split), baseline.scores(split)[:, rows]
+    clusters = columns.factorize(first.questions["cluster"][rows])[0]
+    found = [statistics.compare(g.scores(split)[:, rows], theirs, clusters) for g in groups]
     corrected = statistics.holm([comparison.p for comparison in found])
     for group, (gain, margin, _), p in zip(groups, found, corrected, strict=True):
         shown = f"{gain:+.2f}" + ("" if margin is None else f" ± {margin:.2f}")
         row = [group.label, statistics.verdict(gain, p), shown, _p_value(p)]
-        if "score/shuffled_images/student_1" in details:
+        if ("shuffled_images", "student_1") in first.grades:
             ours, base = (
                 a.scores(split, "shuffled_images")[:, rows].mean() for a in (group, baseline)
             )
             # A share of a gain that is about zero means nothing.
-            row += [
-                f"{ours - base:+.2f}",
-                f"{max(ours - base, 0) / gain:.0%}" if gain >= 0.5 else "",
-            ]
+            share = f"{max(ours - base, 0) / gain:.0%}" if gain >= 0.5 else ""
+            row += [f"{ours - base:+.2f}", share]
         yield row
 
 
@@ -98,15 +97,8 @@ def comparison_table(section: Comparison) -> Table | None:
     ]
     if not table:
         return None
-    header = [
-        "questions",
-        "method",
-        "verdict",
-        "gain",
-        "p",
-        "gain, images shuffled",
-        "share that survives",
-    ]
+    header = ["questions", "method", "verdict", "gain", "p"]
+    header += ["gain, images shuffled", "share that survives"]
     note = (
         "Paired by question. The 95% interval covers both new seeds and new questions, which are "
         "resampled as whole images or groups. On each set of questions, p is corrected for the "
@@ -118,7 +110,7 @@ def comparison_table(section: Comparison) -> Table | None:
 
 
 def tradeoff_table(section: Comparison) -> Table | None:
-    if len(section.roles) < 2 or section.ground["dataset"] == "vqa_v2":
+    if len(section.roles) < 2 or not section.benchmark.shifted:
         return None
     rows = []
     for group in section.groups:
@@ -126,73 +118,72 @@ def tradeoff_table(section: Comparison) -> Table | None:
         means = list(map(statistics.harmonic_mean, inside, outside))
         rows.append([group.label, *map(interval, (inside, outside, means))])
     header = ["method", f"ID ({section.roles[0]})", f"OOD ({section.roles[1]})", "harmonic mean"]
-    return Table(
-        "tradeoff",
-        "In and out of distribution",
-        f"The same weights on both. {_INTERVALS}",
-        header,
-        rows,
-    )
+    note = f"The same weights on both. {_INTERVALS}"
+    return Table("tradeoff", "In and out of distribution", note, header, rows)
 
 
 def gap_table(sections: Sequence[Comparison]) -> Table | None:
-    """Pairs each recipe's VQA-CP v2 models with its VQA v2 models."""
-    rows = []
-    for changed in (s for s in sections if s.ground["dataset"] == "vqacp_v2"):
-        for usual in (s for s in sections if s.ground["dataset"] == "vqa_v2"):
-            if any(changed.ground[rule] != usual.ground[rule] for rule in _GAP_RULES):
-                continue
-            twins = {str(group.runs[0].folder.identity.recipe): group for group in usual.recipes}
-            for group in changed.recipes:
-                if twin := twins.get(str(group.runs[0].folder.identity.recipe)):
-                    val, test = twin.figures("val", "overall"), group.figures("test", "overall")
-                    pair = float(np.mean(val)), float(np.mean(test))
-                    both = statistics.gap_index(*pair), statistics.harmonic_mean(*pair)
-                    rows.append(
-                        [group.label, interval(test), interval(val), *(f"{x:.2f}" for x in both)]
-                    )
-    header = ["method", "VQA-CP v2 test", "VQA v2 val", "gap index", "harmonic mean"]
-    note = (
-        f"Two separately trained models for each row, unlike the holdout's ID score. {_INTERVALS}"
-    )
+    """Pairs each recipe's models on a benchmark of changing priors with those on its twin."""
+    rows, note = [], f"Two models for each row, unlike the holdout's ID score. {_INTERVALS}"
+    for changed, usual in itertools.permutations(sections, 2):
+        alike = all(changed.data.get(rule) == usual.data.get(rule) for rule in _GAP_RULES)
+        if not (alike and changed.benchmark.twin == usual.data["dataset"]):
+            continue
+        titles = (f"{s.benchmark.title} {s.roles[-1]}" for s in (changed, usual))
+        header = ["method", *titles, "gap index", "harmonic mean"]
+        for group, twin in itertools.product(changed.recipes, usual.recipes):
+            if group.runs[0].identity.recipe == twin.runs[0].identity.recipe:
+                test = group.figures(changed.roles[-1], changed.headline)
+                val = twin.figures(usual.roles[-1], usual.headline)
+                pair = float(np.mean(val)), float(np.mean(test))
+                both = statistics.gap_index(*pair), statistics.harmonic_mean(*pair)
+                rows.append([group.label, *map(interval, (test, val)), *map("{:.2f}".format, both)])
     return Table("gap", "Across the two benchmarks", note, header, rows) if rows else None
 
 
-def uncertainty_signals(details: columns.Columns) -> dict[str, np.ndarray]:
+def published_table(benchmark: type[Benchmark]) -> Table | None:
+    rows = [
+        [
+            f"{method} (published)",
+            source,
+            *("" if v is None else f"{v:.{benchmark.digits}f}" for v in values),
+        ]
+        + [""] * (len(benchmark.figures) - len(values))
+        for method, source, *values in benchmark.published
+    ]
+    note = (
+        "Published figures, not measured here. They compare with the runs above only if those "
+        "used the whole benchmark, the same features or encoder, and the paper's protocol."
+    )
+    header = ["method", "source", *benchmark.figures]
+    return Table("published", "Published figures", note, header, rows, 2) if rows else None
+
+
+def uncertainty_signals(own: Outcomes) -> dict[str, np.ndarray]:
     """Returns the signals by which a run could withhold an answer; higher is less sure."""
-    found = {
-        "low confidence": -details["confidence/student_1"],
-        "C": details["uncertainty/student_1"],
-    }
-    if "gu" in details:
-        differ = details["answer/debiased/student_1"] != details["answer/debiased/student_2"]
-        found |= {"GU": details["gu"], "disagreement": differ.astype(float)}
+    found = {"low confidence": -own.signals["confidence/student_1"]}
+    found["C"] = own.signals["uncertainty/student_1"]
+    if "gu" in own.signals:
+        differ = own.answers[MAIN] != own.answers["debiased", "student_2"]
+        found |= {"GU": own.signals["gu"], "disagreement": differ.astype(float)}
     return found
 
 
 def _theorem_row(group: SeedGroup, split: str) -> list[str]:
     seeds = []
-    for details in (run.details(split) for run in group.runs):
-        accuracy, signals = details["score/debiased/student_1"], uncertainty_signals(details)
-        ece = uncertainty.calibration(details["confidence/student_1"], accuracy).error
+    for own in group.outcomes(split):
+        accuracy, signals = own.score(), uncertainty_signals(own)
+        ece = uncertainty.calibration(own.signals["confidence/student_1"], accuracy).error
         shares = [1 - accuracy.mean(), signals["disagreement"].mean(), ece]
         aurocs = [uncertainty.error_auroc(signal, accuracy) for signal in signals.values()]
-        seeds.append([*(100 * share for share in shares), details["gu"].mean(), *aurocs])
+        seeds.append([*(100 * share for share in shares), own.signals["gu"].mean(), *aurocs])
     means = [np.mean(found) if None not in found else None for found in zip(*seeds, strict=True)]
-    return [
-        split,
-        group.label,
-        *("" if m is None else f"{m:.{1 if i < 3 else 3}f}" for i, m in enumerate(means)),
-    ]
+    cells = ("" if m is None else f"{m:.{1 if i < 3 else 3}f}" for i, m in enumerate(means))
+    return [split, group.label, *cells]
 
 
 def theorem_table(section: Comparison) -> Table | None:
-    rows = [
-        _theorem_row(group, s)
-        for s in section.roles[::-1]
-        for group in section.recipes
-        if group.is_pair
-    ]
+    rows = [_theorem_row(g, s) for s in section.roles[::-1] for g in section.recipes if g.is_pair]
     signals = [f"AUROC {name}" for name in ("confidence", "C", "GU", "disagreement")]
     header = ["split", "method", "error", "disagreement", "calibration error", "mean GU", *signals]
     note = (

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lbsd_jax import columns
-from lbsd_jax.columns import Columns
 from lbsd_jax.config import SETTINGS, Config
+from lbsd_jax.data.prepared import TrainStatistics
 from lbsd_jax.errors import UserError
+from lbsd_jax.evaluation.outcomes import MAIN, Outcomes, Scorer
 from lbsd_jax.io import storage
 from lbsd_jax.runs.identity import RunIdentity, differences
 
@@ -21,18 +22,8 @@ RESULTS_FORMAT = 1
 STUDY_FORMAT = 1
 
 
-class TrainStatistics(NamedTuple):
-    """What a task takes from the training data before any model does."""
-
-    vocabulary: dict[str, Any]
-    arrays: Columns
-
-
 class Scored(NamedTuple):
-    """One split's outcome."""
-
-    details: Columns  # A row per question, with `answer/<view>/<model>` and `score/<view>/<model>`.
-    submission: Any  # The first student's answers, in the benchmark's own format.
+    outcomes: Outcomes
     examples: list[dict[str, Any]]  # A few questions with their attention, for the report.
 
 
@@ -101,10 +92,24 @@ class RunFolder:
                 + f"\nChoose another --workdir, or continue it with --flagfile={self}/config.flags."
             )
 
-    def begin(self, config: Config, statistics: TrainStatistics, record: Mapping[str, Any]) -> None:
+    def begin(
+        self, identity: RunIdentity, typed: Config, statistics: TrainStatistics, made_by: Any
+    ) -> None:
         """Writes all that a run needs besides weights. A repeat after a crash is harmless."""
+        (self.path / "results.json").unlink(missing_ok=True)  # More training outdates these.
+        for name in ("predictions", "details"):
+            shutil.rmtree(self.path / name, ignore_errors=True)
+        config, earlier = identity.config, self.record["made_by"] if self.exists else []
         settings = {k: v for k, v in dataclasses.asdict(config).items() if k != "workdir"}
-        self.record = {"format": FORMAT, "config": settings, **record}
+        filled = {k: v for k, v in settings.items() if v is not None and getattr(typed, k) is None}
+        self.record = {
+            "format": FORMAT,
+            "config": settings,
+            "recipe": self.settled() | filled,
+            "inputs": identity.inputs,
+            "teacher": identity.teacher,
+            "made_by": [*earlier, made_by],
+        }
         storage.write_json(self.path / "run.json", self.record)
         storage.write_text(self.path / "config.flags", config.to_flags())
         storage.write_json(
@@ -115,7 +120,7 @@ class RunFolder:
             with storage.replacing(self.path / "methods" / str(number) / source.name) as copy:
                 copy.write(source.read_bytes())
 
-    def method_files(self) -> list[Path]:
+    def imported_files(self) -> list[Path]:
         names = [Path(path).name for path in self.record["config"]["imports"]]
         return [self.path / "methods" / str(number) / name for number, name in enumerate(names)]
 
@@ -135,16 +140,13 @@ class RunFolder:
         except ValueError as error:
             raise storage.Damaged(path, error) from error
 
-    def reopen(self) -> None:
-        """Marks the run unfinished, since more training outdates its results."""
-        (self.path / "results.json").unlink(missing_ok=True)
-        for name in ("predictions", "details"):
-            shutil.rmtree(self.path / name, ignore_errors=True)
-
-    def finish(self, results: Mapping[str, Any], scored: Mapping[str, Scored]) -> None:
-        for split, (details, submission, examples) in scored.items():
+    def finish(
+        self, results: Mapping[str, Any], scored: Mapping[str, Scored], scorer: Scorer
+    ) -> None:
+        for split, (outcomes, examples) in scored.items():
+            submission = scorer.submission(outcomes.questions, outcomes.answers[MAIN])
             storage.write_json(self.path / "predictions" / f"{split}.json", submission, indent=None)
-            columns.save(self.path / "details" / f"{split}.npz", details)
+            columns.save(self.path / "details" / f"{split}.npz", outcomes.as_columns())
             shown = {"format": FORMAT, "examples": examples}
             storage.write_json(self.path / "details" / f"{split}.json", shown, indent=None)
         storage.write_json(self.path / "results.json", results)  # Last: it marks the run finished.
@@ -154,8 +156,8 @@ class RunFolder:
             raise UserError(f"{self} is unfinished. Run its command again to finish it.")
         return storage.read_versioned(self.path / "results.json", RESULTS_FORMAT)
 
-    def details(self, split: str) -> Columns:
-        return columns.load(self.path / "details" / f"{split}.npz")
+    def outcomes(self, split: str) -> Outcomes:
+        return Outcomes.from_columns(columns.load(self.path / "details" / f"{split}.npz"))
 
     def examples(self, split: str) -> list[dict[str, Any]]:
         return storage.read_versioned(self.path / "details" / f"{split}.json", FORMAT)["examples"]

@@ -1,22 +1,23 @@
-"""What a task decides: examples, batches, the objective, decoding and the metric."""
+"""A task on the host: from questions to examples, and from a model's outputs to answers."""
 
 import abc
+import importlib
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.special
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Int
 
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Config
 from lbsd_jax.data import prepared
-from lbsd_jax.data.batches import Examples, Shard
-from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.losses.objectives import Objective
-from lbsd_jax.runs.folder import TrainStatistics
+from lbsd_jax.data.batches import Examples
+from lbsd_jax.data.prepared import Dataset, TrainStatistics
+from lbsd_jax.evaluation.outcomes import Outcomes, Scorer
 
-Grades = dict[str, Float[np.ndarray, " questions"]]  # From 0 to 1; `score` is the main one.
+if TYPE_CHECKING:
+    from lbsd_jax.tasks.device import OnDevice
 
 
 class Decoded(NamedTuple):
@@ -29,13 +30,17 @@ class Task(abc.ABC):
 
     headline: ClassVar[str] = "overall"  # The figure of `summarize` that stands for a split.
     asks: ClassVar[tuple[str, str]] = ("image", "question")  # What one asks about, and what.
-    objective: Objective
+    device_module: ClassVar[str]  # Has its `OnDevice`, and is the only one that needs JAX.
+    scorer: Scorer
     classes: int
     labels: np.ndarray  # Each class as text, where classes are the answers.
-    metric: str  # Its name, for tables.
 
-    def __init__(self, config: Config, statistics: TrainStatistics) -> None:
-        self.config, self.statistics = config, statistics
+    def __init__(self, config: Config, statistics: TrainStatistics, text: Any) -> None:
+        """`text` is how the backbone reads: VQA's `Words`, or a text task's `Encoder`."""
+        self.config, self.statistics, self.text = config, statistics, text
+
+    def on_device(self) -> "OnDevice":
+        return importlib.import_module(self.device_module).Device(self.config, self.classes)
 
     # Before there is a model.
 
@@ -50,13 +55,8 @@ class Task(abc.ABC):
         return splits
 
     @classmethod
-    def suggestions(cls, config: Config, dataset: Dataset) -> dict[str, Any]:
-        """Returns settings that the data itself decides, unless the user does."""
-        return {}
-
-    @classmethod
     @abc.abstractmethod
-    def learn(cls, config: Config, dataset: Dataset) -> TrainStatistics:
+    def learn(cls, config: Config, dataset: Dataset, text: Any) -> TrainStatistics:
         """Counts vocabularies and priors on `train`."""
 
     @classmethod
@@ -65,39 +65,24 @@ class Task(abc.ABC):
         return {f"data ({name})": value for name, value in dataset.fingerprints.items()}
 
     @abc.abstractmethod
-    def sizes(self) -> dict[str, Any]:
-        """Returns what a backbone must know about the data."""
-
-    @abc.abstractmethod
     def describe(self, dataset: Dataset) -> list[str]:
         """Returns lines that tell the user what is about to be trained on."""
 
     # From questions to batches.
 
     @abc.abstractmethod
-    def examples(self, dataset: Dataset, split: str) -> Examples: ...
+    def examples(self, dataset: Dataset, split: str, resident: bool = False) -> Examples:
+        """With `resident`, shards point into that table on the device instead of copying it."""
 
     def constants(self) -> dict[str, np.ndarray]:
-        """Returns tables that stay on the device, for `expand`."""
-        return {}
+        """Returns the tables that `OnDevice.expand` reads."""
+        return self.statistics.arrays
 
-    def keep_on_device(self, dataset: Dataset, capacity: float) -> dict[str, Any]:
-        """Returns more constants, if the inputs fit in `capacity` bytes."""
-        return {}
+    def resident(self, dataset: Dataset) -> Any:
+        """Returns a table of inputs that may stay on the device, if the task has one."""
+        return None
 
-    @abc.abstractmethod
-    def expand(
-        self, shard: Shard, constants: Mapping[str, Array], key: PRNGKeyArray | None
-    ) -> dict[str, Any]:
-        """Makes a batch from a shard, on the device: `prior`, and with a `key`, `targets`."""
-
-    # From logits to scores.
-
-    def read_out(
-        self, logits: Float[Array, "batch *slots classes"], keep_logits: bool = False
-    ) -> dict[str, Array]:
-        """Reduces logits, on the device, to what `decode` needs; `keep_logits`, `ranked` too."""
-        return {"class": logits.argmax(axis=-1)} | ({"logits": logits} if keep_logits else {})
+    # From outputs to answers.
 
     def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:
         return Decoded(self.labels[outputs["class"]], np.arange(len(examples)))
@@ -110,25 +95,6 @@ class Task(abc.ABC):
         order = np.argsort(-probabilities, kind="stable")
         return list(zip(self.labels[order], probabilities[order].tolist(), strict=True))
 
-    @abc.abstractmethod
-    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades] | None:
-        """Returns a function that grades answers, or None if the split has no true ones."""
-
-    @abc.abstractmethod
-    def summarize(self, split: Columns, grades: Grades) -> dict[str, float]:
-        """Returns a split's figures, in percent."""
-
-    @abc.abstractmethod
-    def submission(self, split: Columns, answers: np.ndarray) -> Any: ...
-
-    def parts(self, name: str, split: Columns) -> dict[str, np.ndarray]:
-        """Returns subsets of a split that are reported as splits of their own."""
-        return {}
-
-    def details(self, split: Columns) -> Columns:
-        """Returns what a run keeps of each question. `cluster` names what is resampled whole."""
-        return {name: column for name, column in split.items() if column.ndim == 1}
-
     def perturbed(self, examples: Examples) -> dict[str, Examples]:
         """Returns controls that give the same weights other inputs."""
         return {}
@@ -138,6 +104,6 @@ class Task(abc.ABC):
         return lambda split: {}
 
     def illustrations(
-        self, dataset: Dataset, details: Columns, attention: np.ndarray | None
+        self, dataset: Dataset, outcomes: Outcomes, attention: np.ndarray | None
     ) -> list[dict[str, Any]]:
         return []

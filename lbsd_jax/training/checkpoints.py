@@ -6,7 +6,6 @@ import dataclasses
 import json
 import logging
 import platform
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -50,10 +49,7 @@ def named(tree: PyTree) -> Arrays:
 
 
 def checksum(arrays: Mapping[str, np.ndarray]) -> int:
-    value = 0
-    for name in sorted(arrays):
-        value = zlib.crc32(np.ascontiguousarray(arrays[name]).data, value)
-    return value
+    return storage.checksum(arrays[name] for name in sorted(arrays))
 
 
 def fill(template: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:

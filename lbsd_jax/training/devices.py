@@ -17,7 +17,7 @@ from jax.experimental import multihost_utils
 from jaxtyping import PRNGKeyArray, PyTree
 
 from lbsd_jax import console
-from lbsd_jax.config import Config
+from lbsd_jax.config import Machine
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
 
@@ -25,7 +25,7 @@ _AXIS = "devices"
 _UPLOAD_BYTES = 256 << 20
 
 
-def join_hosts(config: Config) -> None:
+def join_hosts(config: Machine) -> None:
     """Connects to the other hosts, only if asked to: detection may query a metadata server."""
     if config.coordinator is None or jax.distributed.is_initialized():
         return
@@ -80,7 +80,7 @@ def _has_unused_gpu() -> bool:
 class Devices:
     """Each device holds all parameters and one shard of the batch."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Machine) -> None:
         self.hosts = jax.process_count()
         if self.hosts > 1 and config.devices:
             raise UserError("--devices works on one host only. Hide devices from JAX instead.")

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 from lbsd_jax import console
+from lbsd_jax.config import Config, Machine
 from lbsd_jax.errors import Interrupted, LbsdError, missing_extra
 from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training.checkpoints import Saver
-from lbsd_jax.training.scoring import Predictor, Split
+from lbsd_jax.training.scoring import Split
 from lbsd_jax.training.signals import stop_requests
 from lbsd_jax.training.trainer import Trainer
 
@@ -26,15 +27,15 @@ def _line(metrics: Mapping[str, float], epochs: int, splits: Mapping[str, Split]
     return "   ".join([*parts, f"{metrics['seconds']:.0f} s"])
 
 
-def _close_epoch(trainer: Trainer, predictor: Predictor, splits: Mapping[str, Split]) -> dict:
+def _close_epoch(trainer: Trainer, splits: Mapping[str, Split], select: str) -> dict:
     """Scores the holdouts, adds the epoch to the history, and selects it if it is the best."""
-    progress, select = trainer.progress, trainer.config.select
+    progress = trainer.progress
     sums, progress.sums = progress.sums, {}
     examples = sums.pop("examples")
     metrics: dict[str, float] = {"epoch": len(progress.history) + 1, "step": progress.step}
     metrics |= {name: value / examples for name, value in sums.items()}
     for name, split in splits.items():
-        headlines = split.headlines(predictor, trainer.params)
+        headlines = split.headlines(trainer.params)
         metrics |= {f"{name}/{model}": score for model, score in headlines.items()}
     if select != "last":
         score = metrics[f"{select}/student_1"]
@@ -45,7 +46,9 @@ def _close_epoch(trainer: Trainer, predictor: Predictor, splits: Mapping[str, Sp
 
 
 @contextlib.contextmanager
-def _recording(trainer: Trainer, folder: RunFolder) -> Iterator[Callable[[], None]]:
+def _recording(
+    trainer: Trainer, folder: RunFolder, config: Machine
+) -> Iterator[Callable[[], None]]:
     """Yields a function that saves the state and the logs. Only the first host writes."""
     if not trainer.devices.is_main_host:
         yield trainer.wait
@@ -53,7 +56,7 @@ def _recording(trainer: Trainer, folder: RunFolder) -> Iterator[Callable[[], Non
     with contextlib.ExitStack() as stack:
         saver = stack.enter_context(contextlib.closing(Saver(folder.checkpoints, trainer.progress)))
         board = None
-        if trainer.config.tensorboard:
+        if config.tensorboard:
             try:
                 import tensorboardX
             except ImportError as error:
@@ -74,16 +77,14 @@ def _recording(trainer: Trainer, folder: RunFolder) -> Iterator[Callable[[], Non
         yield save
 
 
-def fit(
-    trainer: Trainer, predictor: Predictor, splits: Mapping[str, Split], folder: RunFolder
-) -> None:
+def fit(trainer: Trainer, splits: Mapping[str, Split], folder: RunFolder, config: Config) -> None:
     """Trains to the last epoch, scoring `splits` after each."""
-    config, devices, progress = trainer.config, trainer.devices, trainer.progress
+    devices, progress = trainer.devices, trainer.progress
     steps = config.epochs * trainer.steps_per_epoch
     stride = _AGREE_EVERY if devices.hosts > 1 else 1
     with (
         stop_requests() as requested,
-        _recording(trainer, folder) as save,
+        _recording(trainer, folder, config) as save,
         console.progress("training", total=steps, initial=progress.step, unit="step") as bar,
     ):
 
@@ -107,7 +108,7 @@ def fit(
                         saved = time.monotonic()
                     if progress.step % stride == 0:
                         stop_if_asked()
-                metrics = _close_epoch(trainer, predictor, splits)
+                metrics = _close_epoch(trainer, splits, config.select)
                 metrics["seconds"] = round(time.monotonic() - began, 2)
                 save()
                 console.say(_line(metrics, config.epochs, splits))

@@ -2,10 +2,11 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import PyTree
+from jaxtyping import Float, PyTree
 
-from lbsd_jax.config import Config
+from lbsd_jax.config import Optimisation
 
 
 def _is_decayed(params: PyTree) -> PyTree:
@@ -25,23 +26,32 @@ def _clip(most: float) -> optax.GradientTransformation:
     return optax.stateless(clipped)
 
 
-def make_optimizer(config: Config) -> optax.GradientTransformation:
+def make_optimizer(config: Optimisation, trains_body: bool = True) -> optax.GradientTransformation:
     """Returns the transformation from gradients to a direction of unit learning rate."""
+    # A checkpoint names the moments by their place in this chain.
     clip = _clip(config.clip_norm) if config.clip_norm else optax.identity()
-    if config.optimizer == "bert_adam":
-        decay = optax.add_decayed_weights(0.01, _is_decayed)
-        return optax.chain(clip, optax.scale_by_adam(eps=1e-6), decay)
-    scale = optax.scale_by_adamax() if config.optimizer == "adamax" else optax.scale_by_adam()
-    return optax.chain(clip, scale)
+    direction = {
+        "adamax": [optax.scale_by_adamax()],
+        "adam": [optax.scale_by_adam()],
+        "bert_adam": [optax.scale_by_adam(eps=1e-6), optax.add_decayed_weights(0.01, _is_decayed)],
+    }[config.optimizer]
+    frozen = optax.freeze({"body": not trains_body, "head": False, "method": False})
+    return optax.chain(clip, *direction, frozen)
 
 
-def learning_rate(config: Config, step: int, steps_per_epoch: int) -> float:
-    epoch, done = step // steps_per_epoch, step / (steps_per_epoch * config.epochs)
+def learning_rates(config: Optimisation, steps_per_epoch: int) -> Float[np.ndarray, " steps"]:
+    """Reads the schedule at each of the run's steps, which are not its updates: CSS makes two."""
+    steps = np.arange(total := config.epochs * steps_per_epoch)
+    line, epochs = optax.linear_schedule, steps // steps_per_epoch
     share = {
-        "constant": 1.0,
+        "constant": lambda: np.ones(total),
         # RUBi's: from a quarter up to the peak, then quartered every two epochs from the 15th.
-        "smrl": min(1, (2 + epoch) / 8) * 0.25 ** max(0, (epoch - 12) // 2),
-        "linear": 1 - done,
-        "warmup_linear": min(done / 0.1, (1 - done) / 0.9),
-    }[config.schedule]
-    return config.learning_rate * share
+        "smrl": lambda: (
+            line(0.25, 1, 6)(epochs) * optax.exponential_decay(1, 2, 0.25, 12, True)(epochs)
+        ),
+        "linear": lambda: line(1, 0, total)(steps),
+        "warmup_linear": lambda: np.minimum(
+            line(0, 10, total)(steps), line(1 / 0.9, 0, total)(steps)
+        ),
+    }[config.schedule]()
+    return config.learning_rate * np.asarray(share, float)

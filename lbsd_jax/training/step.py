@@ -1,26 +1,24 @@
 """One training step, as a pure function of one device's shard."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
+from lbsd_jax.batch import Batch
+from lbsd_jax.config import Optimisation, Peer
 from lbsd_jax.data.batches import Shard
-from lbsd_jax.losses import lbsd
 from lbsd_jax.losses.entropy import kl_divergence
+from lbsd_jax.losses.lbsd import generalization_uncertainty, mutual_loss
 from lbsd_jax.methods.base import Teacher
-from lbsd_jax.models.backbone import Batch
 from lbsd_jax.models.pretrained import Params
-from lbsd_jax.models.products import mixed_precision
-from lbsd_jax.tasks.base import Task
 from lbsd_jax.training.devices import Devices
-from lbsd_jax.training.student import StepContext, Student, StudentState, per_example
+from lbsd_jax.training.student import Output, StepContext, Student, StudentState, per_example
 
-Logits = Float[Array, "batch *slots classes"]
 Metrics = dict[str, Float[Array, ""]]  # Sums over the batch's examples.
 State = tuple[StudentState, ...]
 
@@ -35,139 +33,125 @@ class Shared(NamedTuple):
     random_image_weight: ScalarLike
 
 
-class Forward(NamedTuple):
-    """A student's forward pass, waiting for its peer's before the backward one."""
+def lbsd_loss(own: Output, peer: Output, c: Peer) -> Float[Array, " batch"]:
+    """Eq. 11 and 12: CE + coefficient * GU * KL(peer || own). No gradient reaches peer or GU."""
+    gu_kl = mutual_loss(
+        own.logits, peer.logits, k=c.top_k, use_gu=c.use_gu, divergence=c.divergence
+    )
+    return own.cross_entropy + c.kl_coefficient * per_example(gu_kl)
 
-    loss: Float[Array, " batch"]
-    logits: Logits
-    pullback: Callable[[tuple[Array, Array]], tuple[Params]]
 
-
-def forward(student: Student, params: Params, batch: Batch, step_context: StepContext) -> Forward:
-    (loss, logits), pullback = jax.vjp(lambda p: student.loss(p, batch, step_context), params)
-    return Forward(loss, logits, pullback)
+def joint_loss(outputs: Sequence[Output], c: Peer) -> Float[Array, " batch"]:
+    """Both students' losses. Each term trains one student, so one gradient serves the two."""
+    if len(outputs) == 1 or not c.kl_coefficient:
+        return jnp.stack([own.cross_entropy for own in outputs]).sum(axis=0)
+    one, two = outputs
+    return lbsd_loss(one, two, c) + lbsd_loss(two, one, c)
 
 
 def total(values: Float[Array, " batch *slots"], batch: Batch) -> Float[Array, ""]:
     return jnp.where(batch["mask"], per_example(values), 0).sum()
 
 
+def _metrics(outputs: Sequence[Output], grads: Sequence[Params], batch: Batch, k: int) -> Metrics:
+    metrics = {"examples": batch["mask"].sum()}
+    for i, (output, own) in enumerate(zip(outputs, grads, strict=True), 1):
+        metrics[f"loss_{i}"] = total(output.cross_entropy, batch)
+        metrics[f"grad_norm_{i}"] = optax.tree.norm(own) * metrics["examples"]
+    if len(outputs) == 2:
+        one, two = (output.logits for output in outputs)
+        metrics["kl"] = total(kl_divergence(one, two) + kl_divergence(two, one), batch) / 2
+        metrics["gu"] = total(generalization_uncertainty(one, two, k), batch)
+    return metrics
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Step:
-    task: Task
     students: tuple[Student, ...]
-    optimizer: optax.GradientTransformation
+    expand: Callable[[Shard, Any, PRNGKeyArray], Batch]
+    peer: Peer
+    optimisation: Optimisation
     devices: Devices
     teacher: Student | None = None
 
-    def teacher_view(self, constants: dict[str, Any], batch: Batch) -> Teacher | None:
+    def __call__(self, states: State, shard: Shard, shared: Shared) -> tuple[State, Metrics]:
+        batch, contexts = self._begin(shard, shared)
+        params, passes = [own.params for own in states], [own.folded(0) for own in contexts]
+        grads, outputs = self.gradients(self.students, params, batch, passes)
+        updated: list[StudentState] = []
+        for i, student in enumerate(self.students):
+            if updated and self.peer.update_order == "sequential":  # Algorithm 1, line 3.
+                params[0], passes[0] = updated[0].params, contexts[0].folded(2)
+                grads[i] = self.gradients(self.students, params, batch, passes)[0][i]
+            own = states[i], grads[i], batch, contexts[i].folded(1), shared.learning_rate
+            updated.append(self._update(student, *own))
+        return tuple(updated), self.devices.sum(_metrics(outputs, grads, batch, self.peer.top_k))
+
+    def gradients(
+        self,
+        students: Sequence[Student],
+        params: list[Params],
+        batch: Batch,
+        contexts: Sequence[StepContext],
+    ) -> tuple[list[Params], list[Output]]:
+        # Sums over the global count, not means: padding leaves devices with unequal counts.
+        count = jnp.maximum(self.devices.sum(batch["mask"].sum()), 1)
+
+        def loss(params: list[Params]) -> tuple[Array, list[Output]]:
+            each = zip(students, params, contexts, strict=True)
+            outputs = [student.apply(own, batch, context) for student, own, context in each]
+            return total(joint_loss(outputs, self.peer), batch) / count, outputs
+
+        grads, outputs = jax.grad(loss, has_aux=True)(params)
+        return self.devices.sum(grads), outputs
+
+    def _update(
+        self,
+        student: Student,
+        before: StudentState,
+        grads: Params,
+        batch: Batch,
+        context: StepContext,
+        rate: ScalarLike,
+    ) -> StudentState:
+        """Applies the gradients, then trains the student alone on its method's follow-ups."""
+        state = student.update(before, grads, rate)
+        old, new = (
+            student.context(s.params, context.folded(i)) for i, s in enumerate((before, state))
+        )
+        for number, extra in enumerate(student.method.follow_ups(old, new, batch), 2):
+            (grads,), _ = self.gradients([student], [state.params], extra, [context.folded(number)])
+            state = student.update(state, grads, rate)
+        return state
+
+    def _teacher_view(self, constants: dict[str, Any], batch: Batch) -> Teacher | None:
         if self.teacher is None:
             return None
         method = self.teacher.method
         weights = method.introd_weights or method.objective.introd_weights
         return Teacher(self.teacher.predict(constants["teacher"], batch), method.objective, weights)
 
-    def peer_loss(self, logits: Logits, peer_logits: Logits) -> Float[Array, " batch *slots"]:
-        config = self.task.config
-        return config.kl_coefficient * lbsd.mutual_loss(
-            logits, peer_logits, k=config.top_k, use_gu=config.use_gu, divergence=config.divergence
-        )
-
-    def update(
-        self,
-        student: Student,
-        state: StudentState,
-        passed: Forward,
-        peer_logits: Logits | None,
-        batch: Batch,
-        rate: ScalarLike,
-    ) -> tuple[StudentState, Metrics]:
-        """The only place where a gradient is taken, summed over devices, clipped and applied."""
-        # Sums over the global count, not means: padding leaves devices with unequal counts.
-        count = jnp.maximum(self.devices.sum(batch["mask"].sum()), 1)
-
-        def mean_loss(loss: Array, logits: Array) -> Array:
-            if peer_logits is not None and self.task.config.kl_coefficient:
-                loss += per_example(self.peer_loss(logits, peer_logits))
-            return total(loss, batch) / count
-
-        (grads,) = passed.pullback(jax.grad(mean_loss, (0, 1))(passed.loss, passed.logits))
-        grads = self.devices.sum(grads)
-        direction, optimizer = self.optimizer.update(grads, state.optimizer, state.params)
-        params = jax.tree.map(lambda p, d: p - rate * d, state.params, direction)
-        if not student.method.trains_body:  # Weight decay moves it even without a gradient.
-            params["body"] = state.params["body"]
-        norm = optax.tree.norm(grads) * batch["mask"].sum()
-        return StudentState(params, optimizer), {
-            "loss": total(passed.loss, batch),
-            "grad_norm": norm,
-        }
-
-    def _follow_up(
-        self,
-        student: Student,
-        before: StudentState,
-        state: StudentState,
-        batch: Batch,
-        step_context: StepContext,
-        rate: ScalarLike,
-    ) -> StudentState:
-        old, new = (
-            student.context(s.params, step_context.folded(i)) for i, s in enumerate((before, state))
-        )
-        for number, extra in enumerate(student.method.follow_ups(old, new, batch), 2):
-            passed = forward(student, state.params, extra, step_context.folded(number))
-            state, _ = self.update(student, state, passed, None, extra, rate)
-        return state
-
-    def _agreement(self, first: Logits, second: Logits, batch: Batch) -> Metrics:
-        kl = (kl_divergence(first, second) + kl_divergence(second, first)) / 2
-        gu = lbsd.generalization_uncertainty(first, second, self.task.config.top_k)
-        return {"kl": total(kl, batch), "gu": total(gu, batch)}
-
-    def _dropout_key(self, student: int, shared: Shared) -> Array | None:
-        """From the seed, the student and the step alone, so a resumed run draws the same."""
-        key = jax.random.fold_in(self.devices.key(shared.seed), student)
-        key = self.devices.fold_in(jax.random.fold_in(key, shared.step))
-        return key if self.task.config.dropout else None
-
-    def train(
-        self, states: State, batch: Batch, shared: Shared, key: Array
-    ) -> tuple[State, Metrics]:
-        config, teacher = self.task.config, self.teacher_view(shared.constants, batch)
-        weight = shared.random_image_weight if config.random_image_weight else None
-        step_contexts, passes = [], []
-        for i, (student, state) in enumerate(zip(self.students, states, strict=True)):
-            step_contexts.append(StepContext(self._dropout_key(i, shared), key, teacher, weight))
-            passes.append(forward(student, state.params, batch, step_contexts[i].folded(0)))
-        logits = [passed.logits for passed in passes]
-        paired = len(logits) == 2
-        metrics = self._agreement(logits[0], logits[1], batch) if paired else {}
-        updated = []
-        for i, (student, before) in enumerate(zip(self.students, states, strict=True)):
-            peer_logits = logits[1 - i] if paired else None
-            state, own_metrics = self.update(
-                student, before, passes[i], peer_logits, batch, shared.learning_rate
-            )
-            state = self._follow_up(
-                student, before, state, batch, step_contexts[i].folded(1), shared.learning_rate
-            )
-            if config.update_order == "sequential":  # Algorithm 1, line 3.
-                logits[i] = student.loss(state.params, batch, step_contexts[i].folded(2))[1]
-            metrics |= {f"{name}_{i + 1}": value for name, value in own_metrics.items()}
-            updated.append(state)
-        return tuple(updated), self.devices.sum(metrics | {"examples": batch["mask"].sum()})
-
-    def __call__(self, states: State, shard: Shard, shared: Shared) -> tuple[State, Metrics]:
+    def _begin(self, shard: Shard, shared: Shared) -> tuple[Batch, list[StepContext]]:
+        """Keys depend on seed, stream and step alone, so a resumed run draws the same."""
+        fold_in, config, contexts = jax.random.fold_in, self.optimisation, []
         # Students 0 and 1 have the first two streams, and the batch has the third.
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(shared.seed), 2), shared.step)
-        with mixed_precision(self.devices.mixed_precision):
-            return self.train(states, self.task.expand(shard, shared.constants, key), shared, key)
+        batch_key = fold_in(fold_in(jax.random.key(shared.seed), 2), shared.step)
+        batch = self.expand(shard, shared.constants, batch_key)
+        teacher = self._teacher_view(shared.constants, batch)
+        weight = shared.random_image_weight if config.random_image_weight else None
+        for i in range(len(self.students)):
+            key = self.devices.fold_in(
+                fold_in(fold_in(self.devices.key(shared.seed), i), shared.step)
+            )
+            contexts.append(
+                StepContext(key if config.dropout else None, batch_key, teacher, weight)
+            )
+        return batch, contexts
 
     def init(self, shard: Shard, shared: Shared) -> tuple[Params, ...]:
         key = jax.random.key(shared.seed)
-        batch = self.task.expand(shard, shared.constants, key)
-        teacher = self.teacher_view(shared.constants, batch)
+        batch = self.expand(shard, shared.constants, key)
+        teacher = self._teacher_view(shared.constants, batch)
         return tuple(
             student.init(jax.random.fold_in(key, i), batch, teacher)
             for i, student in enumerate(self.students)

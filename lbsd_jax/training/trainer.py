@@ -13,7 +13,7 @@ from lbsd_jax.data.batches import EpochSeed, Examples, Shard
 from lbsd_jax.models.pretrained import Params, overlay
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.feed import feed
-from lbsd_jax.training.optimizers import learning_rate
+from lbsd_jax.training.optimizers import learning_rates
 from lbsd_jax.training.step import Metrics, Shared, State, Step
 from lbsd_jax.training.student import StudentState
 
@@ -27,8 +27,9 @@ class Trainer:
 
     def __init__(self, step: Step, examples: Examples, constants: dict[str, Any]) -> None:
         self.step, self.examples, self.constants = step, examples, constants
-        self.config, self.devices = step.task.config, step.devices
+        self.config, self.devices = step.optimisation, step.devices
         self.steps_per_epoch = math.ceil(len(examples) / self.config.batch_size)
+        self._rates = learning_rates(self.config, self.steps_per_epoch)
         self.state: State = ()
         self.progress = Progress()
         self._queue: collections.deque[dict[str, Any]] = collections.deque()
@@ -46,7 +47,7 @@ class Trainer:
             self.constants,
             np.uint32(config.seed),
             np.int32(step),
-            np.float32(learning_rate(config, step, self.steps_per_epoch)),
+            np.float32(self._rates[min(step, len(self._rates) - 1)]),
             np.float32(config.random_image_weight * started),
         )
 
@@ -56,7 +57,8 @@ class Trainer:
         return self.examples.padded_shard(plan[0, 0], shape, None), self.shared()
 
     def _with_optimizers(self, params: tuple[Params, ...]) -> State:
-        return tuple(StudentState(own, self.step.optimizer.init(own)) for own in params)
+        pairs = zip(self.step.students, params, strict=True)
+        return tuple(StudentState(own, student.optimizer.init(own)) for student, own in pairs)
 
     def state_shapes(self) -> State:
         params = jax.eval_shape(self.step.init, *self._initial_arguments())

@@ -14,9 +14,8 @@ import pytest
 
 import lbsd_jax
 from experiments import FLAG_FILES
-from lbsd_jax.benchmarks import records as builders
 from lbsd_jax.cli import experiment, main, study
-from lbsd_jax.data import prepared, store
+from lbsd_jax.data import prepared, records, store
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.trainer import Trainer
 from tests import toy
@@ -77,9 +76,9 @@ def store_state(folder):
 
 def data_state(folder):
     dataset = prepared.load(folder, "custom")
-    sources = builders.tfds.builder_from_directory(folder / "custom/1.0.0").as_data_source()
-    records = [record["question"] for split in ("train", "test") for record in sources[split]]
-    return dataset.fingerprints, store_state(dataset.features.folder), records
+    sources = records.tfds.builder_from_directory(folder / "custom/1.0.0").as_data_source()
+    texts = [record["question"] for split in ("train", "test") for record in sources[split]]
+    return dataset.fingerprints, store_state(dataset.features.folder), texts
 
 
 @pytest.mark.slow
@@ -191,8 +190,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_usable(toy_data, tmp_path):
 
 
 def test_a_loss_that_is_not_finite_stops_before_it_is_saved(toy_data, tmp_path, monkeypatch, lbsd):
-    rate = "lbsd_jax.training.trainer.learning_rate"
-    monkeypatch.setattr(rate, lambda config, step, steps: 0.002 if step < 6 else float("nan"))
+    rates = [0.002] * 6 + [float("nan")]
+    monkeypatch.setattr("lbsd_jax.training.trainer.learning_rates", lambda *_: rates)
     with pytest.raises(lbsd_jax.LbsdError, match="stopped being finite"):
         toy.train(toy_data, tmp_path)
     assert "Epoch 1, the last" in lbsd("evaluate", tmp_path)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import lbsd_jax
+from lbsd_jax.backbones.smrl import read_skip_thoughts
 from lbsd_jax.losses.random_image import random_image_loss
 from lbsd_jax.models.regions import own_image, with_other_images
-from lbsd_jax.tasks.vqa import side_files
 from lbsd_jax.training import checkpoints
 from tests import toy
 
@@ -135,7 +135,7 @@ def test_skip_thought_files_are_read_by_gate(tmp_path):
     np.savez(
         tmp_path / "uni_skip.npz", **{f"encoder_{k}": v for k, v in (gates | candidate).items()}
     )
-    params = side_files.read_skip_thoughts(tmp_path, ["cat", "unheard"])
+    params = read_skip_thoughts(tmp_path, ["cat", "unheard"])
     assert params["embedding"].tolist() == [[2, 2], [1, 1]]
     assert params["gru"]["input_kernel"][:, 1].tolist() == [[4, 5], [6, 7], [-4, -5]]
     assert params["gru"]["bias"].tolist() == [0, 1, 2, 3, 0, -1]

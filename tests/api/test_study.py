@@ -4,7 +4,7 @@ import json
 import pytest
 
 from experiments import FLAG_FILES
-from lbsd_jax.api import datasets
+from lbsd_jax.benchmarks.base import Benchmark
 from lbsd_jax.cli import study as study_command
 from lbsd_jax.data import prepared
 from lbsd_jax.runs import folder as runs
@@ -58,10 +58,10 @@ def test_a_preview_lists_sweeps_and_trains_nothing(study, tmp_path):
 def test_each_of_the_papers_tables_plans_its_runs_and_reuses_its_teachers(
     name, count, toy_data, tmp_path, capsys, monkeypatch
 ):
-    def stand_in(config):
+    def stand_in(benchmark, config):
         return dataclasses.replace(prepared.load(toy_data, "custom"), name=config.dataset)
 
-    monkeypatch.setattr(datasets, "open_dataset", stand_in)
+    monkeypatch.setattr(Benchmark, "open", stand_in)
     words = (
         f"--flagfile={name}.flags",
         "--data_dir=D",

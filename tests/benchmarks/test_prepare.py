@@ -6,8 +6,7 @@ import zipfile
 
 import pytest
 
-from lbsd_jax.benchmarks import records as builders
-from lbsd_jax.data import prepared
+from lbsd_jax.data import prepared, records
 from tests import toy
 
 
@@ -52,8 +51,8 @@ def prepare(tmp_path, lbsd):
 
 def test_vqa_cp_is_found_joined_by_id_and_summarised(tmp_path, prepare):
     for split, images in (("train", range(1, 41)), ("test", range(41, 53))):
-        for kind, records in zip(("questions", "annotations"), official(images), strict=True):
-            (tmp_path / f"vqacp_v2_{split}_{kind}.json").write_text(json.dumps(records))
+        for kind, rows in zip(("questions", "annotations"), official(images), strict=True):
+            (tmp_path / f"vqacp_v2_{split}_{kind}.json").write_text(json.dumps(rows))
     printed = prepare("vqacp_v2")
     assert "published vqacp_v2 has 438,183" in printed and "vocabulary ceiling" in printed
     train = prepared.load(tmp_path / "data", "vqacp_v2").splits["train"]
@@ -95,14 +94,11 @@ def test_tfds_reads_prepared_data_without_us_or_tensorflow(toy_data):
     assert printed.stdout.strip() == "30 b'Is it blue?' [b'no'] False", printed.stderr
 
 
-@pytest.mark.parametrize("file_format", [builders.FILE_FORMAT, "parquet"])
-def test_a_builder_reads_tfds_manual_folder(file_format, tmp_path):
-    import tensorflow_datasets as tfds
-
+def test_records_are_parquet_where_array_record_is_missing(tmp_path, prepare, monkeypatch):
+    monkeypatch.setattr(records, "FILE_FORMAT", "parquet")
     write_vqa(tmp_path)
-    builder = builders.VqaV2(data_dir=tmp_path / "tfds", file_format=file_format)
-    config = tfds.download.DownloadConfig(manual_dir=tmp_path, try_download_gcs=False)
-    builder.download_and_prepare(download_config=config)
+    prepare("vqa_v2")
+    builder = records.tfds.builder_from_directory(tmp_path / "data/vqa_v2/1.0.0")
     assert builder.as_data_source("val")[0]["question_id"] == b"41000"
 
 

@@ -3,10 +3,11 @@ import json
 import pytest
 
 from experiments import FLAG_FILES
-from lbsd_jax import UserError, recipes
+from lbsd_jax import UserError
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.experiment import FLAGS, to_config
-from lbsd_jax.methods import registry
+from lbsd_jax.methods.base import METHODS
+from lbsd_jax.training.spec import resolve
 from tests import toy
 
 
@@ -18,12 +19,10 @@ def parse(*words):
 
 def test_later_wins(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    config = recipes.resolve(
-        parse("--flagfile=small.flags", "--flagfile", "lmh.flags", "--joint_size=7"), {}
-    )
+    config = resolve(parse("--flagfile=small.flags", "--flagfile", "lmh.flags", "--joint_size=7"))
     assert (config.students, config.learning_rate) == (("lmh", "lmh"), 0.002)
     assert (config.question_size, config.joint_size) == (256, 7)
-    paper = recipes.resolve(parse(), {})
+    paper = resolve(parse())
     assert (paper.question_size, paper.joint_size, paper.batch_size, paper.epochs) == (
         512,
         2048,
@@ -36,7 +35,7 @@ def test_later_wins(tmp_path, monkeypatch):
 def test_every_packaged_method_file_parses(path):
     config = parse(f"--flagfile={path.name}")
     assert set(config.options) <= set(
-        registry.resolve_options(config.students + config.train_teacher, config.options)
+        METHODS.options(config.students + config.train_teacher, config.options)
     )
 
 
@@ -95,7 +94,7 @@ def test_odd_paths_survive_the_saved_flags(tmp_path):
         ("--students=lhm", "Did you mean"),
         ("--students=lm,lm,lm", "one or two"),
         ("--lmh.entropy=1", "Did you mean entropy_weight?"),
-        ("--backbone=bert", "custom takes updn"),
+        ("--backbone=bert", "is 'bert'; custom takes"),
         ("--learning_rate=nan", "finite"),
         ("--data_dir=/nowhere", "lbsd prepare custom"),
         ("--require_accelerator", "no GPU or TPU"),

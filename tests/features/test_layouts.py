@@ -177,7 +177,7 @@ def test_a_question_does_not_notice_the_padding_of_its_regions(backbone, tmp_pat
     )
     padded = run.ask(41, "What color is it?").answers
     run = type(run)(run.workdir)
-    run._answerer._task.image["regions"] = 11  # Just this image's own.
+    run._answerer.task.image["regions"] = 11  # Just this image's own.
     assert run.ask(41, "What color is it?").answers == [
         (a, pytest.approx(p, rel=1e-4)) for a, p in padded
     ]

@@ -4,7 +4,7 @@ from PIL import Image
 
 from lbsd_jax import columns
 from lbsd_jax.data.store import FeatureStore
-from lbsd_jax.features import extractors
+from lbsd_jax.features.extractors import base as extractors
 
 PIXELS = ("--model=pixels", "--pixels=8", "--grid=2")
 

@@ -6,9 +6,9 @@ import pytest
 from lbsd_jax import UserError
 from lbsd_jax.losses import causal
 from lbsd_jax.losses.objectives import Sigmoid, Softmax
+from lbsd_jax.methods.base import make_method
 from lbsd_jax.methods.causal import CfVqa, Rubi
 from lbsd_jax.methods.gge import reduced_targets
-from lbsd_jax.methods.registry import make_method
 from lbsd_jax.models.backbone import Encoded
 from tests import golden
 

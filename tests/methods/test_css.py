@@ -7,10 +7,10 @@ from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods import css
 from lbsd_jax.models import updn
 from lbsd_jax.tasks.vqa.examples import VqaExamples
-from lbsd_jax.training.student import StepContext, Student
+from lbsd_jax.training.student import StepContext
 from tests import golden
 from tests.models.test_updn import Regions
-from tests.training.bare import bare_step
+from tests.training.bare import bare_step, bare_student
 
 REFERENCE = golden.load("vqa/css_step")
 BACKBONE = updn.updn(words=13, answers=12, word_size=4, question_size=6, joint_size=6)
@@ -26,7 +26,7 @@ def reference_softmax(scores, mask):
 
 def context():
     params = golden.updn_params(REFERENCE["params"])
-    return Student(BACKBONE, css.Css(Sigmoid())).context(params, StepContext(None, None))
+    return bare_student(BACKBONE, css.Css(Sigmoid())).context(params, StepContext(None, None))
 
 
 @golden.each_case("vqa/css_step")
@@ -53,7 +53,7 @@ def test_both_updates_match_the_reference(case, float64, monkeypatch):
             method.critical_mask(scores, batch), expected["critical_mask"]
         )
     advance, states = bare_step(
-        [Student(BACKBONE, method)], [golden.updn_params(REFERENCE["params"])]
+        [bare_student(BACKBONE, method)], [golden.updn_params(REFERENCE["params"])]
     )
     (state,), metrics = advance(states, batch)
     golden.close(metrics["loss_1"] / 5, expected["loss_original"])

@@ -1,7 +1,7 @@
 import jax
 
 from lbsd_jax.losses.objectives import Sigmoid
-from lbsd_jax.methods.registry import make_method
+from lbsd_jax.methods.base import make_method
 from lbsd_jax.models.backbone import Encoded
 from tests import golden
 

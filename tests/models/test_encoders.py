@@ -92,7 +92,7 @@ def loaded(name, model, pooled, batch):
 @pytest.mark.download
 def test_bert_and_its_tokeniser_match_transformers_on_real_weights():
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    pieces = subwords.subwords_of(subwords.describe(SMALL_BERT, "bert", 30522))
+    pieces = subwords.subwords_of(subwords.read_word_pieces(SMALL_BERT))
     for case in golden.load("text/wordpiece")["cases"]:
         assert pieces.ids(case["text"]) == case["ids"]
     laid = pieces.lay_out(pieces.ids("Who wrote it?"), pieces.ids("Zoë's aunt wrote it in 1895."))
@@ -145,7 +145,7 @@ def test_right_padded_xlnet_matches_a_left_padded_one_saved_by_transformers(tmp_
 
 def test_xlnets_tokeniser_lays_out_a_pair_and_keeps_a_comma_off_a_number(tmp_path):
     pieces = subwords.subwords_of(
-        subwords.describe(str(toy.write_encoder(tmp_path / "m", "xlnet")), "xlnet", 40)
+        subwords.read_sentence_pieces(str(toy.write_encoder(tmp_path / "m", "xlnet")))
     )
     assert pieces.lay_out([9, 9], [8]) == ([9, 9, 4, 8, 4, 3], [0, 0, 0, 1, 1, 2], (0, 3), 5)
     assert pieces.pieces("12,")[-1][1:] == (2, 3)

@@ -13,7 +13,7 @@ def loss(x, kernel):
     return jnp.sin(matmul(x, kernel)).sum()
 
 
-gradients = mixed_precision(True)(jax.grad(loss, (0, 1)))
+gradients = jax.grad(loss, (0, 1))  # Its backward pass is traced outside the precision's block.
 
 
 def compiled_operand_types(function, *arguments):

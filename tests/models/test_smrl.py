@@ -3,11 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from lbsd_jax import Config, recipes
+from lbsd_jax import Config
 from lbsd_jax.models import smrl
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.block import Block
-from lbsd_jax.training.optimizers import learning_rate
+from lbsd_jax.training.optimizers import learning_rates
+from lbsd_jax.training.spec import resolve
 from tests import golden
 from tests.methods.test_css import reference_softmax
 
@@ -84,9 +85,9 @@ def test_smrl_matches_the_reference(case, float64, monkeypatch):
     golden.trees_close(grads, smrl_params(case["grads"]))
 
 
-def test_the_published_learning_rates():
-    config = recipes.resolve(Config(backbone="smrl"), {})
-    rates = [learning_rate(config, 10 * epoch + 9, 10) for epoch in range(config.epochs)]
+def test_the_published_learning_rates(float64):
+    config = resolve(Config(backbone="smrl"))
+    rates = learning_rates(config, 10)[9::10]
     warm = [1.5e-4 + 0.75e-4 * epoch for epoch in range(7)]
     np.testing.assert_allclose(
         rates, [*warm, *[6e-4] * 7, *np.repeat([1.5e-4, 3.75e-5, 9.375e-6, 2.34375e-6], 2)]

@@ -43,7 +43,7 @@ def test_old_runs_resume_pool_and_keep_their_folders(tmp_path):
         "class Peer:\n",
         '    new: int | None = _setting(None, "", absent=2)\n',
     )
-    add(package / "recipes.py", '"objective": "sigmoid",', '"new": 2,')
+    add(package / "backbones/updn.py", '"objective": "sigmoid",', '"new": 2,')
     add(package / "methods/priors.py", "    learn_smoothing: bool = True\n", "    novel: int = 3\n")
     done = subprocess.run(
         [sys.executable, "-c", LATER], cwd=tmp_path, capture_output=True, text=True

@@ -39,12 +39,12 @@ def test_the_pytorch_baseline_has_our_loss_and_gradient_on_our_weights(tmp_path)
     ours = compare.Ours(config, dataset, steps=1)
     shard, params = next(ours.shards()), jax.device_get(ours.trainer.params)
     batch, student = (
-        ours.task.expand(shard, ours.trainer.constants, jax.random.key(0)),
+        ours.trainer.step.expand(shard, ours.trainer.constants, jax.random.key(0)),
         ours.trainer.step.students[0],
     )
 
     def losses(params):
-        passes = [student.loss(own, batch, StepContext(None, None)) for own in params]
+        passes = [student.apply(own, batch, StepContext(None, None)) for own in params]
         each = [
             (passes[i][0] + 2 * lbsd_jax.mutual_loss(passes[i][1], passes[1 - i][1])).mean()
             for i in (0, 1)

@@ -5,18 +5,18 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax.losses.objectives import Sigmoid
-from lbsd_jax.methods.registry import make_method
+from lbsd_jax.methods.base import make_method
 from lbsd_jax.models.updn import updn
-from lbsd_jax.training.student import StepContext, Student
+from lbsd_jax.training.student import StepContext
 from tests import golden
-from tests.training.bare import bare_step
+from tests.training.bare import bare_step, bare_student
 
 REFERENCE = golden.load("vqa/updn")
 
 
 def student(method):
     model = updn(words=14, answers=7, word_size=5, question_size=6, joint_size=6)
-    return Student(model, make_method(method, {}, Sigmoid()))
+    return bare_student(model, make_method(method, {}, Sigmoid()))
 
 
 def batch(number):
@@ -30,7 +30,9 @@ def test_three_clipped_adamax_steps_match_the_reference(case, float64):
     learner = student("plain" if case["kind"] == "plain" else "lmh")
     params = golden.updn_params(REFERENCE["params"] | case["loss_params"])
     advance, states = bare_step([learner], [params])
-    gradient = jax.jit(jax.grad(lambda p, b: learner.loss(p, b, StepContext(None, None))[0].mean()))
+    gradient = jax.jit(
+        jax.grad(lambda p, b: learner.apply(p, b, StepContext(None, None))[0].mean())
+    )
     for number, expected in enumerate(case["steps"]):
         golden.trees_close(
             gradient(states[0].params, batch(number)), golden.updn_params(expected["grads"])
@@ -59,7 +61,7 @@ def test_a_pair_follows_equations_11_and_12(order, options, float64):
 
     def by_hand(i, params, peer_params):
         def loss(params):
-            task, logits = pair[i].loss(params, data, StepContext(None, None))
+            task, logits = pair[i].apply(params, data, StepContext(None, None))
             peer = pair[1 - i].predict(peer_params, data).debiased
             return (task + 2 * lbsd_jax.mutual_loss(logits, peer, **options)).mean()
 

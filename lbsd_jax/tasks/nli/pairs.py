@@ -120,7 +120,7 @@ def _read_marked(source: files.Source, dev: Columns) -> Columns:
 
 def read(
     sources: Mapping[str, Sequence[files.Source]], renames: Mapping[str, str] | None = None
-) -> Dataset:
+) -> dict[str, Columns]:
     if "train" not in sources or len(sources) < 2:
         raise UserError(
             "NLI needs a training file, such as multinli_1.0_train.jsonl or train.tsv, and one to "
@@ -143,7 +143,7 @@ def read(
         }
     if "answer" not in splits["train"] or "heuristic" in splits["train"]:
         raise UserError(f"{sources['train'][0]} has no three-way labels. Try --columns=label=NAME.")
-    return Dataset("nli", splits, {})
+    return splits
 
 
 def summary(dataset: Dataset) -> list[list[str]]:

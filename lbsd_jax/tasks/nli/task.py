@@ -1,30 +1,26 @@
 """Natural language inference, against a frozen model of one annotation bias."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.special
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Float
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Config
-from lbsd_jax.data.batches import Examples, Shard
-from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.data.batches import Examples
+from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub
-from lbsd_jax.losses.objectives import Softmax
-from lbsd_jax.runs.folder import TrainStatistics
-from lbsd_jax.tasks.base import Decoded, Grades
+from lbsd_jax.tasks.base import Decoded
 from lbsd_jax.tasks.nli import bias_models
+from lbsd_jax.tasks.nli.accuracy import LabelScorer, is_entailed
 from lbsd_jax.tasks.nli.examples import Pairs
 from lbsd_jax.tasks.nli.pairs import LABELS, TWO_WAY
-from lbsd_jax.tasks.text import metrics as text
 from lbsd_jax.tasks.text import subwords
-from lbsd_jax.tasks.text.task import TextTask, read_encoder
+from lbsd_jax.tasks.text.task import Encoder, TextTask
 
 _COLLAPSE = {
     "argmax": "the likeliest of three labels",
@@ -33,36 +29,35 @@ _COLLAPSE = {
 
 
 def _word_vectors(
-    config: Config, dataset: Dataset, encoder: Mapping[str, Any]
+    model: str, dataset: Dataset, encoder: Mapping[str, Any], embedding: str
 ) -> bias_models.Vectors:
     """The user's vectors, in the word's own case if they have it; or else the encoder's."""
     if dataset.word_vectors:
         known = dict(zip(dataset.word_vectors["word"], dataset.word_vectors["vector"], strict=True))
         return lambda word: known.get(word, known.get(word.lower()))
-    names = ("word_embeddings.weight", "word_embedding.weight")
-    tables = hub.model_weights(config.encoder, only=names)
+    tables = hub.model_weights(model, only=embedding)
     pieces = subwords.subwords_of(encoder["subwords"])
     if not tables or len(table := next(iter(tables.values()))) < pieces.size:
-        raise UserError(
-            f"The weights of {config.encoder} do not fit its tokeniser. Download it again."
-        )
+        raise UserError(f"The weights of {model} do not fit its tokeniser. Download it again.")
     return lambda word: table[pieces.ids(word)].sum(axis=0)
 
 
 class Nli(TextTask):
-    objective = Softmax(smoothed=False)
+    device_module = "lbsd_jax.tasks.nli.device"
+    pooled = True
     classes = len(LABELS)
     labels = columns.texts(LABELS)
     asks = ("premise", "hypothesis")
 
-    def __init__(self, config: Config, statistics: TrainStatistics) -> None:
-        super().__init__(config, statistics)
-        self.metric = f"accuracy (HANS by {config.collapse}: {_COLLAPSE[config.collapse]})"
+    def __init__(self, config: Config, statistics: TrainStatistics, text: Encoder) -> None:
+        super().__init__(config, statistics, text)
+        rule = f"HANS by {config.collapse}: {_COLLAPSE[config.collapse]}"
+        self.scorer = LabelScorer(f"accuracy ({rule})")
 
     @classmethod
-    def learn(cls, config: Config, dataset: Dataset) -> TrainStatistics:
+    def learn(cls, config: Config, dataset: Dataset, text: Encoder) -> TrainStatistics:
         """Fits the bias model on `train`, and keeps its verdict on every pair of every split."""
-        splits, encoder = dataset.splits, read_encoder(config)
+        splits, encoder = dataset.splits, text.read(config)
         pairs = {
             key: np.concatenate([s[key] for s in splits.values()])
             for key in ("premise", "hypothesis", "row")
@@ -70,7 +65,7 @@ class Nli(TextTask):
         train = np.isin(pairs["row"], splits["train"]["row"])
         labels = columns.mapped(LABELS.index, splits["train"]["answer"], int)
         if config.bias_model == "overlap":
-            vectors = _word_vectors(config, dataset, encoder)
+            vectors = _word_vectors(config.encoder, dataset, encoder, text.embedding)
             found = bias_models.overlap(pairs, train, labels, vectors)
         else:
             found = bias_models.hypothesis_only(pairs, train, labels)
@@ -78,8 +73,8 @@ class Nli(TextTask):
             encoder, {"priors": found[np.argsort(pairs["row"])].astype(np.float32)}
         )
 
-    def sizes(self) -> dict[str, Any]:
-        return {"config": self.statistics.vocabulary["encoder"], "classes": self.classes}
+    def constants(self) -> dict[str, np.ndarray]:
+        return {}  # Each pair's prior travels with it.
 
     def _priors(self, split: Columns) -> Float[np.ndarray, "pairs 3"]:
         if "row" in split:
@@ -89,21 +84,9 @@ class Nli(TextTask):
     def examples_of(self, split: Columns) -> Examples:
         return Pairs(split, self._priors(split), self.subwords, self.config.max_length)
 
-    def expand(
-        self, shard: Shard, constants: Mapping[str, Array], key: PRNGKeyArray | None
-    ) -> dict[str, Any]:
-        if key is None:
-            return shard
-        return shard | {"targets": jax.nn.one_hot(shard["label"], self.classes)}
-
-    def read_out(
-        self, logits: Float[Array, "batch 3"], keep_logits: bool = False
-    ) -> dict[str, Array]:
-        return {"logits": logits}
-
     def _answers(self, probabilities: Float[np.ndarray, "pairs 3"], two_way: bool) -> np.ndarray:
         if two_way:
-            entailed = text.is_entailed(probabilities, self.config.collapse)
+            entailed = is_entailed(probabilities, self.config.collapse)
             return columns.texts(TWO_WAY)[entailed.astype(int)]
         return self.labels[probabilities.argmax(axis=1)]
 
@@ -111,16 +94,6 @@ class Nli(TextTask):
         assert isinstance(examples, Pairs)
         probabilities = scipy.special.softmax(outputs["logits"], axis=1)
         return Decoded(self._answers(probabilities, examples.two_way), np.arange(len(examples)))
-
-    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades] | None:
-        return functools.partial(text.grade_labels, split) if "answer" in split else None
-
-    def summarize(self, split: Columns, grades: Grades) -> dict[str, float]:
-        return text.summarize_labels(split, grades["score"])
-
-    def submission(self, split: Columns, answers: np.ndarray) -> Any:
-        pairs = zip(split.get("pair_id", split["question_id"]), answers, strict=True)
-        return [{"pairID": key, "gold_label": label} for key, label in pairs]
 
     def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
         return lambda split: {

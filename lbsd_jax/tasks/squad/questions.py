@@ -113,7 +113,7 @@ def read_split(source: files.Source) -> Columns:
     return split
 
 
-def read(sources: Mapping[str, Sequence[files.Source]]) -> Dataset:
+def read(sources: Mapping[str, Sequence[files.Source]]) -> dict[str, Columns]:
     (train_file,), (dev_file,) = sources["train"], sources["dev"]
     train, dev = read_split(train_file), read_split(dev_file)
     if "answers" not in train:
@@ -128,7 +128,7 @@ def read(sources: Mapping[str, Sequence[files.Source]]) -> Dataset:
         dev["listed_first"] = columns.mapped(listed.__contains__, dev["question_id"], bool)
         if not dev["listed_first"].any():
             raise UserError(f"{source} lists no question of {dev_file}. Give that file's ids.")
-    return Dataset("squad", {"train": train, "dev": dev}, {})
+    return {"train": train, "dev": dev}
 
 
 def in_sentence(sentence_numbers: np.ndarray, k: int) -> np.ndarray:

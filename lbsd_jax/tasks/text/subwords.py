@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, hub, json_files
 
 
@@ -115,39 +114,17 @@ class SentencePieces(Subwords):
         return Laid(tokens, segments, (0, len(first) + 1), len(tokens) - 1)
 
 
-def _word_pieces(model: str) -> list[str]:
+def read_word_pieces(model: str) -> dict[str, Any]:
     if hub.lacks_locally(model, "vocab.txt") and not hub.lacks_locally(model, "tokenizer.json"):
-        ids = json_files.read_json(files.Source(hub.model_file(model, "tokenizer.json")))["model"][
-            "vocab"
-        ]
-        return sorted(ids, key=ids.get)
+        saved = json_files.read_json(files.Source(hub.model_file(model, "tokenizer.json")))
+        return {"word_pieces": sorted(ids := saved["model"]["vocab"], key=ids.get)}
     text = files.read_text(files.Source(hub.model_file(model, "vocab.txt")))
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    return {"word_pieces": text.replace("\r\n", "\n").removesuffix("\n").split("\n")}
 
 
-def describe(model: str, backbone: str, vocabulary_size: int) -> dict[str, Any]:
-    """Reads a model's tokeniser, and checks that it belongs to the model."""
-    try:
-        description: dict[str, Any] = (
-            {"word_pieces": _word_pieces(model)}
-            if backbone == "bert"
-            else {
-                "sentence_pieces": base64.b64encode(
-                    hub.model_file(model, "spiece.model").read_bytes()
-                ).decode()
-            }
-        )
-        size = subwords_of(description).size
-    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
-        raise UserError(
-            f"{model} has no usable {backbone} tokeniser ({error}). Download it again."
-        ) from error
-    if size > vocabulary_size:
-        raise UserError(
-            f"The tokeniser of {model} has {size:,} pieces, and its weights have "
-            f"{vocabulary_size:,}. Use the files of one model."
-        )
-    return description
+def read_sentence_pieces(model: str) -> dict[str, Any]:
+    data = hub.model_file(model, "spiece.model").read_bytes()
+    return {"sentence_pieces": base64.b64encode(data).decode()}
 
 
 def subwords_of(description: Mapping[str, Any]) -> Subwords:

@@ -1,13 +1,15 @@
 """The official VQA accuracy (Antol et al., 2015), in its current and legacy versions."""
 
-import decimal
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from lbsd_jax import columns
+from lbsd_jax.columns import Columns
+from lbsd_jax.evaluation.outcomes import Grades, Scorer, breakdown, percent
 from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.vocabulary import soft_score
 
@@ -72,18 +74,20 @@ def official_id(key: str) -> int | str:
     return int(key) if re.fullmatch(r"0|[1-9][0-9]{0,17}", key) else key
 
 
-def percent(values: np.ndarray) -> float:
-    """Returns a mean in percent, to two decimals, with halves rounded up as the official code."""
-    exact = decimal.Decimal(100 * float(np.sum(values, dtype=np.float64)) / len(values))
-    return float(exact.quantize(decimal.Decimal("0.01"), decimal.ROUND_HALF_UP))
+class VqaScorer(Scorer):
+    def __init__(self, version: str, *, official: bool) -> None:
+        self._version = version if official else "folded"
+        self.metric = METRIC_NAMES[self._version]
 
+    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
+        accuracy = Grader(split["answers"], self._version)
+        return lambda answers: {"score": accuracy(answers)}
 
-def breakdown(values: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    codes, names = columns.factorize(labels)
-    return {name: percent(values[codes == code]) for code, name in enumerate(names)}
+    def summarize(self, questions: Columns, grades: Grades) -> dict[str, float]:
+        by_type = breakdown(grades["score"], questions["answer_type"])
+        ordered = {name: by_type[name] for name in ANSWER_TYPES if name in by_type} | by_type
+        return {"overall": 0.0} | ordered | {"overall": percent(grades["score"])}
 
-
-def summarize(accuracy: np.ndarray, answer_types: np.ndarray) -> dict[str, float]:
-    by_type = breakdown(accuracy, answer_types)
-    ordered = {name: by_type[name] for name in ANSWER_TYPES if name in by_type} | by_type
-    return {"overall": percent(accuracy)} | {k: v for k, v in ordered.items() if k != "overall"}
+    def submission(self, questions: Columns, answers: np.ndarray) -> Any:
+        pairs = zip(questions["question_id"], answers, strict=True)
+        return [{"question_id": official_id(key), "answer": answer} for key, answer in pairs]

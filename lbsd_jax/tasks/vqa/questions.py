@@ -218,7 +218,7 @@ def read_annotations(path: File, renames: Mapping[str, str] | None = None) -> Qu
     return Questions(found, _is_official(table), str(table.source))
 
 
-def check_splits(train: Questions, test: Questions) -> None:
+def _check_splits(train: Questions, test: Questions) -> None:
     if "answers" not in train.columns:
         raise UserError(
             f"{train.origin} has no answers. Add a column `answer` or `answers`, map one with "
@@ -230,6 +230,18 @@ def check_splits(train: Questions, test: Questions) -> None:
             f"{len(shared):,} question ids are in both {train.origin} and {test.origin} "
             f"({some(shared)}). Keep each question on one side, or give each an id of its own."
         )
+
+
+def read_splits(
+    sources: Mapping[str, Sequence[File]], renames: Mapping[str, str]
+) -> dict[str, Questions]:
+    read = {
+        split: read_questions(paths, renames, id_prefix="train-" * (split == "train"))
+        for split, paths in sources.items()
+    }
+    for split in read.keys() - {"train"}:
+        _check_splits(read["train"], read[split])
+    return read
 
 
 def fill_question_types(splits: Mapping[str, Columns]) -> str:

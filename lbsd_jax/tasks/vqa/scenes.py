@@ -16,7 +16,6 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.tasks.vqa import wording
 
 T = TypeVar("T")
-NAME = "scenes"
 VERSION = 1
 SIDE, GRID, FEATURE_PIXELS = 72, 3, 24
 SCENES = {"train": 3000, "test": 600}

@@ -5,8 +5,9 @@ import numpy as np
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.tasks.vqa import accuracy as vqa
+from lbsd_jax.evaluation.outcomes import percent
 from lbsd_jax.tasks.vqa import controls, wording
+from lbsd_jax.tasks.vqa.accuracy import Grader
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary, learn_vocabulary
 
 _LOW_CEILING = 70
@@ -14,7 +15,7 @@ _LOW_CEILING = 70
 
 def ceiling(vocabulary: Vocabulary, split: Columns) -> float:
     """Returns the score, in percent, of always choosing the vocabulary's best answer."""
-    return vqa.percent(vocabulary.targets(split)[1].max(axis=1))
+    return percent(vocabulary.targets(split)[1].max(axis=1))
 
 
 def warn_of_low_ceiling(vocabulary: Vocabulary, train: Columns) -> None:
@@ -37,11 +38,11 @@ def _column(vocabulary: Vocabulary, priors: np.ndarray, split: Columns) -> dict[
     }
     column = {label: f"{count:,}" for label, count in counts.items()}
     if "answers" in split:
-        grade = vqa.Grader(split["answers"], "current" if vocabulary.official else "folded")
+        grade = Grader(split["answers"], "current" if vocabulary.official else "folded")
         guesses = columns.texts(vocabulary.answers)[controls.prior_answers(priors)[types]]
         column["distinct answers"] = f"{len(set(split['answer'].tolist())):,}"
         column["vocabulary ceiling"] = f"{ceiling(vocabulary, split):.1f}%"
-        column["question type alone scores"] = f"{vqa.percent(grade(guesses)):.1f}%"
+        column["question type alone scores"] = f"{percent(grade(guesses)):.1f}%"
     return column
 
 

@@ -1,29 +1,25 @@
 """Visual question answering: a class for each answer, and a prior for each question type."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Config
 from lbsd_jax.data import store
-from lbsd_jax.data.batches import Examples, Shard
-from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.data.batches import Examples
+from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
-from lbsd_jax.losses.objectives import Sigmoid, Softmax
-from lbsd_jax.runs.folder import TrainStatistics
-from lbsd_jax.tasks.base import Grades, Task
-from lbsd_jax.tasks.vqa import accuracy as vqa
-from lbsd_jax.tasks.vqa import controls, side_files
-from lbsd_jax.tasks.vqa import summary as vqa_summary
-from lbsd_jax.tasks.vqa import vocabulary as vqa_vocabulary
+from lbsd_jax.evaluation.outcomes import Outcomes
+from lbsd_jax.tasks.base import Task
+from lbsd_jax.tasks.vqa import controls, hints, summary
+from lbsd_jax.tasks.vqa.accuracy import VqaScorer
 from lbsd_jax.tasks.vqa.examples import OneImage, Regions, VqaExamples
+from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS, Vocabulary, learn_vocabulary
 
 _SHOWN = 4  # Right answers to illustrate, and as many wrong ones.
 
@@ -34,43 +30,31 @@ def _stored_rows(dataset: Dataset) -> Int[np.ndarray, " images"]:
     return dataset.features.require(columns.texts(sorted(set(ids.tolist()))))
 
 
-def _sampled(
-    human_ids: Int[Array, "batch humans"], examples: Int[Array, " batch"], key: PRNGKeyArray
-) -> Int[Array, " batch"]:
-    """Draws one in-vocabulary human answer each. Keyed by example, so devices do not matter."""
+class Words(NamedTuple):
+    """How a backbone wants its questions."""
 
-    def draw(ids: Array, example: Array) -> Array:
-        weights = jnp.where(ids >= 0, 0, -jnp.inf)
-        return ids[jax.random.categorical(jax.random.fold_in(key, example), weights)]
-
-    return jax.vmap(draw)(human_ids, examples)
+    pad_front: bool = False
+    packed: bool = False  # Whether it can read a tree of prefixes.
+    pretrained: bool = False  # Whether its embedding starts from the data's word vectors.
 
 
 class Vqa(Task):
-    def __init__(self, config: Config, statistics: TrainStatistics) -> None:
-        super().__init__(config, statistics)
+    device_module = "lbsd_jax.tasks.vqa.device"
+    text: Words
+
+    def __init__(self, config: Config, statistics: TrainStatistics, text: Words) -> None:
+        super().__init__(config, statistics, text)
         fields = dict(statistics.vocabulary)
         self.image = fields.pop("image")  # The extractor, and the regions' number and size.
-        self.vocabulary = vqa_vocabulary.Vocabulary(**fields)
-        self.classes = len(self.vocabulary.answers)
-        self.objective = Sigmoid() if config.objective == "sigmoid" else Softmax()
-        self._version = config.metric if self.vocabulary.official else "folded"
-        self.metric = vqa.METRIC_NAMES[self._version]
+        self.vocabulary = Vocabulary(**fields)
         self.labels = columns.texts(self.vocabulary.answers)
-        self._device_rows: np.ndarray | None = None
+        self.classes, self.words = len(self.labels), len(SPECIAL_WORDS) + len(fields["words"])
+        self.scorer = VqaScorer(config.metric, official=self.vocabulary.official)
 
     @classmethod
-    def suggestions(cls, config: Config, dataset: Dataset) -> dict[str, Any]:
-        if config.skip_thoughts:
-            return {"question_size": 2400, "word_size": 620}
-        if dataset.word_vectors and config.backbone != "smrl":
-            return {"word_size": dataset.word_vectors["vector"].shape[1]}
-        return {}
-
-    @classmethod
-    def learn(cls, config: Config, dataset: Dataset) -> TrainStatistics:
-        vectors = dataset.word_vectors if config.backbone == "updn" else None
-        vocabulary = vqa_vocabulary.learn_vocabulary(
+    def learn(cls, config: Config, dataset: Dataset, text: Words) -> TrainStatistics:
+        vectors = dataset.word_vectors if text.pretrained else None
+        vocabulary = learn_vocabulary(
             dataset.splits["train"],
             official=dataset.about["official"],
             tokenizer=config.tokenizer,
@@ -100,13 +84,9 @@ class Vqa(Task):
             "features": dataset.features.fingerprint(_stored_rows(dataset)),
         }
 
-    def sizes(self) -> dict[str, Any]:
-        words = len(vqa_vocabulary.SPECIAL_WORDS) + len(self.vocabulary.words)
-        return {"words": words, "answers": self.classes}
-
     def describe(self, dataset: Dataset) -> list[str]:
         config = self.config
-        vqa_summary.warn_of_low_ceiling(self.vocabulary, dataset.splits["train"])
+        summary.warn_of_low_ceiling(self.vocabulary, dataset.splits["train"])
         return [
             f"{len(self.vocabulary.words):,} words; {self.classes:,} answers "
             f"(--min_answer_count={config.min_answer_count}); "
@@ -116,7 +96,7 @@ class Vqa(Task):
         ]
 
     def _words(self, split: Columns) -> Int[np.ndarray, "questions words"]:
-        front = self.config.backbone == "updn"
+        front = self.text.pad_front
         return self.vocabulary.encode(split["question"], self.config.max_words, pad_front=front)
 
     def _training_arrays(self, train: Columns) -> Columns:
@@ -128,89 +108,42 @@ class Vqa(Task):
             arrays["answer_ids"], arrays["answer_scores"] = self.vocabulary.targets(train)
         if self.config.hints:
             ids, regions = train["question_id"], self.image["regions"]
-            arrays["hints"] = side_files.read_hints(self.config.hints, ids, regions)
+            arrays["hints"] = hints.read_hints(self.config.hints, ids, regions)
         return arrays
 
-    def examples_about(
-        self, split: Columns, images: np.ndarray, regions: Regions, labels: Columns | None = None
-    ) -> VqaExamples:
+    def examples_about(self, split: Columns, images: np.ndarray, regions: Regions) -> VqaExamples:
         """Encodes questions about the given rows of `regions`."""
-        config, on_device = self.config, self._device_rows
-        if not config.use_images:
+        if not self.config.use_images:
             blank = OneImage(np.zeros((1, self.image["size"]), np.float16))
-            images, regions, on_device = np.zeros_like(images), blank, None
-        arrays = {"words": self._words(split), "question_type": self.vocabulary.type_ids(split)}
+            images, regions = np.zeros_like(images), blank
         return VqaExamples(
-            arrays | (labels or {}),
+            {"words": self._words(split), "question_type": self.vocabulary.type_ids(split)},
             images,
             regions,
             width=max(self.image["regions"], int(regions.counts[images].max())),
-            questions_per_image=config.questions_per_image,
-            pack=config.pack_questions and config.backbone == "updn",
-            device_rows=on_device,
+            questions_per_image=self.config.questions_per_image,
+            pack=self.config.pack_questions and self.text.packed,
         )
 
-    def examples(self, dataset: Dataset, split: str) -> Examples:
-        table = dataset.splits[split]
+    def examples(self, dataset: Dataset, split: str, resident: bool = False) -> Examples:
+        table, features = dataset.splits[split], dataset.features
         if split == "train" and self.config.sample_targets:
             known = set(self.vocabulary.answers)  # Other questions have no class to draw.
             table = columns.take(table, columns.mapped(known.__contains__, table["answer"], bool))
-        labels = self._training_arrays(table) if split == "train" else None
-        images = dataset.features.require(table["image_id"])
-        return self.examples_about(table, images, dataset.features, labels)
+        examples = self.examples_about(table, features.require(table["image_id"]), features)
+        if split == "train":
+            examples.arrays |= self._training_arrays(table)
+        if resident:
+            rows = np.unique(_stored_rows(dataset))
+            examples.device_rows = np.searchsorted(rows, range(len(features.counts))).astype(
+                np.int32
+            )
+        return examples
 
-    def constants(self) -> dict[str, np.ndarray]:
-        return {"priors": self.statistics.arrays["priors"]}
-
-    def keep_on_device(self, dataset: Dataset, capacity: float) -> dict[str, Any]:
-        rows, features = np.unique(_stored_rows(dataset)), dataset.features
-        table = store.RegionTable(features, rows, self.image["regions"])
-        if table.nbytes > capacity or not self.config.use_images:
-            return {}
-        self._device_rows = np.searchsorted(rows, np.arange(len(features.counts))).astype(np.int32)
-        return {"regions": table}
-
-    def _targets(self, shard: Shard, key: PRNGKeyArray) -> Float[Array, "batch answers"]:
-        if self.config.sample_targets:
-            return jax.nn.one_hot(_sampled(shard["human_ids"], shard["example"], key), self.classes)
-        ids, scores = shard["answer_ids"], shard["answer_scores"]
-        blank = jnp.zeros((len(ids), self.classes))
-        return blank.at[jnp.arange(len(ids))[:, None], ids].add(scores)
-
-    def expand(
-        self, shard: Shard, constants: Mapping[str, Array], key: PRNGKeyArray | None
-    ) -> dict[str, Any]:
-        if (stored := shard.get("regions")) is None:
-            stored = constants["regions"][shard["image_rows"]]
-        batch = shard | {
-            # Without the barrier, XLA converts the features again for each of their uses.
-            "regions": jax.lax.optimization_barrier(stored.astype(float)),
-            "prior": constants["priors"][shard["question_type"]],
-        }
-        if key is None:
-            return batch
-        real = shard["words"] != vqa_vocabulary.PAD
-        return batch | {
-            "targets": self._targets(shard, key),
-            "content_mask": real & (real.cumsum(axis=1) > shard["type_length"][:, None]),
-            "mask_word": vqa_vocabulary.MASK,
-        }
-
-    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades] | None:
-        if "answers" not in split:
-            return None
-        grade = vqa.Grader(split["answers"], self._version)
-        return lambda answers: {"score": grade(answers)}
-
-    def summarize(self, split: Columns, grades: Grades) -> dict[str, float]:
-        return vqa.summarize(grades["score"], split["answer_type"])
-
-    def submission(self, split: Columns, answers: np.ndarray) -> Any:
-        pairs = zip(split["question_id"], answers, strict=True)
-        return [{"question_id": vqa.official_id(key), "answer": answer} for key, answer in pairs]
-
-    def details(self, split: Columns) -> Columns:
-        return super().details(split) | {"cluster": split.get("group", split["image_id"])}
+    def resident(self, dataset: Dataset) -> store.RegionTable | None:
+        rows = np.unique(_stored_rows(dataset))
+        table = store.RegionTable(dataset.features, rows, self.image["regions"])
+        return table if self.config.use_images else None
 
     def perturbed(self, examples: Examples) -> dict[str, Examples]:
         assert isinstance(examples, VqaExamples)
@@ -218,9 +151,8 @@ class Vqa(Task):
 
     def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
         train, priors = dataset.splits["train"], self.statistics.arrays["priors"]
-        shape = (self.sizes()["words"], self.classes)
+        shape = (self.words, self.classes)
         blind = controls.QuestionOnly(self._words(train), *self.vocabulary.targets(train), shape)
-
         inverted = controls.inverted_prior_answers(priors, self.labels)
 
         def answer(split: Columns) -> dict[str, np.ndarray]:
@@ -234,17 +166,18 @@ class Vqa(Task):
         return answer
 
     def illustrations(
-        self, dataset: Dataset, details: Columns, attention: np.ndarray | None
+        self, dataset: Dataset, outcomes: Outcomes, attention: np.ndarray | None
     ) -> list[dict[str, Any]]:
         """Picks right and wrong answers at random, "other" questions first: they need the image."""
-        if attention is None or "score/debiased/student_1" not in details:
+        if attention is None or not outcomes.grades:
             return []
+        questions = outcomes.questions
         order = np.random.default_rng(0).permutation(len(attention))
-        order = order[np.argsort(details["answer_type"][order] != "other", kind="stable")]
-        right = details["score/debiased/student_1"][order] > 0.5
+        order = order[np.argsort(questions["answer_type"][order] != "other", kind="stable")]
+        right = outcomes.score()[order] > 0.5
         rows = np.concatenate([order[right][:_SHOWN], order[~right][:_SHOWN]])
         features, shown = dataset.features, []
-        for row, image in zip(rows, features.require(details["image_id"][rows]), strict=True):
+        for row, image in zip(rows, features.require(questions["image_id"][rows]), strict=True):
             boxes = np.asarray(features.image(image).boxes)
             shown.append(
                 {

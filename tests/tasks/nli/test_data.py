@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from lbsd_jax import UserError, columns
 from lbsd_jax.tasks.nli import bias_models
 from lbsd_jax.tasks.nli import pairs as nli_files
+from lbsd_jax.tasks.nli.accuracy import is_entailed
 from lbsd_jax.tasks.nli.examples import trimmed
-from lbsd_jax.tasks.text import metrics as text
 from tests import golden
 from tests.tasks.text import toy
 
@@ -44,7 +44,7 @@ def test_every_layout_of_mismatched_dev_reads_alike(name, tmp_path):
     (tmp_path / name).write_text(LAYOUTS[name], "utf-8")
     (tmp_path / "train.tsv").write_text(toy.tsv("sentence1 sentence2 label", toy.pairs(3)))
     (tmp_path / "dev_mismatched_hardness.csv").write_text("idx,pairID,hardness\n0,1n,0\n1,1n,1\n")
-    splits = nli_files.read(nli_files.find([tmp_path])).splits
+    splits = nli_files.read(nli_files.find([tmp_path]))
     assert (
         list(
             zip(
@@ -120,13 +120,13 @@ def test_hans_scoring_matches_the_official_script(tmp_path, lbsd):
     assert tuple(collapse["class_order"]) == nli_files.LABELS
     for rule in ("sum", "argmax"):
         np.testing.assert_array_equal(
-            text.is_entailed(np.array(collapse["probs"]), rule), collapse[f"is_entailment_{rule}"]
+            is_entailed(np.array(collapse["probs"]), rule), collapse[f"is_entailment_{rule}"]
         )
 
 
 @pytest.mark.real_data
 def test_the_real_files_have_their_published_counts(real_data):
-    splits = nli_files.read(nli_files.find([real_data / "mnli", real_data / "hans"])).splits
+    splits = nli_files.read(nli_files.find([real_data / "mnli", real_data / "hans"]))
     counts = {name: columns.length(split) for name, split in splits.items()}
     assert counts == {
         "train": 20_000,

@@ -8,9 +8,9 @@ from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.io import files
 from lbsd_jax.tasks.squad import questions as squad_files
 from lbsd_jax.tasks.squad import sentences
+from lbsd_jax.tasks.squad.accuracy import grade_spans
 from lbsd_jax.tasks.squad.examples import Limits, Windows
 from lbsd_jax.tasks.squad.task import sentence_priors
-from lbsd_jax.tasks.text import metrics as text
 from lbsd_jax.tasks.text.subwords import WordPieces
 from tests import golden
 from tests.tasks.text import toy
@@ -68,7 +68,7 @@ def test_windows_priors_and_decoding_match_the_reference(case, tmp_path):
 def test_exact_match_and_f1_match_the_official_script():
     reference = golden.load("text/squad_em_f1")
     cases = [case for case in reference["cases"] if case["prediction"] is not None]
-    grades = text.grade_spans(
+    grades = grade_spans(
         columns.padded([c["golds"] for c in cases]), columns.texts(c["prediction"] for c in cases)
     )
     golden.close(grades["exact_match"], [float(case["em"]) for case in cases])

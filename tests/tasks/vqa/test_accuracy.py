@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lbsd_jax import columns
+from lbsd_jax.evaluation.outcomes import breakdown, percent
 from lbsd_jax.tasks.vqa import accuracy as vqa
 from lbsd_jax.tasks.vqa import controls
 from lbsd_jax.tasks.vqa import questions as vqa_files
@@ -28,14 +29,14 @@ def test_accuracy_matches_the_official_code(version, files, lbsd):
     )
     exact, rounded = (REFERENCE["expected"][version][key] for key in ("digits_10", "digits_2"))
     golden.close(100 * accuracy, [exact["per_question"][key] for key in split["question_id"]], 1e-8)
-    assert vqa.breakdown(accuracy, split["question_type"]) == rounded["per_question_type"]
+    assert breakdown(accuracy, split["question_type"]) == rounded["per_question_type"]
     flags = f"--annotations={files[0]}", f"--predictions={files[1]}", f"--metric={version}"
     printed = json.loads(lbsd("score", *flags, "--json"))
     assert printed == {"overall": rounded["overall"], **rounded["per_answer_type"]}
 
 
 def test_an_exact_half_rounds_up():
-    assert vqa.percent(np.arange(32) == 0) == 3.13
+    assert percent(np.arange(32) == 0) == 3.13
 
 
 def test_answers_count_by_position_and_a_lone_one_must_match():

@@ -4,30 +4,30 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from lbsd_jax import recipes
-from lbsd_jax.config import Config
+from lbsd_jax import registry
+from lbsd_jax.config import Config, Students
 from lbsd_jax.errors import UserError
-from lbsd_jax.methods import registry
+from lbsd_jax.methods.base import METHODS
 from lbsd_jax.models.pretrained import Params
-from lbsd_jax.runs import folder as runs
+from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.runs.identity import differences
-from lbsd_jax.tasks.table import task_of
 from lbsd_jax.training import checkpoints
-from lbsd_jax.training.student import Student, make_students
+from lbsd_jax.training.spec import SHARED_WITH_TEACHER, RunSpec
+from lbsd_jax.training.student import Student
 
 
 def _check_can_teach(name: str, origin: object) -> None:
-    if not registry.method_class(name).fuses:
-        able = ", ".join(n for n, method in registry.BUILT_IN.items() if method.fuses)
+    if not METHODS[name].fuses:
+        able = ", ".join(name for name in METHODS.built_in if METHODS[name].fuses)
         raise UserError(
             f"{origin}: {name} cannot teach. Its fused and debiased predictions are the same, and "
             f"IntroD weighs one against the other. Choose from {able}."
         )
 
 
-def check_request(config: Config) -> None:
+def check_request(config: Students) -> None:
     """Refuses, before anything trains, a run whose students and teacher do not go together."""
-    distilling = [name for name in config.students if registry.method_class(name).needs_teacher]
+    distilling = [name for name in config.students if METHODS[name].needs_teacher]
     if config.teacher and config.train_teacher:
         raise UserError("Give --teacher or --train_teacher, not both. An empty value undoes one.")
     if distilling and not (config.teacher or config.train_teacher):
@@ -52,12 +52,12 @@ def teacher_config(config: Config) -> Config:
 class FrozenTeacher:
     """The first student of a finished run."""
 
-    folder: runs.RunFolder
+    folder: RunFolder
     student: Student
     params: Params
 
     @classmethod
-    def open(cls, folder: runs.RunFolder, dataset: str) -> "FrozenTeacher":
+    def open(cls, folder: RunFolder, dataset: str, mixed_precision: bool) -> "FrozenTeacher":
         folder.results()  # Refuses an unfinished run.
         config = folder.config
         if config.dataset != dataset:
@@ -65,9 +65,10 @@ class FrozenTeacher:
                 f"The teacher {folder} was trained on other data: {config.dataset}, not {dataset}. "
                 "Train one with --train_teacher."
             )
-        registry.import_files(folder.method_files())
+        registry.import_files(folder.imported_files())
         _check_can_teach(config.students[0], folder)
-        student, *_ = make_students(task_of(config.dataset)(config, folder.statistics()))
+        spec = RunSpec.of(config)
+        student, *_ = spec.students(spec.task(folder.statistics()), mixed_precision)
         return cls(folder, student, checkpoints.read_selected(folder.checkpoints)[1][0])
 
     def fingerprint(self) -> int:
@@ -75,7 +76,7 @@ class FrozenTeacher:
 
     def check_data(self, config: Config, inputs: Mapping[str, Any]) -> None:
         """Refuses a teacher that saw other questions, the student's holdout among them."""
-        theirs, names = self.folder.config, ("holdout", *recipes.SHARED_WITH_TEACHER)
+        theirs, names = self.folder.config, ("holdout", *SHARED_WITH_TEACHER)
         before, now = ({name: getattr(c, name) for name in names} for c in (theirs, config))
         changed = differences(before, now, "--") + self.folder.identity.other_inputs(inputs)
         if changed:

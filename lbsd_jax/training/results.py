@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lbsd_jax import console
+from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.runs import folder as runs
-from lbsd_jax.tasks.table import task_of
+from lbsd_jax.runs.folder import RESULTS_FORMAT, RunFolder
 from lbsd_jax.training import checkpoints
-from lbsd_jax.training.scoring import Predictor, score_splits
+from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.scoring import score_splits
 
+_SECTIONS = {"debiased": "scores", "control": "controls"}  # Other views keep their names.
 _EXTRAS = {"fused": "fused", "shuffled_images": "images shuffled"}
 _SELECTIONS = {
     "last": "the last",
@@ -19,26 +21,30 @@ _SELECTIONS = {
 _ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
 
 
-def write_results(folder: runs.RunFolder, predictor: Predictor, dataset: Dataset) -> dict[str, Any]:
+def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> dict[str, Any]:
     """Scores the selected checkpoint, as any later evaluation will, and returns the results."""
-    config = predictor.task.config
+    config, scorer = predictor.task.config, predictor.task.scorer
     progress, params = checkpoints.read_selected(folder.checkpoints)
-    sections, scored = score_splits(predictor, predictor.devices.replicate(params), dataset)
-    results = {
-        "format": runs.RESULTS_FORMAT,
+    scored = score_splits(predictor, predictor.devices.replicate(params), dataset)
+    results: dict[str, Any] = {
+        "format": RESULTS_FORMAT,
         "dataset": dataset.name,
         "selection": config.select,
         "epoch": progress.best["epoch"] if progress.best else len(progress.history),
         "students": list(config.students),
-        "metric": predictor.task.metric,
+        "metric": scorer.metric,
+        **{section: {} for section in ("scores", *_EXTRAS, "controls")},
     }
+    for split, (outcomes, _) in scored.items():
+        for (view, model), figures in outcomes.figures(scorer).items():
+            results[_SECTIONS.get(view, view)].setdefault(split, {})[model] = figures
     if len(progress.history) < config.epochs:  # Its results would mark the run as finished.
         console.warn(
             f"{folder} has {len(progress.history)} of {config.epochs} epochs; nothing is written."
         )
     elif predictor.devices.is_main_host:
-        folder.finish(results | sections, scored)
-    return results | sections
+        folder.finish(results, scored, scorer)
+    return results
 
 
 def _rows(
@@ -61,7 +67,7 @@ def results_table(results: Mapping[str, Any]) -> str:
     """Returns each split's scores, with the fused and shuffled-image scores and the controls."""
     if not results["scores"]:
         return "No split has answers, so there are predictions and no scores."
-    headline = task_of(results["dataset"]).headline
+    headline = reported_as(results["dataset"]).task.headline
     extras = {section: title for section, title in _EXTRAS.items() if results[section]}
     tables: dict[tuple[str, ...], list[list[str]]] = {}  # Splits with the same figures share one.
     for split, models in results["scores"].items():

@@ -1,0 +1,88 @@
+"""S-MRL, as Cadene et al. (2019) train it, from skip-thought weights if they are given."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from jaxtyping import Float
+
+from lbsd_jax import console
+from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
+from lbsd_jax.config import Config, Recipe
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.errors import UserError
+from lbsd_jax.io import files, pickles
+from lbsd_jax.models.backbone import Backbone
+from lbsd_jax.models.pretrained import Params
+from lbsd_jax.models.smrl import smrl
+from lbsd_jax.tasks.vqa.task import Vqa, Words
+from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS
+
+
+def _word_table(folder: Path, words: Sequence[str]) -> Float[np.ndarray, "words size"]:
+    names = files.read_text(files.single(folder / "dictionary.txt")).split("\n")
+    rows = {name.strip(): row for row, name in enumerate(names)}
+    source = files.single(folder / "utable.npy")
+    with files.opened(source) as stream:
+        table = pickles.read_npy(stream, source, math.inf)
+    try:
+        picked = (pickles.plain(table[rows.get(word, rows["UNK"])]) for word in words)
+        return np.stack([np.asarray(vector, np.float32).ravel() for vector in picked])
+    except (KeyError, IndexError, ValueError, TypeError) as error:
+        raise UserError(
+            f"{source} does not have a vector for each line of dictionary.txt, UNK among them. "
+            "Download both again."
+        ) from error
+
+
+def read_skip_thoughts(path: str, words: Sequence[str]) -> dict:
+    """Returns the embedding of `words` and the uni-skip GRU, as S-MRL's parameters."""
+    folder = Path(path)
+    weights = files.single(folder / "uni_skip.npz").path
+    with files.decoding(weights), weights.open("rb") as file, np.load(file) as arrays:
+        # The reset and update gates come side by side, and the candidate apart.
+        input_kernel, state_kernel, bias = (
+            np.stack([*np.split(arrays[f"encoder_{k}"], 2, axis=-1), arrays[f"encoder_{k}x"]])
+            for k in "WUb"
+        )
+    gru = {"input_kernel": input_kernel, "state_kernel": state_kernel, "bias": bias.ravel()}
+    return {"embedding": _word_table(folder, words), "gru": gru}
+
+
+@BACKBONES.register("smrl")
+class Smrl(BackboneSpec):
+    tasks = (Vqa,)
+    text = Words()
+    recipe: ClassVar = {
+        "objective": "softmax",
+        "optimizer": "adam",
+        "learning_rate": 6e-4,
+        "schedule": "smrl",
+        "epochs": 22,
+        "batch_size": 256,
+        "question_size": 2400,
+        "joint_size": 2048,
+        "word_size": 620,
+        "tokenizer": "mcb",
+        "max_words": 25,
+        "min_answer_count": 1,
+        "max_answers": 3000,
+        "sample_targets": True,
+    }
+
+    def build(self, task: Vqa) -> Backbone:
+        config = task.config
+        return smrl(
+            task.words, task.classes, config.word_size, config.question_size, config.joint_size
+        )
+
+    def suited_to(self, config: Config, dataset: Dataset) -> Recipe:
+        return {"question_size": 2400, "word_size": 620} if config.skip_thoughts else {}
+
+    def pretrained(self, task: Vqa, dataset: Dataset) -> Params:
+        if folder := task.config.skip_thoughts:
+            return read_skip_thoughts(folder, [*SPECIAL_WORDS, *task.vocabulary.words])
+        console.say("S-MRL's words and GRU start at random: --skip_thoughts was not given.")
+        return {}

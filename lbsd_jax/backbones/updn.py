@@ -1,0 +1,58 @@
+"""UpDn, as Clark et al. (2019) train it, from GloVe if the data has it."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from lbsd_jax import console
+from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
+from lbsd_jax.config import Config, Recipe
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.errors import UserError
+from lbsd_jax.models.backbone import Backbone
+from lbsd_jax.models.pretrained import Params
+from lbsd_jax.models.updn import updn
+from lbsd_jax.tasks.vqa.task import Vqa, Words
+
+
+@BACKBONES.register("updn")
+class UpDn(BackboneSpec):
+    tasks = (Vqa,)
+    text = Words(pad_front=True, packed=True, pretrained=True)
+    recipe: ClassVar = {
+        "objective": "sigmoid",
+        "optimizer": "adamax",
+        "learning_rate": 0.002,
+        "schedule": "constant",
+        "tokenizer": "updn",
+        "max_words": 14,
+        "min_answer_count": 9,
+        "max_answers": 0,
+        "sample_targets": False,
+    }
+
+    def build(self, task: Vqa) -> Backbone:
+        config = task.config
+        return updn(
+            task.words, task.classes, config.word_size, config.question_size, config.joint_size
+        )
+
+    def suited_to(self, config: Config, dataset: Dataset) -> Recipe:
+        vectors = dataset.word_vectors
+        return {"word_size": vectors["vector"].shape[1]} if vectors else {}
+
+    def pretrained(self, task: Vqa, dataset: Dataset) -> Params:
+        if not dataset.word_vectors:
+            console.say("Word embeddings start at random: the data was prepared without --glove.")
+            return {}
+        words, vectors = dataset.word_vectors["word"], dataset.word_vectors["vector"]
+        if vectors.shape[1] != task.config.word_size:
+            raise UserError(
+                f"--word_size is {task.config.word_size}, and the data's word vectors are "
+                f"{vectors.shape[1]} wide. Leave the flag out, or prepare the data without them."
+            )
+        # Words that GloVe lacks start at zero, as in the published code.
+        table = np.zeros((task.words, vectors.shape[1]), np.float32)
+        table[[task.vocabulary.word_ids[word] for word in words]] = vectors
+        console.say(f"Word embeddings start from GloVe for {len(words):,} words.")
+        return {"question": {"embedding": table}}

@@ -1,0 +1,39 @@
+"""What a model and a method see of one device's examples. It is a plain dictionary at run time."""
+
+from typing import Any, NotRequired, TypedDict
+
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Batch(TypedDict):
+    mask: Bool[Array, " batch"]  # False for the rows that only fill the batch up.
+    prior: Float[Array, "batch *slots classes"]
+    targets: NotRequired[Float[Array, "batch *slots classes"]]  # Only in training.
+
+
+class VqaBatch(Batch):
+    words: Int[Array, "batch words"]
+    question_type: Int[Array, " batch"]
+    regions: Float[Array, "images regions size"]  # `models.regions` maps questions to these rows.
+    region_mask: NotRequired[Bool[Array, "batch regions"]]
+    members: NotRequired[Int[Array, "images questions"]]
+    seat: NotRequired[Int[Array, " batch"]]
+    prefixes: NotRequired[Any]  # A cache of `packed_words`, as a tree.
+    packed_words: NotRequired[Int[Array, "batch words"]]
+    word_offsets: NotRequired[Float[Array, "batch words 1"]]  # Added to the words' vectors.
+    # Only in training.
+    content_mask: Bool[Array, "batch words"]  # The words after the question's type.
+    mask_word: int
+    hints: NotRequired[Float[Array, "batch regions"]]
+
+
+class TextBatch(Batch):
+    tokens: Int[Array, "batch tokens"]
+    segments: Int[Array, "batch tokens"]
+    token_mask: Bool[Array, "batch tokens"]
+
+
+def without_stale_prefixes(batch: Any) -> Any:
+    """Keeps the prefix tree only while `words` is the very array that it was built from."""
+    fresh = batch.get("words") is batch.get("packed_words") and "word_offsets" not in batch
+    return {name: value for name, value in batch.items() if fresh or name != "prefixes"}

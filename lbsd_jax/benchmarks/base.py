@@ -1,0 +1,116 @@
+"""What a benchmark declares, what `lbsd prepare` asks of it, and their table."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from lbsd_jax.config import Data, Recipe
+from lbsd_jax.data import prepared
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.errors import UserError
+from lbsd_jax.features.fill import FeatureOptions
+from lbsd_jax.io import download, files, tables
+from lbsd_jax.registry import Registry
+from lbsd_jax.tasks.base import Task
+
+LBSD, INTROD = "Yuan et al. 2022, Table", "Niu and Zhang 2021, Table"
+_USUAL_FEATURES = FeatureOptions()
+Sources = Mapping[str, list[files.Source]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of `lbsd prepare`."""
+
+    name: str
+    data_dir: Path
+    source: tuple[str, ...] = ()
+    download: bool = False
+    mirror: str | None = None
+    train: tuple[str, ...] = ()
+    test: tuple[str, ...] = ()
+    test_ids: str | None = None
+    first_sentence_ids: str | None = None
+    columns: tuple[str, ...] = ()
+    group: str | None = None
+    features: tuple[str, ...] = ()
+    feature_options: FeatureOptions = _USUAL_FEATURES
+    glove: str | None = None
+    skip_missing_images: bool = False
+
+    @property
+    def renames(self) -> dict[str, str]:
+        return tables.parse_renames(self.columns)
+
+    def fetch(self, url: str) -> Path:
+        return download.download(url, self.data_dir / "downloads", self.mirror)
+
+    def folders(self, urls: list[str]) -> list[Path]:
+        """Returns where the official files are, after fetching them if that was asked for."""
+        if not (self.source or self.download):
+            raise UserError(f"`lbsd prepare {self.name}` needs --source=DIR or --download.")
+        return [*map(Path, self.source)] or [*map(self.fetch, urls)]
+
+    def given(self, **paths: str | tuple[str, ...] | None) -> dict[str, list[files.Source]]:
+        """Returns the files that were named one by one, by their roles."""
+        listed = {role: (p,) if isinstance(p, str) else p for role, p in paths.items() if p}
+        return {role: list(map(files.single, found)) for role, found in listed.items()}
+
+
+class Benchmark(abc.ABC):
+    task: ClassVar[type[Task]]
+    recipe: ClassVar[Recipe]
+    options: ClassVar[set[str]]  # Of a `Request`, beside those that every benchmark takes.
+    fields: ClassVar[str]  # Columns of its TFDS records. `[]` marks texts, and `#` numbers.
+    tfds_name = ""  # If it is not the benchmark's own.
+    stand_in: str | None = None  # What to train on without --data_dir.
+    experiment = ""  # Its module in `experiments`, if it has one.
+    how = "--download"  # The flags that fetch or name its files.
+
+    # For reports.
+    title = ""
+    roles = ("holdout", "test")  # The split like training's, and the one to be judged by.
+    shifted = True  # Whether the second is out of distribution.
+    twin: str | None = None  # The benchmark that its gap index is taken against.
+    private = True  # Whether its photographs may be.
+    figures: tuple[str, ...] = ()  # The columns of `published`, after a method and its source.
+    digits = 2
+    published: tuple[tuple, ...] = ()  # Copied from the papers, and not measured here.
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abc.abstractmethod
+    def find(self, request: Request) -> Sources:
+        """Returns the files that a request means, by their roles."""
+
+    @abc.abstractmethod
+    def read(self, request: Request, sources: Sources) -> Dataset: ...
+
+    @abc.abstractmethod
+    def describe(self, dataset: Dataset) -> str: ...
+
+    def is_current(self, request: Request, dataset: Dataset) -> bool:
+        """Tells whether data that was prepared from the same files can stay as it is."""
+        return True
+
+    def suited_to(self, questions: int) -> Recipe:
+        """Returns sizes for this many training questions, where no paper has set them."""
+        return {}
+
+    def open(self, config: Data) -> Dataset:
+        return prepared.load(str(config.data_dir), self.name, config.features, self.tfds_name)
+
+
+BENCHMARKS: Registry[Benchmark] = Registry("data set", Benchmark)
+
+
+def benchmark_of(name: str) -> Benchmark:
+    return BENCHMARKS[name](name)
+
+
+def reported_as(name: str) -> type[Benchmark]:
+    """A report runs none of the user's code, so an unknown benchmark counts as a usual one."""
+    return BENCHMARKS.classes.get(name, BENCHMARKS["custom"])

@@ -1,0 +1,27 @@
+"""A user's own questions, at sizes that suit their number."""
+
+from lbsd_jax.benchmarks.base import BENCHMARKS
+from lbsd_jax.benchmarks.vqa import VqaBenchmark
+from lbsd_jax.config import Recipe
+
+# Up to this many training questions: batch size, width, and how often an answer must occur.
+_SMALL_DATA = (
+    (2_000, 32, 128, 1),
+    (8_000, 64, 256, 2),
+    (50_000, 128, 256, 3),
+    (200_000, 256, 512, 5),
+)
+
+
+@BENCHMARKS.register("custom")
+class Custom(VqaBenchmark):
+    experiment = "custom"
+    options = VqaBenchmark.options | {"train", "test"}
+    how = "--train=FILE --test=FILE --features=PATH"
+
+    def suited_to(self, questions: int) -> Recipe:
+        for most, batch_size, width, count in _SMALL_DATA:
+            if questions <= most:
+                sizes = {"question_size": width, "joint_size": width}
+                return sizes | {"batch_size": batch_size, "min_answer_count": count}
+        return {}

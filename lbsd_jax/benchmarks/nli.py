@@ -1,0 +1,57 @@
+"""MNLI (Williams et al., 2018), its hard sets, and HANS, on the schedule of Clark et al. (2019)."""
+
+from typing import ClassVar
+
+from lbsd_jax import console
+from lbsd_jax.benchmarks.base import BENCHMARKS, INTROD, Benchmark, Request, Sources
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.io import word_vectors
+from lbsd_jax.tasks.nli import bias_models, pairs
+from lbsd_jax.tasks.nli.task import Nli
+
+
+@BENCHMARKS.register("nli")
+class Mnli(Benchmark):
+    experiment = "nli"
+    task, roles = Nli, ("matched", "hans")
+    options: ClassVar = {"source", "train", "test", "glove", "columns"}
+    fields = "question_id pair_id premise hypothesis answer genre heuristic"
+    recipe: ClassVar = {
+        "backbone": "bert",
+        "optimizer": "bert_adam",
+        "learning_rate": 5e-5,
+        "schedule": "warmup_linear",
+        "clip_norm": 1.0,
+        "epochs": 3,
+        "batch_size": 32,
+        "max_length": 128,
+        "bias_model": "overlap",
+        "collapse": "argmax",
+    }
+    figures = ("matched", "mismatched", "hans", "matched_hard", "mismatched_hard")
+    digits = 1
+    published = (
+        ("BERT", f"{INTROD} A4", 84.7, 84.7, 62.0, 75.8, 77.2),
+        ("LM, overlap", f"{INTROD} A4", 83.8, 84.1, 63.1),
+        ("LM, overlap + IntroD", f"{INTROD} A4", 84.9, 84.7, 63.2),
+        ("LM, hypothesis", f"{INTROD} A4", 80.2, 81.1, None, 78.8, 80.3),
+        ("LM, hypothesis + IntroD", f"{INTROD} A4", 83.0, 83.8, None, 78.8, 80.5),
+    )
+
+    def find(self, request: Request) -> Sources:
+        sources = request.given(train=request.train[-1:], matched=request.test[-1:])
+        if request.source or request.download or len(sources) < 2:
+            sources = pairs.find(request.folders(pairs.URLS), known=sources)
+        return sources | ({"glove": [word_vectors.locate(request.glove)]} if request.glove else {})
+
+    def read(self, request: Request, sources: Sources) -> Dataset:
+        splits = pairs.read({k: v for k, v in sources.items() if k != "glove"}, request.renames)
+        if "glove" not in sources:
+            return Dataset(self.name, splits, {})
+        texts = {t for s in splits.values() for key in ("premise", "hypothesis") for t in s[key]}
+        words = {word for text in texts for word in bias_models.tokens(f"{text} {text.lower()}")}
+        vectors = word_vectors.read_vectors(sources["glove"][0], words)
+        return Dataset(self.name, splits, {}, word_vectors=vectors)
+
+    def describe(self, dataset: Dataset) -> str:
+        return console.table(pairs.summary(dataset))

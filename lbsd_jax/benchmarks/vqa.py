@@ -1,0 +1,124 @@
+"""What all VQA benchmarks share: questions are joined to features, and perhaps to word vectors."""
+
+import os
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from lbsd_jax import columns, console
+from lbsd_jax.benchmarks.base import Benchmark, Request, Sources
+from lbsd_jax.columns import Columns
+from lbsd_jax.config import Recipe
+from lbsd_jax.data import store
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.errors import UserError
+from lbsd_jax.features.fill import fill_store
+from lbsd_jax.io import storage, word_vectors
+from lbsd_jax.tasks.vqa import questions, summary, wording
+from lbsd_jax.tasks.vqa.task import Vqa
+from lbsd_jax.tasks.vqa.vocabulary import word_list
+
+
+def feature_store(request: Request) -> store.FeatureStore:
+    """Refers to a store, or fills one that data sets with the same sources share."""
+    paths = [Path(path).expanduser().resolve() for path in request.features]
+    if len(paths) == 1 and store.is_store(paths[0]):
+        return store.FeatureStore(paths[0])
+    options = request.feature_options
+    tag = storage.digest([sorted(map(str, paths)), options.model, options.pixels, options.grid])
+    out = request.data_dir / "features" / f"{paths[0].name.partition('.')[0][:40]}-{tag[:8]}"
+    if store.is_store(out) and not (os.access(out, os.W_OK) and any(map(Path.exists, paths))):
+        return store.FeatureStore(out)
+    return fill_store(request.features, out, options)
+
+
+def _with_features(
+    request: Request, name: str, split: Columns, features: store.FeatureStore
+) -> Columns:
+    found = features.find(split["image_id"]) >= 0
+    if not (request.skip_missing_images and found.any()):
+        features.require(
+            split["image_id"], ", or pass --skip_missing_images to drop their questions"
+        )
+    elif not found.all():
+        console.warn(
+            f"Dropped {np.sum(~found):,} questions of {name}: their images have no features."
+        )
+    return columns.take(split, found)
+
+
+class VqaBenchmark(Benchmark):
+    task = Vqa
+    # Yuan et al. (2022), section 4.1.2.
+    recipe: ClassVar[Recipe] = {
+        "question_size": 512,
+        "joint_size": 2048,
+        "batch_size": 512,
+        "epochs": 30,
+    }
+    recipe = {**recipe, "backbone": "updn", "clip_norm": 0.25, "word_size": 300}
+    options: ClassVar = {
+        "features",
+        "feature_options",
+        "skip_missing_images",
+        "glove",
+        "columns",
+        "group",
+    }
+    fields = "question_id image_id question question_type answer answer_type answers[]"
+    figures = ("overall", "yes/no", "number", "other")
+    stand_in: str | None = "scenes"
+    how = "--download --features=PATH"
+
+    def find_questions(self, request: Request) -> Sources:
+        """Returns each split's table, or its questions and its annotations."""
+        if not (request.train and request.test):
+            raise UserError("Give --train=FILE and --test=FILE. `lbsd split` makes them from one.")
+        return request.given(train=request.train, test=request.test)
+
+    def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
+        """Returns the splits, and whether their answers are VQA's own."""
+        read = questions.read_splits(sources, request.renames)
+        splits = {name: own.columns for name, own in read.items()}
+        for split in splits.values():
+            if "answer" in split and not read["train"].official:
+                split["answer"] = columns.mapped(wording.fold_answer, split["answer"])
+        return splits, read["train"].official
+
+    def find(self, request: Request) -> Sources:
+        if not request.features:
+            raise UserError("Give --features: a store, a folder of photographs, or feature files.")
+        sources, glove = self.find_questions(request), request.glove
+        if glove is None and request.download:
+            glove = str(request.fetch(word_vectors.GLOVE_URL))
+        return {**sources, **({"glove": [word_vectors.locate(glove)]} if glove else {})}
+
+    def read(self, request: Request, sources: Sources) -> Dataset:
+        asked = {role: found for role, found in sources.items() if role != "glove"}
+        (splits, official), vectors = self.read_questions(request, asked), None
+        about = {"official": official, "question_types": questions.fill_question_types(splits)}
+        for name, split in splits.items() if request.group else ():
+            questions.mark_groups(split, str(request.group), f"the {name} split")
+        if "glove" in sources:
+            texts = {text for split in splits.values() for text in split["question"].tolist()}
+            words = {word for rule in wording.TOKENIZERS for word in word_list(texts, rule)}
+            vectors = word_vectors.read_vectors(sources["glove"][0], words)
+        features = feature_store(request)
+        splits = {n: _with_features(request, n, split, features) for n, split in splits.items()}
+        return Dataset(
+            self.name, splits, about | {"stored": len(features.entries)}, features, vectors
+        )
+
+    def is_current(self, request: Request, dataset: Dataset) -> bool:
+        # Photographs may have changed or arrived, and dropped questions may have images now.
+        stored = len(feature_store(request).entries)
+        return not request.skip_missing_images or stored == dataset.about["stored"]
+
+    def describe(self, dataset: Dataset) -> str:
+        count = self.suited_to(columns.length(dataset.splits["train"])).get("min_answer_count", 9)
+        vectors = f"{len(dataset.word_vectors['word']):,} words" if dataset.word_vectors else "none"
+        return (
+            f"{summary.summary(dataset, count)}\nWord vectors: {vectors}.\n"
+            f"Features: {dataset.features.size} for each region, in {dataset.features.folder}."
+        )

@@ -1,0 +1,101 @@
+"""The one record of how models did on each question, from a run or from anyone's file."""
+
+import abc
+import decimal
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from lbsd_jax import columns
+from lbsd_jax.columns import Columns
+
+Grades = dict[str, Float[np.ndarray, " questions"]]  # From 0 to 1; `score` is the main one.
+Key = tuple[str, str]  # A view, such as `fused` or `control`, and a model.
+MAIN: Key = ("debiased", "student_1")
+_SIGNALS = ("confidence", "uncertainty", "gu")
+
+
+def percent(values: np.ndarray) -> float:
+    """Returns a mean in percent, to two decimals, with halves rounded up as the official code."""
+    exact = decimal.Decimal(100 * float(np.sum(values, dtype=np.float64)) / len(values))
+    return float(exact.quantize(decimal.Decimal("0.01"), decimal.ROUND_HALF_UP))
+
+
+def breakdown(values: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    codes, names = columns.factorize(labels)
+    return {name: percent(values[codes == code]) for code, name in enumerate(names)}
+
+
+class Scorer(abc.ABC):
+    """A benchmark's rules for judging answers, which are text."""
+
+    metric: str  # Its name, for tables.
+
+    @abc.abstractmethod
+    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]: ...
+
+    @abc.abstractmethod
+    def summarize(self, questions: Columns, grades: Grades) -> dict[str, float]:
+        """Returns a split's figures, in percent."""
+
+    @abc.abstractmethod
+    def submission(self, questions: Columns, answers: np.ndarray) -> Any: ...
+
+    def parts(self, name: str, split: Columns) -> dict[str, np.ndarray]:
+        """Returns subsets of a split that are reported as splits of their own."""
+        return {}
+
+    def questions(self, split: Columns) -> Columns:
+        """Returns what is kept of each question. `cluster` names what is resampled whole."""
+        cluster = next(split[key] for key in ("group", "image_id", "question_id") if key in split)
+        return {k: column for k, column in split.items() if column.ndim == 1} | {"cluster": cluster}
+
+
+class Outcomes(NamedTuple):
+    """One split, with a row for each question."""
+
+    questions: Columns
+    answers: Mapping[Key, np.ndarray]
+    grades: Mapping[Key, Grades]  # Empty if the split has no true answers.
+    signals: Columns  # `confidence/MODEL`, `uncertainty/MODEL` and `gu`; any may be missing.
+
+    def score(self, key: Key = MAIN) -> Float[np.ndarray, " questions"]:
+        return self.grades[key]["score"]
+
+    def figures(self, scorer: Scorer) -> dict[Key, dict[str, float]]:
+        return {key: scorer.summarize(self.questions, own) for key, own in self.grades.items()}
+
+    def take(self, rows: np.ndarray) -> "Outcomes":
+        questions, signals = columns.take(self.questions, rows), columns.take(self.signals, rows)
+        grades = {key: columns.take(own, rows) for key, own in self.grades.items()}
+        return Outcomes(
+            questions, {k: own[rows] for k, own in self.answers.items()}, grades, signals
+        )
+
+    def as_columns(self) -> Columns:
+        answers = {"/".join(("answer", *key)): own for key, own in self.answers.items()}
+        scores = {"/".join(("score", *k)): self.score(k).astype(np.float32) for k in self.grades}
+        return self.questions | self.signals | answers | scores
+
+    @classmethod
+    def from_columns(cls, stored: Columns) -> "Outcomes":
+        questions: Columns = {}
+        signals: Columns = {}
+        answers, grades = {}, {}
+        for name, column in stored.items():
+            match name.split("/", 2):
+                case "answer", view, model:
+                    answers[view, model] = column
+                case "score", view, model:
+                    grades[view, model] = {"score": column}
+                case kind, *_:
+                    (signals if kind in _SIGNALS else questions)[name] = column
+        return cls(questions, answers, grades, signals)
+
+
+def grade(answers: Mapping[Key, np.ndarray], split: Columns, scorer: Scorer) -> Outcomes:
+    """Judges each model's answers to a split, if it has true ones."""
+    grades = map(scorer.grader(split), answers.values()) if "answer" in split else ()
+    return Outcomes(scorer.questions(split), answers, dict(zip(answers, grades, strict=False)), {})

@@ -1,0 +1,135 @@
+"""Tables of classes by name: methods, backbones, benchmarks and extractors.
+
+A built-in entry is a file in its table's package, and nothing else lists it. A user's entry comes
+from `--import` or a notebook, and its code is fingerprinted.
+"""
+
+import dataclasses
+import functools
+import importlib.util
+import inspect
+import pkgutil
+import re
+import sys
+import traceback
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from lbsd_jax.config import parse_value
+from lbsd_jax.errors import UserError, did_you_mean
+from lbsd_jax.io import storage
+
+T = TypeVar("T")
+
+
+def _code_of(entry: type) -> str:
+    """Returns the file that defines a class; in a notebook, its functions."""
+    path = Path(getattr(sys.modules.get(entry.__module__), "__file__", None) or "")
+    if entry.__module__ != "__main__" and path.is_file():
+        return path.read_text("utf-8", "replace")
+    parts = []
+    for value in map(inspect.unwrap, filter(inspect.isfunction, vars(entry).values())):
+        if not value.__name__.startswith("__"):
+            try:
+                parts.append(inspect.getsource(value))
+            except OSError:  # Typed at a prompt, so only its compiled form exists.
+                constants = [c for c in value.__code__.co_consts if not inspect.iscode(c)]
+                parts.append(value.__code__.co_code.hex() + repr(constants))
+    return "".join(parts)
+
+
+def import_files(paths: Iterable[str | Path]) -> None:
+    """Runs the user's Python files, which register what they define."""
+    for path in map(Path, paths):
+        name = f"lbsd_user_{storage.digest(str(path))}"
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or not path.is_file():
+            raise UserError(f"--import: {path} is not a Python file. Check the path.")
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            # Not through the loader, whose cache misses an edit made within the same second.
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+            line = lines[-1] if lines else getattr(error, "lineno", 1)
+            raise UserError(
+                f"{path}, line {line}: {type(error).__name__}: {error}. Mend the file."
+            ) from error
+
+
+class Registry(Generic[T]):
+    """Holds subclasses of `base`. The fields that one adds are its options, as `--NAME.FIELD`."""
+
+    def __init__(self, kind: str, base: Any) -> None:
+        self._kind, self._base, self._package = kind, base, base.__module__.rpartition(".")[0]
+        self._classes: dict[str, type[T]] = {}
+        self._code: dict[str, str] = {}  # Of the user's entries, as they were registered.
+
+    @functools.cached_property
+    def classes(self) -> Mapping[str, type[T]]:
+        for module in pkgutil.iter_modules(sys.modules[self._package].__path__):
+            importlib.import_module(f"{self._package}.{module.name}")
+        return self._classes
+
+    @property
+    def built_in(self) -> list[str]:
+        return sorted(self.classes.keys() - self._code.keys())
+
+    def register(self, name: str, entry: Any = None) -> Any:
+        if entry is None:
+            return functools.partial(self.register, name)
+        if not (isinstance(entry, type) and issubclass(entry, self._base)):
+            raise UserError(
+                f"The {self._kind} {name!r} must be a subclass of {self._base.__name__}."
+            )
+        if not entry.__module__.startswith(self._package) or entry in self._classes.values():
+            if name in self.built_in or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+                raise UserError(
+                    f"A {self._kind} cannot be called {name!r}. Choose a name of small letters, "
+                    f"digits and underscores that no built-in {self._kind} has."
+                )
+            self._code[name] = _code_of(entry)
+        self._classes[name] = entry
+        return entry
+
+    def __getitem__(self, name: str) -> type[T]:
+        if name not in self.classes:
+            raise UserError(
+                f"There is no {self._kind} {name!r}.{did_you_mean(name, self.classes)} Choose from "
+                f"{', '.join(sorted(self.classes))}, or add your own with --import."
+            )
+        return self.classes[name]
+
+    def fingerprints(self, names: Iterable[str]) -> dict[str, str]:
+        """Returns a fingerprint of each of these that is the user's own."""
+        own = (name for name in names if name in self._code)
+        return {f"the code of {name}": storage.digest(self._code[name]) for name in own}
+
+    def _fields(self, name: str) -> dict[str, dataclasses.Field]:
+        inherited, entry = self._base.__dataclass_fields__, typing.cast(Any, self[name])
+        return {f.name: f for f in dataclasses.fields(entry) if f.name not in inherited}
+
+    def options(self, names: Iterable[str], given: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns every option of these entries, as `name.option`, with the given ones parsed."""
+        options = {
+            f"{name}.{option}": None if field.default is dataclasses.MISSING else field.default
+            for name in names
+            for option, field in self._fields(name).items()
+        }
+        for flag, value in given.items():
+            name, _, option = flag.partition(".")
+            if option not in (fields := self._fields(name)):
+                raise UserError(
+                    f"--{flag}: {name} has no such option.{did_you_mean(option, fields)} "
+                    f"Its options are: {', '.join(fields) or 'none'}."
+                )
+            kind = fields[option].type
+            if isinstance(kind, str):  # Under `from __future__ import annotations`.
+                kind = eval(kind, vars(typing) | vars(sys.modules[self[name].__module__]))
+            parsed = parse_value(flag, value, kind)
+            if flag in options:  # One command may serve several entries, as in a study.
+                options[flag] = parsed
+        return options

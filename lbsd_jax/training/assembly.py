@@ -1,0 +1,147 @@
+"""Puts a run together: its teacher, its task, its state and its folder."""
+
+import contextlib
+import importlib.metadata
+import platform
+from typing import Any
+
+from lbsd_jax import columns, console, registry
+from lbsd_jax.backbones.base import BACKBONES
+from lbsd_jax.config import Config
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.errors import UserError
+from lbsd_jax.io import files, storage
+from lbsd_jax.methods.base import METHODS
+from lbsd_jax.runs.folder import RunFolder
+from lbsd_jax.runs.identity import RunIdentity
+from lbsd_jax.training import checkpoints, loop
+from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.results import results_table, write_results
+from lbsd_jax.training.scoring import Split
+from lbsd_jax.training.spec import RunSpec, resolve
+from lbsd_jax.training.step import Step
+from lbsd_jax.training.student import StudentState
+from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
+from lbsd_jax.training.trainer import Trainer
+
+_PACKAGES = ("lbsd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+def _made_by(devices: Devices) -> dict[str, str]:
+    versions = {}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    machine = {"python": platform.python_version(), "platform": platform.platform()}
+    return versions | machine | {"devices": str(devices)}
+
+
+def make_trainer(
+    predictor: Predictor, dataset: Dataset, teacher: FrozenTeacher | None = None
+) -> Trainer:
+    task, devices, config = predictor.task, predictor.devices, predictor.task.config
+    frozen = teacher.student if teacher else None
+    step = Step(predictor.students, task.on_device().expand, config, config, devices, frozen)
+    constants = predictor.constants | (
+        {"teacher": devices.replicate(teacher.params)} if teacher else {}
+    )
+    return Trainer(step, task.examples(dataset, "train", predictor.resident), constants)
+
+
+def _validation_splits(predictor: Predictor, dataset: Dataset, select: str) -> dict[str, Split]:
+    """Returns the splits that are scored after each epoch. The test split is never one."""
+    names = [name for name in ("holdout", "test_holdout") if name in dataset.splits]
+    if select != "last" and not (select in names and "answer" in dataset.splits[select]):
+        raise UserError(f"--select={select} has no answered questions to go by. Use --select=last.")
+    return {name: Split(predictor, dataset, name) for name in names}
+
+
+def _resume(trainer: Trainer, folder: RunFolder) -> bool:
+    """Gives the trainer its newest checkpoint, and tells whether there was one."""
+    if (newest := checkpoints.read_newest(folder.checkpoints, "params", "optimizer")) is None:
+        return False
+    (progress, arrays), epochs = newest, trainer.config.epochs
+    if progress.step > epochs * trainer.steps_per_epoch:
+        raise UserError(
+            f"{folder} has trained past --epochs={epochs}. Give at least "
+            f"{len(progress.history) + bool(progress.sums)}, or choose another --workdir."
+        )
+    shapes = zip(*trainer.state_shapes(), strict=True)
+    params, optimizers = map(checkpoints.fill, shapes, arrays)
+    trainer.start(tuple(map(StudentState, params, optimizers)), progress)
+    console.say(f"Resuming from step {progress.step:,}, after {len(progress.history)} epochs.")
+    return True
+
+
+def _teacher(
+    config: Config, folder: RunFolder, devices: Devices, dataset: Dataset
+) -> FrozenTeacher | None:
+    if not (config.teacher or config.train_teacher):
+        return None
+    own = RunFolder(config.teacher or folder.teacher)
+    # Once a student has begun, its teacher is fixed.
+    if config.train_teacher and not (folder.exists and own.finished):
+        planned = RunSpec.of(resolve(config, dataset))  # What cannot work is refused first.
+        planned.students(planned.task(planned.learn(planned.with_holdouts(dataset))))
+        console.say(f"First the teacher, {','.join(config.train_teacher)}.")
+        train_in(own, teacher_config(config), devices, dataset)
+        console.say(f"\n{results_table(own.results())}\n\nNow the student.")
+    return FrozenTeacher.open(own, dataset.name, devices.mixed_precision)
+
+
+def _own_inputs(config: Config, teacher: FrozenTeacher | None) -> dict[str, Any]:
+    """Returns fingerprints of what only training reads."""
+    inputs: dict[str, Any] = {
+        **METHODS.fingerprints(config.students),
+        **BACKBONES.fingerprints([config.backbone]),
+    }
+    if config.hints:
+        inputs["hints"] = storage.file_digest(files.single(config.hints).path)
+    if config.skip_thoughts:
+        inputs["skip-thought weights"] = True
+    return inputs | ({"teacher": teacher.fingerprint()} if teacher else {})
+
+
+def train_in(folder: RunFolder, typed: Config, devices: Devices, dataset: Dataset) -> None:
+    """Brings the run in `folder` to its end."""
+    typed = typed.replace(workdir=folder.path)
+    teacher = _teacher(typed, folder, devices, dataset)
+    registry.import_files(typed.imports)  # Again: the teacher's copy may be an older one.
+    spec = RunSpec.of(config := resolve(typed, dataset, teacher.folder.config if teacher else None))
+    dataset = spec.with_holdouts(dataset)
+    inputs = spec.benchmark.task.inputs(config, dataset)
+    if teacher:
+        teacher.check_data(config, inputs)
+    taught_by = teacher.folder.identity.recipe if teacher else None
+    identity = RunIdentity(config, inputs | _own_inputs(config, teacher), taught_by)
+    if folder.exists:
+        folder.check_same(identity)
+        if folder.finished and folder.config.epochs == config.epochs:
+            console.say("This run is finished already.")
+            return
+    counted = folder if checkpoints.saved_steps(folder.checkpoints) else teacher and teacher.folder
+    task = spec.task(counted.statistics() if counted else spec.learn(dataset))
+    sizes = ", ".join(f"{name} {columns.length(s):,}" for name, s in dataset.splits.items())
+    console.say("\n".join([f"Data: {dataset.name}; {sizes}.", *task.describe(dataset)]))
+
+    predictor = Predictor(spec, task, devices, dataset)
+    trainer = make_trainer(predictor, dataset, teacher)
+    validation = _validation_splits(predictor, dataset, config.select)
+    if not _resume(trainer, folder):
+        pretrained = spec.backbone.pretrained(task, dataset)
+        bodies = [
+            teacher.params["body"] if teacher and not student.method.trains_body else pretrained
+            for student in predictor.students
+        ]
+        origin = "the teacher" if teacher else config.encoder or config.skip_thoughts or "GloVe"
+        trainer.start(trainer.fresh_state(bodies, origin), checkpoints.Progress())
+    devices.barrier()  # Every host has read the folder before the first one writes to it.
+    if devices.is_main_host:
+        folder.begin(identity, typed, task.statistics, _made_by(devices))
+        folder.write_metrics(trainer.progress.history)
+    loop.fit(trainer, validation, folder, config)
+    trainer.state = ()  # Frees the device for scoring.
+    devices.barrier()  # The last checkpoint is written before any host reads it.
+    write_results(folder, predictor, dataset)
+    devices.barrier()  # And so are the results.

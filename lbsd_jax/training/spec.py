@@ -1,0 +1,101 @@
+"""From a config to its parts: the benchmark, the backbone, the task and the students."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from lbsd_jax import columns, console
+from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
+from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
+from lbsd_jax.config import Config
+from lbsd_jax.data.prepared import Dataset, TrainStatistics
+from lbsd_jax.errors import UserError
+from lbsd_jax.methods.base import METHODS, make_method
+from lbsd_jax.runs.folder import RunFolder
+from lbsd_jax.runs.identity import first_options
+from lbsd_jax.tasks.base import Task
+from lbsd_jax.training.optimizers import make_optimizer
+from lbsd_jax.training.student import Student
+
+# A teacher reads its student's batches, so these must agree. The others only default to its.
+SHARED_WITH_TEACHER = """backbone tokenizer max_words min_answer_count max_answers sample_targets
+    encoder max_length doc_stride answer_sentence bias_model""".split()
+_MODEL = ("objective", "question_size", "joint_size", "word_size")
+
+
+def with_data(config: Config) -> Config:
+    """Points a run that has no data folder to the built-in data, and says so."""
+    name, benchmark = config.dataset, benchmark_of(config.dataset)
+    if config.data_dir or name == benchmark.stand_in:
+        return config
+    how = f"run `lbsd prepare {name} --data_dir=data {benchmark.how}`, then add --data_dir=data"
+    if not benchmark.stand_in:
+        raise UserError(f"{name} has no built-in data. To get it, {how}.")
+    console.say(
+        f"No --data_dir: training on the built-in {benchmark.stand_in}, not on {name}.\n"
+        f"For the real data, {how}. See docs/data.md."
+    )
+    return config.replace(dataset=benchmark.stand_in)
+
+
+def _options(config: Config) -> dict[str, Any]:
+    """Parses the options. Those newer than the first release are left out at their defaults."""
+    names, first = config.students + config.train_teacher, first_options(config)
+    usual, given = METHODS.options(names, {}), METHODS.options(names, config.options)
+    newer = {k for k in given.keys() - first if k.partition(".")[0] in METHODS.built_in}
+    return {k: value for k, value in given.items() if k not in newer or value != usual[k]}
+
+
+def resolve(
+    config: Config, dataset: Dataset | None = None, teacher: Config | None = None
+) -> Config:
+    """Fills in unset settings. Later wins: benchmark, backbone, data, teacher, an earlier start."""
+    benchmark = benchmark_of(config.dataset)
+    name = config.backbone or (teacher and teacher.backbone) or benchmark.recipe["backbone"]
+    if not issubclass(benchmark.task, (backbone := BACKBONES[name]()).tasks):
+        fit = [k for k, own in BACKBONES.classes.items() if issubclass(benchmark.task, own.tasks)]
+        raise UserError(f"--backbone is {name!r}; {config.dataset} takes {' or '.join(fit)}.")
+    recipe = {**benchmark.recipe, **backbone.recipe, "backbone": name}
+    if dataset:
+        recipe |= benchmark.suited_to(columns.length(dataset.splits["train"]))
+        recipe |= backbone.suited_to(config, dataset)
+    recipe |= {k: getattr(teacher, k) for k in (*SHARED_WITH_TEACHER, *_MODEL) if teacher}
+    recipe |= RunFolder(config.workdir).settled() if config.workdir else {}
+    return config.filled(recipe).replace(options=_options(config))
+
+
+class RunSpec(NamedTuple):
+    config: Config  # With nothing left to a recipe.
+    benchmark: Benchmark
+    backbone: BackboneSpec
+
+    @classmethod
+    def of(cls, config: Config) -> "RunSpec":
+        return cls(config, benchmark_of(config.dataset), BACKBONES[config.backbone]())
+
+    def with_holdouts(self, dataset: Dataset) -> Dataset:
+        return dataclasses.replace(dataset, splits=self.benchmark.task.splits(self.config, dataset))
+
+    def learn(self, dataset: Dataset) -> TrainStatistics:
+        return self.benchmark.task.learn(self.config, dataset, self.backbone.text)
+
+    def task(self, statistics: TrainStatistics) -> Task:
+        return self.benchmark.task(self.config, statistics, self.backbone.text)
+
+    def students(self, task: Task, mixed_precision: bool = False) -> tuple[Student, ...]:
+        config, backbone, students = self.config, self.backbone.build(task), []
+        views = backbone.body.views
+        for name in config.students:
+            method = make_method(name, config.options, task.on_device().objective)
+            if lacking := method.needs - views:
+                raise UserError(
+                    f"{name} needs a backbone with the views {', '.join(sorted(lacking))}, and "
+                    f"{config.backbone} has {', '.join(sorted(views)) or 'none'}. "
+                    "Choose another method or --backbone."
+                )
+            optimizer = make_optimizer(config, trains_body=method.trains_body)
+            students.append(Student(backbone, method, optimizer, mixed_precision))
+        if config.random_image_weight and "image" not in views:
+            raise UserError(f"--random_image_weight needs images, and {config.dataset} has none.")
+        if (k := config.top_k) > task.classes and len(students) == 2:
+            raise UserError(f"--top_k is {k}, and there are {task.classes} classes. Lower it.")
+        return tuple(students)
