@@ -1,10 +1,10 @@
 """The one way in for users' files: any compression, any encoding, and one kind of error."""
 
-import codecs
 import contextlib
 import dataclasses
 import gzip
 import io
+import math
 import os
 import re
 import zipfile
@@ -13,17 +13,15 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+import charset_normalizer
+
+from lbsd_jax import console
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import limits
 
 _BROKEN = (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, UnicodeDecodeError)
-_MARKS = {  # UTF-32's mark starts with UTF-16's, so it comes first.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# Unmarked UTF-16 shows in the zero bytes of its first characters. Any text could pass for it.
+_WIDE, _NARROW = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"], ["utf_8", "utf_16", "cp1252"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -204,32 +202,20 @@ def read_bytes(source: Source, limit: int = limits.TEXT_BYTES) -> bytearray:
     raise UserError(f"{source} is over the limit of {limit >> 20:,} MiB. Is it the right file?")
 
 
-def _encoding(start: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    # UTF-16 without its mark: every other byte of a Latin header is zero.
-    even, odd = start[0:8:2], start[1:8:2]
-    if all(even) and odd and not any(odd):
-        return "utf-16-le"
-    return "utf-16-be" if odd and all(odd) and not any(even) else "utf-8"
+def _decoded(source: Source, data: bytes | bytearray) -> charset_normalizer.CharsetMatch:
+    promised = _WIDE if 0 in data[:8] else _NARROW
+    found = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=promised)
+    if not found:
+        raise UserError(f"{source} is not text in a known encoding. Save it as UTF-8.")
+    match = min(found, key=lambda match: match.encoding != "utf_8")
+    if match.encoding != "utf_8":
+        console.warn(f"{source} is not UTF-8, and is read as {match.encoding}.")
+    return match
 
 
 def read_text(source: Source) -> str:
     """Reads UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
-    data = read_bytes(source)
-    encoding = _encoding(bytes(data[:8]))
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        # Beside whole UTF-8 characters, a stray byte is damage and not another encoding.
-        legacy = encoding == "utf-8" and data.decode("utf-8", "ignore").isascii()
-        text = data.decode("cp1252", "replace") if legacy else "\ufffd"
-        if "\ufffd" in text:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise UserError(
-                f"{source}, line {line}: this is not text in a known encoding. Save it as UTF-8."
-            ) from error
+    text = str(_decoded(source, read_bytes(source)))
     if (position := text.find("\0")) >= 0:
         line = text.count("\n", 0, position) + 1
         raise UserError(
@@ -248,7 +234,8 @@ def line_too_long(source: Source, number: int) -> UserError:
 
 def stream_lines(source: Source) -> Iterator[tuple[int, str]]:
     """Yields the numbered lines of a file too large to hold, leaving out blank ones."""
-    encoding = _encoding(head(source, 8))
+    sample = head(source).rstrip(bytes(range(128, 256)))  # It must not end inside a character.
+    encoding = _decoded(source, sample).encoding.replace("utf_8", "utf_8_sig")
     with opened(source) as stream:
         text = io.TextIOWrapper(stream, encoding, errors="replace")
         for number, line in enumerate(iter(lambda: text.readline(limits.LINE_BYTES + 1), ""), 1):

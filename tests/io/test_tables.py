@@ -99,6 +99,14 @@ def test_every_form_reads_alike(form, tmp_path):
     assert listed(read(tmp_path, FORMS[form])) == EXPECTED
 
 
+@pytest.mark.parametrize("answer", ["x\x1by", "°±§¶ €€€ ™®", "猫", "ß“"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_odd_text_is_kept_and_any_encoding_but_utf_8_is_named(answer, encoding, tmp_path, capsys):
+    content = delimited(header=HEADER[1:], rows=[[1, "What?", answer]]).encode(encoding)
+    assert read(tmp_path, content)["answers"].tolist() == [[answer]]
+    assert ("is read as" in capsys.readouterr().err) == ("utf-8" not in encoding)
+
+
 def test_other_column_names_are_mapped_on_request(tmp_path):
     content = delimited(header=["question_id", "Bild", "Frage", "Antwort"])
     with pytest.raises(UserError, match=r"no column image_id, question; it has .*Bild.*--columns"):
@@ -156,7 +164,7 @@ def test_a_pair_is_joined_by_id_in_either_order_and_must_be_whole(tmp_path):
         ("image_id,question,answer\n1,Red, or blue?,red\n", "line 2: 4 cells"),
         ("image_id,question,Question\n1,a,b\n", "two columns are question"),
         (LINES[:-20], "line 4: this is not valid JSON"),
-        (LINES.encode() + b'{"a": "\xff"}', "line 5: this is not text"),
+        (LINES.encode() + b'{"a": "\x81"}', "is not text"),
         (FORMS["gzip"][:-12], "cut short"),
         (FORMS["xlsx"][:-200], "cut short"),
         ("<html><body>404</body></html>", "has no column"),
