@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
+from tabulate import tabulate
 from tqdm import tqdm
 
 _muted = False
@@ -53,11 +54,5 @@ def progress(label: str, **options: Any) -> tqdm:
 
 def table(rows: Sequence[Sequence[str]], *, labels: int = 1) -> str:
     """Aligns rows as text: the first `labels` columns to the left, the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if i < labels else cell.rjust(width)
-            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
+    align = ["left" if i < labels else "right" for i in range(len(rows[0]))]
+    return tabulate(rows, tablefmt="plain", colalign=align, disable_numparse=True)

@@ -5,6 +5,8 @@ import io
 import re
 from typing import NamedTuple
 
+from tabulate import tabulate
+
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -43,10 +45,10 @@ def markdown_text(text: str) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    rule = ["---" if i < table.labels else "---:" for i in range(len(table.header))]
+    align = ["left" if i < table.labels else "right" for i in range(len(table.header))]
     header, *rows = ([*map(markdown_text, row)] for row in (table.header, *table.rows))
-    lines = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
-    return f"### {markdown_text(table.title)}\n\n{lines}\n{markdown_text(table.note)}\n"
+    lines = tabulate(rows, header, "pipe", colalign=align, disable_numparse=True)
+    return f"### {markdown_text(table.title)}\n\n{lines}\n\n{markdown_text(table.note)}\n"
 
 
 def csv_text(text: str) -> str:
