@@ -39,7 +39,7 @@ _FLAGS = {
 
 
 def _benchmark() -> None:
-    flags = parsing.assign(parsing.read_arguments(sys.argv[1:], __doc__, _FLAGS), _FLAGS).values
+    flags = parsing.assign(parsing.read_arguments(sys.argv[1:], __doc__, _FLAGS), _FLAGS)
     prepare_for_training()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
     from experiments.speed import compare, full_size, text, workload

@@ -21,11 +21,12 @@ else:
 Recipe = Mapping[str, Any]  # Values for the settings that the user leaves at None.
 
 
-def _setting(default: Any, help: str, **about: Any) -> Any:
+def setting(default: Any, help: str, **about: Any) -> Any:
     """Declares a field.
 
-    `least` bounds it. A `free` one may change when a run resumes. A `path` is free, and made
-    absolute. `absent` is what runs from before it existed meant, if that is not the default.
+    `least` bounds it, and one that `repeats` keeps every value of its flag. A `free` one may
+    change when a run resumes. A `path` is free, and made absolute. `absent` is what runs from
+    before it existed meant, if that is not the default.
     """
     usual = {"help": help, "least": None, "path": False, "free": "path" in about, "absent": default}
     return dataclasses.field(default=default, metadata=usual | about)
@@ -33,134 +34,134 @@ def _setting(default: Any, help: str, **about: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Data:
-    dataset: str = _setting("vqacp_v2", "The data set's name, as given to `lbsd prepare`.")
-    data_dir: str | None = _setting(
+    dataset: str = setting("vqacp_v2", "The data set's name, as given to `lbsd prepare`.")
+    data_dir: str | None = setting(
         None, "Where `lbsd prepare` put the data. Without it, VQA uses built-in scenes.", path=True
     )
-    workdir: str | None = _setting(None, "The run folder; by default one under runs/.", path=True)
-    features: str | None = _setting(None, "The feature store, if it has moved.", path=True)
+    workdir: str | None = setting(None, "The run folder; by default one under runs/.", path=True)
+    features: str | None = setting(None, "The feature store, if it has moved.", path=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Students:
-    students: tuple[str, ...] = _setting(
+    students: tuple[str, ...] = setting(
         ("lmh", "lmh"), "One method trains alone; two teach each other through LBSD."
     )
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # "lmh.entropy_weight"
-    imports: tuple[str, ...] = _setting((), "Python files that register methods.", path=True)
-    backbone: str | FromRecipe = _setting(None, "updn or smrl for VQA; bert or xlnet for text.")
-    teacher: str | None = _setting(None, "A finished run, as IntroD's teacher.", path=True)
-    train_teacher: tuple[str, ...] = _setting((), "Students to train first, as IntroD's teacher.")
-    teacher_epochs: int | None = _setting(None, "Epochs for --train_teacher.", least=1)
+    imports: tuple[str, ...] = setting(
+        (), "Python files that register methods.", path=True, repeats=True
+    )
+    backbone: str | FromRecipe = setting(None, "updn or smrl for VQA; bert or xlnet for text.")
+    teacher: str | None = setting(None, "A finished run, as IntroD's teacher.", path=True)
+    train_teacher: tuple[str, ...] = setting((), "Students to train first, as IntroD's teacher.")
+    teacher_epochs: int | None = setting(None, "Epochs for --train_teacher.", least=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Peer:
-    kl_coefficient: float = _setting(2.0, "The weight of the peer term.", least=0)
-    top_k: int = _setting(3, "How many top answers the uncertainty looks at.", least=2)
-    use_gu: bool = _setting(True, "Weight the peer term by the generalization uncertainty.")
-    divergence: Literal["kl", "js"] = _setting("kl", "The peer term's divergence.")
-    update_order: Literal["simultaneous", "sequential"] = _setting(
+    kl_coefficient: float = setting(2.0, "The weight of the peer term.", least=0)
+    top_k: int = setting(3, "How many top answers the uncertainty looks at.", least=2)
+    use_gu: bool = setting(True, "Weight the peer term by the generalization uncertainty.")
+    divergence: Literal["kl", "js"] = setting("kl", "The peer term's divergence.")
+    update_order: Literal["simultaneous", "sequential"] = setting(
         "simultaneous", "With sequential, the second student sees the updated first."
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Optimisation:
-    seed: int = _setting(0, "Fixes weights, batches and dropout.", least=0)
-    epochs: int | FromRecipe = _setting(None, "Passes over the training data.", least=1, free=True)
-    batch_size: int | FromRecipe = _setting(None, "Examples a step, over all devices.", least=1)
-    optimizer: Literal["adamax", "adam", "bert_adam"] | FromRecipe = _setting(
-        None, "The optimiser."
-    )
-    learning_rate: float | FromRecipe = _setting(None, "The schedule's highest rate.", least=0)
-    schedule: Literal["constant", "smrl", "linear", "warmup_linear"] | FromRecipe = _setting(
+    seed: int = setting(0, "Fixes weights, batches and dropout.", least=0)
+    epochs: int | FromRecipe = setting(None, "Passes over the training data.", least=1, free=True)
+    batch_size: int | FromRecipe = setting(None, "Examples a step, over all devices.", least=1)
+    optimizer: Literal["adamax", "adam", "bert_adam"] | FromRecipe = setting(None, "The optimiser.")
+    learning_rate: float | FromRecipe = setting(None, "The schedule's highest rate.", least=0)
+    schedule: Literal["constant", "smrl", "linear", "warmup_linear"] | FromRecipe = setting(
         None, "How the learning rate changes."
     )
-    clip_norm: float | FromRecipe = _setting(None, "The largest gradient norm; 0 for any.", least=0)
-    dropout: bool = _setting(True, "Use the backbone's dropout in training.")
-    random_image_weight: float = _setting(0.0, "The random-image term's weight.", least=0)
-    random_image_start: int = _setting(0, "Epochs before the random-image term starts.", least=0)
+    clip_norm: float | FromRecipe = setting(None, "The largest gradient norm; 0 for any.", least=0)
+    dropout: bool = setting(True, "Use the backbone's dropout in training.")
+    random_image_weight: float = setting(0.0, "The random-image term's weight.", least=0)
+    random_image_start: int = setting(0, "Epochs before the random-image term starts.", least=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Scoring:
-    holdout: int = _setting(
+    holdout: int = setting(
         8000, "Training examples held out for the ID score, at most 10%; 0 for none.", least=0
     )
-    select: Literal["last", "holdout", "test_holdout"] = _setting(
+    select: Literal["last", "holdout", "test_holdout"] = setting(
         "last", "The epoch to keep: the last, or the best on the holdout or on 10% of test."
     )
-    metric: Literal["current", "legacy"] = _setting("current", "The official VQA metric's version.")
+    metric: Literal["current", "legacy"] = setting("current", "The official VQA metric's version.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VqaSettings:
-    objective: Literal["sigmoid", "softmax"] | FromRecipe = _setting(None, "VQA's likelihood.")
-    question_size: int | FromRecipe = _setting(None, "The GRU's width.", least=1)
-    joint_size: int | FromRecipe = _setting(None, "The width of attention and fusion.", least=1)
-    word_size: int | FromRecipe = _setting(None, "The word vectors' width.", least=1)
-    max_words: int | FromRecipe = _setting(None, "Words kept of each question.", least=2)
-    tokenizer: Literal["updn", "css", "mcb"] | FromRecipe = _setting(
+    objective: Literal["sigmoid", "softmax"] | FromRecipe = setting(None, "VQA's likelihood.")
+    question_size: int | FromRecipe = setting(None, "The GRU's width.", least=1)
+    joint_size: int | FromRecipe = setting(None, "The width of attention and fusion.", least=1)
+    word_size: int | FromRecipe = setting(None, "The word vectors' width.", least=1)
+    max_words: int | FromRecipe = setting(None, "Words kept of each question.", least=2)
+    tokenizer: Literal["updn", "css", "mcb"] | FromRecipe = setting(
         None, "How questions are split."
     )
-    min_answer_count: int | FromRecipe = _setting(
+    min_answer_count: int | FromRecipe = setting(
         None, "How often an answer must occur in training to be a class.", least=1
     )
-    max_answers: int | FromRecipe = _setting(
+    max_answers: int | FromRecipe = setting(
         None, "Keep only the commonest answers; 0 for all.", least=0
     )
-    sample_targets: bool | FromRecipe = _setting(
+    sample_targets: bool | FromRecipe = setting(
         None, "Train on one human answer, drawn each epoch."
     )
-    use_images: bool = _setting(True, "If false, the model sees only the question.")
-    skip_thoughts: str | None = _setting(None, "The folder of S-MRL's pretrained GRU.", path=True)
-    hints: str | None = _setting(None, "CSS's published hint scores, as JSON.", path=True)
-    questions_per_image: int = _setting(
+    use_images: bool = setting(True, "If false, the model sees only the question.")
+    skip_thoughts: str | None = setting(None, "The folder of S-MRL's pretrained GRU.", path=True)
+    hints: str | None = setting(None, "CSS's published hint scores, as JSON.", path=True)
+    questions_per_image: int = setting(
         8, "The most questions that share an image in a batch; 1 shuffles each alone.", least=1
     )
-    pack_questions: bool = _setting(True, "Run the GRU once for each distinct prefix.", free=True)
+    pack_questions: bool = setting(True, "Run the GRU once for each distinct prefix.", free=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextSettings:
-    encoder: str | FromRecipe = _setting(
+    encoder: str | FromRecipe = setting(
         None, "The pretrained encoder: a name on the hub, or a folder."
     )
-    max_length: int | FromRecipe = _setting(None, "The most tokens in one input.", least=24)
-    doc_stride: int | FromRecipe = _setting(
+    max_length: int | FromRecipe = setting(None, "The most tokens in one input.", least=24)
+    doc_stride: int | FromRecipe = setting(
         None, "SQuAD: the step between windows, in tokens.", least=1
     )
-    answer_sentence: int | FromRecipe = _setting(
+    answer_sentence: int | FromRecipe = setting(
         None, "SQuAD: train on answers in this sentence; 5 is the fifth and later, 0 all.", least=0
     )
-    bias_model: Literal["overlap", "hypothesis"] | FromRecipe = _setting(None, "NLI's shortcut.")
-    collapse: Literal["argmax", "sum"] | FromRecipe = _setting(
+    bias_model: Literal["overlap", "hypothesis"] | FromRecipe = setting(None, "NLI's shortcut.")
+    collapse: Literal["argmax", "sum"] | FromRecipe = setting(
         None, "How three labels become HANS's two."
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Machine:
-    precision: Literal["auto", "float32", "bfloat16"] = _setting(
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
         "auto", "The inputs of matrix products; auto takes bfloat16 where it is faster.", free=True
     )
-    devices: int | None = _setting(None, "Use only this many local devices.", least=1, free=True)
-    require_accelerator: bool = _setting(False, "Refuse to train on a CPU.", free=True)
-    device_features: bool | None = _setting(
+    devices: int | None = setting(None, "Use only this many local devices.", least=1, free=True)
+    require_accelerator: bool = setting(False, "Refuse to train on a CPU.", free=True)
+    device_features: bool | None = setting(
         None,
         "Keep all features on the device; by default on an accelerator, if they fit.",
         free=True,
     )
-    checkpoint_seconds: float = _setting(
+    checkpoint_seconds: float = setting(
         600.0, "Save this often within an epoch.", least=0, free=True
     )
-    tensorboard: bool = _setting(False, "Also log to TensorBoard.", free=True)
-    coordinator: str | None = _setting(
+    tensorboard: bool = setting(False, "Also log to TensorBoard.", free=True)
+    coordinator: str | None = setting(
         None, "For several hosts: the first one's HOST:PORT, or auto on a cluster.", free=True
     )
-    process_count: int | None = _setting(None, "How many hosts train.", least=1, free=True)
-    process_id: int | None = _setting(None, "This host's number, from 0.", least=0, free=True)
+    process_count: int | None = setting(None, "How many hosts train.", least=1, free=True)
+    process_id: int | None = setting(None, "This host's number, from 0.", least=0, free=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

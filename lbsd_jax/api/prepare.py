@@ -13,8 +13,8 @@ from lbsd_jax.benchmarks.base import Benchmark, Request, Sources, benchmark_of
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Data, parse_value
 from lbsd_jax.data import prepared
+from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError, did_you_mean
-from lbsd_jax.features.fill import FeatureOptions
 from lbsd_jax.io import storage
 
 
@@ -25,12 +25,8 @@ def _signature(request: Request, sources: Sources) -> dict[str, Any]:
         for role, found in sources.items()
     }
     features = [str(Path(path).expanduser().resolve()) for path in request.features]
-    options = [
-        request.renames,
-        request.group,
-        request.skip_missing_images,
-        dataclasses.asdict(request.feature_options),
-    ]
+    extraction = {f.name: getattr(request, f.name) for f in dataclasses.fields(FeatureOptions)}
+    options = [request.renames, request.group, request.skip_missing_images, extraction]
     return {"files": stamps, "features": features, "options": options}
 
 
@@ -93,16 +89,11 @@ def _prepare(request: Request) -> None:
 
 def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
     """Does what `lbsd prepare` does. The options are its flags, with lists for repeated ones."""
-    kinds = {field.name: field.type for field in dataclasses.fields(Request)}
-    kinds |= {field.name: field.type for field in dataclasses.fields(FeatureOptions)}
+    fields = {field.name: field for field in dataclasses.fields(Request) if field.metadata}
     for option, value in options.items():
-        if option not in kinds or option == "feature_options":
-            raise UserError(f"prepare has no option {option}.{did_you_mean(option, kinds)}")
-        takes_paths = kinds[option] == tuple[str, ...] and option != "columns"
-        if takes_paths and isinstance(value, str | Path):
-            value = [value]  # One path, whatever commas it has.
-        options[option] = "" if value == "" else parse_value(option, value, kinds[option])
-    names = [field.name for field in dataclasses.fields(FeatureOptions)]
-    own = {name: options.pop(name) for name in names if name in options}
-    folder = Path(data_dir).expanduser()
-    _prepare(Request(name=name, data_dir=folder, feature_options=FeatureOptions(**own), **options))
+        if option not in fields:
+            raise UserError(f"prepare has no option {option}.{did_you_mean(option, fields)}")
+        if "repeats" in fields[option].metadata and isinstance(value, str | Path):
+            value = [value] * bool(value)  # One path, whatever commas it has.
+        options[option] = None if value is None else parse_value(option, value, fields[option].type)
+    _prepare(Request(name=name, data_dir=Path(data_dir).expanduser(), **options))

@@ -3,14 +3,17 @@
 import collections
 import contextlib
 import dataclasses
+import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
+from lbsd_jax.config import setting
+from lbsd_jax.data.request import COLUMNS, Paths
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation.outcomes import MAIN, Scorer, grade
 from lbsd_jax.io import files, id_lists, json_files, tables
@@ -26,30 +29,17 @@ from lbsd_jax.tasks.vqa.accuracy import VqaScorer
 class Request:
     """The arguments of `lbsd score`."""
 
-    annotations: str
-    predictions: str
-    task: str = "vqa"
-    metric: str = "current"
-    columns: tuple[str, ...] = ()
-    subset: tuple[str, ...] = ()
-    by: tuple[str, ...] = ()
+    task: Literal["vqa", "squad", "hans"] = setting("vqa", "Whose metric to use.")
+    annotations: str = setting(None, "The true answers: official annotations, or a table.")
+    predictions: str = setting(None, "The predictions, in the official submission format.")
+    metric: Literal["current", "legacy"] = setting("current", "The VQA metric's version.")
+    columns: tuple[str, ...] = setting((), COLUMNS)
+    subset: Paths = setting((), "NAME=FILE of question ids, or JSON of such lists.", repeats=True)
+    by: tuple[str, ...] = setting((), "A column to break the scores down by.", repeats=True)
+    json: bool = setting(False, "Print one JSON object instead of a table.")
 
 
 Read = tuple[Columns, np.ndarray, Scorer]  # The true answers, the given ones, and the rules.
-
-
-class Report(NamedTuple):
-    title: str
-    figures: dict[str, Any]
-
-    def table(self) -> str:
-        whole = {name: value for name, value in self.figures.items() if name != "subsets"}
-        parts = [("all", whole), *self.figures.get("subsets", {}).items()]
-        rows = [
-            [label, *(f"{part[k]:.2f}" if k in part else "" for k in whole)]
-            for label, part in parts
-        ]
-        return f"{self.title}\n{console.table([['', *whole], *rows])}"
 
 
 def aligned(
@@ -144,7 +134,7 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
     return subsets
 
 
-def score(request: Request) -> Report:
+def score(request: Request) -> str:
     truth, answers, scorer = _TASKS[request.task](request)
     outcomes = grade({MAIN: answers}, truth, scorer)
     figures: dict[str, Any] = outcomes.figures(scorer)[MAIN]
@@ -153,4 +143,9 @@ def score(request: Request) -> Report:
             name: {"questions": len(rows), **outcomes.take(rows).figures(scorer)[MAIN]}
             for name, rows in subsets.items()
         }
-    return Report(f"{scorer.metric}, in percent, on {len(answers):,} questions.", figures)
+    if request.json:
+        return json.dumps(figures)
+    parts = {"all": figures, **figures.pop("subsets", {})}
+    rows = [[n, *(f"{p[k]:.2f}" if k in p else "" for k in figures)] for n, p in parts.items()]
+    title = f"{scorer.metric}, in percent, on {len(answers):,} questions."
+    return f"{title}\n{console.table([['', *figures], *rows])}"

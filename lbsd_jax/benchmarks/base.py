@@ -1,62 +1,19 @@
-"""What a benchmark declares, what `lbsd prepare` asks of it, and their table."""
+"""What a benchmark declares, and their table."""
 
 import abc
-import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import ClassVar
 
 from lbsd_jax.config import Data, Recipe
 from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.errors import UserError
-from lbsd_jax.features.fill import FeatureOptions
-from lbsd_jax.io import download, files, tables
+from lbsd_jax.data.request import Request
+from lbsd_jax.io import files
 from lbsd_jax.registry import Registry
 from lbsd_jax.tasks.base import Task
 
 LBSD, INTROD = "Yuan et al. 2022, Table", "Niu and Zhang 2021, Table"
-_USUAL_FEATURES = FeatureOptions()
 Sources = Mapping[str, list[files.Source]]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Request:
-    """The arguments of `lbsd prepare`."""
-
-    name: str
-    data_dir: Path
-    source: tuple[str, ...] = ()
-    download: bool = False
-    mirror: str | None = None
-    train: tuple[str, ...] = ()
-    test: tuple[str, ...] = ()
-    test_ids: str | None = None
-    first_sentence_ids: str | None = None
-    columns: tuple[str, ...] = ()
-    group: str | None = None
-    features: tuple[str, ...] = ()
-    feature_options: FeatureOptions = _USUAL_FEATURES
-    glove: str | None = None
-    skip_missing_images: bool = False
-
-    @property
-    def renames(self) -> dict[str, str]:
-        return tables.parse_renames(self.columns)
-
-    def fetch(self, url: str) -> Path:
-        return download.download(url, self.data_dir / "downloads", self.mirror)
-
-    def folders(self, urls: list[str]) -> list[Path]:
-        """Returns where the official files are, after fetching them if that was asked for."""
-        if not (self.source or self.download):
-            raise UserError(f"`lbsd prepare {self.name}` needs --source=DIR or --download.")
-        return [*map(Path, self.source)] or [*map(self.fetch, urls)]
-
-    def given(self, **paths: str | tuple[str, ...] | None) -> dict[str, list[files.Source]]:
-        """Returns the files that were named one by one, by their roles."""
-        listed = {role: (p,) if isinstance(p, str) else p for role, p in paths.items() if p}
-        return {role: list(map(files.single, found)) for role, found in listed.items()}
 
 
 class Benchmark(abc.ABC):

@@ -25,12 +25,11 @@ def feature_store(request: Request) -> store.FeatureStore:
     paths = [Path(path).expanduser().resolve() for path in request.features]
     if len(paths) == 1 and store.is_store(paths[0]):
         return store.FeatureStore(paths[0])
-    options = request.feature_options
-    tag = storage.digest([sorted(map(str, paths)), options.model, options.pixels, options.grid])
+    tag = storage.digest([sorted(map(str, paths)), request.model, request.pixels, request.grid])
     out = request.data_dir / "features" / f"{paths[0].name.partition('.')[0][:40]}-{tag[:8]}"
     if store.is_store(out) and not (os.access(out, os.W_OK) and any(map(Path.exists, paths))):
         return store.FeatureStore(out)
-    return fill_store(request.features, out, options)
+    return fill_store(request.features, out, request)
 
 
 def _with_features(
@@ -58,14 +57,8 @@ class VqaBenchmark(Benchmark):
         "epochs": 30,
     }
     recipe = {**recipe, "backbone": "updn", "clip_norm": 0.25, "word_size": 300}
-    options: ClassVar = {
-        "features",
-        "feature_options",
-        "skip_missing_images",
-        "glove",
-        "columns",
-        "group",
-    }
+    options: ClassVar = {"features", "model", "pixels", "grid", "skip_bad_rows"}
+    options |= {"skip_missing_images", "glove", "columns", "group"}
     fields = "question_id image_id question question_type answer answer_type answers[]"
     figures = ("overall", "yes/no", "number", "other")
     stand_in: str | None = "scenes"

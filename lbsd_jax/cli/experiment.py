@@ -3,18 +3,12 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from lbsd_jax.cli import parsing, process
 from lbsd_jax.cli.flag_files import Argument
-from lbsd_jax.cli.parsing import Flag
-from lbsd_jax.config import SETTINGS, Config, flag_name
-from lbsd_jax.errors import UserError
+from lbsd_jax.config import Config
 
-FLAGS = {
-    flag_name(name): Flag(field.type, field.default, field.metadata["help"], name == "imports")
-    for name, field in SETTINGS.items()
-}
+FLAGS = parsing.flags_of(Config)
 _USAGE = """Trains, scores and saves one run. The same command continues a stopped one.
 
   python -m experiments.{name} --flagfile=lmh.flags --data_dir=D --workdir=W
@@ -24,15 +18,11 @@ A method's own option is written --METHOD.OPTION, as in --lmh.entropy_weight=0.3
 
 
 def to_config(arguments: Sequence[Argument], dataset: str) -> Config:
-    parsed = parsing.assign(arguments, FLAGS, passes_on=lambda name: "." in name)
-    if parsed.positional:
-        raise UserError(f"{parsed.positional[0]!r} is not a flag. Write --name=value.")
-    imports = tuple(
-        dict.fromkeys(path for paths in parsed.given.pop("import", ()) for path in paths)
-    )
-    options = {flag.name: "true" if flag.value is None else flag.value for flag in parsed.others}
-    settings: dict[str, Any] = {"dataset": dataset} | parsed.given
-    return Config(**settings, imports=imports, options=options)
+    options = {a.name: "true" if a.value is None else a.value for a in arguments if "." in a.name}
+    own = [Argument("dataset", dataset), *(a for a in arguments if a.name not in options)]
+    values = parsing.assign(own, FLAGS)
+    imports = dict.fromkeys(path for paths in values.pop("import") for path in paths.split(","))
+    return Config(**values, imports=tuple(imports), options=options)
 
 
 def main(dataset: str, flag_folder: Path, argv: Sequence[str] | None = None) -> int:

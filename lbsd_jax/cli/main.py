@@ -1,18 +1,18 @@
 """`lbsd`: the subcommands around training. Each imports only what it uses."""
 
 import inspect
-import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from lbsd_jax import __version__, console
+from lbsd_jax.api import score
 from lbsd_jax.cli import parsing
-from lbsd_jax.cli.parsing import Flag
+from lbsd_jax.cli.parsing import Flag, flags_of
 from lbsd_jax.cli.process import quiet_libraries
+from lbsd_jax.data.request import COLUMNS, FeatureOptions, Request
 from lbsd_jax.errors import UserError, did_you_mean
-from lbsd_jax.features.fill import FeatureOptions, fill_store
 
 Values = dict[str, Any]
 
@@ -25,18 +25,6 @@ class Command(NamedTuple):
 
 
 _ANY_NUMBER = range(1, sys.maxsize)
-_USUAL = FeatureOptions()
-_FEATURE_FLAGS = {
-    "model": Flag(str, _USUAL.model, "For photographs: a DINOv2 on the hub, or a folder."),
-    "pixels": Flag(int, _USUAL.pixels, "The side of the square that a photograph is resized to."),
-    "grid": Flag(int, _USUAL.grid, "A photograph becomes grid x grid regions."),
-    "skip_bad_rows": Flag(bool, False, "Pass over damaged rows or pictures, with a warning."),
-}
-_COLUMNS = Flag(tuple[str, ...], (), "Your column names, as in question=Frage,image_id=Bild.")
-
-
-def _feature_options(values: Values) -> FeatureOptions:
-    return FeatureOptions(**{name: values.pop(name) for name in _FEATURE_FLAGS})
 
 
 def _prepare(words: list[str], values: Values) -> None:
@@ -56,7 +44,9 @@ def _features(words: list[str], values: Values) -> None:
 
     lbsd features SOURCE... --out=STORE
     """
-    store = fill_store(words, Path(values["out"]).expanduser(), _feature_options(values))
+    from lbsd_jax.features.fill import fill_store
+
+    store = fill_store(words, Path(values.pop("out")).expanduser(), FeatureOptions(**values))
     regions = "-".join(map(str, sorted({store.counts.min(), store.counts.max()})))
     console.say(
         f"{store.folder}: {len(store.entries):,} images of {regions} x {store.size} features."
@@ -79,11 +69,7 @@ def _score(words: list[str], values: Values) -> None:
 
     lbsd score [--task={vqa,squad,hans}] --annotations=FILE --predictions=FILE [--json]
     """
-    from lbsd_jax.api import score as score_files
-
-    as_json = values.pop("json")
-    report = score_files.score(score_files.Request(**values))
-    console.say(json.dumps(report.figures) if as_json else report.table())
+    console.say(score.score(score.Request(**values)))
 
 
 def _split(words: list[str], values: Values) -> None:
@@ -135,31 +121,10 @@ def _report(words: list[str], values: Values) -> None:
 
 
 COMMANDS = {
-    "prepare": Command(
-        _prepare,
-        {
-            "data_dir": Flag(str, None, "Where prepared data goes."),
-            "source": Flag(
-                str, (), "A folder with the official files, zipped or not. May repeat.", True
-            ),
-            "download": Flag(bool, False, "Fetch the official files, and for VQA, GloVe."),
-            "mirror": Flag(str, None, "Download from this URL, which has files of the same names."),
-            "train": Flag(str, (), "A table; or, given twice, questions and annotations.", True),
-            "test": Flag(str, (), "As --train. Its questions may lack answers.", True),
-            "test_ids": Flag(str, None, "VQA-CP's test ids, to rebuild it from VQA's files."),
-            "first_sentence_ids": Flag(str, None, "SQuAD: the published dev ids with k = 1."),
-            "columns": _COLUMNS,
-            "group": Flag(str, None, "A column whose groups stay whole in holdout and resampling."),
-            "features": Flag(str, (), "A store, or what `lbsd features` takes. May repeat.", True),
-            "glove": Flag(str, None, "Word vectors in GloVe's text format; empty for none."),
-            "skip_missing_images": Flag(bool, False, "Drop questions whose image has no features."),
-            **_FEATURE_FLAGS,
-        },
-        required=("data_dir",),
-    ),
+    "prepare": Command(_prepare, flags_of(Request), required=("data_dir",)),
     "features": Command(
         _features,
-        {"out": Flag(str, None, "The store to make, or to add to."), **_FEATURE_FLAGS},
+        {"out": Flag(str, None, "The store to make, or to add to."), **flags_of(FeatureOptions)},
         required=("out",),
         positional=_ANY_NUMBER,
     ),
@@ -168,21 +133,17 @@ COMMANDS = {
         {
             "by": Flag(Literal["random", "priors"], "random", "With priors, as VQA-CP is split."),
             "out": Flag(str, None, "The folder for the two tables."),
-            "group": Flag(
-                str, None, "A column, such as the patient, whose groups stay on one side."
-            ),
+            "group": Flag(str, None, "A column, such as patient, whose groups stay on one side."),
             "test_share": Flag(float, 0.3, "The share of questions to aim for in test."),
             "seed": Flag(int, 0, "Fixes the split."),
-            "columns": _COLUMNS,
+            "columns": Flag(tuple[str, ...], (), COLUMNS),
         },
         required=("out",),
     ),
     "ask": Command(
         _ask,
         {
-            "image": Flag(
-                str, None, "A photograph, an image id of the run's data, or a .npy file."
-            ),
+            "image": Flag(str, None, "A photograph, an image id of the data, or a .npy file."),
             "question": Flag(str, None, "The question."),
             "context": Flag(str, None, "For a SQuAD run: the text that holds the answer."),
             "premise": Flag(str, None, "For an NLI run."),
@@ -198,7 +159,7 @@ COMMANDS = {
         {
             "out": Flag(str, "report", "The report's folder."),
             "baseline": Flag(str, None, "The row to compare with; by default the study's."),
-            "by": Flag(str, (), "A column to break the scores down by. May repeat.", True),
+            "by": Flag(str, (), "A column to break the scores down by.", True),
             "embed_images": Flag(bool, False, "Show your own photographs, which may be private."),
             "images": Flag(str, None, "The photographs' folder, if moved or never extracted."),
         },
@@ -211,23 +172,7 @@ COMMANDS = {
             "features": Flag(str, None, "The run's feature store, if it has moved."),
         },
     ),
-    "score": Command(
-        _score,
-        {
-            "task": Flag(Literal["vqa", "squad", "hans"], "vqa", "Whose metric to use."),
-            "annotations": Flag(str, None, "The true answers: official annotations, or a table."),
-            "predictions": Flag(str, None, "The predictions, in the official submission format."),
-            "metric": Flag(Literal["current", "legacy"], "current", "The VQA metric's version."),
-            "columns": _COLUMNS,
-            "subset": Flag(
-                str, (), "NAME=FILE of question ids, or JSON of such lists. May repeat.", True
-            ),
-            "by": Flag(str, (), "A column to break the scores down by. May repeat.", True),
-            "json": Flag(bool, False, "Print one JSON object instead of a table."),
-        },
-        required=("annotations", "predictions"),
-        positional=range(1),
-    ),
+    "score": Command(_score, flags_of(score.Request), ("annotations", "predictions"), range(1)),
 }
 
 
@@ -250,15 +195,17 @@ def _dispatch(argv: Sequence[str]) -> None:
         )
     command = COMMANDS[name]
     usage = inspect.getdoc(command.run) or ""
-    parsed = parsing.assign(parsing.read_arguments(argv[1:], usage, command.flags), command.flags)
-    missing = [f"--{flag}" for flag in command.required if not parsed.values[flag]]
+    arguments = parsing.read_arguments(argv[1:], usage, command.flags)
+    words = [str(argument.value) for argument in arguments if not argument.name]
+    values = parsing.assign([argument for argument in arguments if argument.name], command.flags)
+    missing = [f"--{flag}" for flag in command.required if not values[flag]]
     forms = usage.partition("\n\n")[2]
     if missing:
         raise UserError(f"lbsd {name} needs {' and '.join(missing)}. Usage:\n{forms}")
-    if (count := len(parsed.positional)) not in command.positional:
+    if (count := len(words)) not in command.positional:
         raise UserError(f"lbsd {name} got {count} plain arguments. Usage:\n{forms}")
     quiet_libraries()
-    command.run(parsed.positional, parsed.values)
+    command.run(words, values)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

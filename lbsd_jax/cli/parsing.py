@@ -1,6 +1,8 @@
 """Declares a command's flags to absl, parses into fresh values, and runs the command."""
 
+import dataclasses
 import errno
+import functools
 import io
 import os
 import sys
@@ -11,8 +13,10 @@ from typing import Any, NamedTuple
 from absl import flags
 
 from lbsd_jax.cli.flag_files import Argument, expand, split_command
-from lbsd_jax.config import format_value, parse_value
-from lbsd_jax.errors import LbsdError, did_you_mean
+from lbsd_jax.config import flag_name, parse_value
+from lbsd_jax.errors import LbsdError, UserError
+
+_HELP = ("help", "h", "helpfull")
 
 
 class Flag(NamedTuple):
@@ -22,80 +26,61 @@ class Flag(NamedTuple):
     repeats: bool = False  # Whether every value is kept, instead of the last.
 
 
-class Parsed(NamedTuple):
-    given: dict[str, Any]  # Only the flags that the user set.
-    values: dict[str, Any]  # Every flag.
-    positional: list[str]
-    others: list[Argument]  # Flags that the command passes on.
-
-
 class HelpShown(Exception):
     pass
 
 
-class _TypedParser(flags.ArgumentParser):
+class _Typed(flags.ArgumentParser):
+    """Reads a value as `Config` does, so that a flag and an argument in Python mean the same."""
+
     def __init__(self, name: str, kind: Any) -> None:
-        self._name, self._kind = name, kind
-
-    def parse(self, argument: Any) -> Any:
-        return parse_value(self._name, argument, self._kind)
+        self.parse = functools.partial(parse_value, name, kind=kind)  # type: ignore[method-assign]
 
 
-def _is_boolean(flag: Flag) -> bool:
-    return flag.kind in (bool, bool | None)
+def flags_of(settings: Any) -> dict[str, Flag]:
+    """Returns a flag for each field of a dataclass that is declared with `setting`."""
+    return {
+        flag_name(f.name): Flag(f.type, f.default, f.metadata["help"], "repeats" in f.metadata)
+        for f in dataclasses.fields(settings)
+        if f.metadata
+    }
 
 
 def booleans_of(declared: Mapping[str, Flag]) -> set[str]:
-    return {"help", "h", "helpfull"} | {name for name, f in declared.items() if _is_boolean(f)}
+    return {*_HELP, *(name for name, flag in declared.items() if flag.kind in (bool, bool | None))}
 
 
-def _declare(declared: Mapping[str, Flag]) -> flags.FlagValues:
-    values = flags.FlagValues()
-    for name, flag in declared.items():
-        parser = _TypedParser(name, flag.kind)
-        flags.DEFINE_flag(flags.Flag(parser, None, name, None, flag.help), values, __name__)
+def _define(declared: Mapping[str, Flag]) -> flags.FlagValues:
+    """Fresh values each time, since a notebook or a study parses again and again."""
+    values, booleans = flags.FlagValues(), booleans_of(declared)
+    for name, (kind, default, help, repeats) in declared.items():
+        define: Any = flags.DEFINE_multi if repeats else flags.DEFINE
+        parser = _Typed(name, str if repeats else kind)
+        about = {"name": name, "default": default or None if repeats else default, "help": help}
+        define(
+            parser,
+            serializer=flags.ArgumentSerializer(),
+            flag_values=values,
+            boolean=name in booleans,
+            module_name="Flags",
+            **about,
+        )
     return values
 
 
-def help_text(usage: str, declared: Mapping[str, Flag]) -> str:
-    lines = [usage.strip(), "", "Flags:"]
-    for name, flag in declared.items():
-        default = "" if flag.default in (None, ()) else f"={format_value(flag.default)}"
-        lines += [f"  --{name}{default}", flags.text_wrap(flag.help, 88, "      ")]
-    return "\n".join(lines)
-
-
-def assign(
-    arguments: Sequence[Argument],
-    declared: Mapping[str, Flag],
-    passes_on: Callable[[str], bool] = lambda name: False,
-) -> Parsed:
-    """Gives each argument to its flag, in order, so that the last one wins."""
-    given: dict[str, Any] = {}
-    values, positional, others = _declare(declared), [], []
+def assign(arguments: Sequence[Argument], declared: Mapping[str, Flag]) -> dict[str, Any]:
+    """Has absl parse the flags one by one, so that an error can name its file and line."""
+    values = _define(declared)
     for argument in arguments:
-        name, value = argument.name, argument.value
-        negated = name not in declared and name.removeprefix("no") in booleans_of(declared)
-        if negated and value is None:
-            name, value = name.removeprefix("no"), "false"
-        if not name:
-            positional.append(str(value))
-        elif name not in declared and passes_on(name):
-            others.append(argument)
-        elif name not in declared:
-            hint = did_you_mean(f"--{name}", (f"--{known}" for known in declared))
-            raise argument.error(f"There is no flag --{name}.{hint} --help lists them all.")
-        elif value is None and not _is_boolean(declared[name]):
-            raise argument.error(f"--{name} needs a value. Write --{name}=VALUE.")
-        else:
-            try:
-                values[name].parse("true" if value is None else value)
-            except flags.IllegalFlagValueError as error:
-                raise argument.error(str(error.__context__)) from None
-            parsed = values[name].value
-            given[name] = (*given.get(name, ()), parsed) if declared[name].repeats else parsed
-    defaults = {name: flag.default for name, flag in declared.items()}
-    return Parsed(given, defaults | given, positional, others)
+        if not argument.name:
+            raise argument.error(f"{argument.value!r} is not a flag. Write --name=value.")
+        try:
+            values(["", f"--{argument.name}" + f"={argument.value}" * (argument.value is not None)])
+        except flags.Error as error:
+            cause = error.__context__ if isinstance(error.__context__, UserError) else error
+            raise argument.error(f"{str(cause).rstrip('.')}. --help lists the flags.") from None
+    given = {name: values[name].value for name in declared if values[name].present}
+    return {name: flag.default for name, flag in declared.items()} | given
 
 
 def read_arguments(
@@ -107,8 +92,8 @@ def read_arguments(
 ) -> list[Argument]:
     """Returns a command line with its flag files expanded, or prints the help if it asks."""
     arguments = split_command(argv, booleans_of({**(passed_on or {}), **declared}))
-    if any(argument.name in ("help", "h", "helpfull") for argument in arguments):
-        print(help_text(usage, declared))
+    if any(argument.name in _HELP for argument in arguments):
+        print(usage.strip(), _define(declared).module_help("Flags"), sep="\n")
         raise HelpShown
     return expand(arguments, folders)
 

@@ -16,11 +16,11 @@ from lbsd_jax.errors import UserError
 
 FLAGS = {
     "workdir": Flag(str, "runs/study", "The study's folder."),
-    "row": Flag(str, (), "A name, then the flags of that row. May repeat.", True),
+    "row": Flag(str, (), "A name, then the flags of that row.", True),
     "rows": Flag(tuple[str, ...], (), "Run only these rows."),
     "benchmarks": Flag(tuple[str, ...], ("vqacp_v2",), "The data sets to train every row on."),
     "seeds": Flag(tuple[int, ...], (0, 1, 2), "The seeds to train every row with."),
-    "sweep": Flag(str, (), "FLAG=VALUE,VALUE...: a row for each value. May repeat.", True),
+    "sweep": Flag(str, (), "FLAG=VALUE,VALUE...: a row for each value.", True),
     "baseline": Flag(str, None, "The row that the report compares with; by default the first."),
     "teacher_seed": Flag(int, None, "Give all seeds the one teacher of this seed."),
     "preview": Flag(bool, False, "Show the plan and its status, and train nothing."),
@@ -81,9 +81,8 @@ def _rows(arguments: Sequence[Argument], flags: dict, folders: Sequence[Path]) -
 
 def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     arguments = parsing.read_arguments(argv, _USAGE, FLAGS, folders, experiment.FLAGS)
-    parsed = parsing.assign(arguments, FLAGS, passes_on=lambda name: True)
-    flags = parsed.values
-    for argument in parsed.others:
+    flags = parsing.assign([a for a in arguments if a.name in FLAGS], FLAGS)
+    for argument in arguments:
         if argument.name in ("seed", "dataset"):
             plural = "seeds" if argument.name == "seed" else "benchmarks"
             raise argument.error(f"A study takes --{plural}, not --{argument.name}.")

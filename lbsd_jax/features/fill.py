@@ -1,6 +1,5 @@
 """Streams any mix of sources into a store, continuing where an earlier call stopped."""
 
-import dataclasses
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -9,21 +8,14 @@ from pathlib import Path
 from lbsd_jax import console
 from lbsd_jax.data import store
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
+from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError
 from lbsd_jax.features import layouts
-from lbsd_jax.features.extractors.base import DEFAULT_MODEL, Extractor, make_extractor
+from lbsd_jax.features.extractors.base import Extractor, make_extractor
 from lbsd_jax.features.rows import Row
 from lbsd_jax.io import files, photos
 
 _PHOTOS_PER_COMMIT = 128
-
-
-@dataclasses.dataclass(frozen=True)
-class FeatureOptions:
-    model: str = DEFAULT_MODEL
-    pixels: int = 168
-    grid: int = 6
-    skip_bad_rows: bool = False
 
 
 def _check_space(folder: Path, needed: int) -> None:

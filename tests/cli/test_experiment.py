@@ -58,11 +58,11 @@ def test_any_ordinary_flag_file_is_understood(content, tmp_path):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("--sead=2", "no flag --sead. Did you mean --seed?"),
-        ("--lr 2", "no flag --lr"),
+        ("--sead=2", "flag 'sead'. Did you mean: seed"),
+        ("--lr 2", "flag 'lr'"),
         ("seed=2", "not a flag"),
         ("--seed=two", "whole number"),
-        ("--seed", "needs a value"),
+        ("--seed", "Missing value"),
         ("--flagfile=f.flags", "includes itself"),
         ("--flagfile=lhm.flags", "does not exist"),
     ],
@@ -89,7 +89,7 @@ def test_odd_paths_survive_the_saved_flags(tmp_path):
     [
         ("--top_k=1", "at least 2"),
         ("--top_k=99", "there are 7 classes"),
-        ("--bogus", "no flag --bogus"),
+        ("--bogus", "flag 'bogus'"),
         ("stray", "not a flag"),
         ("--students=lhm", "Did you mean"),
         ("--students=lm,lm,lm", "one or two"),
@@ -107,7 +107,9 @@ def test_a_mistake_is_one_message_and_leaves_nothing(flag, words, toy_data, tmp_
 
 
 def test_help_lists_the_flags(experiment, lbsd):
-    assert "--kl_coefficient=2.0" in experiment("vqacp_v2", "--help")
+    assert "--kl_coefficient: The weight of the peer term.\n    (default: '2.0')" in experiment(
+        "vqacp_v2", "--help"
+    )
     assert "--test_ids" in lbsd("prepare", "--help")
 
 

@@ -37,11 +37,11 @@ def test_old_runs_resume_pool_and_keep_their_folders(tmp_path):
     shutil.unpack_archive(ARCHIVE, tmp_path)
     (tmp_path / "study/custom/introd/seed0/results.json").unlink()
     package = shutil.copytree(Path(lbsd_jax.__file__).parent, tmp_path / "lbsd_jax")
-    add(package / "config.py", "class Peer:\n", '    plain_novelty: int = _setting(1, "")\n')
+    add(package / "config.py", "class Peer:\n", '    plain_novelty: int = setting(1, "")\n')
     add(
         package / "config.py",
         "class Peer:\n",
-        '    new: int | None = _setting(None, "", absent=2)\n',
+        '    new: int | None = setting(None, "", absent=2)\n',
     )
     add(package / "backbones/updn.py", '"objective": "sigmoid",', '"new": 2,')
     add(package / "methods/priors.py", "    learn_smoothing: bool = True\n", "    novel: int = 3\n")

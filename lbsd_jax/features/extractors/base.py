@@ -8,11 +8,10 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
+from lbsd_jax.data.request import DEFAULT_MODEL
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub
 from lbsd_jax.registry import Registry
-
-DEFAULT_MODEL = "facebook/dinov2-small"
 
 
 class Extractor(abc.ABC):
