@@ -32,7 +32,6 @@ class MeanColor(Extractor):
 @BENCHMARKS.register("paints")
 class Paints(VqaBenchmark):
     roles, private = ("holdout", "shop"), False
-    published = (("Guessing", "nobody", 33.33),)
 
     def find_questions(self, request):
         return {}
@@ -102,7 +101,7 @@ def test_they_prepare_train_answer_and_report(tmp_path):
     assert run.results["scores"]["shop"]["student_1"]["overall"] == 100
     assert run.ask(Image.new("RGB", (9, 9), "blue"), "Which paint?").answer == "blue"
     page = lbsd_jax.write_report(run.workdir, tmp_path / "report").read_text("utf-8")
-    assert "OOD (shop)" in page and "Guessing (published)" in page
+    assert "OOD (shop)" in page and "LBSD smoothed,plain" in page
 
 
 def test_scoring_and_reporting_load_no_jax(toy_run, toy_data, tmp_path):

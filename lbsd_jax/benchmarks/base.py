@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Mapping
+from pathlib import Path
 from typing import ClassVar
 
 from lbsd_jax.config import Data, Recipe
@@ -12,7 +13,6 @@ from lbsd_jax.io import files
 from lbsd_jax.registry import Registry
 from lbsd_jax.tasks.base import Task
 
-LBSD, INTROD = "Yuan et al. 2022, Table", "Niu and Zhang 2021, Table"
 Sources = Mapping[str, list[files.Source]]
 
 
@@ -32,9 +32,7 @@ class Benchmark(abc.ABC):
     shifted = True  # Whether the second is out of distribution.
     twin: str | None = None  # The benchmark that its gap index is taken against.
     private = True  # Whether its photographs may be.
-    figures: tuple[str, ...] = ()  # The columns of `published`, after a method and its source.
-    digits = 2
-    published: tuple[tuple, ...] = ()  # Copied from the papers, and not measured here.
+    published: Path | None = None  # A CSV of the papers' figures: method, source and scores.
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -1,9 +1,10 @@
 """MNLI (Williams et al., 2018), its hard sets, and HANS, on the schedule of Clark et al. (2019)."""
 
+from pathlib import Path
 from typing import ClassVar
 
 from lbsd_jax import console
-from lbsd_jax.benchmarks.base import BENCHMARKS, INTROD, Benchmark, Request, Sources
+from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.io import word_vectors
 from lbsd_jax.tasks.nli import bias_models, pairs
@@ -28,15 +29,7 @@ class Mnli(Benchmark):
         "bias_model": "overlap",
         "collapse": "argmax",
     }
-    figures = ("matched", "mismatched", "hans", "matched_hard", "mismatched_hard")
-    digits = 1
-    published = (
-        ("BERT", f"{INTROD} A4", 84.7, 84.7, 62.0, 75.8, 77.2),
-        ("LM, overlap", f"{INTROD} A4", 83.8, 84.1, 63.1),
-        ("LM, overlap + IntroD", f"{INTROD} A4", 84.9, 84.7, 63.2),
-        ("LM, hypothesis", f"{INTROD} A4", 80.2, 81.1, None, 78.8, 80.3),
-        ("LM, hypothesis + IntroD", f"{INTROD} A4", 83.0, 83.8, None, 78.8, 80.5),
-    )
+    published = Path(__file__).with_suffix(".csv")
 
     def find(self, request: Request) -> Sources:
         sources = request.given(train=request.train[-1:], matched=request.test[-1:])

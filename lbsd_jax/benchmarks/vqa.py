@@ -19,6 +19,9 @@ from lbsd_jax.tasks.vqa import questions, summary, wording
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import word_list
 
+# Yuan et al. (2022), section 4.1.2.
+_PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs": 30}
+
 
 def feature_store(request: Request) -> store.FeatureStore:
     """Refers to a store, or fills one that data sets with the same sources share."""
@@ -37,30 +40,18 @@ def _with_features(
 ) -> Columns:
     found = features.find(split["image_id"]) >= 0
     if not (request.skip_missing_images and found.any()):
-        features.require(
-            split["image_id"], ", or pass --skip_missing_images to drop their questions"
-        )
-    elif not found.all():
-        console.warn(
-            f"Dropped {np.sum(~found):,} questions of {name}: their images have no features."
-        )
+        features.require(split["image_id"], ", or drop their questions with --skip_missing_images")
+    elif lost := np.sum(~found):
+        console.warn(f"Dropped {lost:,} questions of {name}: their images have no features.")
     return columns.take(split, found)
 
 
 class VqaBenchmark(Benchmark):
     task = Vqa
-    # Yuan et al. (2022), section 4.1.2.
-    recipe: ClassVar[Recipe] = {
-        "question_size": 512,
-        "joint_size": 2048,
-        "batch_size": 512,
-        "epochs": 30,
-    }
-    recipe = {**recipe, "backbone": "updn", "clip_norm": 0.25, "word_size": 300}
+    recipe: ClassVar[Recipe] = _PAPER | {"backbone": "updn", "clip_norm": 0.25, "word_size": 300}
     options: ClassVar = {"features", "model", "pixels", "grid", "skip_bad_rows"}
     options |= {"skip_missing_images", "glove", "columns", "group"}
     fields = "question_id image_id question question_type answer answer_type answers[]"
-    figures = ("overall", "yes/no", "number", "other")
     stand_in: str | None = "scenes"
     how = "--download --features=PATH"
 
@@ -99,9 +90,8 @@ class VqaBenchmark(Benchmark):
             vectors = word_vectors.read_vectors(sources["glove"][0], words)
         features = feature_store(request)
         splits = {n: _with_features(request, n, split, features) for n, split in splits.items()}
-        return Dataset(
-            self.name, splits, about | {"stored": len(features.entries)}, features, vectors
-        )
+        about["stored"] = len(features.entries)
+        return Dataset(self.name, splits, about, features, vectors)
 
     def is_current(self, request: Request, dataset: Dataset) -> bool:
         # Photographs may have changed or arrived, and dropped questions may have images now.

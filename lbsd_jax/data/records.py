@@ -68,14 +68,13 @@ def build(name: str, fields: str, read: Callable[[], dict[str, Columns]], folder
             return read()
 
     own = {"name": name, "fields": kinds, "read": splits, "__module__": __name__}
-    with tfds.core.registered.skip_registering():
-        builder = type(name, (_Builder,), own)(data_dir=folder / ".tfds", file_format=FILE_FORMAT)
+    kind = type(name, (_Builder,), own, skip_registration=True)
+    builder = kind(data_dir=folder / ".tfds", file_format=FILE_FORMAT)
+    offline = tfds.download.DownloadConfig(try_download_gcs=False)
     logging.getLogger("absl").setLevel(logging.ERROR)
     tfds.disable_progress_bar()
     with contextlib.redirect_stdout(io.StringIO()):
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
+        builder.download_and_prepare(download_config=offline)
     for file in Path(builder.data_dir).iterdir():
         file.rename(folder / file.name)
     shutil.rmtree(folder / ".tfds")

@@ -1,5 +1,6 @@
 """The report's tables."""
 
+import csv
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -27,12 +28,9 @@ def interval(values: Sequence[float], digits: int = 2) -> str:
 
 def results_table(section: Comparison, split: str) -> Table:
     names, headline = list(section.results["scores"][split]["student_1"]), section.headline
+    runs = [group.runs[0] for group in section.recipes]
     extras = {"fused": "fused", "shuffled_images": "images shuffled"}
-    extras = {
-        k: v
-        for k, v in extras.items()
-        if any(a.figures(split, headline, k) for a in section.groups)
-    }
+    extras = {k: extras[k] for k in extras if any(split in run.results[k] for run in runs)}
     rows = [
         [
             group.label,
@@ -45,9 +43,8 @@ def results_table(section: Comparison, split: str) -> Table:
     ]
     for control, figures in section.results["controls"].get(split, {}).items():
         cells = [f"{figures[name]:.2f}" for name in names]
-        rows.append(
-            [f"control: {control.replace('_', ' ')}", "", *cells, *[""] * (1 + len(extras))]
-        )
+        label, blanks = f"control: {control.replace('_', ' ')}", [""] * (1 + len(extras))
+        rows.append([label, "", *cells, *blanks])
     note = f"In percent: {section.results['metric']}. A pair is its first student. {_INTERVALS}"
     header = ["method", "seeds", *names, f"median {headline}", *extras.values()]
     count = columns.length(section.questions(split))
@@ -142,21 +139,15 @@ def gap_table(sections: Sequence[Comparison]) -> Table | None:
 
 
 def published_table(benchmark: type[Benchmark]) -> Table | None:
-    rows = [
-        [
-            f"{method} (published)",
-            source,
-            *("" if v is None else f"{v:.{benchmark.digits}f}" for v in values),
-        ]
-        + [""] * (len(benchmark.figures) - len(values))
-        for method, source, *values in benchmark.published
-    ]
+    if not benchmark.published:
+        return None
+    header, *listed = csv.reader(benchmark.published.read_text("utf-8").splitlines())
+    rows = [[f"{method} (published)", *rest] for method, *rest in listed]
     note = (
         "Published figures, not measured here. They compare with the runs above only if those "
         "used the whole benchmark, the same features or encoder, and the paper's protocol."
     )
-    header = ["method", "source", *benchmark.figures]
-    return Table("published", "Published figures", note, header, rows, 2) if rows else None
+    return Table("published", "Published figures", note, header, rows, 2)
 
 
 def uncertainty_signals(own: Outcomes) -> dict[str, np.ndarray]:
@@ -198,18 +189,13 @@ def theorem_table(section: Comparison) -> Table | None:
 def breakdown_table(section: Comparison, column: str) -> Table:
     split = section.roles[-1]
     questions = section.questions(split)
-    codes, values = columns.factorize(
-        questions[column_key(questions, column, section.title, "--by")]
-    )
+    key = column_key(questions, column, section.title, "--by")
+    codes, values = columns.factorize(questions[key])
     counts, scores = np.bincount(codes), [group.scores(split) for group in section.recipes]
-    rows = [
-        [
-            str(values[i]),
-            str(counts[i]),
-            *(interval(s[:, codes == i].mean(axis=1).tolist()) for s in scores),
-        ]
-        for i in np.argsort(-counts, kind="stable")[:_MOST_GROUPS]
-    ]
+    rows = []
+    for i in np.argsort(-counts, kind="stable")[:_MOST_GROUPS]:
+        cells = (interval(own[:, codes == i].mean(axis=1).tolist()) for own in scores)
+        rows.append([str(values[i]), str(counts[i]), *cells])
     note = f"The {len(rows)} largest of {len(values):,} groups. {_INTERVALS}"
     header = [column, "questions", *(group.label for group in section.recipes)]
     return Table(f"by-{column}", f"Scores on {split} by {column}", note, header, rows)

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from tests.text import toy as text_toy
 
 import lbsd_jax
 from experiments import FLAG_FILES
@@ -21,7 +22,6 @@ from lbsd_jax.cli import study
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.trainer import Trainer
 from tests import toy
-from tests.text import toy as text_toy
 
 HERE, ROOT = Path(__file__).parent, Path(sys.argv[1])
 VQA = toy.SIZES | {"data_dir": "vqa/data"}
