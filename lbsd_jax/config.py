@@ -48,9 +48,7 @@ class Students:
         ("lmh", "lmh"), "One method trains alone; two teach each other through LBSD."
     )
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # "lmh.entropy_weight"
-    imports: tuple[str, ...] = setting(
-        (), "Python files that register methods.", path=True, repeats=True
-    )
+    imports: tuple[str, ...] = setting((), "Python files of methods.", path=True, repeats=True)
     backbone: str | FromRecipe = setting(None, "updn or smrl for VQA; bert or xlnet for text.")
     teacher: str | None = setting(None, "A finished run, as IntroD's teacher.", path=True)
     train_teacher: tuple[str, ...] = setting((), "Students to train first, as IntroD's teacher.")
@@ -102,18 +100,12 @@ class VqaSettings:
     joint_size: int | FromRecipe = setting(None, "The width of attention and fusion.", least=1)
     word_size: int | FromRecipe = setting(None, "The word vectors' width.", least=1)
     max_words: int | FromRecipe = setting(None, "Words kept of each question.", least=2)
-    tokenizer: Literal["updn", "css", "mcb"] | FromRecipe = setting(
-        None, "How questions are split."
-    )
+    tokenizer: Literal["updn", "css", "mcb"] | FromRecipe = setting(None, "How words are split.")
     min_answer_count: int | FromRecipe = setting(
         None, "How often an answer must occur in training to be a class.", least=1
     )
-    max_answers: int | FromRecipe = setting(
-        None, "Keep only the commonest answers; 0 for all.", least=0
-    )
-    sample_targets: bool | FromRecipe = setting(
-        None, "Train on one human answer, drawn each epoch."
-    )
+    max_answers: int | FromRecipe = setting(None, "Keep this many answers; 0 for all.", least=0)
+    sample_targets: bool | FromRecipe = setting(None, "Draw one human answer for each epoch.")
     use_images: bool = setting(True, "If false, the model sees only the question.")
     skip_thoughts: str | None = setting(None, "The folder of S-MRL's pretrained GRU.", path=True)
     hints: str | None = setting(None, "CSS's published hint scores, as JSON.", path=True)
@@ -125,20 +117,14 @@ class VqaSettings:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextSettings:
-    encoder: str | FromRecipe = setting(
-        None, "The pretrained encoder: a name on the hub, or a folder."
-    )
+    encoder: str | FromRecipe = setting(None, "The pretrained encoder: a hub name or a folder.")
     max_length: int | FromRecipe = setting(None, "The most tokens in one input.", least=24)
-    doc_stride: int | FromRecipe = setting(
-        None, "SQuAD: the step between windows, in tokens.", least=1
-    )
+    doc_stride: int | FromRecipe = setting(None, "SQuAD: tokens from window to window.", least=1)
     answer_sentence: int | FromRecipe = setting(
         None, "SQuAD: train on answers in this sentence; 5 is the fifth and later, 0 all.", least=0
     )
     bias_model: Literal["overlap", "hypothesis"] | FromRecipe = setting(None, "NLI's shortcut.")
-    collapse: Literal["argmax", "sum"] | FromRecipe = setting(
-        None, "How three labels become HANS's two."
-    )
+    collapse: Literal["argmax", "sum"] | FromRecipe = setting(None, "How 3 labels become HANS's 2.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -149,13 +135,9 @@ class Machine:
     devices: int | None = setting(None, "Use only this many local devices.", least=1, free=True)
     require_accelerator: bool = setting(False, "Refuse to train on a CPU.", free=True)
     device_features: bool | None = setting(
-        None,
-        "Keep all features on the device; by default on an accelerator, if they fit.",
-        free=True,
+        None, "Keep features on the device; by default on an accelerator, if they fit.", free=True
     )
-    checkpoint_seconds: float = setting(
-        600.0, "Save this often within an epoch.", least=0, free=True
-    )
+    checkpoint_seconds: float = setting(600.0, "Save this often in an epoch.", least=0, free=True)
     tensorboard: bool = setting(False, "Also log to TensorBoard.", free=True)
     coordinator: str | None = setting(
         None, "For several hosts: the first one's HOST:PORT, or auto on a cluster.", free=True
@@ -202,9 +184,7 @@ class Config(Machine, TextSettings, VqaSettings, Scoring, Optimisation, Peer, St
 
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config) if field.metadata}
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "0"), False
-)
+_BOOLEANS = {word: word[0] in "ty1" for word in "true t yes 1 false f no 0".split()}
 
 
 def _absolute(path: str) -> str:

@@ -24,6 +24,8 @@ from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.spec import RunSpec
 
+Seen = tuple[store.Image, Image.Image | None]  # An image's features, and its photograph.
+
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
@@ -72,21 +74,16 @@ class Answer:
 
 class Answerer:
     def __init__(self, spec: RunSpec, task: Task, params: tuple[Params, ...]) -> None:
-        self._spec, self.task, self._predictor = (
-            spec,
-            task,
-            Predictor(spec, task, Devices(spec.config)),
-        )
+        self._spec, self.task = spec, task
+        self._predictor = Predictor(spec, task, Devices(spec.config))
         self._params = self._predictor.devices.replicate(params)
-        self._extractor = functools.cache(
-            lambda model: extractor_of(self._image["extractor"], model)
-        )
+        self._extractor = functools.cache(lambda at: extractor_of(self._image["extractor"], at))
 
     @property
     def _image(self) -> dict[str, Any]:
         return self.task.statistics.vocabulary["image"]
 
-    def _extract(self, photo: Image.Image, model: str | None) -> tuple[store.Image, Image.Image]:
+    def _extract(self, photo: Image.Image, model: str | None) -> Seen:
         if self._image["extractor"] == store.IMPORTED:
             raise UserError(
                 "This run was trained on imported features, so it cannot read a photograph. "
@@ -96,9 +93,7 @@ class Answerer:
         (regions,) = extractor([extractor.square(photo)])
         return store.Image("given", regions, extractor.boxes()), photo
 
-    def _stored(
-        self, name: str, place: str | Path | None
-    ) -> tuple[store.Image, Image.Image | None]:
+    def _stored(self, name: str, place: str | Path | None) -> Seen:
         try:
             if place:
                 features = store.FeatureStore(Path(place))
@@ -120,9 +115,7 @@ class Answerer:
         photo = photos.read_photo(files.Source(path)) if path.is_file() else None
         return features.image(row), photo
 
-    def _see(
-        self, image: Any, model: str | None, place: Any
-    ) -> tuple[store.Image, Image.Image | None]:
+    def _see(self, image: Any, model: str | None, place: Any) -> Seen:
         if isinstance(image, Image.Image):
             return self._extract(photos.as_rgb(image), model)
         if not isinstance(image, str | Path | int | np.integer):
@@ -169,9 +162,8 @@ class Answerer:
         asked = {"question": columns.texts([question]), "question_type": columns.texts([""])}
         if unknown := task.vocabulary.unknown_words(question):
             console.warn(f"The model never saw: {', '.join(unknown)}.")
-        answer, outputs = self._reply(
-            task.examples_about(asked, np.zeros(1, int), OneImage(regions)), top
-        )
+        examples = task.examples_about(asked, np.zeros(1, int), OneImage(regions))
+        answer, outputs = self._reply(examples, top)
         if "attention" not in outputs:
             return answer
         attention = outputs["attention"][0, : len(regions)].astype(np.float32)

@@ -11,7 +11,7 @@ from typing import Any
 from lbsd_jax import console
 from lbsd_jax.benchmarks.base import Benchmark, Request, Sources, benchmark_of
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Data, parse_value
+from lbsd_jax.config import parse_value
 from lbsd_jax.data import prepared
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError, did_you_mean
@@ -34,20 +34,15 @@ def _signature(request: Request, sources: Sources) -> dict[str, Any]:
 def _one_at_a_time(folder: Path) -> Iterator[None]:
     """Jobs that start together take turns. A read-only folder needs no turns."""
     existing = next(parent for parent in folder.parents if parent.exists())
-    with (
-        storage.locked(folder.parent / ".lock")
-        if os.access(existing, os.W_OK)
-        else contextlib.nullcontext()
-    ):
+    writable = os.access(existing, os.W_OK)
+    with storage.locked(folder.parent / ".lock") if writable else contextlib.nullcontext():
         yield
 
 
 def _up_to_date(benchmark: Benchmark, request: Request, folder: Path, signature: Any) -> bool:
     with contextlib.suppress(storage.Damaged):  # What is damaged is made again.
         if (prepared.read_manifest(folder) or {}).get("sources") == signature:
-            return benchmark.is_current(
-                request, benchmark.open(Data(data_dir=str(request.data_dir)))
-            )
+            return benchmark.is_current(request, benchmark.open(request.place))
     return False
 
 
@@ -79,7 +74,7 @@ def _prepare(request: Request) -> None:
                 console.say("The sources or options have changed: preparing again.")
             with storage.replacing_folder(folder) as draft:
                 records.build(tfds_name, benchmark.fields, read, draft)
-        console.say(benchmark.describe(benchmark.open(Data(data_dir=str(request.data_dir)))))
+        console.say(benchmark.describe(benchmark.open(request.place)))
     console.say(
         f"\nPrepared {request.name} in {folder}. Train with:\n"
         f"  python -m experiments.{benchmark.experiment or f'custom --dataset={request.name}'} "

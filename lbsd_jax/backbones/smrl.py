@@ -12,7 +12,6 @@ from lbsd_jax import console
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.config import Config, Recipe
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, pickles
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.pretrained import Params
@@ -27,14 +26,9 @@ def _word_table(folder: Path, words: Sequence[str]) -> Float[np.ndarray, "words 
     source = files.single(folder / "utable.npy")
     with files.opened(source) as stream:
         table = pickles.read_npy(stream, source, math.inf)
-    try:
+    with files.decoding(source, "Download it and dictionary.txt again"):
         picked = (pickles.plain(table[rows.get(word, rows["UNK"])]) for word in words)
         return np.stack([np.asarray(vector, np.float32).ravel() for vector in picked])
-    except (KeyError, IndexError, ValueError, TypeError) as error:
-        raise UserError(
-            f"{source} does not have a vector for each line of dictionary.txt, UNK among them. "
-            "Download both again."
-        ) from error
 
 
 def read_skip_thoughts(path: str, words: Sequence[str]) -> dict:
@@ -73,10 +67,8 @@ class Smrl(BackboneSpec):
     }
 
     def build(self, task: Vqa) -> Backbone:
-        config = task.config
-        return smrl(
-            task.words, task.classes, config.word_size, config.question_size, config.joint_size
-        )
+        sizes = task.config.word_size, task.config.question_size, task.config.joint_size
+        return smrl(task.words, task.classes, *sizes)
 
     def suited_to(self, config: Config, dataset: Dataset) -> Recipe:
         return {"question_size": 2400, "word_size": 620} if config.skip_thoughts else {}

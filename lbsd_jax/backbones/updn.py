@@ -32,10 +32,8 @@ class UpDn(BackboneSpec):
     }
 
     def build(self, task: Vqa) -> Backbone:
-        config = task.config
-        return updn(
-            task.words, task.classes, config.word_size, config.question_size, config.joint_size
-        )
+        sizes = task.config.word_size, task.config.question_size, task.config.joint_size
+        return updn(task.words, task.classes, *sizes)
 
     def suited_to(self, config: Config, dataset: Dataset) -> Recipe:
         vectors = dataset.word_vectors

@@ -94,9 +94,7 @@ def _ask(words: list[str], values: Values) -> None:
     from lbsd_jax.api.run import load
 
     run, out = load(words[0]), Path(values.pop("out")).expanduser()
-    given = {
-        name: values.pop(name) for name in ("image", "context", "premise", "question", "hypothesis")
-    }
+    given = {k: values.pop(k) for k in ("image", "context", "premise", "question", "hypothesis")}
     names = run._answerer.task.asks
     about, question = map(given.get, names)
     if not (about and question):

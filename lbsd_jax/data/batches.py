@@ -36,7 +36,7 @@ class Examples(abc.ABC):
         """Returns each step's shape: one of a few, and the same on every host."""
 
     @abc.abstractmethod
-    def shard(self, rows: Int[np.ndarray, " rows"], shape: Any, draw: EpochSeed | None) -> Shard:
+    def shard(self, rows: Int[np.ndarray, " rows"], shape: Any) -> Shard:
         """Returns one device's arrays. `rows` has no padding; `mask` marks it afterwards."""
 
     def plan(self, batch_size: int, devices: int, draw: EpochSeed | None) -> Plan:
@@ -47,10 +47,8 @@ class Examples(abc.ABC):
         batches = np.pad(batches, ((0, 0), (0, -batch_size % devices)), constant_values=-1)
         return batches.reshape(len(batches), devices, -1)
 
-    def padded_shard(
-        self, rows: Int[np.ndarray, " rows"], shape: Any, draw: EpochSeed | None
-    ) -> Shard:
-        return self.shard(filled(rows), shape, draw) | {"mask": rows >= 0}
+    def padded_shard(self, rows: Int[np.ndarray, " rows"], shape: Any) -> Shard:
+        return self.shard(filled(rows), shape) | {"mask": rows >= 0}
 
 
 def filled(rows: Int[np.ndarray, "*shards rows"]) -> Int[np.ndarray, "*shards rows"]:

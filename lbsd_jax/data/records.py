@@ -41,7 +41,8 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
             else tfds.features.Text()
             for name, dtype in self.fields.items()
         }
-        return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
+        layout = tfds.features.FeaturesDict(features)
+        return tfds.core.DatasetInfo(builder=self, features=layout, disable_shuffling=True)
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         return {name: self._generate_examples(name, split) for name, split in self.read().items()}

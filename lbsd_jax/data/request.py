@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from lbsd_jax.config import setting
+from lbsd_jax.config import Data, setting
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import download, files, tables
 
@@ -40,6 +40,10 @@ class Request(FeatureOptions):
     @property
     def renames(self) -> dict[str, str]:
         return tables.parse_renames(self.columns)
+
+    @property
+    def place(self) -> Data:
+        return Data(data_dir=str(self.data_dir))
 
     def fetch(self, url: str) -> Path:
         return download.download(url, self.data_dir / "downloads", self.mirror)

@@ -70,9 +70,8 @@ class Outcomes(NamedTuple):
     def take(self, rows: np.ndarray) -> "Outcomes":
         questions, signals = columns.take(self.questions, rows), columns.take(self.signals, rows)
         grades = {key: columns.take(own, rows) for key, own in self.grades.items()}
-        return Outcomes(
-            questions, {k: own[rows] for k, own in self.answers.items()}, grades, signals
-        )
+        answers = {key: own[rows] for key, own in self.answers.items()}
+        return Outcomes(questions, answers, grades, signals)
 
     def as_columns(self) -> Columns:
         answers = {"/".join(("answer", *key)): own for key, own in self.answers.items()}

@@ -37,7 +37,8 @@ class _Decoder:
 
     def __call__(self, number: int, line: str) -> Image:
         fields = line.rstrip().replace('"', "").split("\t")
-        try:
+        place = f"{self._source}, row {number} (image {fields[0][:60]})"
+        with files.decoding(place, "Download the file again, or pass --skip_bad_rows"):
             if len(fields) not in _LAYOUTS:
                 raise ValueError(f"{len(fields)} columns instead of 6 or 10")
             if not fields[0].strip():
@@ -49,11 +50,6 @@ class _Decoder:
             size = self._size or len(values) // count
             if len(values) != count * size or not size:
                 raise ValueError(f"{len(values):,} numbers for {count} regions of {size}")
-        except ValueError as error:
-            raise UserError(
-                f"{self._source}, row {number} (image {fields[0][:60]}): the row is cut short or "
-                f"damaged ({error}). Download the file again, or pass --skip_bad_rows."
-            ) from error
         corners = relative_boxes(boxes.reshape(count, 4), width, height)
         return Image(fields[0].strip(), values.reshape(count, size), corners)
 

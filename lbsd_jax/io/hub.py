@@ -24,10 +24,8 @@ def model_file(model: str, name: str) -> Path:
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        cached = huggingface_hub.try_to_load_from_cache(model, name)
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(model, name)
-        )
+        path = huggingface_hub.try_to_load_from_cache(model, name)
+        return Path(path if isinstance(path, str) else huggingface_hub.hf_hub_download(model, name))
     except Exception as error:  # The hub's client has many, from several HTTP libraries.
         raise UserError(
             f"{model} is not a folder, and its {name} could not be fetched from the Hugging Face "

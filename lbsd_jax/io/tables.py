@@ -204,17 +204,12 @@ def _read_workbook(header: _Header) -> Records:
     import openpyxl
 
     data = io.BytesIO(files.read_bytes(header.source))
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About styles that it cannot keep.
-            sheets = {}
-            for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # Some writers record a wrong size.
-                rows = enumerate(sheet.iter_rows(values_only=True), 1)
-                sheets[sheet.title] = [row for row in rows if not _is_blank(row[1])]
-    except Exception as error:  # openpyxl passes on whatever its parsers raise.
-        raise UserError(
-            f"{header.source} is not a readable workbook ({error}). Save it again as xlsx or CSV."
-        ) from error
+    sheets, quiet = {}, warnings.catch_warnings(action="ignore")  # About styles that it drops.
+    with files.decoding(header.source, "Save it again as xlsx or CSV"), quiet:
+        for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # Some writers record a wrong size.
+            rows = enumerate(sheet.iter_rows(values_only=True), 1)
+            sheets[sheet.title] = [row for row in rows if not _is_blank(row[1])]
     tables = {}
     for title, filled in sheets.items():
         starts = [i for i, row in enumerate(filled[:_HEADER_WITHIN]) if header.fits(row[1])]

@@ -55,9 +55,8 @@ class SeedGroup:
 
     def scores(self, split: str, view: str = "debiased") -> np.ndarray:
         """Returns [seeds, questions], in percent."""
-        return 100 * np.array(
-            [own.score((view, self.model)) for own in self.outcomes(split)], float
-        )
+        scores = [own.score((view, self.model)) for own in self.outcomes(split)]
+        return 100 * np.array(scores, float)
 
 
 @dataclasses.dataclass(frozen=True)

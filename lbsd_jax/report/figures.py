@@ -95,9 +95,8 @@ def scores_figure(section: Comparison) -> Drawing:
         panel.set(title=split, xlabel="score (%)", ylim=(len(groups) - 0.5, -0.5))
         panel.set_yticks(range(len(groups)), [_short(group.label) for group in groups])
     _legend(figure, axes)
-    return Drawing(
-        "scores", "Scores, with their controls", "Each pair is shown by its first student.", figure
-    )
+    note = "Each pair is shown by its first student."
+    return Drawing("scores", "Scores, with their controls", note, figure)
 
 
 def tradeoff_figure(section: Comparison) -> Drawing | None:
@@ -111,9 +110,8 @@ def tradeoff_figure(section: Comparison) -> Drawing | None:
         panel.plot(*map(np.mean, points), marker, color=color, markersize=8, **_named(group.label))
     panel.set(xlabel=f"{section.roles[0]} (%)", ylabel=f"{section.roles[1]} (%)")
     _legend(figure, [panel])
-    return Drawing(
-        "tradeoff", "ID against OOD", "Large marks are means, and small ones are seeds.", figure
-    )
+    note = "Large marks are means, and small ones are seeds."
+    return Drawing("tradeoff", "ID against OOD", note, figure)
 
 
 def curves_figure(section: Comparison) -> Drawing:
@@ -145,10 +143,7 @@ def curves_figure(section: Comparison) -> Drawing:
 
 
 def _shares(answers: np.ndarray) -> dict[str, float]:
-    return {
-        answer: count / len(answers)
-        for answer, count in collections.Counter(answers.tolist()).items()
-    }
+    return {answer: n / len(answers) for answer, n in collections.Counter(answers.tolist()).items()}
 
 
 def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
@@ -200,9 +195,7 @@ def answers_figure(section: Comparison) -> Drawing | None:
 
 def uncertainty_figure(section: Comparison) -> Drawing:
     split, coverage = section.roles[-1], np.linspace(0.05, 1, 20)
-    group = next(
-        (group for group in reversed(section.recipes) if group.is_pair), section.recipes[-1]
-    )
+    group = ([group for group in section.recipes if group.is_pair] or section.recipes)[-1]
     figure, (left, right) = _panels(1, 2, 3.3)
     left.plot([0, 100], [0, 100], ":", color=_GREY)
     for name, color in zip(section.roles, _COLORS, strict=False):
@@ -213,9 +206,7 @@ def uncertainty_figure(section: Comparison) -> Drawing:
     left.set(title="calibration", xlabel="confidence (%)", ylabel="score (%)")
     signals = [(uncertainty_signals(own), own.score()) for own in group.outcomes(split)]
     for name, color in zip(signals[0][0], _COLORS[2:], strict=False):
-        curves = [
-            uncertainty.accuracy_at_coverage(s[name], score, coverage) for s, score in signals
-        ]
+        curves = [uncertainty.accuracy_at_coverage(s[name], y, coverage) for s, y in signals]
         right.plot(100 * coverage, 100 * np.mean(curves, axis=0), color=color, label=name)
     right.set(
         title=f"withholding answers on {split}", xlabel="questions answered (%)", ylabel="score (%)"

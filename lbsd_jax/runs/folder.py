@@ -112,9 +112,8 @@ class RunFolder:
         }
         storage.write_json(self.path / "run.json", self.record)
         storage.write_text(self.path / "config.flags", config.to_flags())
-        storage.write_json(
-            self.path / "vocabulary.json", {"format": FORMAT, **statistics.vocabulary}
-        )
+        vocabulary = {"format": FORMAT, **statistics.vocabulary}
+        storage.write_json(self.path / "vocabulary.json", vocabulary)
         columns.save(self.path / "priors.npz", statistics.arrays)
         for number, source in enumerate(map(Path, config.imports)):
             with storage.replacing(self.path / "methods" / str(number) / source.name) as copy:

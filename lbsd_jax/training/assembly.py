@@ -43,9 +43,7 @@ def make_trainer(
     task, devices, config = predictor.task, predictor.devices, predictor.task.config
     frozen = teacher.student if teacher else None
     step = Step(predictor.students, task.on_device().expand, config, config, devices, frozen)
-    constants = predictor.constants | (
-        {"teacher": devices.replicate(teacher.params)} if teacher else {}
-    )
+    constants = predictor.constants | {"teacher": devices.replicate(teacher and teacher.params)}
     return Trainer(step, task.examples(dataset, "train", predictor.resident), constants)
 
 

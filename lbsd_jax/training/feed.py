@@ -18,7 +18,7 @@ def feed(
 
     def prepare(step: int) -> Shard:
         rows = plan[step, devices.local]
-        return devices.put_shards([examples.padded_shard(r, shapes[step], draw) for r in rows])
+        return devices.put_shards([examples.padded_shard(r, shapes[step]) for r in rows])
 
     pool = ThreadPoolExecutor(_AHEAD)  # Its threads end with this generator, however that ends.
     coming: collections.deque[Future[Shard]] = collections.deque()

@@ -44,9 +44,8 @@ class Predictor:
         self.resident = table is not None and table.nbytes <= free
         if self.resident:
             console.say("The features stay on the device.")
-        self.constants = devices.replicate(
-            task.constants() | ({"resident": table} if self.resident else {})
-        )
+        tables = task.constants() | ({"resident": table} if self.resident else {})
+        self.constants = devices.replicate(tables)
         self._compiled = devices.compile(self._step)
 
     def _step(self, params: tuple[Params, ...], shard: Shard, constants: Any) -> Outputs:

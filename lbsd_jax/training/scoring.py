@@ -50,9 +50,8 @@ class Split:
         answers = {key: own.answers for key, own in decoded.items()}
         answers |= {("control", name): own for name, own in controls(split).items()}
         outcomes = grade(answers, split, task.scorer)._replace(signals=signals)
-        return Scored(
-            outcomes, task.illustrations(self._dataset, outcomes, outputs.get("attention"))
-        )
+        shown = task.illustrations(self._dataset, outcomes, outputs.get("attention"))
+        return Scored(outcomes, shown)
 
 
 def score_splits(

@@ -35,9 +35,8 @@ class Shared(NamedTuple):
 
 def lbsd_loss(own: Output, peer: Output, c: Peer) -> Float[Array, " batch"]:
     """Eq. 11 and 12: CE + coefficient * GU * KL(peer || own). No gradient reaches peer or GU."""
-    gu_kl = mutual_loss(
-        own.logits, peer.logits, k=c.top_k, use_gu=c.use_gu, divergence=c.divergence
-    )
+    options: Any = {"k": c.top_k, "use_gu": c.use_gu, "divergence": c.divergence}
+    gu_kl = mutual_loss(own.logits, peer.logits, **options)
     return own.cross_entropy + c.kl_coefficient * per_example(gu_kl)
 
 
@@ -116,9 +115,8 @@ class Step:
     ) -> StudentState:
         """Applies the gradients, then trains the student alone on its method's follow-ups."""
         state = student.update(before, grads, rate)
-        old, new = (
-            student.context(s.params, context.folded(i)) for i, s in enumerate((before, state))
-        )
+        old = student.context(before.params, context.folded(0))
+        new = student.context(state.params, context.folded(1))
         for number, extra in enumerate(student.method.follow_ups(old, new, batch), 2):
             (grads,), _ = self.gradients([student], [state.params], extra, [context.folded(number)])
             state = student.update(state, grads, rate)
@@ -140,12 +138,9 @@ class Step:
         teacher = self._teacher_view(shared.constants, batch)
         weight = shared.random_image_weight if config.random_image_weight else None
         for i in range(len(self.students)):
-            key = self.devices.fold_in(
-                fold_in(fold_in(self.devices.key(shared.seed), i), shared.step)
-            )
-            contexts.append(
-                StepContext(key if config.dropout else None, batch_key, teacher, weight)
-            )
+            key = fold_in(fold_in(self.devices.key(shared.seed), i), shared.step)
+            dropout = self.devices.fold_in(key) if config.dropout else None
+            contexts.append(StepContext(dropout, batch_key, teacher, weight))
         return batch, contexts
 
     def init(self, shard: Shard, shared: Shared) -> tuple[Params, ...]:

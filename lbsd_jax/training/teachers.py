@@ -27,14 +27,12 @@ def _check_can_teach(name: str, origin: object) -> None:
 
 def check_request(config: Students) -> None:
     """Refuses, before anything trains, a run whose students and teacher do not go together."""
-    distilling = [name for name in config.students if METHODS[name].needs_teacher]
+    needy = [name for name in config.students if METHODS[name].needs_teacher]
     if config.teacher and config.train_teacher:
         raise UserError("Give --teacher or --train_teacher, not both. An empty value undoes one.")
-    if distilling and not (config.teacher or config.train_teacher):
-        raise UserError(
-            f"{distilling[0]} needs a teacher. Add --train_teacher=lmh, or --teacher=RUN."
-        )
-    if not distilling and (config.teacher or config.train_teacher):
+    if needy and not (config.teacher or config.train_teacher):
+        raise UserError(f"{needy[0]} needs a teacher. Add --train_teacher=lmh, or --teacher=RUN.")
+    if not needy and (config.teacher or config.train_teacher):
         raise UserError("There is a teacher, and no student that uses one. Add --students=introd.")
     if config.train_teacher:
         _check_can_teach(config.train_teacher[0], "--train_teacher")
@@ -43,9 +41,8 @@ def check_request(config: Students) -> None:
 def teacher_config(config: Config) -> Config:
     """Returns the run that `--train_teacher` stands for."""
     epochs = config.teacher_epochs or config.epochs
-    return config.replace(
-        students=config.train_teacher, epochs=epochs, train_teacher=(), teacher_epochs=None
-    )
+    alone = config.replace(train_teacher=(), teacher_epochs=None)
+    return alone.replace(students=config.train_teacher, epochs=epochs)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Trainer:
     def _initial_arguments(self) -> tuple[Any, Shared]:
         plan = np.zeros((1, 1, 1), int)
         shape = self.examples.shapes(plan, None)[0]
-        return self.examples.padded_shard(plan[0, 0], shape, None), self.shared()
+        return self.examples.padded_shard(plan[0, 0], shape), self.shared()
 
     def _with_optimizers(self, params: tuple[Params, ...]) -> State:
         pairs = zip(self.step.students, params, strict=True)

@@ -69,7 +69,7 @@ def test_a_questions_scores_do_not_depend_on_the_other_rows(score, float64):
     )
 
     def scores(rows):
-        shard = examples.padded_shard(rows, examples.shapes(rows[None, None], None)[0], None)
+        shard = examples.padded_shard(rows, examples.shapes(rows[None, None], None)[0])
         return jax.jit(lambda batch: score(context(), batch))(shard)
 
     together = scores(np.arange(4))

@@ -44,7 +44,7 @@ def test_the_fast_path_equals_the_direct_one_in_value_and_gradient(ragged, float
     )
     plan = fast.plan(24, 1, EpochSeed(0, 0))
     batches = [
-        e.padded_shard(plan[0, 0], e.shapes(plan, EpochSeed(0, 0))[0], None) for e in (fast, direct)
+        e.padded_shard(plan[0, 0], e.shapes(plan, EpochSeed(0, 0))[0]) for e in (fast, direct)
     ]
     assert len(batches[0]["regions"]) < len(batches[1]["regions"])
     assert sum(map(len, batches[0]["prefixes"].parents)) < words.size

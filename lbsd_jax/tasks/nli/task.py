@@ -69,9 +69,8 @@ class Nli(TextTask):
             found = bias_models.overlap(pairs, train, labels, vectors)
         else:
             found = bias_models.hypothesis_only(pairs, train, labels)
-        return TrainStatistics(
-            encoder, {"priors": found[np.argsort(pairs["row"])].astype(np.float32)}
-        )
+        priors = found[np.argsort(pairs["row"])].astype(np.float32)
+        return TrainStatistics(encoder, {"priors": priors})
 
     def constants(self) -> dict[str, np.ndarray]:
         return {}  # Each pair's prior travels with it.

@@ -56,7 +56,7 @@ class TextExamples(Examples):
     def encode(self, rows: Int[np.ndarray, " rows"], length: int) -> Shard:
         """Returns `tokens`, `segments`, and the task's own arrays."""
 
-    def shard(self, rows: Int[np.ndarray, " rows"], shape: int, draw: EpochSeed | None) -> Shard:
+    def shard(self, rows: Int[np.ndarray, " rows"], shape: int) -> Shard:
         return self.encode(rows, shape) | {
             "token_mask": np.arange(shape) < self.lengths[rows, None]
         }

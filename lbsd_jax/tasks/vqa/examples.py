@@ -82,9 +82,8 @@ class VqaExamples(Examples):
     device_rows: Int[np.ndarray, " stored"] | None = None
 
     def __post_init__(self) -> None:
-        self.questions_per_image = min(
-            self.questions_per_image, int(np.bincount(self.images).max())
-        )
+        most = int(np.bincount(self.images).max())
+        self.questions_per_image = min(self.questions_per_image, most)
         self._ragged = bool((self.store.counts[self.images] != self.width).any())
         self._buckets: dict[tuple[int, ...], np.ndarray] = {}
 
@@ -106,18 +105,15 @@ class VqaExamples(Examples):
     def order(self, batch_size: int, draw: EpochSeed | None) -> Int[np.ndarray, " examples"]:
         # By first appearance, so that the order does not depend on how the store is laid out.
         images = columns.factorize(self.images)[0].astype(np.int64)
-        return whole_image_order(
-            images, self.questions_per_image, (draw or EpochSeed(0, 0)).generator(0)
-        )
+        random = (draw or EpochSeed(0, 0)).generator(0)
+        return whole_image_order(images, self.questions_per_image, random)
 
     def _needs(self, plan: Plan) -> Int[np.ndarray, "steps sizes"]:
         """Returns the capacity that each step's fullest shard needs."""
         rows = filled(plan).reshape(-1, plan.shape[-1])
         real = np.maximum((plan >= 0).sum(axis=-1).ravel(), 1)
-        groups = (
-            image_groups(self.images[r[:n]], self.questions_per_image)[0]
-            for r, n in zip(rows, real, strict=True)
-        )
+        images = (self.images[own[:count]] for own, count in zip(rows, real, strict=True))
+        groups = (image_groups(own, self.questions_per_image)[0] for own in images)
         needs = [np.array([group.max() + 1 for group in groups])[:, None]]
         if self.pack:
             words = self.arrays["words"][rows].reshape(len(rows), -1)
@@ -130,9 +126,8 @@ class VqaExamples(Examples):
         steps, devices, rows = plan.shape
         batch_size = int((plan[0] >= 0).sum())
         if (key := (batch_size, devices, rows)) not in self._buckets:
-            trials = (
-                self.plan(batch_size, devices, EpochSeed(0, e)) for e in range(1 + 64 // steps)
-            )
+            draws = (EpochSeed(0, epoch) for epoch in range(1 + 64 // steps))
+            trials = (self.plan(batch_size, devices, draw) for draw in draws)
             needs = np.vstack([self._needs(trial[: max(steps - 1, 1)][:256]) for trial in trials])
             most = np.full(needs.shape[1], rows)
             most[1:2] *= self.arrays["words"].shape[1]
@@ -147,10 +142,8 @@ class VqaExamples(Examples):
         tightest = (needs[:, None] <= buckets).all(axis=-1).argmax(axis=1)
         return [tuple(shape) for shape in buckets[tightest].tolist()]
 
-    def padded_shard(
-        self, rows: Int[np.ndarray, " rows"], shape: Shape, draw: EpochSeed | None
-    ) -> Shard:
-        shard = super().padded_shard(rows, shape, draw)
+    def padded_shard(self, rows: Int[np.ndarray, " rows"], shape: Shape) -> Shard:
+        shard = super().padded_shard(rows, shape)
         return shard | self._image_table(filled(rows), max((rows >= 0).sum(), 1), shape[0])
 
     def _image_table(self, rows: Int[np.ndarray, " rows"], real: int, capacity: int) -> Shard:
@@ -169,7 +162,7 @@ class VqaExamples(Examples):
             return shard | {"image_rows": self.device_rows[images]}
         return shard | {"regions": self.store.gather(images, self.width)}
 
-    def shard(self, rows: Int[np.ndarray, " rows"], shape: Shape, draw: EpochSeed | None) -> Shard:
+    def shard(self, rows: Int[np.ndarray, " rows"], shape: Shape) -> Shard:
         shard: Shard = columns.take(self.arrays, rows)
         if self.pack:
             tree = prefixes.prefix_tree(shard["words"], self._prefixes[rows], shape[1], shape[2:])

@@ -73,9 +73,8 @@ class Vqa(Task):
         image = {"extractor": features.extractor, "size": features.size}
         image["regions"] = int(features.counts[_stored_rows(dataset)].max())
         priors = vocabulary.priors(dataset.splits["train"])
-        return TrainStatistics(
-            dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors}
-        )
+        fields = dataclasses.asdict(vocabulary) | {"image": image}
+        return TrainStatistics(fields, {"priors": priors})
 
     @classmethod
     def inputs(cls, config: Config, dataset: Dataset) -> dict[str, Any]:
@@ -134,10 +133,8 @@ class Vqa(Task):
         if split == "train":
             examples.arrays |= self._training_arrays(table)
         if resident:
-            rows = np.unique(_stored_rows(dataset))
-            examples.device_rows = np.searchsorted(rows, range(len(features.counts))).astype(
-                np.int32
-            )
+            places = np.searchsorted(np.unique(_stored_rows(dataset)), range(len(features.counts)))
+            examples.device_rows = places.astype(np.int32)
         return examples
 
     def resident(self, dataset: Dataset) -> store.RegionTable | None:

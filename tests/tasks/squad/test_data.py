@@ -32,7 +32,7 @@ def test_windows_priors_and_decoding_match_the_reference(case, tmp_path):
         split, WordPieces(REFERENCE["vocab"]), limits, lambda c: sentences.split_words(c, ends[c])
     )
     expected = {key: np.array([w[key] for w in case["windows"]]) for key in case["windows"][0]}
-    shard = windows.shard(np.arange(len(windows)), length, None)
+    shard = windows.shard(np.arange(len(windows)), length)
     for ours, theirs in (
         ("tokens", "input_ids"),
         ("segments", "segment_ids"),

@@ -34,7 +34,7 @@ def test_every_question_comes_once_with_its_image_and_its_words(
     assert sorted(plan[plan >= 0]) == list(range(count))
     for step, shape in zip(plan, split.shapes(plan, draw), strict=True):
         for rows in step:
-            shard, real = split.padded_shard(rows, shape, draw), rows >= 0
+            shard, real = split.padded_shard(rows, shape), rows >= 0
             table = (
                 shard["seat"] // split.questions_per_image
                 if split.questions_per_image > 1
