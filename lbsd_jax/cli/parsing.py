@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from absl import flags
 
 from lbsd_jax.cli.flag_files import Argument, expand, split_command
-from lbsd_jax.config import flag_name, parse_value
+from lbsd_jax.config import flag_name, format_value, parse_value
 from lbsd_jax.errors import LbsdError, UserError
 
 _HELP = ("help", "h", "helpfull")
@@ -37,6 +37,10 @@ class _Typed(flags.ArgumentParser):
         self.parse = functools.partial(parse_value, name, kind=kind)  # type: ignore[method-assign]
 
 
+class _Shown(flags.ArgumentSerializer):
+    serialize = staticmethod(format_value)
+
+
 def flags_of(settings: Any) -> dict[str, Flag]:
     """Returns a flag for each field of a dataclass that is declared with `setting`."""
     return {
@@ -53,17 +57,19 @@ def booleans_of(declared: Mapping[str, Flag]) -> set[str]:
 def _define(declared: Mapping[str, Flag]) -> flags.FlagValues:
     """Fresh values each time, since a notebook or a study parses again and again."""
     values, booleans = flags.FlagValues(), booleans_of(declared)
+    where = {"flag_values": values, "module_name": "Flags"}
     for name, (kind, default, help, repeats) in declared.items():
         define: Any = flags.DEFINE_multi if repeats else flags.DEFINE
         parser = _Typed(name, str if repeats else kind)
-        about = {"name": name, "default": default or None if repeats else default, "help": help}
+        shown = None if default in (None, ()) else format_value(default)
         define(
             parser,
-            serializer=flags.ArgumentSerializer(),
-            flag_values=values,
+            serializer=_Shown(),
+            name=name,
+            default=shown,
+            help=help.rstrip(".") if repeats else help,
             boolean=name in booleans,
-            module_name="Flags",
-            **about,
+            **where,
         )
     return values
 
@@ -78,7 +84,9 @@ def assign(arguments: Sequence[Argument], declared: Mapping[str, Flag]) -> dict[
             values(["", f"--{argument.name}" + f"={argument.value}" * (argument.value is not None)])
         except flags.Error as error:
             cause = error.__context__ if isinstance(error.__context__, UserError) else error
-            raise argument.error(f"{str(cause).rstrip('.')}. --help lists the flags.") from None
+            raise argument.error(
+                f"{str(cause).rstrip('.').replace(' ?', '')}. --help lists the flags."
+            ) from None
     given = {name: values[name].value for name in declared if values[name].present}
     return {name: flag.default for name, flag in declared.items()} | given
 
