@@ -225,28 +225,39 @@ def _read_workbook(header: _Header) -> Records:
     return _under_header(next(iter(tables.values())), header, "row")
 
 
-def _listed_records(value: Any, header: _Header) -> list[Any]:
+def _listed_records(value: Any) -> list[Any]:
     """Finds the records in one JSON value, in the official layouts or any of pandas'."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    split = isinstance(value.get("columns"), list) and "data" in value
-    if not split and (keys := [key for key in _LIST_KEYS if isinstance(value.get(key), list)]):
-        return value[keys[0]]
-    if not (split or (value and all(isinstance(part, dict | list) for part in value.values()))):
-        return [value]
-    if not (split or header.fits(value)):
-        return list(value.values())  # Records by index.
-    import pandas
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        names = [cell_text(name) for name in value["columns"]]
+        rows = value["data"]
+        return [dict(zip(names, r, strict=False)) if isinstance(r, list) else r for r in rows]
+    for key in _LIST_KEYS:
+        if isinstance(value.get(key), list):
+            return value[key]
+    return [value]
 
-    with files.decoding(header.source, "Save it again"):
-        layout = (value["data"], None, [*map(str, value["columns"])]) if split else (value,)
-        return pandas.DataFrame(*layout, dtype=object).to_dict("records")
+
+def _transposed(record: dict[str, Any], header: _Header) -> list[Any]:
+    """Reads a lone object of columns, or of records by index, as records."""
+    parts = list(record.values())
+    if not parts or not all(isinstance(part, dict | list) for part in parts):
+        return [record]
+    if not header.fits(record):
+        return parts
+    columns = [part if isinstance(part, dict) else dict(enumerate(part)) for part in parts]
+    keys = dict.fromkeys(key for column in columns for key in column)
+    return [dict(zip(record, (c.get(key) for c in columns), strict=True)) for key in keys]
 
 
 def _read_json(text: str, header: _Header) -> tuple[str, Records]:
     unit, found = "line", list(json_files.values(header.source, text))
     if len(found) == 1:
-        unit, found = "record", list(enumerate(_listed_records(found[0][1], header), 1))
+        listed = _listed_records(found[0][1])
+        if listed and listed[0] is found[0][1] and isinstance(listed[0], dict):
+            listed = _transposed(listed[0], header)
+        unit, found = "record", list(enumerate(listed, 1))
     renamed: dict[tuple[str, ...], list[str]] = {}
     for index, (place, record) in enumerate(found):
         if not isinstance(record, dict):
