@@ -21,7 +21,7 @@ def to_config(arguments: Sequence[Argument], dataset: str) -> Config:
     options = {a.name: "true" if a.value is None else a.value for a in arguments if "." in a.name}
     own = [Argument("dataset", dataset), *(a for a in arguments if a.name not in options)]
     values = parsing.assign(own, FLAGS)
-    imports = dict.fromkeys(path for paths in values.pop("import") for path in paths.split(","))
+    imports = dict.fromkeys(path.strip() for path in ",".join(values.pop("import")).split(","))
     return Config(**values, imports=tuple(imports), options=options)
 
 

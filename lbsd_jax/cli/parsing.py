@@ -81,8 +81,10 @@ def assign(arguments: Sequence[Argument], declared: Mapping[str, Flag]) -> dict[
         if not argument.name:
             raise argument.error(f"{argument.value!r} is not a flag. Write --name=value.")
         try:
+            if argument.name == "undefok":  # absl would pass it over.
+                raise flags.UnrecognizedFlagError(argument.name)
             values(["", f"--{argument.name}" + f"={argument.value}" * (argument.value is not None)])
-        except flags.Error as error:
+        except (flags.Error, ValueError) as error:
             cause = error.__context__ if isinstance(error.__context__, UserError) else error
             raise argument.error(
                 f"{str(cause).rstrip('.').replace(' ?', '')}. --help lists the flags."

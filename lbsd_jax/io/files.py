@@ -204,7 +204,8 @@ def read_bytes(source: Source, limit: int = limits.TEXT_BYTES) -> bytearray:
 
 def _decoded(source: Source, data: bytes | bytearray) -> charset_normalizer.CharsetMatch:
     promised = _WIDE if 0 in data[:8] else _NARROW
-    found = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=promised)
+    options: Any = {"threshold": math.inf, "preemptive_behaviour": False}  # Cells name charsets.
+    found = charset_normalizer.from_bytes(data, cp_isolation=promised, **options)
     if not found:
         raise UserError(f"{source} is not text in a known encoding. Save it as UTF-8.")
     match = min(found, key=lambda match: match.encoding != "utf_8")
@@ -234,7 +235,8 @@ def line_too_long(source: Source, number: int) -> UserError:
 
 def stream_lines(source: Source) -> Iterator[tuple[int, str]]:
     """Yields the numbered lines of a file too large to hold, leaving out blank ones."""
-    sample = head(source).rstrip(bytes(range(128, 256)))  # It must not end inside a character.
+    sample = head(source)  # Cut so that it does not end inside a character.
+    sample = sample if 0 in sample else sample.rstrip(bytes(range(128, 256)))
     encoding = _decoded(source, sample).encoding.replace("utf_8", "utf_8_sig")
     with opened(source) as stream:
         text = io.TextIOWrapper(stream, encoding, errors="replace")

@@ -60,6 +60,8 @@ def test_any_ordinary_flag_file_is_understood(content, tmp_path):
     [
         ("--sead=2", "flag 'sead'. Did you mean: seed"),
         ("--lr 2", "flag 'lr'"),
+        ("--nouse_gu false", "does not take an argument"),
+        ("--undefok=seed", "flag 'undefok'"),
         ("seed=2", "not a flag"),
         ("--seed=two", "whole number"),
         ("--seed", "Missing value"),

@@ -11,7 +11,7 @@ import pytest
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.data.image_ids import ImageIndex
-from lbsd_jax.io import tables
+from lbsd_jax.io import files, tables
 from lbsd_jax.tasks.vqa import questions as vqa_files
 
 HEADER = ["question_id", "image_id", "question", "answer"]
@@ -99,12 +99,20 @@ def test_every_form_reads_alike(form, tmp_path):
     assert listed(read(tmp_path, FORMS[form])) == EXPECTED
 
 
-@pytest.mark.parametrize("answer", ["x\x1by", "°±§¶ €€€ ™®", "猫", "ß“"])
+@pytest.mark.parametrize("answer", ["x\x1by", "°±§¶ €€€ ™®", "猫", "ß“", "charset=windows-1252 é"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_odd_text_is_kept_and_any_encoding_but_utf_8_is_named(answer, encoding, tmp_path, capsys):
     content = delimited(header=HEADER[1:], rows=[[1, "What?", answer]]).encode(encoding)
     assert read(tmp_path, content)["answers"].tolist() == [[answer]]
     assert ("is read as" in capsys.readouterr().err) == ("utf-8" not in encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+def test_a_stream_is_read_wherever_its_sample_ends(encoding, tmp_path):
+    lines = [f"café {number} naïve thé é é é" for number in range(60)]
+    for start in range(1, 6):
+        (tmp_path / "t").write_bytes("\n".join(["x" * start, *lines]).encode(encoding))
+        assert [line for _, line in files.stream_lines(files.single(tmp_path / "t"))][1:] == lines
 
 
 def test_other_column_names_are_mapped_on_request(tmp_path):
