@@ -16,7 +16,7 @@ from lbsd_jax.io import storage
 from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.runs.identity import RunIdentity
 from lbsd_jax.training import teachers
-from lbsd_jax.training.spec import resolve, with_data
+from lbsd_jax.training.spec import identity_of, resolve, with_data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _jobs_on(
         name = f"{dataset.name}/{name}/seed{config.seed}"
         config = config.replace(workdir=folder / name)
         whole = resolve(config, dataset, teacher.identity.config if teacher else given)
-        return Job(name, config, RunIdentity(whole), teacher)
+        return Job(name, config, identity_of(whole), teacher)
 
     def plan_teacher(config: Config) -> Job:
         """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
@@ -68,7 +68,7 @@ def _jobs_on(
         for path in sorted((folder / dataset.name).glob(f"{prefix}*")):
             if (job := plan(path.name, config)).status() == "finished":
                 return job
-        return plan(prefix + RunIdentity(resolve(config, dataset)).digest(seed=0)[:6], config)
+        return plan(prefix + identity_of(resolve(config, dataset)).digest(seed=0)[:6], config)
 
     wanted = [(name, config.replace(seed=seed)) for seed in seeds for name, config in rows.items()]
     jobs = [plan(name, config) for name, config in wanted if not config.train_teacher]

@@ -19,12 +19,9 @@ class Calibration(NamedTuple):
 def calibration(confidence: PerQuestion, accuracy: PerQuestion) -> Calibration:
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     counts = np.bincount(bins)
-    claimed, real = (
-        np.bincount(bins, x)[counts > 0] / counts[counts > 0] for x in (confidence, accuracy)
-    )
-    return Calibration(
-        claimed, real, float(np.average(abs(claimed - real), weights=counts[counts > 0]))
-    )
+    used = counts > 0
+    claimed, real = (np.bincount(bins, x)[used] / counts[used] for x in (confidence, accuracy))
+    return Calibration(claimed, real, float(np.average(abs(claimed - real), weights=counts[used])))
 
 
 def accuracy_at_coverage(

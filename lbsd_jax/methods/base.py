@@ -11,6 +11,8 @@ from lbsd_jax.losses.objectives import Objective
 from lbsd_jax.models.backbone import Batch, Encoded
 from lbsd_jax.registry import Registry
 
+Losses = Float[Array, " batch *slots"]
+
 
 class Heads(NamedTuple):
     fused: Float[Array, "batch *slots classes"]  # With the shortcut: IntroD's ID teacher.
@@ -62,9 +64,7 @@ class Method(nn.Module):
         """Returns the fused and the debiased logits, using no labels."""
         return Heads(encoded.logits, encoded.logits)
 
-    def loss(
-        self, encoded: Encoded, batch: Batch, context: Context
-    ) -> Float[Array, " batch *slots"]:
+    def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Losses:
         """Returns each example's loss. A span's two slots are averaged afterwards."""
         return self.objective.loss(self.heads(encoded, batch).fused, batch["targets"])
 

@@ -2,10 +2,8 @@
 
 from typing import Literal
 
-from jaxtyping import Array, Float
-
 from lbsd_jax.losses.introd import introd_loss
-from lbsd_jax.methods.base import Context, Method, register_method
+from lbsd_jax.methods.base import Context, Losses, Method, register_method
 from lbsd_jax.models.backbone import Batch, Encoded
 
 
@@ -19,9 +17,7 @@ class IntroD(Method):
     def trains_body(self) -> bool:
         return not self.classifier_only
 
-    def loss(
-        self, encoded: Encoded, batch: Batch, context: Context
-    ) -> Float[Array, " batch *slots"]:
+    def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Losses:
         teacher = context.teacher
         assert teacher is not None
         hard = (self.weights or teacher.weights) == "hard"

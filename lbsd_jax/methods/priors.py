@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from lbsd_jax.methods.base import Context, Heads, Method, register_method
+from lbsd_jax.methods.base import Context, Heads, Losses, Method, register_method
 from lbsd_jax.models.backbone import Batch, Encoded
 from lbsd_jax.models.layers import Linear
 
@@ -12,9 +12,7 @@ from lbsd_jax.models.layers import Linear
 class Reweight(Method):
     """Gives less weight to what the prior gets right."""
 
-    def loss(
-        self, encoded: Encoded, batch: Batch, context: Context
-    ) -> Float[Array, " batch *slots"]:
+    def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Losses:
         return self.objective.reweighted_loss(encoded.logits, batch["targets"], batch["prior"])
 
 
@@ -57,13 +55,9 @@ class LearnedMixin(BiasProduct):
         real = encoded.logits[:, 0, :, None] > -float("inf")
         return nn.softplus(scores.max(axis=1, keepdims=True, where=real, initial=-float("inf")))
 
-    def loss(
-        self, encoded: Encoded, batch: Batch, context: Context
-    ) -> Float[Array, " batch *slots"]:
-        weight = (
-            self.objective.entropy_weight if self.entropy_weight is None else self.entropy_weight
-        )
-        shift = self.shift(encoded, batch)
+    def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Losses:
+        given, shift = self.entropy_weight, self.shift(encoded, batch)
+        weight = self.objective.entropy_weight if given is None else given
         return self.objective.learned_mixin_loss(encoded.logits, batch["targets"], shift, weight)
 
 

@@ -135,7 +135,9 @@ def _distinguished(names: list[str], settings: Sequence[dict[str, Any]]) -> list
 
 def _recipes(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
     pools: dict[str, dict[int, FinishedRun]] = collections.defaultdict(dict)
+    defaults = {k: v for run in runs for k, v in run.identity.defaults.items()}
     for run in runs:
+        run.identity = run.identity.knowing(defaults)
         seeds = pools[storage.digest(run.identity.recipe)]
         if seeds.setdefault(seed := run.identity.config.seed, run) is not run:
             notices.append(f"{run.name} has seed {seed} twice; it counts once.")

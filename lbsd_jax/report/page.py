@@ -57,9 +57,8 @@ def _figures(section: Comparison, prefix: str, files: dict[str, bytes]) -> list[
             for kind, options in _PICTURES.items():
                 figure.savefig(buffer := io.BytesIO(), format=kind, **options)
                 files[f"{stem}.{kind}"] = buffer.getvalue()
-            shown.append(
-                {"title": title, "note": note, "url": _data_url(files[f"{stem}.png"], "png")}
-            )
+            url = _data_url(files[f"{stem}.png"], "png")
+            shown.append({"title": title, "note": note, "url": url})
     return shown
 
 

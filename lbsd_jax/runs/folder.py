@@ -57,7 +57,8 @@ class RunFolder:
 
     @property
     def identity(self) -> RunIdentity:
-        return RunIdentity(self.config, self.record["inputs"], self.record.get("teacher"))
+        inputs, teacher, defaults = map(self.record.get, ("inputs", "teacher", "defaults"))
+        return RunIdentity(self.config, inputs or {}, teacher, defaults or {})
 
     def _absent(self) -> dict[str, Any]:
         """Returns what the run meant by the settings that are newer than it is."""
@@ -108,6 +109,7 @@ class RunFolder:
             "recipe": self.settled() | filled,
             "inputs": identity.inputs,
             "teacher": identity.teacher,
+            "defaults": identity.defaults,
             "made_by": [*earlier, made_by],
         }
         storage.write_json(self.path / "run.json", self.record)

@@ -67,6 +67,13 @@ class RunIdentity:
     config: Config  # With nothing left to a recipe.
     inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of data, code, teacher.
     teacher: Mapping[str, Any] | None = None  # The teacher's recipe.
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of the user's options.
+
+    def knowing(self, defaults: Mapping[str, Any]) -> "RunIdentity":
+        """An option that the user's method gained after this run had its default in it."""
+        names, config = self.config.students + self.config.train_teacher, self.config
+        own = {k: v for k, v in defaults.items() if k.partition(".")[0] in names}
+        return dataclasses.replace(self, config=config.replace(options={**own, **config.options}))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -99,7 +106,7 @@ class RunIdentity:
         return storage.digest(self.settings | rest)
 
     def other_settings(self, now: "RunIdentity") -> list[str]:
-        return differences(self.settings, now.settings, "--")
+        return differences(self.knowing(now.defaults).settings, now.settings, "--")
 
     def other_inputs(self, now: Mapping[str, Any]) -> list[str]:
         """Lists how these inputs differ from the run's of the same names."""

@@ -13,13 +13,12 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, storage
 from lbsd_jax.methods.base import METHODS
 from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.runs.identity import RunIdentity
 from lbsd_jax.training import checkpoints, loop
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import results_table, write_results
 from lbsd_jax.training.scoring import Split
-from lbsd_jax.training.spec import RunSpec, resolve
+from lbsd_jax.training.spec import RunSpec, identity_of, resolve
 from lbsd_jax.training.step import Step
 from lbsd_jax.training.student import StudentState
 from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
@@ -112,7 +111,7 @@ def train_in(folder: RunFolder, typed: Config, devices: Devices, dataset: Datase
     if teacher:
         teacher.check_data(config, inputs)
     taught_by = teacher.folder.identity.recipe if teacher else None
-    identity = RunIdentity(config, inputs | _own_inputs(config, teacher), taught_by)
+    identity = identity_of(config, inputs | _own_inputs(config, teacher), taught_by)
     if folder.exists:
         folder.check_same(identity)
         if folder.finished and folder.config.epochs == config.epochs:

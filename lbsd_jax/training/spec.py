@@ -11,7 +11,7 @@ from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.methods.base import METHODS, make_method
 from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.runs.identity import first_options
+from lbsd_jax.runs.identity import RunIdentity, first_options
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.training.optimizers import make_optimizer
 from lbsd_jax.training.student import Student
@@ -43,6 +43,11 @@ def _options(config: Config) -> dict[str, Any]:
     usual, given = METHODS.options(names, {}), METHODS.options(names, config.options)
     newer = {k for k in given.keys() - first if k.partition(".")[0] in METHODS.built_in}
     return {k: value for k, value in given.items() if k not in newer or value != usual[k]}
+
+
+def identity_of(config: Config, inputs: Any = (), teacher: Any = None) -> RunIdentity:
+    own = set(config.students + config.train_teacher).difference(METHODS.built_in)
+    return RunIdentity(config, dict(inputs), teacher, METHODS.options(sorted(own), {}))
 
 
 def resolve(

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import lbsd_jax
+from lbsd_jax.report.collection import collect
+from lbsd_jax.runs.folder import RunFolder
 from tests.test_pinned import ARCHIVE
 
 LATER = """
@@ -51,6 +53,18 @@ def test_old_runs_resume_pool_and_keep_their_folders(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Resuming from step 10" in done.stdout and done.stdout.endswith("[3, 3, 3] []\n")
     assert len(list(tmp_path.glob("study/custom/teacher-*"))) == 1
+
+
+def test_a_users_method_may_gain_an_option(toy_run, tmp_path):
+    for seed, gained in enumerate(({}, {"mine.size": 3})):
+        record = shutil.copytree(toy_run.workdir, tmp_path / str(seed)) / "run.json"
+        made = json.loads(record.read_text()) | {"defaults": gained}
+        made["config"] |= {"students": ["mine", "mine"], "options": gained, "seed": seed}
+        record.write_text(json.dumps(made))
+    (comparison,), _ = collect([tmp_path])
+    assert [len(group.runs) for group in comparison.recipes] == [2]
+    before, now = (RunFolder(tmp_path / name).identity for name in "01")
+    assert before.other_settings(now) == ["--seed: 0 before, 1 now"]
 
 
 def test_a_run_keeps_what_its_recipe_gave_it_and_not_what_was_typed(toy_run, tmp_path):
