@@ -14,7 +14,7 @@ COLUMNS = "Your column names, as in question=Frage,image_id=Bild."
 
 @dataclasses.dataclass(frozen=True)
 class FeatureOptions:
-    model: str = setting(DEFAULT_MODEL, "For photographs: a DINOv2 on the hub, or a folder.")
+    model: str = setting(DEFAULT_MODEL, "For photographs: a DINOv2 or SigLIP 2, by name or folder.")
     pixels: int = setting(168, "The side of the square that a photograph is resized to.")
     grid: int = setting(6, "A photograph becomes grid x grid regions.")
     skip_bad_rows: bool = setting(False, "Pass over damaged rows or pictures, with a warning.")

@@ -79,7 +79,7 @@ def extract(
         todo = [
             name for name in named if writer.rows_done(layouts.origin_of(named[name])) is not None
         ]
-        _check_space(out, len(todo) * extractor.grid**2 * extractor.size * 2)
+        _check_space(out, len(todo) * len(extractor.boxes()) * extractor.size * 2)
         squares = {}
 
         def read(name: str) -> None:

@@ -3,6 +3,8 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,15 @@ from jaxtyping import Array, Float
 
 _TALL = 1024  # From this many rows on, transposing an input repays itself.
 _mixed = contextvars.ContextVar("mixed_precision", default=False)
+
+
+def gains_from_bfloat16(device: Any) -> bool:
+    if device.platform == "cpu":
+        with contextlib.suppress(OSError):
+            return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+        return False
+    capability = str(getattr(device, "compute_capability", "8"))  # NVIDIA has it from 8.0 on.
+    return not capability[0].isdigit() or float(capability) >= 8
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """The only module that knows whether a step runs under jit, under pmap, or on several hosts."""
 
-import contextlib
 import functools
 import importlib.util
 import os
@@ -20,6 +19,7 @@ from lbsd_jax import console
 from lbsd_jax.config import Machine
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
+from lbsd_jax.models.products import gains_from_bfloat16
 
 _AXIS = "devices"
 _UPLOAD_BYTES = 256 << 20
@@ -63,15 +63,6 @@ def cache_compilations() -> None:
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
-def _gains_from_bfloat16(device: Any) -> bool:
-    if device.platform == "cpu":
-        with contextlib.suppress(OSError):
-            return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-        return False
-    capability = str(getattr(device, "compute_capability", "8"))  # NVIDIA has it from 8.0 on.
-    return not capability[0].isdigit() or float(capability) >= 8
-
-
 def _has_unused_gpu() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not hidden and Path("/dev/nvidiactl").exists() and bool(shutil.which("nvidia-smi"))
@@ -93,7 +84,7 @@ class Devices:
         self.local = [i for i, d in enumerate(self._all) if d.process_index == jax.process_index()]
         self.is_main_host = jax.process_index() == 0
         self.is_cpu = self._all[0].platform == "cpu"
-        automatic = config.precision == "auto" and _gains_from_bfloat16(self._all[0])
+        automatic = config.precision == "auto" and gains_from_bfloat16(self._all[0])
         self.mixed_precision = automatic or config.precision == "bfloat16"
         if self.is_cpu and config.require_accelerator:
             raise UserError(

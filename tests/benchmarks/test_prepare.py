@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
 
 import pytest
+from PIL import Image
 
 from lbsd_jax.data import prepared, records
 from tests import toy
@@ -69,6 +71,25 @@ def test_vqa_cp_is_rebuilt_from_vqa_and_shares_its_features(tmp_path, prepare):
     assert changed.splits["test"]["question_id"].tolist() == ["1000", "41001"]
     assert len(changed.splits["train"]["question"]) == 128
     assert whole.store.folder == changed.store.folder
+
+
+def test_vqa_cp_is_prepared_from_cocos_photographs_alone(tmp_path, lbsd):
+    write_vqa(tmp_path)
+    (tmp_path / "ids.txt").write_text("1000\n41001\n")
+    for part, images in (("train2014", range(1, 41)), ("val2014", range(41, 53))):
+        (tmp_path / "coco" / part).mkdir(parents=True)
+        for image in images:
+            picture = Image.new("RGB", (8, 6), toy.COLORS[image % 4])
+            picture.save(tmp_path / f"coco/{part}/COCO_{part}_{image:012}.jpg")
+    zipped = shutil.make_archive(tmp_path / "coco/val2014", "zip", tmp_path / "coco", "val2014")
+    lbsd(
+        *("prepare", "vqacp_v2", f"--data_dir={tmp_path / 'data'}", f"--source={tmp_path}"),
+        *(f"--features={tmp_path / 'coco/train2014'}", f"--features={zipped}"),
+        *(f"--test_ids={tmp_path / 'ids.txt'}", "--model=pixels", "--pixels=1", "--grid=1"),
+    )
+    dataset = prepared.load(tmp_path / "data", "vqacp_v2")
+    rows = dataset.features.require(dataset.splits["test"]["image_id"])
+    assert dataset.features.gather(rows, 1)[:, 0].argmax(axis=1).tolist() == [1, 1]  # Green.
 
 
 def test_version_two_under_version_ones_names_is_refused(tmp_path, prepare):

@@ -19,6 +19,7 @@ class Extractor(abc.ABC):
 
     size: int  # Features for each region.
     batch_size = 8
+    resampling = Image.Resampling.BICUBIC
 
     def __init__(self, kind: str, model: str, pixels: int, grid: int) -> None:
         self.pixels, self.grid = pixels, grid
@@ -32,7 +33,7 @@ class Extractor(abc.ABC):
         """Encodes pixels that lie between 0 and 1."""
 
     def square(self, picture: Image.Image) -> Float[np.ndarray, "side side 3"]:
-        resized = picture.resize((self.pixels, self.pixels), Image.Resampling.BICUBIC)
+        resized = picture.resize((self.pixels, self.pixels), self.resampling)
         return np.asarray(resized, np.float32) / 255
 
     def __call__(self, squares: Sequence[np.ndarray]) -> Float[np.ndarray, "batch regions size"]:

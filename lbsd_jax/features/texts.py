@@ -1,0 +1,147 @@
+"""Texts as vectors from a frozen encoder. Each is computed once, and kept in the cache."""
+
+import abc
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from lbsd_jax import columns, console
+from lbsd_jax.errors import UserError
+from lbsd_jax.io import files, hub, storage
+from lbsd_jax.models import bert, siglip
+from lbsd_jax.models.pretrained import PretrainedWeights
+from lbsd_jax.tasks.text import subwords
+
+Vectors = Float[np.ndarray, "texts size"]
+Tokens = Sequence[Sequence[int]]
+
+
+class TextVectors(abc.ABC):
+    """An encoder. Its weights are read only if the cache lacks a text."""
+
+    batch_size: ClassVar[int]
+    norms: ClassVar[str]  # Part of the names of its norms, which any further training would change.
+
+    def __init__(self, model: str) -> None:
+        self.model, self._sizes = model, hub.model_config(model)
+        norms = hub.model_weights(model, only=self.norms)
+        self.weights = storage.checksum(norms[name] for name in sorted(norms))
+        self._folder = storage.cache_folder() / "texts" / f"{type(self).__name__}-{self.weights}"
+
+    @abc.abstractmethod
+    def tokens(self, text: str) -> list[int]: ...
+
+    @abc.abstractmethod
+    def encode(self, tokens: Tokens) -> Vectors:
+        """Encodes at most `batch_size` texts."""
+
+    def _cached(self, wanted: set[str]) -> dict[str, np.ndarray]:
+        found: dict[str, np.ndarray] = {}
+        for path in sorted(self._folder.glob("*.npz")):
+            with contextlib.suppress(storage.Damaged):  # Its texts are computed again.
+                part = columns.load(path)
+                rows = columns.mapped(wanted.__contains__, part["text"], bool)
+                found |= dict(zip(part["text"][rows], part["vector"][rows], strict=True))
+        return found
+
+    def __call__(self, texts: Sequence[str], *, cache: bool = True) -> Vectors:
+        """Returns float16, so that a cached vector equals a fresh one."""
+        found = self._cached(set(texts)) if cache else {}
+        tokens = {text: self.tokens(text) for text in dict.fromkeys(texts) if text not in found}
+        todo = sorted(tokens, key=lambda text: len(tokens[text]))
+        if len(todo) > 20 * self.batch_size:
+            console.say(f"Encoding {len(todo):,} texts with {self.model}, once for all runs.")
+        with console.progress("encoding", total=len(todo), unit=" texts") as bar:
+            for part in _cut(todo, 32 * self.batch_size):  # A stop loses one part at most.
+                for batch in _cut(part, self.batch_size):
+                    vectors = self.encode([tokens[text] for text in batch]).astype(np.float16)
+                    found |= dict(zip(batch, vectors[: len(batch)], strict=True))
+                    bar.update(len(batch))
+                if cache:
+                    saved = {
+                        "text": columns.texts(part),
+                        "vector": np.stack([found[t] for t in part]),
+                    }
+                    columns.save(self._folder / f"{storage.digest(part)}.npz", saved)
+        return np.stack([found[text] for text in texts])
+
+    def _padded(self, tokens: Tokens, length: int) -> np.ndarray:
+        batch = np.zeros((self.batch_size if len(tokens) > 1 else 1, length), np.int32)
+        for row, own in zip(batch, tokens, strict=False):
+            row[: len(own)] = own
+        return batch
+
+
+def _cut(texts: list[str], size: int) -> list[list[str]]:
+    return [texts[start : start + size] for start in range(0, len(texts), size)]
+
+
+class Captions(TextVectors):
+    """SigLIP 2's text tower. It was trained on lower-case text, padded to its full length."""
+
+    batch_size, norms = 16, "text_model.final_layer_norm"
+
+    @functools.cached_property
+    def _tower(self) -> siglip.Tower:
+        return siglip.Tower.of(self._sizes.get("text_config", {}))
+
+    @functools.cached_property
+    def _pieces(self) -> Any:
+        import sentencepiece
+
+        with files.decoding(path := hub.model_file(self.model, "tokenizer.model")):
+            return sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
+
+    @functools.cached_property
+    def _network(self) -> Callable[[np.ndarray], Any]:
+        published = hub.model_weights(self.model, only="text_model.")
+        weights = PretrainedWeights(self.model, published, "text_model.")
+        variables = jax.device_put({"params": siglip.text_params(weights, self._tower)})
+        # The table of 256,000 tokens is most of the model, and stays on the host.
+        table = weights["embeddings.token_embedding.weight"]
+        apply = jax.jit(siglip.TextTower(self._tower).apply)
+        return lambda ids: apply(variables, table[ids])
+
+    def tokens(self, text: str) -> list[int]:
+        kept = self._pieces.encode(text.lower())[: self._tower.max_position_embeddings - 1]
+        return [*kept, self._pieces.eos_id()]
+
+    def encode(self, tokens: Tokens) -> Vectors:
+        return np.asarray(self._network(self._padded(tokens, self._tower.max_position_embeddings)))
+
+
+class Sentences(TextVectors):
+    """A sentence BERT: the mean of its tokens' states, then those of the first three words."""
+
+    batch_size, norms = 64, "LayerNorm"
+    _LONGEST, _OPENING = 32, 3
+
+    @functools.cached_property
+    def _pieces(self) -> subwords.Subwords:
+        if (kind := self._sizes.get("model_type", "bert")) != "bert":
+            raise UserError(
+                f"--encoder must be a BERT for this backbone, and {self.model} is {kind}."
+            )
+        return subwords.subwords_of(subwords.read_word_pieces(self.model))
+
+    @functools.cached_property
+    def _network(self) -> Callable[[Any], Any]:
+        weights = PretrainedWeights(self.model, hub.model_weights(self.model), "bert.")
+        variables = jax.device_put({"params": bert.bert_params(weights, self._sizes, False)})
+        return functools.partial(jax.jit(bert.Bert(self._sizes, False).apply), variables)
+
+    def tokens(self, text: str) -> list[int]:
+        return self._pieces.lay_out(self._pieces.ids(text)[: self._LONGEST - 2], []).tokens[:-1]
+
+    def encode(self, tokens: Tokens) -> Vectors:
+        ids = self._padded(tokens, -(-max(map(len, tokens)) // 4) * 4)
+        real = self._padded([[1] * len(own) for own in tokens], ids.shape[1]) > 0
+        batch = {"tokens": ids, "segments": np.zeros_like(ids), "token_mask": real}
+        states = np.asarray(self._network(batch)[0]) * real[..., None]
+        mean = states.sum(axis=1) / np.maximum(real.sum(axis=1, keepdims=True), 1)
+        return np.hstack([mean, states[:, 1 : 1 + self._OPENING].reshape(len(ids), -1)])
