@@ -3,8 +3,8 @@ BIN := .venv/bin
 
 .PHONY: run test test-all lint
 
-run: .venv/.installed  ## The main job, on the built-in data.
-	$(BIN)/python -m experiments.vqacp_v2 --flagfile=lmh.flags
+run: .venv/.installed  ## The main job beside the plain model, on the built-in data.
+	$(BIN)/python -m experiments.first_run
 
 test: .venv/.installed-test  ## Offline, and without real data.
 	$(BIN)/pytest -n 2 -m "not (real_data or download or slow)"

@@ -14,6 +14,7 @@ class Batch(TypedDict):
 class VqaBatch(Batch):
     words: Int[Array, "batch words"]
     question_type: Int[Array, " batch"]
+    prior_excess: Float[Array, "batch classes"]  # What `--logit_adjustment=1` takes from logits.
     regions: Float[Array, "images regions size"]  # `models.regions` maps questions to these rows.
     region_mask: NotRequired[Bool[Array, "batch regions"]]
     members: NotRequired[Int[Array, "images questions"]]
@@ -21,6 +22,9 @@ class VqaBatch(Batch):
     prefixes: NotRequired[Any]  # A cache of `packed_words`, as a tree.
     packed_words: NotRequired[Int[Array, "batch words"]]
     word_offsets: NotRequired[Float[Array, "batch words 1"]]  # Added to the words' vectors.
+    tables: NotRequired[dict[str, Array]]  # A backbone's constants, the same in every batch.
+    question_vectors: NotRequired[Float[Array, "batch size"]]  # From a frozen encoder.
+    mentions: NotRequired[Int[Array, "batch words"]]  # The answer that each word names, or -1.
     # Only in training.
     content_mask: Bool[Array, "batch words"]  # The words after the question's type.
     mask_word: int

@@ -49,7 +49,7 @@ class Students:
     )
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # "lmh.entropy_weight"
     imports: tuple[str, ...] = setting((), "Python files of methods.", path=True, repeats=True)
-    backbone: str | FromRecipe = setting(None, "updn or smrl for VQA; bert or xlnet for text.")
+    backbone: str | FromRecipe = setting(None, "updn, smrl or siglip; for text, bert or xlnet.")
     teacher: str | None = setting(None, "A finished run, as IntroD's teacher.", path=True)
     train_teacher: tuple[str, ...] = setting((), "Students to train first, as IntroD's teacher.")
     teacher_epochs: int | None = setting(None, "Epochs for --train_teacher.", least=1)
@@ -87,8 +87,13 @@ class Scoring:
     holdout: int = setting(
         8000, "Training examples held out for the ID score, at most 10%; 0 for none.", least=0
     )
-    select: Literal["last", "holdout", "test_holdout"] = setting(
-        "last", "The epoch to keep: the last, or the best on the holdout or on 10% of test."
+    select: Literal["last", "holdout", "reweighted_holdout", "test_holdout"] = setting(
+        "last",
+        "The epoch to keep: the last, or the best by this score. test_holdout is 10% of test.",
+    )
+    logit_adjustment: float = setting(0.0, "VQA: how much of each type's prior to take out.")
+    estimate_priors: bool = setting(
+        False, "VQA: also score under priors estimated from the split's own questions.", free=True
     )
     metric: Literal["current", "legacy"] = setting("current", "The official VQA metric's version.")
 
@@ -165,8 +170,8 @@ class Config(Machine, TextSettings, VqaSettings, Scoring, Optimisation, Peer, St
             raise UserError(f"--seed is {self.seed}, and must be below 2**32.")
         if len(self.students) not in (1, 2):
             raise UserError("--students takes one or two methods, as in --students=lmh,lmh.")
-        if self.select == "holdout" and not self.holdout:
-            raise UserError("--select=holdout needs a holdout. Leave out --holdout=0.")
+        if self.select in ("holdout", "reweighted_holdout") and not self.holdout:
+            raise UserError(f"--select={self.select} needs a holdout. Leave out --holdout=0.")
 
     def replace(self, **changes: Any) -> "Config":
         return dataclasses.replace(self, **changes)

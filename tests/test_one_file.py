@@ -16,7 +16,8 @@ from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.features.extractors.base import EXTRACTORS, Extractor
 from lbsd_jax.models import regions
 from lbsd_jax.models.backbone import Backbone, Body
-from lbsd_jax.tasks.vqa.task import Vqa, Words
+from lbsd_jax.tasks.vqa.task import Vqa
+from lbsd_jax.tasks.vqa.words import Words
 
 COLORS = ("red", "lime", "blue")
 

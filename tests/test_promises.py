@@ -15,6 +15,7 @@ from lbsd_jax.methods.base import METHODS
 from tests import toy
 
 HERE = Path(__file__).parent
+LISTED = (HERE / "public.txt").read_text().splitlines()
 
 
 def signature(function):
@@ -22,16 +23,27 @@ def signature(function):
     return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
 
 
+def lines_of(name, function):
+    """A keyword that came after a function's release has a line of its own, so no line changes."""
+    parameters = signature(function).parameters.values()
+    later = {p: f"{name}({p})" for p in parameters if p.kind == p.KEYWORD_ONLY}
+    later = {p: line for p, line in later.items() if line in LISTED}
+    return [
+        name + str(inspect.Signature([p for p in parameters if p not in later])),
+        *later.values(),
+    ]
+
+
 def public_surface():
     for name in lbsd_jax.__all__:
         value = getattr(lbsd_jax, name)
-        yield name + (str(signature(value)) if inspect.isfunction(value) else "")
+        yield from lines_of(name, value) if inspect.isfunction(value) else [name]
     for kind in (lbsd_jax.Run, lbsd_jax.Answer, lbsd_jax.Heads):
         for name in {*vars(kind), *inspect.get_annotations(kind)}:
             value = vars(kind).get(name)
             if not name.startswith("_"):
-                arguments = signature(value) if inspect.isfunction(value) else ""
-                yield f"{kind.__name__}.{name}{arguments}"
+                whole = f"{kind.__name__}.{name}"
+                yield from lines_of(whole, value) if inspect.isfunction(value) else [whole]
     for name in ("heads", "loss", "follow_ups"):
         yield f"Method.{name}{signature(getattr(lbsd_jax.Method, name))}"
     yield from (f"Config({field.name}=)" for field in dataclasses.fields(lbsd_jax.Config))
@@ -45,7 +57,7 @@ def public_surface():
 
 
 def test_the_public_surface_is_the_listed_one():
-    assert sorted(public_surface()) == (HERE / "public.txt").read_text().splitlines()
+    assert sorted(public_surface()) == LISTED
 
 
 @pytest.fixture(params=sorted(path.name for path in HERE.glob("stored/format-*")))
@@ -57,6 +69,7 @@ def test_a_stored_run_evaluates_answers_reports_and_resumes(stored):
     run = lbsd_jax.load(stored / "run")
     before = run.results["scores"]
     assert run.evaluate(data_dir=stored / "data")["scores"] == before
+    assert run.results["adjustment_curve"]["student_1"]
     first = json.loads((stored / "run/predictions/test.json").read_text())[0]
     assert run.ask(toy.features(41), "What color is it?").answer == first["answer"]
     assert lbsd_jax.write_report(run.workdir, stored / "report").exists()

@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import flax.errors
 import numpy as np
 from PIL import Image
 
 from lbsd_jax import columns, console
+from lbsd_jax.config import parse_value
 from lbsd_jax.data import store
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.errors import UserError
@@ -20,6 +23,7 @@ from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.text.task import TextTask
 from lbsd_jax.tasks.vqa.examples import OneImage
 from lbsd_jax.tasks.vqa.task import Vqa
+from lbsd_jax.tasks.vqa.wording import fold_answer
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.spec import RunSpec
@@ -46,6 +50,7 @@ class Answer:
     attention: np.ndarray | None = dataclasses.field(default=None, repr=False)
     _boxes: np.ndarray | None = dataclasses.field(default=None, repr=False)
     _photo: Image.Image | None = dataclasses.field(default=None, repr=False)
+    _question: str = dataclasses.field(default="", repr=False)
 
     @property
     def answer(self) -> str:
@@ -56,10 +61,13 @@ class Answer:
         return None if self.peer_answer is None else self.peer_answer == self.answer
 
     def picture(self) -> Image.Image:
-        """Returns the attention, drawn on the photograph if there is one."""
+        """Returns the question, the top answers, and where the model looked."""
         if self.attention is None:
             raise UserError("This run's backbone has no attention over regions to draw.")
-        return draw_attention(self._photo, self._boxes, self.attention)
+        from lbsd_jax.report.answer import draw_answer  # Matplotlib is slow to import.
+
+        looked = draw_attention(self._photo, self._boxes, self.attention, side=560)
+        return draw_answer(self._question, self.answers, looked)
 
     def __str__(self) -> str:
         lines = [console.table([[text, f"{p:.1%}"] for text, p in self.answers])]
@@ -78,6 +86,32 @@ class Answerer:
         self._predictor = Predictor(spec, task, Devices(spec.config))
         self._params = self._predictor.devices.replicate(params)
         self._extractor = functools.cache(lambda at: extractor_of(self._image["extractor"], at))
+
+    def offering(self, answers: Sequence[str], adjustment: float | None) -> "Answerer":
+        """Returns an answerer that chooses among `answers`, with its dial at `adjustment`."""
+        if not answers and adjustment is None:
+            return self
+        config, task = self._spec.config, self.task
+        spec = RunSpec.of(
+            config if adjustment is None else config.replace(logit_adjustment=adjustment)
+        )
+        task = spec.task(task.statistics)
+        offered = parse_value("answers", answers, tuple[str, ...])
+        offered = list(dict.fromkeys(map(fold_answer, offered)))
+        if offered and not (isinstance(task, Vqa) and len(offered) > 1):
+            raise UserError(
+                "--answers takes two or more, and only for a VQA run. Give more, or none."
+            )
+        if isinstance(task, Vqa) and (
+            new := [a for a in offered if a not in task.vocabulary.answers]
+        ):
+            task = task.with_answers(new)
+        other = Answerer(spec, task, self._params)
+        other._extractor = self._extractor
+        if offered:
+            ruled_out = np.where(np.isin(task.labels, offered), 0, -np.inf).astype(np.float32)
+            other._predictor.constants["ruled_out"] = ruled_out
+        return other
 
     @property
     def _image(self) -> dict[str, Any]:
@@ -130,10 +164,16 @@ class Answerer:
         return store.Image(str(source), np.asarray(array)), None
 
     def _reply(self, examples: Examples, top: int) -> tuple[Answer, dict[str, Any]]:
-        outputs = self._predictor(self._params, examples)
+        try:
+            outputs = self._predictor(self._params, examples)
+        except flax.errors.ScopeParamShapeError:
+            raise UserError(
+                "This run's method has a weight for each answer, so it cannot score a new one. "
+                "Offer answers from its vocabulary.json."
+            ) from None
         task, models = self.task, outputs["debiased"]
         row = task.decode(examples, models["student_1"]).rows[0]
-        ranked = task.ranked(examples, models["student_1"])[:top]
+        ranked = [pair for pair in task.ranked(examples, models["student_1"]) if pair[1] > 0][:top]
         answer = Answer(ranked, float(models["student_1"]["uncertainty"][row]))
         if "student_2" in models:
             peer = task.decode(examples, models["student_2"]).answers[0]
@@ -159,12 +199,18 @@ class Answerer:
                 f"The image has {regions.shape[1]} features a region, and the run was trained on "
                 f"{self._image['size']}. Use the run's own extractor."
             )
-        asked = {"question": columns.texts([question]), "question_type": columns.texts([""])}
-        if unknown := task.vocabulary.unknown_words(question):
+        kind = task.vocabulary.type_of(question)
+        asked = {"question": columns.texts([question]), "question_type": columns.texts([kind])}
+        if task.config.logit_adjustment and kind not in task.vocabulary.question_types:
+            console.warn(
+                "The question opens with none of training's types, so nothing is adjusted."
+            )
+        if unknown := task.text.unread(task.vocabulary, question):
             console.warn(f"The model never saw: {', '.join(unknown)}.")
         examples = task.examples_about(asked, np.zeros(1, int), OneImage(regions))
         answer, outputs = self._reply(examples, top)
         if "attention" not in outputs:
             return answer
         attention = outputs["attention"][0, : len(regions)].astype(np.float32)
-        return dataclasses.replace(answer, attention=attention, _boxes=image.boxes, _photo=photo)
+        shown: Any = {"_question": question, "_boxes": image.boxes, "_photo": photo}
+        return dataclasses.replace(answer, attention=attention, **shown)

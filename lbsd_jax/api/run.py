@@ -1,6 +1,7 @@
 """A run, loaded from its folder."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,11 +71,25 @@ class Run:
         return dataset
 
     def evaluate(
-        self, data_dir: str | Path | None = None, features: str | Path | None = None
+        self,
+        data_dir: str | Path | None = None,
+        features: str | Path | None = None,
+        *,
+        logit_adjustment: float | None = None,
+        estimate_priors: bool | None = None,
     ) -> dict[str, Any]:
-        """Scores the selected checkpoint again. A finished run's results are also saved."""
-        moved = {"data_dir": data_dir or self.config.data_dir, "features": features}
-        spec = self._spec(**moved if data_dir or features else {})
+        """Scores the selected checkpoint again. A finished run's results are also saved.
+
+        `logit_adjustment` and `estimate_priors` are by default those that it was trained with.
+        """
+        changes: dict[str, Any] = {
+            "logit_adjustment": logit_adjustment,
+            "estimate_priors": estimate_priors,
+        }
+        changes = {name: value for name, value in changes.items() if value is not None}
+        if data_dir or features:
+            changes |= {"data_dir": data_dir or self.config.data_dir, "features": features}
+        spec = self._spec(**changes)
         dataset, devices = self._dataset(spec), Devices(spec.config)
         devices.announce()
         predictor = Predictor(spec, spec.task(self._folder.statistics()), devices, dataset)
@@ -94,6 +109,8 @@ class Run:
         top: int = 5,
         model: str | None = None,
         features: str | Path | None = None,
+        logit_adjustment: float | None = None,
+        answers: Sequence[str] = (),
     ) -> Answer:
         """Answers one question, from the first student's debiased logits.
 
@@ -102,10 +119,13 @@ class Run:
                 features as [regions, size]. For a text task, the context or the premise.
             question: The question, or the hypothesis.
             top: How many answers to return.
-            model: The run's DINOv2, if its folder has moved.
+            model: The run's extractor, if its folder has moved.
             features: For an image id: the feature store, if it has moved.
+            logit_adjustment: How much of the prior to take out; by default as in training.
+            answers: For VQA, the only answers to choose from. `siglip` takes new ones too.
         """
-        return self._answerer(image, question, top, model, features)
+        answerer = self._answerer.offering(answers, logit_adjustment)
+        return answerer(image, question, top, model, features)
 
 
 def load(workdir: str | Path) -> Run:

@@ -16,6 +16,7 @@ from lbsd_jax.io import storage
 from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.runs.identity import RunIdentity
 from lbsd_jax.training import teachers
+from lbsd_jax.training.results import warn_of_collapse
 from lbsd_jax.training.spec import identity_of, resolve, with_data
 
 
@@ -135,6 +136,7 @@ def run_jobs(jobs: Sequence[Job]) -> int:
             if job.teacher:  # Another job of an array may be training it; then this waits.
                 complete(job.teacher.config, wait=True)
             complete(job.config, wait=True)
+            warn_of_collapse(job.folder)
             job.failure.unlink(missing_ok=True)
         except Interrupted:
             raise

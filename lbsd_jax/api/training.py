@@ -15,6 +15,7 @@ from lbsd_jax.runs.identity import default_workdir
 from lbsd_jax.training import teachers
 from lbsd_jax.training.assembly import train_in
 from lbsd_jax.training.devices import Devices, cache_compilations, join_hosts
+from lbsd_jax.training.results import warn_of_collapse
 from lbsd_jax.training.spec import with_data
 
 
@@ -61,4 +62,5 @@ def train(config: Config) -> Run:
     """
     run = complete(config)
     console.say(f"\n{run}\n\nFiles: {run.workdir}")
+    warn_of_collapse(RunFolder(run.workdir))
     return run

@@ -16,8 +16,9 @@ from lbsd_jax.io import files, pickles
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.models.smrl import smrl
-from lbsd_jax.tasks.vqa.task import Vqa, Words
+from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS
+from lbsd_jax.tasks.vqa.words import Words
 
 
 def _word_table(folder: Path, words: Sequence[str]) -> Float[np.ndarray, "words size"]:

@@ -12,7 +12,8 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.models.updn import updn
-from lbsd_jax.tasks.vqa.task import Vqa, Words
+from lbsd_jax.tasks.vqa.task import Vqa
+from lbsd_jax.tasks.vqa.words import Words
 
 
 @BACKBONES.register("updn")

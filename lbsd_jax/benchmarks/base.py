@@ -19,6 +19,7 @@ Sources = Mapping[str, list[files.Source]]
 class Benchmark(abc.ABC):
     task: ClassVar[type[Task]]
     recipe: ClassVar[Recipe]
+    first_recipe: ClassVar[Recipe] = {}  # What the first release's had, where that has changed.
     options: ClassVar[set[str]]  # Of a `Request`, beside those that every benchmark takes.
     fields: ClassVar[str]  # Columns of its TFDS records. `[]` marks texts, and `#` numbers.
     tfds_name = ""  # If it is not the benchmark's own.

@@ -1,5 +1,7 @@
 """The built-in data, which is drawn into the cache the first time that it is needed."""
 
+from typing import ClassVar
+
 from PIL import Image
 
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
@@ -16,12 +18,18 @@ from lbsd_jax.tasks.vqa import scenes
 @BENCHMARKS.register("scenes")
 class Scenes(VqaBenchmark):
     private = False
+    # Uncapped, a gate grows until the model learns the prior's opposite, and the holdout collapses.
+    recipe: ClassVar = {
+        **VqaBenchmark.recipe,
+        **{f"{n}.gate_cap": 1.3 for n in ("lm", "lmh", "css")},
+    }
+    first_recipe: ClassVar = {"joint_size": 128, "word_size": 32, "epochs": 30}
 
     def find(self, request: Request) -> Sources:
         raise UserError("The scenes are built in, and need no preparing. Train without --data_dir.")
 
     def suited_to(self, questions: int) -> Recipe:
-        sizes = {"question_size": 64, "joint_size": 128, "word_size": 32}
+        sizes = {"question_size": 64, "joint_size": 256, "word_size": 64, "epochs": 60}
         return sizes | {"batch_size": 128, "max_words": 7, "min_answer_count": 1}
 
     def open(self, config: Data) -> Dataset:

@@ -24,6 +24,7 @@ class Command(NamedTuple):
     positional: range = range(1, 2)
 
 
+_ADJUSTMENT = Flag(float, None, "How much of the prior to take out; by default as in training.")
 _ANY_NUMBER = range(1, sys.maxsize)
 
 
@@ -56,7 +57,7 @@ def _features(words: list[str], values: Values) -> None:
 def _evaluate(words: list[str], values: Values) -> None:
     """Scores a run's checkpoint again, and rewrites its predictions and results.
 
-    lbsd evaluate W [--data_dir=D]
+    lbsd evaluate W [--data_dir=D] [--logit_adjustment=1]
     """
     from lbsd_jax.api.run import load
     from lbsd_jax.training.results import results_table
@@ -148,8 +149,10 @@ COMMANDS = {
             "hypothesis": Flag(str, None, "For an NLI run."),
             "top": Flag(int, 5, "How many answers to show."),
             "out": Flag(str, "attention.png", "Where the attention picture goes."),
-            "model": Flag(str, None, "The run's DINOv2, if its folder has moved."),
+            "model": Flag(str, None, "The run's extractor, if its folder has moved."),
             "features": Flag(str, None, "For an image id: the feature store, if it has moved."),
+            "logit_adjustment": _ADJUSTMENT,
+            "answers": Flag(tuple[str, ...], (), "Choose among these; siglip takes new ones too."),
         },
     ),
     "report": Command(
@@ -168,6 +171,10 @@ COMMANDS = {
         {
             "data_dir": Flag(str, None, "The run's data, if it has moved."),
             "features": Flag(str, None, "The run's feature store, if it has moved."),
+            "logit_adjustment": _ADJUSTMENT,
+            "estimate_priors": Flag(
+                bool, None, "Also score under priors from each split's inputs."
+            ),
         },
     ),
     "score": Command(_score, flags_of(score.Request), ("annotations", "predictions"), range(1)),

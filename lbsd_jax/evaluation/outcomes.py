@@ -43,6 +43,10 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def submission(self, questions: Columns, answers: np.ndarray) -> Any: ...
 
+    def reweighted(self, questions: Columns, grades: Grades) -> float | None:
+        """Returns the score with the shortcut's answers weighted down, if the task has one."""
+        return None
+
     def parts(self, name: str, split: Columns) -> dict[str, np.ndarray]:
         """Returns subsets of a split that are reported as splits of their own."""
         return {}

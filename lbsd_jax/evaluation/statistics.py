@@ -54,6 +54,14 @@ def _resampled_variances(
     return (totals[:, 1:] / totals[:, :1]).var(axis=0, ddof=1)
 
 
+def _tested(gain: float, variances: np.ndarray, freedoms: np.ndarray) -> Gain:
+    if (variance := variances.sum()) < 1e-24:
+        return Gain(gain, 0.0, float(abs(gain) < 1e-12))
+    t = scipy.stats.t(variance**2 / np.sum(variances**2 / freedoms))  # Satterthwaite's freedom.
+    error = np.sqrt(variance)
+    return Gain(gain, float(t.isf(LEVEL / 2) * error), float(2 * t.sf(abs(gain) / error)))
+
+
 def compare(method: Scores, baseline: Scores, clusters: Int[np.ndarray, " questions"]) -> Gain:
     """Tests a gain against both new seeds and new images, paired by question.
 
@@ -70,12 +78,18 @@ def compare(method: Scores, baseline: Scores, clusters: Int[np.ndarray, " questi
     parts = np.array(
         [*(scipy.stats.sem(s.mean(axis=1)) ** 2 for s in sides), max(shared - sum(own), 0)]
     )
-    if (variance := parts.sum()) < 1e-24:
-        return Gain(gain, 0.0, float(abs(gain) < 1e-12))
     freedoms = np.array([len(method), len(baseline), max(len(np.unique(clusters)), 2)]) - 1
-    t = scipy.stats.t(variance**2 / np.sum(parts**2 / freedoms))  # Satterthwaite's freedom.
-    error = np.sqrt(variance)
-    return Gain(gain, float(t.isf(LEVEL / 2) * error), float(2 * t.sf(abs(gain) / error)))
+    return _tested(gain, parts, freedoms)
+
+
+def over_seeds(values: Sequence[float], baseline: Sequence[float] = (0, 0)) -> Gain:
+    """Welch's test of a figure that exists only for each seed, and not for each question."""
+    gain = float(np.mean(values) - np.mean(baseline))
+    if min(len(values), len(baseline)) < 2:
+        return Gain(gain, None, None)
+    sides = values, baseline
+    parts = np.array([np.var(side, ddof=1) / len(side) for side in sides])
+    return _tested(gain, parts, np.array([len(side) - 1 for side in sides]))
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

@@ -46,8 +46,16 @@ class LearnedMixin(BiasProduct):
     """LM: a gate decides, for each example, how far to trust the prior."""
 
     entropy_weight: float | None = 0.0
+    gate_cap: float = (
+        0.0  # Above 1 the model learns the prior's opposite. 0 is no cap, as published.
+    )
 
     def gate(self, encoded: Encoded) -> Array:
+        gate = self._free_gate(encoded)
+        return self.gate_cap * nn.tanh(gate / self.gate_cap) if self.gate_cap else gate
+
+    @nn.nowrap
+    def _free_gate(self, encoded: Encoded) -> Array:
         if encoded.hidden.ndim == 2:
             return nn.softplus(Linear(1, name="gate")(encoded.hidden))
         # With a state for each token, the gate is the largest of their scores (Ko et al., 2020).

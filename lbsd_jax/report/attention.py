@@ -6,7 +6,6 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
-_LONG_SIDE = 360
 _OUTLINE = (255, 196, 0)
 
 
@@ -20,12 +19,13 @@ def draw_attention(
     photo: Image.Image | None,
     boxes: Float[np.ndarray, "regions 4"] | None,
     attention: Float[np.ndarray, " regions"],
+    side: int = 360,
 ) -> Image.Image:
     """Darkens what the model passes over, and outlines the region that it weighs most."""
     if boxes is None or not boxes.any():  # Places on a photograph would be made up.
         photo, boxes = None, _grid(len(attention))
-    photo = photo or Image.new("RGB", (_LONG_SIDE, _LONG_SIDE), (215, 225, 240))
-    size = tuple(max(1, round(side * _LONG_SIDE / max(photo.size))) for side in photo.size)
+    photo = photo or Image.new("RGB", (side, side), (215, 225, 240))
+    size = tuple(max(1, round(own * side / max(photo.size))) for own in photo.size)
     pixels = np.asarray(photo.resize((size[0], size[1]), Image.Resampling.BICUBIC), np.float32)
     corners = np.rint(boxes.astype(float) * np.tile(size, 2)).astype(int)
     heat = np.zeros(pixels.shape[:2])

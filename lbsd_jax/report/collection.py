@@ -23,6 +23,11 @@ class FinishedRun:
 
     def __init__(self, folder: RunFolder) -> None:
         self.identity, self.results = folder.identity, folder.results()
+        if (
+            adjustment := self.results.get("logit_adjustment")
+        ) is not None:  # `evaluate` may turn it.
+            turned = folder.config.replace(logit_adjustment=adjustment)
+            self.identity = dataclasses.replace(self.identity, config=turned)
         self.outcomes, self.examples = functools.cache(folder.outcomes), folder.examples
         self.history, self.statistics = folder.metrics, folder.statistics
         path, students = folder.path.parent.parent.parent / "study.json", self.results["students"]
@@ -47,7 +52,10 @@ class SeedGroup:
 
     def figures(self, split: str, name: str, section: str = "scores") -> list[float]:
         """Returns a figure of results.json for each seed, or nothing if the runs lack it."""
-        found = (m.results[section].get(split, {}).get(self.model, {}).get(name) for m in self.runs)
+        found = (
+            m.results.get(section, {}).get(split, {}).get(self.model, {}).get(name)
+            for m in self.runs
+        )
         return [value for value in found if value is not None]
 
     def outcomes(self, split: str) -> list[Outcomes]:

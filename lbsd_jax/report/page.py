@@ -4,6 +4,7 @@ import base64
 import io
 import logging
 import re
+import textwrap
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
@@ -14,9 +15,11 @@ from PIL import Image
 
 from lbsd_jax import __version__, console
 from lbsd_jax.io import storage
-from lbsd_jax.report import examples, figures, formats, tables
+from lbsd_jax.report import examples, figures, formats, seeing, tables
 from lbsd_jax.report.collection import Comparison, collect
+from lbsd_jax.report.drawing import style
 from lbsd_jax.report.formats import Table
+from lbsd_jax.runs.folder import SELECTIONS
 
 _PICTURES: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "png": {"dpi": 150}}
 
@@ -51,7 +54,7 @@ def _tables(section: Comparison, by: Sequence[str]) -> list[Table]:
 def _figures(section: Comparison, prefix: str, files: dict[str, bytes]) -> list[dict[str, str]]:
     shown = []
     logging.getLogger("fontTools").setLevel(logging.ERROR)
-    with figures.style():
+    with style():
         for name, title, note, figure in filter(None, (draw(section) for draw in figures.FIGURES)):
             stem = f"figures/{prefix}-{name}"
             for kind, options in _PICTURES.items():
@@ -113,7 +116,8 @@ def write_report(
         dataset = section.data["dataset"]
         repeats = sum(part["dataset"] == dataset for part in parts)
         prefix = f"{dataset}-{repeats + 1}" if repeats else dataset
-        own = _tables(section, [by] if isinstance(by, str) else by)
+        sentences, seen = seeing.verdicts(section)
+        own = [*filter(None, [seen]), *_tables(section, [by] if isinstance(by, str) else by)]
         for table in own:
             title = f"{section.title}: {table.title}"
             named[_file_name(f"{prefix}-{table.name}")] = table._replace(title=title)
@@ -123,7 +127,8 @@ def write_report(
             {
                 "dataset": dataset,
                 "title": section.title,
-                "selection": section.data["select"],
+                "selection": SELECTIONS[section.data["select"]],
+                "verdicts": sentences,
                 "tables": own,
                 "figures": _figures(section, prefix, files),
                 "examples": shown,
@@ -143,5 +148,8 @@ def write_report(
         console.say(
             f"{table.title}\n{console.table([table.header, *table.rows], labels=table.labels)}\n"
         )
+    for part in parts:
+        for sentence in part["verdicts"]:
+            console.say(textwrap.fill(sentence, 100) + "\n")
     console.say(f"Report: {out / 'index.html'}")
     return out / "index.html"

@@ -12,6 +12,7 @@ from lbsd_jax.evaluation import statistics, uncertainty
 from lbsd_jax.evaluation.outcomes import MAIN, Outcomes
 from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.report.formats import Table
+from lbsd_jax.runs.folder import EXTRA_VIEWS
 from lbsd_jax.tasks.vqa.questions import column_key
 
 _INTERVALS = "Mean over seeds ± half its 95% interval (Student's t); one seed has no interval."
@@ -29,8 +30,7 @@ def interval(values: Sequence[float], digits: int = 2) -> str:
 def results_table(section: Comparison, split: str) -> Table:
     names, headline = list(section.results["scores"][split]["student_1"]), section.headline
     runs = [group.runs[0] for group in section.recipes]
-    extras = {"fused": "fused", "shuffled_images": "images shuffled"}
-    extras = {k: extras[k] for k in extras if any(split in run.results[k] for run in runs)}
+    extras = {k: v for k, v in EXTRA_VIEWS.items() if any(r.results.get(k) for r in runs)}
     rows = [
         [
             group.label,

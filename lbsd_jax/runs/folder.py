@@ -15,16 +15,29 @@ from lbsd_jax.data.prepared import TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import MAIN, Outcomes, Scorer
 from lbsd_jax.io import storage
-from lbsd_jax.runs.identity import RunIdentity, differences
+from lbsd_jax.runs.identity import RunIdentity, differences, first_options
 
 FORMAT = 1
 RESULTS_FORMAT = 1
 STUDY_FORMAT = 1
+# Sections of results.json that stand beside the scores, with their headings.
+EXTRA_VIEWS = {
+    "fused": "fused",
+    "shuffled_images": "images shuffled",
+    "estimated_priors": "priors from this split's inputs",
+}
+SELECTIONS = {
+    "last": "the last",
+    "holdout": "the best on the holdout, whose score is therefore a little high",
+    "reweighted_holdout": "the best on the reweighted holdout",
+    "test_holdout": "the best on 10% of test, which is left out of the test score",
+}
 
 
 class Scored(NamedTuple):
     outcomes: Outcomes
     examples: list[dict[str, Any]]  # A few questions with their attention, for the report.
+    curves: Mapping[str, Mapping[float, dict[str, float]]] = {}  # Figures by model and adjustment.
 
 
 class RunFolder:
@@ -65,9 +78,13 @@ class RunFolder:
         known = {"workdir", *self.record["config"]}
         return {k: field.metadata["absent"] for k, field in SETTINGS.items() if k not in known}
 
-    def settled(self) -> dict[str, Any]:
+    def settled(self, first_recipe: Mapping[str, Any]) -> dict[str, Any]:
         """Returns what recipes gave the run, which it keeps whatever they say today."""
-        return self._absent() | self.record.get("recipe", {}) if self.exists else {}
+        if not self.exists:
+            return {}
+        # The first release did not record that, so its recipe's values count as given by it.
+        guessed = {k: v for k, v in first_recipe.items() if self.record["config"][k] == v}
+        return self._absent() | self.record.get("recipe", guessed)
 
     @contextlib.contextmanager
     def claimed(self, *, wait: bool = False) -> Iterator[None]:
@@ -103,10 +120,15 @@ class RunFolder:
         config, earlier = identity.config, self.record["made_by"] if self.exists else []
         settings = {k: v for k, v in dataclasses.asdict(config).items() if k != "workdir"}
         filled = {k: v for k, v in settings.items() if v is not None and getattr(typed, k) is None}
+        filled |= {
+            k: v
+            for k, v in config.options.items()
+            if k not in {**first_options(config), **typed.options}
+        }
         self.record = {
             "format": FORMAT,
             "config": settings,
-            "recipe": self.settled() | filled,
+            "recipe": self.settled({}) | filled,
             "inputs": identity.inputs,
             "teacher": identity.teacher,
             "defaults": identity.defaults,
@@ -144,7 +166,7 @@ class RunFolder:
     def finish(
         self, results: Mapping[str, Any], scored: Mapping[str, Scored], scorer: Scorer
     ) -> None:
-        for split, (outcomes, examples) in scored.items():
+        for split, (outcomes, examples, _) in scored.items():
             submission = scorer.submission(outcomes.questions, outcomes.answers[MAIN])
             storage.write_json(self.path / "predictions" / f"{split}.json", submission, indent=None)
             columns.save(self.path / "details" / f"{split}.npz", outcomes.as_columns())

@@ -32,6 +32,7 @@ class Task(abc.ABC):
     asks: ClassVar[tuple[str, str]] = ("image", "question")  # What one asks about, and what.
     device_module: ClassVar[str]  # Has its `OnDevice`, and is the only one that needs JAX.
     scorer: Scorer
+    has_dial: ClassVar[bool] = False  # Whether batches have `prior_excess`.
     classes: int
     labels: np.ndarray  # Each class as text, where classes are the answers.
 
@@ -102,6 +103,14 @@ class Task(abc.ABC):
     def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
         """Returns a function that answers a split in ways that use only the shortcut."""
         return lambda split: {}
+
+    def reestimated(self, split: Columns, likeliest: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Answers a split under priors estimated from it. Only a task with a dial can."""
+        raise NotImplementedError
+
+    def ceiling(self, train: Columns, test: Columns) -> list[list[float]] | None:
+        """Returns the corners of what blind guesses can score on the two, if the task has any."""
+        return None
 
     def illustrations(
         self, dataset: Dataset, outcomes: Outcomes, attention: np.ndarray | None

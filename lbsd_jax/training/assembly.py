@@ -49,7 +49,8 @@ def make_trainer(
 def _validation_splits(predictor: Predictor, dataset: Dataset, select: str) -> dict[str, Split]:
     """Returns the splits that are scored after each epoch. The test split is never one."""
     names = [name for name in ("holdout", "test_holdout") if name in dataset.splits]
-    if select != "last" and not (select in names and "answer" in dataset.splits[select]):
+    split = select.removeprefix("reweighted_")
+    if select != "last" and not (split in names and "answer" in dataset.splits[split]):
         raise UserError(f"--select={select} has no answered questions to go by. Use --select=last.")
     return {name: Split(predictor, dataset, name) for name in names}
 
@@ -122,6 +123,10 @@ def train_in(folder: RunFolder, typed: Config, devices: Devices, dataset: Datase
     sizes = ", ".join(f"{name} {columns.length(s):,}" for name, s in dataset.splits.items())
     console.say("\n".join([f"Data: {dataset.name}; {sizes}.", *task.describe(dataset)]))
 
+    for flag in sorted(
+        set(config.options).intersection(spec.benchmark.recipe) - set(typed.options)
+    ):
+        console.say(f"The recipe of {dataset.name} sets --{flag}={config.options[flag]}.")
     predictor = Predictor(spec, task, devices, dataset)
     trainer = make_trainer(predictor, dataset, teacher)
     validation = _validation_splits(predictor, dataset, config.select)

@@ -37,6 +37,9 @@ def _close_epoch(trainer: Trainer, splits: Mapping[str, Split], select: str) -> 
     for name, split in splits.items():
         headlines = split.headlines(trainer.params)
         metrics |= {f"{name}/{model}": score for model, score in headlines.items()}
+    if select == "reweighted_holdout":
+        headlines = splits["holdout"].headlines(trainer.params, reweighted=True)
+        metrics |= {f"{select}/{model}": score for model, score in headlines.items()}
     if select != "last":
         score = metrics[f"{select}/student_1"]
         if progress.best is None or score > progress.best["score"]:

@@ -1,5 +1,6 @@
 """Runs trained students over examples."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -14,18 +15,68 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.losses import lbsd
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.tasks.base import Task
+from lbsd_jax.tasks.vqa.priors import ADJUSTMENTS
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.spec import RunSpec
-from lbsd_jax.training.student import per_example
+from lbsd_jax.training.student import Student, per_example
 
 Outputs = dict[str, Any]
 _IN_FLIGHT = 4
+_LIKELIEST = 128  # Answers of each question that re-estimated priors can choose from.
 
 
 def ensemble(one: Float[Array, "*shape"], two: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Returns the logarithm of the mean of two students' probabilities."""
     return jnp.logaddexp(jax.nn.log_softmax(one), jax.nn.log_softmax(two)) - jnp.log(2)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Pass:
+    """One pass of the students over a shard, as a pure function."""
+
+    task: Task
+    students: tuple[Student, ...]
+    devices: Devices
+    keep_logits: bool
+    final: bool
+
+    def __call__(self, params: tuple[Params, ...], shard: Shard, shared: Any) -> Outputs:
+        (constants, adjustment, adjustments), config = shared, self.task.config
+        task, k = self.task.on_device(), min(config.top_k, self.task.classes)
+        batch: Any = task.expand(shard, constants, None)
+        logits: dict[str, Array] = {}
+        outputs: Outputs = {"fused": {}, "likeliest": {}, "curve": {}, "debiased": {}}
+        for i, (student, own) in enumerate(zip(self.students, params, strict=True), 1):
+            model, encoded = f"student_{i}", student.encode(own, batch, {})
+            fused, logits[model] = student.heads(own, encoded, batch)
+            if student.method.fuses:
+                outputs["fused"][model] = task.read_out(fused)
+            if self.final and config.estimate_priors:
+                best = jax.lax.top_k(fused, min(_LIKELIEST, self.task.classes))
+                outputs["likeliest"][model] = dict(zip(("logits", "classes"), best, strict=True))
+            if i == 1 and "attention" in encoded.views:
+                outputs["attention"] = encoded.views["attention"].astype(jnp.float16)
+        if len(logits) == 2:
+            first, second = logits.values()
+            outputs["gu"] = per_example(lbsd.generalization_uncertainty(first, second, k))
+            logits["ensemble"] = ensemble(first, second)
+        for model, raw in logits.items():
+
+            def adjusted(t: Array, raw: Array = raw) -> Array:
+                return raw - t * batch.get("prior_excess", 0) + constants.get("ruled_out", 0)
+
+            z = adjusted(adjustment)
+            outputs["debiased"][model] = task.read_out(z) | {
+                "confidence": per_example(jax.nn.softmax(z).max(axis=-1)),
+                "uncertainty": per_example(lbsd.topk_uncertainty(z, k)),
+                **({"logits": z} if self.keep_logits else {}),
+            }
+            if self.final:
+                outputs["curve"][model] = jax.lax.map(
+                    lambda t: adjusted(t).argmax(-1), adjustments
+                ).T
+        return self.devices.concatenate(outputs)
 
 
 class Predictor:
@@ -37,7 +88,7 @@ class Predictor:
     def __init__(
         self, spec: RunSpec, task: Task, devices: Devices, dataset: Dataset | None = None
     ) -> None:
-        self.task, self.devices, self._for_one = task, devices, dataset is None
+        self.task, self.devices = task, devices
         self.students = spec.students(task, devices.mixed_precision)
         free = {None: devices.free_bytes, True: math.inf, False: 0}[spec.config.device_features]
         table = task.resident(dataset) if dataset and free else None
@@ -46,41 +97,25 @@ class Predictor:
             console.say("The features stay on the device.")
         tables = task.constants() | ({"resident": table} if self.resident else {})
         self.constants = devices.replicate(tables)
-        self._compiled = devices.compile(self._step)
-
-    def _step(self, params: tuple[Params, ...], shard: Shard, constants: Any) -> Outputs:
-        task, k = self.task.on_device(), min(self.task.config.top_k, self.task.classes)
-        batch = task.expand(shard, constants, None)
-        logits: dict[str, Array] = {}
-        outputs: Outputs = {"fused": {}}
-        for i, (student, own) in enumerate(zip(self.students, params, strict=True), 1):
-            encoded = student.encode(own, batch, {})
-            fused, logits[f"student_{i}"] = student.heads(own, encoded, batch)
-            if student.method.fuses:
-                outputs["fused"][f"student_{i}"] = task.read_out(fused)
-            if i == 1 and "attention" in encoded.views:
-                outputs["attention"] = encoded.views["attention"].astype(jnp.float16)
-        if len(logits) == 2:
-            first, second = logits.values()
-            outputs["gu"] = per_example(lbsd.generalization_uncertainty(first, second, k))
-            logits["ensemble"] = ensemble(first, second)
-        outputs["debiased"] = {
-            model: task.read_out(z)
-            | ({"logits": z} if self._for_one else {})
-            | {"confidence": per_example(jax.nn.softmax(z).max(axis=-1))}
-            | {"uncertainty": per_example(lbsd.topk_uncertainty(z, k))}
-            for model, z in logits.items()
+        self.adjustments = sorted({*ADJUSTMENTS, spec.config.logit_adjustment})
+        # The compiled function must not refer to this object, or its tables would outlive it.
+        self._compiled = {
+            final: devices.compile(_Pass(task, self.students, devices, dataset is None, final))
+            for final in (False, True)
         }
-        return self.devices.concatenate(outputs)
 
-    def __call__(self, params: tuple[Params, ...], examples: Examples) -> Outputs:
-        """Returns the outputs of every example, in the examples' own order."""
+    def __call__(
+        self, params: tuple[Params, ...], examples: Examples, final: bool = False
+    ) -> Outputs:
+        """Returns every example's outputs, in their own order; if `final`, the dial's too."""
         batch_size = min(self.task.config.batch_size, len(examples))
         plan = examples.plan(batch_size, self.devices.count, None)
         parts: list[Outputs] = []
+        dial = np.float32(self.task.config.logit_adjustment), np.array(self.adjustments, np.float32)
+        compiled = self._compiled[final and self.task.has_dial]
         shards = feed(examples, plan, None, self.devices)
         for shard in console.progress("answering", iterable=shards, total=len(plan)):
-            parts.append(self._compiled(params, shard, self.constants))
+            parts.append(compiled(params, shard, (self.constants, *dial)))
             if len(parts) > _IN_FLIGHT:
                 parts[-1 - _IN_FLIGHT] = jax.device_get(parts[-1 - _IN_FLIGHT])
         rows = plan.ravel()

@@ -1,24 +1,51 @@
 """results.json, and the table that a run ends with."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lbsd_jax import console
 from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.runs.folder import RESULTS_FORMAT, RunFolder
+from lbsd_jax.methods.base import METHODS
+from lbsd_jax.runs.folder import EXTRA_VIEWS, RESULTS_FORMAT, SELECTIONS, RunFolder, Scored
+from lbsd_jax.tasks.base import Task
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.scoring import score_splits
 
 _SECTIONS = {"debiased": "scores", "control": "controls"}  # Other views keep their names.
-_EXTRAS = {"fused": "fused", "shuffled_images": "images shuffled"}
-_SELECTIONS = {
-    "last": "the last",
-    "holdout": "the best on the holdout",
-    "test_holdout": "the best on 10% of test, which is left out of the test score",
-}
+_FAR = 10  # Points below the blind prior.
 _ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
+
+
+def _against_the_prior(
+    task: Task, dataset: Dataset, scored: Mapping[str, Scored]
+) -> dict[str, Any]:
+    """Returns what tells seeing from a shifted prior: the dial's curve, and the blind ceiling."""
+    inside, outside = reported_as(dataset.name).roles
+    graded = {
+        name: scored[name] for name in (inside, outside) if name in scored and scored[name].curves
+    }
+    points: dict[str, dict[float, dict[str, float]]] = {}
+    for split, own in graded.items():
+        for model, curve in own.curves.items():
+            for t, figures in curve.items():
+                point = points.setdefault(model, {}).setdefault(t, {"adjustment": t})
+                point[split] = figures[task.headline]
+                if split == outside and "other" in figures:
+                    point["other"] = figures["other"]
+    found: dict[str, Any] = {"logit_adjustment": task.config.logit_adjustment}
+    found["adjustment_curve"] = {model: list(curve.values()) for model, curve in points.items()}
+    if inside in graded:
+        questions, _, grades, _ = graded[inside].outcomes
+        own_grades = {model: g for (view, model), g in grades.items() if view == "debiased"}
+        found["reweighted_holdout"] = {
+            m: task.scorer.reweighted(questions, g) for m, g in own_grades.items()
+        }
+    if outside in graded:
+        found["blind_ceiling"] = task.ceiling(dataset.splits["train"], dataset.splits[outside])
+    return found
 
 
 def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> dict[str, Any]:
@@ -33,11 +60,14 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         "epoch": progress.best["epoch"] if progress.best else len(progress.history),
         "students": list(config.students),
         "metric": scorer.metric,
-        **{section: {} for section in ("scores", *_EXTRAS, "controls")},
+        **{section: {} for section in ("scores", "fused", "shuffled_images", "controls")},
     }
-    for split, (outcomes, _) in scored.items():
+    for split, (outcomes, *_) in scored.items():
         for (view, model), figures in outcomes.figures(scorer).items():
-            results[_SECTIONS.get(view, view)].setdefault(split, {})[model] = figures
+            section = results.setdefault(_SECTIONS.get(view, view), {})
+            section.setdefault(split, {})[model] = figures
+    if predictor.task.has_dial:
+        results |= _against_the_prior(predictor.task, dataset, scored)
     if len(progress.history) < config.epochs:  # Its results would mark the run as finished.
         console.warn(
             f"{folder} has {len(progress.history)} of {config.epochs} epochs; nothing is written."
@@ -68,11 +98,42 @@ def results_table(results: Mapping[str, Any]) -> str:
     if not results["scores"]:
         return "No split has answers, so there are predictions and no scores."
     headline = reported_as(results["dataset"]).task.headline
-    extras = {section: title for section, title in _EXTRAS.items() if results[section]}
+    extras = {section: title for section, title in EXTRA_VIEWS.items() if results.get(section)}
     tables: dict[tuple[str, ...], list[list[str]]] = {}  # Splits with the same figures share one.
     for split, models in results["scores"].items():
         header = ("split", "model", *models["student_1"], *extras.values())
         tables.setdefault(header, []).extend(_rows(results, split, extras, headline))
-    epoch = f"Epoch {results['epoch']}, {_SELECTIONS[results['selection']]}."
-    shown = (console.table([header, *rows], labels=2) for header, rows in tables.items())
+    epoch = f"Epoch {results['epoch']}, {SELECTIONS[results['selection']]}."
+    if adjustment := results.get("logit_adjustment"):
+        epoch += f" With --logit_adjustment={adjustment:g}."
+    shown = [console.table([header, *rows], labels=2) for header, rows in tables.items()]
+    if reweighted := results.get("reweighted_holdout"):
+        shown.append(
+            f"Holdout, with each type's answers counting equally: {reweighted['student_1']:.2f}."
+        )
     return f"{results['dataset']}: {results['metric']}, in percent. {epoch}\n" + "\n\n".join(shown)
+
+
+def warn_of_collapse(folder: RunFolder) -> None:
+    """Warns if a run does much worse on training's own distribution than a blind guess does."""
+    results, name = folder.results(), folder.config.students[0]
+    if not (prior := results["controls"].get("holdout", {}).get("prior")):
+        return
+    score, floor = results["scores"]["holdout"]["student_1"]["overall"], prior["overall"] - _FAR
+    if score >= floor:
+        return
+    curve = results.get("adjustment_curve", {}).get("student_1", [])
+    enough = [p for p in curve if p["holdout"] >= prior["overall"] - _FAR / 2]
+    remedy = "Train with more --epochs or a larger --joint_size, in a new --workdir."
+    if enough:
+        point = min(enough, key=lambda p: abs(p["adjustment"]))
+        command = (
+            f"lbsd evaluate {shlex.quote(str(folder))} --logit_adjustment={point['adjustment']:g}"
+        )
+        remedy = f"It has turned against the prior: `{command}` gives {point['holdout']:.1f}."
+    if METHODS.options([name], folder.config.options).get(f"{name}.gate_cap") == 0:
+        remedy += f" Training with --{name}.gate_cap=1.3 keeps its gate from overshooting."
+    console.warn(
+        f"The holdout score of {score:.1f} is far below the {prior['overall']:.1f} of a blind "
+        f"guess, so do not trust the test score. {remedy}"
+    )

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.evaluation.outcomes import MAIN, Key, grade
@@ -10,6 +12,10 @@ from lbsd_jax.models.pretrained import Params
 from lbsd_jax.runs.folder import Scored
 from lbsd_jax.tasks.base import Decoded
 from lbsd_jax.training.predictor import Predictor
+
+
+def _ensemble_last(model: str) -> tuple[bool, str]:
+    return model == "ensemble", model
 
 
 class Split:
@@ -24,21 +30,38 @@ class Split:
         return {
             (view, model): self._task.decode(self._examples, models[model])
             for view, models in views.items()
-            for model in sorted(models, key=lambda model: (model == "ensemble", model))
+            for model in sorted(models, key=_ensemble_last)
         }
 
-    def headlines(self, params: tuple[Params, ...]) -> dict[str, float]:
+    def headlines(self, params: tuple[Params, ...], reweighted: bool = False) -> dict[str, Any]:
         """Returns each model's main figure."""
         task, outputs = self._task, self._predictor(params, self._examples)["debiased"]
         answers = {key: own.answers for key, own in self._decoded({"": outputs}).items()}
-        figures = grade(answers, self._columns, task.scorer).figures(task.scorer)
-        return {model: own[task.headline] for (_, model), own in figures.items()}
+        found = grade(answers, self._columns, task.scorer)
+        if reweighted:
+            return {
+                k[1]: task.scorer.reweighted(found.questions, g) for k, g in found.grades.items()
+            }
+        return {key[1]: own[task.headline] for key, own in found.figures(task.scorer).items()}
+
+    def _curves(self, classes: Mapping[str, np.ndarray]) -> dict[str, dict[float, Any]]:
+        """Grades what each model would answer at each adjustment."""
+        task, split, points = self._task, self._columns, self._predictor.adjustments
+        grader = task.scorer.grader(split)
+        return {
+            model: {
+                t: task.scorer.summarize(split, grader(task.labels[own]))
+                for t, own in zip(points, classes[model].T, strict=True)
+            }
+            for model in sorted(classes, key=_ensemble_last)
+        }
 
     def score(self, params: tuple[Params, ...], controls: Callable[[Columns], Columns]) -> Scored:
-        task, split, outputs = self._task, self._columns, self._predictor(params, self._examples)
+        task, split = self._task, self._columns
+        outputs = self._predictor(params, self._examples, final=True)
         views = {"debiased": outputs["debiased"], "fused": outputs["fused"]}
         for view, other in task.perturbed(self._examples).items() if "answer" in split else ():
-            views[view] = self._predictor(params, other)["debiased"]
+            views[view] = self._predictor(params, other, final=True)["debiased"]
         decoded = self._decoded(views)
         signals = {
             f"{name}/{model}": own[name][decoded["debiased", model].rows]
@@ -49,9 +72,11 @@ class Split:
             signals["gu"] = outputs["gu"][decoded[MAIN].rows]
         answers = {key: own.answers for key, own in decoded.items()}
         answers |= {("control", name): own for name, own in controls(split).items()}
+        for model, likeliest in outputs["likeliest"].items():
+            answers["estimated_priors", model] = task.reestimated(split, likeliest)
         outcomes = grade(answers, split, task.scorer)._replace(signals=signals)
         shown = task.illustrations(self._dataset, outcomes, outputs.get("attention"))
-        return Scored(outcomes, shown)
+        return Scored(outcomes, shown, self._curves(outputs["curve"]) if outcomes.grades else {})
 
 
 def score_splits(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from lbsd_jax import columns, console
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
-from lbsd_jax.config import Config
+from lbsd_jax.config import SETTINGS, Config, Recipe
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.methods.base import METHODS, make_method
@@ -37,10 +37,11 @@ def with_data(config: Config) -> Config:
     return config.replace(dataset=benchmark.stand_in)
 
 
-def _options(config: Config) -> dict[str, Any]:
+def _options(config: Config, recipe: Recipe) -> dict[str, Any]:
     """Parses the options. Those newer than the first release are left out at their defaults."""
     names, first = config.students + config.train_teacher, first_options(config)
-    usual, given = METHODS.options(names, {}), METHODS.options(names, config.options)
+    chosen = {k: value for k, value in recipe.items() if "." in k} | dict(config.options)
+    usual, given = METHODS.options(names, {}), METHODS.options(names, chosen)
     newer = {k for k in given.keys() - first if k.partition(".")[0] in METHODS.built_in}
     return {k: value for k, value in given.items() if k not in newer or value != usual[k]}
 
@@ -64,8 +65,16 @@ def resolve(
         recipe |= benchmark.suited_to(columns.length(dataset.splits["train"]))
         recipe |= backbone.suited_to(config, dataset)
     recipe |= {k: getattr(teacher, k) for k in (*SHARED_WITH_TEACHER, *_MODEL) if teacher}
-    recipe |= RunFolder(config.workdir).settled() if config.workdir else {}
-    return config.filled(recipe).replace(options=_options(config))
+    folder = RunFolder(config.workdir or "")
+    whole = all(
+        getattr(config, k) is not None for k in recipe if k in SETTINGS and recipe[k] is not None
+    )
+    if whole or (config.workdir and folder.exists):  # Saved flags and begun runs gain no option.
+        recipe = {k: value for k, value in recipe.items() if k in SETTINGS}
+    if config.workdir:
+        recipe |= folder.settled(benchmark.first_recipe)
+    filled = config.filled({k: value for k, value in recipe.items() if k in SETTINGS})
+    return filled.replace(options=_options(config, recipe))
 
 
 class RunSpec(NamedTuple):
@@ -75,7 +84,14 @@ class RunSpec(NamedTuple):
 
     @classmethod
     def of(cls, config: Config) -> "RunSpec":
-        return cls(config, benchmark_of(config.dataset), BACKBONES[config.backbone]())
+        benchmark = benchmark_of(config.dataset)
+        turned = config.logit_adjustment or config.estimate_priors or "reweighted" in config.select
+        if turned and not benchmark.task.has_dial:
+            raise UserError(
+                f"{config.dataset} has no question types, which --logit_adjustment, "
+                "--estimate_priors and --select=reweighted_holdout go by. Leave them out."
+            )
+        return cls(config, benchmark, BACKBONES[config.backbone]())
 
     def with_holdouts(self, dataset: Dataset) -> Dataset:
         return dataclasses.replace(dataset, splits=self.benchmark.task.splits(self.config, dataset))

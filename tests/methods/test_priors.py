@@ -1,4 +1,5 @@
 import jax
+import numpy as np
 
 from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods.base import make_method
@@ -33,3 +34,15 @@ def test_values_and_gradients_match_the_reference(case, float64):
     golden.trees_close(grads[0], golden.mixin_params(case["grads"]))
     golden.close(grads[1], case["grads"]["logits"])
     golden.close(grads[2], case["grads"].get("hidden", 0))
+
+
+def test_a_capped_gate_bends_towards_its_cap():
+    params = {"smoothing": 0.0, "gate": {"kernel": np.ones((1, 1)), "bias": np.zeros(1)}}
+    encoded = Encoded(np.zeros((2, 1)), np.array([[0.0], [50.0]]), {})
+
+    def shift(**options):
+        method = make_method("lmh", options, Sigmoid())
+        return method.apply({"params": params}, encoded, {"prior": np.ones((2, 1))}, method="shift")
+
+    golden.close(shift()[:, 0], np.log(3) * np.array([np.log(2), 50]), 1e-5)
+    golden.close(shift(**{"lmh.gate_cap": 2})[:, 0], np.log(3) * np.array([2 / 3, 2]), 1e-5)

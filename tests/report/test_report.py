@@ -81,7 +81,7 @@ def test_formats_on_paper():
 
 
 def test_own_photographs_are_embedded_only_on_request(photo_run, tmp_path, lbsd, monkeypatch):
-    from lbsd_jax.report import examples
+    from lbsd_jax.report import examples, figures
 
     drawn = []
     monkeypatch.setattr(
@@ -89,7 +89,7 @@ def test_own_photographs_are_embedded_only_on_request(photo_run, tmp_path, lbsd,
         "draw_attention",
         lambda photo, *_: drawn.append(photo) or Image.new("RGB", (1, 1)),
     )
-    monkeypatch.setattr("lbsd_jax.report.figures.FIGURES", lbsd_jax.report.figures.FIGURES[:1])
+    monkeypatch.setattr(figures, "FIGURES", figures.FIGURES[:1])
     lbsd("report", photo_run.workdir, f"--out={tmp_path}")
     assert drawn and not any(drawn)
     lbsd("report", photo_run.workdir, f"--out={tmp_path}", "--embed_images")
@@ -160,7 +160,7 @@ def test_asking_about_a_photograph_gives_the_runs_own_prediction(photo_run, tmp_
         f"--out={tmp_path / 'a.png'}",
     )
     assert "never saw: zebra" in printed and "The students" in printed
-    assert Image.open(tmp_path / "a.png").size == (360, 180)
+    assert Image.open(tmp_path / "a.png").size == (960, 528)
 
 
 def test_a_run_on_imported_features_takes_an_id_or_an_array(toy_run, photo_run):

@@ -11,6 +11,7 @@ from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.evaluation.outcomes import Grades, Scorer, breakdown, percent
 from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.tasks.vqa.priors import balancing_weights
 from lbsd_jax.tasks.vqa.vocabulary import soft_score
 
 ANSWER_TYPES = ("yes/no", "number", "other")
@@ -87,6 +88,9 @@ class VqaScorer(Scorer):
         by_type = breakdown(grades["score"], questions["answer_type"])
         ordered = {name: by_type[name] for name in ANSWER_TYPES if name in by_type} | by_type
         return {"overall": 0.0} | ordered | {"overall": percent(grades["score"])}
+
+    def reweighted(self, questions: Columns, grades: Grades) -> float:
+        return percent(grades["score"] * balancing_weights(questions))
 
     def submission(self, questions: Columns, answers: np.ndarray) -> Any:
         pairs = zip(questions["question_id"], answers, strict=True)

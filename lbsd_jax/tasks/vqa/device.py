@@ -47,8 +47,11 @@ class Device(OnDevice):
             # Without the barrier, XLA converts the features again for each of their uses.
             "regions": jax.lax.optimization_barrier(stored.astype(float)),
             "prior": constants["priors"][shard["question_type"]],
+            "prior_excess": constants["prior_excess"][shard["question_type"]],
             "packed_words": shard["words"],
         }
+        if tables := {k.removeprefix("tables/"): v for k, v in constants.items() if "tables/" in k}:
+            batch["tables"] = tables
         if key is not None:
             real = shard["words"] != PAD
             batch["content_mask"] = real & (real.cumsum(axis=1) > shard["type_length"][:, None])

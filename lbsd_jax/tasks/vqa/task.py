@@ -1,8 +1,8 @@
 """Visual question answering: a class for each answer, and a prior for each question type."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -16,10 +16,11 @@ from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import Outcomes
 from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.vqa import controls, hints, summary
+from lbsd_jax.tasks.vqa import ceiling, controls, hints, priors, summary
 from lbsd_jax.tasks.vqa.accuracy import VqaScorer
 from lbsd_jax.tasks.vqa.examples import OneImage, Regions, VqaExamples
 from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS, Vocabulary, learn_vocabulary
+from lbsd_jax.tasks.vqa.words import Words
 
 _SHOWN = 4  # Right answers to illustrate, and as many wrong ones.
 
@@ -30,22 +31,16 @@ def _stored_rows(dataset: Dataset) -> Int[np.ndarray, " images"]:
     return dataset.features.require(columns.texts(sorted(set(ids.tolist()))))
 
 
-class Words(NamedTuple):
-    """How a backbone wants its questions."""
-
-    pad_front: bool = False
-    packed: bool = False  # Whether it can read a tree of prefixes.
-    pretrained: bool = False  # Whether its embedding starts from the data's word vectors.
-
-
 class Vqa(Task):
     device_module = "lbsd_jax.tasks.vqa.device"
+    has_dial = True
     text: Words
 
     def __init__(self, config: Config, statistics: TrainStatistics, text: Words) -> None:
         super().__init__(config, statistics, text)
         fields = dict(statistics.vocabulary)
         self.image = fields.pop("image")  # The extractor, and the regions' number and size.
+        fields.pop("text", None)  # The backbone's own.
         self.vocabulary = Vocabulary(**fields)
         self.labels = columns.texts(self.vocabulary.answers)
         self.classes, self.words = len(self.labels), len(SPECIAL_WORDS) + len(fields["words"])
@@ -72,9 +67,21 @@ class Vqa(Task):
         features = dataset.features
         image = {"extractor": features.extractor, "size": features.size}
         image["regions"] = int(features.counts[_stored_rows(dataset)].max())
-        priors = vocabulary.priors(dataset.splits["train"])
         fields = dataclasses.asdict(vocabulary) | {"image": image}
-        return TrainStatistics(fields, {"priors": priors})
+        kept, tables = text.learn(config, dataset, vocabulary)
+        tables = {f"tables/{name}": table for name, table in tables.items()}
+        tables |= {"priors": vocabulary.priors(dataset.splits["train"])}
+        return TrainStatistics(fields | ({"text": kept} if kept else {}), tables)
+
+    def with_answers(self, new: Sequence[str]) -> "Vqa":
+        """Returns the task with more classes, which training never saw."""
+        (kept, arrays), rows = self.statistics, self.text.answer_rows(self.statistics, new)
+        arrays = arrays | {
+            f"tables/{k}": np.vstack([arrays[f"tables/{k}"], v]) for k, v in rows.items()
+        }
+        arrays["priors"] = np.pad(arrays["priors"], ((0, 0), (0, len(new))))
+        statistics = TrainStatistics(kept | {"answers": [*kept["answers"], *new]}, arrays)
+        return Vqa(self.config, statistics, self.text)
 
     @classmethod
     def inputs(cls, config: Config, dataset: Dataset) -> dict[str, Any]:
@@ -115,8 +122,9 @@ class Vqa(Task):
         if not self.config.use_images:
             blank = OneImage(np.zeros((1, self.image["size"]), np.float16))
             images, regions = np.zeros_like(images), blank
+        arrays = {"words": self._words(split), "question_type": self.vocabulary.type_ids(split)}
         return VqaExamples(
-            {"words": self._words(split), "question_type": self.vocabulary.type_ids(split)},
+            arrays | self.text.question_columns(self.statistics, split["question"]),
             images,
             regions,
             width=max(self.image["regions"], int(regions.counts[images].max())),
@@ -137,6 +145,10 @@ class Vqa(Task):
             examples.device_rows = places.astype(np.int32)
         return examples
 
+    def constants(self) -> dict[str, np.ndarray]:
+        arrays = self.statistics.arrays
+        return arrays | {"prior_excess": priors.prior_excess(arrays["priors"], self.labels)}
+
     def resident(self, dataset: Dataset) -> store.RegionTable | None:
         rows = np.unique(_stored_rows(dataset))
         table = store.RegionTable(dataset.features, rows, self.image["regions"])
@@ -147,20 +159,29 @@ class Vqa(Task):
         return {"shuffled_images": examples.with_other_images()}
 
     def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
-        train, priors = dataset.splits["train"], self.statistics.arrays["priors"]
+        train, table = dataset.splits["train"], self.statistics.arrays["priors"]
         shape = (self.words, self.classes)
         blind = controls.QuestionOnly(self._words(train), *self.vocabulary.targets(train), shape)
-        inverted = controls.inverted_prior_answers(priors, self.labels)
+        inverted = controls.inverted_prior_answers(table, self.labels)
 
         def answer(split: Columns) -> dict[str, np.ndarray]:
             types = self.vocabulary.type_ids(split)
             return {
-                "prior": self.labels[controls.prior_answers(priors)[types]],
+                "prior": self.labels[controls.prior_answers(table)[types]],
                 "inverted_prior": self.labels[inverted[types]],
                 "question_only": self.labels[blind(self._words(split))],
             }
 
         return answer
+
+    def reestimated(self, split: Columns, likeliest: Mapping[str, np.ndarray]) -> np.ndarray:
+        types, trained = self.vocabulary.type_ids(split), self.statistics.arrays["priors"]
+        return self.labels[
+            priors.reestimated(likeliest["logits"], likeliest["classes"], types, trained)
+        ]
+
+    def ceiling(self, train: Columns, test: Columns) -> list[list[float]]:
+        return ceiling.blind_ceiling(train, test).tolist()
 
     def illustrations(
         self, dataset: Dataset, outcomes: Outcomes, attention: np.ndarray | None

@@ -67,6 +67,12 @@ class Vocabulary:
         encoded[places < np.array(counts)[:, None]] = ids
         return encoded[codes]
 
+    def type_of(self, question: str) -> str:
+        """Returns the longest of training's types that opens a new question."""
+        words = " ".join(wording.plain_words(question)) + " "
+        opening = (name for name in self.question_types if words.startswith(name + " "))
+        return max(opening, key=len, default=wording.NO_TYPE)
+
     def type_ids(self, split: Columns) -> Int[np.ndarray, " questions"]:
         """A type unseen in training gets the last id, whose prior is that of all questions."""
         ids = {name: i for i, name in enumerate(self.question_types)}

@@ -53,19 +53,19 @@ def fold_answer(answer: str) -> str:
     return " ".join(answer.lower().split())
 
 
-def _words(question: str) -> list[str]:
+def plain_words(question: str) -> list[str]:
     return re.findall(r"\w+", question.lower())
 
 
 def official_question_type(question: str) -> str:
     """Returns the longest of the 65 official prefixes that starts the question."""
-    words = _words(question)
+    words = plain_words(question)
     starts = (" ".join(words[:count]) for count in range(5, 0, -1))
     return next((start for start in starts if start in _PREFIXES), NO_TYPE)
 
 
 def opening_words(question: str) -> str:
-    return " ".join(_words(question)[:2]) or NO_TYPE
+    return " ".join(plain_words(question)[:2]) or NO_TYPE
 
 
 def answer_type(answer: str) -> str:

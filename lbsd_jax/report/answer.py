@@ -1,0 +1,33 @@
+"""The picture of `lbsd ask`: the question, where the model looked, and its top answers."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from PIL import Image
+
+from lbsd_jax.report.drawing import COLORS, GREY, short, style
+
+_MOST = 8
+
+
+def draw_answer(
+    question: str, answers: Sequence[tuple[str, float]], looked: Image.Image
+) -> Image.Image:
+    texts, shares = zip(*answers[:_MOST], strict=True)
+    with style():
+        figure = Figure((8, 4.4), layout="constrained")
+        figure.suptitle(textwrap.fill(question, 64, max_lines=3), fontsize=15, fontweight="bold")
+        left, right = figure.subplots(1, 2)
+        left.imshow(looked)
+        left.set(xticks=[], yticks=[], frame_on=False)
+        left.set_xlabel("Bright: where the model looked. Outlined: most.", fontsize=10)
+        bars = right.barh(range(len(texts)), shares, 0.6, color=[COLORS[0], *[GREY] * _MOST])
+        right.bar_label(bars, [f"{share:.0%}" for share in shares], padding=4, fontsize=13)
+        right.set_yticks(range(len(texts)), [short(text, 20) for text in texts], fontsize=13)
+        right.set(xlim=(0, 1.25 * shares[0]), ylim=(max(len(texts), 5) - 0.5, -0.5), xticks=[])
+        right.set_frame_on(False)
+        right.tick_params(length=0)
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=120)
+    return Image.open(buffer).convert("RGB")

@@ -1,0 +1,69 @@
+"""The look that all figures share."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lbsd_jax.report.collection import Comparison, SeedGroup
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS, GREY = "osD^v", "#8A8A8A"
+_WIDTH = 7.5
+
+
+class Drawing(NamedTuple):
+    name: str
+    title: str
+    note: str
+    figure: Figure
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    settings: Any = {
+        "text.parse_math": False,  # An answer with two dollar signs is not a formula.
+        "text.usetex": False,
+        "font.size": 9,
+        "axes.titlesize": 10,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+        "pdf.fonttype": 42,
+    }
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def panels(
+    rows: int, columns: int, height: float, sharey: bool = False
+) -> tuple[Figure, Sequence[Axes]]:
+    figure = Figure((_WIDTH, height), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).ravel())
+
+
+def short(text: str, width: int = 32) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def named(label: str) -> dict[str, Any]:
+    """Marks a line for the legend. Matplotlib's own rule would drop a label that starts with _."""
+    return {"label": short(label), "gid": "named"}
+
+
+def legend(figure: Figure, axes: Sequence[Axes]) -> None:
+    lines = (line for panel in axes for line in panel.lines if line.get_gid() == "named")
+    shown = {str(line.get_label()): line for line in lines}
+    ncols = min(len(shown), 4 if max(map(len, shown), default=0) > 12 else 6)
+    figure.legend([*shown.values()], [*shown], loc="outside lower center", ncols=ncols)
+
+
+def colored(section: Comparison) -> Iterator[tuple[int, SeedGroup, str]]:
+    return zip(itertools.count(), section.recipes, itertools.cycle(COLORS), strict=False)

@@ -1,0 +1,222 @@
+"""Does a method see more, or only shift the prior? Three questions, and the figure that shows them.
+
+A test score alone cannot tell (Teney et al., 2020), and neither can any one of the three.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from lbsd_jax import columns
+from lbsd_jax.evaluation import statistics
+from lbsd_jax.evaluation.statistics import Gain
+from lbsd_jax.report.collection import Comparison, SeedGroup
+from lbsd_jax.report.drawing import (
+    GREY,
+    MARKERS,
+    Drawing,
+    colored,
+    legend,
+    named,
+    panels,
+)
+from lbsd_jax.report.formats import Table
+
+Curve = Sequence[dict[str, float]]
+_NO_PLAIN = "Add a run of --students=plain on the same backbone, to compare with its dial."
+_NO_CURVES = "Some runs are older than the dial. `lbsd evaluate RUN` adds their curves."
+_NO_CEILING = "There is a question type for nearly every question, so no blind ceiling is drawn."
+_BEATS = ("does not clearly beat", "beats", "loses to")  # If unclear, if ahead, and if behind.
+_WORDING = (
+    (("is not clearly above", "is above", "is below"), "the blind ceiling"),
+    (_BEATS, "the plain model with the dial turned"),
+    (_BEATS, 'it on "other"'),
+    (("does not clearly lose more", "loses more", "loses less"), "than plain to shuffled images"),
+)
+
+
+class Findings(NamedTuple):
+    """A method's leads, in points. None where what it would be measured against is missing."""
+
+    ceiling: Gain | None = None  # On test, over the best blind guess with its holdout score.
+    dial: Gain | None = None  # On test, over the plain model turned to its holdout score.
+    dial_other: Gain | None = None
+    shuffling: Gain | None = None  # What it loses to shuffled images, less what plain loses.
+
+
+def ceiling_of(section: Comparison) -> np.ndarray | None:
+    """Returns the corners by rising holdout score, or None if no run has recorded them."""
+    found = [run.results.get("blind_ceiling") for group in section.recipes for run in group.runs]
+    return next((np.reshape(own, (-1, 2))[::-1] for own in found if own is not None), None)
+
+
+def curves_of(group: SeedGroup) -> list[Curve]:
+    found = (run.results.get("adjustment_curve", {}).get(group.model) for run in group.runs)
+    return [curve for curve in found if curve]
+
+
+def plain_for(section: Comparison, group: SeedGroup) -> SeedGroup | None:
+    """Returns the model that does nothing about the prior, on this group's backbone."""
+
+    def is_plain(config: Any) -> bool:
+        alone = config.students == ("plain",) and config.use_images
+        untouched = not (config.random_image_weight or config.logit_adjustment)
+        return alone and untouched and config.backbone == group.runs[0].identity.config.backbone
+
+    return next((own for own in section.recipes if is_plain(own.runs[0].identity.config)), None)
+
+
+def turned_to(curve: Curve, inside: str, score: float, name: str) -> float:
+    """Reads a figure off the curve where the dial has lowered the holdout to `score`."""
+    falling = curve[int(np.argmax([point[inside] for point in curve])) :]
+    holdout = np.minimum.accumulate([point[inside] for point in falling])
+    return float(np.interp(-score, -holdout, [point[name] for point in falling]))
+
+
+def _findings(section: Comparison, group: SeedGroup) -> Findings:
+    (inside, outside), found = section.roles, Findings()
+    holdout, test = (group.figures(split, section.headline) for split in section.roles)
+    if (corners := ceiling_of(section)) is not None and len(corners):
+        heights = np.subtract(test, np.interp(holdout, *corners.T))
+        found = found._replace(ceiling=statistics.over_seeds(heights.tolist()))
+    if (plain := plain_for(section, group)) in (None, group):
+        return found
+    assert plain is not None
+
+    def over_dial(name: str, own: list[float]) -> Gain | None:
+        level, curves = float(np.mean(holdout)), curves_of(plain)
+        theirs = [turned_to(curve, inside, level, name) for curve in curves if name in curve[0]]
+        return statistics.over_seeds(own, theirs) if own and theirs else None
+
+    lost = (own.scores(outside) - own.scores(outside, "shuffled_images") for own in (group, plain))
+    clusters = columns.factorize(section.questions(outside)["cluster"])[0]
+    return found._replace(
+        dial=over_dial(outside, test),
+        dial_other=over_dial("other", group.figures(outside, "other")),
+        shuffling=statistics.compare(next(lost), next(lost), clusters),
+    )
+
+
+def _corrected(found: Sequence[Findings]) -> list[Findings]:
+    """Corrects each question's p for the number of methods."""
+    by_question = []
+    for gains in zip(*found, strict=True):
+        corrected = statistics.holm([gain and gain.p for gain in gains])
+        by_question.append([g and g._replace(p=p) for g, p in zip(gains, corrected, strict=True)])
+    return [Findings(*gains) for gains in zip(*by_question, strict=True)]
+
+
+def _sign(gain: Gain | None) -> int:
+    clear = gain and gain.p is not None and gain.p < statistics.LEVEL
+    return int(np.sign(gain.gain)) if gain and clear else 0
+
+
+def _shown(gain: Gain | None) -> str:
+    if gain is None:
+        return ""
+    return f"{gain.gain:+.1f}" + ("" if gain.margin is None else f" ± {gain.margin:.1f}")
+
+
+def in_words(label: str, found: Findings) -> str:
+    parts = [
+        f"{verbs[_sign(gain)]} {rival} ({_shown(gain)})"
+        for gain, (verbs, rival) in zip(found, _WORDING, strict=True)
+        if gain
+    ]
+    signs = [_sign(gain) for gain in found if gain]
+    if any(gain and gain.p is None for gain in found):
+        conclusion = " One seed gives no verdict."
+    elif not found.shuffling:
+        conclusion = ""
+    elif min(signs) > 0:
+        conclusion = " It sees more than the plain model."
+    elif _sign(found.shuffling) > 0:
+        conclusion = " It uses the image more, but does not pass every test."
+    else:
+        conclusion = " Nothing shows that it sees more than the plain model."
+    return f"{label} {'; '.join(parts)}.{conclusion}" if parts else ""
+
+
+def applies_to(section: Comparison) -> bool:
+    return len(section.roles) == 2 and section.benchmark.task.has_dial and section.benchmark.shifted
+
+
+def verdicts(section: Comparison) -> tuple[list[str], Table | None]:
+    """Returns a few sentences on each method and on what could not be judged, and their table."""
+    if not applies_to(section):
+        return [], None
+    labels = [group.label for group in section.recipes]
+    found = _corrected([_findings(section, group) for group in section.recipes])
+    corners = ceiling_of(section)
+    lacking = {
+        _NO_PLAIN: any(plain_for(section, group) is None for group in section.recipes),
+        _NO_CURVES: any(len(curves_of(group)) < len(group.runs) for group in section.recipes),
+        _NO_CEILING: corners is not None and not len(corners),
+    }
+    sentences = [*filter(None, map(in_words, labels, found)), *filter(lacking.get, lacking)]
+    header = ["method", "above the blind ceiling", "over the dial", 'over the dial, "other"']
+    rows = [[label, *map(_shown, own)] for label, own in zip(labels, found, strict=True)]
+    note = (
+        f"Points on {section.roles[1]}, at equal {section.roles[0]}, with half the 95% interval. "
+        "The ceiling is the best that one fixed answer for each question type can do. The dial is "
+        "the plain model under --logit_adjustment. The last column is what a method loses to "
+        "shuffled images, less what the plain model loses; only it is resampled by image."
+    )
+    header.append("more lost to shuffling")
+    return sentences, Table("seeing", "Seeing, or a shifted prior?", note, header, rows)
+
+
+def _draw_rivals(panel: Axes, section: Comparison) -> None:
+    if (corners := ceiling_of(section)) is not None and len(corners):
+        x, y = np.vstack([[0, corners[0, 1]], corners, [corners[-1, 0], 0]]).T
+        panel.fill_between(x, y, color="#E4E4E4", lw=0)
+        panel.plot(
+            [], [], "s", color="#D0D0D0", markersize=10, **named("within a blind guess's reach")
+        )
+    plains = {own.label: own for g in section.recipes if (own := plain_for(section, g))}
+    for _, group, color in colored(section):
+        if group.label in plains and (curves := curves_of(group)):
+            points: Any = [
+                [[p[s] for s in section.roles] for p in c if p["adjustment"] >= 0] for c in curves
+            ]
+            panel.plot(
+                *np.mean(points, axis=0).T, color=color, **named(f"{group.label}, dial turned")
+            )
+
+
+def tradeoff_figure(section: Comparison) -> Drawing | None:
+    if len(section.roles) < 2:
+        return None
+    figure, (panel,) = panels(1, 1, 4.9 + 0.05 * len(section.recipes))
+    note = "Means over seeds, with 95% intervals."
+    if applies_to(section):
+        _draw_rivals(panel, section)
+        note += (
+            " A method sees more if it lies beyond the grey region and the plain model's curve, "
+            "and falls further than the plain model when the images are shuffled."
+        )
+    for i, group, color in colored(section):
+        x, y = (statistics.summarize(group.figures(s, section.headline)) for s in section.roles)
+        marker = MARKERS[i % len(MARKERS)]
+        panel.errorbar(x.mean, y.mean, y.margin, x.margin, color=color, linewidth=1, alpha=0.6)
+        panel.plot(
+            x.mean, y.mean, marker, color=color, markersize=8, zorder=4, **named(group.label)
+        )
+        blind = [group.figures(s, section.headline, "shuffled_images") for s in section.roles]
+        if all(blind):
+            a, b = (float(np.mean(own)) for own in blind)
+            panel.plot([x.mean, a], [y.mean, b], ":", color=color, linewidth=1.2)
+            panel.plot(a, b, marker, color=color, markerfacecolor="white", markersize=6, zorder=3)
+    if section.results["shuffled_images"]:
+        panel.plot(
+            [], [], "o:", color=GREY, markerfacecolor="white", **named("the same, images shuffled")
+        )
+    (left, right), (low, high) = panel.get_xlim(), panel.get_ylim()
+    panel.set(xlim=(max(left, 0), min(right, 101)), ylim=(max(low, 0), min(high, 101)))
+    panel.set(xlabel=f"{section.roles[0]} (%)", ylabel=f"{section.roles[1]} (%)")
+    legend(figure, [panel])
+    return Drawing(
+        "tradeoff", f"{section.roles[0].capitalize()} against {section.roles[1]}", note, figure
+    )

@@ -1,0 +1,38 @@
+"""The blind ceiling: the most that one fixed answer for each question type can score."""
+
+import numpy as np
+from jaxtyping import Float
+
+from lbsd_jax import columns
+from lbsd_jax.columns import Columns
+from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
+from lbsd_jax.tasks.vqa.wording import fold_answer
+
+_FEWEST_OF_A_TYPE = 5  # On average. With fewer, the type all but names the question.
+
+
+def _gains(splits: tuple[Columns, Columns]) -> list[Float[np.ndarray, "answers 2"]]:
+    """Returns, for each type, what each of its answers would add to the two splits' scores."""
+    said = {a for split in splits for a in set(split["answers"].ravel().tolist()) if a is not None}
+    types = sorted({name for split in splits for name in split["question_type"].tolist()})
+    everything = Vocabulary([], sorted(set(map(fold_answer, said))), types, "updn", official=False)
+    cells, gains = [], []
+    for side, split in zip(np.eye(2), splits, strict=True):
+        (ids, scores), kinds = everything.targets(split), everything.type_ids(split)
+        cells.append((kinds[:, None].astype(int) * len(said) + ids)[scores > 0])
+        gains.append(100 / len(ids) * scores[scores > 0, None] * side)
+    distinct, places = np.unique(np.concatenate(cells), return_inverse=True)
+    sums = np.stack([np.bincount(places, own) for own in np.concatenate(gains).T], axis=1)
+    return np.split(sums, np.flatnonzero(np.diff(distinct // len(said))) + 1)
+
+
+def blind_ceiling(train: Columns, test: Columns) -> Float[np.ndarray, "corners 2"]:
+    """Returns the corners, as scores on train and on test, from the best on train to that on test.
+
+    It reads test's labels, so it is a bound and no model. It is empty if it would bound nothing.
+    """
+    if len(set(test["question_type"].tolist())) * _FEWEST_OF_A_TYPE > columns.length(test):
+        return np.zeros((0, 2))
+    share = np.linspace(1e-6, 1 - 1e-6, 201)  # Of test, in what each type's answer is chosen by.
+    best = sum(own[(own @ [1 - share, share]).argmax(axis=0)] for own in _gains((train, test)))
+    return np.unique(np.round(best, 2), axis=0)[::-1]

@@ -1,0 +1,43 @@
+"""How a VQA backbone wants its questions and answers."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lbsd_jax.columns import Columns
+from lbsd_jax.config import Config
+from lbsd_jax.data.prepared import Dataset, TrainStatistics
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Words:
+    """Every batch has word ids. A backbone with frozen text encoders overrides the methods."""
+
+    pad_front: bool = False
+    packed: bool = False  # Whether it can read a tree of prefixes.
+    pretrained: bool = False  # Whether its embedding starts from the data's word vectors.
+
+    def learn(
+        self, config: Config, dataset: Dataset, vocabulary: Vocabulary
+    ) -> tuple[dict[str, Any], Columns]:
+        """Returns what the run keeps as `vocabulary["text"]`, and tables for `batch["tables"]`."""
+        return {}, {}
+
+    def question_columns(self, statistics: TrainStatistics, questions: np.ndarray) -> Columns:
+        """Returns more arrays for the batch, with a row for each question."""
+        return {}
+
+    def answer_rows(self, statistics: TrainStatistics, answers: Sequence[str]) -> Columns:
+        """Returns the rows that new answers add to the tables."""
+        raise UserError(
+            f"This run has no class for {some(answers)}, and its backbone cannot read an answer as "
+            "text. Offer answers from its vocabulary.json, or train with --backbone=siglip."
+        )
+
+    def unread(self, vocabulary: Vocabulary, question: str) -> list[str]:
+        """Returns the words of a new question that mean nothing to the model."""
+        return vocabulary.unknown_words(question)

@@ -1,0 +1,79 @@
+"""Planted methods get the right answers to the three questions."""
+
+import types
+
+import numpy as np
+import pytest
+
+from lbsd_jax import Config, columns
+from lbsd_jax.evaluation.outcomes import MAIN, Outcomes
+from lbsd_jax.report import seeing
+from lbsd_jax.report.collection import Comparison, SeedGroup
+from lbsd_jax.runs.identity import RunIdentity
+
+QUESTIONS = {"cluster": columns.texts(map(str, range(2000)))}
+CURVE = [(-1, 44, 9, 6), (0, 46, 14, 12), (1, 40, 20, 16), (2, 30, 24, 18)]
+
+
+def planted(students, holdout, test, other, shuffled, seeds=3, ceiling=((42, 1), (22, 51))):
+    def run(seed):
+        luck, draws = (seed - 1) / 10, np.random.default_rng(seed).permutation(2000) / 20
+        views = {MAIN: test, ("shuffled_images", "student_1"): shuffled}
+        grades = {key: {"score": (draws < score).astype(float)} for key, score in views.items()}
+        figures = {
+            "holdout": {"overall": holdout + luck},
+            "test": {"overall": test - luck, "other": other + luck},
+        }
+        names = ("adjustment", "holdout", "test", "other")
+        results = {
+            "scores": {split: {"student_1": own} for split, own in figures.items()},
+            "adjustment_curve": {"student_1": [dict(zip(names, p, strict=True)) for p in CURVE]},
+            "blind_ceiling": ceiling,
+        }
+        identity = RunIdentity(Config(students=students, seed=seed))
+        outcomes = Outcomes(QUESTIONS, {}, grades, {})
+        return types.SimpleNamespace(
+            identity=identity, results=results, outcomes=lambda _: outcomes
+        )
+
+    return SeedGroup(students, [run(seed) for seed in range(seeds)])
+
+
+def judged(*groups):
+    return seeing.verdicts(Comparison("", {"dataset": "custom"}, list(groups), None))
+
+
+def test_a_seer_a_guesser_and_a_single_seed():
+    groups = [("plain", 46, 14, 12, 10), ("lm", 35, 45, 25, 30), ("lmh", 27, 30, 12, 29)]
+    (_, seer, guesser, lone), table = judged(
+        *(planted(*g) for g in groups), planted("css", 35, 45, 25, 30, 1)
+    )
+    assert "is above the blind ceiling" in seer and seer.endswith(
+        "It sees more than the plain model."
+    )
+    assert [cell.partition(" ")[0] for cell in table.rows[1]] == [
+        "lm",
+        "+26.5",
+        "+23.0",
+        "+8.0",
+        "+11.0",
+    ]
+    assert "is below the blind ceiling" in guesser and 'loses to it on "other"' in guesser
+    assert "Nothing shows that it sees more" in guesser and lone.endswith(
+        "One seed gives no verdict."
+    )
+
+
+def test_what_cannot_be_judged_is_said():
+    sentences, _ = judged(planted("lmh", 35, 45, 25, 30, ceiling=[]))
+    assert (
+        len(sentences) == 2
+        and "--students=plain" in sentences[0]
+        and "no blind ceiling" in sentences[1]
+    )
+
+
+@pytest.mark.parametrize(("holdout", "test"), [(50, 14), (43, 17), (10, 24)])
+def test_the_dial_is_read_past_the_curves_peak_and_stops_at_its_ends(holdout, test):
+    curve = [{"holdout": h, "test": t} for _, h, t, _ in CURVE]
+    assert seeing.turned_to(curve, "holdout", holdout, "test") == test
