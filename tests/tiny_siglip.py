@@ -62,7 +62,9 @@ def write(folder):
     (folder / "config.json").write_text(json.dumps(config))
     with (folder / "tokenizer.model").open("wb") as model:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter("a photo of red green blue white yes no 1 2 teal .".split()),
+            sentence_iterator=iter(
+                "a photo of red. green. blue. white. yes. no. 1. 2. teal.".split()
+            ),
             model_writer=model,
             model_type="word",
             vocab_size=40,

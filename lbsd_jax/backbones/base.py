@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from lbsd_jax.config import Config, Recipe
@@ -16,6 +17,7 @@ from lbsd_jax.tasks.base import Task
 class BackboneSpec(abc.ABC):
     tasks: ClassVar[tuple[type[Task], ...]]
     recipe: ClassVar[Recipe]
+    lacks: ClassVar[Mapping[str, str]] = {}  # Why it cannot offer a view that some method needs.
 
     @property
     @abc.abstractmethod

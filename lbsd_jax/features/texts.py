@@ -119,7 +119,7 @@ class Sentences(TextVectors):
     """A sentence BERT: the mean of its tokens' states, then those of the first three words."""
 
     batch_size, norms = 64, "LayerNorm"
-    _LONGEST, _OPENING = 32, 3
+    _LONGEST, OPENING = 32, 3
 
     @functools.cached_property
     def _pieces(self) -> subwords.Subwords:
@@ -144,4 +144,4 @@ class Sentences(TextVectors):
         batch = {"tokens": ids, "segments": np.zeros_like(ids), "token_mask": real}
         states = np.asarray(self._network(batch)[0]) * real[..., None]
         mean = states.sum(axis=1) / np.maximum(real.sum(axis=1, keepdims=True), 1)
-        return np.hstack([mean, states[:, 1 : 1 + self._OPENING].reshape(len(ids), -1)])
+        return np.hstack([mean, states[:, 1 : 1 + self.OPENING].reshape(len(ids), -1)])

@@ -65,7 +65,7 @@ class Css(LearnedMixinH):
     candidates: int = 9  # With hints: how many of the most relevant objects can be critical.
     critical_objects: int = 0  # 0 finds the number for each question.
     dynamic_order: Literal["hints", "scores"] = "hints"  # The published code goes by hints.
-    needs = frozenset({"attention"})  # Objects are hidden from it.
+    needs = frozenset({"masking"})  # Words and objects are hidden from it.
 
     @nn.nowrap
     def critical_mask(self, scores: Float[Array, "batch regions"], batch: VqaBatch) -> Array:

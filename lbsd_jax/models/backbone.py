@@ -17,7 +17,10 @@ class Encoded(NamedTuple):
 
 
 class Body(nn.Module):
-    """Returns the hidden state and the views named in `views`."""
+    """Returns the hidden state and the views named in `views`.
+
+    `masking` is no array. It says that an edit of `words` or `region_mask` hides a thing.
+    """
 
     views: ClassVar[frozenset[str]] = frozenset()
 

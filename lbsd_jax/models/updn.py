@@ -53,7 +53,7 @@ class UpDnBody(Body):
     word_size: int
     question_size: int
     joint_size: int
-    views = frozenset({"question", "image", "attention"})
+    views = frozenset({"question", "image", "attention", "masking"})
 
     @nn.compact
     def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch joint"], Views]:

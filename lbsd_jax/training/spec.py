@@ -111,7 +111,8 @@ class RunSpec(NamedTuple):
                 raise UserError(
                     f"{name} needs a backbone with the views {', '.join(sorted(lacking))}, and "
                     f"{config.backbone} has {', '.join(sorted(views)) or 'none'}. "
-                    "Choose another method or --backbone."
+                    + "".join(f"{why} " for k, why in self.backbone.lacks.items() if k in lacking)
+                    + "Choose another method or --backbone."
                 )
             optimizer = make_optimizer(config, trains_body=method.trains_body)
             students.append(Student(backbone, method, optimizer, mixed_precision))

@@ -92,13 +92,13 @@ class Vqa(Task):
 
     def describe(self, dataset: Dataset) -> list[str]:
         config = self.config
+        sizes = (f"--{k}={getattr(config, k)}" for k in (*self.text.sizes, "batch_size", "epochs"))
         summary.warn_of_low_ceiling(self.vocabulary, dataset.splits["train"])
         return [
             f"{len(self.vocabulary.words):,} words; {self.classes:,} answers "
             f"(--min_answer_count={config.min_answer_count}); "
             f"{self.image['regions']} regions of {self.image['size']} features.",
-            f"Sizes: --question_size={config.question_size} --joint_size={config.joint_size} "
-            f"--batch_size={config.batch_size} --epochs={config.epochs}.",
+            f"Sizes: {' '.join(sizes)}.",
         ]
 
     def _words(self, split: Columns) -> Int[np.ndarray, "questions words"]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Words:
     pad_front: bool = False
     packed: bool = False  # Whether it can read a tree of prefixes.
     pretrained: bool = False  # Whether its embedding starts from the data's word vectors.
+    sizes: ClassVar[tuple[str, ...]] = ("question_size", "joint_size")  # The widths that it uses.
 
     def learn(
         self, config: Config, dataset: Dataset, vocabulary: Vocabulary

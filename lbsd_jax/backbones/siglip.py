@@ -1,0 +1,142 @@
+"""A small head on frozen SigLIP 2 features, which reads questions and answers as text."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
+from lbsd_jax.columns import Columns
+from lbsd_jax.config import Config, Recipe
+from lbsd_jax.data.prepared import Dataset, TrainStatistics
+from lbsd_jax.errors import UserError
+from lbsd_jax.features.extractors.base import EXTRACTORS
+from lbsd_jax.features.extractors.siglip import Siglip
+from lbsd_jax.features.texts import Captions, Sentences, TextVectors
+from lbsd_jax.models.backbone import Backbone
+from lbsd_jax.models.matcher import matcher
+from lbsd_jax.tasks.vqa.task import Vqa
+from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
+from lbsd_jax.tasks.vqa.wording import plain_words
+from lbsd_jax.tasks.vqa.words import Words
+
+_PICTURES = 1000  # Of training's, for the means that centre the match.
+_MANY_QUESTIONS = 50_000  # Beyond this, answers that occur once would be most of the work.
+
+
+def _unit(x: np.ndarray) -> np.ndarray:
+    x = x.astype(np.float32)
+    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
+
+
+@functools.lru_cache(maxsize=2)  # So that a loaded run reads an encoder's weights once.
+def _recorded(kind: type[TextVectors], model: str, weights: int) -> TextVectors:
+    if (encoder := kind(model)).weights != weights:
+        raise UserError(f"{model} no longer has the weights of this run. Put the original back.")
+    return encoder
+
+
+def _answer_vectors(
+    captions: TextVectors, sentences: TextVectors, answers: Sequence[str]
+) -> list[np.ndarray]:
+    mean_states = np.split(sentences(answers), 1 + Sentences.OPENING, axis=1)[0]
+    return [_unit(captions([f"a photo of {answer}." for answer in answers])), _unit(mean_states)]
+
+
+def _region_statistics(dataset: Dataset, answers: np.ndarray) -> Columns:
+    ids = columns.texts(sorted(set(dataset.splits["train"]["image_id"].tolist())))
+    rows = dataset.features.require(ids[:: -(-len(ids) // _PICTURES)])
+    seen = _unit(dataset.features.gather(rows, int(dataset.features.counts[rows].max())))
+    kinds = seen[:, 0], seen[:, 1:].reshape(-1, seen.shape[-1])
+    # The mean square of every product of a centred region and an answer, without forming them.
+    squares = [
+        np.sum(np.cov(own.T, bias=True) * (answers.T @ answers)) / len(answers) for own in kinds
+    ]
+    spread = np.sqrt(np.maximum(squares, 1e-8)).astype(np.float32)
+    return {"region_mean": np.stack([own.mean(axis=0) for own in kinds]), "region_spread": spread}
+
+
+@dataclasses.dataclass(frozen=True)
+class AsText(Words):
+    sizes = ("joint_size",)
+
+    def learn(
+        self, config: Config, dataset: Dataset, vocabulary: Vocabulary
+    ) -> tuple[dict[str, Any], Columns]:
+        extractor = dataset.features.extractor
+        if EXTRACTORS.classes.get(extractor["kind"]) is not Siglip:
+            raise UserError(
+                f"--backbone=siglip matches answers to SigLIP's features, and "
+                f"{dataset.features.folder} has {extractor['kind']} ones. Prepare the data from "
+                "its photographs with --model=google/siglip2-base-patch16-224."
+            )
+        encoders = {
+            "captions": Captions(extractor["model"]),
+            "sentences": Sentences(config.encoder),
+        }
+        parts = _answer_vectors(encoders["captions"], encoders["sentences"], vocabulary.answers)
+        mean = np.hstack([part.mean(axis=0) for part in parts])
+        scale = np.hstack([np.full(p.shape[1], np.sqrt(p.var(axis=0).sum()) + 1e-6) for p in parts])
+        answers = ((np.hstack(parts) - mean) / scale).astype(np.float32)
+        tables = {"answers": answers, "answer_mean": mean, "answer_scale": scale}
+        kept = {role: [own.model, own.weights] for role, own in encoders.items()}
+        seen = _region_statistics(dataset, answers[:, : parts[0].shape[1]])
+        return kept | {"words": config.max_words}, tables | seen
+
+    def question_columns(self, statistics: TrainStatistics, questions: np.ndarray) -> Columns:
+        kept = statistics.vocabulary["text"]
+        classes = {answer: i for i, answer in enumerate(statistics.vocabulary["answers"])}
+        codes, distinct = columns.factorize(questions)
+        mentions = np.full((len(distinct), kept["words"]), -1, np.int32)
+        for row, question in zip(mentions, distinct, strict=True):
+            words = plain_words(question)[: len(row)]
+            row[: len(words)] = [
+                classes.get(w, classes.get(w.removesuffix("s"), -1)) for w in words
+            ]
+        encoder = _recorded(Sentences, *kept["sentences"])
+        vectors = encoder(distinct, cache=len(distinct) > 1)
+        return {"question_vectors": vectors[codes], "mentions": mentions[codes]}
+
+    def answer_rows(self, statistics: TrainStatistics, answers: Sequence[str]) -> Columns:
+        kept, tables = statistics.vocabulary["text"], statistics.arrays
+        encoders = _recorded(Captions, *kept["captions"]), _recorded(Sentences, *kept["sentences"])
+        moved = np.hstack(_answer_vectors(*encoders, answers)) - tables["tables/answer_mean"]
+        return {"answers": (moved / tables["tables/answer_scale"]).astype(np.float32)}
+
+    def unread(self, vocabulary: Vocabulary, question: str) -> list[str]:
+        return []
+
+
+@BACKBONES.register("siglip")
+class SiglipHead(BackboneSpec):
+    tasks, text = (Vqa,), AsText()
+    lacks: ClassVar = {
+        "masking": "Its frozen encoders have seen the whole question and picture before the step, "
+        "so no word or object can be hidden from it."
+    }
+    recipe: ClassVar = {
+        "objective": "softmax",
+        "optimizer": "bert_adam",
+        "learning_rate": 1e-3,
+        "schedule": "warmup_linear",
+        "clip_norm": 1.0,
+        "epochs": 8,
+        "batch_size": 128,
+        "joint_size": 256,
+        "encoder": "sentence-transformers/all-MiniLM-L6-v2",
+        "tokenizer": "updn",
+        "max_words": 12,
+        "min_answer_count": 3,
+        "max_answers": 0,
+        "sample_targets": False,
+    }
+
+    def suited_to(self, config: Config, dataset: Dataset) -> Recipe:
+        few = columns.length(dataset.splits["train"]) <= _MANY_QUESTIONS
+        return {"min_answer_count": 1} if few else {}
+
+    def build(self, task: Vqa) -> Backbone:
+        return matcher(task.config.joint_size)
