@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLAGS :=
 
 .PHONY: run test test-all lint
 
 run: .venv/.installed  ## The main job beside the plain model, on the built-in data.
-	$(BIN)/python -m experiments.first_run
+	$(BIN)/python -m experiments.first_run $(FLAGS)
 
 test: .venv/.installed-test  ## Offline, and without real data.
 	$(BIN)/pytest -n 2 -m "not (real_data or download or slow)"

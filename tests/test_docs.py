@@ -96,6 +96,8 @@ def test_the_readmes_commands_after_installing(tmp_path):
     printed = shell(blocks("README.md", "sh")[1], tmp_path)
     assert "student 2 (lmh)" in printed and "The students" in printed
     assert (tmp_path / "report/index.html").exists() and (tmp_path / "attention.png").exists()
+    scores = lbsd_jax.load(tmp_path / "runs/first").results["scores"]
+    assert min(scores[split]["student_1"]["overall"] for split in ("holdout", "test")) >= 65
 
 
 @pytest.mark.slow
