@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.config import TextSettings
+from lbsd_jax.data import subwords
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, hub
@@ -11,7 +12,6 @@ from lbsd_jax.models import bert, xlnet
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.pretrained import Params, PretrainedWeights
 from lbsd_jax.models.text_heads import ClassHead, SpanHead
-from lbsd_jax.tasks.text import subwords
 from lbsd_jax.tasks.text.task import TextTask
 
 _GELUS = ("gelu", "gelu_new", "gelu_pytorch_tanh")

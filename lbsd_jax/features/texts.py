@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Float
 
 from lbsd_jax import columns, console
+from lbsd_jax.data import subwords
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, hub, storage
 from lbsd_jax.models import bert, siglip
 from lbsd_jax.models.pretrained import PretrainedWeights
-from lbsd_jax.tasks.text import subwords
 
 Vectors = Float[np.ndarray, "texts size"]
 Tokens = Sequence[Sequence[int]]

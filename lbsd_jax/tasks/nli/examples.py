@@ -6,9 +6,9 @@ from jaxtyping import Float, Int
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.batches import Shard
+from lbsd_jax.data.subwords import Subwords
 from lbsd_jax.tasks.nli.pairs import LABELS
 from lbsd_jax.tasks.text.examples import TextExamples, stacked
-from lbsd_jax.tasks.text.subwords import Subwords
 
 
 def trimmed(

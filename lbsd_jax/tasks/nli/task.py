@@ -10,6 +10,7 @@ from jaxtyping import Float
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Config
+from lbsd_jax.data import subwords
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
@@ -19,7 +20,6 @@ from lbsd_jax.tasks.nli import bias_models
 from lbsd_jax.tasks.nli.accuracy import LabelScorer, is_entailed
 from lbsd_jax.tasks.nli.examples import Pairs
 from lbsd_jax.tasks.nli.pairs import LABELS, TWO_WAY
-from lbsd_jax.tasks.text import subwords
 from lbsd_jax.tasks.text.task import Encoder, TextTask
 
 _COLLAPSE = {

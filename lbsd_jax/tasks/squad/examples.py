@@ -10,9 +10,9 @@ from jaxtyping import Bool, Float, Int
 
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.batches import Shard
+from lbsd_jax.data.subwords import Laid, Subwords
 from lbsd_jax.tasks.squad import sentences
 from lbsd_jax.tasks.text.examples import TextExamples, stacked
-from lbsd_jax.tasks.text.subwords import Laid, Subwords
 
 NO_ANSWER = "empty"
 

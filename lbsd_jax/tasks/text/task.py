@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Protocol
 
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import TextSettings
+from lbsd_jax.data import subwords
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.text import subwords
 
 
 class Encoder(Protocol):

@@ -5,13 +5,13 @@ import pytest
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.data.batches import EpochSeed
+from lbsd_jax.data.subwords import WordPieces
 from lbsd_jax.io import files
 from lbsd_jax.tasks.squad import questions as squad_files
 from lbsd_jax.tasks.squad import sentences
 from lbsd_jax.tasks.squad.accuracy import grade_spans
 from lbsd_jax.tasks.squad.examples import Limits, Windows
 from lbsd_jax.tasks.squad.task import sentence_priors
-from lbsd_jax.tasks.text.subwords import WordPieces
 from tests import golden
 from tests.tasks.text import toy
 
