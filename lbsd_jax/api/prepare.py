@@ -16,6 +16,7 @@ from lbsd_jax.data import prepared
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.io import storage
+from lbsd_jax.io.paths import local
 
 
 def _signature(request: Request, sources: Sources) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def _signature(request: Request, sources: Sources) -> dict[str, Any]:
         role: [[str(source.path.resolve()), source.member, *source.stamp()] for source in found]
         for role, found in sources.items()
     }
-    features = [str(Path(path).expanduser().resolve()) for path in request.features]
+    features = [str(local(path).resolve()) for path in request.features]
     extraction = {f.name: getattr(request, f.name) for f in dataclasses.fields(FeatureOptions)}
     options = [request.renames, request.group, request.skip_missing_images, extraction]
     return {"files": stamps, "features": features, "options": options}
@@ -91,4 +92,4 @@ def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
         if "repeats" in fields[option].metadata and isinstance(value, str | Path):
             value = [value] * bool(value)  # One path, whatever commas it has.
         options[option] = None if value is None else parse_value(option, value, fields[option].type)
-    _prepare(Request(name=name, data_dir=Path(data_dir).expanduser(), **options))
+    _prepare(Request(name=name, data_dir=local(data_dir), **options))

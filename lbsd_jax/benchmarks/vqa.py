@@ -15,6 +15,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.fill import fill_store
 from lbsd_jax.io import storage, word_vectors
+from lbsd_jax.io.paths import local
 from lbsd_jax.tasks.vqa import questions, summary, wording
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import word_list
@@ -25,7 +26,7 @@ _PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs":
 
 def feature_store(request: Request) -> store.FeatureStore:
     """Refers to a store, or fills one that data sets with the same sources share."""
-    paths = [Path(path).expanduser().resolve() for path in request.features]
+    paths = [local(path).resolve() for path in request.features]
     if len(paths) == 1 and store.is_store(paths[0]):
         return store.FeatureStore(paths[0])
     tag = storage.digest([sorted(map(str, paths)), request.model, request.pixels, request.grid])

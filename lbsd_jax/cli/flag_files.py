@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.io import files
+from lbsd_jax.io.paths import local
 
 _FLAG = re.compile(r"--?([A-Za-z_][\w.-]*)(?:\s*=\s*(.*)|\s+(.*))?", re.DOTALL)
 _QUOTED = re.compile(r"""(["'])(.*?)\1(\s+#.*)?""")
@@ -37,7 +38,7 @@ def _unquoted(value: str) -> str:
 
 
 def _locate(argument: Argument, folders: Sequence[Path]) -> Path:
-    given = Path(argument.value or "").expanduser()
+    given = local(argument.value or "")
     for path in (given, *(folder / given for folder in folders)):
         if path.exists() and not path.is_dir():
             return path

@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from lbsd_jax import __version__, console
@@ -13,6 +12,7 @@ from lbsd_jax.cli.parsing import Flag, flags_of
 from lbsd_jax.cli.process import quiet_libraries
 from lbsd_jax.data.request import COLUMNS, FeatureOptions, Request
 from lbsd_jax.errors import UserError, did_you_mean
+from lbsd_jax.io.paths import local
 
 Values = dict[str, Any]
 
@@ -47,7 +47,7 @@ def _features(words: list[str], values: Values) -> None:
     """
     from lbsd_jax.features.fill import fill_store
 
-    store = fill_store(words, Path(values.pop("out")).expanduser(), FeatureOptions(**values))
+    store = fill_store(words, local(values.pop("out")), FeatureOptions(**values))
     regions = "-".join(map(str, sorted({store.counts.min(), store.counts.max()})))
     console.say(
         f"{store.folder}: {len(store.entries):,} images of {regions} x {store.size} features."
@@ -81,7 +81,7 @@ def _split(words: list[str], values: Values) -> None:
     from lbsd_jax.io import tables
     from lbsd_jax.tasks.vqa import splitting
 
-    out, renames = Path(values.pop("out")).expanduser(), tables.parse_renames(values.pop("columns"))
+    out, renames = local(values.pop("out")), tables.parse_renames(values.pop("columns"))
     splitting.split_table(words[0], out, renames=renames, **values)
 
 
@@ -94,7 +94,7 @@ def _ask(words: list[str], values: Values) -> None:
     """
     from lbsd_jax.api.run import load
 
-    run, out = load(words[0]), Path(values.pop("out")).expanduser()
+    run, out = load(words[0]), local(values.pop("out"))
     given = {k: values.pop(k) for k in ("image", "context", "premise", "question", "hypothesis")}
     names = run._answerer.task.asks
     about, question = map(given.get, names)

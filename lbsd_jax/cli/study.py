@@ -13,6 +13,7 @@ from lbsd_jax.cli.flag_files import Argument, expand, split_command
 from lbsd_jax.cli.parsing import Flag
 from lbsd_jax.config import Config
 from lbsd_jax.errors import UserError
+from lbsd_jax.io.paths import local
 
 FLAGS = {
     "workdir": Flag(str, "runs/study", "The study's folder."),
@@ -96,7 +97,7 @@ def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     process.prepare_for_training()
     from lbsd_jax.api.study import Study, run_jobs, status_table
 
-    workdir = Path(flags["workdir"]).expanduser().absolute()
+    workdir = local(flags["workdir"]).absolute()
     study = Study(
         workdir, rows, flags["benchmarks"], flags["seeds"], baseline, flags["teacher_seed"]
     )

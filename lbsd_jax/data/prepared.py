@@ -19,6 +19,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.store import FeatureStore, is_store
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
+from lbsd_jax.io.paths import local
 
 FORMAT = 1
 TFDS_VERSION = "1.0.0"
@@ -49,7 +50,7 @@ class TrainStatistics(NamedTuple):
 
 
 def folder_of(data_dir: str | Path, tfds_name: str) -> Path:
-    return Path(data_dir).expanduser().absolute() / tfds_name / TFDS_VERSION
+    return local(data_dir).absolute() / tfds_name / TFDS_VERSION
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:

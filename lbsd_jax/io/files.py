@@ -18,6 +18,7 @@ import charset_normalizer
 from lbsd_jax import console
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import limits
+from lbsd_jax.io.paths import local
 
 _BROKEN = (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, UnicodeDecodeError)
 # Unmarked UTF-16 shows in the zero bytes of its first characters. Any text could pass for it.
@@ -120,7 +121,7 @@ def _leads_back(folder: Path) -> bool:
 
 def walk(path: str | Path) -> list[Source]:
     """Lists the files in a folder or a zip archive, or the file itself, leaving out strays."""
-    path = Path(path).expanduser()
+    path = local(path)
     if not path.is_dir():
         return _members(path)
     found: list[Source] = []
@@ -135,7 +136,7 @@ def single(path: str | Path | Source) -> Source:
     """Returns the one file that `path` stands for."""
     if isinstance(path, Source):
         return path
-    if Path(path).expanduser().is_dir():
+    if local(path).is_dir():
         raise UserError(f"{path} is a folder. Give one of the files in it.")
     found = walk(path)
     if len(found) != 1:

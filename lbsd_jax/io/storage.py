@@ -18,6 +18,7 @@ import numpy as np
 
 from lbsd_jax import console
 from lbsd_jax.errors import UserError
+from lbsd_jax.io.paths import local
 
 
 @contextlib.contextmanager
@@ -127,8 +128,8 @@ def file_digest(path: Path) -> str:
 
 def cache_folder() -> Path:
     """Returns the folder for what can be made again: built-in data and compiled programs."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    folder = Path(os.environ.get("LBSD_CACHE_DIR") or home / "lbsd-jax")
+    home = local(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    folder = local(os.environ.get("LBSD_CACHE_DIR") or home / "lbsd-jax")
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     # Compute nodes often have a read-only home.

@@ -15,6 +15,7 @@ from lbsd_jax.config import format_value
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import Outcomes
 from lbsd_jax.io import storage
+from lbsd_jax.io.paths import local
 from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
 
 
@@ -111,7 +112,7 @@ class Comparison:
 
 def _find(paths: Iterable[str | Path], notices: list[str]) -> list[FinishedRun]:
     runs = {}
-    for path in (Path(path).expanduser().resolve() for path in paths):
+    for path in (local(path).resolve() for path in paths):
         records = sorted(path.rglob("run.json"))
         if not records:
             raise UserError(f"{path} holds no run. Give a run folder, or a study's.")

@@ -15,6 +15,7 @@ from PIL import Image
 
 from lbsd_jax import __version__, console
 from lbsd_jax.io import storage
+from lbsd_jax.io.paths import local
 from lbsd_jax.report import examples, figures, formats, seeing, tables
 from lbsd_jax.report.collection import Comparison, collect
 from lbsd_jax.report.drawing import style
@@ -138,7 +139,7 @@ def write_report(
         )
     files |= _table_files(named, notices)
     files["index.html"] = _page(sections=parts, notices=notices, gap=gap)
-    out = Path(out).expanduser()
+    out = local(out)
     for name, data in files.items():
         with storage.replacing(out / name) as file:
             file.write(data)

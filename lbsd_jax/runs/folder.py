@@ -15,6 +15,7 @@ from lbsd_jax.data.prepared import TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import MAIN, Outcomes, Scorer
 from lbsd_jax.io import storage
+from lbsd_jax.io.paths import local
 from lbsd_jax.runs.identity import RunIdentity, differences, first_options
 
 FORMAT = 1
@@ -42,7 +43,7 @@ class Scored(NamedTuple):
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = local(path).absolute()
         self.checkpoints = self.path / "checkpoints"
         self.teacher = self.path / "teacher"
 

@@ -1,0 +1,20 @@
+"""The one way from what a user typed to a path."""
+
+import os
+import re
+from pathlib import Path
+
+from lbsd_jax.errors import UserError
+
+# `Path` makes one slash of two, so that form counts for the usual schemes.
+_ADDRESS = re.compile(r"[a-z][a-z0-9+]+://|(gs|s3|az|hf|https?):/", re.IGNORECASE)
+
+
+def local(path: str | os.PathLike[str]) -> Path:
+    """Expands `~`, and refuses an address such as gs://, which would become a folder named gs:."""
+    if _ADDRESS.match(text := os.fspath(path)):
+        raise UserError(
+            f"{text} is an address, and only local paths work. Copy the files here, or mount the "
+            "bucket (with gcsfuse, for gs://) and give that folder."
+        )
+    return Path(os.path.expanduser(text))
