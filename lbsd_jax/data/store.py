@@ -53,6 +53,10 @@ def is_store(path: Path) -> bool:
     return (path / "store.json").is_file()
 
 
+def read_header(folder: Path) -> dict[str, Any]:
+    return storage.read_versioned(folder / "store.json", FORMAT)
+
+
 def identity(extractor: dict[str, Any]) -> dict[str, Any]:
     """Returns what decides an extractor's features, which is not where its weights lie."""
     return {key: value for key, value in extractor.items() if key != "model"}
@@ -83,7 +87,7 @@ class FeatureStore:
                 f"{folder} is not a feature store. If the store has moved, give its new place "
                 "with --features; otherwise make it with `lbsd features`."
             )
-        header = storage.read_versioned(folder / "store.json", FORMAT)
+        header = read_header(folder)
         self.folder = folder
         self.size: int = header["size"]
         self.extractor: dict[str, Any] = header["extractor"]
@@ -190,7 +194,7 @@ class StoreWriter:
         self._folder, self._extractor = folder, extractor
         self._size: int | None = None
         if is_store(folder):
-            header = storage.read_versioned(folder / "store.json", FORMAT)
+            header = read_header(folder)
             if identity(header["extractor"]) != identity(extractor):
                 raise UserError(
                     f"{folder} holds features from {header['extractor']}, and these come from "

@@ -11,9 +11,10 @@ from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError
 from lbsd_jax.features import layouts
-from lbsd_jax.features.extractors.base import Extractor, make_extractor
+from lbsd_jax.features.extractors.base import Extractor, extractor_for
 from lbsd_jax.features.rows import Row
 from lbsd_jax.io import files, photos
+from lbsd_jax.io.paths import local
 
 _PHOTOS_PER_COMMIT = 128
 
@@ -128,7 +129,7 @@ def _named_photos(listed: dict[Path, list[files.Source]]) -> dict[str, files.Sou
 
 def fill_store(paths: Sequence[str], out: Path, options: FeatureOptions) -> store.FeatureStore:
     """Fills the store `out` from photographs, feature files or other stores."""
-    roots = [Path(path).expanduser() for path in paths]
+    roots = [local(path) for path in paths]
     for root in filter(store.is_store, roots):
         _merge(store.FeatureStore(root), out)
     if not (roots := [root for root in roots if not store.is_store(root)]):
@@ -142,8 +143,7 @@ def fill_store(paths: Sequence[str], out: Path, options: FeatureOptions) -> stor
             f"({found[0].origin.source}). A store holds one kind: give only one."
         )
     if named:
-        extractor = make_extractor(options.model, options.pixels, options.grid)
-        extract(named, out, extractor, options)
+        extract(named, out, extractor_for(out, options), options)
     elif found:
         _import(found, out, options)
     else:

@@ -16,6 +16,7 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, hub, storage
 from lbsd_jax.models import bert, siglip
 from lbsd_jax.models.pretrained import PretrainedWeights
+from lbsd_jax.models.products import frozen_network
 
 Vectors = Float[np.ndarray, "texts size"]
 Tokens = Sequence[Sequence[int]]
@@ -28,7 +29,7 @@ class TextVectors(abc.ABC):
     norms: ClassVar[str]  # Part of the names of its norms, which any further training would change.
 
     def __init__(self, model: str) -> None:
-        self.model, self._sizes = model, hub.model_config(model)
+        self._sizes, self.model = hub.model_config(model), hub.pinned(model)
         norms = hub.model_weights(model, only=self.norms)
         self.weights = storage.checksum(norms[name] for name in sorted(norms))
         self._folder = storage.cache_folder() / "texts" / f"{type(self).__name__}-{self.weights}"
@@ -104,7 +105,7 @@ class Captions(TextVectors):
         variables = jax.device_put({"params": siglip.text_params(weights, self._tower)})
         # The table of 256,000 tokens is most of the model, and stays on the host.
         table = weights["embeddings.token_embedding.weight"]
-        apply = jax.jit(siglip.TextTower(self._tower).apply)
+        apply = frozen_network(siglip.TextTower(self._tower).apply)
         return lambda ids: apply(variables, table[ids])
 
     def tokens(self, text: str) -> list[int]:
@@ -133,7 +134,7 @@ class Sentences(TextVectors):
     def _network(self) -> Callable[[Any], Any]:
         weights = PretrainedWeights(self.model, hub.model_weights(self.model), "bert.")
         variables = jax.device_put({"params": bert.bert_params(weights, self._sizes, False)})
-        return functools.partial(jax.jit(bert.Bert(self._sizes, False).apply), variables)
+        return functools.partial(frozen_network(bert.Bert(self._sizes, False).apply), variables)
 
     def tokens(self, text: str) -> list[int]:
         return self._pieces.lay_out(self._pieces.ids(text)[: self._LONGEST - 2], []).tokens[:-1]

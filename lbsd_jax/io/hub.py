@@ -1,5 +1,6 @@
-"""Pretrained models' files, from a local folder or the Hugging Face hub."""
+"""Pretrained models' files, from a local folder or the Hugging Face hub, as NAME[@REVISION]."""
 
+import contextlib
 import logging
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,20 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import files, json_files, torch_files
+from lbsd_jax.io import files, json_files, paths, torch_files
+
+# Older models were published only in PyTorch's own format. An index names the shards.
+_WEIGHTS = [
+    f"{name}{end}"
+    for name in ("model.safetensors", "pytorch_model.bin")
+    for end in ("", ".index.json")
+]
+_commits: dict[str, str] = {}  # A model's first file fixes the revision of all its others.
 
 
 def model_file(model: str, name: str) -> Path:
     """Returns one file of a model, downloading it the first time."""
-    folder = Path(model).expanduser()
-    if folder.is_dir():
+    if (folder := paths.local(model)).is_dir():
         if not (folder / name).is_file():
             raise UserError(
                 f"{folder} has no {name}. Save the model and its tokeniser there with "
@@ -23,19 +31,29 @@ def model_file(model: str, name: str) -> Path:
     import huggingface_hub
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    repository, _, wanted = model.partition("@")
+    revision = _commits.get(model) or wanted or None
     try:
-        path = huggingface_hub.try_to_load_from_cache(model, name)
-        return Path(path if isinstance(path, str) else huggingface_hub.hf_hub_download(model, name))
+        path = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
+        if not isinstance(path, str):
+            path = huggingface_hub.hf_hub_download(repository, name, revision=revision)
     except Exception as error:  # The hub's client has many, from several HTTP libraries.
         raise UserError(
             f"{model} is not a folder, and its {name} could not be fetched from the Hugging Face "
             f"hub ({type(error).__name__}). Check the name, or give a folder that holds the model."
         ) from error
+    _commits.setdefault(model, Path(path).parent.name)  # The cache names a snapshot by its commit.
+    return Path(path)
+
+
+def pinned(model: str) -> str:
+    """Returns a name that will always give the files that this one has given."""
+    return f"{model.partition('@')[0]}@{_commits[model]}" if model in _commits else model
 
 
 def lacks_locally(model: str, name: str) -> bool:
     """Tells whether the model is a folder without this file."""
-    return Path(model).expanduser().is_dir() and not Path(model, name).expanduser().is_file()
+    return (folder := paths.local(model)).is_dir() and not (folder / name).is_file()
 
 
 def model_config(model: str) -> dict[str, Any]:
@@ -46,20 +64,34 @@ def model_config(model: str) -> dict[str, Any]:
     return config
 
 
-def model_weights(model: str, only: str = "") -> dict[str, np.ndarray]:
-    """Returns, as float32, the weights whose published names contain `only`."""
-    try:
-        path = model_file(model, "model.safetensors")
-    except UserError as absent:
-        try:  # Older models were published only in PyTorch's own format.
-            path = model_file(model, "pytorch_model.bin")
-        except UserError:
-            raise absent from None
-        with files.decoding(path):
-            tensors = torch_files.read_pth(path.read_bytes(), path).items()
-            return {name: np.array(x, np.float32) for name, x in tensors if only in name}
+def _weight_files(model: str, only: str) -> list[Path]:
+    for name in _WEIGHTS:
+        with contextlib.suppress(UserError):
+            path = model_file(model, name)
+            break
+    else:
+        path = model_file(model, _WEIGHTS[0])  # Its error names the usual file.
+    if path.suffix != ".json":
+        return [path]
+    index = json_files.read_json(files.Source(path))
+    with files.decoding(path):
+        shards = {Path(shard).name for name, shard in index["weight_map"].items() if only in name}
+    return [model_file(model, shard) for shard in sorted(shards)]
+
+
+def _read_weights(path: Path, only: str) -> dict[str, np.ndarray]:
     import safetensors  # It reads bfloat16 since `torch_files` has taught NumPy that type.
 
-    with files.decoding(path), safetensors.safe_open(path, "numpy") as file:
-        names = [name for name in file.offset_keys() if only in name]
-        return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}
+    with files.decoding(path):
+        if path.suffix == ".bin":
+            tensors = torch_files.read_pth(path.read_bytes(), path).items()
+            return {name: np.array(x, np.float32) for name, x in tensors if only in name}
+        with safetensors.safe_open(path, "numpy") as file:
+            names = [name for name in file.offset_keys() if only in name]
+            return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}
+
+
+def model_weights(model: str, only: str = "") -> dict[str, np.ndarray]:
+    """Returns, as float32, the weights whose published names contain `only`."""
+    shards = (_read_weights(path, only) for path in _weight_files(model, only))
+    return {name: array for shard in shards for name, array in shard.items()}

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from lbsd_jax.models.products import matmul
+from lbsd_jax.models.products import matmul, on_cpu
 
 
 def uniform(fan_in: int) -> nn.initializers.Initializer:
@@ -68,8 +68,13 @@ def byte_dropout(
 ) -> Float[Array, "*shape"]:
     """Dropout from 8 random bits a unit instead of 32, scaled by the rate really obtained."""
     dropped = round(256 * rate)
-    words = jax.random.bits(key, (math.ceil(x.size / 4),), jnp.uint32)
-    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(-1)[: x.size].reshape(x.shape)
+    if (
+        on_cpu()
+    ):  # It would draw a whole word for each byte. Elsewhere, cutting words up costs more.
+        words = jax.random.bits(key, (math.ceil(x.size / 4),), jnp.uint32)
+        draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: x.size].reshape(x.shape)
+    else:
+        draws = jax.random.bits(key, x.shape, jnp.uint8)
     return jnp.where(draws >= dropped, x * (256 / (256 - dropped)), 0)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 _TALL = 1024  # From this many rows on, transposing an input repays itself.
 _mixed = contextvars.ContextVar("mixed_precision", default=False)
+_platform = contextvars.ContextVar("platform", default="")
 
 
 def gains_from_bfloat16(device: Any) -> bool:
@@ -34,12 +35,39 @@ def mixed_precision(enabled: bool) -> Iterator[None]:
         _mixed.reset(token)
 
 
+@contextlib.contextmanager
+def for_platform(name: str, exact: bool) -> Iterator[None]:
+    """Says what the code traced inside is compiled for, which need not be this machine.
+
+    Unless told to be `exact`, a TPU or a recent GPU rounds the inputs of every float32 product.
+    """
+    token, rounds = _platform.set(name), name != "cpu"
+    try:
+        with (
+            jax.default_matmul_precision("highest")
+            if exact and rounds
+            else contextlib.nullcontext()
+        ):
+            yield
+    finally:
+        _platform.reset(token)
+
+
+def on_cpu() -> bool:
+    return (_platform.get() or jax.default_backend()) == "cpu"
+
+
+def frozen_network(apply: Callable[..., Any], mixed: bool = False) -> Callable[..., Any]:
+    """Compiles an encoder whose results are stored, to round alike on every kind of device."""
+    return jax.jit(for_platform(jax.default_backend(), exact=True)(mixed_precision(mixed)(apply)))
+
+
 def _row_major(x: Float[Array, "m n"]) -> Float[Array, "m n"]:
     """Has a CPU store `x` row by row, even if it comes from a transpose.
 
     XLA would fold the transpose into a slower product, and widen bfloat16 to float32 for it.
     """
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return x
     return with_layout_constraint(x, Layout(major_to_minor=(0, 1)))
 

@@ -2,13 +2,15 @@
 
 import abc
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from lbsd_jax.data.request import DEFAULT_MODEL
+from lbsd_jax.data import store
+from lbsd_jax.data.request import DEFAULT_MODEL, FeatureOptions
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub
 from lbsd_jax.registry import Registry
@@ -24,7 +26,12 @@ class Extractor(abc.ABC):
     def __init__(self, kind: str, model: str, pixels: int, grid: int) -> None:
         self.pixels, self.grid = pixels, grid
         # Enough to make this extractor again.
-        self.description = {"kind": kind, "model": model, "pixels": pixels, "grid": grid}
+        self.description = {
+            "kind": kind,
+            "model": hub.pinned(model),
+            "pixels": pixels,
+            "grid": grid,
+        }
 
     @abc.abstractmethod
     def encode(
@@ -42,6 +49,11 @@ class Extractor(abc.ABC):
         for target, square in zip(batch, squares, strict=False):
             target[:] = square
         return np.asarray(self.encode(batch))[: len(squares)]
+
+    def round_like(self, description: Mapping[str, Any]) -> None:
+        """Takes the precision of earlier features, whatever this device would choose."""
+        self.description.pop("precision", None)
+        self.description |= {k: v for k, v in description.items() if k == "precision"}
 
     def boxes(self) -> Float[np.ndarray, "regions 4"]:
         y, x = np.divmod(np.arange(self.grid**2), self.grid)
@@ -71,4 +83,18 @@ def extractor_of(description: Mapping[str, Any], model: str | None = None) -> Ex
             f"{extractor.description['model']} does not have the weights that made this run's "
             f"features. Give the original {description['model']} with --model."
         )
+    extractor.round_like(description)
+    return extractor
+
+
+def extractor_for(out: Path, options: FeatureOptions) -> Extractor:
+    """Makes the extractor that adds to a store, at the revision and precision it began with."""
+    if not store.is_store(out):
+        return make_extractor(options.model, options.pixels, options.grid)
+    began = store.read_header(out)["extractor"]
+    same = began.get("model", "").rpartition("@")[0] == options.model
+    extractor = make_extractor(
+        began["model"] if same else options.model, options.pixels, options.grid
+    )
+    extractor.round_like(began)
     return extractor

@@ -8,6 +8,7 @@ from lbsd_jax.features.extractors.base import DEFAULT_MODEL, EXTRACTORS, Extract
 from lbsd_jax.io import hub, storage
 from lbsd_jax.models import dinov2
 from lbsd_jax.models.pretrained import PretrainedWeights, overlay
+from lbsd_jax.models.products import frozen_network
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
@@ -30,7 +31,7 @@ class Dinov2(Extractor):
         weights = PretrainedWeights(model, hub.model_weights(model), "dinov2.")
         loaded = dinov2.dinov2_params(weights, config)
         self._params = jax.device_put(overlay(shapes, loaded, model))
-        self._apply = jax.jit(lambda params, x: network.apply({"params": params}, x))
+        self._apply = frozen_network(lambda params, x: network.apply({"params": params}, x))
         self.size = config["hidden_size"]
         self.batch_size = 8 if jax.default_backend() == "cpu" else 64
         self.description["weights"] = storage.checksum(jax.tree.leaves(loaded))

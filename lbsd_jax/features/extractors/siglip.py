@@ -10,7 +10,7 @@ from lbsd_jax.features.extractors.base import EXTRACTORS, Extractor
 from lbsd_jax.io import hub, storage
 from lbsd_jax.models import siglip
 from lbsd_jax.models.pretrained import PretrainedWeights, overlay
-from lbsd_jax.models.products import gains_from_bfloat16, mixed_precision
+from lbsd_jax.models.products import frozen_network, gains_from_bfloat16
 
 
 def _geometry(model: str, tower: siglip.Tower, pixels: int, grid: int) -> tuple[int, int]:
@@ -37,12 +37,15 @@ class Siglip(Extractor):
         published = hub.model_weights(model, only="vision_model.")
         loaded = siglip.image_params(PretrainedWeights(model, published, "vision_model."), tower)
         self._variables = jax.device_put({"params": overlay(shapes, loaded, model)})
-        self._apply = jax.jit(mixed_precision(gains_from_bfloat16(jax.devices()[0]))(network.apply))
+        self._apply = {mixed: frozen_network(network.apply, mixed) for mixed in (False, True)}
+        if gains_from_bfloat16(jax.devices()[0]):
+            self.description["precision"] = "bfloat16"
         self.size, self.batch_size = tower.hidden_size, 8 if jax.default_backend() == "cpu" else 64
         self.description["weights"] = storage.checksum(jax.tree.leaves(loaded))
 
     def encode(self, squares: np.ndarray) -> np.ndarray:
-        return np.asarray(self._apply(self._variables, 2 * squares - 1))
+        apply = self._apply["precision" in self.description]
+        return np.asarray(apply(self._variables, 2 * squares - 1))
 
     def boxes(self) -> np.ndarray:
         return np.vstack([[0, 0, 1, 1], super().boxes()])

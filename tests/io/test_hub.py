@@ -1,0 +1,49 @@
+import json
+
+import huggingface_hub
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from lbsd_jax import UserError
+from lbsd_jax.io import hub
+
+OLD, NEW = "a" * 40, "b" * 40
+
+
+def save_shards(folder, value):
+    folder.mkdir(parents=True, exist_ok=True)
+    shards = {"text.w": "part-1.safetensors", "vision.w": "part-2.safetensors"}
+    for name, shard in shards.items():
+        save_file({name: np.full(2, value, np.float16)}, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    (folder / "config.json").write_text("{}")
+
+
+def test_only_the_shards_that_hold_the_wanted_weights_are_read(tmp_path):
+    save_shards(tmp_path, 3)
+    assert list(hub.model_weights(str(tmp_path))) == ["text.w", "vision.w"]
+    (tmp_path / "part-1.safetensors").unlink()
+    assert hub.model_weights(str(tmp_path), only="vision")["vision.w"].tolist() == [3, 3]
+    with pytest.raises(UserError, match=r"has no part-1\.safetensors"):
+        hub.model_weights(str(tmp_path))
+
+
+def test_a_models_files_come_from_one_revision_which_can_be_named(tmp_path, monkeypatch):
+    save_shards(tmp_path / OLD, 1)
+    save_shards(tmp_path / NEW, 2)
+    branch = {None: OLD}
+
+    def download(repository, name, revision):
+        assert repository == "maker/model"
+        return str((tmp_path / branch.get(revision, revision) / name).resolve(strict=True))
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(hub, "_commits", {})
+    hub.model_config("maker/model")
+    branch[None] = NEW
+    assert hub.model_weights("maker/model")["text.w"][0] == 1
+    assert hub.pinned("maker/model") == f"maker/model@{OLD}"
+    hub._commits.clear()  # Another process.
+    assert hub.model_weights("maker/model")["text.w"][0] == 2
+    assert hub.model_weights(f"maker/model@{OLD}")["text.w"][0] == 1
