@@ -85,7 +85,8 @@ def fingerprint(columns: Columns) -> str:
 
 def save(path: Path, columns: Columns) -> None:
     with storage.replacing(path) as file:
-        np.savez(file, allow_pickle=False, **_as_numbers(columns))
+        arrays: dict[str, Any] = _as_numbers(columns)
+        np.savez(file, **arrays)  # NumPy 2.1 would store an `allow_pickle` as one more array.
 
 
 def load(path: Path) -> Columns:
