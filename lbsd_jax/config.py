@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from lbsd_jax.errors import UserError, did_you_mean
+from lbsd_jax.io import paths
 
 # None until a recipe fills it in, which happens before anything reads it.
 if typing.TYPE_CHECKING:
@@ -138,6 +139,12 @@ class Machine:
         "auto", "The inputs of matrix products; auto takes bfloat16 where it is faster.", free=True
     )
     devices: int | None = setting(None, "Use only this many local devices.", least=1, free=True)
+    shard_parameters: bool = setting(
+        True, "With several devices, each stores only its part of the state.", free=True
+    )
+    micro_batches: int | None = setting(
+        None, "Accumulate gradients over this many; by default as memory needs.", least=1, free=True
+    )
     require_accelerator: bool = setting(False, "Refuse to train on a CPU.", free=True)
     device_features: bool | None = setting(
         None, "Keep features on the device; by default on an accelerator, if they fit.", free=True
@@ -193,7 +200,7 @@ _BOOLEANS = {word: word[0] in "ty1" for word in "true t yes 1 false f no 0".spli
 
 
 def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+    return os.path.abspath(paths.local(path))
 
 
 def flag_name(setting: str) -> str:

@@ -9,7 +9,8 @@ from jaxtyping import install_import_hook
 # compiling them well would take longer than running them badly.
 os.environ["JAX_PLATFORMS"] = os.environ.get("LBSD_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+if os.environ["JAX_PLATFORMS"] != "cpu":  # Golden tests call layers outside any run.
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
 
 import jax

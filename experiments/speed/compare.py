@@ -1,7 +1,6 @@
 """Times the real loop against PyTorch, and against its own matrix products."""
 
 import collections
-import dataclasses
 import functools
 import itertools
 import resource
@@ -33,7 +32,7 @@ Turn = Callable[[], None]
 Times = dict[tuple[str, str], float]  # By contestant, and `train` or `infer`.
 _OURS, _FLOOR = "lbsd-jax", "its matrix products alone"
 _EPOCHS = 2  # The data is large enough for all turns to fit into these.
-_FULL_EPOCH, _HOLDOUT = 438_183 - 8_000, 8_000
+_FULL_EPOCH, _HOLDOUT = workload.QUESTIONS, 8_000
 
 
 class Ours:
@@ -41,8 +40,8 @@ class Ours:
 
     def __init__(self, config: Config, dataset: Dataset, steps: int) -> None:
         self.config, self.steps, self.devices = config, steps, Devices(config)
-        task = workload.full_vocabulary_task(config, dataset)
-        predictor = Predictor(RunSpec.of(config), task, self.devices, dataset)
+        task = workload.full_vocabulary_task(spec := RunSpec.of(config), dataset)
+        predictor = Predictor(spec, task, self.devices, dataset)
         self.trainer = make_trainer(predictor, dataset)
         self.trainer.start(self.trainer.fresh_state([{}, {}], ""), Progress())
         self._holdout = Split(predictor, dataset, "holdout")
@@ -57,7 +56,7 @@ class Ours:
 
         jax.monitoring.register_event_duration_secs_listener(note)
         for draw in (EpochSeed(self.config.seed, epoch) for epoch in range(_EPOCHS)):
-            plan = trainer.examples.plan(self.config.batch_size, self.devices.count, draw)
+            plan = trainer.plan(draw)
             for step, shape in enumerate(trainer.examples.shapes(plan, draw)):
                 if shape not in seen:
                     seen.add(shape)
@@ -88,8 +87,9 @@ class Ours:
     def saving_seconds(self, folder: Path) -> float:
         """Times a whole save, although a run may wait only for its first part."""
         trainer, saver = self.trainer, Saver(RunFolder(folder).checkpoints, Progress())
-        optimizers = tuple(state.optimizer for state in trainer.state)
-        first_part = seconds(lambda: saver.save(trainer.progress, trainer.params, optimizers))
+        first_part = seconds(
+            lambda: saver.save(trainer.progress, *zip(*trainer.settled(), strict=True))
+        )
         return first_part + seconds(saver.close)
 
 
@@ -110,7 +110,8 @@ def _rivals(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str], Turn
     except ImportError:
         console.warn('PyTorch is not installed, so there is no baseline: pip install ".[parity]"')
         return {}
-    batch, params = ours.direct_batch(next(ours.shards())), jax.device_get(ours.trainer.params)
+    batch = ours.direct_batch(next(ours.shards()))
+    params = jax.device_get(ours.devices.whole(ours.trainer.params))
     rivals = {}
     for setting in settings:
         rival = Baseline(params, setting)
@@ -180,9 +181,7 @@ def compare(
     ours = Ours(config, dataset, steps)
     ours.devices.announce()
     compiling, memory = ours.compile(), _peak_memory(ours.devices)  # Before PyTorch adds its own.
-    trainer = ours.trainer
-    alone = dataclasses.replace(trainer.step, devices=Devices(config.replace(devices=1)))
-    needed = products.products_of(alone, trainer.state, next(ours.shards()), trainer.shared())
+    needed = products.products_of(ours.trainer.traced())
     floor = products.runner(needed)
     floor()
     contestants: dict[tuple[str, str], Turn] = {
@@ -193,9 +192,9 @@ def compare(
     }
     rounds = by_turns(contestants, turns)
     took = {key: statistics.median(found[key] for found in rounds) / steps for key in contestants}
-    flops, step = products.flops(needed), took[_OURS, "train"]
+    flops, step = products.flops(needed) * ours.devices.count, took[_OURS, "train"]
     overhead = ratio(rounds, (_OURS, "train"), (_FLOOR, "train"))
-    best = _best_product_rate(ours.devices)
+    best = _best_product_rate(ours.devices) * ours.devices.count
     console.say(
         f"\n{_table(rounds, took, batch_size)}\n\n"
         f"A step takes {overhead} times its products.\n"

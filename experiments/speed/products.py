@@ -23,9 +23,9 @@ def _products(jaxpr: Any) -> Iterator[Product]:
                 yield from _products(inner)
 
 
-def products_of(function: Callable[..., Any], *arguments: Any) -> collections.Counter[Product]:
-    """Counts the products that a function really needs, leaving out unused ones."""
-    jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
+def products_of(traced: jax.stages.Traced) -> collections.Counter[Product]:
+    """Counts the products that a function really needs on one device, leaving out unused ones."""
+    jaxpr = traced.jaxpr.jaxpr
     return collections.Counter(_products(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0]))
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from lbsd_jax import Config, columns
-from lbsd_jax.backbones.updn import UpDn
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import store
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
@@ -14,10 +13,10 @@ from lbsd_jax.data.store import IMPORTED
 from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
-from lbsd_jax.training.spec import resolve
+from lbsd_jax.training.spec import RunSpec, resolve
 
 REGIONS, FEATURE_SIZE, WORDS, ANSWERS = 36, 2048, 19_901, 2_274
-QUESTIONS_PER_IMAGE = 3.6
+QUESTIONS, IMAGES, QUESTIONS_PER_IMAGE = 438_183 - 8_000, 123_287, 3.6  # Less the holdout.
 # Questions of 0 to 14 or more words, per thousand, in a sample of VQA v2.
 _LENGTHS = np.array([0, 0, 0, 30, 140, 259, 208, 152, 96, 49, 27, 16, 9, 5, 9])
 
@@ -88,7 +87,13 @@ def reference_config(**changes: object) -> Config:
     return resolve(Config(students=("lmh", "lmh")).replace(**sizes | changes))
 
 
-def full_vocabulary_task(config: Config, dataset: Dataset) -> Vqa:
+class _FullSize(Vqa):
+    def resident(self, dataset: Dataset) -> store.RegionTable | None:
+        """Has the size of all the benchmark's images."""
+        return store.RegionTable(dataset.features, np.zeros(IMAGES, int), REGIONS)
+
+
+def full_vocabulary_task(spec: RunSpec, dataset: Dataset, all_images: bool = False) -> Vqa:
     """Returns a task with the benchmark's whole vocabularies, which a sample would not reach."""
     opening = dict.fromkeys(" ".join(wording.QUESTION_TYPES).split())
     words = [*opening, *(f"w{number}" for number in range(WORDS - len(opening)))]
@@ -96,7 +101,8 @@ def full_vocabulary_task(config: Config, dataset: Dataset) -> Vqa:
     vocabulary = Vocabulary(words, answers, sorted(wording.QUESTION_TYPES), "updn", official=True)
     image = {"extractor": IMPORTED, "size": dataset.features.size, "regions": REGIONS}
     priors = vocabulary.priors(dataset.splits["train"])
+    spec.backbone.text.learn(spec.config, dataset, vocabulary)  # It may refuse these features.
     statistics = TrainStatistics(
         dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors}
     )
-    return Vqa(config, statistics, UpDn.text)
+    return (_FullSize if all_images else Vqa)(spec.config, statistics, spec.backbone.text)

@@ -17,6 +17,7 @@ from lbsd_jax.data.batches import Examples
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.extractors.base import extractor_of
 from lbsd_jax.io import files, limits, photos, pickles
+from lbsd_jax.io.paths import local
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.tasks.base import Task
@@ -84,7 +85,7 @@ class Answerer:
     def __init__(self, spec: RunSpec, task: Task, params: tuple[Params, ...]) -> None:
         self._spec, self.task = spec, task
         self._predictor = Predictor(spec, task, Devices(spec.config))
-        self._params = self._predictor.devices.replicate(params)
+        self._params = self._predictor.devices.scatter(params)
         self._extractor = functools.cache(lambda at: extractor_of(self._image["extractor"], at))
 
     def offering(self, answers: Sequence[str], adjustment: float | None) -> "Answerer":
@@ -154,7 +155,7 @@ class Answerer:
             return self._extract(photos.as_rgb(image), model)
         if not isinstance(image, str | Path | int | np.integer):
             return store.Image("given", np.asarray(image)), None
-        if not Path(str(image)).expanduser().is_file():
+        if not local(str(image)).is_file():
             return self._stored(str(image), place)
         source = files.single(str(image))
         if not files.head(source).startswith(b"\x93NUMPY"):

@@ -1,11 +1,10 @@
 """A study: rows of settings, by benchmarks and seeds, as runs that share their teachers."""
 
+import collections
 import dataclasses
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-import jax
 
 from lbsd_jax import console, registry
 from lbsd_jax.api.training import complete
@@ -30,6 +29,10 @@ class Job:
     @property
     def folder(self) -> RunFolder:
         return RunFolder(str(self.config.workdir))
+
+    @property
+    def row(self) -> str:
+        return self.name.rpartition("/")[0]
 
     @property
     def failure(self) -> Path:
@@ -130,12 +133,13 @@ def status_table(jobs: Sequence[Job]) -> str:
 def run_jobs(jobs: Sequence[Job]) -> int:
     """Runs the jobs in turn, goes on after a failure, and returns the exit status."""
     statuses = [0]
+    known: dict[str, dict] = collections.defaultdict(dict)  # A row's seeds share what it compiled.
     for number, job in enumerate(jobs, 1):
         console.say(f"\n== {job.name} ({number} of {len(jobs)})")
         try:
             if job.teacher:  # Another job of an array may be training it; then this waits.
                 complete(job.teacher.config, wait=True)
-            complete(job.config, wait=True)
+            complete(job.config, wait=True, known=known[job.row])
             warn_of_collapse(job.folder)
             job.failure.unlink(missing_ok=True)
         except Interrupted:
@@ -147,5 +151,6 @@ def run_jobs(jobs: Sequence[Job]) -> int:
             storage.write_text(job.failure, cause + "\n")
             console.warn(f"{job.name} failed: {cause}")
             statuses.append(getattr(error, "exit_status", 1))
-        jax.clear_caches()
+        if all(later.row != job.row for later in jobs[number:]):
+            known.pop(job.row, None)
     return max(statuses)

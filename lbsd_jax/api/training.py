@@ -14,7 +14,7 @@ from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.runs.identity import default_workdir
 from lbsd_jax.training import teachers
 from lbsd_jax.training.assembly import train_in
-from lbsd_jax.training.devices import Devices, cache_compilations, join_hosts
+from lbsd_jax.training.devices import Devices, Programs, cache_compilations, join_hosts
 from lbsd_jax.training.results import warn_of_collapse
 from lbsd_jax.training.spec import with_data
 
@@ -28,14 +28,18 @@ def _reporting_memory() -> Iterator[None]:
         if isinstance(error, MemoryError) or any(word in str(error) for word in words):
             raise LbsdError(
                 "The device ran out of memory; the last checkpoint is whole. Continue with "
-                "--device_features=false, --precision=bfloat16 or more devices, or start again "
-                "with a smaller --batch_size."
+                "--device_features=false, more --micro_batches or more devices."
             ) from error
         raise
 
 
-def complete(config: Config, *, wait: bool = False) -> Run:
-    """Brings a run to its end. With `wait`, a folder in use is waited for instead of refused."""
+def complete(
+    config: Config, *, wait: bool = False, known: dict[str, Programs] | None = None
+) -> Run:
+    """Brings a run to its end. With `wait`, a folder in use is waited for instead of refused.
+
+    Runs that are given the same `known` compile only once, if they differ only by seed.
+    """
     join_hosts(config)
     registry.import_files(config.imports)
     config = with_data(config)
@@ -49,7 +53,7 @@ def complete(config: Config, *, wait: bool = False) -> Run:
         folder.claimed(wait=wait) if devices.is_main_host else contextlib.nullcontext(),
         _reporting_memory(),
     ):
-        train_in(folder, config, devices, dataset)
+        train_in(folder, config, devices, dataset, {} if known is None else known)
     return Run(folder.path)
 
 

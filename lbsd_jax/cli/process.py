@@ -1,11 +1,13 @@
 """Settings for a whole process, which the commands may make and a library may not."""
 
+import importlib.util
 import os
 import platform
 import sys
 from typing import Any
 
 _HUGE_PAGES = "glibc.malloc.hugetlb"
+_DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/accel0", "/dev/vfio")
 
 
 def quiet_libraries() -> None:
@@ -27,14 +29,23 @@ def _is_the_command() -> bool:
     return name.startswith("experiments.") and sys.orig_argv[1:3] == ["-m", name]
 
 
+def _trains_on_cpu() -> bool:
+    """Tells without importing JAX: an accelerator needs a plug-in, and a device file."""
+    if platforms := os.environ.get("JAX_PLATFORMS"):
+        return platforms.startswith("cpu")
+    plugin = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    return not (plugin and any(map(os.path.exists, _DEVICE_FILES)))
+
+
 def use_huge_pages() -> None:
     """Starts this command again, with glibc's malloc asking for huge pages.
 
-    XLA maps a step's scratch memory anew at every step, and in small pages, faulting it in can
-    take as long as the step. glibc reads this setting only when a process starts.
+    On a CPU, XLA maps a step's scratch memory anew at every step, and in small pages, faulting it
+    in can take as long as the step. glibc reads this setting only when a process starts.
     """
     settings = os.environ.get("GLIBC_TUNABLES", "")
-    if _is_the_command() and platform.libc_ver()[0] == "glibc" and _HUGE_PAGES not in settings:
+    helps = platform.libc_ver()[0] == "glibc" and _trains_on_cpu()
+    if helps and _is_the_command() and _HUGE_PAGES not in settings:
         os.environ["GLIBC_TUNABLES"] = f"{settings}:{_HUGE_PAGES}=1".lstrip(":")
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 

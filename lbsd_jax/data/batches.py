@@ -39,6 +39,10 @@ class Examples(abc.ABC):
     def shard(self, rows: Int[np.ndarray, " rows"], shape: Any) -> Shard:
         """Returns one device's arrays. `rows` has no padding; `mask` marks it afterwards."""
 
+    def quick_to_compile(self) -> "Examples":
+        """Returns the same batches in fewer and plainer shapes, for a slow compiler."""
+        return self
+
     def plan(self, batch_size: int, devices: int, draw: EpochSeed | None) -> Plan:
         """Cuts the order into batches and those into shards; devices do not affect the batches."""
         order = self.order(batch_size, draw)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
+import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from lbsd_jax.losses.objectives import Objective
@@ -25,6 +26,11 @@ class Teacher(NamedTuple):
     heads: Heads
     objective: Objective
     weights: str  # "soft" or "hard": the IntroD weights published for this teacher.
+
+
+jax.tree_util.register_pytree_node(  # Only its heads are arrays.
+    Teacher, lambda own: (own[:1], own[1:]), lambda rest, heads: Teacher(*heads, *rest)
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,11 +10,14 @@ from lbsd_jax.backbones.base import BACKBONES
 from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import files, storage
+from lbsd_jax.io import files, hub, storage
 from lbsd_jax.methods.base import METHODS
 from lbsd_jax.runs.folder import RunFolder
+from lbsd_jax.runs.identity import RunIdentity
+from lbsd_jax.tasks.base import Task
 from lbsd_jax.training import checkpoints, loop
-from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.devices import Devices, Programs
+from lbsd_jax.training.micro_batches import MicroBatches
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import results_table, write_results
 from lbsd_jax.training.scoring import Split
@@ -27,7 +30,7 @@ from lbsd_jax.training.trainer import Trainer
 _PACKAGES = ("lbsd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
-def _made_by(devices: Devices) -> dict[str, str]:
+def made_by(devices: Devices) -> dict[str, str]:
     versions = {}
     for package in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -41,9 +44,10 @@ def make_trainer(
 ) -> Trainer:
     task, devices, config = predictor.task, predictor.devices, predictor.task.config
     frozen = teacher.student if teacher else None
-    step = Step(predictor.students, task.on_device().expand, config, config, devices, frozen)
+    expand, turns = task.on_device().expand, MicroBatches(config.micro_batches or 1)
+    step = Step(predictor.students, expand, config, config, devices, frozen, turns)
     constants = predictor.constants | {"teacher": devices.replicate(teacher and teacher.params)}
-    return Trainer(step, task.examples(dataset, "train", predictor.resident), constants)
+    return Trainer(step, predictor.examples(dataset, "train"), constants)
 
 
 def _validation_splits(predictor: Predictor, dataset: Dataset, select: str) -> dict[str, Split]:
@@ -83,7 +87,7 @@ def _teacher(
         planned = RunSpec.of(resolve(config, dataset))  # What cannot work is refused first.
         planned.students(planned.task(planned.learn(planned.with_holdouts(dataset))))
         console.say(f"First the teacher, {','.join(config.train_teacher)}.")
-        train_in(own, teacher_config(config), devices, dataset)
+        train_in(own, teacher_config(config), devices, dataset, {})
         console.say(f"\n{results_table(own.results())}\n\nNow the student.")
     return FrozenTeacher.open(own, dataset.name, devices.mixed_precision)
 
@@ -101,8 +105,16 @@ def _own_inputs(config: Config, teacher: FrozenTeacher | None) -> dict[str, Any]
     return inputs | ({"teacher": teacher.fingerprint()} if teacher else {})
 
 
-def train_in(folder: RunFolder, typed: Config, devices: Devices, dataset: Dataset) -> None:
-    """Brings the run in `folder` to its end."""
+def _program_name(identity: RunIdentity, task: Task) -> str:
+    """Equal for runs whose compiled functions are: seeds and weights are their arguments."""
+    config = identity.config.replace(seed=0, workdir=None, teacher=None)
+    return storage.digest([config.to_flags(), identity.recipe, task.statistics.vocabulary])
+
+
+def train_in(
+    folder: RunFolder, typed: Config, devices: Devices, dataset: Dataset, known: dict[str, Programs]
+) -> None:
+    """Brings the run in `folder` to its end. It uses and adds to the `known` compilations."""
     typed = typed.replace(workdir=folder.path)
     teacher = _teacher(typed, folder, devices, dataset)
     registry.import_files(typed.imports)  # Again: the teacher's copy may be an older one.
@@ -127,6 +139,7 @@ def train_in(folder: RunFolder, typed: Config, devices: Devices, dataset: Datase
         set(config.options).intersection(spec.benchmark.recipe) - set(typed.options)
     ):
         console.say(f"The recipe of {dataset.name} sets --{flag}={config.options[flag]}.")
+    devices.programs = known.setdefault(_program_name(identity, task), {})
     predictor = Predictor(spec, task, devices, dataset)
     trainer = make_trainer(predictor, dataset, teacher)
     validation = _validation_splits(predictor, dataset, config.select)
@@ -138,9 +151,14 @@ def train_in(folder: RunFolder, typed: Config, devices: Devices, dataset: Datase
         ]
         origin = "the teacher" if teacher else config.encoder or config.skip_thoughts or "GloVe"
         trainer.start(trainer.fresh_state(bodies, origin), checkpoints.Progress())
+    if devices.free_bytes is not None and not config.micro_batches:
+        trainer.accumulate_to_fit()
+    if (turns := trainer.step.micro_batches.count) > 1:
+        console.say(f"Each step adds up the gradients of {turns} micro-batches.")
     devices.barrier()  # Every host has read the folder before the first one writes to it.
     if devices.is_main_host:
-        folder.begin(identity, typed, task.statistics, _made_by(devices))
+        encoder = {"encoder": hub.pinned(config.encoder)} if config.encoder else {}
+        folder.begin(identity, typed, task.statistics, made_by(devices) | encoder)
         folder.write_metrics(trainer.progress.history)
     loop.fit(trainer, validation, folder, config)
     trainer.state = ()  # Frees the device for scoring.

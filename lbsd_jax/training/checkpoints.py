@@ -6,6 +6,7 @@ import dataclasses
 import json
 import logging
 import platform
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from lbsd_jax.models.pretrained import Params
 
 FORMAT = 1
 _LARGE_BYTES = 256 << 20
+_OUTDATED = ".outdated"
 Arrays = dict[str, np.ndarray]
 
 # Orbax logs fifty lines a save, and tracebacks for what we report in one line.
@@ -135,6 +137,15 @@ def _return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def _discard(folder: Path) -> None:
+    """Empties files before it deletes them: on Google Drive, deleted ones keep their space."""
+    for step in folder.glob("*"):
+        for path in step.rglob("*"):
+            if path.is_file() and path.lstat().st_nlink == 1 and not path.is_symlink():
+                path.write_bytes(b"")  # Unless it is also someone's copy.
+        shutil.rmtree(step)
+
+
 class Saver:
     """Saves in the background. It keeps the two newest steps and those that they select."""
 
@@ -144,6 +155,7 @@ class Saver:
             if step > progress.step:  # Unreadable, but not ours to destroy.
                 aside = len(list(folder.glob("damaged-*")))
                 (folder / str(step)).rename(folder / f"damaged-{aside}-step-{step}")
+        _discard(folder / _OUTDATED)
         self._folder, self._saved = folder, progress.step
         self._selected = [progress.best["step"]] if progress.best else []
         options = ocp.CheckpointManagerOptions(
@@ -154,6 +166,7 @@ class Saver:
                 ]
             ),
             cleanup_tmp_directories=True,
+            todelete_subdir=_OUTDATED,
             create=False,
             multiprocessing_options=_only_this_host(),
         )
@@ -172,6 +185,8 @@ class Saver:
         args = {name: ocp.args.PyTreeSave(arrays) for name, arrays in items.items()}
         size = sum(array.nbytes for arrays in items.values() for array in arrays.values())
         with self._reporting():
+            self._manager.wait_until_finished()
+            _discard(self._folder / _OUTDATED)
             storage.require_space(self._folder, size)
             whole = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)
             self._manager.save(progress.step, args=whole, force=True)
@@ -184,6 +199,8 @@ class Saver:
     def close(self) -> None:
         with self._reporting():
             self._manager.close()
+            _discard(self._folder / _OUTDATED)
+            shutil.rmtree(self._folder / _OUTDATED, ignore_errors=True)
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,14 @@ from lbsd_jax import console
 from lbsd_jax.config import Machine
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
-from lbsd_jax.models.products import gains_from_bfloat16
+from lbsd_jax.models import products
+from lbsd_jax.training import parts
+from lbsd_jax.training.parts import AXIS
 
-_AXIS = "devices"
 _UPLOAD_BYTES = 256 << 20
+Programs = dict[
+    Hashable, Any
+]  # Compiled functions by name. Runs that differ by seed can share them.
 
 
 def join_hosts(config: Machine) -> None:
@@ -69,23 +73,28 @@ def _has_unused_gpu() -> bool:
 
 
 class Devices:
-    """Each device holds all parameters and one shard of the batch."""
+    """Each device holds a shard of the batch, and a part of the parameters and their moments."""
 
-    def __init__(self, config: Machine) -> None:
-        self.hosts = jax.process_count()
+    def __init__(self, config: Machine, hardware: Sequence[Any] | None = None) -> None:
+        self.hosts, hardware = jax.process_count(), hardware or jax.devices()
         if self.hosts > 1 and config.devices:
             raise UserError("--devices works on one host only. Hide devices from JAX instead.")
-        if (config.devices or 0) > jax.local_device_count():
+        if (config.devices or 0) > len(hardware):
             raise UserError(
-                f"--devices is {config.devices}, and JAX has {jax.local_device_count()}. Lower it."
+                f"--devices is {config.devices}, and JAX has {len(hardware)}. Lower it."
             )
-        self._all = jax.devices()[: config.devices]
+        # Host by host, which is the order in which their parts are gathered.
+        self._all = sorted(hardware, key=lambda device: device.process_index)[: config.devices]
         self.count = len(self._all)
         self.local = [i for i, d in enumerate(self._all) if d.process_index == jax.process_index()]
         self.is_main_host = jax.process_index() == 0
-        self.is_cpu = self._all[0].platform == "cpu"
-        automatic = config.precision == "auto" and gains_from_bfloat16(self._all[0])
+        self.platform: str = self._all[0].platform
+        self.is_cpu = self.platform == "cpu"
+        self.sharded = config.shard_parameters and self.count > 1
+        automatic = config.precision == "auto" and products.gains_from_bfloat16(self._all[0])
         self.mixed_precision = automatic or config.precision == "bfloat16"
+        self.free_bytes = self._free_bytes()
+        self.programs: Programs = {}
         if self.is_cpu and config.require_accelerator:
             raise UserError(
                 "JAX found no GPU or TPU, and --require_accelerator is set. Install its support "
@@ -95,7 +104,8 @@ class Devices:
     def __str__(self) -> str:
         hosts = f" on {self.hosts} hosts" if self.hosts > 1 else ""
         precision = "bfloat16 products" if self.mixed_precision else "float32"
-        return f"{self.count} x {self._all[0].device_kind}{hosts}, {precision}"
+        sharded = ", sharded parameters" if self.sharded else ""
+        return f"{self.count} x {self._all[0].device_kind}{hosts}, {precision}{sharded}"
 
     def announce(self) -> None:
         console.say(f"Devices: {self}.")
@@ -104,11 +114,14 @@ class Devices:
             remedy = "Check the driver." if plugin else 'Run pip install ".[cuda12]".'
             console.warn(f"This machine has a GPU that JAX cannot use. {remedy}")
 
-    @property
-    def free_bytes(self) -> float:
-        """Bytes of input that may stay on each device. A CPU reads the memory map as fast."""
+    def _free_bytes(self) -> int | None:
+        """Returns what a run may use of each accelerator, beside whatever lies there already."""
         stats = None if self.is_cpu else self._all[self.local[0]].memory_stats()
-        return 0.6 * stats["bytes_limit"] if stats else 0
+        return stats["bytes_limit"] - stats["bytes_in_use"] if stats else None
+
+    def exceeds(self, size: float, share: float) -> bool:
+        """Tells whether `size` bytes are more than this share of any device's free memory."""
+        return self.any_host(self.free_bytes is not None and size > share * self.free_bytes)
 
     # Inside a step.
 
@@ -116,42 +129,77 @@ class Devices:
         """Threefry is the faster generator on a CPU, and the hardware's own elsewhere."""
         return jax.random.key(seed, impl="threefry2x32" if self.is_cpu else "rbg")
 
-    def fold_in(self, key: PRNGKeyArray) -> PRNGKeyArray:
-        return jax.random.fold_in(key, jax.lax.axis_index(_AXIS) if self.count > 1 else 0)
+    @property
+    def index(self) -> Any:
+        return jax.lax.axis_index(AXIS) if self.count > 1 else 0
 
     def sum(self, tree: PyTree) -> PyTree:
-        return jax.lax.psum(tree, _AXIS) if self.count > 1 else tree
+        return jax.lax.psum(tree, AXIS) if self.count > 1 else tree
+
+    def sum_gradients(self, grads: PyTree) -> PyTree:
+        """Sums over the devices, and leaves each the part of which it has the parameters."""
+        return jax.tree.map(parts.sum_and_cut, grads) if self.sharded else self.sum(grads)
 
     def concatenate(self, tree: PyTree) -> PyTree:
-        return jax.lax.all_gather(tree, _AXIS, tiled=True) if self.count > 1 else tree
+        return jax.lax.all_gather(tree, AXIS, tiled=True) if self.count > 1 else tree
 
     # Around a step.
 
-    def compile(self, function: Callable[..., Any], *, donate: bool = False) -> Callable[..., Any]:
-        """Compiles `function(state, shard, shared)`, whose result is equal on all devices."""
-        # Donating a replicated argument fails across processes.
-        donated = (0,) if donate and self.hosts == 1 else ()
+    def compile(self, function: Callable[..., Any], name: Hashable, updates: bool = False) -> Any:
+        """Compiles `function(state, shard, shared)`, whose result is equal on all devices.
+
+        One that `updates` returns a new state before that result, in the old one's memory.
+        """
+        traced = products.for_platform(self.platform, exact=not self.mixed_precision)(function)
+        donated = (0,) if updates else ()
         if self.count == 1:
-            return jax.jit(function, donate_argnums=donated)
-        return jax.pmap(
-            function,
-            _AXIS,
-            in_axes=(None, 0, None),
-            out_axes=None,
+            return self.programs.setdefault(name, jax.jit(traced, donate_argnums=donated))
+        mapped = jax.pmap(
+            traced,
+            AXIS,
+            in_axes=(0, 0, None),
+            out_axes=(0, None) if updates else None,
             devices=self._all,
             donate_argnums=donated,
         )
+        return self.programs.setdefault(name, mapped)
 
-    def _sharding(self, *axes: str) -> Any:
+    def _sharding(self, *axes: str) -> jax.sharding.Sharding:
         if self.count == 1:
-            return self._all[0]
-        mesh = jax.sharding.Mesh([self._all[i] for i in self.local], (_AXIS,))
+            return jax.sharding.SingleDeviceSharding(self._all[0])
+        mesh = jax.sharding.Mesh([self._all[i] for i in self.local], (AXIS,))
         return jax.NamedSharding(mesh, jax.P(*axes))
 
+    def _put(self, tree: PyTree, *axes: str) -> PyTree:
+        return jax.device_put(tree, self._sharding(*axes))
+
     def put_shards(self, shards: Sequence[PyTree]) -> PyTree:
-        """Sends this host's shards to its devices."""
-        tree = shards[0] if self.count == 1 else jax.tree.map(lambda *x: np.stack(x), *shards)
-        return jax.device_put(tree, self._sharding(_AXIS))
+        """Sends this host's shards to its devices. A device's several are its micro-batches."""
+        turns = len(shards) // len(self.local)
+        axes = (len(self.local),) * (self.count > 1) + (turns,) * (turns > 1)
+
+        def stacked(*arrays: np.ndarray) -> np.ndarray:
+            return np.stack(arrays).reshape(*axes, *arrays[0].shape)
+
+        return self._put(jax.tree.map(stacked, *shards) if axes else shards[0], AXIS)
+
+    def scatter(self, state: PyTree) -> PyTree:
+        """Gives each device its part of every array, or else a copy, as of every counter."""
+
+        def place(array: np.ndarray) -> Any:
+            cut = self.sharded and jnp.issubdtype(array.dtype, jnp.floating)
+            each = parts.cut(array, self.count) if cut else np.stack([array] * self.count)
+            return self._put(jax.tree.map(lambda x: x[self.local], each), AXIS)
+
+        return self._put(state) if self.count == 1 else jax.tree.map(place, state)
+
+    def whole(self, state: PyTree) -> PyTree:
+        """Undoes `scatter`, onto the host. With several hosts, all must ask together."""
+        if self.count == 1:
+            return state
+        return parts.joined(
+            state, lambda own: multihost_utils.process_allgather(np.asarray(own), tiled=True)
+        )
 
     def replicate(self, tree: PyTree) -> PyTree:
         """Copies arrays to every device. A table that is not an array is read in slices."""
@@ -159,7 +207,7 @@ class Devices:
 
     def _replicate(self, table: Any) -> jax.Array:
         if isinstance(table, np.ndarray | np.generic | jax.Array):
-            return jax.device_put(table, self._sharding())
+            return self._put(table)
         whole = jnp.zeros(table.shape, table.dtype, device=self._sharding())
         rows = max(1, _UPLOAD_BYTES * len(whole) // table.nbytes)
         for start in range(0, len(whole), rows):

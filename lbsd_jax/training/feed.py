@@ -4,6 +4,8 @@ import collections
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
+
 from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard
 from lbsd_jax.training.devices import Devices
 
@@ -17,7 +19,7 @@ def feed(
     shapes = examples.shapes(plan, draw)
 
     def prepare(step: int) -> Shard:
-        rows = plan[step, devices.local]
+        rows = np.vstack(plan[step].reshape(devices.count, -1, plan.shape[-1])[devices.local])
         return devices.put_shards([examples.padded_shard(r, shapes[step]) for r in rows])
 
     pool = ThreadPoolExecutor(_AHEAD)  # Its threads end with this generator, however that ends.

@@ -13,7 +13,9 @@ from lbsd_jax.training.scoring import Split
 from lbsd_jax.training.signals import stop_requests
 from lbsd_jax.training.trainer import Trainer
 
-_AGREE_EVERY = 20  # Steps between two times that several hosts ask each other about stopping.
+_AGREE_EVERY = (
+    20  # Steps between two times that several hosts ask each other about saving or stopping.
+)
 
 
 def _line(metrics: Mapping[str, float], epochs: int, splits: Mapping[str, Split]) -> str:
@@ -51,10 +53,10 @@ def _close_epoch(trainer: Trainer, splits: Mapping[str, Split], select: str) -> 
 @contextlib.contextmanager
 def _recording(
     trainer: Trainer, folder: RunFolder, config: Machine
-) -> Iterator[Callable[[], None]]:
+) -> Iterator[Callable[[], object]]:
     """Yields a function that saves the state and the logs. Only the first host writes."""
     if not trainer.devices.is_main_host:
-        yield trainer.wait
+        yield trainer.settled  # The first host needs this one's parts.
         return
     with contextlib.ExitStack() as stack:
         saver = stack.enter_context(contextlib.closing(Saver(folder.checkpoints, trainer.progress)))
@@ -69,9 +71,8 @@ def _recording(
             )
 
         def save() -> None:
-            trainer.wait()
-            progress = trainer.progress
-            saver.save(progress, trainer.params, tuple(own.optimizer for own in trainer.state))
+            params, optimizers = zip(*trainer.settled(), strict=True)
+            saver.save(progress := trainer.progress, params, optimizers)
             folder.write_metrics(progress.history)
             if board and not progress.sums:
                 for name, value in progress.history[-1].items():
@@ -106,11 +107,12 @@ def fit(trainer: Trainer, splits: Mapping[str, Split], folder: RunFolder, config
                     bar.update()
                     if progress.step % trainer.steps_per_epoch == 0:
                         continue  # An epoch's last state is saved with its scores, or not at all.
-                    if time.monotonic() - saved > config.checkpoint_seconds:
+                    if progress.step % stride:
+                        continue
+                    if devices.any_host(time.monotonic() - saved > config.checkpoint_seconds):
                         save()
                         saved = time.monotonic()
-                    if progress.step % stride == 0:
-                        stop_if_asked()
+                    stop_if_asked()
                 metrics = _close_epoch(trainer, splits, config.select)
                 metrics["seconds"] = round(time.monotonic() - began, 2)
                 save()

@@ -7,6 +7,7 @@ import optax
 from jaxtyping import Float, PyTree
 
 from lbsd_jax.config import Optimisation
+from lbsd_jax.training.parts import global_norm
 
 
 def _is_decayed(params: PyTree) -> PyTree:
@@ -21,7 +22,7 @@ def _clip(most: float) -> optax.GradientTransformation:
     """Optax's `clip_by_global_norm` as one product, which XLA fuses into the moments' updates."""
 
     def clipped(grads: PyTree, params: PyTree) -> PyTree:
-        return optax.tree.scale(most / jnp.maximum(optax.tree.norm(grads), most), grads)
+        return optax.tree.scale(most / jnp.maximum(global_norm(grads), most), grads)
 
     return optax.stateless(clipped)
 

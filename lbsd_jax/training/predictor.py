@@ -1,7 +1,6 @@
 """Runs trained students over examples."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
@@ -18,11 +17,13 @@ from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.vqa.priors import ADJUSTMENTS
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
+from lbsd_jax.training.parts import gathered
 from lbsd_jax.training.spec import RunSpec
 from lbsd_jax.training.student import Student, per_example
 
 Outputs = dict[str, Any]
 _IN_FLIGHT = 4
+_TABLE_SHARE = 0.6  # Of a device's free memory, the most that features may take.
 _LIKELIEST = 128  # Answers of each question that re-estimated priors can choose from.
 
 
@@ -47,7 +48,7 @@ class _Pass:
         batch: Any = task.expand(shard, constants, None)
         logits: dict[str, Array] = {}
         outputs: Outputs = {"fused": {}, "likeliest": {}, "curve": {}, "debiased": {}}
-        for i, (student, own) in enumerate(zip(self.students, params, strict=True), 1):
+        for i, (student, own) in enumerate(zip(self.students, gathered(params), strict=True), 1):
             model, encoded = f"student_{i}", student.encode(own, batch, {})
             fused, logits[model] = student.heads(own, encoded, batch)
             if student.method.fuses:
@@ -90,9 +91,12 @@ class Predictor:
     ) -> None:
         self.task, self.devices = task, devices
         self.students = spec.students(task, devices.mixed_precision)
-        free = {None: devices.free_bytes, True: math.inf, False: 0}[spec.config.device_features]
-        table = task.resident(dataset) if dataset and free else None
-        self.resident = table is not None and table.nbytes <= free
+        forced = spec.config.device_features  # A CPU reads the memory map as fast as a table.
+        wanted = devices.free_bytes is not None if forced is None else forced
+        table = task.resident(dataset) if dataset and wanted else None
+        self.resident = table is not None and (
+            forced or not devices.exceeds(table.nbytes, _TABLE_SHARE)
+        )
         if self.resident:
             console.say("The features stay on the device.")
         tables = task.constants() | ({"resident": table} if self.resident else {})
@@ -100,9 +104,15 @@ class Predictor:
         self.adjustments = sorted({*ADJUSTMENTS, spec.config.logit_adjustment})
         # The compiled function must not refer to this object, or its tables would outlive it.
         self._compiled = {
-            final: devices.compile(_Pass(task, self.students, devices, dataset is None, final))
+            final: devices.compile(
+                _Pass(task, self.students, devices, dataset is None, final), ("pass", final)
+            )
             for final in (False, True)
         }
+
+    def examples(self, dataset: Dataset, split: str) -> Examples:
+        examples = self.task.examples(dataset, split, self.resident)
+        return examples.quick_to_compile() if self.devices.platform == "tpu" else examples
 
     def __call__(
         self, params: tuple[Params, ...], examples: Examples, final: bool = False

@@ -52,7 +52,7 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
     """Scores the selected checkpoint, as any later evaluation will, and returns the results."""
     config, scorer = predictor.task.config, predictor.task.scorer
     progress, params = checkpoints.read_selected(folder.checkpoints)
-    scored = score_splits(predictor, predictor.devices.replicate(params), dataset)
+    scored = score_splits(predictor, predictor.devices.scatter(params), dataset)
     results: dict[str, Any] = {
         "format": RESULTS_FORMAT,
         "dataset": dataset.name,

@@ -24,7 +24,7 @@ class Split:
     def __init__(self, predictor: Predictor, dataset: Dataset, name: str) -> None:
         self._predictor, self._task, self._dataset = predictor, predictor.task, dataset
         self._columns = dataset.splits[name]
-        self._examples = self._task.examples(dataset, name, predictor.resident)
+        self._examples = predictor.examples(dataset, name)
 
     def _decoded(self, views: Mapping[str, Mapping[str, Any]]) -> dict[Key, Decoded]:
         return {

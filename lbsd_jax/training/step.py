@@ -1,12 +1,12 @@
 """One training step, as a pure function of one device's shard."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
 from lbsd_jax.batch import Batch
@@ -17,6 +17,8 @@ from lbsd_jax.losses.lbsd import generalization_uncertainty, mutual_loss
 from lbsd_jax.methods.base import Teacher
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.micro_batches import MicroBatches
+from lbsd_jax.training.parts import gathered, global_norm
 from lbsd_jax.training.student import Output, StepContext, Student, StudentState, per_example
 
 Metrics = dict[str, Float[Array, ""]]  # Sums over the batch's examples.
@@ -52,11 +54,9 @@ def total(values: Float[Array, " batch *slots"], batch: Batch) -> Float[Array, "
     return jnp.where(batch["mask"], per_example(values), 0).sum()
 
 
-def _metrics(outputs: Sequence[Output], grads: Sequence[Params], batch: Batch, k: int) -> Metrics:
+def _metrics(outputs: Sequence[Output], batch: Batch, k: int) -> Metrics:
     metrics = {"examples": batch["mask"].sum()}
-    for i, (output, own) in enumerate(zip(outputs, grads, strict=True), 1):
-        metrics[f"loss_{i}"] = total(output.cross_entropy, batch)
-        metrics[f"grad_norm_{i}"] = optax.tree.norm(own) * metrics["examples"]
+    metrics |= {f"loss_{i}": total(own.cross_entropy, batch) for i, own in enumerate(outputs, 1)}
     if len(outputs) == 2:
         one, two = (output.logits for output in outputs)
         metrics["kl"] = total(kl_divergence(one, two) + kl_divergence(two, one), batch) / 2
@@ -72,11 +72,13 @@ class Step:
     optimisation: Optimisation
     devices: Devices
     teacher: Student | None = None
+    micro_batches: MicroBatches = MicroBatches()
 
     def __call__(self, states: State, shard: Shard, shared: Shared) -> tuple[State, Metrics]:
-        batch, contexts = self._begin(shard, shared)
+        begin = functools.partial(self._begin, shared)
+        batch, contexts = self.micro_batches.map(begin, shard, self.micro_batches.numbers)
         params, passes = [own.params for own in states], [own.folded(0) for own in contexts]
-        grads, outputs = self.gradients(self.students, params, batch, passes)
+        grads, metrics = self.gradients(self.students, params, batch, passes)
         updated: list[StudentState] = []
         for i, student in enumerate(self.students):
             if updated and self.peer.update_order == "sequential":  # Algorithm 1, line 3.
@@ -84,7 +86,8 @@ class Step:
                 grads[i] = self.gradients(self.students, params, batch, passes)[0][i]
             own = states[i], grads[i], batch, contexts[i].folded(1), shared.learning_rate
             updated.append(self._update(student, *own))
-        return tuple(updated), self.devices.sum(_metrics(outputs, grads, batch, self.peer.top_k))
+            metrics[f"grad_norm_{i + 1}"] = global_norm(grads[i]) * metrics["examples"]
+        return tuple(updated), self.devices.sum(metrics)
 
     def gradients(
         self,
@@ -92,17 +95,20 @@ class Step:
         params: list[Params],
         batch: Batch,
         contexts: Sequence[StepContext],
-    ) -> tuple[list[Params], list[Output]]:
+    ) -> tuple[list[Params], Metrics]:
+        """Takes this device's parts of the parameters, and returns its parts of the gradients."""
         # Sums over the global count, not means: padding leaves devices with unequal counts.
         count = jnp.maximum(self.devices.sum(batch["mask"].sum()), 1)
 
-        def loss(params: list[Params]) -> tuple[Array, list[Output]]:
+        def loss(params: list[Params], batch: Batch, contexts: Any) -> tuple[Array, Metrics]:
             each = zip(students, params, contexts, strict=True)
             outputs = [student.apply(own, batch, context) for student, own, context in each]
-            return total(joint_loss(outputs, self.peer), batch) / count, outputs
+            metrics = _metrics(jax.lax.stop_gradient(outputs), batch, self.peer.top_k)
+            return total(joint_loss(outputs, self.peer), batch) / count, metrics
 
-        grads, outputs = jax.grad(loss, has_aux=True)(params)
-        return self.devices.sum(grads), outputs
+        gradient = functools.partial(jax.grad(loss, has_aux=True), gathered(params))
+        grads, metrics = self.micro_batches.sum(gradient, batch, contexts)
+        return self.devices.sum_gradients(grads), metrics
 
     def _update(
         self,
@@ -115,9 +121,13 @@ class Step:
     ) -> StudentState:
         """Applies the gradients, then trains the student alone on its method's follow-ups."""
         state = student.update(before, grads, rate)
-        old = student.context(before.params, context.folded(0))
-        new = student.context(state.params, context.folded(1))
-        for number, extra in enumerate(student.method.follow_ups(old, new, batch), 2):
+        old, new = gathered([before.params, state.params])
+
+        def follow_ups(batch: Batch, own: StepContext) -> list[Batch]:
+            both = student.context(old, own.folded(0)), student.context(new, own.folded(1))
+            return list(student.method.follow_ups(*both, batch))
+
+        for number, extra in enumerate(self.micro_batches.map(follow_ups, batch, context), 2):
             (grads,), _ = self.gradients([student], [state.params], extra, [context.folded(number)])
             state = student.update(state, grads, rate)
         return state
@@ -129,7 +139,7 @@ class Step:
         weights = method.introd_weights or method.objective.introd_weights
         return Teacher(self.teacher.predict(constants["teacher"], batch), method.objective, weights)
 
-    def _begin(self, shard: Shard, shared: Shared) -> tuple[Batch, list[StepContext]]:
+    def _begin(self, shared: Shared, shard: Shard, turn: Any) -> tuple[Batch, list[StepContext]]:
         """Keys depend on seed, stream and step alone, so a resumed run draws the same."""
         fold_in, config, contexts = jax.random.fold_in, self.optimisation, []
         # Students 0 and 1 have the first two streams, and the batch has the third.
@@ -137,9 +147,10 @@ class Step:
         batch = self.expand(shard, shared.constants, batch_key)
         teacher = self._teacher_view(shared.constants, batch)
         weight = shared.random_image_weight if config.random_image_weight else None
+        place = self.devices.index * self.micro_batches.count + turn
         for i in range(len(self.students)):
             key = fold_in(fold_in(self.devices.key(shared.seed), i), shared.step)
-            dropout = self.devices.fold_in(key) if config.dropout else None
+            dropout = fold_in(key, place) if config.dropout else None
             contexts.append(StepContext(dropout, batch_key, teacher, weight))
         return batch, contexts
 

@@ -34,8 +34,12 @@ class StepContext(NamedTuple):
     random_image_weight: Any = None
 
     def folded(self, number: int) -> "StepContext":
-        key = None if self.dropout_key is None else jax.random.fold_in(self.dropout_key, number)
-        return self._replace(dropout_key=key)
+        if (key := self.dropout_key) is None:
+            return self
+        fold_in = jax.random.fold_in  # With micro-batches, there is a key for each.
+        return self._replace(
+            dropout_key=(jax.vmap(fold_in, (0, None)) if key.ndim else fold_in)(key, number)
+        )
 
     @property
     def rngs(self) -> dict[str, PRNGKeyArray]:

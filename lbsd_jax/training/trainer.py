@@ -1,21 +1,37 @@
 """Drives the compiled step over epochs of batches. It touches no file."""
 
 import collections
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from lbsd_jax.data.batches import EpochSeed, Examples, Shard
+from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard
 from lbsd_jax.models.pretrained import Params, overlay
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.feed import feed
+from lbsd_jax.training.micro_batches import MicroBatches
 from lbsd_jax.training.optimizers import learning_rates
-from lbsd_jax.training.step import Metrics, Shared, State, Step
+from lbsd_jax.training.step import Shared, State, Step
 from lbsd_jax.training.student import StudentState
+
+_STEP_SHARE = 0.95  # Of a device's memory. The rest is for the batches that wait their turn.
+
+
+def _with_optimizers(step: Step, params: tuple[Params, ...]) -> State:
+    pairs = zip(step.students, params, strict=True)
+    return tuple(StudentState(own, student.optimizer.init(own)) for student, own in pairs)
+
+
+class Memory(NamedTuple):
+    """The bytes that a step needs on each device, by the compiler's count."""
+
+    resident: float  # The state, the tables and the batch.
+    temporary: float
 
 
 class Trainer:
@@ -26,7 +42,8 @@ class Trainer:
     """
 
     def __init__(self, step: Step, examples: Examples, constants: dict[str, Any]) -> None:
-        self.step, self.examples, self.constants = step, examples, constants
+        self.examples, self.constants = examples, constants
+        self._use(step)
         self.config, self.devices = step.optimisation, step.devices
         self.steps_per_epoch = math.ceil(len(examples) / self.config.batch_size)
         self._rates = learning_rates(self.config, self.steps_per_epoch)
@@ -36,8 +53,13 @@ class Trainer:
         # A short queue where steps are slow, so that a signal is answered soon.
         self._queue_length = 2 if self.devices.is_cpu else 16
 
+    def _use(self, step: Step) -> None:
+        self.step = step
+        self._compiled = step.devices.compile(step, ("step", step.micro_batches), updates=True)
+
     @property
     def params(self) -> tuple[Params, ...]:
+        """As the devices hold them."""
         return tuple(student.params for student in self.state)
 
     def shared(self) -> Shared:
@@ -56,29 +78,60 @@ class Trainer:
         shape = self.examples.shapes(plan, None)[0]
         return self.examples.padded_shard(plan[0, 0], shape), self.shared()
 
-    def _with_optimizers(self, params: tuple[Params, ...]) -> State:
-        pairs = zip(self.step.students, params, strict=True)
-        return tuple(StudentState(own, student.optimizer.init(own)) for student, own in pairs)
-
     def state_shapes(self) -> State:
         params = jax.eval_shape(self.step.init, *self._initial_arguments())
-        return jax.eval_shape(self._with_optimizers, params)
+        return jax.eval_shape(functools.partial(_with_optimizers, self.step), params)
 
     def fresh_state(self, bodies: list[Params], origin: str) -> State:
         """Draws new weights, and lays each student's pretrained part of the body over them."""
-        drawn = jax.jit(self.step.init)(*self._initial_arguments())
+        jitted = jax.jit(self.step.init), jax.jit(functools.partial(_with_optimizers, self.step))
+        draw, with_optimizers = self.devices.programs.setdefault("init", jitted)
+        drawn = draw(*self._initial_arguments())
         params = tuple(
             own | {"body": overlay(own["body"], body, origin)}
             for own, body in zip(drawn, bodies, strict=True)
         )
-        return jax.device_get(jax.jit(self._with_optimizers)(params))
+        return jax.device_get(with_optimizers(params))
 
     def start(self, state: State, progress: Progress) -> None:
-        self.state, self.progress = self.devices.replicate(state), progress
+        self.state, self.progress = self.devices.scatter(state), progress
 
-    @functools.cached_property
-    def _compiled(self) -> Callable[..., tuple[State, Metrics]]:
-        return self.devices.compile(self.step, donate=True)
+    def plan(self, draw: EpochSeed) -> Plan:
+        shards = self.devices.count * self.step.micro_batches.count
+        return self.examples.plan(self.config.batch_size, shards, draw)
+
+    def largest_shard(self) -> Shard:
+        draw = EpochSeed(self.config.seed, 0)
+        shapes = self.examples.shapes(plan := self.plan(draw), draw)
+        return next(feed(self.examples, plan, draw, self.devices, shapes.index(max(shapes))))
+
+    def lowered(self) -> jax.stages.Lowered:
+        return self._compiled.lower(self.state, self.largest_shard(), self.shared())
+
+    def traced(self) -> jax.stages.Traced:
+        return jax.jit(self._compiled).trace(self.state, self.largest_shard(), self.shared())
+
+    def memory(self) -> Memory:
+        """Compiles the step for an epoch's largest batch."""
+        try:
+            found: Any = self.lowered().compile().memory_analysis()
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            return Memory(0, math.inf)  # A TPU's compiler refuses what does not fit.
+        new = found.output_size_in_bytes - found.alias_size_in_bytes
+        return Memory(found.argument_size_in_bytes, found.temp_size_in_bytes + new)
+
+    def fits(self, memory: Memory) -> bool:
+        return not self.devices.exceeds(sum(memory), _STEP_SHARE)
+
+    def accumulate_to_fit(self) -> Memory:
+        """Doubles the micro-batches until the step fits, or each has one example."""
+        rows = math.ceil(self.config.batch_size / self.devices.count)
+        while not self.fits(memory := self.memory()) and self.step.micro_batches.count < rows:
+            more = MicroBatches(min(2 * self.step.micro_batches.count, rows))
+            self._use(dataclasses.replace(self.step, micro_batches=more))
+        return memory
 
     def _collect(self, keep: int) -> None:
         queue, sums = self._queue, self.progress.sums
@@ -92,6 +145,11 @@ class Trainer:
         """Lets the device catch up, so that `progress` describes `state`."""
         self._collect(keep=0)
 
+    def settled(self) -> State:
+        """Waits, and returns the state as whole arrays. With several hosts, all must ask."""
+        self.wait()
+        return self.devices.whole(self.state)
+
     def advance(self, shard: Shard) -> None:
         self.state, metrics = self._compiled(self.state, shard, self.shared())
         self._queue.append(metrics)
@@ -102,8 +160,7 @@ class Trainer:
         """Trains to the end of the current epoch, yielding after each step is queued."""
         epoch, start = divmod(self.progress.step, self.steps_per_epoch)
         draw = EpochSeed(self.config.seed, epoch)
-        plan = self.examples.plan(self.config.batch_size, self.devices.count, draw)
-        for shard in feed(self.examples, plan, draw, self.devices, start):
+        for shard in feed(self.examples, self.plan(draw), draw, self.devices, start):
             self.advance(shard)
             yield
         self.wait()

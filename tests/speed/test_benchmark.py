@@ -14,7 +14,10 @@ def test_products_are_counted_with_their_repeats_and_without_unused_ones():
         return jax.lax.scan(lambda x, _: (x @ kernel, None), x, length=5)[0]
 
     assert (
-        products.flops(products.products_of(function, np.ones((2, 3)), np.ones((3, 3)))) == 5 * 36
+        products.flops(
+            products.products_of(jax.jit(function).trace(np.ones((2, 3)), np.ones((3, 3))))
+        )
+        == 5 * 36
     )
 
 

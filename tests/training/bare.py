@@ -20,7 +20,10 @@ def bare_step(students, params, **settings):
     """Returns a function from states and a batch to new states and metrics, and first states."""
     config = CONFIG.replace(**settings)
     step = Step(tuple(students), lambda shard, *_: shard, config, config, Devices(config))
-    compiled, shared = step.devices.compile(step), Shared({}, 0, 0, config.learning_rate, 0.0)
+    compiled, shared = (
+        step.devices.compile(step, "step"),
+        Shared({}, 0, 0, config.learning_rate, 0.0),
+    )
 
     def advance(states, batch):
         return compiled(states, batch | {"mask": jnp.ones(len(batch["targets"]), bool)}, shared)

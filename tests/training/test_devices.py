@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import subprocess
@@ -5,6 +6,7 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 
 from lbsd_jax.training import checkpoints, devices
 from tests import toy
@@ -14,13 +16,15 @@ def optimizer_state(workdir):
     return checkpoints.read_newest(workdir / "checkpoints", "optimizer")[1]
 
 
-def test_two_hosts_match_one_and_their_run_resumes_on_one(toy_data, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("sharded", [True, False])
+def test_two_hosts_match_one_and_their_run_resumes_on_one(sharded, toy_data, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     command = [sys.executable, "-m", "experiments.custom", *toy.FLAGS, "--devices=", "--epochs=1"]
     command += [f"--data_dir={toy_data}", f"--workdir={tmp_path / 'hosts'}", "--dropout=false"]
-    command += [f"--coordinator={address}", "--process_count=2"]
+    command += [f"--coordinator={address}", "--process_count=2", f"--shard_parameters={sharded}"]
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     options = {
         "env": environment,
@@ -35,6 +39,7 @@ def test_two_hosts_match_one_and_their_run_resumes_on_one(toy_data, tmp_path):
         for host in hosts:
             host.kill()
     assert [host.returncode for host in hosts] == [0, 0], printed
+    assert "donated" not in printed[0] and ("sharded parameters" in printed[0]) == sharded
     assert "4 x cpu on 2 hosts" in printed[0] and "epoch" not in printed[1]
     for epochs in (1, 2):
         runs = [
@@ -45,9 +50,18 @@ def test_two_hosts_match_one_and_their_run_resumes_on_one(toy_data, tmp_path):
         assert runs[0].results == runs[1].results
 
 
-def test_features_on_the_device_give_the_same_run(toy_run, toy_data, tmp_path, monkeypatch):
+def test_features_on_the_device_give_the_same_run_and_leave_with_it(
+    toy_run, toy_data, tmp_path, monkeypatch
+):
     monkeypatch.setattr(devices, "_UPLOAD_BYTES", 2000)  # Several slices.
-    run = toy.train(toy_data, tmp_path, device_features=True)
+    gc.collect()
+    before = len(jax.live_arrays())
+    gc.disable()
+    try:
+        run = toy.train(toy_data, tmp_path, device_features=True)
+        assert len(jax.live_arrays()) <= before
+    finally:
+        gc.enable()
     toy.assert_trees_close(optimizer_state(tmp_path), optimizer_state(toy_run.workdir), 1e-6)
     assert run.results == toy_run.results
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import math
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +15,6 @@ from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, filled
 from lbsd_jax.tasks.vqa import prefixes
 
 Shape = tuple[int, ...]  # Capacity for images, then for distinct words and each position's nodes.
-_LARGE_BATCH = 512  # From this size on, a second, tighter shape repays its compilation.
 
 
 class Regions(Protocol):
@@ -71,6 +71,7 @@ class VqaExamples(Examples):
         questions_per_image: The most questions that share one copy of an image.
         pack: Whether shards carry a prefix tree.
         device_rows: Each store row's place in a table on the device, if the features live there.
+        large_batch: From this size on, a second, tighter shape repays its compilation.
     """
 
     arrays: Columns
@@ -80,6 +81,7 @@ class VqaExamples(Examples):
     questions_per_image: int
     pack: bool
     device_rows: Int[np.ndarray, " stored"] | None = None
+    large_batch: float = 512
 
     def __post_init__(self) -> None:
         most = int(np.bincount(self.images).max())
@@ -93,6 +95,10 @@ class VqaExamples(Examples):
     @functools.cached_property
     def _prefixes(self) -> Int[np.ndarray, "questions positions"]:
         return prefixes.prefix_ids(self.arrays["words"])
+
+    def quick_to_compile(self) -> "VqaExamples":
+        """The prefix tree unrolls the GRU, with other sizes at every word."""
+        return dataclasses.replace(self, pack=False, large_batch=math.inf)
 
     def with_other_images(self) -> "VqaExamples":
         """Returns the same questions, each about some other image of the split."""
@@ -131,7 +137,7 @@ class VqaExamples(Examples):
             needs = np.vstack([self._needs(trial[: max(steps - 1, 1)][:256]) for trial in trials])
             most = np.full(needs.shape[1], rows)
             most[1:2] *= self.arrays["words"].shape[1]
-            margins = (2, 5) if batch_size >= _LARGE_BATCH else (5,)
+            margins = (2, 5) if batch_size >= self.large_batch else (5,)
             tight = [np.ceil(needs.mean(axis=0) + m * needs.std(axis=0)) + 2 for m in margins]
             self._buckets[key] = np.minimum([*tight, most], most).astype(int)
         return self._buckets[key]
