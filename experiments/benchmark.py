@@ -16,7 +16,7 @@ from lbsd_jax.cli import parsing
 from lbsd_jax.cli.parsing import Flag
 from lbsd_jax.cli.process import prepare_for_training
 
-_FLAGS = {
+FLAGS = {
     "steps": Flag(
         int, None, "Steps in a turn: 2 on a CPU, 40 on an accelerator, 100 at full size."
     ),
@@ -39,7 +39,7 @@ _FLAGS = {
 
 
 def _benchmark() -> None:
-    flags = parsing.assign(parsing.read_arguments(sys.argv[1:], __doc__, _FLAGS), _FLAGS)
+    flags = parsing.assign(parsing.read_arguments(sys.argv[1:], __doc__, FLAGS), FLAGS)
     prepare_for_training()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
     from experiments.speed import compare, full_size, text, workload

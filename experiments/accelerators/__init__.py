@@ -1,0 +1,1 @@
+"""What `python -m experiments.compile` and `python -m experiments.check` do."""

@@ -1,0 +1,111 @@
+"""Short runs on the built-in data, which show whether this machine's devices train correctly."""
+
+import contextlib
+import gc
+import io
+import os
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from lbsd_jax import Config, console, load, train
+from lbsd_jax.training.assembly import made_by
+from lbsd_jax.training.devices import Devices
+
+# Without dropout, whose draws differ by device, and too slow to learn for rounding to add up.
+_RUN: dict[str, Any] = {
+    "dataset": "scenes",
+    "question_size": 16,
+    "joint_size": 32,
+    "word_size": 8,
+    "epochs": 1,
+    "learning_rate": 1e-4,
+    "dropout": False,
+    "precision": "float32",
+}
+
+
+def _product_error() -> float:
+    """About 1e-7 in float32, 3e-4 in TF32 and 2e-3 in bfloat16."""
+    devices = Devices(Config(devices=1, precision="float32"))
+    a, b = np.random.default_rng(0).normal(size=(2, 512, 512)).astype(np.float32)
+    found = devices.compile(lambda a, b, _: a @ b, "product")(a, b, None)
+    exact = a.astype(float) @ b
+    return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
+
+
+class _Runs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def loss(self, name: str, **changes: Any) -> float:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            run = train(Config(workdir=str(self._folder / name), **_RUN | changes))
+        return run.metrics[-1]["loss_1"]
+
+    def gap(self, name: str, **changes: Any) -> float:
+        """Returns how far a variant's loss is from that of one device in float32."""
+        return abs(self.loss(name, **changes) / self.loss("one", devices=1) - 1)
+
+    def gap_to_cpu(self) -> float:
+        flags = [f"--{k}={v}" for k, v in (_RUN | {"workdir": self._folder / "cpu"}).items()]
+        command = [sys.executable, "-m", "experiments.custom", "--devices=1", *flags]
+        environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+        subprocess.run(command, env=environment, check=True, capture_output=True)
+        return abs(
+            load(self._folder / "cpu").metrics[-1]["loss_1"] / self.loss("one", devices=1) - 1
+        )
+
+    def gap_after_moving(self) -> float:
+        self.loss("moved")
+        moved, unbroken = (self.loss(name, devices=1, epochs=2) for name in ("moved", "unbroken"))
+        return abs(moved / unbroken - 1)
+
+    def bytes_left(self) -> float:
+        gc.collect()
+        before = sum(array.nbytes for array in jax.live_arrays())
+        gc.disable()  # A cycle would hold the device until the collector happened to run.
+        try:
+            self.loss(
+                "usual", students="css,css", dropout=True, precision="auto", device_features=True
+            )
+            return sum(array.nbytes for array in jax.live_arrays()) - before
+        finally:
+            gc.enable()
+
+
+def main() -> int:
+    """Prints a line for each check, goes on after a failure, and returns the exit status."""
+    console.say(console.table(list(made_by(Devices(Config())).items()), labels=2) + "\n")
+    failed = False
+    with tempfile.TemporaryDirectory() as folder:
+        runs = _Runs(Path(folder))
+        checks: dict[str, tuple[Callable[[], float], float]] = {
+            "a float32 product's error": (_product_error, 1e-5),
+            "loss against a CPU's": (runs.gap_to_cpu, 1e-3),
+            "loss on all devices against one": (lambda: runs.gap("moved"), 1e-3),
+            "loss after moving from all devices to one": (runs.gap_after_moving, 1e-3),
+            "loss with micro-batches": (lambda: runs.gap("micro", micro_batches=2), 1e-3),
+            "loss with bfloat16 products": (lambda: runs.gap("half", precision="bfloat16"), 2e-2),
+            "bytes left on the device by a run of CSS": (runs.bytes_left, 1e4),
+        }
+        for name, (measure, most) in checks.items():
+            try:
+                value = measure()
+                passed, found = value <= most, f"{value:.2g}, of at most {most:g}"
+            except Exception:  # Whatever it is, it is what the report is for.
+                passed, found = False, traceback.format_exc()
+            console.say(f"{'passed' if passed else 'FAILED'}  {name}: {found}")
+            failed |= not passed
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
