@@ -6,7 +6,8 @@ import platform
 import sys
 from typing import Any
 
-_HUGE_PAGES = "glibc.malloc.hugetlb"
+# Huge pages, from one heap that never shrinks.
+_MALLOC = {"hugetlb": 1, "arena_max": 1, "mmap_max": 0, "trim_threshold": 1 << 40}
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/accel0", "/dev/vfio")
 
 
@@ -37,19 +38,20 @@ def _trains_on_cpu() -> bool:
     return not (plugin and any(map(os.path.exists, _DEVICE_FILES)))
 
 
-def use_huge_pages() -> None:
-    """Starts this command again, with glibc's malloc asking for huge pages.
+def keep_freed_memory() -> None:
+    """Starts this command again, with glibc's malloc set to reuse large blocks.
 
-    On a CPU, XLA maps a step's scratch memory anew at every step, and in small pages, faulting it
-    in can take as long as the step. glibc reads this setting only when a process starts.
+    On a CPU, XLA asks for a step's scratch memory anew at every step, and faulting fresh pages in
+    can take as long as the step. glibc reads these settings only when a process starts.
     """
     settings = os.environ.get("GLIBC_TUNABLES", "")
     helps = platform.libc_ver()[0] == "glibc" and _trains_on_cpu()
-    if helps and _is_the_command() and _HUGE_PAGES not in settings:
-        os.environ["GLIBC_TUNABLES"] = f"{settings}:{_HUGE_PAGES}=1".lstrip(":")
+    if helps and _is_the_command() and "glibc.malloc." not in settings:
+        own = (f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
+        os.environ["GLIBC_TUNABLES"] = ":".join(filter(None, [settings, *own]))
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def prepare_for_training() -> None:
-    use_huge_pages()
+    keep_freed_memory()
     quiet_libraries()

@@ -62,14 +62,14 @@ def frozen_network(apply: Callable[..., Any], mixed: bool = False) -> Callable[.
     return jax.jit(for_platform(jax.default_backend(), exact=True)(mixed_precision(mixed)(apply)))
 
 
-def _row_major(x: Float[Array, "m n"]) -> Float[Array, "m n"]:
+def _row_major(x: Float[Array, "*batch m n"]) -> Float[Array, "*batch m n"]:
     """Has a CPU store `x` row by row, even if it comes from a transpose.
 
     XLA would fold the transpose into a slower product, and widen bfloat16 to float32 for it.
     """
     if not on_cpu():
         return x
-    return with_layout_constraint(x, Layout(major_to_minor=(0, 1)))
+    return with_layout_constraint(x, Layout(major_to_minor=tuple(range(x.ndim))))
 
 
 def is_mixed() -> bool:
@@ -77,9 +77,10 @@ def is_mixed() -> bool:
     return _mixed.get()
 
 
-def _product(mixed: bool, a: Float[Array, "m k"], b: Array, axis: int = 0) -> Float[Array, "m n"]:
-    """Returns a @ b, or with `axis` 1, a @ b.T."""
-    summed = (((1,), (axis,)), ((), ()))
+def _product(mixed: bool, a: Float[Array, "*batch m k"], b: Array, axis: int = 0) -> Array:
+    """Returns a @ b, or with `axis` 1, a @ b.mT."""
+    batch = tuple(range(a.ndim - 2))
+    summed = (((len(batch) + 1,), (len(batch) + axis,)), (batch, batch))
     if not mixed:
         return jax.lax.dot_general(a, b, summed)
     a, b = (_row_major(x.astype(jnp.bfloat16)) for x in (a, b))
@@ -87,16 +88,26 @@ def _product(mixed: bool, a: Float[Array, "m k"], b: Array, axis: int = 0) -> Fl
     return _row_major(jax.lax.dot_general(a, b, summed, preferred_element_type=jnp.float32))
 
 
-def kernel_gradient(mixed: bool, x: Float[Array, "m k"], g: Float[Array, "m n"]) -> Array:
-    return _product(mixed, x.T if mixed else _row_major(x.T), g)
+def kernel_gradient(mixed: bool, x: Float[Array, "*batch m k"], g: Array) -> Array:
+    return _product(mixed, x.mT if mixed else _row_major(x.mT), g)
+
+
+def _backward(mixed: bool, saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    if x.ndim > 2 and g.size < x.size:  # Attention's weights are the larger to transpose.
+        return _product(mixed, g, kernel, axis=1), kernel_gradient(mixed, g, x).mT
+    return _product(mixed, g, kernel, axis=1), kernel_gradient(mixed, x, g)
 
 
 # Autodiff's own backward pass would multiply in float32, and with the left operand transposed.
 _tuned_product = jax.custom_vjp(lambda mixed, x, kernel: _product(mixed, x, kernel), (0,))
-_tuned_product.defvjp(
-    lambda mixed, x, kernel: (_product(mixed, x, kernel), (x, kernel)),
-    lambda mixed, xk, g: (_product(mixed, g, xk[1], axis=1), kernel_gradient(mixed, xk[0], g)),
-)
+_tuned_product.defvjp(lambda mixed, x, kernel: (_product(mixed, x, kernel), (x, kernel)), _backward)
+
+
+def batched_matmul(
+    a: Float[Array, "*batch m k"], b: Float[Array, "*batch k n"]
+) -> Float[Array, "*batch m n"]:
+    return _tuned_product(is_mixed(), a, b)
 
 
 def matmul(x: Float[Array, "*batch k"], kernel: Float[Array, "k n"]) -> Float[Array, "*batch n"]:

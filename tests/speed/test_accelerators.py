@@ -40,7 +40,7 @@ def test_libtpu_is_refused_where_it_cannot_be_kept_off_the_network(monkeypatch):
     ("platforms", "accelerator", "restarts"),
     [("", False, True), ("", True, False), ("cpu", True, True), ("cuda", False, False)],
 )
-def test_only_a_cpu_restarts_for_huge_pages(platforms, accelerator, restarts, monkeypatch):
+def test_only_a_cpu_restarts_to_set_malloc(platforms, accelerator, restarts, monkeypatch):
     calls = []
     monkeypatch.setattr(os, "environ", {"JAX_PLATFORMS": platforms})
     monkeypatch.setattr(os, "execv", lambda *arguments: calls.append(arguments))
@@ -48,7 +48,7 @@ def test_only_a_cpu_restarts_for_huge_pages(platforms, accelerator, restarts, mo
     monkeypatch.setattr(process, "_is_the_command", lambda: True)
     monkeypatch.setattr(process, "_DEVICE_FILES", [os.devnull] * accelerator)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
-    process.use_huge_pages()
+    process.keep_freed_memory()
     assert bool(calls) == restarts
 
 
