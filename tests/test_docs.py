@@ -116,7 +116,11 @@ def test_the_notebook_runs_and_continues_after_a_lost_runtime(tmp_path):
     for epochs in (1, 2):
         notebook = nbformat.read(FLAG_FILES.parent / "lbsd_colab.ipynb", 4)
         for cell in notebook.cells:
-            cell.source = cell.source.replace("EPOCHS = 30", f"EPOCHS = {epochs}")
+            cell.source = cell.source.replace("EPOCHS = None", f"EPOCHS = {epochs}")
         nbclient.execute(notebook, cwd=tmp_path, timeout=900)
     assert nbformat.writes(notebook).count("Resuming from step") == 2
-    assert (tmp_path / "lbsd/report/index.html").exists()
+    shown = [
+        kind for c in notebook.cells for o in c.get("outputs", ()) for kind in o.get("data", ())
+    ]
+    assert (shown.count("image/png"), shown.count("text/html")) == (2, 1)
+    assert any((tmp_path / "lbsd/cache/compiled").iterdir())

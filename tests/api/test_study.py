@@ -8,6 +8,7 @@ from lbsd_jax.benchmarks.base import Benchmark
 from lbsd_jax.cli import study as study_command
 from lbsd_jax.data import prepared
 from lbsd_jax.runs import folder as runs
+from lbsd_jax.training.step import Step
 from tests import toy
 
 
@@ -105,3 +106,15 @@ def test_a_job_array_shares_teachers_survives_a_failure_and_skips_what_is_done(
     assert json.loads((tmp_path / "study.json").read_text())["baseline"] == "lmh"
     printed = lbsd("report", tmp_path, f"--out={tmp_path / 'report'}")
     assert "no verdict: one seed" in printed and "broken/seed0 failed" in printed
+
+
+def test_a_rows_later_seeds_compile_nothing_and_train_as_they_would_alone(
+    study, toy_data, tmp_path, monkeypatch
+):
+    traced, call = [], Step.__call__
+    monkeypatch.setattr(Step, "__call__", lambda *given: traced.append(1) or call(*given))
+    study("--row=pair --flagfile=lmh.flags", "--seeds=0,1", "--epochs=1", "--nopack_questions")
+    together = len(traced)
+    alone = toy.train(toy_data, tmp_path / "alone", seed=1, epochs=1, pack_questions=False)
+    assert together == len(traced) - together > 0
+    toy.assert_trees_equal(toy.weights(alone.workdir), toy.weights(tmp_path / "custom/pair/seed1"))
