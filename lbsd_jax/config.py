@@ -6,6 +6,7 @@ The command line's flags are made from these fields.
 import dataclasses
 import math
 import os
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -25,9 +26,9 @@ Recipe = Mapping[str, Any]  # Values for the settings that the user leaves at No
 def setting(default: Any, help: str, **about: Any) -> Any:
     """Declares a field.
 
-    `least` bounds it, and one that `repeats` keeps every value of its flag. A `free` one may
-    change when a run resumes. A `path` is free, and made absolute. `absent` is what runs from
-    before it existed meant, if that is not the default.
+    `least` bounds it. One that `repeats` keeps every value of its flag, one that `adds` joins their
+    lists, and an input file is given `once`. A `free` one may change when a run resumes. A `path`
+    is free, and made absolute. `absent` is what older runs meant by it, if not the default.
     """
     usual = {"help": help, "least": None, "path": False, "free": "path" in about, "absent": default}
     return dataclasses.field(default=default, metadata=usual | about)
@@ -106,7 +107,9 @@ class VqaSettings:
     joint_size: int | FromRecipe = setting(None, "The width of attention and fusion.", least=1)
     word_size: int | FromRecipe = setting(None, "The word vectors' width.", least=1)
     max_words: int | FromRecipe = setting(None, "Words kept of each question.", least=2)
-    tokenizer: Literal["updn", "css", "mcb"] | FromRecipe = setting(None, "How words are split.")
+    tokenizer: Literal["updn", "css", "mcb", "unicode"] | FromRecipe = setting(
+        None, "How words are split."
+    )
     min_answer_count: int | FromRecipe = setting(
         None, "How often an answer must occur in training to be a class.", least=1
     )
@@ -192,7 +195,9 @@ class Config(Machine, TextSettings, VqaSettings, Scoring, Optimisation, Peer, St
         local = ("workdir", "devices", "coordinator", "process_count", "process_id")
         values = {flag_name(k): getattr(self, k) for k in SETTINGS if k not in local}
         chosen = {k: v for k, v in (values | dict(self.options)).items() if v not in (None, ())}
-        return "".join(f"--{name}={format_value(value)}\n" for name, value in chosen.items())
+        # A line for each file, whose name may have a comma.
+        lines = ((k, v) for k, own in chosen.items() for v in (own if k == "import" else [own]))
+        return "".join(f"--{name}={format_value(value)}\n" for name, value in lines)
 
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config) if field.metadata}
@@ -212,7 +217,9 @@ def format_value(value: Any) -> str:
     text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
     if isinstance(value, bool):
         return text.lower()
-    return f'"{text}"' if " #" in text or text != text.strip("\"' ") else text
+    if not text.isprintable() or '"' in text or text.startswith("$"):
+        return f"${text!r}"  # With escapes, as in a shell's $'...'.
+    return f'"{text}"' if re.search(r" [#\\-]|=\s*'|^[' ]|[' ]$", text) else text
 
 
 def parse_value(flag: str, value: Any, kind: Any) -> Any:
@@ -229,7 +236,7 @@ def parse_value(flag: str, value: Any, kind: Any) -> Any:
         return value
     if typing.get_origin(kind) is tuple:
         items = os.fspath(value).split(",") if isinstance(value, str | os.PathLike) else value
-        texts = (str(item).strip() for item in items)
+        texts = (str(item) if items is value else item.strip() for item in items)
         return tuple(parse_value(flag, text, typing.get_args(kind)[0]) for text in texts if text)
     if kind not in (bool, int, float, str):
         return value

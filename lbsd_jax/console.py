@@ -32,6 +32,11 @@ def say(text: str = "") -> None:
     _print(text, sys.stdout)
 
 
+def note(text: str) -> None:
+    """Tells how input was understood. It stays out of a result that is piped on."""
+    _print(text, sys.stderr)
+
+
 def warn(text: str) -> None:
     _print(f"warning: {text}", sys.stderr)
 

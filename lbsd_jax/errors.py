@@ -1,6 +1,7 @@
 """The errors that reach a user as one message, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -22,9 +23,17 @@ class Interrupted(LbsdError):
     exit_status = 75  # EX_TEMPFAIL: the same command continues.
 
 
-def some(items: Sequence[object], limit: int = 5) -> str:
+def is_out_of_memory(error: BaseException) -> bool:
+    """Python, the system, a library's loader and XLA each report that in a way of their own."""
+    words = (
+        "RESOURCE_EXHAUSTED|out of memory|cannot allocate memory|bad_alloc|failed to map segment"
+    )
+    return isinstance(error, MemoryError) or bool(re.search(words, str(error), re.IGNORECASE))
+
+
+def some(items: Sequence[object], limit: int = 5, width: int = 60) -> str:
     """Lists the first few items, for a message."""
-    shown = ", ".join(str(item)[:60] for item in items[:limit])
+    shown = ", ".join(str(item)[:width] for item in items[:limit])
     return shown + (", ..." if len(items) > limit else "")
 
 

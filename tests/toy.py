@@ -107,7 +107,7 @@ def outcome(capsys, command, words, status):
     printed = capsys.readouterr()
     assert found == status, printed.out + printed.err
     assert status != 2 or printed.err.count("error: ") == 1
-    return printed.out + printed.err
+    return printed.out if "--json" in words else printed.out + printed.err
 
 
 def snapshot(folder):

@@ -142,11 +142,11 @@ class Answerer:
             raise UserError(
                 f"{features.folder} is from another extractor than the run's. Give its own."
             )
-        if (row := features.find(columns.texts([name]))[0]) < 0:
+        if features.index.missing([name]):
             raise UserError(
                 f"{name} is neither a file nor an image in {features.folder}. Check it."
             )
-        path = Path(features.photo(row) or "")
+        path = Path(features.photo(row := features.index.find(name)) or "")
         photo = photos.read_photo(files.Source(path)) if path.is_file() else None
         return features.image(row), photo
 
@@ -162,7 +162,10 @@ class Answerer:
             return self._extract(photos.read_photo(source), model)
         with files.opened(source) as stream:
             array = pickles.read_npy(stream, source, limits.IMAGE_FEATURE_BYTES)
-        return store.Image(str(source), np.asarray(array)), None
+        array = np.asarray(array)
+        size = self._image["size"]  # The run's own tells which axis is which.
+        turned = array.ndim == 2 and len(array) == size != array.shape[1]
+        return store.Image(str(source), array.T if turned else array), None
 
     def _reply(self, examples: Examples, top: int) -> tuple[Answer, dict[str, Any]]:
         try:

@@ -12,11 +12,13 @@ from lbsd_jax import console
 from lbsd_jax.benchmarks.base import Benchmark, Request, Sources, benchmark_of
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import parse_value
-from lbsd_jax.data import prepared
+from lbsd_jax.data import prepared, store
 from lbsd_jax.data.request import FeatureOptions
-from lbsd_jax.errors import UserError, did_you_mean
-from lbsd_jax.io import storage
+from lbsd_jax.errors import UserError, did_you_mean, some
+from lbsd_jax.io import files, storage
 from lbsd_jax.io.paths import local
+
+_ALWAYS = ("name", "data_dir", "download", "mirror", "encoding", "replace")
 
 
 def _signature(request: Request, sources: Sources) -> dict[str, Any]:
@@ -27,7 +29,10 @@ def _signature(request: Request, sources: Sources) -> dict[str, Any]:
     }
     features = [str(local(path).resolve()) for path in request.features]
     extraction = {f.name: getattr(request, f.name) for f in dataclasses.fields(FeatureOptions)}
-    options = [request.renames, request.group, request.skip_missing_images, extraction]
+    extraction = {name: value for name, value in extraction.items() if value is not None}
+    renames = {theirs: ours for ours, theirs in request.renames.pairs}
+    options = [renames, request.group, request.skip_missing_images, extraction]
+    options += [request.encoding] * bool(request.encoding)
     return {"files": stamps, "features": features, "options": options}
 
 
@@ -41,10 +46,36 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
 
 
 def _up_to_date(benchmark: Benchmark, request: Request, folder: Path, signature: Any) -> bool:
-    with contextlib.suppress(storage.Damaged):  # What is damaged is made again.
+    with contextlib.suppress(storage.Damaged, store.Absent):  # Those are made again.
         if (prepared.read_manifest(folder) or {}).get("sources") == signature:
             return benchmark.is_current(request, benchmark.open(request.place))
     return False
+
+
+def _check_replaceable(request: Request, folder: Path, now: dict[str, Any]) -> None:
+    """The same paths ask for a data set to be replaced, and so do the same files, moved."""
+    if any(folder.glob("*")) and not any((folder / n).exists() for n in ("lbsd.json", "arrays")):
+        raise UserError(f"{folder} holds files that are not ours. Choose another --data_dir.")
+    before = None
+    with contextlib.suppress(storage.Damaged):
+        before = (prepared.read_manifest(folder) or {}).get("sources")
+    if not before or request.replace:
+        return
+    old, new = (
+        [(role, *file) for role, found in own["files"].items() for file in found if role != "glove"]
+        for own in (before, now)
+    )
+    lost = [
+        file[1]
+        for file in old
+        if not any(file[:3] == n[:3] or (file[0], file[2:]) == (n[0], n[2:]) for n in new)
+    ]
+    lost += [p for p in before["features"] if p not in now["features"] and Path(p).exists()]
+    if lost:
+        raise UserError(
+            f"{folder} was prepared from other files ({some(lost, limit=3, width=200)}), and runs "
+            "may need it. Choose another --data_dir, or add --replace."
+        )
 
 
 def _prepare(request: Request) -> None:
@@ -52,11 +83,12 @@ def _prepare(request: Request) -> None:
     tfds_name = benchmark.tfds_name or request.name
     folder = prepared.folder_of(request.data_dir, tfds_name)
     for field in dataclasses.fields(Request):
-        taken = field.name in {*benchmark.options, "name", "data_dir", "download", "mirror"}
+        taken = field.name in {*benchmark.options, *_ALWAYS}
         if not taken and getattr(request, field.name) != field.default:
             raise UserError(
                 f"`lbsd prepare {request.name}` does not use --{field.name}. Leave it out."
             )
+    request.renames.check_ours(benchmark.columns, others=True)
     sources = benchmark.find(request)
     signature = _signature(request, sources)
 
@@ -69,11 +101,12 @@ def _prepare(request: Request) -> None:
         if _up_to_date(benchmark, request, folder, signature):
             console.say("The sources have not changed since they were prepared.")
         else:
+            _check_replaceable(request, folder, signature)
             from lbsd_jax.data import records  # TFDS is slow to import.
 
             if folder.exists():
                 console.say("The sources or options have changed: preparing again.")
-            with storage.replacing_folder(folder) as draft:
+            with storage.replacing_folder(folder, prepared.OUR_FILES) as draft:
                 records.build(tfds_name, benchmark.fields, read, draft)
         console.say(benchmark.describe(benchmark.open(request.place)))
     console.say(
@@ -92,4 +125,5 @@ def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
         if "repeats" in fields[option].metadata and isinstance(value, str | Path):
             value = [value] * bool(value)  # One path, whatever commas it has.
         options[option] = None if value is None else parse_value(option, value, fields[option].type)
-    _prepare(Request(name=name, data_dir=local(data_dir), **options))
+    with files.encoding(options.get("encoding")):
+        _prepare(Request(name=name, data_dir=local(data_dir), **options))

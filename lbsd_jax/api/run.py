@@ -1,5 +1,6 @@
 """A run, loaded from its folder."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -93,7 +94,7 @@ class Run:
         dataset, devices = self._dataset(spec), Devices(spec.config)
         devices.announce()
         predictor = Predictor(spec, spec.task(self._folder.statistics()), devices, dataset)
-        with self._folder.claimed():
+        with self._folder.claimed() if self._folder.writable else contextlib.nullcontext():
             return write_results(self._folder, predictor, dataset)
 
     @functools.cached_property

@@ -1,105 +1,116 @@
 """`lbsd score`: a file of predictions against a file of true answers."""
 
-import collections
 import contextlib
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import setting
-from lbsd_jax.data.request import COLUMNS, Paths
+from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.errors import UserError, some
+from lbsd_jax.evaluation import predictions
 from lbsd_jax.evaluation.outcomes import MAIN, Scorer, grade
-from lbsd_jax.io import files, id_lists, json_files, tables
+from lbsd_jax.evaluation.predictions import Predictions
+from lbsd_jax.io import files, id_lists, json_files
+from lbsd_jax.io.cells import id_text
+from lbsd_jax.io.headers import column_name
 from lbsd_jax.tasks.nli import pairs as nli_files
 from lbsd_jax.tasks.nli.accuracy import LabelScorer
 from lbsd_jax.tasks.squad import questions as squad_files
 from lbsd_jax.tasks.squad.accuracy import SpanScorer
 from lbsd_jax.tasks.vqa import questions as vqa_files
-from lbsd_jax.tasks.vqa.accuracy import VqaScorer
+from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Reading):
     """The arguments of `lbsd score`."""
 
     task: Literal["vqa", "squad", "hans"] = setting("vqa", "Whose metric to use.")
-    annotations: str = setting(None, "The true answers: official annotations, or a table.")
-    predictions: str = setting(None, "The predictions, in the official submission format.")
-    metric: Literal["current", "legacy"] = setting("current", "The VQA metric's version.")
-    columns: tuple[str, ...] = setting((), COLUMNS)
+    annotations: str = setting(None, "The true answers: official, or a table.", once=True)
+    predictions: str = setting(None, "A table, or an object from id to answer.", once=True)
+    metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
+        None, "VQA's. By default current for official annotations, and otherwise folded."
+    )
+    allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
+        (), "Go on despite such predictions: any of missing, extra and repeated.", adds=True
+    )
     subset: Paths = setting((), "NAME=FILE of question ids, or JSON of such lists.", repeats=True)
     by: tuple[str, ...] = setting((), "A column to break the scores down by.", repeats=True)
     json: bool = setting(False, "Print one JSON object instead of a table.")
 
 
-Read = tuple[Columns, np.ndarray, Scorer]  # The true answers, the given ones, and the rules.
-
-
-def aligned(
-    ids: Sequence[str], answers: Sequence[str], truth: Columns, request: Request
-) -> np.ndarray:
-    """Puts predictions in the order of the true answers, refusing any other set of ids."""
-    wanted, given = truth["question_id"].tolist(), dict(zip(ids, answers, strict=True))
-    known, seen = set(wanted), collections.Counter(ids)
-    faults = {
-        "missing": [key for key in wanted if key not in given],
-        "extra": [key for key in given if key not in known],
-        "repeated": [key for key, count in seen.items() if count > 1],
-    }
-    if found := [f"{len(keys):,} {kind} ({some(keys)})" for kind, keys in faults.items() if keys]:
-        raise UserError(
-            f"{request.predictions} does not match {request.annotations}. Question ids: "
-            f"{'; '.join(found)}. Give one prediction for each question of that split."
-        )
-    return columns.texts(given[key] for key in wanted)
+Read = tuple[Columns, Scorer]  # The true answers, and the rules.
 
 
 def _read_vqa(request: Request) -> Read:
-    truth = vqa_files.read_annotations(request.annotations, tables.parse_renames(request.columns))
-    aliases = {"prediction": "answer", "qid": "question_id"}
-    table = tables.read_table(request.predictions, ["question_id", "answer"], aliases=aliases)
-    ids = [tables.id_text(key) for key in table.required("question_id")]
-    for index, cell in enumerate(table.cells("answer")):
-        if cell is None or isinstance(cell, list | dict):
-            raise table.error(index, "the answer is not one text. Give each question one answer.")
-    answers = aligned(ids, table.texts("answer"), truth.columns, request)
-    return truth.columns, answers, VqaScorer(request.metric, official=truth.official)
+    truth = vqa_files.read_annotations(request.annotations, request.renames)
+    metric = request.metric or ("current" if truth.official else "folded")
+    return truth.columns, VqaScorer(metric, official=True)
 
 
 def _read_squad(request: Request) -> Read:
-    truth = squad_files.read_split(files.single(request.annotations))
+    truth = squad_files.read_split(request.annotations, request.renames, offsets=False)
     if "answers" not in truth:
         raise UserError(f"{request.annotations} has no answers to score against. Give the dev set.")
-    given = json_files.read_json(files.single(request.predictions))
-    if not (isinstance(given, dict) and all(isinstance(a, str) for a in given.values())):
-        raise UserError(
-            f"{request.predictions} is not one JSON object from question id to answer text."
-        )
-    return truth, aligned([*given], [*given.values()], truth, request), SpanScorer()
+    return truth, SpanScorer()
 
 
 def _read_hans(request: Request) -> Read:
-    truth = nli_files.read_pairs(request.annotations, tables.parse_renames(request.columns))
+    truth = nli_files.read_pairs(request.annotations, request.renames)
     if not {"answer", "heuristic", "pair_id"} <= set(truth):
         raise UserError(f"{request.annotations} is not HANS. Give heuristics_evaluation_set.txt.")
-    truth["question_id"] = truth["pair_id"]
-    aliases = {"label": "gold_label", "prediction": "gold_label"}
-    table = tables.read_table(request.predictions, ["pair_id", "gold_label"], aliases=aliases)
-    labels = [label.strip() for label in table.required("gold_label")]
-    nli_files.check_labels(labels, (*nli_files.LABELS, nli_files.TWO_WAY[0]), table.error)
-    ids = [tables.id_text(key) for key in table.required("pair_id")]
-    scorer = LabelScorer("HANS accuracy (any label but entailment is non-entailment)")
-    return truth, aligned(ids, labels, truth, request), scorer
+    truth["question_id"] = columns.mapped(id_text, truth["pair_id"])
+    return truth, LabelScorer("HANS accuracy (any label but entailment is non-entailment)")
 
 
-_TASKS = {"vqa": _read_vqa, "squad": _read_squad, "hans": _read_hans}
+def _as_labels(request: Request, truth: Columns, given: Predictions) -> Predictions:
+    labels = columns.mapped(lambda label: label.strip().lower(), given.answers)
+
+    def error(row: int, message: str) -> UserError:
+        return UserError(f"{request.predictions}, pair {truth['question_id'][row]}: {message}")
+
+    nli_files.check_labels(
+        [a or "-" for a in labels], (*nli_files.LABELS, nli_files.TWO_WAY[0]), error
+    )
+    return dataclasses.replace(given, answers=labels, missing=labels == "")
+
+
+class _Task(NamedTuple):
+    read: Callable[[Request], Read]
+    columns: tuple[str, ...]
+    checked: Callable[[Request, Columns, Predictions], Predictions] = lambda _, __, given: given
+
+
+_TASKS = {
+    "vqa": _Task(_read_vqa, vqa_files.NAMES),
+    "squad": _Task(_read_squad, squad_files.NAMES),
+    "hans": _Task(_read_hans, (*nli_files.NAMES, "question_id"), _as_labels),
+}
+
+
+def _warn_of_misreading(
+    truth: Columns, given: Predictions, scorer: Scorer, scores: np.ndarray
+) -> None:
+    if given.unread and (given.answers == truth["answer"]).all():
+        console.warn(
+            "Every prediction is the true answer. If the model's are in another column "
+            f"({some(given.unread)}), name it with --columns=prediction=NAME."
+        )
+    if isinstance(scorer, VqaScorer):
+        loose = Grader(truth["answers"], "normalised")(given.answers)
+        if len(lost := given.answers[(loose > scores + 1e-6) & (given.answers != "")]):
+            console.warn(
+                f"{len(lost):,} answers lose by their spelling alone "
+                f"({some([*dict.fromkeys(lost)])}). "
+                "--metric=normalised normalises every answer, as lmms-eval does."
+            )
 
 
 def _id_lists(argument: str) -> dict[str, list[str]]:
@@ -126,7 +137,7 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
             subsets[name] = np.unique([rows[key] for key in ids])
     for column in request.by:
         codes, values = columns.factorize(
-            truth[vqa_files.column_key(truth, column, request.annotations, "--by")]
+            vqa_files.values_of(truth, column, request.annotations, "--by")
         )
         subsets |= {
             f"{column}={value}": np.flatnonzero(codes == i) for i, value in enumerate(values)
@@ -135,10 +146,21 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
 
 
 def score(request: Request) -> str:
-    truth, answers, scorer = _TASKS[request.task](request)
-    outcomes = grade({MAIN: answers}, truth, scorer)
+    task, renames = _TASKS[request.task], request.renames
+    if request.metric not in (None, "current") and request.task != "vqa":
+        raise UserError(f"--metric is VQA's, and {request.task} has only one. Leave it out.")
+    renames.check_ours([*task.columns, "prediction", *map(column_name, request.by)], others=False)
+    with files.encoding(request.encoding):
+        truth, scorer = task.read(request)
+        ids = truth["question_id"].tolist()
+        given = predictions.read(request.predictions, ids, renames, request.allow)
+        given, subsets = task.checked(request, truth, given), _subsets(request, truth)
+    outcomes = grade({MAIN: given.answers}, truth, scorer)
+    for grades in outcomes.grades[MAIN].values():
+        grades[given.missing] = 0
+    _warn_of_misreading(truth, given, scorer, outcomes.score())
     figures: dict[str, Any] = outcomes.figures(scorer)[MAIN]
-    if subsets := _subsets(request, truth):
+    if subsets:
         figures["subsets"] = {
             name: {"questions": len(rows), **outcomes.take(rows).figures(scorer)[MAIN]}
             for name, rows in subsets.items()
@@ -147,5 +169,5 @@ def score(request: Request) -> str:
         return json.dumps(figures)
     parts = {"all": figures, **figures.pop("subsets", {})}
     rows = [[n, *(f"{p[k]:.2f}" if k in p else "" for k in figures)] for n, p in parts.items()]
-    title = f"{scorer.metric}, in percent, on {len(answers):,} questions."
+    title = f"{scorer.metric}, in percent, on {len(ids):,} questions."
     return f"{title}\n{console.table([['', *figures], *rows])}"

@@ -9,7 +9,7 @@ from lbsd_jax import console, registry
 from lbsd_jax.api.run import Run
 from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.config import Config
-from lbsd_jax.errors import LbsdError
+from lbsd_jax.errors import LbsdError, is_out_of_memory
 from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.runs.identity import default_workdir
 from lbsd_jax.training import teachers
@@ -24,8 +24,7 @@ def _reporting_memory() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, MemoryError) as error:
-        words = ("RESOURCE_EXHAUSTED", "Out of memory")
-        if isinstance(error, MemoryError) or any(word in str(error) for word in words):
+        if is_out_of_memory(error):
             raise LbsdError(
                 "The device ran out of memory; the last checkpoint is whole. Continue with "
                 "--device_features=false, more --micro_batches or more devices."

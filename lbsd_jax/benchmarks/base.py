@@ -21,6 +21,7 @@ class Benchmark(abc.ABC):
     recipe: ClassVar[Recipe]
     first_recipe: ClassVar[Recipe] = {}  # What the first release's had, where that has changed.
     options: ClassVar[set[str]]  # Of a `Request`, beside those that every benchmark takes.
+    columns: ClassVar[tuple[str, ...]] = ()  # The names that --columns can give.
     fields: ClassVar[str]  # Columns of its TFDS records. `[]` marks texts, and `#` numbers.
     tfds_name = ""  # If it is not the benchmark's own.
     stand_in: str | None = None  # What to train on without --data_dir.

@@ -16,6 +16,7 @@ class Mnli(Benchmark):
     experiment = "nli"
     task, roles = Nli, ("matched", "hans")
     options: ClassVar = {"source", "train", "test", "glove", "columns"}
+    columns = pairs.NAMES
     fields = "question_id pair_id premise hypothesis answer genre heuristic"
     recipe: ClassVar = {
         "backbone": "bert",
@@ -32,7 +33,7 @@ class Mnli(Benchmark):
     published = Path(__file__).with_suffix(".csv")
 
     def find(self, request: Request) -> Sources:
-        sources = request.given(train=request.train[-1:], matched=request.test[-1:])
+        sources = request.tables(1, train=request.train, matched=request.test)
         if request.source or request.download or len(sources) < 2:
             sources = pairs.find(request.folders(pairs.URLS), known=sources)
         return sources | ({"glove": [word_vectors.locate(request.glove)]} if request.glove else {})

@@ -14,7 +14,8 @@ class SquadV1(Benchmark):
     experiment = "squad"
     task, roles = Squad, ("dev_id", "dev_ood")
     tfds_name = "squad_v1"  # TFDS's catalogue has a `squad`.
-    options: ClassVar = {"source", "train", "test", "first_sentence_ids"}
+    options: ClassVar = {"source", "train", "test", "first_sentence_ids", "columns"}
+    columns = questions.NAMES
     fields = "question_id title context question answers[] answer_starts# sentences#"
     recipe: ClassVar = {
         "backbone": "bert",
@@ -30,13 +31,13 @@ class SquadV1(Benchmark):
     }
 
     def find(self, request: Request) -> Sources:
-        sources = request.given(train=request.train[-1:], dev=request.test[-1:])
+        sources = request.tables(1, train=request.train, dev=request.test)
         if len(sources) < 2:
             sources = questions.find(request.folders(questions.URLS)) | sources
         return sources | request.given(first_sentence_ids=request.first_sentence_ids)
 
     def read(self, request: Request, sources: Sources) -> Dataset:
-        return Dataset(self.name, questions.read(sources), {})
+        return Dataset(self.name, questions.read(sources, request.renames), {})
 
     def describe(self, dataset: Dataset) -> str:
         return console.table(questions.summary(dataset))

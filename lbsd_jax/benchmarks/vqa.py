@@ -1,19 +1,20 @@
 """What all VQA benchmarks share: questions are joined to features, and perhaps to word vectors."""
 
+import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
-
-import numpy as np
 
 from lbsd_jax import columns, console
 from lbsd_jax.benchmarks.base import Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Recipe
 from lbsd_jax.data import store
+from lbsd_jax.data.image_ids import ImageIndex
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.errors import UserError
-from lbsd_jax.features.fill import fill_store
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.features.fill import Check, fill_store
 from lbsd_jax.io import storage, word_vectors
 from lbsd_jax.io.paths import local
 from lbsd_jax.tasks.vqa import questions, summary, wording
@@ -24,34 +25,49 @@ from lbsd_jax.tasks.vqa.vocabulary import word_list
 _PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs": 30}
 
 
-def feature_store(request: Request) -> store.FeatureStore:
+def feature_store(request: Request, check: Check | None = None) -> store.FeatureStore:
     """Refers to a store, or fills one that data sets with the same sources share."""
     paths = [local(path).resolve() for path in request.features]
     if len(paths) == 1 and store.is_store(paths[0]):
         return store.FeatureStore(paths[0])
-    tag = storage.digest([sorted(map(str, paths)), request.model, request.pixels, request.grid])
+    options = [request.model, request.pixels, request.grid, *filter(None, [request.axes])]
+    tag = storage.digest([sorted(map(str, paths)), *options])
     out = request.data_dir / "features" / f"{paths[0].name.partition('.')[0][:40]}-{tag[:8]}"
     if store.is_store(out) and not (os.access(out, os.W_OK) and any(map(Path.exists, paths))):
         return store.FeatureStore(out)
-    return fill_store(request.features, out, request)
+    return fill_store(request.features, out, request, check)
 
 
-def _with_features(
-    request: Request, name: str, split: Columns, features: store.FeatureStore
-) -> Columns:
-    found = features.find(split["image_id"]) >= 0
-    if not (request.skip_missing_images and found.any()):
-        features.require(split["image_id"], ", or drop their questions with --skip_missing_images")
-    elif lost := np.sum(~found):
-        console.warn(f"Dropped {lost:,} questions of {name}: their images have no features.")
-    return columns.take(split, found)
+def _missing(
+    request: Request, splits: Mapping[str, Columns], index: ImageIndex, names: list[str]
+) -> set[str]:
+    """Returns the image ids without features, which are refused unless they may be dropped."""
+    asked = [dict.fromkeys(split["image_id"].tolist()) for split in splits.values()]
+    missing = index.missing(name for ids in asked for name in ids)
+    droppable = all(ids.keys() - missing for ids in asked)
+    if missing and not (request.skip_missing_images and droppable):
+        drop = ", or drop their questions with --skip_missing_images" * droppable
+        raise UserError(
+            f"{len(missing):,} images have no features ({some(missing)}). {some(request.features)} "
+            f"has {len(names):,}, such as {some(names)}. Add the others to --features, or name the "
+            f"right column with --columns=image_id=YOUR_NAME{drop}."
+        )
+    return set(missing)
+
+
+def _without(missing: set[str], name: str, split: Columns) -> Columns:
+    lost = columns.mapped(missing.__contains__, split["image_id"], bool)
+    if lost.any():
+        console.warn(f"Dropped {lost.sum():,} questions of {name}: their images have no features.")
+    return columns.take(split, ~lost)
 
 
 class VqaBenchmark(Benchmark):
     task = Vqa
     recipe: ClassVar[Recipe] = _PAPER | {"backbone": "updn", "clip_norm": 0.25, "word_size": 300}
-    options: ClassVar = {"features", "model", "pixels", "grid", "skip_bad_rows"}
+    options: ClassVar = {"features", "model", "pixels", "grid", "axes", "skip_bad_rows"}
     options |= {"skip_missing_images", "glove", "columns", "group"}
+    columns = questions.NAMES
     fields = "question_id image_id question question_type answer answer_type answers[]"
     stand_in: str | None = "scenes"
     how = "--download --features=PATH"
@@ -60,7 +76,7 @@ class VqaBenchmark(Benchmark):
         """Returns each split's table, or its questions and its annotations."""
         if not (request.train and request.test):
             raise UserError("Give --train=FILE and --test=FILE. `lbsd split` makes them from one.")
-        return request.given(train=request.train, test=request.test)
+        return request.tables(2, train=request.train, test=request.test)
 
     def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
         """Returns the splits, and whether their answers are VQA's own."""
@@ -89,8 +105,9 @@ class VqaBenchmark(Benchmark):
             texts = {text for split in splits.values() for text in split["question"].tolist()}
             words = {word for rule in wording.TOKENIZERS for word in word_list(texts, rule)}
             vectors = word_vectors.read_vectors(sources["glove"][0], words)
-        features = feature_store(request)
-        splits = {n: _with_features(request, n, split, features) for n, split in splits.items()}
+        features = feature_store(request, missing := functools.partial(_missing, request, splits))
+        lost = missing(features.index, [entry["name"] for entry in features.entries])
+        splits = {name: _without(lost, name, split) for name, split in splits.items()}
         about["stored"] = len(features.entries)
         return Dataset(self.name, splits, about, features, vectors)
 

@@ -21,7 +21,8 @@ def to_config(arguments: Sequence[Argument], dataset: str) -> Config:
     options = {a.name: "true" if a.value is None else a.value for a in arguments if "." in a.name}
     own = [Argument("dataset", dataset), *(a for a in arguments if a.name not in options)]
     values = parsing.assign(own, FLAGS)
-    imports = dict.fromkeys(path.strip() for path in ",".join(values.pop("import")).split(","))
+    listed = ([own] if Path(own).is_file() else own.split(",") for own in values.pop("import"))
+    imports = dict.fromkeys(path.strip() for paths in listed for path in paths)
     return Config(**values, imports=tuple(imports), options=options)
 
 

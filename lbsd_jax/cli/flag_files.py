@@ -4,6 +4,8 @@ absl's own reader takes a byte-order mark, an indented comment or `--use_gu fals
 else without a word, and looks for files only in the working directory.
 """
 
+import ast
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -32,6 +34,9 @@ class Argument(NamedTuple):
 
 
 def _unquoted(value: str) -> str:
+    if value.startswith(("$'", '$"')):
+        with contextlib.suppress(SyntaxError, ValueError):
+            return str(ast.literal_eval(value[1:]))
     if quoted := _QUOTED.fullmatch(value):
         return quoted[2]
     return re.sub(r"\s+#.*", "", value)
@@ -55,7 +60,7 @@ def _lines(path: Path) -> Iterator[Argument]:
         if not line or line.startswith(("#", "//")):
             continue
         # A study's row is flags itself. Elsewhere, several flags on a line are several flags.
-        whole = line.startswith("--row") or re.search(r"""=\s*["']""", line)
+        whole = line.startswith("--row") or re.search(r"""=\s*\$?["']""", line)
         for part in [line] if whole else _NEXT_FLAG.split(_unquoted(line)):
             if not (match := _FLAG.fullmatch(part if whole else part.strip())):
                 raise UserError(f"{place}{line[:80]!r} is not a flag. Write --name=value.")

@@ -10,7 +10,7 @@ from lbsd_jax.api import score
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.parsing import Flag, flags_of
 from lbsd_jax.cli.process import quiet_libraries
-from lbsd_jax.data.request import COLUMNS, FeatureOptions, Request
+from lbsd_jax.data.request import FeatureOptions, Reading, Request
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.io.paths import local
 
@@ -78,11 +78,12 @@ def _split(words: list[str], values: Values) -> None:
 
     lbsd split FILE --by={random,priors} [--group=COLUMN] --out=DIR
     """
-    from lbsd_jax.io import tables
+    from lbsd_jax.io import files
     from lbsd_jax.tasks.vqa import splitting
 
-    out, renames = local(values.pop("out")), tables.parse_renames(values.pop("columns"))
-    splitting.split_table(words[0], out, renames=renames, **values)
+    reading = Reading(columns=values.pop("columns"), encoding=values.pop("encoding"))
+    with files.encoding(reading.encoding):
+        splitting.split_table(words[0], local(values.pop("out")), renames=reading.renames, **values)
 
 
 def _ask(words: list[str], values: Values) -> None:
@@ -105,8 +106,9 @@ def _ask(words: list[str], values: Values) -> None:
     answer = run.ask(about, question, **values)
     console.say(str(answer))
     if answer.attention is not None:
-        answer.picture().save(out, "PNG")
-        console.say(f"Attention: {out}")
+        from lbsd_jax.report.answer import save_picture
+
+        console.say(f"Attention: {save_picture(answer.picture(), out)}")
 
 
 def _report(words: list[str], values: Values) -> None:
@@ -135,14 +137,16 @@ COMMANDS = {
             "group": Flag(str, None, "A column, such as patient, whose groups stay on one side."),
             "test_share": Flag(float, 0.3, "The share of questions to aim for in test."),
             "seed": Flag(int, 0, "Fixes the split."),
-            "columns": Flag(tuple[str, ...], (), COLUMNS),
+            **flags_of(Reading),
         },
         required=("out",),
     ),
     "ask": Command(
         _ask,
         {
-            "image": Flag(str, None, "A photograph, an image id of the data, or a .npy file."),
+            "image": Flag(
+                str, None, "A photograph, an image id of the data, or a .npy file.", once=True
+            ),
             "question": Flag(str, None, "The question."),
             "context": Flag(str, None, "For a SQuAD run: the text that holds the answer."),
             "premise": Flag(str, None, "For an NLI run."),
@@ -162,7 +166,9 @@ COMMANDS = {
             "baseline": Flag(str, None, "The row to compare with; by default the study's."),
             "by": Flag(str, (), "A column to break the scores down by.", True),
             "embed_images": Flag(bool, False, "Show your own photographs, which may be private."),
-            "images": Flag(str, None, "The photographs' folder, if moved or never extracted."),
+            "images": Flag(
+                str, None, "The photographs' folder, if moved or never extracted.", once=True
+            ),
         },
         positional=_ANY_NUMBER,
     ),

@@ -1,12 +1,15 @@
 """Declares a command's flags to absl, parses into fresh values, and runs the command."""
 
+import contextlib
 import dataclasses
 import errno
 import functools
 import io
 import os
+import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +17,14 @@ from absl import flags
 
 from lbsd_jax.cli.flag_files import Argument, expand, split_command
 from lbsd_jax.config import flag_name, format_value, parse_value
-from lbsd_jax.errors import LbsdError, UserError
+from lbsd_jax.errors import Interrupted, LbsdError, UserError, is_out_of_memory
 
 _HELP = ("help", "h", "helpfull")
+_STOPPED = "Stopped, unfinished. The same command continues."
+_NO_MEMORY = (
+    "The machine ran out of memory. What was saved before is whole: free some memory or use a "
+    "larger machine, and run the same command again."
+)
 
 
 class Flag(NamedTuple):
@@ -24,6 +32,8 @@ class Flag(NamedTuple):
     default: Any
     help: str
     repeats: bool = False  # Whether every value is kept, instead of the last.
+    adds: bool = False  # Whether the lists of a repeated flag are joined.
+    once: bool = False  # Whether it names an input, which a later value must not silently drop.
 
 
 class HelpShown(Exception):
@@ -44,7 +54,9 @@ class _Shown(flags.ArgumentSerializer):
 def flags_of(settings: Any) -> dict[str, Flag]:
     """Returns a flag for each field of a dataclass that is declared with `setting`."""
     return {
-        flag_name(f.name): Flag(f.type, f.default, f.metadata["help"], "repeats" in f.metadata)
+        flag_name(f.name): Flag(
+            f.type, f.default, f.metadata["help"], *(k in f.metadata for k in Flag._fields[3:])
+        )
         for f in dataclasses.fields(settings)
         if f.metadata
     }
@@ -58,7 +70,7 @@ def _define(declared: Mapping[str, Flag]) -> flags.FlagValues:
     """Fresh values each time, since a notebook or a study parses again and again."""
     values, booleans = flags.FlagValues(), booleans_of(declared)
     where = {"flag_values": values, "module_name": "Flags"}
-    for name, (kind, default, help, repeats) in declared.items():
+    for name, (kind, default, help, repeats, *_) in declared.items():
         define: Any = flags.DEFINE_multi if repeats else flags.DEFINE
         parser = _Typed(name, str if repeats else kind)
         shown = None if default in (None, ()) else format_value(default)
@@ -76,8 +88,17 @@ def _define(declared: Mapping[str, Flag]) -> flags.FlagValues:
 
 def assign(arguments: Sequence[Argument], declared: Mapping[str, Flag]) -> dict[str, Any]:
     """Has absl parse the flags one by one, so that an error can name its file and line."""
-    values = _define(declared)
+    values, earlier = _define(declared), dict[str, str | None]()
     for argument in arguments:
+        flag, before = declared.get(argument.name), earlier.get(argument.name)
+        if flag and flag.once and before and before != argument.value:
+            raise argument.error(
+                f"--{argument.name} is given twice ({before} and {argument.value}), and takes one. "
+                "Run the command for each, or join the files."
+            )
+        if flag and flag.adds and before and argument.value:
+            argument = argument._replace(value=f"{before},{argument.value}")
+        earlier[argument.name] = argument.value
         if not argument.name:
             raise argument.error(f"{argument.value!r} is not a flag. Write --name=value.")
         try:
@@ -108,28 +129,47 @@ def read_arguments(
     return expand(arguments, folders)
 
 
+@contextlib.contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """Ends at once, which loses nothing. An exception could be swallowed, or taken for damage."""
+
+    def stop(number: int, frame: Any) -> None:
+        os.write(2, f"{_STOPPED}\n".encode())
+        os._exit(Interrupted.exit_status)
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, stop) or signal.SIG_DFL
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield
+
+
 def run(command: Callable[[], int | None]) -> int:
     """Runs a command and returns its exit status. An expected failure is one message."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII terminal must not crash on an answer.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return command() or 0
+        with _stopping_on_sigterm():
+            return command() or 0
     except HelpShown:
         return 0
     except LbsdError as error:
         message, status = str(error), error.exit_status
     except KeyboardInterrupt:
-        message, status = "Stopped, unfinished. The same command continues.", 130
+        message, status = _STOPPED, 130
     except BrokenPipeError:  # The reader has gone, as after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
-        message, status = describe_os_error(error)
+    except Exception as error:
+        if not (is_out_of_memory(error) or isinstance(error, OSError)):
+            raise
+        known = isinstance(error, OSError) and not is_out_of_memory(error)
+        message, status = describe_os_error(error) if known else (_NO_MEMORY, 1)
     print(message if status > 2 else f"error: {message}", file=sys.stderr)
     return status
 
 
-def describe_os_error(error: OSError) -> tuple[str, int]:
+def describe_os_error(error: Any) -> tuple[str, int]:
     place = error.filename or "The output"
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         remedy = "What was saved before is whole: free some space, and run the same command again."

@@ -2,57 +2,104 @@
 
 import collections
 import functools
+import itertools
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from lbsd_jax.errors import UserError, some
+from lbsd_jax.io.cells import composed
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _SUFFIX = re.compile("(?:" + "|".join(map(re.escape, PHOTO_SUFFIXES)) + ")$", re.IGNORECASE)
-_NUMBERED = re.compile(r"(?:COCO_[a-z-]+\d{4}_)?0*(\d+?)(?:\.0+)?", re.IGNORECASE | re.ASCII)
+_NUMBERED = re.compile(r"(COCO_[a-z-]+\d{4}_)?0*(\d+?)(?:\.0+)?", re.IGNORECASE | re.ASCII)
 
 
-def _spellings(name: str) -> tuple[str, str, str, str]:
-    """Returns a name in ever looser forms: whole, without folders, bare, and as a number."""
-    path = name.replace("\\", "/")
-    file = path.rpartition("/")[2]
-    stem = _SUFFIX.sub("", file)
-    number = _NUMBERED.fullmatch(stem)
-    return path, file, stem, number[1] if number else stem.casefold()
+class _Name(NamedTuple):
+    """A name in ever looser forms, and what else tells it from others."""
+
+    path: str
+    file: str
+    stem: str
+    key: str  # The stem as a number, or else in lower case.
+    folders: tuple[str, ...]
+    suffix: str
+
+    @classmethod
+    def of(cls, name: str) -> "_Name":
+        path = composed(name).replace("\\", "/")
+        *folders, file = path.split("/")
+        number = _NUMBERED.fullmatch(stem := _SUFFIX.sub("", file))
+        if number and number[1]:  # COCO's names are unique wherever they lie.
+            folders = []
+        inside = tuple(folder.casefold() for folder in folders if folder not in ("", ".", ".."))
+        key = number[2] if number else stem.casefold()
+        return cls(path, file, stem, key, inside, file[len(stem) :].lower())
+
+    def shares_folder(self, other: "_Name") -> bool:
+        """`x/a/1` may be `a/1`, seen from further up. It is not `b/1`."""
+        return all(a == b for a, b in zip(self.folders[::-1], other.folders[::-1], strict=False))
+
+    def may_be(self, other: "_Name") -> bool:
+        return self.shares_folder(other) and len({self.suffix, other.suffix} - {""}) < 2
 
 
 class ImageIndex:
-    """Finds an image by the strictest spelling that matches any."""
+    """Knows each image by its path below its source. `places` are the files' whole paths."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], places: Iterable[str] | None = None) -> None:
         self._names = list(names)
+        self._places = list(places or self._names)
         self._found = {name: row for row, name in enumerate(self._names)}
 
     @functools.cached_property
     def _rows(self) -> dict[str, list[int]]:
         rows = collections.defaultdict(list)
         for row, name in enumerate(self._names):
-            rows[_spellings(name)[-1]].append(row)
+            rows[_Name.of(name).key].append(row)
         return rows
 
     def find(self, name: str) -> int:
-        """Returns the image's row, or -1. Refuses a name that fits several images."""
+        """Returns the nearest image's row, or -1. Refuses a name that fits several equally.
+
+        Data from the first release relies on matches that `missing` would not let through.
+        """
         if name not in self._found:
             self._found[name] = self._search(name)
         return self._found[name]
 
     def _search(self, name: str) -> int:
-        wanted = _spellings(name)
-        rows = self._rows.get(wanted[-1], [])
+        wanted = _Name.of(name)
+        own = {row: _Name.of(self._names[row]) for row in self._rows.get(wanted.key, [])}
+        rows = [row for row in own if wanted.shares_folder(own[row])] or list(own)
         if len(rows) < 2:
             return rows[0] if rows else -1
-        for level, spelling in enumerate(wanted[:-1]):
-            if level and spelling.isdigit():  # A bare number is no nearer to 42.png than to 042.
-                continue
-            exact = [row for row in rows if _spellings(self._names[row])[level] == spelling]
-            if len(exact) == 1:
-                return exact[0]
+        nearer = [[row for row in rows if own[row].path == wanted.path]]
+        for level, spelling in enumerate((wanted.file, wanted.stem), 1):
+            if not spelling.isdigit():  # A bare number is no nearer to 42.png than to 042.
+                nearer.append([row for row in rows if own[row][level] == spelling])
+        nearer.append([row for row in rows if wanted.may_be(_Name.of(self._places[row]))])
+        for found in nearer:
+            if len(found) == 1:
+                return found[0]
         raise UserError(
             f"The image id {name!r} fits several images: {some([self._names[r] for r in rows])}. "
             "Use the full name in the table."
         )
+
+    def missing(self, ids: Iterable[str]) -> list[str]:
+        """Lists the ids that have no image, or only a namesake, which is another id's."""
+        claims = collections.defaultdict(list)
+        for name in dict.fromkeys(ids):
+            claims[self.find(name)].append(name)
+        lacking = claims.pop(-1, [])
+        for row, names in claims.items():
+            own, wanted = _Name.of(self._names[row]), {name: _Name.of(name) for name in names}
+            rivals = not all(a.may_be(b) for a, b in itertools.combinations(wanted.values(), 2))
+            place = _Name.of(self._places[row])
+            lacking += [
+                name
+                for name, spelt in wanted.items()
+                if not spelt.shares_folder(own) or (rivals and not spelt.may_be(place))
+            ]
+        return lacking

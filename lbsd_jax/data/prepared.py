@@ -23,6 +23,7 @@ from lbsd_jax.io.paths import local
 
 FORMAT = 1
 TFDS_VERSION = "1.0.0"
+OUR_FILES = r"lbsd\.json|arrays/\w+\.npz|(dataset_info|features)\.json|[^/]+-\d{5}-of-\d{5}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +81,7 @@ def save(dataset: Dataset, draft: Path, folder: Path, sources: Any) -> None:
     storage.write_json(draft / "lbsd.json", manifest)
 
 
+@storage.mended_by("run its `lbsd prepare` command again")
 def load(
     data_dir: str | Path, name: str, features: str | None = None, tfds_name: str = ""
 ) -> Dataset:

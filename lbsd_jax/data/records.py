@@ -18,6 +18,7 @@ from tensorflow_datasets.core.utils import gcs_utils
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import prepared
+from lbsd_jax.io.paths import plainly_named
 
 gcs_utils._is_gcs_disabled = True  # Every builder's constructor would look itself up online.
 visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
@@ -70,12 +71,12 @@ def build(name: str, fields: str, read: Callable[[], dict[str, Columns]], folder
 
     own = {"name": name, "fields": kinds, "read": splits, "__module__": __name__}
     kind = type(name, (_Builder,), own, skip_registration=True)
-    builder = kind(data_dir=folder / ".tfds", file_format=FILE_FORMAT)
     offline = tfds.download.DownloadConfig(try_download_gcs=False)
     logging.getLogger("absl").setLevel(logging.ERROR)
     tfds.disable_progress_bar()
-    with contextlib.redirect_stdout(io.StringIO()):
+    with plainly_named(folder) as plain, contextlib.redirect_stdout(io.StringIO()):
+        builder = kind(data_dir=plain / ".tfds", file_format=FILE_FORMAT)
         builder.download_and_prepare(download_config=offline)
-    for file in Path(builder.data_dir).iterdir():
-        file.rename(folder / file.name)
+        for file in Path(builder.data_dir).iterdir():
+            file.rename(folder / file.name)
     shutil.rmtree(folder / ".tfds")

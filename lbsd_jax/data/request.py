@@ -1,15 +1,30 @@
-"""The arguments of `lbsd prepare` and `lbsd features`."""
+"""The arguments of `lbsd prepare` and `lbsd features`, and of every command that reads tables."""
 
 import dataclasses
+import functools
 from pathlib import Path
+from typing import Literal
 
 from lbsd_jax.config import Data, setting
-from lbsd_jax.errors import UserError
-from lbsd_jax.io import download, files, tables
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.io import download, files, parquet
+from lbsd_jax.io.headers import Renames
 
 Paths = tuple[str, ...]
 DEFAULT_MODEL = "facebook/dinov2-small"
-COLUMNS = "Your column names, as in question=Frage,image_id=Bild."
+Axes = Literal["regions,size", "size,regions", "size,height,width", "height,width,size"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reading:
+    columns: tuple[str, ...] = setting(
+        (), "Your column names, as in question=Frage,answer=label.text.", adds=True
+    )
+    encoding: str | None = setting(None, "That of text files which are not UTF-8, such as cp1251.")
+
+    @functools.cached_property
+    def renames(self) -> Renames:
+        return Renames(self.columns)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,11 +32,12 @@ class FeatureOptions:
     model: str = setting(DEFAULT_MODEL, "For photographs: a DINOv2 or SigLIP 2, by name or folder.")
     pixels: int = setting(168, "The side of the square that a photograph is resized to.")
     grid: int = setting(6, "A photograph becomes grid x grid regions.")
+    axes: Axes | None = setting(None, "One image's features, if their file does not show it.")
     skip_bad_rows: bool = setting(False, "Pass over damaged rows or pictures, with a warning.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Request(FeatureOptions):
+class Request(FeatureOptions, Reading):
     name: str
     data_dir: Path = setting(None, "Where prepared data goes.")
     source: Paths = setting((), "A folder with the official files, zipped or not.", repeats=True)
@@ -29,17 +45,17 @@ class Request(FeatureOptions):
     mirror: str | None = setting(None, "Download from this URL, which has files of the same names.")
     train: Paths = setting((), "A table; or, given twice, questions and annotations.", repeats=True)
     test: Paths = setting((), "As --train. Its questions may lack answers.", repeats=True)
-    test_ids: str | None = setting(None, "VQA-CP's test ids, to rebuild it from VQA's files.")
-    first_sentence_ids: str | None = setting(None, "SQuAD: the published dev ids with k = 1.")
-    columns: tuple[str, ...] = setting((), COLUMNS)
+    test_ids: str | None = setting(
+        None, "VQA-CP's test ids, to rebuild it from VQA's files.", once=True
+    )
+    first_sentence_ids: str | None = setting(
+        None, "SQuAD: the published dev ids with k = 1.", once=True
+    )
     group: str | None = setting(None, "A column whose groups stay whole in holdout and resampling.")
     features: Paths = setting((), "A store, or what `lbsd features` takes.", repeats=True)
-    glove: str = setting(None, "Word vectors in GloVe's text format; empty for none.")
+    glove: str = setting(None, "Word vectors in GloVe's text format; empty for none.", once=True)
     skip_missing_images: bool = setting(False, "Drop questions whose image has no features.")
-
-    @property
-    def renames(self) -> dict[str, str]:
-        return tables.parse_renames(self.columns)
+    replace: bool = setting(False, "Replace a data set that was prepared from other files.")
 
     @property
     def place(self) -> Data:
@@ -54,7 +70,17 @@ class Request(FeatureOptions):
             raise UserError(f"`lbsd prepare {self.name}` needs --source=DIR or --download.")
         return [*map(Path, self.source)] or [*map(self.fetch, urls)]
 
-    def given(self, **paths: str | tuple[str, ...] | None) -> dict[str, list[files.Source]]:
+    def given(self, **paths: str | None) -> dict[str, list[files.Source]]:
         """Returns the files that were named one by one, by their roles."""
-        listed = {role: (p,) if isinstance(p, str) else p for role, p in paths.items() if p}
-        return {role: list(map(files.single, found)) for role, found in listed.items()}
+        return {role: [files.single(path)] for role, path in paths.items() if path}
+
+    def tables(self, most: int, **paths: Paths) -> dict[str, list[files.Source]]:
+        """Returns each split's files, of which it may have `most`. Shards count as one."""
+        found = {split: parquet.sources_of(own) for split, own in paths.items() if own}
+        for split, own in found.items():
+            if len(own) > most:
+                pair = ", or its questions and its annotations" * (most == 2)
+                raise UserError(
+                    f"{split} has {len(own)} files ({some(own)}). Give one table{pair}."
+                )
+        return found

@@ -6,7 +6,8 @@
     index.jsonl   a line per image, written after its bytes, and a line per finished source
 
 A later line about an image replaces an earlier one. Bytes without a line do not count, so a
-crash costs only the images since the last commit.
+crash costs only the images since the last commit. A line has its regions' checksum, which is
+compared when a process first reads them.
 """
 
 import contextlib
@@ -15,8 +16,9 @@ import json
 import math
 import mmap
 import os
+import shlex
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +42,7 @@ class Image(NamedTuple):
     name: str
     regions: Float[np.ndarray, "regions size"]
     boxes: Float[np.ndarray, "regions 4"] | None = None
+    boxes_lost: str = ""  # Why the file's boxes could not be used.
 
 
 class Origin(NamedTuple):
@@ -49,12 +52,21 @@ class Origin(NamedTuple):
     stamp: list[int]
 
 
+class Absent(UserError):
+    """There is no store where one was expected."""
+
+
+def _remedy(folder: Path) -> str:
+    return f"remove {folder} and repeat the `lbsd features` or `lbsd prepare` that made it"
+
+
 def is_store(path: Path) -> bool:
     return (path / "store.json").is_file()
 
 
 def read_header(folder: Path) -> dict[str, Any]:
-    return storage.read_versioned(folder / "store.json", FORMAT)
+    with storage.mended_by(_remedy(folder)):
+        return storage.read_versioned(folder / "store.json", FORMAT)
 
 
 def identity(extractor: dict[str, Any]) -> dict[str, Any]:
@@ -70,12 +82,18 @@ def _read_index(folder: Path) -> tuple[list[dict[str, Any]], int]:
     try:
         return json.loads(b"[" + whole.rstrip().replace(b"\n", b",") + b"]"), len(whole)
     except ValueError as error:
-        raise storage.Damaged(path, error) from error
+        raise storage.Damaged(path, error, _remedy(folder)) from error
 
 
 def _check_length(path: Path, needed: int) -> None:
     if needed and (not path.exists() or path.stat().st_size < needed):
-        raise storage.Damaged(path, f"its index needs {needed:,} bytes")
+        raise storage.Damaged(path, f"its index needs {needed:,} bytes", _remedy(path.parent))
+
+
+def index_of(entries: Sequence[Mapping[str, Any]]) -> ImageIndex:
+    """An image with a file of its own is also known by where that lay."""
+    places = (e["name"] if e["row"] else e["source"] for e in entries)
+    return ImageIndex((entry["name"] for entry in entries), places)
 
 
 class FeatureStore:
@@ -83,9 +101,9 @@ class FeatureStore:
 
     def __init__(self, folder: Path) -> None:
         if not is_store(folder):
-            raise UserError(
+            raise Absent(
                 f"{folder} is not a feature store. If the store has moved, give its new place "
-                "with --features; otherwise make it with `lbsd features`."
+                "with --features; otherwise repeat the `lbsd features` or `prepare` that made it."
             )
         header = read_header(folder)
         self.folder = folder
@@ -93,9 +111,10 @@ class FeatureStore:
         self.extractor: dict[str, Any] = header["extractor"]
         self.entries = list({e["name"]: e for e in _read_index(folder)[0] if "name" in e}.values())
         if not self.entries:
-            raise UserError(f"{folder} holds no images yet. Run `lbsd features` again to fill it.")
+            raise Absent(f"{folder} holds no images yet. Run `lbsd features` again to fill it.")
         self._starts = np.array([entry["start"] for entry in self.entries])
         self.counts = np.array([entry["count"] for entry in self.entries])
+        self._checked = np.zeros(len(self.entries), bool)
         self._file, self._regions = self._map("regions.f16", self.size)
         _, self._boxes = self._map("boxes.f16", 4)
 
@@ -114,20 +133,28 @@ class FeatureStore:
                 before = start * size % mmap.PAGESIZE
                 self._file.madvise(mmap.MADV_WILLNEED, start * size - before, count * size + before)
 
+    def _regions_of(self, row: int) -> Float[np.ndarray, "regions size"]:
+        regions = self._regions[self._starts[row] : self._starts[row] + self.counts[row]]
+        if not self._checked[row] and zlib.crc32(regions.data) != self.entries[row]["checksum"]:
+            cause = f"image {self.entries[row]['name']} has changed"
+            raise storage.Damaged(self.folder / "regions.f16", cause, _remedy(self.folder))
+        self._checked[row] = True
+        return regions
+
     @functools.cached_property
-    def _index(self) -> ImageIndex:
-        return ImageIndex(entry["name"] for entry in self.entries)
+    def index(self) -> ImageIndex:
+        return index_of(self.entries)
 
     def find(self, image_ids: np.ndarray) -> Int[np.ndarray, " images"]:
         """Returns each image's row in the store, or -1."""
-        return columns.mapped(self._index.find, image_ids, np.int32)
+        return columns.mapped(self.index.find, image_ids, np.int32)
 
-    def require(self, image_ids: np.ndarray, remedy: str = "") -> Int[np.ndarray, " images"]:
+    def require(self, image_ids: np.ndarray) -> Int[np.ndarray, " images"]:
         rows = self.find(image_ids)
         if missing := list(dict.fromkeys(image_ids[rows < 0].tolist())):
             raise UserError(
                 f"{len(missing):,} images have no features in {self.folder} ({some(missing)}). "
-                f"Add them with `lbsd features SOURCE --out={self.folder}`{remedy}."
+                f"Add them with `lbsd features SOURCE --out={shlex.quote(str(self.folder))}`."
             )
         return rows
 
@@ -137,7 +164,7 @@ class FeatureStore:
 
     def image(self, row: int) -> Image:
         span = slice(self._starts[row], self._starts[row] + self.counts[row])
-        return Image(self.entries[row]["name"], self._regions[span], self._boxes[span])
+        return Image(self.entries[row]["name"], self._regions_of(row), self._boxes[span])
 
     def gather(
         self, rows: Int[np.ndarray, " images"], width: int
@@ -145,8 +172,8 @@ class FeatureStore:
         """Copies some images' regions, filled up with zeros to `width` regions each."""
         self._request(rows)
         out = np.empty((len(rows), width, self.size), np.float16)
-        for target, start, count in zip(out, self._starts[rows], self.counts[rows], strict=True):
-            target[:count] = self._regions[start : start + count]
+        for target, row, count in zip(out, rows, self.counts[rows], strict=True):
+            target[:count] = self._regions_of(row)
             target[count:] = 0
         return out
 
@@ -205,6 +232,7 @@ class StoreWriter:
         self._entries = {line["name"]: line for line in lines if "name" in line}
         self._end = max((e["start"] + e["count"] for e in self._entries.values()), default=0)
         self._progress = {(line["source"], *line["stamp"]): line["row"] for line in lines}
+        self._names = {e["source"]: name for name, e in self._entries.items() if not e["row"]}
         self._lengths = {
             "regions.f16": self._end * (self._size or 0) * _HALF.itemsize,
             "boxes.f16": self._end * 4 * _HALF.itemsize,
@@ -224,6 +252,20 @@ class StoreWriter:
         """Returns how far into this source the store has got, or None if it has all of it."""
         return self._progress.get((origin.source, *origin.stamp), 0)
 
+    def holds(self, name: str) -> bool:
+        return name in self._entries
+
+    @property
+    def entries(self) -> list[dict[str, Any]]:
+        return list(self._entries.values())
+
+    def _replaces(self, origin: Origin, known: dict[str, Any]) -> bool:
+        """A changed file replaces its image. So does a moved photograph, which may round anew."""
+        if Path(origin.source) == (old := Path(known["source"])):
+            return origin.stamp != known["stamp"]
+        moved = not any(path.is_file() for path in (old, *old.parents))
+        return moved and self._extractor != IMPORTED and origin.stamp[0] == known["stamp"][0]
+
     def _note(self, line: dict[str, Any]) -> None:
         self._waiting["index.jsonl"] += json.dumps(line).encode() + b"\n"
 
@@ -238,24 +280,30 @@ class StoreWriter:
         if regions.shape[1] != self._size:
             raise UserError(
                 f"{place}: image {image.name} has {regions.shape[1]} features a region, and the "
-                f"store has {self._size}. Keep each extractor's features in a store of their own."
+                f"store has {self._size}. Keep each extractor's features in a store of their own, "
+                "and if the files have their axes in another order, give it with --axes."
             )
-        entry = {"name": image.name, "start": self._end, "count": len(regions)}
-        entry |= {"checksum": zlib.crc32(regions.data), **origin._asdict(), "row": row}
-        known = self._entries.get(image.name)
-        if known and known["checksum"] == entry["checksum"]:
+        name = self._names.get(origin.source, image.name)  # A file keeps its first name.
+        boxes = np.zeros((len(regions), 4)) if image.boxes is None else image.boxes
+        corners = np.nan_to_num(boxes).clip(0, 1).astype(_HALF).tobytes()
+        entry = {"name": name, "start": self._end, "count": len(regions)}
+        entry |= {"checksum": zlib.crc32(regions.data), "boxes": zlib.crc32(corners)}
+        entry |= {**origin._asdict(), "row": row}
+        known = self._entries.get(name, {})
+        same = known.get("checksum") == entry["checksum"]
+        if same and (image.boxes is None or known.get("boxes", entry["boxes"]) == entry["boxes"]):
             entry["start"] = known["start"]
-        elif known and not _is_newer_copy(origin, known):
+        elif known and not same and not self._replaces(origin, known):
             raise UserError(
                 f"{place}: image {image.name} was already read, with other features, from "
-                f"{known['source']}. Remove one of the two, or choose another --out."
+                f"{known['source']}. Give the folder that holds both, so that their subfolders "
+                "tell them apart, or choose another --out."
             )
         else:
-            boxes = np.zeros((len(regions), 4)) if image.boxes is None else image.boxes
             self._waiting["regions.f16"] += regions.tobytes()
-            self._waiting["boxes.f16"] += np.nan_to_num(boxes).clip(0, 1).astype(_HALF).tobytes()
+            self._waiting["boxes.f16"] += corners
             self._end += len(regions)
-        self._entries[image.name] = entry
+        self._entries[name] = entry
         self._note(entry)
         if len(self._waiting["regions.f16"]) > _COMMIT_BYTES:
             self.commit()
@@ -275,10 +323,6 @@ class StoreWriter:
                 file.flush()
                 os.fsync(file.fileno())
             self._lengths[name] += len(data)
-
-
-def _is_newer_copy(origin: Origin, entry: dict[str, Any]) -> bool:
-    return Path(origin.source).name == Path(entry["source"]).name and origin.stamp != entry["stamp"]
 
 
 @contextlib.contextmanager

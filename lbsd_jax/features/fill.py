@@ -1,15 +1,16 @@
 """Streams any mix of sources into a store, continuing where an earlier call stopped."""
 
+import collections
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from lbsd_jax import console
 from lbsd_jax.data import store
-from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
+from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
 from lbsd_jax.data.request import FeatureOptions
-from lbsd_jax.errors import UserError
+from lbsd_jax.errors import UserError, some
 from lbsd_jax.features import layouts
 from lbsd_jax.features.extractors.base import Extractor, extractor_for
 from lbsd_jax.features.rows import Row
@@ -17,6 +18,8 @@ from lbsd_jax.io import files, photos
 from lbsd_jax.io.paths import local
 
 _PHOTOS_PER_COMMIT = 128
+# Is given the images that the store would hold, with their names, before any is read.
+Check = Callable[[ImageIndex, list[str]], object]
 
 
 def _check_space(folder: Path, needed: int) -> None:
@@ -40,33 +43,61 @@ def _skipping(action: Callable[[], None], options: FeatureOptions) -> bool:
     return True
 
 
+def _foresee(
+    writer: store.StoreWriter, coming: Sequence[tuple[str, str]], check: Check | None
+) -> None:
+    if check:
+        entries = {entry["name"]: entry for entry in writer.entries}
+        entries |= {name: {"name": name, "source": at, "row": None} for name, at in coming}
+        check(store.index_of([*entries.values()]), [*entries])
+
+
 def _import_rows(
-    writer: store.StoreWriter, origin: store.Origin, rows: Iterable[Row], options: FeatureOptions
-) -> Iterator[None]:
-    """Adds the rows that the store lacks, yielding after each."""
+    writer: store.StoreWriter, found: layouts.Found, options: FeatureOptions
+) -> Iterator[store.Image | None]:
+    """Adds the rows that the store lacks, and yields each, or None for one that is passed over."""
+    origin, added = found.origin, []
 
     def add(row: Row) -> None:
-        writer.add(row.decode(), origin, row.number)
+        writer.add(image := row.decode(), origin, row.number)
+        added.append(image)
 
     done, several = writer.rows_done(origin) or 0, False
-    for row in rows:
+    for row in found.rows():
         several = row.number is not None
         if row.number is None or row.number > done:
             _skipping(partial(add, row), options)
-        yield
+        yield added.pop() if added else None
     if several:
         writer.finish(origin)
 
 
-def _import(found: Sequence[layouts.Found], out: Path, options: FeatureOptions) -> None:
+def _import(
+    found: Sequence[layouts.Found], out: Path, options: FeatureOptions, check: Check | None
+) -> None:
     with store.appending(out, store.IMPORTED) as writer:
         todo = [item for item in found if writer.rows_done(item.origin) is not None]
+        coming = [(name, item.origin.source) for item in todo for name in item.names or ()]
+        _foresee(writer, coming, check if all(item.names for item in todo) else None)
+        # Namesakes go first, so that a collision is refused before the long work.
+        times = collections.Counter(name for name, _ in coming)
+        todo.sort(
+            key=lambda item: not any(times[n] > 1 or writer.holds(n) for n in item.names or ())
+        )
+        lost = collections.defaultdict(list)
         begun = writer.bytes_from(item.origin for item in todo)
         _check_space(out, sum(item.stored_bytes for item in todo) - begun)
         with console.progress("importing", unit=" images") as bar:
             for item in todo:
-                for _ in _import_rows(writer, item.origin, item.rows(), options):
+                for image in _import_rows(writer, item, options):
+                    if image and image.boxes_lost:
+                        lost[image.boxes_lost].append(image.name)
                     bar.update()
+    for cause, names in lost.items():
+        console.warn(
+            f"The boxes of {len(names):,} images are left out ({some(names)}): {cause}. "
+            "Only pictures of attention need them."
+        )
 
 
 def extract(
@@ -74,12 +105,15 @@ def extract(
     out: Path,
     extractor: Extractor,
     options: FeatureOptions,
+    check: Check | None = None,
 ) -> None:
     """Adds the photographs that the store lacks, or that changed, under their names."""
     with store.appending(out, extractor.description) as writer:
         todo = [
             name for name in named if writer.rows_done(layouts.origin_of(named[name])) is not None
         ]
+        _foresee(writer, [(name, layouts.origin_of(named[name]).source) for name in todo], check)
+        todo.sort(key=lambda name: not writer.holds(name))
         _check_space(out, len(todo) * len(extractor.boxes()) * extractor.size * 2)
         squares = {}
 
@@ -111,44 +145,50 @@ def _merge(other: store.FeatureStore, out: Path) -> None:
                 writer.add(other.image(row), origin, number)
 
 
-def _named_photos(listed: dict[Path, list[files.Source]]) -> dict[str, files.Source]:
-    """Names each photograph by its path within the folder that the user gave."""
+def _named(roots: Sequence[Path]) -> dict[files.Source, str]:
+    """Names each file by its path below the folder, or within the archive, that the user gave."""
+    return {
+        source: source.member
+        or source.path.relative_to(root if root.is_dir() else root.parent).as_posix()
+        for root in roots
+        for source in files.walk(root)
+    }
+
+
+def _photos(sources: dict[files.Source, str]) -> dict[str, files.Source]:
     named: dict[str, files.Source] = {}
-    for root, sources in listed.items():
-        for source in sources:
-            if source.suffix in PHOTO_SUFFIXES:
-                inside = source.path.relative_to(root if root.is_dir() else root.parent)
-                name = source.member or inside.as_posix()
-                if named.setdefault(name, source) != source:
-                    raise UserError(
-                        f"{named[name]} and {source} have one name. Give the folder that holds "
-                        "both, so that their subfolders tell them apart."
-                    )
+    for source, name in sources.items():
+        if source.suffix in PHOTO_SUFFIXES and named.setdefault(name, source) != source:
+            raise UserError(
+                f"{named[name]} and {source} have one name. Give the folder that holds "
+                "both, unpacked, so that their subfolders tell them apart."
+            )
     return named
 
 
-def fill_store(paths: Sequence[str], out: Path, options: FeatureOptions) -> store.FeatureStore:
+def fill_store(
+    paths: Sequence[str], out: Path, options: FeatureOptions, check: Check | None = None
+) -> store.FeatureStore:
     """Fills the store `out` from photographs, feature files or other stores."""
     roots = [local(path) for path in paths]
     for root in filter(store.is_store, roots):
         _merge(store.FeatureStore(root), out)
     if not (roots := [root for root in roots if not store.is_store(root)]):
         return store.FeatureStore(out)
-    listed = {root: files.walk(root) for root in roots}
-    named = _named_photos(listed)
-    found = layouts.recognise([source for sources in listed.values() for source in sources])
+    sources = _named(roots)
+    named, found = _photos(sources), layouts.recognise(sources, options.axes)
     if named and found:
         raise UserError(
             f"There are both photographs ({next(iter(named.values()))}) and feature files "
             f"({found[0].origin.source}). A store holds one kind: give only one."
         )
     if named:
-        extract(named, out, extractor_for(out, options), options)
+        extract(named, out, extractor_for(out, options), options, check)
     elif found:
-        _import(found, out, options)
+        _import(found, out, options, check)
     else:
         raise UserError(
             f"{', '.join(paths)}: no photographs or features here. Known layouts are bottom-up "
-            "TSV, HDF5 with its id map, and folders of .npz, .npy, .bin or .pth files."
+            "TSV, HDF5, and folders of .npz, .npy, .bin or .pth files."
         )
     return store.FeatureStore(out)

@@ -1,10 +1,13 @@
 """Recognises published feature files by their content."""
 
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
+from lbsd_jax.data.request import Axes
 from lbsd_jax.data.store import Origin
 from lbsd_jax.features import hdf5, per_image, tsv
 from lbsd_jax.features.rows import Row
@@ -17,30 +20,48 @@ class Found(NamedTuple):
     origin: Origin
     rows: Callable[[], Iterator[Row]]
     stored_bytes: int  # About how much it will take in a store.
+    names: list[str] | None  # Of its images, if they are known without reading all of it.
 
 
-def origin_of(source: files.Source, *others: files.Source) -> Origin:
+def origin_of(source: files.Source, *others: files.Source, axes: Axes | None = None) -> Origin:
     stamp = [number for own in (source, *others) for number in own.stamp()]
+    stamp += [zlib.crc32(axes.encode())] if axes else []
     return Origin(str(source.path.resolve() / (source.member or "")), stamp)
 
 
-def _recognise(source: files.Source, sources: Sequence[files.Source]) -> Found | None:
+def _info_of(source: files.Source, sources: Mapping[files.Source, str]) -> files.Source | None:
+    if source.member:
+        info = dataclasses.replace(source, member=source.member.removesuffix(".npy") + "_info.npy")
+        return info if info in sources else None
+    path = source.path.with_name(f"{source.path.stem}_info.npy")
+    return files.Source(path) if path.is_file() else None
+
+
+def _recognise(
+    source: files.Source, sources: Mapping[files.Source, str], axes: Axes | None
+) -> Found | None:
     # A file that only its name marks as features is damaged, and its reader will say so.
     start = files.head(source)
     named_hdf5 = source.suffix in hdf5.SUFFIXES and not tsv.recognises(start)
     if start.startswith(hdf5.START) or named_hdf5:
-        id_map = hdf5.id_map_of(source, sources)
-        rows = partial(hdf5.rows, source, id_map)
-        return Found(origin_of(source, id_map), rows, hdf5.stored_bytes(source))
+        images, id_maps, size = hdf5.layout(source, list(sources))
+        origin, names = (
+            origin_of(source, *id_maps, axes=axes),
+            [name for name, _ in images.values()],
+        )
+        return Found(origin, partial(hdf5.rows, source, images, axes), size, names)
     if start.startswith(per_image.STARTS) or source.suffix in per_image.SUFFIXES:
-        halved = files.unpacked_size(source) // 2
-        return Found(origin_of(source), partial(per_image.rows, source), halved)
+        name, info = sources[source].removesuffix(".gz"), _info_of(source, sources)
+        name = name[: -len(source.suffix)] if source.suffix in per_image.SUFFIXES else name
+        origin = origin_of(source, *filter(None, [info]), axes=axes)
+        rows = partial(per_image.rows, name, source, info, axes)
+        return Found(origin, rows, files.unpacked_size(source) // 2, [name])
     if tsv.recognises(start):
-        return Found(origin_of(source), partial(tsv.rows, source), tsv.stored_bytes(source))
+        return Found(origin_of(source), partial(tsv.rows, source), tsv.stored_bytes(source), None)
     return None
 
 
-def recognise(sources: Sequence[files.Source]) -> list[Found]:
-    """Returns the sources that hold features. Others, such as a README, are passed over."""
+def recognise(sources: Mapping[files.Source, str], axes: Axes | None) -> list[Found]:
+    """Takes files with their names, and returns those that hold features, and not a README."""
     candidates = (source for source in sources if not source.name.lower().endswith(_NOT_FEATURES))
-    return [found for source in candidates if (found := _recognise(source, sources))]
+    return [found for source in candidates if (found := _recognise(source, sources, axes))]

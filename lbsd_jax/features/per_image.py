@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from lbsd_jax.data.request import Axes
 from lbsd_jax.data.store import Image
-from lbsd_jax.errors import UserError, some
-from lbsd_jax.features.rows import Row, relative_boxes
+from lbsd_jax.features import arrays
+from lbsd_jax.features.rows import Row
 from lbsd_jax.io import files, limits, pickles, torch_files
 
 SUFFIXES = (".npz", ".npy", ".bin", ".pth", ".pt")
 STARTS = (b"\x93NUMPY", b"PK\3\4", torch_files.LEGACY_START)
-_FEATURES = ("image_feature", "pooled_feat", "x", "feat", "features", "arr_0")
-_BOXES = ("norm_rois", "spatial_feature", "bbox", "image_w", "image_h", "num_bbox")
 _RAW_SHAPE = (36, 2048)
 
 
@@ -39,7 +38,7 @@ def _contents(source: files.Source) -> Any:
                 return dict.fromkeys(names) | {
                     name: _read_npy(io.BytesIO(archive.read(f"{name}.npy")), source)
                     for name in names
-                    if name in (*_FEATURES, *_BOXES)
+                    if name in arrays.KNOWN
                 }
     elif source.suffix == ".bin" and not data.startswith(STARTS[2]):
         # With no header, only the published size can tell a whole file from a cut one.
@@ -49,36 +48,15 @@ def _contents(source: files.Source) -> Any:
     return torch_files.read_pth(data, source)
 
 
-def _boxes(contents: dict[str, Any], count: int) -> np.ndarray | None:
-    boxes = contents.get("norm_rois", contents.get("spatial_feature"))
-    if boxes is None and {"bbox", "image_w", "image_h"} <= set(contents):
-        width, height = (np.asarray(contents[name]).item() for name in ("image_w", "image_h"))
-        boxes = relative_boxes(np.asarray(contents["bbox"], float), width, height)
-    boxes = np.asarray(boxes, float)
-    return boxes[:, :4] if boxes.ndim == 2 and len(boxes) == count and boxes.shape[1] >= 4 else None
-
-
-def _image(name: str, contents: Any, source: files.Source) -> Image:
-    if not isinstance(contents, dict):
-        return Image(name, np.asarray(contents))
-    key = next((key for key in _FEATURES if key in contents), None)
-    if key is None:
-        raise UserError(
-            f"{source} holds {some(list(contents))}. Save the features as one of {some(_FEATURES)}."
-        )
-    regions = np.asarray(contents[key])
-    # The bottom-up `x` is [size, regions], unless the file's own count of boxes says otherwise.
-    counted = np.asarray(contents.get("num_bbox", len(contents.get("bbox", ())))).item()
-    if key == "x" and not (counted == len(regions) != regions.shape[-1]):
-        regions = regions.T
-    return Image(name, regions, _boxes(contents, len(regions)))
-
-
-def _decode(source: files.Source) -> Image:
-    name = source.name[: -len(source.suffix)] if source.suffix in SUFFIXES else source.name
+def _decode(name: str, source: files.Source, info: files.Source | None, axes: Axes | None) -> Image:
     with files.decoding(source, "Download it again, or pass --skip_bad_rows"):
-        return _image(name, _contents(source), source)
+        contents = _contents(source)
+        named = contents if isinstance(contents, dict) else {"features": contents}
+        return arrays.image_of(name, (_contents(info) if info else {}) | named, axes, source)
 
 
-def rows(source: files.Source) -> Iterator[Row]:
-    yield Row(None, partial(_decode, source))
+def rows(
+    name: str, source: files.Source, info: files.Source | None, axes: Axes | None
+) -> Iterator[Row]:
+    """`info` is the file in which MMF keeps an image's boxes."""
+    yield Row(None, partial(_decode, name, source, info, axes))

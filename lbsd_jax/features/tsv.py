@@ -9,7 +9,8 @@ import numpy as np
 
 from lbsd_jax.data.store import Image
 from lbsd_jax.errors import UserError
-from lbsd_jax.features.rows import Row, relative_boxes
+from lbsd_jax.features.arrays import with_boxes
+from lbsd_jax.features.rows import Row
 from lbsd_jax.io import files
 
 # By number of columns: where the width and the height are. LXMERT has the height first.
@@ -50,8 +51,8 @@ class _Decoder:
             size = self._size or len(values) // count
             if len(values) != count * size or not size:
                 raise ValueError(f"{len(values):,} numbers for {count} regions of {size}")
-        corners = relative_boxes(boxes.reshape(count, 4), width, height)
-        return Image(fields[0].strip(), values.reshape(count, size), corners)
+        beside = {"boxes": boxes.reshape(count, 4), "width": width, "height": height}
+        return with_boxes(fields[0].strip(), values.reshape(count, size), beside)
 
 
 def _usual_size(source: files.Source) -> int | None:

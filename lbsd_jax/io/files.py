@@ -1,6 +1,8 @@
 """The one way in for users' files: any compression, any encoding, and one kind of error."""
 
+import codecs
 import contextlib
+import contextvars
 import dataclasses
 import gzip
 import io
@@ -16,13 +18,15 @@ from typing import IO, Any
 import charset_normalizer
 
 from lbsd_jax import console
-from lbsd_jax.errors import UserError, some
+from lbsd_jax.errors import UserError, is_out_of_memory, some
 from lbsd_jax.io import limits
 from lbsd_jax.io.paths import local
 
 _BROKEN = (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, UnicodeDecodeError)
 # Unmarked UTF-16 shows in the zero bytes of its first characters. Any text could pass for it.
 _WIDE, _NARROW = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"], ["utf_8", "utf_16", "cp1252"]
+_LFS_POINTER = b"version https://git-lfs."
+_encoding: contextvars.ContextVar[str | None] = contextvars.ContextVar("encoding", default=None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,9 +35,11 @@ class Source:
 
     path: Path
     member: str | None = None
+    shards: tuple[Path, ...] = ()  # The rest of a table that comes in several files.
 
     def __str__(self) -> str:
-        return f"{self.path} ({self.member})" if self.member else str(self.path)
+        within = self.member or (self.shards and f"{1 + len(self.shards)} shards")
+        return f"{self.path} ({within})" if within else str(self.path)
 
     @property
     def name(self) -> str:
@@ -46,8 +52,8 @@ class Source:
 
     def stamp(self) -> list[int]:
         """Changes when the file does."""
-        status = self.path.stat()
-        return [status.st_size, status.st_mtime_ns]
+        statuses = (path.stat() for path in (self.path, *self.shards))
+        return [number for status in statuses for number in (status.st_size, status.st_mtime_ns)]
 
 
 def _is_stray(name: str) -> bool:
@@ -66,7 +72,7 @@ def _reading(source: object) -> Iterator[None]:
     except FileNotFoundError as error:
         raise UserError(f"{source} does not exist. Check the path.") from error
     except (OSError, RuntimeError, ValueError) as error:  # zipfile's, for passwords among others.
-        if isinstance(error, UserError):
+        if isinstance(error, UserError) or is_out_of_memory(error):
             raise
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"{source} cannot be read ({cause}). Give a readable file.") from error
@@ -77,9 +83,9 @@ def decoding(source: object, remedy: str = "Download it again") -> Iterator[None
     """Calls a file damaged if its parser fails. Parsers of binary formats raise nearly anything."""
     try:
         yield
-    except (UserError, MemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, UserError) or is_out_of_memory(error):
+            raise
         cause = str(error) or type(error).__name__
         raise UserError(f"{source} is cut short or damaged ({cause}). {remedy}.") from error
 
@@ -183,6 +189,10 @@ def opened(source: Source) -> Iterator[IO[bytes]]:
             stream: Any = stack.enter_context(
                 _archive(source).open(source.member) if source.member else source.path.open("rb")
             )
+            if stream.peek(32).startswith(_LFS_POINTER):
+                raise UserError(
+                    f"{source} is only a Git LFS pointer. Fetch the file with `git lfs pull`."
+                )
             if stream.peek(3)[:3] == b"\x1f\x8b\x08":
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
         yield io.BufferedReader(_Guarded(stream, source), 1 << 16)
@@ -203,20 +213,38 @@ def read_bytes(source: Source, limit: int = limits.TEXT_BYTES) -> bytearray:
     raise UserError(f"{source} is over the limit of {limit >> 20:,} MiB. Is it the right file?")
 
 
+@contextlib.contextmanager
+def encoding(name: str | None) -> Iterator[None]:
+    """Inside, text that is not UTF-8 is read as `name`."""
+    try:
+        token = _encoding.set(name and codecs.lookup(name).name)
+    except LookupError:
+        raise UserError(f"--encoding is {name!r}. Give a name such as cp1251 or gbk.") from None
+    try:
+        yield
+    finally:
+        _encoding.reset(token)
+
+
 def _decoded(source: Source, data: bytes | bytearray) -> charset_normalizer.CharsetMatch:
-    promised = _WIDE if 0 in data[:8] else _NARROW
+    named = _encoding.get()
+    promised = _WIDE if 0 in data[:8] else [*_NARROW[:2], named] if named else _NARROW
     options: Any = {"threshold": math.inf, "preemptive_behaviour": False}  # Cells name charsets.
     found = charset_normalizer.from_bytes(data, cp_isolation=promised, **options)
     if not found:
-        raise UserError(f"{source} is not text in a known encoding. Save it as UTF-8.")
+        raise UserError(
+            f"{source} is not text in UTF-8 or {named or 'cp1252'}. Save it as UTF-8, or name "
+            "its encoding, as in --encoding=cp1251."
+        )
     match = min(found, key=lambda match: match.encoding != "utf_8")
     if match.encoding != "utf_8":
-        console.warn(f"{source} is not UTF-8, and is read as {match.encoding}.")
+        other = " If that is wrong, name its encoding with --encoding." * (not named)
+        console.warn(f"{source} is not UTF-8, and is read as {match.encoding}.{other}")
     return match
 
 
 def read_text(source: Source) -> str:
-    """Reads UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
+    """Reads UTF-8, UTF-16, UTF-32, and Windows-1252 or the named `encoding`."""
     text = str(_decoded(source, read_bytes(source)))
     if (position := text.find("\0")) >= 0:
         line = text.count("\n", 0, position) + 1

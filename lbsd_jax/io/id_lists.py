@@ -5,7 +5,7 @@ from typing import Any
 
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, json_files
-from lbsd_jax.io.tables import id_text
+from lbsd_jax.io.cells import id_text
 
 _LIST_KEYS = ("questions", "annotations", "bias")  # Ko et al. list first-sentence ids as `bias`.
 

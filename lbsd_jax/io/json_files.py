@@ -11,8 +11,16 @@ from lbsd_jax.io import files, limits
 _ANSWER_RECORD = frozenset({"answer", "answer_id", "answer_confidence"})
 
 
-def _compact(record: dict[str, Any]) -> dict[str, Any]:
+class _Twice(Exception):
+    pass
+
+
+def _compact(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Shrinks VQA's ten answer records to their texts: as dictionaries they take gigabytes."""
+    if len(record := dict(pairs)) < len(pairs):
+        for key, value in pairs:
+            if value != record[key]:
+                raise _Twice(key)
     answers = record.get("answers")
     records = answers if isinstance(answers, list) else ()
     if records and all(isinstance(a, dict) and a and a.keys() <= _ANSWER_RECORD for a in records):
@@ -33,7 +41,7 @@ def _too_deep(value: Any) -> bool:
 
 def values(source: files.Source, text: str) -> Iterator[tuple[int, Any]]:
     """Yields each top-level value with its line: one for JSON, many for JSON Lines."""
-    decoder = json.JSONDecoder(object_hook=_compact)
+    decoder = json.JSONDecoder(object_pairs_hook=_compact)
     skip_space = json.decoder.WHITESPACE.match  # type: ignore[attr-defined]
     line, start = 1, 0
     position = skip_space(text).end()
@@ -43,6 +51,11 @@ def values(source: files.Source, text: str) -> Iterator[tuple[int, Any]]:
             value, position = decoder.raw_decode(text, start)
             if isinstance(value, dict | list) and _too_deep(value):
                 raise RecursionError
+        except _Twice as key:
+            raise UserError(
+                f"{source}, from line {line}: one object gives {str(key)[:60]!r} two different "
+                "values. Keep one."
+            ) from None
         except RecursionError:
             raise UserError(
                 f"{source}, line {line}: nested over {limits.NESTING} deep. Is it the right file?"

@@ -1,7 +1,10 @@
 """The one way from what a user typed to a path."""
 
+import contextlib
 import os
 import re
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from lbsd_jax.errors import UserError
@@ -18,3 +21,14 @@ def local(path: str | os.PathLike[str]) -> Path:
             "bucket (with gcsfuse, for gs://) and give that folder."
         )
     return Path(os.path.expanduser(text))
+
+
+@contextlib.contextmanager
+def plainly_named(folder: Path) -> Iterator[Path]:
+    """Yields a way to `folder` for Orbax and TFDS, which take `[`, `*` or `\\` in it for syntax."""
+    if re.fullmatch(r"[\w/. -]+", folder.absolute().as_posix().removeprefix(folder.drive)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        (link := Path(temporary, "folder")).symlink_to(folder.absolute(), target_is_directory=True)
+        yield link

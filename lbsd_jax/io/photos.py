@@ -37,6 +37,8 @@ def read_photo(source: files.Source) -> Image.Image:
         raise UserError(
             f"{source} is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down."
         ) from None
+    except MemoryError:
+        raise
     except Exception as error:  # Pillow's decoders raise many kinds.
         cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise UserError(

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import zlib
@@ -37,14 +38,25 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
-    """Yields a folder that takes the place of `path` only once it is whole. Hold a lock."""
+def replacing_folder(path: Path, ours: str = ".*") -> Iterator[Path]:
+    """Yields a folder that takes the place of `path` only once it is whole. Hold a lock.
+
+    Files whose path in it does not match the pattern `ours` are the user's, and stay.
+    """
     draft, old = (path.with_name(f".{path.name}.{state}") for state in ("draft", "old"))
+    if old.exists() and not path.exists():  # A kill came between the two renames.
+        old.rename(path)
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:
         yield draft
         if path.exists():
+
+            def skipped(folder: str, names: list[str]) -> list[str]:
+                inside = {name: Path(folder, name).relative_to(path).as_posix() for name in names}
+                return [name for name in names if re.fullmatch(ours, inside[name])]
+
+            shutil.copytree(path, draft, symlinks=True, ignore=skipped, dirs_exist_ok=True)
             shutil.rmtree(old, ignore_errors=True)
             path.rename(old)
         draft.rename(path)
@@ -73,10 +85,23 @@ def write_json(path: Path, value: Any, *, indent: int | None = 1) -> None:
 class Damaged(UserError):
     """One of our own files is not as it was written."""
 
-    def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(
-            f"{path} is missing or damaged ({cause}). Restore it from a copy, or make it again."
-        )
+    def __init__(self, path: Path, cause: object, remedy: str = "") -> None:
+        super().__init__(path, cause, remedy)
+
+    def __str__(self) -> str:
+        path, cause, remedy = self.args
+        otherwise = f", or {remedy}" * bool(remedy)
+        return f"{path} is missing or damaged ({cause}). Restore it from a copy{otherwise}."
+
+
+@contextlib.contextmanager
+def mended_by(remedy: str) -> Iterator[None]:
+    """Says how the files that are read inside can be made again."""
+    try:
+        yield
+    except Damaged as error:
+        error.args = (*error.args[:2], error.args[2] or remedy)
+        raise
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

@@ -1,15 +1,20 @@
 """The picture of `lbsd ask`: the question, where the model looked, and its top answers."""
 
+import contextlib
 import io
+import itertools
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from lbsd_jax.report.drawing import COLORS, GREY, short, style
+from lbsd_jax import console
+from lbsd_jax.io import storage
+from lbsd_jax.report.drawing import COLORS, GREY, make_legible, short, style
 
-_MOST = 8
+_MOST, _MAKER = 8, "lbsd-jax"
 
 
 def draw_answer(
@@ -29,5 +34,23 @@ def draw_answer(
         right.set(xlim=(0, 1.25 * shares[0]), ylim=(max(len(texts), 5) - 0.5, -0.5), xticks=[])
         right.set_frame_on(False)
         right.tick_params(length=0)
+        make_legible(figure)
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=120)
     return Image.open(buffer).convert("RGB")
+
+
+def _is_free(path: Path) -> bool:
+    with contextlib.suppress(OSError), Image.open(path, formats=["PNG"]) as picture:
+        return picture.info.get("Software") == _MAKER
+    return not path.exists()
+
+
+def save_picture(picture: Image.Image, out: Path) -> Path:
+    """Replaces only an earlier picture of ours. Beside any other file, it takes a new name."""
+    others = (out.with_name(f"{out.stem}-{number}.png") for number in itertools.count(2))
+    if (path := next(filter(_is_free, itertools.chain([out], others)))) != out:
+        console.warn(f"{out} is not a picture of ours, and stays as it is.")
+    (about := PngImagePlugin.PngInfo()).add_text("Software", _MAKER)
+    with storage.replacing(path) as file:
+        picture.save(file, "PNG", pnginfo=about)
+    return path

@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import collections
 import contextlib
 import itertools
 import warnings
@@ -9,7 +10,10 @@ from typing import Any, NamedTuple
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
+from lbsd_jax import console
+from lbsd_jax.report import fonts
 from lbsd_jax.report.collection import Comparison, SeedGroup
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -40,6 +44,24 @@ def style() -> Iterator[None]:
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
+
+
+def make_legible(figure: Figure) -> None:
+    """Adds installed fonts for the labels' scripts, and warns of those that have none."""
+    texts = figure.findobj(Text)
+    scripts: dict[str, str] = collections.defaultdict(str)
+    for mark in sorted({mark for text in texts for mark in text.get_text()}):
+        if mark.isprintable() and not fonts.is_built_in(mark):
+            scripts[fonts.script_of(mark)] += mark
+    families = {script: fonts.family_with(marks) for script, marks in scripts.items()}
+    for text in texts:
+        if not text.get_text().isascii():
+            text.set_fontfamily(["DejaVu Sans", *filter(None, families.values())])
+    for script in (script for script in scripts if not families[script]):
+        console.warn(
+            f"No installed font has {scripts[script][:8]}, so a figure shows boxes. Install Noto "
+            f"Sans {script} (on Debian or Colab: apt install fonts-noto-cjk fonts-noto-core)."
+        )
 
 
 def panels(

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
+from lbsd_jax.report import fonts
+
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -23,6 +25,17 @@ _LATEX = {
 }
 # Letters that pdflatex sets without further packages.
 _LATIN = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
+_OTHER = re.compile(rf"(?:(?!{_LATIN.pattern})[^\n])+")
+_SHAPED = "Arabic Bengali Devanagari Gujarati Gurmukhi Kannada Khmer Malayalam Tamil Telugu Thai"
+# Any engine compiles the document. pdflatex has no font for other scripts, and prints numbers.
+_SCRIPTS = r"""\usepackage{iftex}
+\ifPDFTeX %% For other scripts than Latin, compile with xelatex or lualatex.
+\newcommand{\script}[3][]{#3}
+%s\else
+\usepackage{fontspec}
+\newcommand{\script}[3][]{\IfFontExistsTF{#2}{{\fontspec{#2}[#1]#3}}{#3}}
+\fi
+"""
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?%?")
 
 
@@ -74,7 +87,9 @@ def as_csv(table: Table) -> str:
 
 def latex_text(text: str) -> str:
     def escape(mark: str) -> str:
-        return _LATEX.get(mark) or (mark if _LATIN.match(mark) else f"{{[U+{ord(mark):04X}]}}")
+        return _LATEX.get(mark) or (
+            mark if mark.isprintable() or mark in "\u200c\u200d" else f"{{[U+{ord(mark):04X}]}}"
+        )
 
     return "".join(map(escape, _one_line(text))).replace("--", "-{}-")
 
@@ -91,17 +106,27 @@ def as_latex(table: Table) -> str:
     )
 
 
+def _in_its_font(run: re.Match[str]) -> str:
+    script, family = fonts.script_of(run[0][0]), fonts.family_with(run[0]) or "Noto Sans"
+    shaping = f"[Script={script}]" * (script in _SHAPED.split())
+    return f"\\script{shaping}{{{latex_text(family)}}}{{{run[0]}}}"
+
+
 def latex_document(tables: list[Table]) -> str:
     parts = [
         f"\\subsection*{{{latex_text(table.title)}}}\n\\fit{{{as_latex(table)}}}\n\n"
         f"\\medskip\\noindent {latex_text(table.note)}\n\n"
         for table in tables
     ]
+    body = "".join(parts)
+    numbers = (f"{ord(mark):04X}" for mark in sorted(set("".join(_OTHER.findall(body)))))
+    declared = "".join(f"\\DeclareUnicodeCharacter{{{n}}}{{{{[U+{n}]}}}}\n" for n in numbers)
     return (
         "\\documentclass{article}\n\\usepackage[margin=2cm]{geometry}\n"
         "\\usepackage{booktabs,graphicx}\n"
         "% Shrinks a table only if it is wider than the page.\n"
         "\\newcommand{\\fit}[1]{\\sbox0{#1}\\noindent"
         "\\ifdim\\wd0>\\linewidth\\resizebox{\\linewidth}{!}{\\usebox0}\\else\\usebox0\\fi}\n"
-        f"\\begin{{document}}\n{''.join(parts)}\\end{{document}}\n"
+        f"{_SCRIPTS % declared if declared else ''}"
+        f"\\begin{{document}}\n{_OTHER.sub(_in_its_font, body)}\\end{{document}}\n"
     )

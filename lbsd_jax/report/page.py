@@ -2,10 +2,12 @@
 
 import base64
 import io
+import itertools
 import logging
 import re
 import textwrap
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -14,14 +16,16 @@ import jinja2
 from PIL import Image
 
 from lbsd_jax import __version__, console
+from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import examples, figures, formats, seeing, tables
 from lbsd_jax.report.collection import Comparison, collect
-from lbsd_jax.report.drawing import style
+from lbsd_jax.report.drawing import make_legible, style
 from lbsd_jax.report.formats import Table
 from lbsd_jax.runs.folder import SELECTIONS
 
+_FORMAT = 1
 _PICTURES: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "png": {"dpi": 150}}
 
 
@@ -34,8 +38,26 @@ def _jpeg_url(picture: Image.Image) -> str:
     return _data_url(buffer.getvalue(), "jpeg")
 
 
-def _file_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:80]
+def _file_name(text: str, taken: Collection[str]) -> str:
+    """Keeps the letters of any script, and numbers a name that is taken in any case."""
+    kept = (m if m == "_" or unicodedata.category(m)[0] in "LMN" else "-" for m in text)
+    name = re.sub("-+", "-", "".join(kept)).strip("-")[:80].encode()[:200].decode(errors="ignore")
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(own for own in names if own.casefold() not in map(str.casefold, taken))
+
+
+def _write(out: Path, files: dict[str, bytes]) -> None:
+    """Replaces only what an earlier report wrote, which its list says."""
+    listed, page = out / ".report.json", out / "index.html"
+    ours = storage.read_versioned(listed, _FORMAT)["files"] if listed.exists() else []
+    if page.is_file() and b"<title>lbsd-jax report</title>" in page.read_bytes():
+        ours = ours or list(files)  # The first release kept no list.
+    if others := [name for name in files if name not in ours and (out / name).exists()]:
+        raise UserError(f"{out} has files of yours ({some(others)}). Choose another --out.")
+    storage.write_json(listed, {"format": _FORMAT, "files": sorted({*ours, *files})})
+    for name, data in files.items():
+        with storage.replacing(out / name) as file:
+            file.write(data)
 
 
 def _tables(section: Comparison, by: Sequence[str]) -> list[Table]:
@@ -57,6 +79,7 @@ def _figures(section: Comparison, prefix: str, files: dict[str, bytes]) -> list[
     logging.getLogger("fontTools").setLevel(logging.ERROR)
     with style():
         for name, title, note, figure in filter(None, (draw(section) for draw in figures.FIGURES)):
+            make_legible(figure)
             stem = f"figures/{prefix}-{name}"
             for kind, options in _PICTURES.items():
                 figure.savefig(buffer := io.BytesIO(), format=kind, **options)
@@ -121,7 +144,7 @@ def write_report(
         own = [*filter(None, [seen]), *_tables(section, [by] if isinstance(by, str) else by)]
         for table in own:
             title = f"{section.title}: {table.title}"
-            named[_file_name(f"{prefix}-{table.name}")] = table._replace(title=title)
+            named[_file_name(f"{prefix}-{table.name}", named)] = table._replace(title=title)
         private = section.benchmark.private and not embed_images
         group, shown = examples.examples(section, None if private else album)
         parts.append(
@@ -139,10 +162,7 @@ def write_report(
         )
     files |= _table_files(named, notices)
     files["index.html"] = _page(sections=parts, notices=notices, gap=gap)
-    out = local(out)
-    for name, data in files.items():
-        with storage.replacing(out / name) as file:
-            file.write(data)
+    _write(out := local(out), files)
     for notice in notices:
         console.warn(notice)
     for table in (t for name, t in named.items() if name.endswith("comparison")):

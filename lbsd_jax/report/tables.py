@@ -13,7 +13,7 @@ from lbsd_jax.evaluation.outcomes import MAIN, Outcomes
 from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.report.formats import Table
 from lbsd_jax.runs.folder import EXTRA_VIEWS
-from lbsd_jax.tasks.vqa.questions import column_key
+from lbsd_jax.tasks.vqa.questions import values_of
 
 _INTERVALS = "Mean over seeds ± half its 95% interval (Student's t); one seed has no interval."
 _MOST_GROUPS = 40
@@ -189,8 +189,7 @@ def theorem_table(section: Comparison) -> Table | None:
 def breakdown_table(section: Comparison, column: str) -> Table:
     split = section.roles[-1]
     questions = section.questions(split)
-    key = column_key(questions, column, section.title, "--by")
-    codes, values = columns.factorize(questions[key])
+    codes, values = columns.factorize(values_of(questions, column, section.title, "--by"))
     counts, scores = np.bincount(codes), [group.scores(split) for group in section.recipes]
     rows = []
     for i in np.argsort(-counts, kind="stable")[:_MOST_GROUPS]:

@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import json
-import shutil
+import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,12 +59,29 @@ class RunFolder:
     def finished(self) -> bool:
         return (self.path / "results.json").exists()
 
+    @property
+    def writable(self) -> bool:
+        inside = (self.path / name for name in ("", ".lock", "predictions", "details"))
+        return all(os.access(path, os.W_OK) for path in inside if path.exists())
+
+    def _command(self, workdir: str) -> str:
+        flags = f"--flagfile={self.path / 'config.flags'}", f"--workdir={workdir}"
+        return f"`python -m experiments.custom {shlex.join(flags)}`"
+
+    @property
+    def how_to_repeat(self) -> str:
+        return f"train it again with {self._command(f'{self}-again')}"
+
+    def _mending_results(self) -> Any:
+        return storage.mended_by(f"run `lbsd evaluate {shlex.quote(str(self))}`")
+
     @functools.cached_property
     def record(self) -> dict[str, Any]:
         """The settings, the data's fingerprints, and what made the run."""
         if not self.exists:
             raise UserError(f"{self} is not a run folder: it has no run.json. Check the path.")
-        return storage.read_versioned(self.path / "run.json", FORMAT)
+        with storage.mended_by(self.how_to_repeat):
+            return storage.read_versioned(self.path / "run.json", FORMAT)
 
     @property
     def config(self) -> Config:
@@ -96,28 +114,35 @@ class RunFolder:
                 raise UserError(f"{self} holds other files than a run. Choose another --workdir.")
         busy = f"Another process is using {self}. Wait for it, or choose another --workdir."
         with storage.locked(self.path / ".lock", refusal=None if wait else busy):
-            for draft in self.path.glob("**/.*.draft"):  # What a killed process left.
+            for draft in self.path.glob("**/.*.*.[0-9]*.draft"):  # What a killed process left.
                 draft.unlink()
             yield
 
     def check_same(self, now: RunIdentity) -> None:
         """Refuses to continue a run with other settings, data or code."""
         before = self.identity
-        changed = before.other_settings(now) + differences(before.inputs, now.inputs)
-        if changed:
+        settings, inputs = before.other_settings(now), differences(before.inputs, now.inputs)
+        if settings or inputs:
+            remedy = f"continue it with {self._command(str(self))}"
+            remedy = remedy if settings else "bring back the data and files that it began with"
             raise UserError(
                 f"{self} holds a different run:\n  "
-                + "\n  ".join(changed)
-                + f"\nChoose another --workdir, or continue it with --flagfile={self}/config.flags."
+                + "\n  ".join(settings + inputs)
+                + f"\nChoose another --workdir, or {remedy}."
             )
+
+    def _files_of(self, split: str) -> tuple[Path, Path, Path]:
+        names = f"predictions/{split}.json", f"details/{split}.npz", f"details/{split}.json"
+        return self.path / names[0], self.path / names[1], self.path / names[2]
 
     def begin(
         self, identity: RunIdentity, typed: Config, statistics: TrainStatistics, made_by: Any
     ) -> None:
         """Writes all that a run needs besides weights. A repeat after a crash is harmless."""
         (self.path / "results.json").unlink(missing_ok=True)  # More training outdates these.
-        for name in ("predictions", "details"):
-            shutil.rmtree(self.path / name, ignore_errors=True)
+        for own in [self._files_of(path.stem) for path in self.path.glob("details/*.npz")]:
+            for path in own * all(map(Path.exists, own)):  # Any other file there is the user's.
+                path.unlink()
         config, earlier = identity.config, self.record["made_by"] if self.exists else []
         settings = {k: v for k, v in dataclasses.asdict(config).items() if k != "workdir"}
         filled = {k: v for k, v in settings.items() if v is not None and getattr(typed, k) is None}
@@ -149,9 +174,10 @@ class RunFolder:
         return [self.path / "methods" / str(number) / name for number, name in enumerate(names)]
 
     def statistics(self) -> TrainStatistics:
-        vocabulary = storage.read_versioned(self.path / "vocabulary.json", FORMAT)
-        del vocabulary["format"]
-        return TrainStatistics(vocabulary, columns.load(self.path / "priors.npz"))
+        with storage.mended_by(self.how_to_repeat):
+            vocabulary = storage.read_versioned(self.path / "vocabulary.json", FORMAT)
+            del vocabulary["format"]
+            return TrainStatistics(vocabulary, columns.load(self.path / "priors.npz"))
 
     def write_metrics(self, history: Sequence[Mapping[str, Any]]) -> None:
         lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
@@ -162,26 +188,29 @@ class RunFolder:
         try:
             return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []
         except ValueError as error:
-            raise storage.Damaged(path, error) from error
+            raise storage.Damaged(path, error, self.how_to_repeat) from error
 
     def finish(
         self, results: Mapping[str, Any], scored: Mapping[str, Scored], scorer: Scorer
     ) -> None:
         for split, (outcomes, examples, _) in scored.items():
+            predictions, details, illustrated = self._files_of(split)
             submission = scorer.submission(outcomes.questions, outcomes.answers[MAIN])
-            storage.write_json(self.path / "predictions" / f"{split}.json", submission, indent=None)
-            columns.save(self.path / "details" / f"{split}.npz", outcomes.as_columns())
-            shown = {"format": FORMAT, "examples": examples}
-            storage.write_json(self.path / "details" / f"{split}.json", shown, indent=None)
+            storage.write_json(predictions, submission, indent=None)
+            columns.save(details, outcomes.as_columns())
+            storage.write_json(illustrated, {"format": FORMAT, "examples": examples}, indent=None)
         storage.write_json(self.path / "results.json", results)  # Last: it marks the run finished.
 
     def results(self) -> dict[str, Any]:
         if self.record and not self.finished:
             raise UserError(f"{self} is unfinished. Run its command again to finish it.")
-        return storage.read_versioned(self.path / "results.json", RESULTS_FORMAT)
+        with self._mending_results():
+            return storage.read_versioned(self.path / "results.json", RESULTS_FORMAT)
 
     def outcomes(self, split: str) -> Outcomes:
-        return Outcomes.from_columns(columns.load(self.path / "details" / f"{split}.npz"))
+        with self._mending_results():
+            return Outcomes.from_columns(columns.load(self._files_of(split)[1]))
 
     def examples(self, split: str) -> list[dict[str, Any]]:
-        return storage.read_versioned(self.path / "details" / f"{split}.json", FORMAT)["examples"]
+        with self._mending_results():
+            return storage.read_versioned(self._files_of(split)[2], FORMAT)["examples"]

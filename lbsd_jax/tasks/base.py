@@ -10,7 +10,7 @@ import scipy.special
 from jaxtyping import Int
 
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Config
+from lbsd_jax.config import Config, Recipe
 from lbsd_jax.data import prepared
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
@@ -59,6 +59,11 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def learn(cls, config: Config, dataset: Dataset, text: Any) -> TrainStatistics:
         """Counts vocabularies and priors on `train`."""
+
+    @classmethod
+    def suited_to(cls, dataset: Dataset) -> Recipe:
+        """Returns settings that the data's own wording calls for."""
+        return {}
 
     @classmethod
     def inputs(cls, config: Config, dataset: Dataset) -> dict[str, Any]:

@@ -45,7 +45,8 @@ def make_trainer(
     task, devices, config = predictor.task, predictor.devices, predictor.task.config
     frozen = teacher.student if teacher else None
     expand, turns = task.on_device().expand, MicroBatches(config.micro_batches or 1)
-    step = Step(predictor.students, expand, config, config, devices, frozen, turns)
+    peer = config.replace(top_k=min(config.top_k, task.classes))  # Yes and no are only two.
+    step = Step(predictor.students, expand, peer, config, devices, frozen, turns)
     constants = predictor.constants | {"teacher": devices.replicate(teacher and teacher.params)}
     return Trainer(step, predictor.examples(dataset, "train"), constants)
 

@@ -18,9 +18,11 @@ from flax import traverse_util
 from jaxtyping import PyTree
 
 from lbsd_jax import console
-from lbsd_jax.errors import LbsdError, UserError
+from lbsd_jax.errors import LbsdError, UserError, is_out_of_memory
 from lbsd_jax.io import storage
+from lbsd_jax.io.paths import plainly_named
 from lbsd_jax.models.pretrained import Params
+from lbsd_jax.runs.folder import RunFolder
 
 FORMAT = 1
 _LARGE_BYTES = 256 << 20
@@ -87,14 +89,15 @@ def read(folder: Path, step: int, *items: str) -> tuple[Progress, list[Arrays]]:
         meta = json.loads((folder / f"{step}/meta/metadata").read_bytes())
         if meta["format"] > FORMAT:
             raise UserError(f"{folder} has checkpoints of a later release. Upgrade lbsd-jax.")
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), **options) as reader:
-            found = [reader.restore(folder / f"{step}/{item}") for item in items]
+        reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), **options)
+        with plainly_named(folder) as plain, reader:
+            found = [reader.restore(plain / f"{step}/{item}") for item in items]
         if any(checksum(a) != meta["checksums"][i] for i, a in zip(items, found, strict=True)):
             raise ValueError("a checksum differs")
         return Progress(**meta["progress"]), found
-    except (UserError, MemoryError):
-        raise
     except Exception as error:  # Orbax and TensorStore raise many kinds.
+        if isinstance(error, UserError) or is_out_of_memory(error):
+            raise
         raise Damaged(f"The checkpoint {folder / str(step)} is damaged") from error
 
 
@@ -109,8 +112,8 @@ def read_newest(folder: Path, *items: str) -> tuple[Progress, list[Arrays]] | No
                 console.warn(f"{error}; using the one before it.")
     if steps:
         raise UserError(
-            f"Every checkpoint in {folder} is damaged. Restore the folder from a copy, or remove "
-            "it to train again from the start."
+            f"Every checkpoint in {folder} is damaged. Restore the folder from a copy, or "
+            f"{RunFolder(folder.parent).how_to_repeat}."
         )
     return None
 
@@ -118,8 +121,11 @@ def read_newest(folder: Path, *items: str) -> tuple[Progress, list[Arrays]] | No
 def read_selected(folder: Path) -> tuple[Progress, tuple[Params, ...]]:
     """Returns the newest progress, and the students' parameters at the step that it selects."""
     if (newest := read_newest(folder, "params")) is None:
+        run = RunFolder(folder.parent)
         raise UserError(
-            f"{folder.parent} has no checkpoint yet. Run its command again to train it."
+            f"{run} has no checkpoint. Restore {folder} from a copy, or {run.how_to_repeat}."
+            if run.finished
+            else f"{run} has no checkpoint yet. Run its command again to train it."
         )
     progress, (params,) = newest
     if progress.best and progress.best["step"] != progress.step:
@@ -170,7 +176,9 @@ class Saver:
             create=False,
             multiprocessing_options=_only_this_host(),
         )
-        self._manager = ocp.CheckpointManager(folder, options=options)
+        self._link = contextlib.ExitStack()
+        plain = self._link.enter_context(plainly_named(folder))
+        self._manager = ocp.CheckpointManager(plain, options=options)
 
     def save(self, progress: Progress, params: PyTree, optimizer: PyTree) -> None:
         if progress.step == self._saved:
@@ -197,7 +205,7 @@ class Saver:
         self._saved = progress.step
 
     def close(self) -> None:
-        with self._reporting():
+        with self._link, self._reporting():
             self._manager.close()
             _discard(self._folder / _OUTDATED)
             shutil.rmtree(self._folder / _OUTDATED, ignore_errors=True)

@@ -72,6 +72,8 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         console.warn(
             f"{folder} has {len(progress.history)} of {config.epochs} epochs; nothing is written."
         )
+    elif not folder.writable:
+        console.warn(f"{folder} is read-only, so nothing is saved.")
     elif predictor.devices.is_main_host:
         folder.finish(results, scored, scorer)
     return results

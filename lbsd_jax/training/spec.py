@@ -61,11 +61,14 @@ def resolve(
         fit = [k for k, own in BACKBONES.classes.items() if issubclass(benchmark.task, own.tasks)]
         raise UserError(f"--backbone is {name!r}; {config.dataset} takes {' or '.join(fit)}.")
     recipe = {**benchmark.recipe, **backbone.recipe, "backbone": name}
+    folder = RunFolder(config.workdir or "")
     if dataset:
         recipe |= benchmark.suited_to(columns.length(dataset.splits["train"]))
         recipe |= backbone.suited_to(config, dataset)
+        worded = benchmark.task.suited_to(dataset)
+        begun = config.workdir and folder.exists  # The first release recorded no recipe.
+        recipe |= {k: getattr(folder.config, k) for k in worded} if begun else worded
     recipe |= {k: getattr(teacher, k) for k in (*SHARED_WITH_TEACHER, *_MODEL) if teacher}
-    folder = RunFolder(config.workdir or "")
     whole = all(
         getattr(config, k) is not None for k in recipe if k in SETTINGS and recipe[k] is not None
     )
@@ -118,6 +121,4 @@ class RunSpec(NamedTuple):
             students.append(Student(backbone, method, optimizer, mixed_precision))
         if config.random_image_weight and "image" not in views:
             raise UserError(f"--random_image_weight needs images, and {config.dataset} has none.")
-        if (k := config.top_k) > task.classes and len(students) == 2:
-            raise UserError(f"--top_k is {k}, and there are {task.classes} classes. Lower it.")
         return tuple(students)

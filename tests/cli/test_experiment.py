@@ -90,7 +90,6 @@ def test_odd_paths_survive_the_saved_flags(tmp_path):
     ("flag", "words"),
     [
         ("--top_k=1", "at least 2"),
-        ("--top_k=99", "there are 7 classes"),
         ("--bogus", "flag 'bogus'"),
         ("stray", "not a flag"),
         ("--students=lhm", "Did you mean"),

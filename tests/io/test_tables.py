@@ -11,7 +11,8 @@ import pytest
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.data.image_ids import ImageIndex
-from lbsd_jax.io import files, tables
+from lbsd_jax.io import files
+from lbsd_jax.io.headers import Renames
 from lbsd_jax.tasks.vqa import questions as vqa_files
 
 HEADER = ["question_id", "image_id", "question", "answer"]
@@ -87,7 +88,7 @@ def read(tmp_path, *contents, renames=()):
     paths = [tmp_path / f"table{i}" for i in range(len(contents))]
     for path, content in zip(paths, contents, strict=True):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return vqa_files.read_questions(paths, tables.parse_renames(renames)).columns
+    return vqa_files.read_questions(paths, Renames(renames)).columns
 
 
 def listed(split):

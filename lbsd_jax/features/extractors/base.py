@@ -12,6 +12,7 @@ from PIL import Image
 from lbsd_jax.data import store
 from lbsd_jax.data.request import DEFAULT_MODEL, FeatureOptions
 from lbsd_jax.errors import UserError
+from lbsd_jax.features.arrays import grid_boxes
 from lbsd_jax.io import hub
 from lbsd_jax.registry import Registry
 
@@ -56,8 +57,7 @@ class Extractor(abc.ABC):
         self.description |= {k: v for k, v in description.items() if k == "precision"}
 
     def boxes(self) -> Float[np.ndarray, "regions 4"]:
-        y, x = np.divmod(np.arange(self.grid**2), self.grid)
-        return np.stack([x, y, x + 1, y + 1], axis=1) / self.grid
+        return grid_boxes(self.grid, self.grid)
 
 
 EXTRACTORS: Registry[Extractor] = Registry("extractor", Extractor)

@@ -12,7 +12,8 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files
-from lbsd_jax.io.tables import read_table
+from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.tables import File, read_table
 
 LABELS = ("contradiction", "entailment", "neutral")
 TWO_WAY = ("non-entailment", "entailment")
@@ -20,9 +21,10 @@ URLS = [
     "https://cims.nyu.edu/~sbowman/multinli/multinli_1.0.zip",
     "https://raw.githubusercontent.com/tommccoy1/hans/master/heuristics_evaluation_set.txt",
 ]
-_ALIASES = {"sentence1": "premise", "sentence2": "hypothesis", "gold_label": "label"}
+_ALIASES = {"premise": ("sentence1",), "hypothesis": ("sentence2",), "label": ("gold_label",)}
 _KEPT = ("pair_id", "genre", "heuristic", "subcase", "template")
-_TABLE = r"\.(jsonl|json|txt|tsv|csv|xlsx)"
+NAMES = (*_ALIASES, *_KEPT)
+_TABLE = r"\.(jsonl|json|txt|tsv|csv|xlsx|parquet)"
 _NAMES = {
     "train": rf"(multinli_[\d.]+_|mnli_)?train(_\w+)?{_TABLE}",
     "matched": rf"(multinli_[\d.]+_|mnli_)?(dev|validation)(_matched)?{_TABLE}",
@@ -78,9 +80,19 @@ def check_labels(labels: Sequence[str], allowed: Sequence[str], error: Any) -> N
             )
 
 
-def read_pairs(source: files.Source | str, renames: Mapping[str, str] | None = None) -> Columns:
+def read_pairs(source: File, renames: Renames | None = None) -> Columns:
     """Reads a table of pairs, leaving out those on which the annotators did not agree."""
     table = read_table(source, ["premise", "hypothesis"], aliases=_ALIASES, renames=renames)
+    if (
+        {"label", "gold_label"} <= set(table.names)
+        and "label" not in table.chosen
+        and table.cells("label") != table.cells("gold_label")
+    ):
+        raise UserError(
+            f"{table.source}: label and gold_label differ. Choose, as with "
+            "--columns=label=gold_label."
+        )
+    table.announce(*NAMES)
     split = {name: columns.texts(table.required(name)) for name in ("premise", "hypothesis")}
     split |= {name: columns.texts(table.texts(name)) for name in _KEPT if name in table.names}
     if "label" not in table.names:
@@ -118,9 +130,7 @@ def _read_marked(source: files.Source, dev: Columns) -> Columns:
     return columns.take(dev, hard)
 
 
-def read(
-    sources: Mapping[str, Sequence[files.Source]], renames: Mapping[str, str] | None = None
-) -> dict[str, Columns]:
+def read(sources: Mapping[str, Sequence[files.Source]], renames: Renames) -> dict[str, Columns]:
     if "train" not in sources or len(sources) < 2:
         raise UserError(
             "NLI needs a training file, such as multinli_1.0_train.jsonl or train.tsv, and one to "
@@ -141,6 +151,7 @@ def read(
             "group": split["premise"],
             "row": before + np.arange(count),
         }
+    renames.check_used()
     if "answer" not in splits["train"] or "heuristic" in splits["train"]:
         raise UserError(f"{sources['train'][0]} has no three-way labels. Try --columns=label=NAME.")
     return splits

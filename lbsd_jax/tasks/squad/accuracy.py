@@ -67,4 +67,6 @@ class SpanScorer(Scorer):
 
     def questions(self, split: Columns) -> Columns:
         kept = {k: column for k, column in super().questions(split).items() if k != "context"}
-        return kept | ({"answer_sentence": split["sentences"][:, 0]} if "answer" in split else {})
+        return kept | (
+            {"answer_sentence": split["sentences"][:, 0]} if "sentences" in split else {}
+        )

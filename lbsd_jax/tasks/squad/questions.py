@@ -1,5 +1,7 @@
-"""SQuAD 1.1's files."""
+"""SQuAD 1.1's files: nested as published, or with a row for each question."""
 
+import functools
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,13 +12,16 @@ from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import files, id_lists, json_files, limits
-from lbsd_jax.io.tables import cell_text, id_text
+from lbsd_jax.io import files, id_lists, limits
+from lbsd_jax.io.cells import cell_text, id_text, unprinted
+from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.tables import File, read_table
 from lbsd_jax.tasks.squad import sentences
 
 URLS = [
     f"https://rajpurkar.github.io/SQuAD-explorer/dataset/{s}-v1.1.json" for s in ("train", "dev")
 ]
+NAMES = ("question_id", "title", "context", "question", "answers", "answer", "answer_start")
 
 
 def find(folders: Sequence[Any]) -> dict[str, list[files.Source]]:
@@ -44,10 +49,29 @@ def _field(record: Any, name: str, kind: type, place: str) -> Any:
     return cell_text(value) if kind is str else value
 
 
-def _answers(asked: Mapping[str, Any], context: str, place: str) -> list[tuple[int, str]]:
-    if asked.get("is_impossible"):
+def _listed_answers(asked: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Takes records, Hugging Face's lists of texts and of starts, or plain texts."""
+    cell = asked.get("answers", asked.get("answer"))
+    cell = unprinted(cell) if "answers" in asked or re.search("['\"]", str(cell)) else cell
+    if not isinstance(cell, dict):
+        cell = {"text": cell, "answer_start": unprinted(asked.get("answer_start"))}
+    texts, starts = (
+        own if isinstance(own, list) else [own] * (own not in (None, ""))
+        for own in (cell.get("text"), cell.get("answer_start"))
+    )
+    pairs = itertools.zip_longest(texts, starts)
+    return [
+        a if isinstance(a, dict) else {"text": cell_text(a), "answer_start": s} for a, s in pairs
+    ]
+
+
+def _answers(asked: Mapping[str, Any], context: str | None, place: str) -> list[tuple[int, str]]:
+    """Without a context, offsets are not read."""
+    if cell_text(asked.get("is_impossible")).lower() in ("true", "1"):
         raise UserError(f"{place} is unanswerable, as in SQuAD 2.0. Use SQuAD 1.1.")
-    listed = _field(asked, "answers", list, place) if "answers" in asked else []
+    listed = _listed_answers(asked)
+    if context is None:
+        return [(0, _field(answer, "text", str, place)) for answer in listed[: limits.ANSWERS]]
     found = [(_field(a, "answer_start", int, place), _field(a, "text", str, place)) for a in listed]
     for start, text in found:
         if start < 0 or context[start : start + len(text)] != text:
@@ -71,39 +95,56 @@ class _Question(NamedTuple):
     answers: list[tuple[int, str]]
 
 
-def _questions(source: files.Source) -> Iterator[_Question]:
-    articles = _field(json_files.read_json(source), "data", list, str(source))
+def _unnested(source: File, value: Any) -> Any:
+    articles = value.get("data") if isinstance(value, dict) else value
+    if not (
+        isinstance(articles, list)
+        and any(isinstance(a, dict) and "paragraphs" in a for a in articles)
+    ):
+        return value
+    rows = []
     for a, article in enumerate(articles, 1):
         paragraphs = _field(article, "paragraphs", list, f"{source}, article {a}")
         for p, paragraph in enumerate(paragraphs, 1):
-            place, title = f"{source}, article {a}, paragraph {p}", cell_text(article.get("title"))
-            context = _field(paragraph, "context", str, place)
-            for asked in _field(paragraph, "qas", list, place):
-                key = id_text(asked.get("id")) if isinstance(asked, dict) else ""
-                here = f"{source}, question {_field({'id': key}, 'id', str, place)}"
-                question = _field(asked, "question", str, here)
-                answers = _answers(asked, context, here)
-                yield _Question(key, title, f"{a}.{p}", context, question, answers)
+            listed = _field(paragraph, "qas", list, f"{source}, article {a}, paragraph {p}")
+            around = {"title": article.get("title"), **paragraph, "qas": f"{a}.{p}"}
+            rows += [around | asked if isinstance(asked, dict) else asked for asked in listed]
+    return rows
 
 
-def read_split(source: files.Source) -> Columns:
+def _questions(path: File, renames: Renames | None, offsets: bool) -> Iterator[_Question]:
+    required = ["question_id", *["context", "question"] * offsets]
+    options: Any = {"renames": renames, "unnest": functools.partial(_unnested, path)}
+    table = read_table(path, required, aliases={"question_id": ("id", "qid")}, **options)
+    table = table.taking(
+        {}, {"answers"} if table.chosen.keys() & {"answer", "answers"} == {"answer"} else ()
+    )
+    table.announce(*NAMES)
+    paragraphs: dict[str, int] = {}
+    for key, (_, asked) in zip(table.ids("question_id"), table.records, strict=True):
+        here = f"{table.source}, question {key}"
+        context, question = (
+            _field(asked, name, str, here) if offsets else cell_text(asked.get(name))
+            for name in ("context", "question")
+        )
+        group = cell_text(asked.get("qas") or paragraphs.setdefault(context, len(paragraphs)))
+        answers = _answers(asked, context if offsets else None, here)
+        yield _Question(key, cell_text(asked.get("title")), group, context, question, answers)
+
+
+def read_split(source: File, renames: Renames | None = None, *, offsets: bool = True) -> Columns:
     """Reads questions. `sentences` has each answer's, from 1; 0 if it crosses a boundary."""
-    rows = list(_questions(source))
-    if not rows:
-        raise UserError(f"{source} has no questions. Is it the right file?")
+    rows = list(_questions(source, renames, offsets))
     *texts, answers = zip(*rows, strict=True)
     split = dict(zip(_Question._fields[:-1], map(columns.texts, texts), strict=True))
-    codes, _ = columns.factorize(split["question_id"])
-    if repeated := split["question_id"][columns.rank_within(codes) > 0].tolist():
-        raise UserError(
-            f"{source}: question ids are repeated ({some(repeated)}). Give each its own."
-        )
     if not any(answers):
         return split
     if lacking := [row.question_id for row in rows if not row.answers]:
         raise UserError(f"{source}: questions {some(lacking)} have no answer. Answer all, or none.")
     split["answers"] = columns.padded([[text for _, text in found] for found in answers])
     split["answer"] = split["answers"][:, 0].copy()
+    if not offsets:
+        return split
     split["answer_starts"], split["sentences"] = np.full((2, *split["answers"].shape), -1, np.int32)
     for row, (context, found) in enumerate(zip(split["context"], answers, strict=True)):
         for i, (start, text) in enumerate(found):
@@ -113,9 +154,10 @@ def read_split(source: files.Source) -> Columns:
     return split
 
 
-def read(sources: Mapping[str, Sequence[files.Source]]) -> dict[str, Columns]:
+def read(sources: Mapping[str, Sequence[files.Source]], renames: Renames) -> dict[str, Columns]:
     (train_file,), (dev_file,) = sources["train"], sources["dev"]
-    train, dev = read_split(train_file), read_split(dev_file)
+    train, dev = read_split(train_file, renames), read_split(dev_file, renames)
+    renames.check_used()
     if "answers" not in train:
         raise UserError(f"{train_file} has no answers. Give the training file.")
     if shared := sorted(set(train["question_id"]) & set(dev["question_id"])):

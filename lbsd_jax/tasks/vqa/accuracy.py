@@ -18,6 +18,7 @@ ANSWER_TYPES = ("yes/no", "number", "other")
 METRIC_NAMES = {
     "current": "VQA accuracy (current version)",
     "legacy": "VQA accuracy (legacy version)",
+    "normalised": "VQA accuracy (every answer normalised)",
     "folded": "accuracy (case and spacing folded)",
 }
 
@@ -36,6 +37,7 @@ Spelling = Callable[[str], str]
 _SPELLINGS: dict[str, tuple[tuple[Spelling, ...], ...]] = {
     "current": ((_clean, _normalize), (_clean, _normalize)),
     "legacy": ((str, wording.strip_punctuation), (_normalize, _normalize)),
+    "normalised": ((_normalize,) * 2,) * 2,
     "folded": ((wording.fold_answer,) * 2,) * 2,
 }
 

@@ -1,34 +1,27 @@
 """Questions with their answers, from a user's table or from an official pair of files."""
 
-import ast
-import contextlib
 import dataclasses
-import json
-import re
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import files, limits
-from lbsd_jax.io.tables import MissingColumn, Table, cell_text, column_name, id_text, read_table
-from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.io.cells import composed, id_text
+from lbsd_jax.io.headers import MissingColumn, Renames, column_name
+from lbsd_jax.io.tables import File, Table, read_table
+from lbsd_jax.tasks.vqa import answers, wording
+from lbsd_jax.tasks.vqa.answers import answer_columns
 
-File = str | Path | files.Source
 ALIASES = {
-    **dict.fromkeys(("image", "image_name", "img_id", "img", "file_name", "filename"), "image_id"),
-    "qid": "question_id",
+    "image_id": ("image", "image_name", "img_id", "img", "file_name", "filename"),
+    "question_id": ("qid",),
 }
 EXTRA = "column:"  # Marks a column of the user's own, kept for breaking scores down.
-_OURS = {"question_id", "image_id", "question", "question_type", "answer_type", "split_group"}
-_ANSWER_COLUMNS = ("answer", "answers", "multiple_choice_answer")
-_NUMBERED_ANSWER = re.compile(r"answer_?\d+")
+_OURS = ("question_id", "image_id", "question", "question_type", "answer_type", "split_group")
+NAMES = (*_OURS, "answer", "answers", "multiple_choice_answer")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,67 +33,13 @@ class Questions:
     origin: str
 
 
-def _answer_list(cell: Any) -> list[Any]:
-    """Reads several answers from a list, or from a cell: ["a", "b"], ['a', 'b'], a|b or a;b."""
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            with (
-                contextlib.suppress(
-                    ValueError, SyntaxError, TypeError, RecursionError, MemoryError
-                ),
-                warnings.catch_warnings(action="ignore"),
-            ):
-                cell = parse(cell.strip())
-                break
-    if isinstance(cell, str):
-        return cell.split("|" if "|" in cell else ";")
-    listed = cell if isinstance(cell, list) else [cell]
-    return [item.get("answer") if isinstance(item, dict) else item for item in listed]
-
-
-def _human_answers(table: Table) -> list[list[str]]:
-    numbered = list(filter(_NUMBERED_ANSWER.fullmatch, table.names))
-    found = []
-    for index, (_, record) in enumerate(table.records):
-        single = record.get("answer", record.get("multiple_choice_answer"))
-        for cells in (
-            _answer_list(record.get("answers")),
-            [record.get(name) for name in numbered],
-            _answer_list(single) if isinstance(single, list) else [single],
-        ):
-            if answers := [sys.intern(text) for text in map(cell_text, cells) if text.strip()]:
-                break
-        if len(answers) > limits.ANSWERS or any(isinstance(c, list | dict) for c in cells):
-            raise table.error(index, f"give a flat list of at most {limits.ANSWERS} answers.")
-        found.append(answers)
-    return found
-
-
-def _commonest(answers: list[str]) -> str:
-    folded = [wording.fold_answer(answer) for answer in answers]
-    return max(folded, key=folded.count)
-
-
-def _answer_columns(table: Table) -> Columns:
-    answers = _human_answers(table)
-    if not any(answers):
-        return {}
-    if not all(answers):
-        raise table.error(
-            answers.index([]),
-            f"the question has no answer ({answers.count([])} have none). Answer every question "
-            "or, in a test file, none.",
-        )
-    stated = table.texts("multiple_choice_answer")
-    main = [text or _commonest(listed) for text, listed in zip(stated, answers, strict=True)]
-    types = (text.strip().lower() for text in table.texts("answer_type"))
-    return {
-        "answer": columns.texts(main),
-        "answers": columns.padded(answers),
-        "answer_type": columns.texts(
-            kind or wording.answer_type(answer) for kind, answer in zip(types, main, strict=True)
-        ),
-    }
+def _read(path: File, required: Sequence[str], renames: Renames | None) -> Table:
+    table = answers.with_chosen(read_table(path, required, aliases=ALIASES, renames=renames))
+    if all(isinstance(cell, dict) and "path" in cell for cell in table.cells("image_id")):
+        for _, record in table.records:  # A picture, as Hugging Face stores one.
+            record["image_id"] = record["image_id"]["path"]
+    table.announce(*_OURS, *filter(answers.COLUMN.fullmatch, table.names))
+    return table
 
 
 def _optional_columns(table: Table) -> Columns:
@@ -108,7 +47,7 @@ def _optional_columns(table: Table) -> Columns:
     if "split_group" in table.names:
         found["group"] = columns.texts(map(id_text, table.required("split_group")))
     for name in table.names:
-        if name not in (*_OURS, *_ANSWER_COLUMNS) and not _NUMBERED_ANSWER.fullmatch(name):
+        if name not in _OURS and not answers.COLUMN.fullmatch(name):
             found[EXTRA + name] = columns.texts(map(sys.intern, table.texts(name)))
     return found
 
@@ -120,23 +59,23 @@ def _question_columns(table: Table, id_prefix: str) -> Columns:
             table.ids("question_id") if "question_id" in table.names else numbers
         ),
         "image_id": columns.texts(map(id_text, table.required("image_id"))),
-        "question": columns.texts(" ".join(text.split()) for text in table.required("question")),
+        "question": columns.texts(
+            composed(" ".join(text.split())) for text in table.required("question")
+        ),
     }
 
 
-def _is_official(table: Table) -> bool:
-    """VQA's annotations stand apart from its questions, and name a main answer."""
-    return "multiple_choice_answer" in table.names or "question" not in table.names
+def _is_official(table: Table, found: Columns) -> bool:
+    """VQA's annotations name a main answer, or else have ten and stand apart from the questions."""
+    ten = "answers" in found and found["answers"].shape[1] == 10
+    return "multiple_choice_answer" in table.names or (ten and "question" not in table.names)
 
 
-def _joined(first: File, second: File, renames: Mapping[str, str]) -> Questions:
+def _joined(first: File, second: File, renames: Renames | None) -> Questions:
     """Joins a file of questions to a file of annotations, given in either order."""
-    tables = [
-        read_table(path, ["question_id"], aliases=ALIASES, renames=renames)
-        for path in (first, second)
-    ]
+    tables = [_read(path, ["question_id"], renames) for path in (first, second)]
     asked, annotated = sorted(tables, key=lambda table: "question" not in table.names)
-    if "question" not in asked.names or not set(_ANSWER_COLUMNS) & set(annotated.names):
+    if "question" not in asked.names or not any(map(answers.COLUMN.fullmatch, annotated.names)):
         raise UserError(
             f"{asked.source} and {annotated.source} are not a file of questions and a file of "
             "their annotations. Give such a pair, or one table that holds both."
@@ -155,26 +94,31 @@ def _joined(first: File, second: File, renames: Mapping[str, str]) -> Questions:
             f"{asked.source} has no question for {len(rows):,} annotations of {annotated.source} "
             f"(ids {some(list(rows))}). Give the two files of one split."
         )
-    notes = columns.take(_answer_columns(annotated) | _optional_columns(annotated), order)
+    notes = columns.take(answer_columns(annotated) | _optional_columns(annotated), order)
     own = _optional_columns(asked)
     if "question_type" not in annotated.names:
         del notes["question_type"]
-    return Questions(found | own | notes, _is_official(annotated), str(asked.source))
+    return Questions(found | own | notes, _is_official(annotated, notes), str(asked.source))
 
 
 def column_key(split: Columns, column: str, origin: object, flag: str) -> str:
     """Returns the key under which a split keeps a column that the user names."""
     name = column_name(column)
-    for key in (EXTRA + name, ALIASES.get(name, name)):
+    for key in (EXTRA + name, name, *(ours for ours in ALIASES if name in ALIASES[ours])):
         if key in split and split[key].ndim == 1:
             return key
     known = [key.removeprefix(EXTRA) for key in split if "/" not in key.removeprefix(EXTRA)]
     raise UserError(f"{flag}: {origin} has no column {column}. It has {some(known, 12)}.")
 
 
+def values_of(split: Columns, column: str, origin: object, flag: str) -> np.ndarray:
+    """Returns a column that the user names, with `north` and `north ` as one value."""
+    return columns.mapped(id_text, split[column_key(split, column, origin, flag)])
+
+
 def mark_groups(split: Columns, column: str, origin: object) -> None:
     """Takes a column as the groups, such as patients, that are never taken apart."""
-    groups = columns.mapped(id_text, split[column_key(split, column, origin, "--group")])
+    groups = values_of(split, column, origin, "--group")
     if (groups == "").any():
         lacking = split["question_id"][groups == ""].tolist()
         raise UserError(f"{origin}: questions {some(lacking)} have no {column}. Fill it in.")
@@ -182,20 +126,20 @@ def mark_groups(split: Columns, column: str, origin: object) -> None:
 
 
 def questions_of(table: Table, id_prefix: str = "") -> Questions:
-    found = _question_columns(table, id_prefix) | _optional_columns(table)
-    return Questions(found | _answer_columns(table), _is_official(table), str(table.source))
+    found = _question_columns(table, id_prefix) | _optional_columns(table) | answer_columns(table)
+    return Questions(found, _is_official(table, found), str(table.source))
 
 
-def read_question_table(path: File, renames: Mapping[str, str] | None = None) -> Table:
-    return read_table(path, ["image_id", "question"], aliases=ALIASES, renames=renames)
+def read_question_table(path: File, renames: Renames | None = None) -> Table:
+    return _read(path, ["image_id", "question"], renames)
 
 
 def read_questions(
-    paths: Sequence[File], renames: Mapping[str, str] | None = None, *, id_prefix: str = ""
+    paths: Sequence[File], renames: Renames | None = None, *, id_prefix: str = ""
 ) -> Questions:
     """Reads one split. Without ids of their own, questions are `id_prefix` and their number."""
     if len(paths) == 2:
-        return _joined(paths[0], paths[1], renames or {})
+        return _joined(paths[0], paths[1], renames)
     if len(paths) != 1:
         raise UserError(
             f"A split is one table, or a file of questions and a file of annotations; "
@@ -204,18 +148,24 @@ def read_questions(
     return questions_of(read_question_table(paths[0], renames), id_prefix)
 
 
-def read_annotations(path: File, renames: Mapping[str, str] | None = None) -> Questions:
+def read_annotations(path: File, renames: Renames | None = None) -> Questions:
     """Reads what scoring needs: official annotations, or a table with answers."""
     try:
-        table = read_table(path, ["question_id"], aliases=ALIASES, renames=renames)
+        table = _read(path, ["question_id"], renames)
         found = {"question_id": columns.texts(table.ids("question_id"))}
-    except MissingColumn:
-        table = read_question_table(path, renames)
+    except MissingColumn as no_ids:
+        try:
+            table = read_question_table(path, renames)
+        except MissingColumn:
+            raise no_ids from None
         found = _question_columns(table, "")
-    found |= _optional_columns(table) | _answer_columns(table)
+    found |= _optional_columns(table) | answer_columns(table)
     if "answers" not in found:
-        raise UserError(f"{table.source} has no answers to score against. Give the annotations.")
-    return Questions(found, _is_official(table), str(table.source))
+        raise UserError(
+            f"{table.source} has no answers to score against. Give the annotations, or name "
+            f"their column with --columns=answer=YOUR_NAME; it has {some(table.names, 12)}."
+        )
+    return Questions(found, _is_official(table, found), str(table.source))
 
 
 def _check_splits(train: Questions, test: Questions) -> None:
@@ -232,13 +182,12 @@ def _check_splits(train: Questions, test: Questions) -> None:
         )
 
 
-def read_splits(
-    sources: Mapping[str, Sequence[File]], renames: Mapping[str, str]
-) -> dict[str, Questions]:
+def read_splits(sources: Mapping[str, Sequence[File]], renames: Renames) -> dict[str, Questions]:
     read = {
         split: read_questions(paths, renames, id_prefix="train-" * (split == "train"))
         for split, paths in sources.items()
     }
+    renames.check_used()
     for split in read.keys() - {"train"}:
         _check_splits(read["train"], read[split])
     return read

@@ -11,7 +11,9 @@ from jaxtyping import Bool, Int
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import storage, tables
+from lbsd_jax.io import storage
+from lbsd_jax.io.cells import cell_text
+from lbsd_jax.io.headers import Renames
 from lbsd_jax.tasks.vqa import questions as vqa_files
 from lbsd_jax.tasks.vqa import wording
 
@@ -29,7 +31,7 @@ def at_random(groups: Codes, share: float, random: np.random.Generator) -> Marks
 
 
 def _words(split: Columns) -> np.ndarray:
-    return columns.mapped(wording.TOKENIZERS["updn"], split["question"])
+    return columns.mapped(wording.TOKENIZERS["unicode"], split["question"])
 
 
 def by_priors(split: Columns, share: float, random: np.random.Generator) -> Marks:
@@ -98,12 +100,14 @@ def split_table(
     test_share: float,
     seed: int,
     group: str | None,
-    renames: Mapping[str, str],
+    renames: Renames,
 ) -> None:
     """Writes train.jsonl and test.jsonl, with all of the table's columns."""
     if not 0 < test_share < 1 or seed < 0:
         raise UserError("--test_share must lie between 0 and 1, and --seed must not be negative.")
+    renames.check_ours(vqa_files.NAMES, others=True)
     table = vqa_files.read_question_table(path, renames)
+    renames.check_used()
     split = vqa_files.questions_of(table).columns
     if group:
         vqa_files.mark_groups(split, group, table.source)
@@ -125,7 +129,7 @@ def split_table(
     names = {"question_id": "question_id", "question_type": "question_type", "split_group": "group"}
     added = {name: split[key] for name, key in names.items() if key in split}
     lines = columns.texts(
-        json.dumps(record | {k: v[row] for k, v in added.items()}, default=tables.cell_text) + "\n"
+        json.dumps(record | {k: v[row] for k, v in added.items()}, default=cell_text) + "\n"
         for row, (_, record) in enumerate(table.records)
     )
     _write(

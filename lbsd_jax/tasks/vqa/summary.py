@@ -27,7 +27,7 @@ def warn_of_low_ceiling(vocabulary: Vocabulary, train: Columns) -> None:
 
 
 def _column(vocabulary: Vocabulary, priors: np.ndarray, split: Columns) -> dict[str, str]:
-    tokens = columns.mapped(wording.TOKENIZERS["updn"], split["question"])
+    tokens = columns.mapped(wording.TOKENIZERS["unicode"], split["question"])
     types, known = vocabulary.type_ids(split), set(vocabulary.words)
     counts = {
         "questions": len(tokens),
@@ -48,10 +48,14 @@ def _column(vocabulary: Vocabulary, priors: np.ndarray, split: Columns) -> dict[
 
 def summary(dataset: Dataset, min_answer_count: int) -> str:
     train, official = dataset.splits["train"], dataset.about["official"]
-    vocabulary = learn_vocabulary(train, official=official, min_answer_count=min_answer_count)
+    vocabulary = learn_vocabulary(
+        train, official=official, tokenizer="unicode", min_answer_count=min_answer_count
+    )
     if not vocabulary.answers:
         min_answer_count = 1
-        vocabulary = learn_vocabulary(train, official=official, min_answer_count=1)
+        vocabulary = learn_vocabulary(
+            train, official=official, tokenizer="unicode", min_answer_count=1
+        )
     warn_of_low_ceiling(vocabulary, train)
     priors = vocabulary.priors(train)
     table = [_column(vocabulary, priors, split) for split in dataset.splits.values()]

@@ -9,14 +9,14 @@ from jaxtyping import Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Config
+from lbsd_jax.config import Config, Recipe
 from lbsd_jax.data import store
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import Outcomes
 from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.vqa import ceiling, controls, hints, priors, summary
+from lbsd_jax.tasks.vqa import ceiling, controls, hints, priors, summary, wording
 from lbsd_jax.tasks.vqa.accuracy import VqaScorer
 from lbsd_jax.tasks.vqa.examples import OneImage, Regions, VqaExamples
 from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS, Vocabulary, learn_vocabulary
@@ -45,6 +45,16 @@ class Vqa(Task):
         self.labels = columns.texts(self.vocabulary.answers)
         self.classes, self.words = len(self.labels), len(SPECIAL_WORDS) + len(fields["words"])
         self.scorer = VqaScorer(config.metric, official=self.vocabulary.official)
+
+    @classmethod
+    def suited_to(cls, dataset: Dataset) -> Recipe:
+        """The papers' tokenisers know only English punctuation, and only words between spaces."""
+        sample = dataset.splits["train"]["question"]
+        sample = sample[:: 1 + len(sample) // 2000]
+        old, new = (columns.mapped(wording.TOKENIZERS[n], sample) for n in ("updn", "unicode"))
+        if np.mean([a != b for a, b in zip(old, new, strict=True)]) < 0.05:
+            return {}
+        return {"tokenizer": "unicode", "max_words": min(max(14, *map(len, new)), 40)}
 
     @classmethod
     def learn(cls, config: Config, dataset: Dataset, text: Words) -> TrainStatistics:

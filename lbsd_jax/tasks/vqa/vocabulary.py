@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -69,8 +70,10 @@ class Vocabulary:
 
     def type_of(self, question: str) -> str:
         """Returns the longest of training's types that opens a new question."""
-        words = " ".join(wording.plain_words(question)) + " "
-        opening = (name for name in self.question_types if words.startswith(name + " "))
+        # The second is how the first release cut words, which broke other scripts apart.
+        cuts = wording.plain_words(question), re.findall(r"\w+", question.lower())
+        texts = [" ".join(words) + " " for words in cuts]
+        opening = (n for n in self.question_types if any(t.startswith(n + " ") for t in texts))
         return max(opening, key=len, default=wording.NO_TYPE)
 
     def type_ids(self, split: Columns) -> Int[np.ndarray, " questions"]:
@@ -83,7 +86,7 @@ class Vocabulary:
     def type_lengths(self, split: Columns) -> Int[np.ndarray, " questions"]:
         """Counts the words that open each question and make up its type."""
         pairs = zip(split["question"], split["question_type"], strict=True)
-        opens = np.fromiter((text.lower().startswith(kind) for text, kind in pairs), bool)
+        opens = np.fromiter((t.lower().startswith((k, k.replace(" ", ""))) for t, k in pairs), bool)
         tokenize = wording.TOKENIZERS[self.tokenizer]
         return opens * columns.mapped(lambda t: len(tokenize(t)), split["question_type"], np.int32)
 

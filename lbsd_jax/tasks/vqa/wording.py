@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from importlib import resources
 
@@ -12,11 +13,26 @@ _FULL_STOP = re.compile(r"\.(?!\d)", re.ASCII)
 QUESTION_TYPES: list[str] = _TABLES["question_types"]
 _PREFIXES = frozenset(QUESTION_TYPES)
 _MCB = str.maketrans("-/", "  ", "?!'\"$:@(),.;")
+_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 NO_TYPE = "none of the above"
 
 
 def _updn_text(question: str) -> str:
     return question.lower().replace(",", "").replace("?", "").replace("'s", " 's")
+
+
+def _spaced(text: str) -> str:
+    """Makes a word of each letter of a script without spaces, and drops non-ASCII punctuation."""
+    if text.isascii():
+        return text
+    spaced, alone = [], False
+    for mark in unicodedata.normalize("NFKC", text.replace("\u2019", "'")):
+        kind = unicodedata.category(mark)[0]
+        if kind != "M":  # A vowel sign or an accent stays with its letter.
+            before, alone = alone, unicodedata.name(mark, "").startswith(_UNSPACED)
+            spaced.append(" " * (before or alone))
+        spaced.append(" " if kind == "P" and not mark.isascii() else mark)
+    return "".join(spaced)
 
 
 def _css_tokens(question: str) -> list[str]:
@@ -26,6 +42,7 @@ def _css_tokens(question: str) -> list[str]:
 
 TOKENIZERS: dict[str, Callable[[str], list[str]]] = {
     "updn": lambda question: _updn_text(question).split(),
+    "unicode": lambda question: _updn_text(_spaced(question)).split(),
     "css": _css_tokens,
     "mcb": lambda question: [w for w in question.lower().translate(_MCB).split(" ") if w],
 }
@@ -54,7 +71,11 @@ def fold_answer(answer: str) -> str:
 
 
 def plain_words(question: str) -> list[str]:
-    return re.findall(r"\w+", question.lower())
+    text = _spaced(question).lower()
+    signs = (
+        "" if text.isascii() else "".join(m for m in set(text) if unicodedata.category(m)[0] == "M")
+    )
+    return re.findall(rf"[\w{''.join(sorted(signs))}]+", text)
 
 
 def official_question_type(question: str) -> str:

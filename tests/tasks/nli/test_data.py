@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lbsd_jax import UserError, columns
+from lbsd_jax.io.headers import Renames
 from lbsd_jax.tasks.nli import bias_models
 from lbsd_jax.tasks.nli import pairs as nli_files
 from lbsd_jax.tasks.nli.accuracy import is_entailed
@@ -44,7 +45,7 @@ def test_every_layout_of_mismatched_dev_reads_alike(name, tmp_path):
     (tmp_path / name).write_text(LAYOUTS[name], "utf-8")
     (tmp_path / "train.tsv").write_text(toy.tsv("sentence1 sentence2 label", toy.pairs(3)))
     (tmp_path / "dev_mismatched_hardness.csv").write_text("idx,pairID,hardness\n0,1n,0\n1,1n,1\n")
-    splits = nli_files.read(nli_files.find([tmp_path]))
+    splits = nli_files.read(nli_files.find([tmp_path]), Renames())
     assert (
         list(
             zip(

@@ -109,7 +109,7 @@ def test_batches_hold_texts_of_one_length(tmp_path):
             {"answers": [{"text": "red", "answer_start": 3}]},
             "question q0: the answer 'red' is not at answer_start 3; it occurs at 12",
         ),
-        ({"id": "q1"}, "ids are repeated"),
+        ({"id": "q1"}, "question_id q1 is repeated"),
         ({"question": ""}, "`question` is missing or empty"),
         ({"is_impossible": True}, "SQuAD 2.0"),
     ],

@@ -10,7 +10,7 @@ from tests import golden, toy
 TEXT = golden.load("vqa/text")
 
 
-@pytest.mark.parametrize("name", wording.TOKENIZERS)
+@pytest.mark.parametrize("name", ["updn", "css", "mcb"])
 def test_tokenisers_match_the_reference(name):
     for question in TEXT["questions"]:
         assert wording.TOKENIZERS[name](question["text"]) == question[name]

@@ -1,0 +1,97 @@
+"""One image's arrays as regions and boxes. Which axis is which is never told by their sizes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from lbsd_jax.data.request import Axes
+from lbsd_jax.data.store import Image
+from lbsd_jax.errors import UserError, some
+
+FEATURES = ("image_feature", "image_features", "pooled_feat", "x", "feat", "features", "arr_0")
+_SHARES = ("norm_rois", "spatial_feature", "spatial_features", "normalized_boxes")
+_PIXELS = ("bbox", "bboxes", "boxes", "rois", "image_bb")
+_WIDTHS = ("image_w", "image_width", "img_w", "width", "widths")
+_HEIGHTS = ("image_h", "image_height", "img_h", "height", "heights")
+_COUNTS = ("num_bbox", "num_boxes")
+KNOWN = (*FEATURES, *_SHARES, *_PIXELS, *_WIDTHS, *_HEIGHTS, *_COUNTS)
+_WIDE = 256  # No published layout has this many regions with fewer features each.
+Arrays = Mapping[str, Any]
+
+
+def _first(arrays: Arrays, names: tuple[str, ...]) -> Any:
+    return next((np.asarray(arrays[n]) for n in names if arrays.get(n) is not None), None)
+
+
+def grid_boxes(height: int, width: int) -> Float[np.ndarray, "regions 4"]:
+    y, x = np.divmod(np.arange(height * width), width)
+    return np.stack([x, y, x + 1, y + 1], axis=1) / [width, height, width, height]
+
+
+def _corners(arrays: Arrays) -> Float[np.ndarray, "boxes columns"] | None:
+    if (boxes := _first(arrays, (*_SHARES, *_PIXELS))) is None or not boxes.size:
+        return None
+    boxes = np.atleast_2d(boxes[0] if boxes.ndim == 3 else boxes).astype(float)
+    return boxes.T if len(boxes) == 4 and not 4 <= boxes.shape[1] <= 7 else boxes
+
+
+def with_boxes(name: str, regions: np.ndarray, arrays: Arrays) -> Image:
+    if (boxes := _corners(arrays)) is None:
+        unread = [key for key in arrays if "box" in str(key) and key not in KNOWN]
+        return Image(
+            name, regions, None, f"{some(unread)} is no name known for them" * bool(unread)
+        )
+    if len(boxes) != len(regions) or boxes.shape[1] < 4:
+        return Image(name, regions, None, "there is not one for each region")
+    if _first(arrays, _SHARES) is not None or boxes[:, :4].max() <= 1:
+        return Image(name, regions, boxes[:, :4])
+    sides = [_first(arrays, names) for names in (_WIDTHS, _HEIGHTS)]
+    if not all(side is not None and side.item() > 0 for side in sides):
+        return Image(name, regions, None, "they are in pixels, and the picture's size is not given")
+    with np.errstate(all="ignore"):
+        return Image(name, regions, boxes[:, :4] / np.tile([side.item() for side in sides], 2))
+
+
+def _evident_axes(key: str, shape: tuple[int, ...], arrays: Arrays) -> str | None:
+    """Goes by the number of boxes. Without any, by the format's custom, unless that is absurd."""
+    if len(shape) == 4:  # As PyTorch's convolutions give a grid.
+        return "size,height,width" if shape[3] < shape[1] != shape[2] else None
+    if len(shape) == 3:
+        return None
+    boxes, count = _corners(arrays), _first(arrays, _COUNTS)
+    count = count.item() if count is not None else None if boxes is None else len(boxes)
+    if count is not None and shape != (count, count):
+        return {shape[0]: "regions,size", shape[1]: "size,regions"}.get(count)
+    # `x` is saved either way round.
+    return None if key == "x" or shape[1] < _WIDE <= shape[0] else "regions,size"
+
+
+def image_of(name: str, arrays: Arrays, axes: Axes | None, source: object) -> Image:
+    if (key := next((key for key in FEATURES if key in arrays), None)) is None:
+        raise UserError(
+            f"{source} holds {some([*arrays])}. Save the features as one of {some(FEATURES, 9)}."
+        )
+    values = np.asarray(arrays[key])
+    shape = list(values.shape)
+    if values.ndim == 3 and len(values) == 1 and "height" not in (axes or ""):
+        values = values[0]  # A batch of one image.
+    if values.ndim not in (2, 3, 4) or (values.ndim == 4 and len(values) > 1):
+        return Image(name, values)  # The store refuses it.
+    order = axes or _evident_axes(key, values.shape, arrays)
+    values = values[0] if values.ndim == 4 else values
+    if not order or order.count(",") + 1 != values.ndim:
+        orders = (
+            ("regions,size", "size,regions")
+            if values.ndim == 2
+            else ("size,height,width", "height,width,size")
+        )
+        raise UserError(
+            f"{source}: image {name} has features as {shape}, and no count of boxes shows which "
+            f"axis is which. Give --axes={' or --axes='.join(orders)}."
+        )
+    values = np.moveaxis(values, 0, -1) if order.startswith("size") else values
+    if values.ndim == 3:
+        return Image(name, values.reshape(-1, values.shape[2]), grid_boxes(*values.shape[:2]))
+    return with_boxes(name, values, arrays)

@@ -1,0 +1,78 @@
+"""What a cell's writer meant: a text, an id, or a list in whatever way it was printed."""
+
+import ast
+import contextlib
+import json
+import math
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+_LIST = re.compile(r"""\s*(\[|\(\s*(np\.\w+\()?['"]|\{\s*['"]|(\w+\.)?array\(\[)""")
+_TOKEN = re.compile(
+    r"""[bu]?'(?:[^'\\]|\\.)*'|[bu]?"(?:[^"\\]|\\.)*"|,\s*dtype=[^)]*"""
+    r"""|[\w.]*\(|[][){}:,]|[^][(){}:,\s]+"""
+)
+_CONSTANTS = {"nan": "None", "null": "None", "true": "True", "false": "False"}
+
+
+def cell_text(value: Any) -> str:
+    """Returns a cell as the user typed it. Only an empty cell gives empty text."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode("utf-8", "replace").decode()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def composed(text: str) -> str:
+    """Spells `é` as one character, as most systems do and a Mac's file names do not."""
+    return unicodedata.normalize("NFC", text)
+
+
+def id_text(value: Any) -> str:
+    """Returns an id as text, so that 42, "42" and 42.0 are one id."""
+    text = composed(cell_text(value).strip())
+    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
+
+
+def _as_python(text: str) -> str:
+    """Adds the commas that NumPy leaves out, and drops its `array(`, `np.str_(` and `dtype=`."""
+    tokens = [""]
+    for token in _TOKEN.findall(text):
+        if token.startswith(",") and "dtype=" in token:
+            continue
+        if tokens[-1] not in ("", *"[({:,") and token not in tuple("])}:,"):
+            tokens.append(",")
+        tokens.append("(" if token.endswith("(") else _CONSTANTS.get(token, token))
+    return "".join(tokens)
+
+
+def unprinted(cell: Any) -> Any:
+    """Reads a list or an object that JSON, Python or NumPy printed. Other cells stay."""
+    if isinstance(cell, str) and _LIST.match(cell):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(cell)
+        with (
+            contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            value = ast.literal_eval(_as_python(cell))
+            if isinstance(value, list | tuple | set | dict):
+                return value if isinstance(value, dict) else list(value)
+    return cell
+
+
+def lists_among(cells: Sequence[Any]) -> list[Any]:
+    """Reads the printed lists of a column that may also hold plain answers, such as `[0, 1]`."""
+    read = list(map(unprinted, cells))
+    if all(isinstance(cell, list | dict) or not cell_text(cell).strip() for cell in read):
+        return read
+    pairs = zip(read, cells, strict=True)
+    return [new if isinstance(old, str) and re.search("['\"]", old) else old for new, old in pairs]

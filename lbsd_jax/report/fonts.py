@@ -1,0 +1,47 @@
+"""Fonts for the scripts that Matplotlib's own, and LaTeX's, do not have."""
+
+import contextlib
+import functools
+import unicodedata
+
+from matplotlib import font_manager, ft2font
+
+
+def script_of(mark: str) -> str:
+    return unicodedata.name(mark, "OTHER").split()[0].title().replace("Cjk", "CJK")
+
+
+@functools.cache
+def _installed() -> list[tuple[str, str]]:
+    """Asks the system, since Matplotlib's own list misses fonts that were installed later."""
+    found = []
+    for path in font_manager.findSystemFonts():
+        with contextlib.suppress(RuntimeError, OSError):
+            font = ft2font.FT2Font(path)
+            if font.scalable and "last resort" not in font.family_name.lower():
+                plain = font.style_name in ("Regular", "Book")
+                found.append((not plain, "Sans" not in font.family_name, font.family_name, path))
+    return [entry[2:] for entry in sorted(found)]
+
+
+def is_built_in(mark: str) -> bool:
+    return bool(
+        font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_char_index(ord(mark))
+    )
+
+
+@functools.cache
+def _letters(path: str) -> frozenset[int]:
+    return frozenset(ft2font.FT2Font(path).get_charmap())
+
+
+@functools.cache
+def _registered(family: str, path: str) -> str:
+    font_manager.fontManager.addfont(path)
+    return family
+
+
+def family_with(text: str) -> str | None:
+    """Returns an installed font that has every character of `text`."""
+    wanted = set(map(ord, text))
+    return next((_registered(*font) for font in _installed() if wanted <= _letters(font[1])), None)
