@@ -28,6 +28,10 @@ from lbsd_jax.tasks.vqa import questions as vqa_files
 from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
 
 
+class _Unsaid(str):
+    """A default that can be told from the same word, typed."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Request(Reading):
     """The arguments of `lbsd score`."""
@@ -35,8 +39,8 @@ class Request(Reading):
     task: Literal["vqa", "squad", "hans"] = setting("vqa", "Whose metric to use.")
     annotations: str = setting(None, "The true answers: official, or a table.", once=True)
     predictions: str = setting(None, "A table, or an object from id to answer.", once=True)
-    metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
-        None, "VQA's. By default current for official annotations, and otherwise folded."
+    metric: Literal["current", "legacy", "normalised", "folded"] = setting(
+        _Unsaid("current"), "VQA's. Unless it is given, tables of your own are folded."
     )
     allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
         (), "Go on despite such predictions: any of missing, extra and repeated.", adds=True
@@ -51,8 +55,8 @@ Read = tuple[Columns, Scorer]  # The true answers, and the rules.
 
 def _read_vqa(request: Request) -> Read:
     truth = vqa_files.read_annotations(request.annotations, request.renames)
-    metric = request.metric or ("current" if truth.official else "folded")
-    return truth.columns, VqaScorer(metric, official=True)
+    given = not isinstance(request.metric, _Unsaid)
+    return truth.columns, VqaScorer(request.metric, official=truth.official or given)
 
 
 def _read_squad(request: Request) -> Read:
@@ -147,7 +151,7 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
 
 def score(request: Request) -> str:
     task, renames = _TASKS[request.task], request.renames
-    if request.metric not in (None, "current") and request.task != "vqa":
+    if request.metric != "current" and request.task != "vqa":
         raise UserError(f"--metric is VQA's, and {request.task} has only one. Leave it out.")
     renames.check_ours([*task.columns, "prediction", *map(column_name, request.by)], others=False)
     with files.encoding(request.encoding):
