@@ -14,6 +14,7 @@ from jaxtyping import Int
 from lbsd_jax.io import storage
 
 Columns = dict[str, np.ndarray]
+EXTRA = "column:"  # Marks a column of the user's own, kept for breaking scores down.
 
 
 def texts(values: Iterable[Any]) -> np.ndarray:

@@ -54,7 +54,9 @@ def _up_to_date(benchmark: Benchmark, request: Request, folder: Path, signature:
 
 def _check_replaceable(request: Request, folder: Path, now: dict[str, Any]) -> None:
     """The same paths ask for a data set to be replaced, and so do the same files, moved."""
-    if any(folder.glob("*")) and not any((folder / n).exists() for n in ("lbsd.json", "arrays")):
+    if any(folder.glob("*")) and not any(
+        (folder / n).exists() for n in ("lbsd.json", "arrays/train.npz")
+    ):
         raise UserError(f"{folder} holds files that are not ours. Choose another --data_dir.")
     before = None
     with contextlib.suppress(storage.Damaged):
@@ -106,7 +108,8 @@ def _prepare(request: Request) -> None:
 
             if folder.exists():
                 console.say("The sources or options have changed: preparing again.")
-            with storage.replacing_folder(folder, prepared.OUR_FILES) as draft:
+            ours = prepared.own_files(folder)
+            with storage.replacing_folder(folder, keep=lambda path: path not in ours) as draft:
                 records.build(tfds_name, benchmark.fields, read, draft)
         console.say(benchmark.describe(benchmark.open(request.place)))
     console.say(

@@ -99,14 +99,9 @@ _TASKS = {
 }
 
 
-def _warn_of_misreading(
+def _warn_of_spelling(
     truth: Columns, given: Predictions, scorer: Scorer, scores: np.ndarray
 ) -> None:
-    if given.unread and (given.answers == truth["answer"]).all():
-        console.warn(
-            "Every prediction is the true answer. If the model's are in another column "
-            f"({some(given.unread)}), name it with --columns=prediction=NAME."
-        )
     if isinstance(scorer, VqaScorer):
         loose = Grader(truth["answers"], "normalised")(given.answers)
         if len(lost := given.answers[(loose > scores + 1e-6) & (given.answers != "")]):
@@ -156,13 +151,12 @@ def score(request: Request) -> str:
     renames.check_ours([*task.columns, "prediction", *map(column_name, request.by)], others=False)
     with files.encoding(request.encoding):
         truth, scorer = task.read(request)
-        ids = truth["question_id"].tolist()
-        given = predictions.read(request.predictions, ids, renames, request.allow)
+        given = predictions.read(request.predictions, truth, renames, request.allow)
         given, subsets = task.checked(request, truth, given), _subsets(request, truth)
     outcomes = grade({MAIN: given.answers}, truth, scorer)
     for grades in outcomes.grades[MAIN].values():
         grades[given.missing] = 0
-    _warn_of_misreading(truth, given, scorer, outcomes.score())
+    _warn_of_spelling(truth, given, scorer, outcomes.score())
     figures: dict[str, Any] = outcomes.figures(scorer)[MAIN]
     if subsets:
         figures["subsets"] = {
@@ -173,5 +167,5 @@ def score(request: Request) -> str:
         return json.dumps(figures)
     parts = {"all": figures, **figures.pop("subsets", {})}
     rows = [[n, *(f"{p[k]:.2f}" if k in p else "" for k in figures)] for n, p in parts.items()]
-    title = f"{scorer.metric}, in percent, on {len(ids):,} questions."
+    title = f"{scorer.metric}, in percent, on {len(given.answers):,} questions."
     return f"{title}\n{console.table([['', *figures], *rows])}"

@@ -28,7 +28,7 @@ class _Name(NamedTuple):
     @classmethod
     def of(cls, name: str) -> "_Name":
         path = composed(name).replace("\\", "/")
-        *folders, file = path.split("/")
+        *folders, file = re.sub(r"\.(npy|npz|pth)$", "", path).split("/")
         number = _NUMBERED.fullmatch(stem := _SUFFIX.sub("", file))
         if number and number[1]:  # COCO's names are unique wherever they lie.
             folders = []
@@ -93,13 +93,23 @@ class ImageIndex:
         for name in dict.fromkeys(ids):
             claims[self.find(name)].append(name)
         lacking = claims.pop(-1, [])
+        wanted = {name: _Name.of(name) for names in claims.values() for name in names}
+        places = {row: _Name.of(self._places[row]) for row in claims}
+        # Where some id names a folder rightly, one that names it otherwise means another.
+        named = {
+            places[row].folders
+            for row, names in claims.items()
+            if any(wanted[n].folders and wanted[n].shares_folder(places[row]) for n in names)
+        }
         for row, names in claims.items():
-            own, wanted = _Name.of(self._names[row]), {name: _Name.of(name) for name in names}
-            rivals = not all(a.may_be(b) for a, b in itertools.combinations(wanted.values(), 2))
-            place = _Name.of(self._places[row])
+            own, place = _Name.of(self._names[row]), places[row]
+            rivals = not all(
+                wanted[a].may_be(wanted[b]) for a, b in itertools.combinations(names, 2)
+            )
             lacking += [
                 name
-                for name, spelt in wanted.items()
-                if not spelt.shares_folder(own) or (rivals and not spelt.may_be(place))
+                for name in names
+                if not wanted[name].shares_folder(place if place.folders in named else own)
+                or (rivals and not wanted[name].may_be(place))
             ]
         return lacking

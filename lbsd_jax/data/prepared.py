@@ -23,7 +23,6 @@ from lbsd_jax.io.paths import local
 
 FORMAT = 1
 TFDS_VERSION = "1.0.0"
-OUR_FILES = r"lbsd\.json|arrays/\w+\.npz|(dataset_info|features)\.json|[^/]+-\d{5}-of-\d{5}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +56,14 @@ def folder_of(data_dir: str | Path, tfds_name: str) -> Path:
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     path = folder / "lbsd.json"
     return storage.read_versioned(path, FORMAT) if path.exists() else None
+
+
+def own_files(folder: Path) -> list[Path]:
+    """Lists what a prepared data set consists of. Any other file in its folder is the user's."""
+    records = f"{folder.parent.name}-*.*-?????-of-?????"
+    found = {path: path.name.split("-")[1].partition(".")[0] for path in folder.glob(records)}
+    arrays = (folder / "arrays" / f"{name}.npz" for name in {*found.values(), "word_vectors"})
+    return [*found, *arrays]
 
 
 def save(dataset: Dataset, draft: Path, folder: Path, sources: Any) -> None:

@@ -281,7 +281,8 @@ class StoreWriter:
             raise UserError(
                 f"{place}: image {image.name} has {regions.shape[1]} features a region, and the "
                 f"store has {self._size}. Keep each extractor's features in a store of their own, "
-                "and if the files have their axes in another order, give it with --axes."
+                "and if the files have their axes in another order, give it with --axes and "
+                "another --out."
             )
         name = self._names.get(origin.source, image.name)  # A file keeps its first name.
         boxes = np.zeros((len(regions), 4)) if image.boxes is None else image.boxes

@@ -1,5 +1,6 @@
 """One image's arrays as regions and boxes. Which axis is which is never told by their sizes."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,13 +12,13 @@ from lbsd_jax.data.store import Image
 from lbsd_jax.errors import UserError, some
 
 FEATURES = ("image_feature", "image_features", "pooled_feat", "x", "feat", "features", "arr_0")
-_SHARES = ("norm_rois", "spatial_feature", "spatial_features", "normalized_boxes")
-_PIXELS = ("bbox", "bboxes", "boxes", "rois", "image_bb")
+_SHARES = ("norm_rois", "spatial_feature", "spatial_features", "normalized_boxes", "norm_bb")
+_PIXELS = ("bbox", "bboxes", "boxes", "box", "bb", "rois", "image_bb", "image_boxes")
 _WIDTHS = ("image_w", "image_width", "img_w", "width", "widths")
 _HEIGHTS = ("image_h", "image_height", "img_h", "height", "heights")
 _COUNTS = ("num_bbox", "num_boxes")
 KNOWN = (*FEATURES, *_SHARES, *_PIXELS, *_WIDTHS, *_HEIGHTS, *_COUNTS)
-_WIDE = 256  # No published layout has this many regions with fewer features each.
+_WIDE = 256  # Feature sizes are multiples of this, and numbers of regions hardly ever.
 Arrays = Mapping[str, Any]
 
 
@@ -34,18 +35,24 @@ def _corners(arrays: Arrays) -> Float[np.ndarray, "boxes columns"] | None:
     if (boxes := _first(arrays, (*_SHARES, *_PIXELS))) is None or not boxes.size:
         return None
     boxes = np.atleast_2d(boxes[0] if boxes.ndim == 3 else boxes).astype(float)
-    return boxes.T if len(boxes) == 4 and not 4 <= boxes.shape[1] <= 7 else boxes
+    boxes = boxes.T if len(boxes) == 4 and not 4 <= boxes.shape[1] <= 7 else boxes
+    # A detector's own five columns open with the picture's number in its batch.
+    return (
+        boxes[:, 1:]
+        if boxes.shape[1] == 5 and _first(arrays, ("rois",)) is not None and not np.ptp(boxes[:, 0])
+        else boxes
+    )
 
 
 def with_boxes(name: str, regions: np.ndarray, arrays: Arrays) -> Image:
     if (boxes := _corners(arrays)) is None:
-        unread = [key for key in arrays if "box" in str(key) and key not in KNOWN]
+        unread = [key for key in arrays if re.search("box|bb|roi", str(key)) and key not in KNOWN]
         return Image(
             name, regions, None, f"{some(unread)} is no name known for them" * bool(unread)
         )
     if len(boxes) != len(regions) or boxes.shape[1] < 4:
         return Image(name, regions, None, "there is not one for each region")
-    if _first(arrays, _SHARES) is not None or boxes[:, :4].max() <= 1:
+    if _first(arrays, _SHARES) is not None or boxes[:, :4].max() <= 1.5:
         return Image(name, regions, boxes[:, :4])
     sides = [_first(arrays, names) for names in (_WIDTHS, _HEIGHTS)]
     if not all(side is not None and side.item() > 0 for side in sides):
@@ -64,21 +71,34 @@ def _evident_axes(key: str, shape: tuple[int, ...], arrays: Arrays) -> str | Non
     count = count.item() if count is not None else None if boxes is None else len(boxes)
     if count is not None and shape != (count, count):
         return {shape[0]: "regions,size", shape[1]: "size,regions"}.get(count)
-    # `x` is saved either way round.
-    return None if key == "x" or shape[1] < _WIDE <= shape[0] else "regions,size"
+    absurd = shape[1] < _WIDE <= shape[0] or (shape[0] > shape[1] and not shape[0] % _WIDE)
+    return None if key == "x" or absurd else "regions,size"  # `x` is saved either way round.
+
+
+def _unpadded(values: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, Arrays]:
+    """Drops the rows of zeros that follow the stated number of regions."""
+    stated, boxes = _first(arrays, _COUNTS), _corners(arrays)
+    count = 0 if stated is None else int(stated.item())
+    if values.ndim != 2 or not 0 < count < len(values) or values[count:].any():
+        return values, arrays
+    names = [name for name in (*_SHARES, *_PIXELS) if name in arrays]
+    return values[:count], {**arrays, **({names[0]: boxes[:count]} if boxes is not None else {})}
 
 
 def image_of(name: str, arrays: Arrays, axes: Axes | None, source: object) -> Image:
-    if (key := next((key for key in FEATURES if key in arrays), None)) is None:
+    keys = [key for key in (*FEATURES, "arr_1") if key in arrays]
+    if len(keys) != 1:
         raise UserError(
-            f"{source} holds {some([*arrays])}. Save the features as one of {some(FEATURES, 9)}."
+            f"{source} holds {some([*arrays])}. Save the features, and no other array, under one "
+            f"of the names {some(FEATURES[:-1], 9)}."
         )
-    values = np.asarray(arrays[key])
+    values = np.asarray(arrays[key := keys[0]])
     shape = list(values.shape)
     if values.ndim == 3 and len(values) == 1 and "height" not in (axes or ""):
         values = values[0]  # A batch of one image.
     if values.ndim not in (2, 3, 4) or (values.ndim == 4 and len(values) > 1):
         return Image(name, values)  # The store refuses it.
+    values, arrays = _unpadded(values, arrays)
     order = axes or _evident_axes(key, values.shape, arrays)
     values = values[0] if values.ndim == 4 else values
     if not order or order.count(",") + 1 != values.ndim:

@@ -47,6 +47,7 @@ class _Table:
         names = set(file).intersection([*arrays.KNOWN, *_IDS, "pos_boxes"])
         self._source, self._arrays = source, {name: _dataset(file, name, source) for name in names}
         self._spans, *ids = (self._arrays.pop(name, None) for name in ("pos_boxes", *_IDS))
+        self._unread = set(file) - names
         self.ids = next((own for own in ids if own is not None), None)
         key = next((name for name in arrays.FEATURES if name in names), "")
         self.features: Any = self._arrays[key] if key else np.zeros(0)
@@ -64,7 +65,7 @@ class _Table:
             )
             if not 0 <= part.start < part.stop <= len(self.features):
                 raise ValueError(f"image {name} has the rows {part.start} to {part.stop}")
-            own = {}
+            own: dict[str, Any] = dict.fromkeys(self._unread)
             for key, table in self._arrays.items():
                 if (part.stop - part.start) * math.prod(
                     table.shape[1:]
@@ -72,7 +73,7 @@ class _Table:
                     raise ValueError(f"image {name} is over the size limit")
                 own[key] = table[part if table.ndim > 1 else row] if table.ndim else table[()]
             if count := about.get("objectsNum"):  # GQA pads to 100 regions.
-                own = {k: v[0, :count] if v.ndim == 3 else v for k, v in own.items()}
+                own = {k: v[0, :count] if np.ndim(v) == 3 else v for k, v in own.items()}
             return arrays.image_of(name, about | own, axes, self._source)
 
 

@@ -1,5 +1,6 @@
 """Recognises published feature files by their content."""
 
+import contextlib
 import dataclasses
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.data.request import Axes
 from lbsd_jax.data.store import Origin
+from lbsd_jax.errors import UserError
 from lbsd_jax.features import hdf5, per_image, tsv
 from lbsd_jax.features.rows import Row
 from lbsd_jax.io import files
@@ -41,7 +43,9 @@ def _recognise(
     source: files.Source, sources: Mapping[files.Source, str], axes: Axes | None
 ) -> Found | None:
     # A file that only its name marks as features is damaged, and its reader will say so.
-    start = files.head(source)
+    start = b""
+    with contextlib.suppress(*[UserError] * (source.suffix in per_image.SUFFIXES)):
+        start = files.head(source)
     named_hdf5 = source.suffix in hdf5.SUFFIXES and not tsv.recognises(start)
     if start.startswith(hdf5.START) or named_hdf5:
         images, id_maps, size = hdf5.layout(source, list(sources))

@@ -52,7 +52,10 @@ def _decode(name: str, source: files.Source, info: files.Source | None, axes: Ax
     with files.decoding(source, "Download it again, or pass --skip_bad_rows"):
         contents = _contents(source)
         named = contents if isinstance(contents, dict) else {"features": contents}
-        return arrays.image_of(name, (_contents(info) if info else {}) | named, axes, source)
+        about = (
+            {k: v for k, v in _contents(info).items() if k not in arrays.FEATURES} if info else {}
+        )
+        return arrays.image_of(name, about | named, axes, source)
 
 
 def rows(

@@ -15,6 +15,8 @@ _TOKEN = re.compile(
     r"""[bu]?'(?:[^'\\]|\\.)*'|[bu]?"(?:[^"\\]|\\.)*"|,\s*dtype=[^)]*"""
     r"""|[\w.]*\(|[][){}:,]|[^][(){}:,\s]+"""
 )
+CUT_LIST = re.compile(r"""\s*(\[\s*['"{]|\{\s*['"])""")  # If it could not be read as one.
+_WHOLE = re.compile(r"(\d+|\d{1,3}(,\d{3})+)(\.0+)?")
 _CONSTANTS = {"nan": "None", "null": "None", "true": "True", "false": "False"}
 
 
@@ -37,9 +39,10 @@ def composed(text: str) -> str:
 
 
 def id_text(value: Any) -> str:
-    """Returns an id as text, so that 42, "42" and 42.0 are one id."""
+    """Returns an id as text, so that 4200, "4200", 4200.0 and 4,200 are one id."""
     text = composed(cell_text(value).strip())
-    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
+    whole = None if text.isalnum() else _WHOLE.fullmatch(text)
+    return whole[1].replace(",", "") if whole else text
 
 
 def _as_python(text: str) -> str:

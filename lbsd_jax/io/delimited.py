@@ -1,6 +1,7 @@
 """CSV and TSV, with any usual separator and perhaps a title above the header."""
 
 import csv
+import dataclasses
 import io
 import itertools
 from collections.abc import Iterable, Sequence
@@ -40,8 +41,10 @@ def under_header(rows: Rows, header: Header, unit: str) -> Records:
     return records
 
 
-def _quoted_rows(lines: Sequence[str], start: int, separator: str, source: object) -> Rows:
-    reader = csv.reader(lines[start:], delimiter=separator, strict=True, skipinitialspace=True)
+def _quoted_rows(lines: Sequence[str], start: int, separator: str, header: Header) -> Rows:
+    reader = csv.reader(
+        lines[start:], delimiter=separator, strict=True, skipinitialspace=not header.verbatim
+    )
     line = start + 1
     try:
         for cells in reader:
@@ -49,17 +52,17 @@ def _quoted_rows(lines: Sequence[str], start: int, separator: str, source: objec
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise UserError(
-            f"{source}, line {line}: a quotation mark is not closed properly ({error}). "
+            f"{header.source}, line {line}: a quotation mark is not closed properly ({error}). "
             "Mend that line, or save the table again."
         ) from error
 
 
-def _tab_rows(lines: Sequence[str], start: int, source: object) -> Rows:
+def _tab_rows(lines: Sequence[str], start: int, header: Header) -> Rows:
     """Spreadsheets quote the cells of a TSV, and corpora such as MNLI do not."""
     plain = [(n, line.rstrip("\r\n").split("\t")) for n, line in enumerate(lines, 1) if n > start]
     whole = all(len(cells) == len(plain[0][1]) or is_blank(cells) for _, cells in plain)
     try:
-        quoted = list(_quoted_rows(lines, start, "\t", source))
+        quoted = list(_quoted_rows(lines, start, "\t", header))
     except UserError:
         return plain
     return plain if whole and len(quoted) != len(plain) else quoted
@@ -73,13 +76,17 @@ def read(text: str, header: Header) -> Records:
             raise files.line_too_long(header.source, number)
     nearest: list[str] = []
     filled = (start for start, line in enumerate(lines) if line.strip())
-    for start, separator in itertools.product(itertools.islice(filled, HEADER_WITHIN), "\t,;|"):
+    # By our own names first, since a title may have a cell such as `id`.
+    namings = dataclasses.replace(header, aliases={}), header
+    for naming, start, separator in itertools.product(
+        namings, itertools.islice(filled, HEADER_WITHIN), "\t,;|"
+    ):
         cells = next(csv.reader([lines[start]], delimiter=separator, skipinitialspace=True))
         # A separator that splits nothing is not this table's, unless none does.
-        if header.fits(cells) and (len(cells) > 1 or separator == "|"):
+        if naming.fits(cells) and (len(cells) > 1 or separator == "|"):
             if separator == "\t":
-                return under_header(_tab_rows(lines, start, header.source), header, "line")
-            rows = _quoted_rows(lines, start, separator, header.source)
+                return under_header(_tab_rows(lines, start, header), header, "line")
+            rows = _quoted_rows(lines, start, separator, header)
             return under_header(rows, header, "line")
         nearest = cells if len(nearest) < 2 and len(cells) > len(nearest) else nearest
     raise header.missing(nearest)

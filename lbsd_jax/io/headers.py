@@ -84,7 +84,8 @@ class Renames:
             if theirs not in {name for _, name in self.used}:
                 raise UserError(
                     f"--columns has {ours}={theirs}, and no file has a column {theirs}."
-                    f"{did_you_mean(theirs, self._seen)} Choose among {some([*self._seen], 20)}."
+                    f"{did_you_mean(theirs, self._seen)} Leave that pair out, or choose among "
+                    f"{some([*self._seen], 20)}."
                 )
 
 
@@ -96,6 +97,7 @@ class Header:
     required: Sequence[str]
     aliases: Aliases
     renames: Renames
+    verbatim: bool = False  # Whether a space that opens a cell is part of it.
 
     def has(self, headers: Iterable[Any], name: str) -> bool:
         folded = {column_name(cell_text(header)) for header in headers}

@@ -13,7 +13,7 @@ from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
 
 START = b"PAR1"
-_SHARD = re.compile(r"(.*?)[-_]?(\d+)(?:-of-(\d+))?(?:[-.].*)?\.parquet")
+_SHARD = re.compile(r"(.*?)(\d+)(?:-of-(\d+)[-.\w]*|(?:\.snappy)?)\.parquet")
 
 
 def _whole(shards: list[Path]) -> files.Source:
@@ -21,11 +21,12 @@ def _whole(shards: list[Path]) -> files.Source:
     if len(numbers) < len(shards) or len({found[1] for found in numbers}) > 1:
         raise UserError(
             f"{some(shards)} are not the shards of one table. Give one split's, in quotes, as in "
-            f"'{shards[0].parent / re.split('[-.]', shards[0].name)[0]}*.parquet'."
+            f"'{shards[0].parent / (numbers[0][1] if numbers else shards[0].stem)}*.parquet'."
         )
-    if len(shards) < int(total := numbers[0][3] or 0):
+    first, *_, last = sorted(int(found[2]) for found in numbers)
+    if len(shards) < (total := int(numbers[0][3] or last - first + 1)):
         raise UserError(
-            f"{shards[0]} has {int(total)} shards, and {len(shards)} are here. Add the rest."
+            f"{shards[0]} has {total} shards, and {len(shards)} are here. Add the rest."
         )
     order = sorted(zip((int(found[2]) for found in numbers), shards, strict=True))
     return files.Source(order[0][1], shards=tuple(path for _, path in order[1:]))
@@ -45,7 +46,8 @@ def sources_of(given: Sequence[str | Path]) -> list[files.Source]:
         own = sorted(file for file in found if file.suffix == ".parquet" and file.name[0] != ".")
         shards += own
         others += [] if own else [files.single(path)]
-    if len(shards) > 1 and (len(given) != 2 or all(_SHARD.fullmatch(p.name) for p in shards)):
+    kinds = {match[1] if (match := _SHARD.fullmatch(path.name)) else path for path in shards}
+    if len(shards) > 1 and (len(given), len(kinds)) != (2, 2):  # Else questions and annotations.
         return [*others, _whole(shards)]
     for path in shards:
         if (numbered := _SHARD.fullmatch(path.name)) and int(numbered[3] or 1) > 1:

@@ -6,11 +6,10 @@ import functools
 import hashlib
 import json
 import os
-import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -38,10 +37,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def replacing_folder(path: Path, ours: str = ".*") -> Iterator[Path]:
+def replacing_folder(path: Path, keep: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
     """Yields a folder that takes the place of `path` only once it is whole. Hold a lock.
 
-    Files whose path in it does not match the pattern `ours` are the user's, and stay.
+    Files of the old folder that pass `keep` stay, unless the new one has them too.
     """
     draft, old = (path.with_name(f".{path.name}.{state}") for state in ("draft", "old"))
     if old.exists() and not path.exists():  # A kill came between the two renames.
@@ -53,8 +52,8 @@ def replacing_folder(path: Path, ours: str = ".*") -> Iterator[Path]:
         if path.exists():
 
             def skipped(folder: str, names: list[str]) -> list[str]:
-                inside = {name: Path(folder, name).relative_to(path).as_posix() for name in names}
-                return [name for name in names if re.fullmatch(ours, inside[name])]
+                new = draft / Path(folder).relative_to(path)
+                return [n for n in names if (new / n).is_file() or not keep(Path(folder, n))]
 
             shutil.copytree(path, draft, symlinks=True, ignore=skipped, dirs_exist_ok=True)
             shutil.rmtree(old, ignore_errors=True)

@@ -105,7 +105,14 @@ def _listed_records(value: Any, header: Header) -> list[Any]:
     for key in _LIST_KEYS:
         if isinstance(value.get(key), list):
             return value[key]
+    for key in _LIST_KEYS:
+        if isinstance(value.get(key), dict) and not header.fits([*value]):
+            return _listed_records(value[key], header)
     parts = list(value.values())
+    by_index = all(isinstance(part, dict) for part in parts) and {"answer", "prediction"} & {*value}
+    if by_index and not header.fits([*value]):  # pandas' columns, with the ids as their index.
+        value = {"question_id": {key: key for key in parts[0]}, **value}
+        parts = list(value.values())
     if header.fits([*value]) or not parts:
         if not all(isinstance(part, dict | list) for part in parts or [None]):
             return [value]
@@ -118,11 +125,22 @@ def _listed_records(value: Any, header: Header) -> list[Any]:
     if not all(isinstance(part, dict) for part in parts):
         by_id = [{"question_id": key, "answer": answer} for key, answer in value.items()]
         return by_id if header.fits(["question_id"]) else [value]
+    if ("question_id", "key") in header.renames.pairs:
+        return [record | {"key": key} for key, record in value.items()]
     # Questions under 0, 1, 2, ... are pandas' rows, which are numbered as any table's are.
-    indexed = [*value] == [*map(str, range(len(value)))] and header.has(parts[0], "question")
-    if indexed or header.has(parts[0], "question_id"):
-        return parts
-    return [{"question_id": key} | record for key, record in value.items()]
+    counted = [*value] == [*map(str, range(len(value)))]
+    if not header.has(parts[0], "question_id"):
+        indexed = counted and header.has(parts[0], "question")
+        return parts if indexed else [{"question_id": k} | record for k, record in value.items()]
+    stated = dataclasses.replace(header, aliases={"question_id": ["qid"]}).has(
+        parts[0], "question_id"
+    )
+    if not (counted or stated) and [*value] != [id_text(field(part, "id")) for part in parts]:
+        raise UserError(
+            f"{header.source}: the keys and the field id could each be the question_id. Choose "
+            "with --columns=question_id=key or --columns=question_id=id."
+        )
+    return parts
 
 
 def _with_folded_names(found: Iterable[tuple[int, Any]], header: Header, unit: str) -> Records:
@@ -169,6 +187,7 @@ def read_table(
     aliases: Aliases | None = None,
     renames: Renames | None = None,
     unnest: Callable[[Any], Any] = lambda value: value,
+    verbatim: bool = False,
 ) -> Table:
     """Reads a table that has the `required` columns.
 
@@ -178,8 +197,9 @@ def read_table(
         aliases: Usual other names, used only where the column is otherwise missing.
         renames: The user's own choices, which win over both.
         unnest: Turns a JSON file's one value into records, for a layout of the caller's own.
+        verbatim: Keeps the spaces that open a cell, for texts with offsets into them.
     """
-    header = Header(source_of(path), required, aliases or {}, renames or Renames())
+    header = Header(source_of(path), required, aliases or {}, renames or Renames(), verbatim)
     table = Table(header.source, *_read(header, unnest))
     if not table.records:
         raise UserError(f"{table.source} has no rows. Is it the right file?")

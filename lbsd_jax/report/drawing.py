@@ -57,6 +57,9 @@ def make_legible(figure: Figure) -> None:
     for text in texts:
         if not text.get_text().isascii():
             text.set_fontfamily(["DejaVu Sans", *filter(None, families.values())])
+            text.set_fontweight("normal" if scripts else text.get_fontweight())
+    # Noto's CJK outlines cannot be embedded as TrueType. `style` undoes this.
+    matplotlib.rcParams["pdf.fonttype"] = 3 if any(families.values()) else 42
     for script in (script for script in scripts if not families[script]):
         console.warn(
             f"No installed font has {scripts[script][:8]}, so a figure shows boxes. Install Noto "

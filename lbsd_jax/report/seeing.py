@@ -165,7 +165,8 @@ def verdicts(section: Comparison) -> tuple[list[str], Table | None]:
         "shuffled images, less what the plain model loses; only it is resampled by image."
     )
     header.append("more lost to shuffling")
-    return sentences, Table("seeing", "Seeing, or a shifted prior?", note, header, rows)
+    table = Table("seeing", "Seeing, or a shifted prior?", note, header, rows)
+    return sentences, table if any(cell for row in rows for cell in row[1:]) else None
 
 
 def _draw_rivals(panel: Axes, section: Comparison) -> None:

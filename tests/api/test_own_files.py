@@ -85,7 +85,7 @@ def test_a_report_and_a_picture_replace_only_ours(toy_run, tmp_path, lbsd):
 def test_other_files_replace_a_data_set_only_on_request(tmp_path, lbsd):
     arguments = toy.write_sources(tmp_path)
     lbsd(*arguments)
-    (notes := tmp_path / "data/custom/1.0.0/arrays/notes.txt").write_text("mine")
+    (notes := tmp_path / "data/custom/1.0.0/arrays/train_backup.npz").write_text("mine")
     before = toy.snapshot(tmp_path / "data")
     arguments[4] = f"--test={toy.write_jsonl(tmp_path / 'other.jsonl', toy.questions([41]))}"
     assert "--replace" in lbsd(*arguments, status=2)

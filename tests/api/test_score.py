@@ -18,7 +18,7 @@ OFFICIAL = [
     {"question_id": key, "multiple_choice_answer": a, "answers": [{"answer": a}] * 10}
     for key, a in TRUE.items()
 ]
-CONTEXT = "The ferry leaves Port Alder at noon."
+CONTEXT = " The ferry leaves Port Alder at noon."
 SPANS = {"a": "Port Alder", "b": "noon"}
 
 
@@ -84,6 +84,11 @@ def test_every_form_of_both_files_scores_alike(form, score, tmp_path):
         (rows(prompt=each("What?"), text=SAID), [], "text"),
         (rows(prompt=each("What?"), text=SAID), ["--columns=answer=text"], "text"),
         (rows(answer=TRUE, prediction=SAID), [], "prediction"),
+        ({"model": "m", "predictions": SAID}, [], "answer"),
+        ({"answer": SAID}, [], "answer"),
+        (rows(answer=SAID, label=each(3)), [], "answer"),
+        (rows(answer=SAID | {11: "['yes']"}), [], "answer"),
+        (rows(answer=TRUE, llava_pred=SAID), [], "llava_pred"),
         (rows(answer=TRUE, pred_answer=SAID), [], "pred_answer"),
         (rows(answer=TRUE, big=SAID), ["--columns=prediction=big"], "big"),
         (
@@ -117,8 +122,11 @@ def test_one_file_may_hold_both_and_one_mapping_may_serve_both(score, tmp_path):
 @pytest.mark.parametrize(
     ("truth", "said", "words", "after"),
     [
-        (OFFICIAL, rows(answer=TRUE, output=SAID), "answer and output could each", 80),
-        (OFFICIAL, rows(big=SAID), "none of question_id, big", 80),
+        (OFFICIAL, rows(output=SAID, answer=TRUE), "output or answer could be", 80),
+        (OFFICIAL, rows(answer=each(str.title), big=SAID), "big or answer could be", 80),
+        (OFFICIAL, rows(answer={k: [{"p": 1, "a": a}] for k, a in SAID.items()}), "one text", 80),
+        (OFFICIAL, {k: {"id": 26 - k, "answer": a} for k, a in SAID.items()}, "the keys and", 80),
+        (OFFICIAL, rows(big=SAID), "big could be", 80),
         (OFFICIAL, rows(answer={k: [a, "x"] for k, a in SAID.items()}), "not one text", 80),
         (OFFICIAL[1:], SAID, "1 extra (11)", 75),
         (OFFICIAL, rows(answer=SAID)[1:], "1 missing (11)", 60),
@@ -163,9 +171,25 @@ def test_a_blank_is_wrong_and_counted(form, score, tmp_path):
     assert figure == 60 and "1 blank (11)" in printed
 
 
-def test_the_truth_under_the_predictions_name_is_warned_of(score):
-    figure, printed = score(OFFICIAL, rows(answer=TRUE, big=SAID))
+def test_the_truth_scored_against_itself_is_warned_of(score):
+    figure, printed = score(*[rows(answer=TRUE, big=SAID)] * 2)
     assert figure == 100 and "another column (big)" in printed
+
+
+def test_rows_are_joined_by_id_and_never_shifted_by_one(score):
+    asked = {"image": each("7"), "question": each("What?"), "answer": TRUE}
+    assert score(rows("id", **asked)[::-1], rows("id", prediction=SAID))[0] == 80
+    keyed = {i: {k: own[key] for k, own in asked.items()} for i, key in enumerate(TRUE)}
+    said = dict(enumerate(SAID.values()))
+    assert "counts from 0" in score(keyed, said, "--allow=missing,extra")[1]
+    assert score(keyed, said, "--columns=question_id=key")[0] == 80
+
+
+@pytest.mark.parametrize("form", ["{}", "[{}]"])
+@pytest.mark.parametrize("mark", [",", ", ", "\n"])
+def test_answers_between_commas_or_on_lines(form, mark, score):
+    cells = each(lambda a: (form if "," in mark else "{}").format(mark.join([a] * 4)))
+    assert score(rows(answers=cells), SAID)[0] == 80
 
 
 def test_a_metric_that_is_given_takes_effect_and_spelling_is_warned_of(score):
@@ -210,6 +234,9 @@ def test_shards_are_read_whole_and_never_silently_in_part(score, tmp_path):
     save(folder / "train-00000-of-00001.parquet", OFFICIAL)
     pattern = re.search("as in '(.*)'", score(folder, SAID)[1])[1]
     assert [score(folder / p, SAID)[0] for p in (pattern, "val*")] == [80, 80]
+    for name in ("v2-train-0-of-1", "v2-val-0-of-1"):
+        save(tmp_path / f"two/{name}.parquet", OFFICIAL)
+    assert "not the shards of one table" in score(tmp_path / "two", SAID)[1]
     last.unlink()
     assert "has 5 shards, and 4 are here" in score(folder / "val*", SAID)[1]
 
@@ -231,10 +258,10 @@ def squad_rows(shift=0):
     ]
 
 
-@pytest.mark.parametrize("kind", ["jsonl.gz", "parquet", "csv", "xlsx"])
+@pytest.mark.parametrize("kind", ["jsonl.gz", "parquet", "csv", "tsv", "xlsx"])
 def test_squad_as_rows(kind, score, tmp_path):
     path = save(tmp_path / f"rows.{kind}", squad_rows())
-    assert squad_files.read_split(path)["answer_starts"].tolist() == [[17], [31]]
+    assert squad_files.read_split(path)["answer_starts"].tolist() == [[18], [32]]
     listed = [{"id": "a", "prediction_text": "Port Alder"}, {"id": "b", "prediction_text": "at"}]
     assert score(path, listed, "--task=squad")[0] == 50
 
@@ -242,7 +269,7 @@ def test_squad_as_rows(kind, score, tmp_path):
 def test_scoring_squad_needs_no_offsets_and_may_miss_a_question(score, tmp_path):
     path = save(tmp_path / "rows.json", squad_rows(shift=1))
     assert score(path, {"b": "noon"}, "--task=squad", "--allow=missing")[0] == 50
-    with pytest.raises(ValueError, match="not at answer_start 18"):
+    with pytest.raises(ValueError, match="not at answer_start 19"):
         squad_files.read_split(path)
 
 

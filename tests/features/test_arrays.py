@@ -56,6 +56,16 @@ LAYOUTS = {
     "mcan": each_image(lambda p, x, b: np.savez(p, x=x.T, bbox=b, num_bbox=len(b), **SIDES)),
     "turned": each_image(lambda p, x, b: np.savez(p, features=x.T, boxes=b, **SIDES)),
     "a batch": each_image(lambda p, x, b: np.savez(p, feat=x[None], boxes=b[None], **SIDES)),
+    "padded": each_image(
+        lambda p, x, b: np.savez(
+            p,
+            x=np.pad(x, [(0, 50), (0, 0)]),
+            boxes=np.pad(b, [(0, 50), (0, 0)]),
+            num_boxes=len(b),
+            **SIDES,
+        )
+    ),
+    "rois": each_image(lambda p, x, b: np.savez(p, x=x, rois=np.pad(b, [(0, 0), (1, 0)]), **SIDES)),
     "mmf": each_image(mmf),
     "gqa": gqa,
     "a map of another name": renamed_map,

@@ -75,4 +75,6 @@ def test_what_matched_before_still_does():
     index = ImageIndex(["val2014/COCO_val2014_000000000042.jpg", "7.jpg"])
     ids = ["42", "images/COCO_val2014_000000000042.jpg", "images/7.jpg", "007"]
     assert [*map(index.find, ids)] == [0, 0, 1, 1] and not index.missing(ids)
+    index = ImageIndex(["1.jpg", "2.jpg", "7.jpg"], ["/p/train/1.jpg", "/p/train/2.jpg", "7.jpg"])
+    assert index.missing(["train/2.jpg", "val/1.jpg"]) == ["val/1.jpg"]
     assert index.missing(["7.jpg", "7.png"]) == ["7.png"]

@@ -13,7 +13,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists, limits
-from lbsd_jax.io.cells import cell_text, id_text, unprinted
+from lbsd_jax.io.cells import CUT_LIST, cell_text, id_text, unprinted
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.tables import File, read_table
 from lbsd_jax.tasks.squad import sentences
@@ -22,6 +22,11 @@ URLS = [
     f"https://rajpurkar.github.io/SQuAD-explorer/dataset/{s}-v1.1.json" for s in ("train", "dev")
 ]
 NAMES = ("question_id", "title", "context", "question", "answers", "answer", "answer_start")
+_ALIASES = {
+    "question_id": ("id", "qid"),
+    "answers": ("answers.text",),
+    "answer_start": ("answers.answer_start",),
+}
 
 
 def find(folders: Sequence[Any]) -> dict[str, list[files.Source]]:
@@ -49,11 +54,14 @@ def _field(record: Any, name: str, kind: type, place: str) -> Any:
     return cell_text(value) if kind is str else value
 
 
-def _listed_answers(asked: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _listed_answers(asked: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
     """Takes records, Hugging Face's lists of texts and of starts, or plain texts."""
     cell = asked.get("answers", asked.get("answer"))
     cell = unprinted(cell) if "answers" in asked or re.search("['\"]", str(cell)) else cell
+    if isinstance(cell, str) and CUT_LIST.match(cell):
+        raise UserError(f"{place}: the list {cell[:60]} is cut short or damaged. Mend it.")
     if not isinstance(cell, dict):
+        cell = cell.split("|") if cell and isinstance(cell, str) and "answers" in asked else cell
         cell = {"text": cell, "answer_start": unprinted(asked.get("answer_start"))}
     texts, starts = (
         own if isinstance(own, list) else [own] * (own not in (None, ""))
@@ -69,7 +77,7 @@ def _answers(asked: Mapping[str, Any], context: str | None, place: str) -> list[
     """Without a context, offsets are not read."""
     if cell_text(asked.get("is_impossible")).lower() in ("true", "1"):
         raise UserError(f"{place} is unanswerable, as in SQuAD 2.0. Use SQuAD 1.1.")
-    listed = _listed_answers(asked)
+    listed = _listed_answers(asked, place)
     if context is None:
         return [(0, _field(answer, "text", str, place)) for answer in listed[: limits.ANSWERS]]
     found = [(_field(a, "answer_start", int, place), _field(a, "text", str, place)) for a in listed]
@@ -115,10 +123,9 @@ def _unnested(source: File, value: Any) -> Any:
 def _questions(path: File, renames: Renames | None, offsets: bool) -> Iterator[_Question]:
     required = ["question_id", *["context", "question"] * offsets]
     options: Any = {"renames": renames, "unnest": functools.partial(_unnested, path)}
-    table = read_table(path, required, aliases={"question_id": ("id", "qid")}, **options)
-    table = table.taking(
-        {}, {"answers"} if table.chosen.keys() & {"answer", "answers"} == {"answer"} else ()
-    )
+    table = read_table(path, required, aliases=_ALIASES, verbatim=True, **options)
+    if table.chosen.keys() & {"answer", "answers"}:
+        table = table.taking({}, {"answer", "answers"} - table.chosen.keys())
     table.announce(*NAMES)
     paragraphs: dict[str, int] = {}
     for key, (_, asked) in zip(table.ids("question_id"), table.records, strict=True):
@@ -129,6 +136,12 @@ def _questions(path: File, renames: Renames | None, offsets: bool) -> Iterator[_
         )
         group = cell_text(asked.get("qas") or paragraphs.setdefault(context, len(paragraphs)))
         answers = _answers(asked, context if offsets else None, here)
+        main = cell_text(asked.get("answer"))
+        if main and "answers" in asked and main not in (text for _, text in answers):
+            raise UserError(
+                f"{here}: answer and answers differ. Choose with --columns=answer=answer or "
+                "--columns=answers=answers."
+            )
         yield _Question(key, cell_text(asked.get("title")), group, context, question, answers)
 
 

@@ -8,12 +8,11 @@ from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import limits
-from lbsd_jax.io.cells import cell_text, composed, lists_among, unprinted
+from lbsd_jax.io.cells import CUT_LIST, cell_text, composed, lists_among, unprinted
 from lbsd_jax.io.tables import Table
 from lbsd_jax.tasks.vqa import wording
 
 COLUMN = re.compile(r"answers?|multiple_choice_answer|answer_?\d+")
-_CUT_LIST = re.compile(r"""\s*\[\s*['"{]""")
 Answers = list[list[str]]  # For each question.
 
 
@@ -40,17 +39,22 @@ def _texts(table: Table, cells: list[Any]) -> Answers:
                 f"give a flat list of at most {limits.ANSWERS} answers, or name their field, as in "
                 "--columns=answers=answers.FIELD.",
             )
-        if isinstance(cell, str) and _CUT_LIST.match(cell):
+        if isinstance(cell, str) and CUT_LIST.match(cell):
             raise table.error(index, f"the list {cell[:60]} is cut short or damaged. Mend it.")
         found.append([sys.intern(composed(a)) for a in map(cell_text, listed) if a.strip()])
     return found
 
 
-def _separated(cell: Any) -> Any:
-    """Under `answers`, a cell may also be a|b or a;b."""
-    if not isinstance(cell := unprinted(cell), str) or _CUT_LIST.match(cell):
-        return cell
-    return cell.split("|" if "|" in cell else ";")
+def _separated(cells: list[Any]) -> list[Any]:
+    """A cell may also be a|b, a;b or lines. Commas count only if some answer then repeats."""
+    cells = list(map(unprinted, cells))
+    texts = {cell for cell in cells if isinstance(cell, str) and not CUT_LIST.match(cell)}
+    parts = {text: re.split(r",\s*(?!\d{3}\b)", text.strip("[] ")) for text in texts}
+    commas = any(len(set(own)) < len(own) for own in parts.values())
+    for text in texts:
+        mark = next((mark for mark in "|;\n" if mark in text), None)
+        parts[text] = text.split(mark) if mark else parts[text] if commas else [text]
+    return [parts.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]
 
 
 def _are_behind(main: Answers, several: Answers) -> bool:
@@ -67,7 +71,7 @@ def _human_answers(table: Table) -> Answers:
     numbered = [name for name in table.names if COLUMN.fullmatch(name) and name[-1].isdigit()]
     found = {}
     if "answers" in table.names:
-        found["answers"] = _texts(table, [*map(_separated, table.cells("answers"))])
+        found["answers"] = _texts(table, _separated(table.cells("answers")))
     if numbered:
         found["answer*"] = _texts(table, [[r.get(n) for n in numbered] for _, r in table.records])
     if "answer" in table.names:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.columns import Columns
+from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import composed, id_text
 from lbsd_jax.io.headers import MissingColumn, Renames, column_name
@@ -19,7 +19,6 @@ ALIASES = {
     "image_id": ("image", "image_name", "img_id", "img", "file_name", "filename"),
     "question_id": ("qid",),
 }
-EXTRA = "column:"  # Marks a column of the user's own, kept for breaking scores down.
 _OURS = ("question_id", "image_id", "question", "question_type", "answer_type", "split_group")
 NAMES = (*_OURS, "answer", "answers", "multiple_choice_answer")
 
@@ -158,7 +157,9 @@ def read_annotations(path: File, renames: Renames | None = None) -> Questions:
             table = read_question_table(path, renames)
         except MissingColumn:
             raise no_ids from None
-        found = _question_columns(table, "")
+        found = {"question_id": columns.texts(map(str, range(1, len(table.records) + 1)))}
+    if "image_id" in table.names:
+        found["image_id"] = columns.texts(map(id_text, table.cells("image_id")))
     found |= _optional_columns(table) | answer_columns(table)
     if "answers" not in found:
         raise UserError(

@@ -105,7 +105,7 @@ class Vqa(Task):
         sizes = (f"--{k}={getattr(config, k)}" for k in (*self.text.sizes, "batch_size", "epochs"))
         summary.warn_of_low_ceiling(self.vocabulary, dataset.splits["train"])
         return [
-            f"{len(self.vocabulary.words):,} words; {self.classes:,} answers "
+            f"{len(self.vocabulary.words):,} words in training; {self.classes:,} answers "
             f"(--min_answer_count={config.min_answer_count}); "
             f"{self.image['regions']} regions of {self.image['size']} features.",
             f"Sizes: {' '.join(sizes)}.",
