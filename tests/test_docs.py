@@ -54,6 +54,7 @@ def test_every_flag_and_public_name_is_documented():
     )
 
 
+@pytest.mark.slow
 def test_the_documented_method_pairs_teaches_and_is_refused_once_edited(toy_data, tmp_path):
     path = tmp_path / "my_method.py"
     path.write_text(blocks("docs/own-method.md", "python")[0])

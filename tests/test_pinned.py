@@ -50,6 +50,7 @@ def test_a_run_stopped_in_mid_epoch_resumes_and_a_new_one_ends_alike(name, pinne
     assert capsys.readouterr().out.count("Resuming from step 3") == 1
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_words_counts_although_they_are_packed(pinned):
     settings = pinned["runs"]["own"] | {"pack_questions": True}
     assert_ends_as_the_unbroken_run(

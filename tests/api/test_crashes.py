@@ -128,6 +128,7 @@ def test_eight_jobs_may_start_at_once_on_one_data_dir(toy_data, tmp_path):
     assert data_state(tmp_path / "data") == data_state(toy_data)
 
 
+@pytest.mark.slow
 def test_training_writes_nothing_to_the_data_dir(toy_data, tmp_path):
     before = {path: path.stat().st_mtime_ns for path in toy_data.rglob("*")}
     toy.train(toy_data, tmp_path, epochs=1)
@@ -174,6 +175,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(
     assert run_state(folder) == run_state(toy_run.workdir)
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint_usable(toy_data, tmp_path):
     words = [
         "train",

@@ -114,6 +114,7 @@ def test_other_data_is_refused(toy_run, tmp_path, lbsd):
     assert "data (train)" in lbsd("evaluate", toy_run.workdir, f"--data_dir={other}", status=2)
 
 
+@pytest.mark.slow
 def test_a_moved_run_evaluates_and_resumes_on_moved_data_and_other_devices(tmp_path, toy_run, lbsd):
     (tmp_path / "here").mkdir()
     toy.train(toy.prepare(tmp_path / "here"), tmp_path / "here/run")

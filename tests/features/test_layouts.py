@@ -165,6 +165,7 @@ def test_free_space_is_checked_first(tmp_path, fill, monkeypatch):
 
 
 @pytest.mark.parametrize("backbone", ["updn", "smrl"])
+@pytest.mark.slow
 def test_a_question_does_not_notice_the_padding_of_its_regions(backbone, tmp_path, lbsd):
     arguments = toy.write_sources(tmp_path)
     rows = (

@@ -57,6 +57,7 @@ def test_chinese_is_learned(run):
     assert run.results["scores"]["test"]["student_1"]["overall"] == 100
 
 
+@pytest.mark.slow
 def test_an_old_run_keeps_its_tokeniser(run, tmp_path):
     settings = {"students": "plain", "max_words": None}
     old = toy.train(run.config.data_dir, tmp_path, **settings, tokenizer="updn", epochs=1)

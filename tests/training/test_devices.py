@@ -50,6 +50,7 @@ def test_two_hosts_match_one_and_their_run_resumes_on_one(sharded, toy_data, tmp
         assert runs[0].results == runs[1].results
 
 
+@pytest.mark.slow
 def test_features_on_the_device_give_the_same_run_and_leave_with_it(
     toy_run, toy_data, tmp_path, monkeypatch
 ):
@@ -66,6 +67,7 @@ def test_features_on_the_device_give_the_same_run_and_leave_with_it(
     assert run.results == toy_run.results
 
 
+@pytest.mark.slow
 def test_a_mixed_precision_run_keeps_float32_state(toy_run, toy_data, tmp_path):
     run = toy.train(toy_data, tmp_path, precision="bfloat16")
     leaves = jax.tree.leaves((toy.weights(tmp_path), optimizer_state(tmp_path)))

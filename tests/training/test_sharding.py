@@ -63,6 +63,7 @@ def test_the_compiler_keeps_the_gather_and_the_reduce_scatter(toy_data):
     assert " all-gather(" in program and " reduce-scatter(" in program
 
 
+@pytest.mark.slow
 def test_a_run_moved_from_four_devices_to_one_to_two_ends_as_an_unbroken_one(toy_data, tmp_path):
     settings = STEADY | {"students": "lmh", "optimizer": "bert_adam"}  # It decays only matrices.
     for epochs, count in enumerate((4, 1, 2), 1):

@@ -72,6 +72,7 @@ def test_squad_trains_scores_answers_and_reports(data, tmp_path, lbsd):
     assert (tmp_path / "report/figures/squad-position.pdf").exists()
 
 
+@pytest.mark.slow
 def test_nli_trains_introd_and_names_its_collapse_rule(data, tmp_path, lbsd):
     run = train("nli", data, tmp_path, students="introd", train_teacher="lm", collapse="sum")
     assert (
