@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 
 from lbsd_jax import UserError
+from lbsd_jax.data.store import FeatureStore
+from lbsd_jax.features.extractors import siglip
 from lbsd_jax.features.extractors.base import make_extractor
 from lbsd_jax.features.texts import Captions, Sentences
 from tests import tiny_siglip
@@ -30,6 +32,18 @@ def test_a_single_cell_is_the_whole_picture(tiny):
     square = np.random.default_rng(0).random((8, 8, 3), np.float32)
     ((whole, cell),) = make_extractor(tiny, grid=1)([square])
     np.testing.assert_allclose(cell, whole, atol=1e-5)
+
+
+@pytest.mark.parametrize("began", [False, True])
+def test_a_store_keeps_its_precision_on_another_device(began, tiny, tmp_path, lbsd, monkeypatch):
+    stores = tmp_path / "moved", tmp_path / "stayed"
+    for store, photo, native in ((0, "a", began), (1, "b", began), (0, "b", not began)):
+        monkeypatch.setattr(siglip, "gains_from_bfloat16", lambda _, native=native: native)
+        Image.new("RGB", (8, 8), (ord(photo), 9, 200)).save(tmp_path / f"{photo}.png")
+        lbsd("features", tmp_path / f"{photo}.png", f"--out={stores[store]}", f"--model={tiny}")
+    moved, stayed = map(FeatureStore, stores)
+    assert ("precision" in moved.extractor) == began
+    np.testing.assert_array_equal(moved.image(1).regions, stayed.image(0).regions)
 
 
 def test_a_text_is_encoded_once_and_a_damaged_cache_is_made_again(tiny, monkeypatch, tmp_path):

@@ -22,7 +22,13 @@ def test_two_hosts_match_one_and_their_run_resumes_on_one(sharded, toy_data, tmp
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [sys.executable, "-m", "experiments.custom", *toy.FLAGS, "--devices=", "--epochs=1"]
+    # With a known amount of memory, as on accelerators, the step is first compiled to measure it.
+    code = (
+        "import runpy; from lbsd_jax.training.devices import Devices\n"
+        "Devices._free_bytes = lambda _: 10**10\n"
+        "runpy.run_module('experiments.custom', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", code, *toy.FLAGS, "--devices=", "--epochs=1"]
     command += [f"--data_dir={toy_data}", f"--workdir={tmp_path / 'hosts'}", "--dropout=false"]
     command += [f"--coordinator={address}", "--process_count=2", f"--shard_parameters={sharded}"]
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
