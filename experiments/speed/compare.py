@@ -80,7 +80,8 @@ class Ours:
         return feed(examples, examples.plan(self.config.batch_size, 1, draw), draw, alone)
 
     def direct_batch(self, shard: dict[str, Any]) -> dict[str, Any]:
-        batch: Any = self.trainer.step.expand(shard, self.trainer.constants, jax.random.key(0))
+        constants = jax.device_put(self.trainer.constants, jax.local_devices()[0])  # As the shard.
+        batch: Any = self.trainer.step.expand(shard, constants, jax.random.key(0))
         batch = unshared(batch)
         return {name: batch[name] for name in ("words", "regions", "targets", "prior")}
 

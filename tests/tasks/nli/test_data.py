@@ -127,7 +127,7 @@ def test_hans_scoring_matches_the_official_script(tmp_path, lbsd):
 
 @pytest.mark.real_data
 def test_the_real_files_have_their_published_counts(real_data):
-    splits = nli_files.read(nli_files.find([real_data / "mnli", real_data / "hans"]))
+    splits = nli_files.read(nli_files.find([real_data / "mnli", real_data / "hans"]), Renames())
     counts = {name: columns.length(split) for name, split in splits.items()}
     assert counts == {
         "train": 20_000,
