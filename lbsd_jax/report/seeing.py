@@ -41,7 +41,7 @@ class Findings(NamedTuple):
     """A method's leads, in points. None where what it would be measured against is missing."""
 
     ceiling: Gain | None = None  # On test, over the best blind guess with its holdout score.
-    dial: Gain | None = None  # On test, over the plain model turned to its holdout score.
+    dial: Gain | None = None  # On test, over plain's best at its holdout score or above.
     dial_other: Gain | None = None
     shuffling: Gain | None = None  # What it loses to shuffled images, less what plain loses.
 
@@ -69,10 +69,14 @@ def plain_for(section: Comparison, group: SeedGroup) -> SeedGroup | None:
 
 
 def turned_to(curve: Curve, inside: str, score: float, name: str) -> float:
-    """Reads a figure off the curve where the dial has lowered the holdout to `score`."""
+    """Returns the best figure that the dial gives while it keeps the holdout at `score` or above.
+
+    Turned far, the dial ruins test too, and any method would beat that.
+    """
     falling = curve[int(np.argmax([point[inside] for point in curve])) :]
     holdout = np.minimum.accumulate([point[inside] for point in falling])
-    return float(np.interp(-score, -holdout, [point[name] for point in falling]))
+    level = float(np.interp(-score, -holdout, [point[name] for point in falling]))
+    return max([level, *(point[name] for point in curve if point[inside] >= score)])
 
 
 def _findings(section: Comparison, group: SeedGroup) -> Findings:
@@ -161,8 +165,9 @@ def verdicts(section: Comparison) -> tuple[list[str], Table | None]:
     note = (
         f"Points on {section.roles[1]}, at equal {section.roles[0]}, with half the 95% interval. "
         "The ceiling is the best that one fixed answer for each question type can do. The dial is "
-        "the plain model under --logit_adjustment. The last column is what a method loses to "
-        "shuffled images, less what the plain model loses; only it is resampled by image."
+        "the plain model's best under --logit_adjustment, at that score or above. The last column "
+        "is what a method loses to shuffled images, less what the plain model loses; only it is "
+        "resampled by image."
     )
     header.append("more lost to shuffling")
     table = Table("seeing", "Seeing, or a shifted prior?", note, header, rows)

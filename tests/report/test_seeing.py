@@ -77,3 +77,10 @@ def test_what_cannot_be_judged_is_said():
 def test_the_dial_is_read_past_the_curves_peak_and_stops_at_its_ends(holdout, test):
     curve = [{"holdout": h, "test": t} for _, h, t, _ in CURVE]
     assert seeing.turned_to(curve, "holdout", holdout, "test") == test
+
+
+@pytest.mark.parametrize(("holdout", "other"), [(52, 55), (45, 58), (30, 58), (0, 58)])
+def test_a_dial_turned_until_it_ruins_plain_is_not_the_rival(holdout, other):
+    points = [(54, 52), (50, 58), (40, 20), (20, 0)]
+    curve = [{"holdout": h, "other": o} for h, o in points]
+    assert seeing.turned_to(curve, "holdout", holdout, "other") == other
