@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from tabulate import tabulate
 from tqdm import tqdm
 
 _muted = False
@@ -59,5 +58,7 @@ def progress(label: str, **options: Any) -> tqdm:
 
 def table(rows: Sequence[Sequence[str]], *, labels: int = 1) -> str:
     """Aligns rows as text: the first `labels` columns to the left, the others to the right."""
+    from tabulate import tabulate  # A tenth of a second that --help need not wait.
+
     align = ["left" if i < labels else "right" for i in range(len(rows[0]))]
     return tabulate(rows, tablefmt="plain", colalign=align, disable_numparse=True)
