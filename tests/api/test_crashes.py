@@ -153,6 +153,7 @@ def test_a_signal_saves_in_mid_epoch_and_the_same_command_continues(
     assert run_state(tmp_path) == run_state(toy_run.workdir)
 
 
+@pytest.mark.slow
 def test_a_long_epoch_is_saved_by_time(toy_data, tmp_path):
     toy.train(toy_data, tmp_path, epochs=1, checkpoint_seconds=0)
     assert checkpoints.saved_steps(tmp_path / "checkpoints") == [4, 5]

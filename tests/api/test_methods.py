@@ -68,6 +68,7 @@ def test_classifier_only_introd_keeps_the_first_students_body(toy_run, toy_data,
     assert not np.allclose(student["head"]["output"]["bias"], teacher["head"]["output"]["bias"])
 
 
+@pytest.mark.slow
 def test_a_trained_teacher_is_the_run_that_its_flags_would_give(toy_run, toy_data, tmp_path):
     run = toy.train(toy_data, tmp_path, students="introd", train_teacher="lmh,lmh")
     toy.assert_trees_equal(toy.weights(tmp_path / "teacher"), toy.weights(toy_run.workdir))

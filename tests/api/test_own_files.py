@@ -36,6 +36,7 @@ def follow(experiment, lbsd):
     return advice
 
 
+@pytest.mark.slow
 def test_any_legal_path_trains_evaluates_and_repeats(tmp_path, toy_run, experiment, lbsd):
     (odd := tmp_path / 'a[1]*\\b --v2 " #é%s').mkdir()
     run = toy.train(toy.prepare(odd), odd / "run[1]")
@@ -65,6 +66,7 @@ def test_more_epochs_keep_the_users_notes(run, toy_data):
     assert [path.read_text() for path in notes] == ["mine"] * 3
 
 
+@pytest.mark.slow
 def test_a_report_and_a_picture_replace_only_ours(toy_run, tmp_path, lbsd):
     report = "report", toy_run.workdir, f"--out={tmp_path}"
     (mine := tmp_path / "tables.tex").write_text("mine")
@@ -121,6 +123,7 @@ def test_a_damaged_store_changes_no_result_and_is_made_again(cut, run, tmp_path,
 
 
 @pytest.mark.parametrize("lost", ["checkpoints", "checkpoints/*/params", "priors.npz"])
+@pytest.mark.slow
 def test_a_run_without_its_weights_is_trained_again(lost, run, toy_run, lbsd, follow):
     for path in list(run.glob(lost)):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -145,6 +148,7 @@ def test_another_run_in_the_folder_gets_advice_that_fits(
     assert "bring back the data" in message and "config.flags" not in message
 
 
+@pytest.mark.slow
 def test_two_students_train_on_yes_and_no_alone(tmp_path):
     train, test = (
         [r for r in toy.questions(ids) if "Is" in r["question"]]

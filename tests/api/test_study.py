@@ -87,6 +87,7 @@ def test_table_a3_is_five_students_of_one_teacher(study):
     assert ["teacher" in name for name in names] == [True, *[False] * 5]
 
 
+@pytest.mark.slow
 def test_a_job_array_shares_teachers_survives_a_failure_and_skips_what_is_done(
     study, tmp_path, lbsd
 ):

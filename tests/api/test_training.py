@@ -75,6 +75,7 @@ def test_the_saved_flags_repeat_the_run(toy_run, tmp_path, experiment):
 
 
 @pytest.mark.parametrize("select", ["holdout", "test_holdout"])
+@pytest.mark.slow
 def test_selection_keeps_the_best_epoch(select, toy_data, tmp_path):
     run = toy.train(toy_data, tmp_path, select=select, epochs=6, learning_rate=0.05)
     curve = [line[f"{select}/student_1"] for line in run.metrics]
@@ -84,6 +85,7 @@ def test_selection_keeps_the_best_epoch(select, toy_data, tmp_path):
     assert len(tested) == (27 if select == "test_holdout" else 30)
 
 
+@pytest.mark.slow
 def test_the_holdout_ignores_the_seed_and_stays_out_of_the_vocabulary(toy_run, tmp_path):
     held = {
         row["question_id"]
@@ -138,6 +140,7 @@ def test_a_second_process_and_a_foreign_folder_are_refused(toy_data, tmp_path):
         toy.train(toy_data, tmp_path)
 
 
+@pytest.mark.slow
 def test_unanswered_test_questions_get_predictions_and_no_score(tmp_path):
     test = [{"image_id": 41, "question": "Is " + "it very " * 9 + "unheard of?"}]
     run = toy.train(toy.prepare(tmp_path, test=test), tmp_path / "run")
@@ -148,6 +151,7 @@ def test_unanswered_test_questions_get_predictions_and_no_score(tmp_path):
     ] == [1]
 
 
+@pytest.mark.slow
 def test_embeddings_start_from_glove_and_other_words_at_zero(tmp_path, lbsd):
     (tmp_path / "glove.txt").write_text("red 1 2 3\nzebra 0 0 1\n")
     assert "Word vectors: 1 words" in lbsd(
@@ -161,11 +165,13 @@ def test_embeddings_start_from_glove_and_other_words_at_zero(tmp_path, lbsd):
     assert table[red].tolist() == [1, 2, 3] and table.sum() == 6
 
 
+@pytest.mark.slow
 def test_a_model_without_images_does_not_notice_their_shuffling(toy_data, tmp_path):
     run = toy.train(toy_data, tmp_path, students="plain", use_images=False, epochs=1)
     assert run.results["shuffled_images"] == run.results["scores"]
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_each_epochs_metrics(toy_data, tmp_path):
     toy.train(toy_data, tmp_path, tensorboard=True)
     (events,) = (tmp_path / "tensorboard").iterdir()

@@ -126,6 +126,7 @@ def test_only_runs_that_differ_by_seed_are_pooled(photo_run, toy_run, tmp_path):
     assert "neither pooled nor compared" in notices[0] and "seed 0 twice" in notices[1]
 
 
+@pytest.mark.slow
 def test_two_benchmarks_give_a_gap_index_and_published_figures(toy_run, tmp_path, lbsd):
     relabelled(toy_run, tmp_path / "runs/cp", dataset="vqacp_v2")
     usual = relabelled(toy_run, tmp_path / "runs/v2", dataset="vqa_v2")

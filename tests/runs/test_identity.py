@@ -35,6 +35,7 @@ def add(path, after, text):
     path.write_text(source.replace(after, after + text))
 
 
+@pytest.mark.slow
 def test_old_runs_resume_pool_and_keep_their_folders(tmp_path):
     shutil.unpack_archive(ARCHIVE, tmp_path)
     (tmp_path / "study/custom/introd/seed0/results.json").unlink()
