@@ -89,7 +89,7 @@ class Scoring:
     holdout: int = setting(
         8000, "Training examples held out for the ID score, at most 10%; 0 for none.", least=0
     )
-    select: Literal["last", "holdout", "reweighted_holdout", "test_holdout"] = setting(
+    select: Literal["last", "holdout", "reweighted_holdout", "val", "test_holdout"] = setting(
         "last",
         "The epoch to keep: the last, or the best by this score. test_holdout is 10% of test.",
     )

@@ -84,7 +84,7 @@ class Job:
         """Without a data folder, a VQA benchmark gets made-up data of VQA-CP v2's size."""
         registry.import_files(config.imports)
         teachers.check_request(config)
-        benchmark = benchmark_of(config.dataset)
+        benchmark = benchmark_of(config.dataset, config.data_dir)
         if not config.data_dir and benchmark.task is Vqa:
             spec = RunSpec.of(resolve(config))
             dataset = workload.make_dataset(folder, 16 * spec.config.batch_size, feature_size)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lbsd_jax import console
-from lbsd_jax.benchmarks.base import Benchmark, Request, Sources, benchmark_of
+from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources, benchmark_of
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import parse_value
 from lbsd_jax.data import prepared, store
@@ -33,6 +33,7 @@ def _signature(request: Request, sources: Sources) -> dict[str, Any]:
     renames = {theirs: ours for ours, theirs in request.renames.pairs}
     options = [renames, request.group, request.skip_missing_images, extraction]
     options += [request.encoding] * bool(request.encoding)
+    options += [{"ood": list(request.ood)}] * bool(request.ood)
     return {"files": stamps, "features": features, "options": options}
 
 
@@ -76,14 +77,25 @@ def _check_replaceable(request: Request, folder: Path, now: dict[str, Any]) -> N
     if lost:
         raise UserError(
             f"{folder} was prepared from other files ({some(lost, limit=3, width=200)}), and runs "
-            "may need it. Choose another --data_dir, or add --replace."
+            "may need it. Choose another --data_dir or --dataset, or add --replace."
         )
 
 
+def _name(request: Request) -> str:
+    name = request.dataset or request.name
+    taken = {*BENCHMARKS.classes, "features", "downloads"} - {request.name}
+    folder = prepared.folder_of(request.data_dir, name).parent.name
+    if not prepared.NAME.fullmatch(name) or folder in taken:
+        raise UserError(
+            f"--dataset cannot be {name!r}. Choose a name of letters, digits, - and _, other than "
+            f"{', '.join(sorted(taken))}."
+        )
+    return name
+
+
 def _prepare(request: Request) -> None:
-    benchmark = benchmark_of(request.name)
-    tfds_name = benchmark.tfds_name or request.name
-    folder = prepared.folder_of(request.data_dir, tfds_name)
+    benchmark = type(benchmark_of(request.name))(name := _name(request))
+    folder = prepared.folder_of(request.data_dir, benchmark.tfds_name or name)
     for field in dataclasses.fields(Request):
         taken = field.name in {*benchmark.options, *_ALWAYS}
         if not taken and getattr(request, field.name) != field.default:
@@ -110,11 +122,11 @@ def _prepare(request: Request) -> None:
                 console.say("The sources or options have changed: preparing again.")
             ours = prepared.own_files(folder)
             with storage.replacing_folder(folder, keep=lambda path: path not in ours) as draft:
-                records.build(tfds_name, benchmark.fields, read, draft)
+                records.build(folder.parent.name, benchmark.fields, read, draft)
         console.say(benchmark.describe(benchmark.open(request.place)))
+    experiment = name if name == benchmark.experiment else f"custom --dataset={name}"
     console.say(
-        f"\nPrepared {request.name} in {folder}. Train with:\n"
-        f"  python -m experiments.{benchmark.experiment or f'custom --dataset={request.name}'} "
+        f"\nPrepared {name} in {folder}. Train with:\n  python -m experiments.{experiment} "
         f"--flagfile=lmh.flags --data_dir={shlex.quote(str(request.data_dir))}"
     )
 

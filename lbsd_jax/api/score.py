@@ -14,7 +14,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.config import setting
 from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.evaluation import predictions
+from lbsd_jax.evaluation import predictions, replies
 from lbsd_jax.evaluation.outcomes import MAIN, Scorer, grade
 from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.io import files, id_lists, json_files
@@ -50,20 +50,35 @@ class Request(Reading):
     json: bool = setting(False, "Print one JSON object instead of a table.")
 
 
-Read = tuple[Columns, Scorer]  # The true answers, and the rules.
+Read = tuple[Columns, Scorer, Predictions]  # The true answers, the rules and a model's answers.
+
+
+def _predictions(request: Request, truth: Columns) -> Predictions:
+    for_truth = replies.truth_columns(request.renames)
+    given = replies.read(request.predictions, request.renames, for_truth)
+    request.renames.check_used()
+    return predictions.match(given, truth, request.allow)
 
 
 def _read_vqa(request: Request) -> Read:
-    truth = vqa_files.read_annotations(request.annotations, request.renames)
-    given = not isinstance(request.metric, _Unsaid)
-    return truth.columns, VqaScorer(request.metric, official=truth.official or given)
+    from lbsd_jax.benchmarks.annotations import read_annotations  # With every benchmark's module.
+
+    truth = read_annotations([request.annotations], [], request.renames)
+    if len(truth.splits) > 1:
+        raise UserError(f"{request.annotations} has several splits. Score them with `lbsd audit`.")
+    given = truth.replies([request.predictions], request.renames)
+    request.renames.check_used()
+    ((name, split),) = truth.splits.items()
+    official = truth.official or not isinstance(request.metric, _Unsaid)
+    scorer = truth.benchmark.scorer(request.metric, official=official)
+    return split, scorer, truth.match(given, name, request.allow, strict=True)
 
 
 def _read_squad(request: Request) -> Read:
     truth = squad_files.read_split(request.annotations, request.renames, offsets=False)
     if "answers" not in truth:
         raise UserError(f"{request.annotations} has no answers to score against. Give the dev set.")
-    return truth, SpanScorer()
+    return truth, SpanScorer(), _predictions(request, truth)
 
 
 def _read_hans(request: Request) -> Read:
@@ -71,7 +86,8 @@ def _read_hans(request: Request) -> Read:
     if not {"answer", "heuristic", "pair_id"} <= set(truth):
         raise UserError(f"{request.annotations} is not HANS. Give heuristics_evaluation_set.txt.")
     truth["question_id"] = columns.mapped(id_text, truth["pair_id"])
-    return truth, LabelScorer("HANS accuracy (any label but entailment is non-entailment)")
+    scorer = LabelScorer("HANS accuracy (any label but entailment is non-entailment)")
+    return truth, scorer, _as_labels(request, truth, _predictions(request, truth))
 
 
 def _as_labels(request: Request, truth: Columns, given: Predictions) -> Predictions:
@@ -89,13 +105,12 @@ def _as_labels(request: Request, truth: Columns, given: Predictions) -> Predicti
 class _Task(NamedTuple):
     read: Callable[[Request], Read]
     columns: tuple[str, ...]
-    checked: Callable[[Request, Columns, Predictions], Predictions] = lambda _, __, given: given
 
 
 _TASKS = {
     "vqa": _Task(_read_vqa, vqa_files.NAMES),
     "squad": _Task(_read_squad, squad_files.NAMES),
-    "hans": _Task(_read_hans, (*nli_files.NAMES, "question_id"), _as_labels),
+    "hans": _Task(_read_hans, (*nli_files.NAMES, "question_id")),
 }
 
 
@@ -108,7 +123,8 @@ def _warn_of_spelling(
             console.warn(
                 f"{len(lost):,} answers lose by their spelling alone "
                 f"({some([*dict.fromkeys(lost)])}). "
-                "--metric=normalised normalises every answer, as lmms-eval does."
+                "--metric=normalised normalises every answer, as lmms-eval does, and `lbsd audit` "
+                "also finds an answer in a sentence."
             )
 
 
@@ -150,9 +166,8 @@ def score(request: Request) -> str:
         raise UserError(f"--metric is VQA's, and {request.task} has only one. Leave it out.")
     renames.check_ours([*task.columns, "prediction", *map(column_name, request.by)], others=False)
     with files.encoding(request.encoding):
-        truth, scorer = task.read(request)
-        given = predictions.read(request.predictions, truth, renames, request.allow)
-        given, subsets = task.checked(request, truth, given), _subsets(request, truth)
+        truth, scorer, given = task.read(request)
+        subsets = _subsets(request, truth)
     outcomes = grade({MAIN: given.answers}, truth, scorer)
     for grades in outcomes.grades[MAIN].values():
         grades[given.missing] = 0

@@ -57,12 +57,12 @@ def _jobs_on(
 ) -> list[Job]:
     """Plans one benchmark. A teacher is a row's own run wherever the settings are the same."""
     first = next(iter(rows.values()))
-    dataset = benchmark_of(first.dataset).open(first)
+    dataset = benchmark_of(first.dataset, first.data_dir).open(first)
 
     def plan(name: str, config: Config, teacher: Job | None = None) -> Job:
         given = RunFolder(config.teacher).config if config.teacher and not teacher else None
         name = f"{dataset.name}/{name}/seed{config.seed}"
-        config = config.replace(workdir=folder / name)
+        config = config.replace(workdir=folder / name, dataset=dataset.name)
         whole = resolve(config, dataset, teacher.identity.config if teacher else given)
         return Job(name, config, identity_of(whole), teacher)
 

@@ -46,7 +46,8 @@ def complete(
     folder = RunFolder(config.workdir or default_workdir(config))
     cache_compilations()
     devices = Devices(config)
-    dataset = benchmark_of(config.dataset).open(config)
+    dataset = benchmark_of(config.dataset, config.data_dir).open(config)
+    config = config.replace(dataset=dataset.name)  # As it was spelt when it was prepared.
     devices.announce()
     with (
         folder.claimed(wait=wait) if devices.is_main_host else contextlib.nullcontext(),

@@ -1,7 +1,7 @@
 """What a benchmark declares, and their table."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -31,7 +31,7 @@ class Benchmark(abc.ABC):
     # For reports.
     title = ""
     roles = ("holdout", "test")  # The split like training's, and the one to be judged by.
-    shifted = True  # Whether the second is out of distribution.
+    shifted: bool | None = True  # Whether the second is out of distribution; None to measure it.
     twin: str | None = None  # The benchmark that its gap index is taken against.
     private = True  # Whether its photographs may be.
     published: Path | None = None  # A CSV of the papers' figures: method, source and scores.
@@ -58,14 +58,24 @@ class Benchmark(abc.ABC):
         return {}
 
     def open(self, config: Data) -> Dataset:
-        return prepared.load(str(config.data_dir), self.name, config.features, self.tfds_name)
+        command = f"custom --dataset={self.name}" * (self.name not in BENCHMARKS.classes)
+        folder = str(config.data_dir)
+        return prepared.load(folder, self.name, config.features, self.tfds_name, command)
+
+    @classmethod
+    def roles_among(cls, splits: Collection[str]) -> tuple[str, str]:
+        """Returns the roles. Where test splits have names of their own, the first is judged."""
+        inside, outside = cls.roles
+        tests = (name for name in splits if name not in (inside, *prepared.NOT_TESTS))
+        return inside, outside if outside in splits else next(tests, outside)
 
 
 BENCHMARKS: Registry[Benchmark] = Registry("data set", Benchmark)
 
 
-def benchmark_of(name: str) -> Benchmark:
-    return BENCHMARKS[name](name)
+def benchmark_of(name: str, data_dir: str | Path | None = None) -> Benchmark:
+    """In a data folder, any other name is one that the user gave to `custom` data."""
+    return (reported_as(name) if data_dir else BENCHMARKS[name])(name)
 
 
 def reported_as(name: str) -> type[Benchmark]:

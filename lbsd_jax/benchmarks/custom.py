@@ -16,7 +16,8 @@ _SMALL_DATA = (
 @BENCHMARKS.register("custom")
 class Custom(VqaBenchmark):
     experiment = "custom"
-    options = VqaBenchmark.options | {"train", "test"}
+    options = VqaBenchmark.options | {"train", "val", "test", "dataset", "ood"}
+    shifted = None
     how = "--train=FILE --test=FILE --features=PATH"
 
     def suited_to(self, questions: int) -> Recipe:

@@ -12,12 +12,15 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.config import Recipe
 from lbsd_jax.data import store
 from lbsd_jax.data.image_ids import ImageIndex
-from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.data.prepared import Dataset, check_split_names
 from lbsd_jax.errors import UserError, some
+from lbsd_jax.evaluation.replies import Replies
 from lbsd_jax.features.fill import Check, fill_store
 from lbsd_jax.io import storage, word_vectors
-from lbsd_jax.io.paths import local
-from lbsd_jax.tasks.vqa import questions, summary, wording
+from lbsd_jax.io.paths import by_name, local
+from lbsd_jax.io.tables import Table
+from lbsd_jax.tasks.vqa import questions, shift, summary, wording
+from lbsd_jax.tasks.vqa.accuracy import VqaScorer
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import word_list
 
@@ -72,11 +75,38 @@ class VqaBenchmark(Benchmark):
     stand_in: str | None = "scenes"
     how = "--download --features=PATH"
 
+    # For scoring anyone's predictions.
+    pooled = False  # Whether its splits are also reported together, as `all`.
+    ignores_extra = False  # Whether its own scorer passes over answers to other questions.
+
+    @classmethod
+    def splits_in(cls, table: Table) -> dict[str, Table] | None:
+        """Recognises its annotations, and returns them under our names, by split if it can tell."""
+        return None
+
+    @classmethod
+    def scorer(cls, version: str, *, official: bool) -> VqaScorer:
+        return VqaScorer(version, official=official)
+
+    @classmethod
+    def parts_of(cls, replies: Replies) -> list[Replies]:
+        """Takes a file apart if it may answer several splits whose ids are alike."""
+        return [replies]
+
+    @classmethod
+    def across(cls, figures: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+        """Returns the figures that are made from one model's figures on several splits."""
+        return {}
+
     def find_questions(self, request: Request) -> Sources:
         """Returns each split's table, or its questions and its annotations."""
         if not (request.train and request.test):
             raise UserError("Give --train=FILE and --test=FILE. `lbsd split` makes them from one.")
-        return request.tables(2, train=request.train, test=request.test)
+        tests = by_name(request.test, "test", "--test")
+        check_split_names(tests)
+        if unknown := [name for name in request.ood if name not in tests]:
+            raise UserError(f"--ood has {some(unknown)}. Name test splits: {some([*tests], 20)}.")
+        return request.tables(2, train=request.train, **tests, val=request.val)
 
     def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
         """Returns the splits, and whether their answers are VQA's own."""
@@ -109,6 +139,7 @@ class VqaBenchmark(Benchmark):
         lost = missing(features.index, [entry["name"] for entry in features.entries])
         splits = {name: _without(lost, name, split) for name, split in splits.items()}
         about["stored"] = len(features.entries)
+        about |= {"ood": list(request.ood)} if request.ood else {}
         return Dataset(self.name, splits, about, features, vectors)
 
     def is_current(self, request: Request, dataset: Dataset) -> bool:
@@ -119,7 +150,15 @@ class VqaBenchmark(Benchmark):
     def describe(self, dataset: Dataset) -> str:
         count = self.suited_to(columns.length(dataset.splits["train"])).get("min_answer_count", 9)
         vectors = f"{len(dataset.word_vectors['word']):,} words" if dataset.word_vectors else "none"
+        train, declared = dataset.splits["train"], dataset.about.get("ood", [])
+        ood = [
+            f"{name} ({'declared' if name in declared else 'its priors differ from training'})"
+            for name, split in dataset.splits.items()
+            if name in declared
+            or (split is not train and "answer" in split and shift.priors_differ(train, split))
+        ]
         return (
-            f"{summary.summary(dataset, count)}\nWord vectors: {vectors}.\n"
+            f"{summary.summary(dataset, count)}\nOut of distribution: {', '.join(ood) or 'no split'}."
+            f"\nWord vectors: {vectors}.\n"
             f"Features: {dataset.features.size} for each region, in {dataset.features.folder}."
         )

@@ -8,6 +8,8 @@
 import dataclasses
 import hashlib
 import os
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +25,10 @@ from lbsd_jax.io.paths import local
 
 FORMAT = 1
 TFDS_VERSION = "1.0.0"
+NOT_TESTS = ("train", "holdout", "val", "test_holdout")
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,60}")
+# `all` is TFDS's; the others are keys or files beside the splits' own.
+_TAKEN = (*NOT_TESTS, "all", "word_vectors", "adjustment", "other", "glove")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,8 +55,24 @@ class TrainStatistics(NamedTuple):
     arrays: Columns
 
 
-def folder_of(data_dir: str | Path, tfds_name: str) -> Path:
-    return local(data_dir).absolute() / tfds_name / TFDS_VERSION
+def check_split_names(names: Collection[str]) -> None:
+    folded = [name.lower() for name in names]
+    for name in names:
+        if not NAME.fullmatch(name) or name.lower() in _TAKEN or folded.count(name.lower()) > 1:
+            raise UserError(
+                f"--test cannot name a split {name!r}. Give each its own name of letters, digits, "
+                f"- and _, other than {', '.join(_TAKEN)}. For a validation split, use --val=FILE."
+            )
+
+
+def folder_of(data_dir: str | Path, name: str) -> Path:
+    """TFDS takes only small letters, digits and underscores."""
+    return local(data_dir).absolute() / name.lower().replace("-", "_") / TFDS_VERSION
+
+
+def names_in(data_dir: str | Path) -> list[str]:
+    """Lists the data sets that are prepared in a folder."""
+    return sorted(path.parts[-3] for path in local(data_dir).glob(f"*/{TFDS_VERSION}/lbsd.json"))
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
@@ -61,7 +83,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 def own_files(folder: Path) -> list[Path]:
     """Lists what a prepared data set consists of. Any other file in its folder is the user's."""
     records = f"{folder.parent.name}-*.*-?????-of-?????"
-    found = {path: path.name.split("-")[1].partition(".")[0] for path in folder.glob(records)}
+    found = {path: path.name.split("-", 1)[1].partition(".")[0] for path in folder.glob(records)}
     arrays = (folder / "arrays" / f"{name}.npz" for name in {*found.values(), "word_vectors"})
     return [*found, *arrays]
 
@@ -90,14 +112,16 @@ def save(dataset: Dataset, draft: Path, folder: Path, sources: Any) -> None:
 
 @storage.mended_by("run its `lbsd prepare` command again")
 def load(
-    data_dir: str | Path, name: str, features: str | None = None, tfds_name: str = ""
+    data_dir: str | Path, name: str, features: str | None = None, tfds_name: str = "", command: str = ""
 ) -> Dataset:
     folder = folder_of(data_dir, tfds_name or name)
     manifest = read_manifest(folder)
     if manifest is None:
+        others = ", ".join(names_in(data_dir))
         raise UserError(
-            f"{data_dir} has no prepared {name}. Run `lbsd prepare {name} --data_dir={data_dir}` "
-            "with your files first; `lbsd prepare --help` lists them."
+            f"{data_dir} has no prepared {name}. Run `lbsd prepare {command or name} "
+            f"--data_dir={data_dir}` with your files first; `lbsd prepare --help` lists them."
+            + f" Or choose what it has with --dataset: {others}." * bool(others)
         )
     store = None
     if "store" in manifest:
@@ -106,7 +130,7 @@ def load(
     splits = {s: columns.load(folder / "arrays" / f"{s}.npz") for s in manifest["splits"]}
     vectors = folder / "arrays" / "word_vectors.npz"
     word_vectors = columns.load(vectors) if "word_vectors" in manifest["fingerprints"] else None
-    return Dataset(name, splits, manifest["about"], store, word_vectors, manifest["fingerprints"])
+    return Dataset(manifest["name"], splits, manifest["about"], store, word_vectors, manifest["fingerprints"])
 
 
 def _drawn(split: Columns, count: int) -> Bool[np.ndarray, " rows"]:

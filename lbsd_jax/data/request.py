@@ -44,7 +44,10 @@ class Request(FeatureOptions, Reading):
     download: bool = setting(False, "Fetch the official files, and for VQA, GloVe.")
     mirror: str | None = setting(None, "Download from this URL, which has files of the same names.")
     train: Paths = setting((), "A table; or, given twice, questions and annotations.", repeats=True)
-    test: Paths = setting((), "As --train. Its questions may lack answers.", repeats=True)
+    val: Paths = setting((), "As --train: a validation split, for --select=val.", repeats=True)
+    test: Paths = setting((), "As --train; SPLIT=FILE names one of several.", repeats=True)
+    dataset: str | None = setting(None, "For custom: the data set's own name.")
+    ood: tuple[str, ...] = setting((), "Test splits that are out of distribution.", adds=True)
     test_ids: str | None = setting(
         None, "VQA-CP's test ids, to rebuild it from VQA's files.", once=True
     )
@@ -74,7 +77,7 @@ class Request(FeatureOptions, Reading):
         """Returns the files that were named one by one, by their roles."""
         return {role: [files.single(path)] for role, path in paths.items() if path}
 
-    def tables(self, most: int, **paths: Paths) -> dict[str, list[files.Source]]:
+    def tables(self, most: int, /, **paths: Paths) -> dict[str, list[files.Source]]:
         """Returns each split's files, of which it may have `most`. Shards count as one."""
         found = {split: parquet.sources_of(own) for split, own in paths.items() if own}
         for split, own in found.items():

@@ -17,9 +17,9 @@ MAIN: Key = ("debiased", "student_1")
 _SIGNALS = ("confidence", "uncertainty", "gu")
 
 
-def percent(values: np.ndarray) -> float:
+def percent(values: np.ndarray, total: float | None = None) -> float:
     """Returns a mean in percent, to two decimals, with halves rounded up as the official code."""
-    exact = decimal.Decimal(100 * float(np.sum(values, dtype=np.float64)) / len(values))
+    exact = decimal.Decimal(100 * float(np.sum(values, dtype=np.float64)) / (total or len(values)))
     return float(exact.quantize(decimal.Decimal("0.01"), decimal.ROUND_HALF_UP))
 
 

@@ -1,110 +1,130 @@
-"""Anyone's file of predictions, matched to the true answers question by question."""
+"""Anyone's replies, matched to the true answers question by question."""
 
 import collections
 import dataclasses
 import re
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io.cells import cell_text, composed, id_text, unprinted
-from lbsd_jax.io.headers import Renames
-from lbsd_jax.io.tables import File, Table, read_table
+from lbsd_jax.evaluation.replies import ROW, Replies, either
+from lbsd_jax.io.cells import composed, id_text
 
-_IDS = {"question_id": ("qid", "id", "pair_id")}
-# A column of the first kind is a model's. One of the others may be, or may hold the truth.
-_PREDICTED = re.compile(
-    r"(\w+_)?pred(s|icted|ictions?)?(_(ans|answers?|text|label))?|model_(answer|output|response)"
-)
-_WRITTEN = re.compile(
-    r"(\w+_)?(output|response|result|completion|generation|answer)s?|text|generated(_\w+)?"
-)
-_ANSWER = re.compile(r"answers?|(gold_)?label")
-_FAULTS = {
-    "missing": "count as wrong",
-    "extra": "are left out",
-    "repeated": "count once",
-}
+_FAULTS = {"missing": "count as wrong", "extra": "are left out", "repeated": "count once"}
+_FAILED = "Failed to obtain answer via API"  # VLMEvalKit's.
+_MOST = 0.9  # Of the prompts, to confirm a join. Tools tidy a few questions.
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
     answers: np.ndarray  # In the order of the true answers.
-    missing: Bool[np.ndarray, " questions"]
+    missing: Bool[np.ndarray, " questions"]  # Absent, or failed.
+    absent: Bool[np.ndarray, " questions"]
 
 
-def _is_numeric(table: Table, column: str) -> bool:
-    return all(re.fullmatch(r"[\d.e-]*", text) for text in table.texts(column))
+class _Join(NamedTuple):
+    replies: Replies
+    wanted: list[str]  # The annotations' ids, of the kind that the replies have.
+    rows: Int[np.ndarray, " questions"]  # Each one's reply, or -1.
+    agree: Bool[np.ndarray, " questions"]  # Whether the reply's prompt has the question in it.
+    other: Bool[np.ndarray, " questions"]  # Whether it is another of the questions instead.
+
+    @property
+    def confirmed(self) -> bool:
+        return bool(self.agree.sum() >= _MOST * max((self.rows >= 0).sum(), 1))
+
+    @property
+    def answers(self) -> np.ndarray:
+        return np.where(self.rows >= 0, self.replies.rows["answer"][self.rows], "")
 
 
-def _either(table: Table, names: Sequence[str]) -> UserError:
-    flags = " or ".join(f"--columns=prediction={name}" for name in names[:6])
-    return UserError(
-        f"{table.source}: {' or '.join(names[:6])} could be the prediction. Choose with {flags}."
-    )
+def _folded(text: str) -> str:
+    return " ".join(composed(text).lower().split()).rstrip("?. ")
 
 
-def _choose(table: Table, for_truth: Collection[str]) -> str:
-    """Returns the column of predictions. `for_truth` has what --columns took as true answers."""
-    if "prediction" in table.chosen:
-        return "prediction"
-    for ours, theirs in table.chosen.items():
-        if _ANSWER.fullmatch(ours) and theirs not in for_truth:
-            return ours
-    # By the file's own names, since a choice that was meant for the annotations settles nothing.
-    own = {table.origins.get(n, n.removeprefix("original_")): n for n in table.names}
-    for name in own.keys() & set(for_truth):
-        if not _ANSWER.fullmatch(name) and (_PREDICTED.fullmatch(name) or _WRITTEN.fullmatch(name)):
+def _wanted(replies: Replies, truth: Columns) -> list[str]:
+    if replies.key == ROW:
+        return list(map(str, truth.get(ROW, range(columns.length(truth)))))
+    # Where both files have a column `id`, that joins them.
+    wanted = columns.mapped(id_text, truth.get(replies.key, truth["question_id"])).tolist()
+    return wanted if len(set(wanted)) == len(wanted) else truth["question_id"].tolist()
+
+
+def _join(replies: Replies, truth: Columns) -> _Join:
+    wanted = _wanted(replies, truth)
+    places = {key: row for row, key in enumerate(replies.rows["id"].tolist())}
+    rows = np.array([places.get(key, -1) for key in wanted])
+    agree, other = np.zeros((2, len(rows)), bool)
+    if "question" in truth and replies.rows["prompt"].any():
+        asked = columns.mapped(_folded, truth["question"])
+        prompts, known = np.where(rows >= 0, replies.rows["prompt"][rows], ""), set(asked) - {""}
+        agree = np.array([q in _folded(p) for q, p in zip(asked, prompts, strict=True)])
+        agree &= rows >= 0
+        other[~agree] = [any(_folded(s) in known for s in p.split("\n")) for p in prompts[~agree]]
+    return _Join(replies, wanted, rows, agree, other)
+
+
+def names_split(path: str, split: str) -> bool:
+    return bool(split and re.search(rf"(?<![a-z]){re.escape(split.lower())}(?![a-z])", path.lower()))
+
+
+def _best(candidates: Sequence[Replies], truth: Columns, split: str) -> _Join:
+    """Chooses by the prompts, then by the split's name, and then by the ids."""
+
+    def merit(own: _Join) -> tuple[int, ...]:
+        found, name = (own.rows >= 0).sum(), own.replies.split.rpartition("/")[2]
+        named = names_split(name, split), names_split(own.replies.split, split)
+        return own.agree.sum(), found > 0, not own.replies.doubtful, *named, found
+
+    first, *rest = sorted((_join(own, truth) for own in candidates), key=merit, reverse=True)
+    for own in rest:
+        if merit(own) == merit(first) and (own.answers != first.answers).any():
             raise UserError(
-                f"Both files have a column {name}, so it could be the truth or the prediction. "
-                f"Name the model's as --columns=prediction={name}."
+                f"{some([*dict.fromkeys([first.replies.origin, own.replies.origin])], width=200)}: "
+                f"several sets of answers have the ids of the split {split}. Give a file for each "
+                "split, with the split's name in its own, and name splits as --annotations=NAME=FILE."
             )
-    usual = [name for name in own if _ANSWER.fullmatch(name) or _WRITTEN.fullmatch(name)]
-    if "answer" in own:  # Then these are the truth, as in our own and POPE's files.
-        usual = [
-            n
-            for n in usual
-            if not re.match(r"(\w*label|answers|(gt|true|gold|full|multiple_choice)_\w+)$", n)
-        ]
-    found = list(filter(_PREDICTED.fullmatch, own))
-    if all(_is_numeric(table, own[name]) for name in found):  # It may be a class's number.
-        found += [n for n in usual if n not in found and not (found and _is_numeric(table, own[n]))]
-    found = found or [name for name in own if name in for_truth]
-    if not found or any(table.cells(own[n]) != table.cells(own[found[0]]) for n in found[1:]):
-        raise _either(table, found or [n for n in own if own[n] != "question_id"] or ["YOUR_NAME"])
-    return own[found[0]]
+    return first
 
 
-def _answers(table: Table, column: str) -> list[str]:
-    cells = table.cells(column)
-    # Only a whole column is taken for printed lists: a model may write anything in one cell.
-    if all(isinstance(unprinted(cell), list) or not cell_text(cell) for cell in cells):
-        cells = list(map(unprinted, cells))
-    single = re.compile(r"""\[\s*(['"])((?!\1).)*\1\s*\]""", re.DOTALL)
-    cells = [unprinted(c) if isinstance(c, str) and single.fullmatch(c) else c for c in cells]
-    cells = [(c or [None])[0] if isinstance(c, list) and len(c) < 2 else c for c in cells]
-    for index, cell in enumerate(cells):
-        if isinstance(cell, list | dict):
-            inner = (
-                [k for k, v in cell.items() if isinstance(v, str)]
-                if isinstance(cell, dict)
-                else [0]
+def _check_prompts(join: _Join, truth: Columns) -> None:
+    replies, found = join.replies, join.rows >= 0
+    unproven = replies.doubtful and replies.key not in truth.keys() - {ROW} and not join.confirmed
+    if unproven and not ("question" in truth and replies.rows["prompt"].any()):
+        raise UserError(
+            f"{replies.origin} has no question ids, only rows, and there are no questions on both "
+            "sides to check their order by. Give annotations with their questions, or name the "
+            "ids with --columns=question_id=NAME."
+        )
+    if (wrong := np.flatnonzero(found & ~join.agree if unproven else join.other)).size:
+        row = join.rows[wrong[0]]
+        message = (
+            f"{replies.rows['place'][row]}: the prompt is {replies.rows['prompt'][row][:80]!r}, "
+            f"and the annotations ask {truth['question'][wrong[0]][:80]!r} ({len(wrong):,} differ)."
+        )
+        if unproven or len(wrong) > 0.01 * found.sum():
+            raise UserError(f"{message} Give the annotations that the model was asked, in order.")
+        console.warn(message)
+
+
+def _check_repeats(replies: Replies) -> None:
+    given: dict[str, str] = {}
+    for row, (key, answer) in enumerate(zip(replies.rows["id"], replies.rows["answer"], strict=True)):
+        if given.setdefault(key, answer) != answer:
+            raise UserError(
+                f"{replies.rows['place'][row]}: question {key} is repeated, with {given[key]!r} "
+                f"and {answer!r}. Keep one."
             )
-            path = f"{table.origins.get(column, column)}.{(inner or ['FIELD'])[0]}"
-            raise table.error(
-                index,
-                f"the prediction is not one text. Name the part that is, as in "
-                f"--columns=prediction={path}.",
-            )
-    return [composed(cell_text(cell)) for cell in cells]
 
 
-def _check_ids(table: Table, ids: list[str], wanted: Sequence[str], allow: Collection[str]) -> None:
-    known, seen = set(wanted), collections.Counter(ids)
+def _check_ids(join: _Join, allow: Collection[str], spare: Collection[str] | bool, hint: str) -> None:
+    wanted, origin = join.wanted, join.replies.origin
+    known, seen = set(wanted), collections.Counter(join.replies.rows["id"].tolist())
     faults = {
         "missing": [key for key in wanted if key not in seen],
         "extra": [key for key in seen if key not in known],
@@ -112,7 +132,7 @@ def _check_ids(table: Table, ids: list[str], wanted: Sequence[str], allow: Colle
     }
     found = {kind: f"{len(keys):,} {kind} ({some(keys)})" for kind, keys in faults.items() if keys}
     counted = (
-        f"{table.source} does not match the annotations. Question ids: {'; '.join(found.values())}."
+        f"{origin} does not match the annotations. Question ids: {'; '.join(found.values())}."
     )
     if faults["extra"] == ["0"] and faults["missing"] == [str(len(wanted))]:
         raise UserError(
@@ -121,58 +141,62 @@ def _check_ids(table: Table, ids: list[str], wanted: Sequence[str], allow: Colle
         )
     if known.isdisjoint(seen):
         raise UserError(f"{counted} Give the files of one split, or name the ids with --columns.")
+    if spare is True or (spare and all(key in spare for key in faults["extra"])):
+        found.pop("extra", None)
     if found.keys() - set(allow):
         effects = ", and ".join(f"{kind} ones {_FAULTS[kind]}" for kind in found)
-        raise UserError(f"{counted} With --allow={','.join(found)}, {effects}.")
+        raise UserError(f"{counted} With --allow={','.join(found)}, {effects}.{hint * ('missing' in found)}")
     for kind, count in found.items():
-        console.warn(f"Predictions: {count}. They {_FAULTS[kind]}.")
+        if not (kind == "missing" and "unanswered" in allow):
+            console.warn(f"Predictions: {count}. They {_FAULTS[kind]}.")
 
 
-def _check_copy(table: Table, column: str, given: Predictions, truth: Columns) -> None:
+def _check_copy(replies: Replies, given: Predictions, truth: Columns) -> None:
     """The truth under the name `answer`, beside a column of unknown name, would score 100."""
     pairs = zip(given.answers[~given.missing], truth["answer"][~given.missing], strict=True)
     if any(said.lower().split() != true.lower().split() for said, true in pairs):
         return
-    known = (column, "question_id", "question", "image_id")
-    others = [name for name in table.names if name not in known and not _is_numeric(table, name)]
-    new = [name for name in others if name not in truth and EXTRA + name not in truth]
-    if new and _ANSWER.fullmatch(column) and column not in table.chosen:
-        raise _either(table, [*new, column])
-    if others:
+    new = [name for name in replies.rivals if name not in truth and EXTRA + name not in truth]
+    if new and replies.guessed:
+        raise either(replies.origin, [*new, replies.guessed])
+    if replies.rivals:
         console.warn(
             "Every prediction is the true answer. If the model's are in another column "
-            f"({some(others, 12)}), name it with --columns=prediction=NAME."
+            f"({some(replies.rivals, 12)}), name it with --columns=prediction=NAME."
         )
 
 
-def read(path: File, truth: Columns, renames: Renames, allow: Collection[str]) -> Predictions:
-    """Reads a prediction for each question of `truth`, which was read with the same `renames`."""
-    for_truth = {theirs for ours, theirs in renames.used if _ANSWER.fullmatch(ours)}
-    named = tuple(theirs for ours, theirs in renames.pairs if ours == "pair_id")
-    aliases = {"question_id": (*_IDS["question_id"], *named)}
-    table = read_table(path, ["question_id"], aliases=aliases, renames=renames)
-    renames.check_used()
-    column = _choose(table, for_truth)
-    origins = {
-        **table.origins,
-        "prediction": table.origins.get(column, column.removeprefix("original_")),
-    }
-    dataclasses.replace(table, origins=origins, chosen={}).announce("question_id", "prediction")
-    ids, given = [id_text(key) for key in table.required("question_id")], dict[str, str]()
-    for index, (key, answer) in enumerate(zip(ids, _answers(table, column), strict=True)):
-        if given.setdefault(key, answer) != answer:
-            raise table.error(
-                index, f"question {key} is repeated, with {given[key]!r} and {answer!r}. Keep one."
-            )
-    # Where both files have a column `id`, that joins them.
-    key = EXTRA + table.origins.get("question_id", "question_id")
-    wanted = columns.mapped(id_text, truth.get(key, truth["question_id"])).tolist()
-    if len(set(wanted)) < len(wanted):
-        wanted = truth["question_id"].tolist()
-    _check_ids(table, ids, wanted, allow)
-    if blank := [key for key in wanted if not given.get(key, "missing").strip()]:
-        console.warn(f"Predictions: {len(blank):,} blank ({some(blank)}). They count as wrong.")
-    answers = columns.texts(given.get(key, "") for key in wanted)
-    found = Predictions(answers, np.array([key not in given for key in wanted]))
-    _check_copy(table, column, found, truth)
+def match(
+    candidates: Sequence[Replies],
+    truth: Columns,
+    allow: Collection[str],
+    *,
+    split: str = "test",
+    spare: Collection[str] | bool = False,
+    hint: str = "",
+) -> Predictions:
+    """Finds a prediction for each question of `truth`.
+
+    Args:
+        candidates: The ways to read one model's files.
+        truth: One split's annotations.
+        allow: The faults to go on despite. With `unanswered`, the caller drops missing questions.
+        split: Its name.
+        spare: Ids that the files may have beyond the split's, or True for any. Unless it is False,
+            prompts that confirm the join also excuse any.
+        hint: One more remedy for missing predictions.
+    """
+    join = _best(candidates, truth, split)
+    _check_repeats(join.replies)
+    if (join.rows >= 0).any():
+        _check_prompts(join, truth)
+    _check_ids(join, allow, spare is not False and (join.confirmed or spare), hint)
+    answers, absent = join.answers, join.rows < 0
+    failed = columns.mapped(lambda answer: answer.startswith(_FAILED), answers, bool)
+    blank = columns.mapped(lambda answer: not answer.strip(), answers, bool) & ~absent
+    for kind, rows in (("blank", blank), ("failed", failed)):
+        if ids := truth["question_id"][rows].tolist():
+            console.warn(f"Predictions: {len(ids):,} {kind} ({some(ids)}). They answer nothing.")
+    found = Predictions(np.where(failed, "", answers), absent | failed, absent)
+    _check_copy(join.replies, found, truth)
     return found

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
+import scipy.special
 from jaxtyping import Float, Int
 
 LEVEL = 0.05
-_RESAMPLES = 1000
 Scores = Float[np.ndarray, "_seeds questions"]
+Clusters = Int[np.ndarray, " questions"]  # Each question's image or group, which is resampled whole.
 
 
 class Summary(NamedTuple):
@@ -18,16 +18,40 @@ class Summary(NamedTuple):
     margin: float | None  # Half the 95% interval of the mean; one seed has none.
 
 
+class Share(NamedTuple):
+    """A figure that is a weighted mean over questions, as accuracy, precision and F1 all are."""
+
+    values: np.ndarray
+    weights: np.ndarray | float = 1.0
+
+    @property
+    def total(self) -> float:
+        return float(np.broadcast_to(self.weights, self.values.shape).sum(dtype=np.float64))
+
+    @property
+    def mean(self) -> float:
+        return float(np.sum(self.values * self.weights, dtype=np.float64)) / (self.total or 1)
+
+    @property
+    def influence(self) -> Float[np.ndarray, " questions"]:
+        """How far each question pulls the mean."""
+        return self.weights * (self.values - np.float64(self.mean)) / (self.total or 1)
+
+
 class Gain(NamedTuple):
     gain: float
     margin: float | None
     p: float | None  # Before any correction; one seed on either side has none.
 
 
+def _quantile(freedom: float) -> float:
+    return scipy.special.stdtrit(freedom, 1 - LEVEL / 2)
+
+
 def summarize(values: Sequence[float]) -> Summary:
     margin = None
     if len(values) > 1:
-        margin = float(scipy.stats.t.isf(LEVEL / 2, len(values) - 1) * scipy.stats.sem(values))
+        margin = float(_quantile(len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values)))
     return Summary(float(np.mean(values)), float(np.median(values)), margin)
 
 
@@ -40,56 +64,71 @@ def gap_index(vqa_v2_val: float, vqacp_v2_test: float) -> float:
     return vqa_v2_val - vqacp_v2_test
 
 
-def _resampled_variances(
-    rows: Float[np.ndarray, "rows questions"], clusters: Int[np.ndarray, " questions"]
-) -> Float[np.ndarray, " rows"]:
-    """Returns the variance of each row's mean when whole clusters are drawn with replacement."""
-    clusters = np.unique(clusters, return_inverse=True)[1]
-    sums = np.stack([np.bincount(clusters), *(np.bincount(clusters, row) for row in rows)])
-    random, count = np.random.default_rng(0), sums.shape[1]
-    draws = (
-        np.bincount(random.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES)
-    )
-    totals = np.stack([sums @ times for times in draws])
-    return (totals[:, 1:] / totals[:, :1]).var(axis=0, ddof=1)
+def _resampled_variance(influence: Float[np.ndarray, " questions"], clusters: Clusters) -> float:
+    """Returns a mean's variance when whole clusters are drawn with replacement, in closed form."""
+    count = np.count_nonzero(np.bincount(clusters))
+    return float(np.sum(np.bincount(clusters, influence) ** 2) * count / max(count - 1, 1))
 
 
 def _tested(gain: float, variances: np.ndarray, freedoms: np.ndarray) -> Gain:
     if (variance := variances.sum()) < 1e-24:
         return Gain(gain, 0.0, float(abs(gain) < 1e-12))
-    t = scipy.stats.t(variance**2 / np.sum(variances**2 / freedoms))  # Satterthwaite's freedom.
+    freedom = variance**2 / np.sum(variances**2 / freedoms)  # Satterthwaite's.
     error = np.sqrt(variance)
-    return Gain(gain, float(t.isf(LEVEL / 2) * error), float(2 * t.sf(abs(gain) / error)))
+    p = 2 * scipy.special.stdtr(freedom, -abs(gain) / error)
+    return Gain(gain, float(_quantile(freedom) * error), float(p))
 
 
-def compare(method: Scores, baseline: Scores, clusters: Int[np.ndarray, " questions"]) -> Gain:
+def estimate(share: Share, clusters: Clusters, less: Share | None = None) -> Gain:
+    """Tests one model's figure, or its lead over another on the same questions, on new images."""
+    shares = [share, less or Share(np.zeros(len(clusters)), 0.0)]
+    used = np.broadcast_to(np.add(*(own.weights for own in shares)) > 0, clusters.shape)
+    gain, count = share.mean - shares[1].mean, len(np.unique(clusters[used]))
+    if count < 2:
+        return Gain(gain, None, None)
+    variance = _resampled_variance((share.influence - shares[1].influence)[used], clusters[used])
+    return _tested(gain, np.array([variance]), np.array([count - 1]))
+
+
+def compare(
+    method: Scores, baseline: Scores, clusters: Clusters, *, paired: bool | None = None
+) -> Gain:
     """Tests a gain against both new seeds and new images, paired by question.
 
-    The variance has a part from each method's seeds, as in Welch's test, and a part from
-    resampling whole clusters of questions. Noise that belongs to one seed on one cluster shows up
-    in both, so it is taken out of the second.
+    One part of the variance is the seeds': of their differences if the rows are `paired`, as equal
+    numbers are taken to be, and otherwise of each side, as in Welch's test. The other part is from
+    resampling clusters. Noise of one seed on one cluster is in both, so it leaves the second.
     """
-    difference = method.mean(axis=0) - baseline.mean(axis=0)
-    gain, sides = float(difference.mean()), (method, baseline)
-    if min(map(len, sides)) < 2:
-        return Gain(gain, None, None)
-    residuals = [(s - s.mean(axis=0)) / np.sqrt(len(s) * (len(s) - 1)) for s in sides]
-    shared, *own = _resampled_variances(np.vstack([difference, *residuals]), clusters)
-    parts = np.array(
-        [*(scipy.stats.sem(s.mean(axis=1)) ** 2 for s in sides), max(shared - sum(own), 0)]
+    difference = Share(method.mean(axis=0, dtype=float) - baseline.mean(axis=0, dtype=float))
+    if min(len(method), len(baseline)) < 2:
+        return Gain(difference.mean, None, None)
+    paired = len(method) == len(baseline) if paired is None else paired
+    sides = [np.subtract(method, baseline, dtype=float)] if paired else [method, baseline]
+    residuals = np.vstack([(s - s.mean(axis=0)) / np.sqrt(len(s) * (len(s) - 1)) for s in sides])
+    shared, *own = (
+        _resampled_variance(share.influence, clusters)
+        for share in (difference, *map(Share, residuals))
     )
-    freedoms = np.array([len(method), len(baseline), max(len(np.unique(clusters)), 2)]) - 1
-    return _tested(gain, parts, freedoms)
+    parts = [*(s.mean(axis=1).var(ddof=1) / len(s) for s in sides), max(shared - sum(own), 0)]
+    counts = [*map(len, sides), max(len(np.unique(clusters)), 2)]
+    return _tested(difference.mean, np.array(parts), np.array(counts) - 1)
 
 
-def over_seeds(values: Sequence[float], baseline: Sequence[float] = (0, 0)) -> Gain:
-    """Welch's test of a figure that exists only for each seed, and not for each question."""
+def over_seeds(
+    values: Sequence[float], baseline: Sequence[float] = (0, 0), *, paired: bool = False
+) -> Gain:
+    """The t test, paired or Welch's, of a figure that exists for each seed but not each question."""
     gain = float(np.mean(values) - np.mean(baseline))
     if min(len(values), len(baseline)) < 2:
         return Gain(gain, None, None)
-    sides = values, baseline
+    sides = [np.subtract(values, baseline)] if paired else [np.array(values), np.array(baseline)]
     parts = np.array([np.var(side, ddof=1) / len(side) for side in sides])
     return _tested(gain, parts, np.array([len(side) - 1 for side in sides]))
+
+
+def sign(gain: Gain | None) -> int:
+    """Returns 1 or -1 for a clear difference, and otherwise 0."""
+    return int(np.sign(gain.gain)) if gain and gain.p is not None and gain.p < LEVEL else 0
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

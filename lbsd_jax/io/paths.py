@@ -4,13 +4,27 @@ import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from lbsd_jax.errors import UserError
 
 # `Path` makes one slash of two, so that form counts for the usual schemes.
 _ADDRESS = re.compile(r"[a-z][a-z0-9+]+://|(gs|s3|az|hf|https?):/", re.IGNORECASE)
+
+
+def by_name(arguments: Iterable[Any], usual: str, flag: str) -> dict[str, tuple[Any, ...]]:
+    """Groups `[NAME=]FILE` by name. A file that exists is never taken apart."""
+    found: dict[str, tuple[Any, ...]] = {}
+    for argument in arguments:
+        name, path = usual, argument
+        if isinstance(argument, str) and "=" in argument and not os.path.lexists(argument):
+            name, _, path = argument.partition("=")
+            if not (name.strip() and path):
+                raise UserError(f"{flag} is {argument!r}. Write FILE, or NAME=FILE.")
+        found[name] = (*found.get(name, ()), path)
+    return found
 
 
 def local(path: str | os.PathLike[str]) -> Path:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import json
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,9 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import delimited, files, json_files, parquet, workbooks
 from lbsd_jax.io.cells import cell_text, id_text
 from lbsd_jax.io.delimited import Records
-from lbsd_jax.io.headers import Aliases, Header, Renames, field
+from lbsd_jax.io.headers import Aliases, Header, Record, Renames, field
 
-File = str | Path | files.Source
+File = str | Path | files.Source | Any  # Or, in Python, a DataFrame or a list of dictionaries.
 _LIST_KEYS = ("questions", "annotations", "data", "rows", "records", "predictions", "results")
 
 
@@ -55,6 +57,15 @@ class Table:
             else self.records
         )
         return dataclasses.replace(self, records=records, origins={**self.origins, **origins})
+
+    def having(self, keep: Callable[[Record], bool], without: Collection[str] = ()) -> "Table":
+        """Returns the rows that pass `keep`, without some of the columns."""
+        records = [
+            (place, {name: cell for name, cell in record.items() if name not in without})
+            for place, record in self.records
+            if keep(record)
+        ]
+        return dataclasses.replace(self, records=records)
 
     def announce(self, *names: str) -> None:
         """Prints which column was taken for what."""
@@ -176,6 +187,17 @@ def _read(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Records]:
     return unit, _with_folded_names(found, header, unit)
 
 
+def _held(table: Any, header: Header) -> tuple[str, Records]:
+    if hasattr(table, "to_json"):  # It turns pandas' and NumPy's own values into plain ones.
+        table = json.loads(table.to_json(orient="records", default_handler=str))
+    rows = (dict(row) if isinstance(row, dict) else row for row in _listed_records(table, header))
+    return "row", _with_folded_names(enumerate(rows, 1), header, "row")
+
+
+def is_file(table: File) -> bool:
+    return isinstance(table, str | os.PathLike | files.Source)
+
+
 def source_of(path: File) -> files.Source:
     return path if isinstance(path, files.Source) else parquet.sources_of([path])[0]
 
@@ -199,8 +221,9 @@ def read_table(
         unnest: Turns a JSON file's one value into records, for a layout of the caller's own.
         verbatim: Keeps the spaces that open a cell, for texts with offsets into them.
     """
-    header = Header(source_of(path), required, aliases or {}, renames or Renames(), verbatim)
-    table = Table(header.source, *_read(header, unnest))
+    source = source_of(path) if is_file(path) else files.Source(Path("The table"))
+    header = Header(source, required, aliases or {}, renames or Renames(), verbatim)
+    table = Table(source, *(_read(header, unnest) if is_file(path) else _held(path, header)))
     if not table.records:
         raise UserError(f"{table.source} has no rows. Is it the right file?")
     records = [record for _, record in table.records]

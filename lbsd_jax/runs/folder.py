@@ -32,6 +32,7 @@ SELECTIONS = {
     "last": "the last",
     "holdout": "the best on the holdout, whose score is therefore a little high",
     "reweighted_holdout": "the best on the reweighted holdout",
+    "val": "the best on val, whose score is therefore a little high",
     "test_holdout": "the best on 10% of test, which is left out of the test score",
 }
 

@@ -53,7 +53,8 @@ def make_trainer(
 
 def _validation_splits(predictor: Predictor, dataset: Dataset, select: str) -> dict[str, Split]:
     """Returns the splits that are scored after each epoch. The test split is never one."""
-    names = [name for name in ("holdout", "test_holdout") if name in dataset.splits]
+    wanted = ("holdout", "test_holdout", *["val"] * (select == "val"))
+    names = [name for name in wanted if name in dataset.splits]
     split = select.removeprefix("reweighted_")
     if select != "last" and not (split in names and "answer" in dataset.splits[split]):
         raise UserError(f"--select={select} has no answered questions to go by. Use --select=last.")

@@ -23,7 +23,7 @@ def _against_the_prior(
     task: Task, dataset: Dataset, scored: Mapping[str, Scored]
 ) -> dict[str, Any]:
     """Returns what tells seeing from a shifted prior: the dial's curve, and the blind ceiling."""
-    inside, outside = reported_as(dataset.name).roles
+    inside, outside = reported_as(dataset.name).roles_among(scored)
     graded = {
         name: scored[name] for name in (inside, outside) if name in scored and scored[name].curves
     }
@@ -60,6 +60,8 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         "epoch": progress.best["epoch"] if progress.best else len(progress.history),
         "students": list(config.students),
         "metric": scorer.metric,
+        "titles": [METHODS[name].title or name for name in config.students],
+        **({"ood": dataset.about["ood"]} if "ood" in dataset.about else {}),
         **{section: {} for section in ("scores", "fused", "shuffled_images", "controls")},
     }
     for split, (outcomes, *_) in scored.items():

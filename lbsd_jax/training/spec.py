@@ -24,7 +24,7 @@ _MODEL = ("objective", "question_size", "joint_size", "word_size")
 
 def with_data(config: Config) -> Config:
     """Points a run that has no data folder to the built-in data, and says so."""
-    name, benchmark = config.dataset, benchmark_of(config.dataset)
+    name, benchmark = config.dataset, benchmark_of(config.dataset, config.data_dir)
     if config.data_dir or name == benchmark.stand_in:
         return config
     how = f"run `lbsd prepare {name} --data_dir=data {benchmark.how}`, then add --data_dir=data"
@@ -55,7 +55,7 @@ def resolve(
     config: Config, dataset: Dataset | None = None, teacher: Config | None = None
 ) -> Config:
     """Fills in unset settings. Later wins: benchmark, backbone, data, teacher, an earlier start."""
-    benchmark = benchmark_of(config.dataset)
+    benchmark = benchmark_of(config.dataset, config.data_dir)
     name = config.backbone or (teacher and teacher.backbone) or benchmark.recipe["backbone"]
     if not issubclass(benchmark.task, (backbone := BACKBONES[name]()).tasks):
         fit = [k for k, own in BACKBONES.classes.items() if issubclass(benchmark.task, own.tasks)]
@@ -87,7 +87,7 @@ class RunSpec(NamedTuple):
 
     @classmethod
     def of(cls, config: Config) -> "RunSpec":
-        benchmark = benchmark_of(config.dataset)
+        benchmark = benchmark_of(config.dataset, config.data_dir)
         turned = config.logit_adjustment or config.estimate_priors or "reweighted" in config.select
         if turned and not benchmark.task.has_dial:
             raise UserError(

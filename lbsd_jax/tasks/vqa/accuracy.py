@@ -9,7 +9,8 @@ from jaxtyping import Float
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.evaluation.outcomes import Grades, Scorer, breakdown, percent
+from lbsd_jax.evaluation.outcomes import Grades, Scorer, percent
+from lbsd_jax.evaluation.statistics import Share
 from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.priors import balancing_weights
 from lbsd_jax.tasks.vqa.vocabulary import soft_score
@@ -79,17 +80,27 @@ def official_id(key: str) -> int | str:
 
 class VqaScorer(Scorer):
     def __init__(self, version: str, *, official: bool) -> None:
-        self._version = version if official else "folded"
+        self._version, self.official = version if official else "folded", official
         self.metric = METRIC_NAMES[self._version]
+
+    def converted(self, answer: str) -> str:
+        """Returns a prediction as the benchmark's own scripts hand it to their scorer."""
+        return answer
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
         accuracy = Grader(split["answers"], self._version)
         return lambda answers: {"score": accuracy(answers)}
 
+    def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
+        """Returns a split's figures before they are averaged, so that they can be resampled."""
+        codes, types = columns.factorize(questions["answer_type"])
+        ordered = [name for name in dict.fromkeys([*ANSWER_TYPES, *types]) if name in types]
+        parts = {name: Share(grades["score"], codes == types.index(name)) for name in ordered}
+        return {"overall": Share(grades["score"])} | parts | {"overall": Share(grades["score"])}
+
     def summarize(self, questions: Columns, grades: Grades) -> dict[str, float]:
-        by_type = breakdown(grades["score"], questions["answer_type"])
-        ordered = {name: by_type[name] for name in ANSWER_TYPES if name in by_type} | by_type
-        return {"overall": 0.0} | ordered | {"overall": percent(grades["score"])}
+        shares = self.shares(questions, grades).items()
+        return {name: percent(own.values * own.weights, own.total) for name, own in shares}
 
     def reweighted(self, questions: Columns, grades: Grades) -> float:
         return percent(grades["score"] * balancing_weights(questions))

@@ -1,5 +1,6 @@
 """Questions with their answers, from a user's table or from an official pair of files."""
 
+import contextlib
 import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import composed, id_text
 from lbsd_jax.io.headers import MissingColumn, Renames, column_name
 from lbsd_jax.io.tables import File, Table, read_table
-from lbsd_jax.tasks.vqa import answers, wording
+from lbsd_jax.tasks.vqa import answers, layouts, wording
 from lbsd_jax.tasks.vqa.answers import answer_columns
 
 ALIASES = {
@@ -32,13 +33,21 @@ class Questions:
     origin: str
 
 
-def _read(path: File, required: Sequence[str], renames: Renames | None) -> Table:
+def _table(path: File, required: Sequence[str], renames: Renames | None) -> Table:
     table = answers.with_chosen(read_table(path, required, aliases=ALIASES, renames=renames))
     if all(isinstance(cell, dict) and "path" in cell for cell in table.cells("image_id")):
         for _, record in table.records:  # A picture, as Hugging Face stores one.
             record["image_id"] = record["image_id"]["path"]
+    return table
+
+
+def _announced(table: Table) -> Table:
     table.announce(*_OURS, *filter(answers.COLUMN.fullmatch, table.names))
     return table
+
+
+def _read(path: File, required: Sequence[str], renames: Renames | None) -> Table:
+    return _announced(_table(path, required, renames))
 
 
 def _optional_columns(table: Table) -> Columns:
@@ -51,6 +60,10 @@ def _optional_columns(table: Table) -> Columns:
     return found
 
 
+def _one_line(text: str) -> str:
+    return composed(" ".join(text.split()))
+
+
 def _question_columns(table: Table, id_prefix: str) -> Columns:
     numbers = (f"{id_prefix}{number}" for number in range(1, len(table.records) + 1))
     return {
@@ -58,9 +71,7 @@ def _question_columns(table: Table, id_prefix: str) -> Columns:
             table.ids("question_id") if "question_id" in table.names else numbers
         ),
         "image_id": columns.texts(map(id_text, table.required("image_id"))),
-        "question": columns.texts(
-            composed(" ".join(text.split())) for text in table.required("question")
-        ),
+        "question": columns.texts(map(_one_line, table.required("question"))),
     }
 
 
@@ -147,26 +158,45 @@ def read_questions(
     return questions_of(read_question_table(paths[0], renames), id_prefix)
 
 
-def read_annotations(path: File, renames: Renames | None = None) -> Questions:
-    """Reads what scoring needs: official annotations, or a table with answers."""
+def read_loosely(path: File, renames: Renames | None = None, *, numbered: bool = False) -> Table:
+    """Reads questions or annotations with ids, or else with images, in any tool's layout.
+
+    With `numbered`, questions alone will do.
+    """
     try:
-        table = _read(path, ["question_id"], renames)
-        found = {"question_id": columns.texts(table.ids("question_id"))}
+        return layouts.as_ours(_table(path, ["question_id"], renames))
     except MissingColumn as no_ids:
-        try:
-            table = read_question_table(path, renames)
-        except MissingColumn:
-            raise no_ids from None
-        found = {"question_id": columns.texts(map(str, range(1, len(table.records) + 1)))}
+        for required in (["image_id"], ["index"], *[[]] * numbered):
+            with contextlib.suppress(MissingColumn):
+                return layouts.as_ours(_table(path, [*required, "question"], renames))
+        raise no_ids from None
+
+
+def loose_columns(table: Table) -> Columns:
+    """Returns whichever of its columns a table has, but for the answers."""
+    numbers = map(str, range(1, len(_announced(table).records) + 1))
+    ids = table.ids("question_id") if "question_id" in table.names else numbers
+    found = {"question_id": columns.texts(ids)}
     if "image_id" in table.names:
         found["image_id"] = columns.texts(map(id_text, table.cells("image_id")))
-    found |= _optional_columns(table) | answer_columns(table)
+    if "question" in table.names:
+        found["question"] = columns.texts(map(_one_line, table.texts("question")))
+    return found | _optional_columns(table)
+
+
+def annotations_of(table: Table) -> Questions:
+    found = loose_columns(table) | answer_columns(table)
     if "answers" not in found:
         raise UserError(
             f"{table.source} has no answers to score against. Give the annotations, or name "
             f"their column with --columns=answer=YOUR_NAME; it has {some(table.names, 12)}."
         )
     return Questions(found, _is_official(table, found), str(table.source))
+
+
+def read_annotations(path: File, renames: Renames | None = None) -> Questions:
+    """Reads what scoring needs: official annotations, or a table with answers."""
+    return annotations_of(read_loosely(path, renames))
 
 
 def _check_splits(train: Questions, test: Questions) -> None:
@@ -198,7 +228,8 @@ def fill_question_types(splits: Mapping[str, Columns]) -> str:
     """Derives the question types that the files do not state, and says how."""
     if all((split["question_type"] != "").all() for split in splits.values()):
         return "as given"
-    official = columns.mapped(wording.official_question_type, splits["train"]["question"])
+    first = splits.get("train") or next(iter(splits.values()))
+    official = columns.mapped(wording.official_question_type, first["question"])
     fits = np.mean(official != wording.NO_TYPE) >= 0.8  # VQA itself reaches 0.9.
     derive = wording.official_question_type if fits else wording.opening_words
     for split in splits.values():

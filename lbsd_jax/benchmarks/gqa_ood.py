@@ -1,0 +1,81 @@
+"""GQA-OOD (Kervadec et al., 2021): GQA's questions, parted by how usual their answers are."""
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
+from lbsd_jax.benchmarks.vqa import VqaBenchmark
+from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.evaluation.outcomes import Grades
+from lbsd_jax.evaluation.predictions import names_split
+from lbsd_jax.evaluation.statistics import Share
+from lbsd_jax.io.headers import field
+from lbsd_jax.io.tables import Table
+from lbsd_jax.tasks.vqa import questions
+from lbsd_jax.tasks.vqa.accuracy import VqaScorer
+
+_FIELDS = {
+    "question_type": "types.detailed",
+    "structure": "types.structural",
+    "subject": "types.semantic",
+    "global_group": "groups.global",
+    "local_group": "groups.local",
+}
+_BULKY = ("annotations", "entailed", "equivalent", "full_answer", "semantic", "semantic_str")
+
+
+class GqaScorer(VqaScorer):
+    def __init__(self) -> None:
+        super().__init__("folded", official=False)
+        self.metric = "GQA accuracy (exact, after lower-casing and dropping full stops)"
+
+    def converted(self, answer: str) -> str:
+        return answer.rstrip(".").lower()
+
+    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
+        truth = split["answers"][:, 0]
+        return lambda answers: {"score": 1.0 * (columns.mapped(self.converted, answers) == truth)}
+
+    def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
+        is_open = questions[EXTRA + "structure"] == "query"
+        kinds = {"binary": ~is_open, "open": is_open}
+        own = {name: Share(grades["score"], rows) for name, rows in kinds.items() if rows.any()}
+        return super().shares(questions, grades) | own
+
+
+@BENCHMARKS.register("gqa_ood")
+class GqaOod(VqaBenchmark):
+    title, roles, private = "GQA", ("head", "tail"), False
+    options: ClassVar = VqaBenchmark.options | {"train", "val", "test"}
+    how = "--train=FILE --test=head=FILE --test=tail=FILE --features=PATH"
+    pooled = ignores_extra = True
+
+    @classmethod
+    def splits_in(cls, table: Table) -> dict[str, Table] | None:
+        if "is_balanced" not in table.names or not field(table.records[0][1], "types.structural"):
+            return None
+        table = table.taking({k: v for k, v in _FIELDS.items() if k not in table.chosen})
+        table = table.having(lambda record: bool(record["is_balanced"]), without=_BULKY)
+        name = next((own for own in cls.roles if names_split(table.source.name, own)), "")
+        return {name: table} if table.records else None
+
+    @classmethod
+    def scorer(cls, version: str, *, official: bool) -> VqaScorer:
+        return super().scorer(version, official=True) if official else GqaScorer()
+
+    @classmethod
+    def across(cls, figures: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+        head, tail = (figures.get(name, {}).get("overall") for name in cls.roles)
+        return {"delta": 100 * (head - tail) / tail} if head is not None and tail else {}
+
+    def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
+        def read(table: Table) -> Columns:
+            (own,) = (self.splits_in(table) or {"": table}).values()
+            return questions.questions_of(own).columns
+
+        tables = {k: questions.read_question_table(v[0], request.renames) for k, v in sources.items()}
+        request.renames.check_used()
+        return {name: read(table) for name, table in tables.items()}, False

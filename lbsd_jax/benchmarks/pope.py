@@ -1,0 +1,90 @@
+"""POPE (Li et al., 2023): yes/no questions on whether an object is in the image."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
+from lbsd_jax.benchmarks.vqa import VqaBenchmark
+from lbsd_jax.columns import Columns
+from lbsd_jax.errors import UserError
+from lbsd_jax.evaluation.outcomes import Grades
+from lbsd_jax.evaluation.predictions import names_split
+from lbsd_jax.evaluation.replies import ROW, Replies
+from lbsd_jax.evaluation.statistics import Share
+from lbsd_jax.io.tables import Table
+from lbsd_jax.tasks.vqa.accuracy import VqaScorer
+
+# Ids begin again in each file, so LLaVA adds 0, 1 and 2 times this to them.
+_SPLITS, _OFFSET = ("adversarial", "random", "popular"), 10_000_000
+_QUESTION = re.compile(r"Is there an? .+ in the iman?ge\?")  # The files have that slip.
+
+
+class PopeScorer(VqaScorer):
+    def __init__(self) -> None:
+        super().__init__("folded", official=False)
+        self.metric = 'POPE (a first sentence without "No", "no" or "not" means yes)'
+
+    def converted(self, answer: str) -> str:
+        words = answer.partition(".")[0].replace(",", "").split(" ")
+        return "no" if {"No", "no", "not"}.intersection(words) else "yes"
+
+    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
+        truth = split["answer"]
+        return lambda answers: {"score": 1.0 * (columns.mapped(self.converted, answers) == truth)}
+
+    def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
+        right, is_yes = grades["score"], questions["answer"] == "yes"
+        said_yes = 1.0 * ((right > 0) == is_yes)
+        return {
+            "overall": Share(right),
+            "precision": Share(right, said_yes),
+            "recall": Share(right, is_yes),
+            "f1": Share(right, said_yes + is_yes),  # 2 TP / (2 TP + FP + FN)
+            "yes_share": Share(said_yes),
+        }
+
+
+@BENCHMARKS.register("pope")
+class Pope(VqaBenchmark):
+    title, stand_in = "POPE", None
+    pooled = ignores_extra = True
+
+    def find(self, request: Request) -> Sources:
+        raise UserError("POPE has no training split. Judge predictions on it with `lbsd audit`.")
+
+    @classmethod
+    def splits_in(cls, table: Table) -> dict[str, Table] | None:
+        column = "answer" if "answer" in table.names else "label"
+        labels, asked = {text.lower() for text in table.texts(column)}, table.texts("question")
+        if labels != {"yes", "no"} or np.mean([bool(_QUESTION.match(q)) for q in asked]) < 0.9:
+            return None
+        table, kinds = table.taking({"answer": column}), dict.fromkeys(table.texts("category"))
+        if kinds.keys() <= {*_SPLITS}:  # As on Hugging Face.
+            return {k: table.having(lambda row, k=k: row["category"] == k) for k in kinds}  # type: ignore[misc]
+        return {next((s for s in _SPLITS if names_split(table.source.name, s)), ""): table}
+
+    @classmethod
+    def scorer(cls, version: str, *, official: bool) -> VqaScorer:
+        return super().scorer(version, official=True) if official else PopeScorer()
+
+    @classmethod
+    def parts_of(cls, replies: Replies) -> list[Replies]:
+        if replies.key == ROW or not all(map(str.isdecimal, replies.rows["id"])):
+            return [replies]
+        blocks, ids = np.divmod(columns.mapped(int, replies.rows["id"], np.int64), _OFFSET)
+        replies = dataclasses.replace(replies, rows=replies.rows | {"id": columns.mapped(str, ids)})
+        if blocks.any():
+            named = ((name, replies.take(blocks == i)) for i, name in enumerate(_SPLITS))
+            return [dataclasses.replace(own, split=n) for n, own in named if len(own.rows["id"])]
+        again = np.flatnonzero(ids[1:] == ids[0]) + 1  # Where lmms-eval begins the next split.
+        return [replies.take(rows) for rows in np.split(np.arange(len(ids)), again)]
+
+    @classmethod
+    def across(cls, figures: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+        if not all("f1" in figures.get(name, {}) for name in _SPLITS):
+            return {}
+        return {"mean_f1": float(np.mean([figures[name]["f1"] for name in _SPLITS]))}

@@ -1,0 +1,192 @@
+"""Anyone's file of predictions, as it was written: its ids, its answers and its prompts."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.errors import UserError
+from lbsd_jax.io.cells import cell_text, composed, id_text, unprinted
+from lbsd_jax.io.headers import MissingColumn, Renames, field
+from lbsd_jax.io.tables import File, Table, read_table
+
+ROW = "row"  # As a key: the ids count the annotations' rows, from 0.
+_IDS = ("qid", "id", "pair_id")
+_PROMPTS = ("question", "doc.question", "prompt", "input")
+# A column of the first kind is a model's. One of the others may be, or may hold the truth.
+_PREDICTED = re.compile(
+    r"(\w+_)?pred(s|icted|ictions?)?(_(ans|answers?|text|label))?|model_(answer|output|response)"
+    r"|filtered_resps"
+)
+_WRITTEN = re.compile(
+    r"(\w+_)?(output|response|result|completion|generation|answer)s?|text|generated(_\w+)?"
+)
+ANSWER = re.compile(r"answers?|(gold_)?label")
+
+
+@dataclasses.dataclass(frozen=True)
+class Replies:
+    """One way to read a file, or a part of one."""
+
+    origin: str
+    rows: Columns  # `id`, `answer`, `place` and `prompt`, which may be empty.
+    key: str = "question_id"  # The annotations' column that the ids mean.
+    doubtful: bool = False  # Whether only the prompts can show that they mean it.
+    split: str = ""  # Its name, or a path that may have the name in it.
+    rivals: tuple[str, ...] = ()  # Other columns of text, in case the answers only copy the truth.
+    guessed: str = ""  # The answers' column, if its name may also be the truth's.
+
+    def take(self, rows: np.ndarray) -> "Replies":
+        return dataclasses.replace(self, rows=columns.take(self.rows, rows))
+
+
+def replies_of(origin: object, ids: Sequence[str], answers: Sequence[str]) -> Replies:
+    rows = {"id": columns.texts(ids), "answer": columns.texts(answers)}
+    more = {"prompt": np.full(len(ids), "", object), "place": np.full(len(ids), str(origin), object)}
+    return Replies(str(origin), rows | more)
+
+
+def merged(parts: Sequence[Replies]) -> Replies:
+    rows = {name: np.concatenate([part.rows[name] for part in parts]) for name in parts[0].rows}
+    return dataclasses.replace(parts[0], origin=", ".join(p.origin for p in parts), rows=rows)
+
+
+def _is_numeric(table: Table, column: str) -> bool:
+    return all(re.fullmatch(r"[\d.e-]*", text) for text in table.texts(column))
+
+
+def either(origin: object, names: Sequence[str]) -> UserError:
+    flags = " or ".join(f"--columns=prediction={name}" for name in names[:6])
+    return UserError(
+        f"{origin}: {' or '.join(names[:6])} could be the prediction. Choose with {flags}."
+    )
+
+
+def _choose(table: Table, for_truth: Collection[str]) -> str:
+    """Returns the column of predictions. `for_truth` has what --columns took as true answers."""
+    if "prediction" in table.chosen:
+        return "prediction"
+    for ours, theirs in table.chosen.items():
+        if ANSWER.fullmatch(ours) and theirs not in for_truth:
+            return ours
+    # By the file's own names, since a choice that was meant for the annotations settles nothing.
+    own = {table.origins.get(n, n.removeprefix("original_")): n for n in table.names}
+    for name in own.keys() & set(for_truth):
+        if not ANSWER.fullmatch(name) and (_PREDICTED.fullmatch(name) or _WRITTEN.fullmatch(name)):
+            raise UserError(
+                f"Both files have a column {name}, so it could be the truth or the prediction. "
+                f"Name the model's as --columns=prediction={name}."
+            )
+    usual = [name for name in own if ANSWER.fullmatch(name) or _WRITTEN.fullmatch(name)]
+    if "answer" in own:  # Then these are the truth, as in our own and POPE's files.
+        usual = [
+            n
+            for n in usual
+            if not re.match(r"(\w*label|answers|(gt|true|gold|full|multiple_choice)_\w+)$", n)
+        ]
+    found = list(filter(_PREDICTED.fullmatch, own))
+    if all(_is_numeric(table, own[name]) for name in found):  # It may be a class's number.
+        found += [n for n in usual if n not in found and not (found and _is_numeric(table, own[n]))]
+    found = found or [name for name in own if name in for_truth]
+    if not found or any(table.cells(own[n]) != table.cells(own[found[0]]) for n in found[1:]):
+        raise either(table.source, found or [n for n in own if own[n] != "question_id"] or ["YOUR_NAME"])
+    return own[found[0]]
+
+
+def _answers(table: Table, column: str) -> list[str]:
+    cells = table.cells(column)
+    # Only a whole column is taken for printed lists: a model may write anything in one cell.
+    if all(isinstance(unprinted(cell), list) or not cell_text(cell) for cell in cells):
+        cells = list(map(unprinted, cells))
+    single = re.compile(r"""\[\s*(['"])((?!\1).)*\1\s*\]""", re.DOTALL)
+    cells = [unprinted(c) if isinstance(c, str) and single.fullmatch(c) else c for c in cells]
+    cells = [(c or [None])[0] if isinstance(c, list) and len(c) < 2 else c for c in cells]
+    for index, cell in enumerate(cells):
+        if isinstance(cell, list | dict):
+            inner = (
+                [k for k, v in cell.items() if isinstance(v, str)]
+                if isinstance(cell, dict)
+                else [0]
+            )
+            path = f"{table.origins.get(column, column)}.{(inner or ['FIELD'])[0]}"
+            raise table.error(
+                index,
+                f"the prediction is not one text. Name the part that is, as in "
+                f"--columns=prediction={path}.",
+            )
+    return [composed(cell_text(cell)) for cell in cells]
+
+
+def _table(path: File, renames: Renames) -> Table:
+    named = tuple(theirs for ours, theirs in renames.pairs if ours == "pair_id")
+    try:
+        aliases = {"question_id": (*_IDS, *named)}
+        return read_table(path, ["question_id"], aliases=aliases, renames=renames)
+    except MissingColumn as no_ids:
+        for name in ("doc_id", "index", "question"):  # lmms-eval's, VLMEvalKit's and POPE's.
+            with contextlib.suppress(MissingColumn):
+                return read_table(path, [name], renames=renames)
+        raise no_ids from None
+
+
+def _whole(table: Table, paths: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yields each of these columns or nested fields that has a text in every row."""
+    for path in paths:
+        if field(table.records[0][1], path) is not None:
+            cells = [field(record, path) for _, record in table.records]
+            if all(isinstance(cell, str | int | float) for cell in cells):
+                yield path, list(map(cell_text, cells))
+
+
+def _keys(table: Table) -> Iterator[tuple[str, str, list[str]]]:
+    """Yields what could join the rows to questions: a column, the annotations' key, and the ids."""
+    if "question_id" in table.names:
+        origin = table.origins.get("question_id", "question_id")
+        yield origin, EXTRA + origin, table.required("question_id")
+    elif "doc_id" in table.names:  # A row's number. Some versions also keep its id, further in.
+        for path, ids in _whole(table, [*(f"{n}.question_id" for n in table.names), "doc.id"]):
+            yield path, EXTRA + path.partition(".")[2], ids
+        yield "doc_id", ROW, table.required("doc_id")
+    elif "index" in table.names:
+        yield from (("index", key, table.required("index")) for key in (EXTRA + "index", ROW))
+    else:
+        yield "the order of lines", ROW, list(map(str, range(len(table.records))))
+
+
+def read(path: File, renames: Renames, for_truth: Collection[str]) -> list[Replies]:
+    """Returns each way in which a file may be meant. `for_truth`: see `truth_columns`."""
+    table = _table(path, renames)
+    if all(re.fullmatch(r"\d+", text) for text in table.texts("doc_id")):
+        table.records.sort(key=lambda row: int(cell_text(row[1]["doc_id"])))
+    column, keys = _choose(table, for_truth), list(_keys(table))
+    origin = table.origins.get(column, column.removeprefix("original_"))
+    origins = {"question_id": keys[0][0], "prediction": origin}
+    dataclasses.replace(table, origins=origins, chosen={}).announce(*origins)
+    prompts = next(_whole(table, _PROMPTS), ("", [""] * len(table.records)))[1]
+    places = (f"{table.source}, {table.unit} {place}" for place, _ in table.records)
+    texts = {"answer": _answers(table, column), "prompt": prompts, "place": places}
+    rows = {name: columns.texts(own) for name, own in texts.items()}
+    known = (column, "question_id", "question", "image_id")
+    rivals = tuple(n for n in table.names if n not in known and not _is_numeric(table, n))
+    guessed = column if ANSWER.fullmatch(column) and column not in table.chosen else ""
+    return [
+        Replies(
+            str(table.source),
+            rows | {"id": columns.texts(map(id_text, ids))},
+            key,
+            doubtful=key == ROW or name in ("index", "doc.id"),
+            split=str(table.source),
+            rivals=rivals,
+            guessed=guessed,
+        )
+        for name, key, ids in keys
+    ]
+
+
+def truth_columns(renames: Renames) -> set[str]:
+    """Returns what --columns has taken as true answers. Ask before reading any prediction."""
+    return {theirs for ours, theirs in renames.used if ANSWER.fullmatch(ours)}

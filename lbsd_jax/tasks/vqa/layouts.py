@@ -1,0 +1,44 @@
+"""The question files of LLaVA and VLMEvalKit, under our names for their columns."""
+
+import re
+
+from lbsd_jax.io.cells import cell_text, id_text
+from lbsd_jax.io.tables import Table
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/=]{65,}")
+
+
+def _is_encoded(cell: object) -> bool:
+    return bool(_BASE64.fullmatch(cell_text(cell)[:200]) and len(cell_text(cell)) > 64)
+
+
+def _from_llava(table: Table) -> Table:
+    """Its `text` is the question, and then a line that tells the model how to answer."""
+    table = table.taking({"question": "text"})
+    for _, record in table.records:
+        record["question"] = cell_text(record["question"]).strip().partition("\n")[0]
+    return table
+
+
+def _from_vlmevalkit(table: Table) -> Table:
+    """Its `image` is a whole picture, or the `index` of the row that holds the picture."""
+    for _, record in table.records:
+        if _is_encoded(record.get("image_id")):
+            record["image_id"] = id_text(record["index"])
+    origins = {"image_id": "image_path"} if "image_path" in table.names else {}
+    return table.taking(origins | ({} if "question_id" in table.names else {"question_id": "index"}))
+
+
+def as_ours(table: Table) -> Table:
+    names = set(table.names)
+    if {"text", "image_id"} <= names and "question" not in names:
+        return _from_llava(table)
+    # pandas writes an `index` too, which is no id.
+    if "index" in names and (
+        names & {"image_path", "prediction"}
+        or {"a", "b"} <= names
+        or not names & {"image_id", "question_id"}
+        or any(map(_is_encoded, table.cells("image_id")))
+    ):
+        return _from_vlmevalkit(table)
+    return table
