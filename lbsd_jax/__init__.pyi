@@ -1,6 +1,8 @@
 """The public interface: type checkers read it here, and so does the package."""
 
 from .api.ask import Answer as Answer
+from .api.audit import Audit as Audit
+from .api.audit import audit as audit
 from .api.prepare import prepare as prepare
 from .api.run import Run as Run
 from .api.run import load as load

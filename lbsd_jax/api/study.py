@@ -125,9 +125,19 @@ class Study:
 
 
 def status_table(jobs: Sequence[Job]) -> str:
-    """Lists the runs in the order of the plan. Scores are left out: nothing is ranked here."""
+    """Lists the runs in the order of the plan."""
     rows = [[str(number), job.name, job.status()] for number, job in enumerate(jobs)]
     return console.table([["job", "run", "status"], *rows], labels=3)
+
+
+def findings(jobs: Sequence[Job]) -> str:
+    """Returns the scores and the verdicts of the runs that are finished."""
+    from lbsd_jax.report import collection, page  # Matplotlib is slow to import.
+
+    done = [job.folder for job in jobs if job.status() == "finished"]
+    if not (scored := [folder.path for folder in done if folder.results()["scores"]]):
+        return ""
+    return "".join(f"{page.summary(section)}\n\n" for section in collection.collect(scored)[0])
 
 
 def run_jobs(jobs: Sequence[Job]) -> int:

@@ -42,7 +42,7 @@ class Annotations:
         return [part for own in found for part in self.benchmark.parts_of(own)]
 
     @functools.cached_property
-    def _ids(self) -> set[str]:
+    def ids(self) -> set[str]:
         return {key for split in self.splits.values() for key in split["question_id"].tolist()}
 
     def match(
@@ -61,7 +61,7 @@ class Annotations:
             split,
             allow,
             split=self.known_as[name],
-            spare=partial or self.benchmark.ignores_extra or (not strict and self._ids),
+            spare=partial or self.benchmark.ignores_extra or (not strict and self.ids),
             hint=" With --only_answered, only answered questions are judged." * (not strict),
         )
         return dataclasses.replace(found, answers=choices.chosen(found.answers, split))
@@ -108,7 +108,12 @@ def _tables(
 
 
 def read_annotations(
-    paths: Sequence[File], asked: Sequence[File], renames: Renames, *, numbered: bool = False
+    paths: Sequence[File],
+    asked: Sequence[File],
+    renames: Renames,
+    *,
+    numbered: bool = False,
+    answered: bool = True,
 ) -> Annotations:
     """Reads `[SPLIT=]FILE`s. A lone split is `test`; others are named after their files."""
     found = list(_tables(paths, renames, numbered))
@@ -123,13 +128,16 @@ def read_annotations(
                 f"{table.source} cannot be the split {name}, since another is. Give each split "
                 "once, and name them as --annotations=NAME=FILE."
             )
-        read = questions.annotations_of(table)
+        read = questions.annotations_of(table, answered=answered)
         split = read.columns | {ROW: rows}
         if asked and {"question", "image_id"} <= set(split):
             console.note(f"{table.source} has its own questions, so --questions is not read.")
         elif asked:
             split = _with_questions(split, texts(), table.source)
-        splits[name], known_as[name] = choices.with_options(split, read.origin), given or known or name
+        splits[name], known_as[name] = (
+            choices.with_options(split, read.origin),
+            given or known or name,
+        )
         rules.add((benchmark, read.official))
     if len(rules) > 1:
         raise UserError(

@@ -76,6 +76,8 @@ class GqaOod(VqaBenchmark):
             (own,) = (self.splits_in(table) or {"": table}).values()
             return questions.questions_of(own).columns
 
-        tables = {k: questions.read_question_table(v[0], request.renames) for k, v in sources.items()}
+        tables = {
+            k: questions.read_question_table(v[0], request.renames) for k, v in sources.items()
+        }
         request.renames.check_used()
         return {name: read(table) for name, table in tables.items()}, False

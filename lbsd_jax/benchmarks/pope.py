@@ -38,12 +38,13 @@ class PopeScorer(VqaScorer):
 
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
         right, is_yes = grades["score"], questions["answer"] == "yes"
-        said_yes = 1.0 * ((right > 0) == is_yes)
+        said_yes = np.where(is_yes, right, 1 - right)  # Chance is right by halves.
+        either = said_yes + is_yes
         return {
             "overall": Share(right),
-            "precision": Share(right, said_yes),
+            "precision": Share(1.0 * is_yes, said_yes),
             "recall": Share(right, is_yes),
-            "f1": Share(right, said_yes + is_yes),  # 2 TP / (2 TP + FP + FN)
+            "f1": Share(2 * right * is_yes / np.maximum(either, 1), either),
             "yes_share": Share(said_yes),
         }
 

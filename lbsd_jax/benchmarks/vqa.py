@@ -158,7 +158,7 @@ class VqaBenchmark(Benchmark):
             or (split is not train and "answer" in split and shift.priors_differ(train, split))
         ]
         return (
-            f"{summary.summary(dataset, count)}\nOut of distribution: {', '.join(ood) or 'no split'}."
-            f"\nWord vectors: {vectors}.\n"
+            f"{summary.summary(dataset, count)}\n"
+            f"Out of distribution: {', '.join(ood) or 'no split'}.\nWord vectors: {vectors}.\n"
             f"Features: {dataset.features.size} for each region, in {dataset.features.folder}."
         )

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from lbsd_jax import __version__, console
 from lbsd_jax.api import score
+from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.parsing import Flag, flags_of
 from lbsd_jax.cli.process import quiet_libraries
@@ -122,6 +123,31 @@ def _report(words: list[str], values: Values) -> None:
     write_report(words, **values)
 
 
+def _audit(words: list[str], values: Values) -> None:
+    """Tells whether anyone's model sees or guesses, from its predictions.
+
+    lbsd audit --annotations=FILE [--questions=FILE] --predictions=[MODEL=]FILE... [--train=FILE]
+        [--shuffled=[MODEL=]FILE] [--blind=[MODEL=]FILE] --out=DIR
+    """
+    from lbsd_jax.api.audit import Audit
+    from lbsd_jax.auditing import evidence, procedure
+
+    out = values.pop("out") or "audit"
+    request = AuditRequest(**values, out=out)
+    results = procedure.run_audit(request, evidence.by_model(request.predictions))
+    console.say(str(Audit(results, local(out) / "index.html")))
+
+
+def _probes(words: list[str], values: Values) -> None:
+    """Writes a question set with its images shuffled and blank, for your model to answer.
+
+    lbsd probes --annotations=FILE [--questions=FILE] --images=DIR --out=DIR
+    """
+    from lbsd_jax.auditing.probes import write_probes
+
+    write_probes(ProbeRequest(**values))
+
+
 COMMANDS = {
     "prepare": Command(_prepare, flags_of(Request), required=("data_dir",)),
     "features": Command(
@@ -185,6 +211,8 @@ COMMANDS = {
         },
     ),
     "score": Command(_score, flags_of(score.Request), ("annotations", "predictions"), range(1)),
+    "audit": Command(_audit, flags_of(AuditRequest), ("annotations", "predictions"), range(1)),
+    "probes": Command(_probes, flags_of(ProbeRequest), ("annotations", "images"), range(1)),
 }
 
 

@@ -95,7 +95,7 @@ def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     if baseline not in rows and (flags["rows"] or flags["sweep"]):  # Left out, or renamed.
         baseline = next((name for name in rows if name.startswith(f"{baseline}-")), None)
     process.prepare_for_training()
-    from lbsd_jax.api.study import Study, run_jobs, status_table
+    from lbsd_jax.api.study import Study, findings, run_jobs, status_table
 
     workdir = local(flags["workdir"]).absolute()
     study = Study(
@@ -107,9 +107,8 @@ def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
         return 0
     study.record()
     status = run_jobs(jobs[flags["job_index"] :: flags["job_count"]])
-    console.say(
-        f"\n{status_table(jobs)}\n\nFor the results: lbsd report {shlex.quote(str(workdir))}"
-    )
+    console.say(f"\n{status_table(jobs)}\n\n{findings(jobs)}")
+    console.say(f"For tables and figures: lbsd report {shlex.quote(str(workdir))}")
     return status
 
 

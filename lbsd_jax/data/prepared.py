@@ -112,7 +112,11 @@ def save(dataset: Dataset, draft: Path, folder: Path, sources: Any) -> None:
 
 @storage.mended_by("run its `lbsd prepare` command again")
 def load(
-    data_dir: str | Path, name: str, features: str | None = None, tfds_name: str = "", command: str = ""
+    data_dir: str | Path,
+    name: str,
+    features: str | None = None,
+    tfds_name: str = "",
+    command: str = "",
 ) -> Dataset:
     folder = folder_of(data_dir, tfds_name or name)
     manifest = read_manifest(folder)
@@ -121,7 +125,8 @@ def load(
         raise UserError(
             f"{data_dir} has no prepared {name}. Run `lbsd prepare {command or name} "
             f"--data_dir={data_dir}` with your files first; `lbsd prepare --help` lists them."
-            + f" Or choose what it has with --dataset: {others}." * bool(others)
+            + f" Or choose what it has with --dataset: {others}."
+            * bool(others)
         )
     store = None
     if "store" in manifest:
@@ -130,7 +135,9 @@ def load(
     splits = {s: columns.load(folder / "arrays" / f"{s}.npz") for s in manifest["splits"]}
     vectors = folder / "arrays" / "word_vectors.npz"
     word_vectors = columns.load(vectors) if "word_vectors" in manifest["fingerprints"] else None
-    return Dataset(manifest["name"], splits, manifest["about"], store, word_vectors, manifest["fingerprints"])
+    return Dataset(
+        manifest["name"], splits, manifest["about"], store, word_vectors, manifest["fingerprints"]
+    )
 
 
 def _drawn(split: Columns, count: int) -> Bool[np.ndarray, " rows"]:

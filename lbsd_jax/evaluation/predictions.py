@@ -70,7 +70,9 @@ def _join(replies: Replies, truth: Columns) -> _Join:
 
 
 def names_split(path: str, split: str) -> bool:
-    return bool(split and re.search(rf"(?<![a-z]){re.escape(split.lower())}(?![a-z])", path.lower()))
+    return bool(
+        split and re.search(rf"(?<![a-z]){re.escape(split.lower())}(?![a-z])", path.lower())
+    )
 
 
 def _best(candidates: Sequence[Replies], truth: Columns, split: str) -> _Join:
@@ -87,7 +89,7 @@ def _best(candidates: Sequence[Replies], truth: Columns, split: str) -> _Join:
             raise UserError(
                 f"{some([*dict.fromkeys([first.replies.origin, own.replies.origin])], width=200)}: "
                 f"several sets of answers have the ids of the split {split}. Give a file for each "
-                "split, with the split's name in its own, and name splits as --annotations=NAME=FILE."
+                "split, named after it, and name the splits as --annotations=NAME=FILE."
             )
     return first
 
@@ -114,7 +116,9 @@ def _check_prompts(join: _Join, truth: Columns) -> None:
 
 def _check_repeats(replies: Replies) -> None:
     given: dict[str, str] = {}
-    for row, (key, answer) in enumerate(zip(replies.rows["id"], replies.rows["answer"], strict=True)):
+    for row, (key, answer) in enumerate(
+        zip(replies.rows["id"], replies.rows["answer"], strict=True)
+    ):
         if given.setdefault(key, answer) != answer:
             raise UserError(
                 f"{replies.rows['place'][row]}: question {key} is repeated, with {given[key]!r} "
@@ -122,7 +126,9 @@ def _check_repeats(replies: Replies) -> None:
             )
 
 
-def _check_ids(join: _Join, allow: Collection[str], spare: Collection[str] | bool, hint: str) -> None:
+def _check_ids(
+    join: _Join, allow: Collection[str], spare: Collection[str] | bool, hint: str
+) -> None:
     wanted, origin = join.wanted, join.replies.origin
     known, seen = set(wanted), collections.Counter(join.replies.rows["id"].tolist())
     faults = {
@@ -131,9 +137,7 @@ def _check_ids(join: _Join, allow: Collection[str], spare: Collection[str] | boo
         "repeated": [key for key, count in seen.items() for _ in range(count - 1)],
     }
     found = {kind: f"{len(keys):,} {kind} ({some(keys)})" for kind, keys in faults.items() if keys}
-    counted = (
-        f"{origin} does not match the annotations. Question ids: {'; '.join(found.values())}."
-    )
+    counted = f"{origin} does not match the annotations. Question ids: {'; '.join(found.values())}."
     if faults["extra"] == ["0"] and faults["missing"] == [str(len(wanted))]:
         raise UserError(
             f"{counted} One file counts from 0 and the other from 1. Name the annotations' own ids "
@@ -145,7 +149,9 @@ def _check_ids(join: _Join, allow: Collection[str], spare: Collection[str] | boo
         found.pop("extra", None)
     if found.keys() - set(allow):
         effects = ", and ".join(f"{kind} ones {_FAULTS[kind]}" for kind in found)
-        raise UserError(f"{counted} With --allow={','.join(found)}, {effects}.{hint * ('missing' in found)}")
+        raise UserError(
+            f"{counted} With --allow={','.join(found)}, {effects}.{hint * ('missing' in found)}"
+        )
     for kind, count in found.items():
         if not (kind == "missing" and "unanswered" in allow):
             console.warn(f"Predictions: {count}. They {_FAULTS[kind]}.")

@@ -46,7 +46,10 @@ class Replies:
 
 def replies_of(origin: object, ids: Sequence[str], answers: Sequence[str]) -> Replies:
     rows = {"id": columns.texts(ids), "answer": columns.texts(answers)}
-    more = {"prompt": np.full(len(ids), "", object), "place": np.full(len(ids), str(origin), object)}
+    more = {
+        "prompt": np.full(len(ids), "", object),
+        "place": np.full(len(ids), str(origin), object),
+    }
     return Replies(str(origin), rows | more)
 
 
@@ -93,7 +96,9 @@ def _choose(table: Table, for_truth: Collection[str]) -> str:
         found += [n for n in usual if n not in found and not (found and _is_numeric(table, own[n]))]
     found = found or [name for name in own if name in for_truth]
     if not found or any(table.cells(own[n]) != table.cells(own[found[0]]) for n in found[1:]):
-        raise either(table.source, found or [n for n in own if own[n] != "question_id"] or ["YOUR_NAME"])
+        raise either(
+            table.source, found or [n for n in own if own[n] != "question_id"] or ["YOUR_NAME"]
+        )
     return own[found[0]]
 
 

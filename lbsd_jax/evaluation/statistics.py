@@ -9,7 +9,9 @@ from jaxtyping import Float, Int
 
 LEVEL = 0.05
 Scores = Float[np.ndarray, "_seeds questions"]
-Clusters = Int[np.ndarray, " questions"]  # Each question's image or group, which is resampled whole.
+Clusters = Int[
+    np.ndarray, " questions"
+]  # Each question's image or group, which is resampled whole.
 
 
 class Summary(NamedTuple):
@@ -117,7 +119,7 @@ def compare(
 def over_seeds(
     values: Sequence[float], baseline: Sequence[float] = (0, 0), *, paired: bool = False
 ) -> Gain:
-    """The t test, paired or Welch's, of a figure that exists for each seed but not each question."""
+    """The t test, paired or Welch's, of a figure that each seed has, but not each question."""
     gain = float(np.mean(values) - np.mean(baseline))
     if min(len(values), len(baseline)) < 2:
         return Gain(gain, None, None)

@@ -51,7 +51,6 @@ class Method(nn.Module):
 
     objective: Objective
 
-    title: ClassVar[str] = ""  # Its name in a paper's table; by default the registered one.
     needs: ClassVar[frozenset[str]] = frozenset()  # Views that the backbone must offer.
     fuses: ClassVar[bool] = False  # Whether fused and debiased logits differ, so it can teach.
     needs_teacher: ClassVar[bool] = False

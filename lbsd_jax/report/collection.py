@@ -12,11 +12,13 @@ import numpy as np
 from lbsd_jax.benchmarks.base import Benchmark, reported_as
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import format_value
+from lbsd_jax.data.prepared import NOT_TESTS
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import Outcomes
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
+from lbsd_jax.tasks.vqa import shift
 
 
 class FinishedRun:
@@ -50,6 +52,11 @@ class SeedGroup:
     @property
     def is_pair(self) -> bool:
         return len(self.runs[0].results["students"]) == 2
+
+    def shares_seeds(self, other: "SeedGroup") -> bool:
+        """Runs of one seed see the same batches, so they are compared as pairs."""
+        ours, theirs = ([run.identity.config.seed for run in g.runs] for g in (self, other))
+        return ours == theirs
 
     def figures(self, split: str, name: str, section: str = "scores") -> list[float]:
         """Returns a figure of results.json for each seed, or nothing if the runs lack it."""
@@ -95,7 +102,25 @@ class Comparison:
     def roles(self) -> list[str]:
         """The ID split and the OOD split, of those that have scores."""
         scored = list(self.results["scores"])
-        return [split for split in self.benchmark.roles if split in scored] or scored[:1]
+        return [s for s in self.benchmark.roles_among(scored) if s in scored] or scored[:1]
+
+    @property
+    def tests(self) -> list[str]:
+        """The splits to be judged by. A benchmark has one, and a user's own data any number."""
+        own = [s for s in self.splits if s not in NOT_TESTS and self.benchmark.shifted is None]
+        return own or self.roles[-1:]
+
+    @functools.cached_property
+    def ood(self) -> list[str]:
+        """Those of them that are declared out of distribution, or whose priors prove to be."""
+        if self.benchmark.shifted is not None:
+            return self.tests * self.benchmark.shifted
+        declared, inside = self.results.get("ood", []), self.questions(self.roles[0])
+        return [
+            split
+            for split in self.tests
+            if split in declared or shift.priors_differ(inside, self.questions(split))
+        ]
 
     @property
     def splits(self) -> list[str]:

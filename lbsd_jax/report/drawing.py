@@ -19,7 +19,7 @@ from lbsd_jax.report.collection import Comparison, SeedGroup
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS, GREY = "osD^v", "#8A8A8A"
-_WIDTH = 7.5
+_WIDTH, _LINE = 3.3, 0.165  # Inches.
 
 
 class Drawing(NamedTuple):
@@ -34,8 +34,13 @@ def style() -> Iterator[None]:
     settings: Any = {
         "text.parse_math": False,  # An answer with two dollar signs is not a formula.
         "text.usetex": False,
-        "font.size": 9,
-        "axes.titlesize": 10,
+        "font.size": 8,
+        "axes.titlesize": 8.5,
+        "lines.linewidth": 1.2,
+        "lines.markersize": 4.5,
+        "legend.columnspacing": 1,
+        "legend.handlelength": 1.4,
+        "legend.handletextpad": 0.5,
         "axes.spines.top": False,
         "axes.spines.right": False,
         "legend.frameon": False,
@@ -67,11 +72,10 @@ def make_legible(figure: Figure) -> None:
         )
 
 
-def panels(
-    rows: int, columns: int, height: float, sharey: bool = False
-) -> tuple[Figure, Sequence[Axes]]:
-    figure = Figure((_WIDTH, height), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).ravel())
+def panels(count: int, height: float) -> tuple[Figure, Sequence[Axes]]:
+    """Stacks panels, each of `height` inches, at the width of one column of a paper."""
+    figure = Figure((_WIDTH, count * height + 0.15), layout="constrained")
+    return figure, list(figure.subplots(count, squeeze=False).ravel())
 
 
 def short(text: str, width: int = 32) -> str:
@@ -86,7 +90,8 @@ def named(label: str) -> dict[str, Any]:
 def legend(figure: Figure, axes: Sequence[Axes]) -> None:
     lines = (line for panel in axes for line in panel.lines if line.get_gid() == "named")
     shown = {str(line.get_label()): line for line in lines}
-    ncols = min(len(shown), 4 if max(map(len, shown), default=0) > 12 else 6)
+    ncols = min(len(shown), 56 // (6 + max(map(len, shown), default=0))) or 1
+    figure.set_figheight(figure.get_figheight() + _LINE * -(-len(shown) // ncols))
     figure.legend([*shown.values()], [*shown], loc="outside lower center", ncols=ncols)
 
 

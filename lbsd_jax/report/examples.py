@@ -1,5 +1,6 @@
 """Right and wrong answers, with the attention drawn on the photograph."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from PIL import Image
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
 from lbsd_jax.evaluation.outcomes import MAIN
 from lbsd_jax.io import files, photos
+from lbsd_jax.io.paths import local
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.report.collection import Comparison, SeedGroup
 
@@ -30,11 +32,20 @@ class Album:
         self._sources = [
             s for s in (files.walk(folder) if folder else []) if s.suffix in PHOTO_SUFFIXES
         ]
-        self._index = ImageIndex(source.member or str(source.path) for source in self._sources)
+        names = [s.member or os.path.relpath(s.path, local(folder or "")) for s in self._sources]
+        places = [f"{s.path.absolute()}/{s.member or ''}".rstrip("/") for s in self._sources]
+        self._index = ImageIndex(names, places)
+        self.missing, self.is_empty = self._index.missing, not names
 
-    def photo(self, image_id: str, recorded: str | None) -> Image.Image | None:
-        if (row := self._index.find(image_id)) >= 0:
-            return photos.read_photo(self._sources[row])
+    def has(self, image_id: str) -> bool:
+        return self._index.find(image_id) >= 0
+
+    def source(self, image_id: str) -> files.Source:
+        return self._sources[self._index.find(image_id)]
+
+    def photo(self, image_id: str, recorded: str | None = None) -> Image.Image | None:
+        if self.has(image_id):
+            return photos.read_photo(self.source(image_id))
         path = Path(recorded or "")
         return photos.read_photo(files.Source(path)) if path.is_file() else None
 

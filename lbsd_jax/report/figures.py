@@ -26,12 +26,12 @@ from lbsd_jax.report.seeing import tradeoff_figure
 from lbsd_jax.report.tables import uncertainty_signals
 
 _LINES = ("-", "--", ":")
-_TYPES_SHOWN, _ANSWERS_SHOWN, _MODELS_SHOWN = 6, 5, 5
+_TYPES_SHOWN, _ANSWERS_SHOWN, _MODELS_SHOWN = 4, 5, 5
 
 
 def scores_figure(section: Comparison) -> Drawing:
     groups = section.recipes
-    figure, axes = panels(1, len(section.roles), 1.3 + 0.32 * len(groups), sharey=True)
+    figure, axes = panels(len(section.roles), 0.65 + 0.18 * len(groups))
     for panel, split in zip(axes, section.roles, strict=True):
         for row, group in enumerate(groups):
             values = group.figures(split, section.headline)
@@ -46,7 +46,7 @@ def scores_figure(section: Comparison) -> Drawing:
         low, high = panel.get_xlim()  # Two seeds' interval can reach far beyond any score.
         panel.set_xlim(max(low, -2), min(high, 102))
         panel.set(title=split, xlabel="score (%)", ylim=(len(groups) - 0.5, -0.5))
-        panel.set_yticks(range(len(groups)), [short(group.label) for group in groups])
+        panel.set_yticks(range(len(groups)), [short(group.label, 20) for group in groups])
     legend(figure, axes)
     note = "Each pair is shown by its first student."
     return Drawing("scores", "Scores, with their controls", note, figure)
@@ -61,8 +61,7 @@ def curves_figure(section: Comparison) -> Drawing:
     }
     histories = [[run.history() for run in group.runs] for group in section.recipes]
     titles = {k: v for k, v in titles.items() if any(k in seeds[0][0] for seeds in histories)}
-    rows = (len(titles) + 1) // 2
-    figure, axes = panels(rows, min(2, len(titles)), 0.8 + 2.2 * rows)
+    figure, axes = panels(len(titles), 1.35)
     for panel, (key, title) in zip(axes, titles.items(), strict=False):
         for (i, group, color), seeds in zip(colored(section), histories, strict=True):
             if key in seeds[0][0]:
@@ -71,10 +70,9 @@ def curves_figure(section: Comparison) -> Drawing:
                 line = "." + _LINES[i // len(COLORS) % len(_LINES)]
                 panel.plot(epochs, curves.mean(0), line, ms=3, color=color, **named(group.label))
                 panel.fill_between(epochs, low, high, color=color, alpha=0.15, lw=0)
-        panel.set(title=title, xlabel="epoch")
+        panel.set(title=title)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    for spare in axes[len(titles) :]:
-        spare.set_axis_off()
+    axes[-1].set_xlabel("epoch")
     legend(figure, axes)
     note = "Means over seeds, with their range shaded. Methods' losses are on different scales."
     return Drawing("curves", "Learning curves", note, figure)
@@ -97,11 +95,16 @@ def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
         left += widths
     panel.barh(range(len(bars)), 1 - left, left=left, color="#E2E2E2")
     panel.set(xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5), xticks=[])
-    panel.set_yticks(range(len(bars)), [short(name, 16) for name, _ in bars])
+    panel.set_yticks(range(len(bars)), [short(name, 14) for name, _ in bars])
     panel.spines["bottom"].set_visible(False)
-    labels = [short(answer, 12) for answer in shown]
+    labels = [short(answer, 10) for answer in shown]
     panel.legend(
-        handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=0.8, fontsize=8
+        handles,
+        labels,
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        handlelength=0.8,
+        labelspacing=0.1,
     )
 
 
@@ -117,16 +120,13 @@ def answers_figure(section: Comparison) -> Drawing | None:
         return None
     said = [(split, questions["answer"])]
     said += [(a.label, a.runs[0].outcomes(split).answers[MAIN]) for a in groups]
-    rows = (len(types) + 1) // 2
-    figure, axes = panels(rows, 2, rows * (1.1 + 0.16 * len(groups)))
+    figure, axes = panels(len(types), 0.3 + 0.14 * max(len(groups) + 2, _ANSWERS_SHOWN))
     for panel, name in zip(axes, types, strict=False):
         asked, prior = questions["question_type"] == name, priors[name]
         train = dict(zip(vocabulary["answers"], prior / max(prior.sum(), 1), strict=True))
         _stacked(panel, [("train", train), *((label, _shares(a[asked])) for label, a in said)])
         title = textwrap.shorten(name, 30, placeholder="…")
         panel.set_title(f"{title} ({counts[name]:,})", loc="left")
-    for spare in axes[len(types) :]:
-        spare.set_axis_off()
     note = f"True answers in train and {split}, and each method's (first seed). Grey: the rest."
     return Drawing("answers", "Answers by question type", note, figure)
 
@@ -134,7 +134,7 @@ def answers_figure(section: Comparison) -> Drawing | None:
 def uncertainty_figure(section: Comparison) -> Drawing:
     split, coverage = section.roles[-1], np.linspace(0.05, 1, 20)
     group = ([group for group in section.recipes if group.is_pair] or section.recipes)[-1]
-    figure, (left, right) = panels(1, 2, 3.3)
+    figure, (left, right) = panels(2, 2)
     left.plot([0, 100], [0, 100], ":", color=GREY)
     for name, color in zip(section.roles, COLORS, strict=False):
         seeds = [(own.signals["confidence/student_1"], own.score()) for own in group.outcomes(name)]
@@ -145,12 +145,14 @@ def uncertainty_figure(section: Comparison) -> Drawing:
     signals = [(uncertainty_signals(own), own.score()) for own in group.outcomes(split)]
     for name, color in zip(signals[0][0], COLORS[2:], strict=False):
         curves = [uncertainty.accuracy_at_coverage(s[name], y, coverage) for s, y in signals]
-        right.plot(100 * coverage, 100 * np.mean(curves, axis=0), color=color, label=name)
+        right.plot(
+            100 * coverage, 100 * np.mean(curves, axis=0), color=color, **named(f"by {name}")
+        )
     right.set(
         title=f"withholding answers on {split}", xlabel="questions answered (%)", ylabel="score (%)"
     )
     left.legend()
-    right.legend(title="withheld by", loc="center left", bbox_to_anchor=(1, 0.5))
+    legend(figure, [right])
     note = f"The first student of {group.label}, over its seeds. Confidence is the top probability."
     return Drawing("uncertainty", "Calibration and coverage", note, figure)
 
@@ -160,14 +162,14 @@ def position_figure(section: Comparison) -> Drawing | None:
         return None
     sentences = np.minimum(section.questions("dev")["answer_sentence"], 5)
     places = [k for k in range(1, 6) if (sentences == k).any()]
-    figure, (panel,) = panels(1, 1, 3.6)
+    figure, (panel,) = panels(1, 2.2)
     for i, group, color in colored(section):
         scores = group.scores("dev")
         means = [scores[:, sentences == k].mean() for k in places]
         marker = MARKERS[i % len(MARKERS)]
         panel.plot(places, means, marker=marker, color=color, **named(group.label))
     panel.set(xlabel="the sentence that holds the answer", ylabel="F1 (%)", ylim=(0, None))
-    panel.set_xticks(places, ["5 and later" if k == 5 else str(k) for k in places])
+    panel.set_xticks(places, ["5+" if k == 5 else str(k) for k in places])
     legend(figure, [panel])
     note = "On dev, by each question's earliest gold answer. Means over seeds."
     return Drawing("position", "F1 by answer position", note, figure)

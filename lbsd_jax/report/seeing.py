@@ -88,18 +88,20 @@ def _findings(section: Comparison, group: SeedGroup) -> Findings:
     if (plain := plain_for(section, group)) in (None, group):
         return found
     assert plain is not None
+    paired = group.shares_seeds(plain)
 
     def over_dial(name: str, own: list[float]) -> Gain | None:
         level, curves = float(np.mean(holdout)), curves_of(plain)
         theirs = [turned_to(curve, inside, level, name) for curve in curves if name in curve[0]]
-        return statistics.over_seeds(own, theirs) if own and theirs else None
+        pairs = paired and len(own) == len(theirs)
+        return statistics.over_seeds(own, theirs, paired=pairs) if own and theirs else None
 
     lost = (own.scores(outside) - own.scores(outside, "shuffled_images") for own in (group, plain))
     clusters = columns.factorize(section.questions(outside)["cluster"])[0]
     return found._replace(
         dial=over_dial(outside, test),
         dial_other=over_dial("other", group.figures(outside, "other")),
-        shuffling=statistics.compare(next(lost), next(lost), clusters),
+        shuffling=statistics.compare(next(lost), next(lost), clusters, paired=paired),
     )
 
 
@@ -112,11 +114,6 @@ def _corrected(found: Sequence[Findings]) -> list[Findings]:
     return [Findings(*gains) for gains in zip(*by_question, strict=True)]
 
 
-def _sign(gain: Gain | None) -> int:
-    clear = gain and gain.p is not None and gain.p < statistics.LEVEL
-    return int(np.sign(gain.gain)) if gain and clear else 0
-
-
 def _shown(gain: Gain | None) -> str:
     if gain is None:
         return ""
@@ -125,18 +122,18 @@ def _shown(gain: Gain | None) -> str:
 
 def in_words(label: str, found: Findings) -> str:
     parts = [
-        f"{verbs[_sign(gain)]} {rival} ({_shown(gain)})"
+        f"{verbs[statistics.sign(gain)]} {rival} ({_shown(gain)})"
         for gain, (verbs, rival) in zip(found, _WORDING, strict=True)
         if gain
     ]
-    signs = [_sign(gain) for gain in found if gain]
+    signs = [statistics.sign(gain) for gain in found if gain]
     if any(gain and gain.p is None for gain in found):
         conclusion = " One seed gives no verdict."
     elif not found.shuffling:
         conclusion = ""
     elif min(signs) > 0:
         conclusion = " It sees more than the plain model."
-    elif _sign(found.shuffling) > 0:
+    elif statistics.sign(found.shuffling) > 0:
         conclusion = " It uses the image more, but does not pass every test."
     else:
         conclusion = " Nothing shows that it sees more than the plain model."
@@ -144,7 +141,8 @@ def in_words(label: str, found: Findings) -> str:
 
 
 def applies_to(section: Comparison) -> bool:
-    return len(section.roles) == 2 and section.benchmark.task.has_dial and section.benchmark.shifted
+    benchmark = section.benchmark
+    return len(section.roles) == 2 and benchmark.task.has_dial and benchmark.shifted is not False
 
 
 def verdicts(section: Comparison) -> tuple[list[str], Table | None]:
@@ -178,9 +176,7 @@ def _draw_rivals(panel: Axes, section: Comparison) -> None:
     if (corners := ceiling_of(section)) is not None and len(corners):
         x, y = np.vstack([[0, corners[0, 1]], corners, [corners[-1, 0], 0]]).T
         panel.fill_between(x, y, color="#E4E4E4", lw=0)
-        panel.plot(
-            [], [], "s", color="#D0D0D0", markersize=10, **named("within a blind guess's reach")
-        )
+        panel.plot([], [], "s", color="#D0D0D0", markersize=7, **named("a blind guess's reach"))
     plains = {own.label: own for g in section.recipes if (own := plain_for(section, g))}
     for _, group, color in colored(section):
         if group.label in plains and (curves := curves_of(group)):
@@ -195,7 +191,7 @@ def _draw_rivals(panel: Axes, section: Comparison) -> None:
 def tradeoff_figure(section: Comparison) -> Drawing | None:
     if len(section.roles) < 2:
         return None
-    figure, (panel,) = panels(1, 1, 4.9 + 0.05 * len(section.recipes))
+    figure, (panel,) = panels(1, 3)
     note = "Means over seeds, with 95% intervals."
     if applies_to(section):
         _draw_rivals(panel, section)
@@ -208,17 +204,15 @@ def tradeoff_figure(section: Comparison) -> Drawing | None:
         marker = MARKERS[i % len(MARKERS)]
         panel.errorbar(x.mean, y.mean, y.margin, x.margin, color=color, linewidth=1, alpha=0.6)
         panel.plot(
-            x.mean, y.mean, marker, color=color, markersize=8, zorder=4, **named(group.label)
+            x.mean, y.mean, marker, color=color, markersize=6, zorder=4, **named(group.label)
         )
         blind = [group.figures(s, section.headline, "shuffled_images") for s in section.roles]
         if all(blind):
             a, b = (float(np.mean(own)) for own in blind)
             panel.plot([x.mean, a], [y.mean, b], ":", color=color, linewidth=1.2)
-            panel.plot(a, b, marker, color=color, markerfacecolor="white", markersize=6, zorder=3)
+            panel.plot(a, b, marker, color=color, markerfacecolor="white", markersize=4.5, zorder=3)
     if section.results["shuffled_images"]:
-        panel.plot(
-            [], [], "o:", color=GREY, markerfacecolor="white", **named("the same, images shuffled")
-        )
+        panel.plot([], [], "o:", color=GREY, markerfacecolor="white", **named("images shuffled"))
     (left, right), (low, high) = panel.get_xlim(), panel.get_ylim()
     panel.set(xlim=(max(left, 0), min(right, 101)), ylim=(max(low, 0), min(high, 101)))
     panel.set(xlabel=f"{section.roles[0]} (%)", ylabel=f"{section.roles[1]} (%)")

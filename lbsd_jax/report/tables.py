@@ -2,7 +2,7 @@
 
 import csv
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -51,72 +51,30 @@ def results_table(section: Comparison, split: str) -> Table:
     return Table(f"results-{split}", f"Scores on {split} ({count:,} questions)", note, header, rows)
 
 
-def _subsets(section: Comparison) -> Iterator[tuple[str, str, np.ndarray]]:
-    for split in section.roles[::-1]:
-        questions = section.questions(split)
-        yield split, split, np.arange(columns.length(questions))
-        others = np.flatnonzero(questions.get("answer_type", np.array([])) == "other")
-        if split == section.roles[-1] and 0 < len(others) < columns.length(questions):
-            yield f'{split}, "other"', split, others
-
-
-def _p_value(p: float | None) -> str:
-    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def _comparisons(
-    groups: Sequence[SeedGroup], baseline: SeedGroup, split: str, rows: np.ndarray
-) -> Iterator[list[str]]:
-    first, theirs = baseline.runs[0].outcomes(split), baseline.scores(split)[:, rows]
-    clusters = columns.factorize(first.questions["cluster"][rows])[0]
-    found = [statistics.compare(g.scores(split)[:, rows], theirs, clusters) for g in groups]
-    corrected = statistics.holm([comparison.p for comparison in found])
-    for group, (gain, margin, _), p in zip(groups, found, corrected, strict=True):
-        shown = f"{gain:+.2f}" + ("" if margin is None else f" ± {margin:.2f}")
-        row = [group.label, statistics.verdict(gain, p), shown, _p_value(p)]
-        if ("shuffled_images", "student_1") in first.grades:
-            ours, base = (
-                a.scores(split, "shuffled_images")[:, rows].mean() for a in (group, baseline)
-            )
-            # A share of a gain that is about zero means nothing.
-            share = f"{max(ours - base, 0) / gain:.0%}" if gain >= 0.5 else ""
-            row += [f"{ours - base:+.2f}", share]
-        yield row
-
-
-def comparison_table(section: Comparison) -> Table | None:
-    baseline = next((a for a in section.groups if a.label == section.baseline), section.groups[0])
-    groups = [group for group in section.groups if group.label != baseline.label]
-    table = [
-        [name, *row]
-        for name, split, rows in _subsets(section)
-        for row in _comparisons(groups, baseline, split, rows)
+def headline_table(section: Comparison) -> Table:
+    splits = [*dict.fromkeys([*section.roles[:-1], *section.tests])]
+    rows = [
+        [g.label, str(len(g.runs)), *(interval(g.figures(s, section.headline)) for s in splits)]
+        for g in section.recipes
     ]
-    if not table:
-        return None
-    header = ["questions", "method", "verdict", "gain", "p"]
-    header += ["gain, images shuffled", "share that survives"]
-    note = (
-        "Paired by question. The 95% interval covers both new seeds and new questions, which are "
-        "resampled as whole images or groups. On each set of questions, p is corrected for the "
-        "number of methods (Holm)."
-    )
-    if len(table[0]) == len(header):
-        note += " A gain that survives shuffling the images did not come from seeing."
-    return Table("comparison", f"Against {baseline.label}", note, header[: len(table[0])], table, 3)
+    return Table("scores", "Scores", _INTERVALS, ["method", "seeds", *splits], rows)
 
 
 def tradeoff_table(section: Comparison) -> Table | None:
-    if len(section.roles) < 2 or not section.benchmark.shifted:
+    if len(section.roles) < 2 or section.benchmark.shifted is False:
         return None
     rows = []
     for group in section.groups:
-        inside, outside = (group.figures(split, section.headline) for split in section.roles)
-        means = list(map(statistics.harmonic_mean, inside, outside))
-        rows.append([group.label, *map(interval, (inside, outside, means))])
-    header = ["method", f"ID ({section.roles[0]})", f"OOD ({section.roles[1]})", "harmonic mean"]
-    note = f"The same weights on both. {_INTERVALS}"
-    return Table("tradeoff", "In and out of distribution", note, header, rows)
+        both = [group.figures(split, section.headline) for split in section.roles]
+        means = list(map(statistics.harmonic_mean, *both))
+        rows.append([group.label, *map(interval, (*both, means))])
+    (inside, outside), note = section.roles, f"The same weights on both. {_INTERVALS}"
+    title = f"{inside.capitalize()} and {outside}"
+    if outside in section.ood:
+        title, inside, outside = "In and out of distribution", f"ID ({inside})", f"OOD ({outside})"
+    else:
+        note += f" The priors of {outside} do not measurably differ from those of {inside}."
+    return Table("tradeoff", title, note, ["method", inside, outside, "harmonic mean"], rows)
 
 
 def gap_table(sections: Sequence[Comparison]) -> Table | None:

@@ -208,6 +208,9 @@ class RunFolder:
         with self._mending_results():
             return storage.read_versioned(self.path / "results.json", RESULTS_FORMAT)
 
+    def predicted_splits(self) -> list[str]:
+        return sorted(path.stem for path in self.path.glob("details/*.npz"))
+
     def outcomes(self, split: str) -> Outcomes:
         with self._mending_results():
             return Outcomes.from_columns(columns.load(self._files_of(split)[1]))

@@ -60,7 +60,6 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         "epoch": progress.best["epoch"] if progress.best else len(progress.history),
         "students": list(config.students),
         "metric": scorer.metric,
-        "titles": [METHODS[name].title or name for name in config.students],
         **({"ood": dataset.about["ood"]} if "ood" in dataset.about else {}),
         **{section: {} for section in ("scores", "fused", "shuffled_images", "controls")},
     }

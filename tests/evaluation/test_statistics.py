@@ -29,9 +29,8 @@ def share_called_different(trials, gain=0.0, **noise):
     ids=["seeds", "images", "both"],
 )
 def test_two_draws_of_one_method_are_called_different_about_one_time_in_twenty(
-    seeds, seed_spread, affinity, monkeypatch
+    seeds, seed_spread, affinity
 ):
-    monkeypatch.setattr(statistics, "_RESAMPLES", 200)
     assert (
         0.015
         <= share_called_different(400, seeds=seeds, seed_spread=seed_spread, affinity=affinity)

@@ -1,6 +1,7 @@
 """The blind ceiling: the most that one fixed answer for each question type can score."""
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Float
 
 from lbsd_jax import columns
@@ -11,11 +12,28 @@ from lbsd_jax.tasks.vqa.wording import fold_answer
 _FEWEST_OF_A_TYPE = 5  # On average. With fewer, the type all but names the question.
 
 
-def _gains(splits: tuple[Columns, Columns]) -> list[Float[np.ndarray, "answers 2"]]:
-    """Returns, for each type, what each of its answers would add to the two splits' scores."""
+def types_are_coarse(split: Columns) -> bool:
+    return len(set(split["question_type"].tolist())) * _FEWEST_OF_A_TYPE <= columns.length(split)
+
+
+def _everything(*splits: Columns) -> Vocabulary:
     said = {a for split in splits for a in set(split["answers"].ravel().tolist()) if a is not None}
     types = sorted({name for split in splits for name in split["question_type"].tolist()})
-    everything = Vocabulary([], sorted(set(map(fold_answer, said))), types, "updn", official=False)
+    return Vocabulary([], sorted(set(map(fold_answer, said))), types, "updn", official=False)
+
+
+def best_answers(split: Columns) -> np.ndarray:
+    """Returns, for each question, the one answer that would score most on its whole type."""
+    everything = _everything(split)
+    (ids, scores), kinds = everything.targets(split), everything.type_ids(split)
+    totals = scipy.sparse.csr_array((scores.ravel(), (kinds.repeat(ids.shape[1]), ids.ravel())))
+    return columns.texts(everything.answers)[totals.argmax(axis=1)][kinds]
+
+
+def _gains(splits: tuple[Columns, Columns]) -> list[Float[np.ndarray, "answers 2"]]:
+    """Returns, for each type, what each of its answers would add to the two splits' scores."""
+    everything = _everything(*splits)
+    said = everything.answers
     cells, gains = [], []
     for side, split in zip(np.eye(2), splits, strict=True):
         (ids, scores), kinds = everything.targets(split), everything.type_ids(split)
@@ -31,7 +49,7 @@ def blind_ceiling(train: Columns, test: Columns) -> Float[np.ndarray, "corners 2
 
     It reads test's labels, so it is a bound and no model. It is empty if it would bound nothing.
     """
-    if len(set(test["question_type"].tolist())) * _FEWEST_OF_A_TYPE > columns.length(test):
+    if not types_are_coarse(test):
         return np.zeros((0, 2))
     share = np.linspace(1e-6, 1 - 1e-6, 201)  # Of test, in what each type's answer is chosen by.
     best = sum(own[(own @ [1 - share, share]).argmax(axis=0)] for own in _gains((train, test)))

@@ -53,15 +53,25 @@ def chosen(answers: np.ndarray, split: Columns) -> np.ndarray:
     return columns.texts(_by_letter(a, own) or _by_text(a, own) or a for a, own in pairs)
 
 
+def letters_of(answers: np.ndarray, split: Columns) -> np.ndarray:
+    """Returns each answer as its option's letter, if it is an option."""
+    same = split["options"] == chosen(answers, split)[:, None]
+    return np.where(same.any(axis=1), columns.texts(LETTERS)[same.argmax(axis=1)], answers)
+
+
 def with_options(split: Columns, origin: str) -> Columns:
     """Adds `options` and the true one's `letter`, and makes that option's text the true answer."""
     if (options := _options(split)) is None:
         return split
+    if "answer" not in split:
+        return split | {"options": options}
     asked, stated = columns.present(options).any(axis=1), split["answer"]
 
     def by_number(text: str, own: np.ndarray) -> str | None:
         counts_from_0 = "0" in numbers  # Otherwise it may as well count from 1.
-        return own[int(text)] if counts_from_0 and text.isdecimal() and int(text) < len(own) else None
+        return (
+            own[int(text)] if counts_from_0 and text.isdecimal() and int(text) < len(own) else None
+        )
 
     numbers, lacking = set(stated[asked].tolist()), []
     for rule in (_by_letter, _by_text, by_number):

@@ -36,6 +36,13 @@ class OneImage:
         return np.tile(padded, (len(rows), 1, 1))
 
 
+def other_images(images: np.ndarray) -> np.ndarray:
+    """Shuffles the images so that none keeps its place, and each stands in for one other."""
+    distinct, places = np.unique(images, return_inverse=True)
+    cycle = np.random.default_rng(0).permutation(len(distinct))
+    return distinct[np.roll(cycle, 1)[np.argsort(cycle)]][places]
+
+
 def image_groups(
     images: Int[np.ndarray, " rows"], most: int
 ) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]:
@@ -102,10 +109,8 @@ class VqaExamples(Examples):
 
     def with_other_images(self) -> "VqaExamples":
         """Returns the same questions, each about some other image of the split."""
-        distinct, places = np.unique(self.images, return_inverse=True)
-        cycle = np.random.default_rng(0).permutation(len(distinct))
         other = copy.copy(self)
-        other.images = distinct[np.roll(cycle, 1)[np.argsort(cycle)]][places]
+        other.images = other_images(self.images)
         return other
 
     def order(self, batch_size: int, draw: EpochSeed | None) -> Int[np.ndarray, " examples"]:

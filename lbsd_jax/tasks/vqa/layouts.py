@@ -16,7 +16,8 @@ def _from_llava(table: Table) -> Table:
     """Its `text` is the question, and then a line that tells the model how to answer."""
     table = table.taking({"question": "text"})
     for _, record in table.records:
-        record["question"] = cell_text(record["question"]).strip().partition("\n")[0]
+        record["prompt"] = cell_text(record["question"]).strip()
+        record["question"] = record["prompt"].partition("\n")[0]
     return table
 
 
@@ -26,7 +27,9 @@ def _from_vlmevalkit(table: Table) -> Table:
         if _is_encoded(record.get("image_id")):
             record["image_id"] = id_text(record["index"])
     origins = {"image_id": "image_path"} if "image_path" in table.names else {}
-    return table.taking(origins | ({} if "question_id" in table.names else {"question_id": "index"}))
+    return table.taking(
+        origins | ({} if "question_id" in table.names else {"question_id": "index"})
+    )
 
 
 def as_ours(table: Table) -> Table:

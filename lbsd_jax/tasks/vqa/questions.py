@@ -184,9 +184,9 @@ def loose_columns(table: Table) -> Columns:
     return found | _optional_columns(table)
 
 
-def annotations_of(table: Table) -> Questions:
+def annotations_of(table: Table, *, answered: bool = True) -> Questions:
     found = loose_columns(table) | answer_columns(table)
-    if "answers" not in found:
+    if answered and "answers" not in found:
         raise UserError(
             f"{table.source} has no answers to score against. Give the annotations, or name "
             f"their column with --columns=answer=YOUR_NAME; it has {some(table.names, 12)}."

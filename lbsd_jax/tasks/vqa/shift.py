@@ -27,9 +27,15 @@ def _distance(types: Codes, cells: Codes, second: np.ndarray) -> float:
 def priors_differ(first: Columns, second: Columns) -> bool:
     """A permutation test within question types, of a difference that is large enough to matter."""
     random = np.random.default_rng(0)
-    sides = [columns.take(s, random.permutation(len(s["answer"]))[:_SAMPLE]) for s in (first, second)]
-    types, answers = (np.concatenate([s[key] for s in sides]) for key in ("question_type", "answer"))
-    types, answers = (columns.factorize(x)[0] for x in (types, columns.mapped(fold_answer, answers)))
+    sides = [
+        columns.take(s, random.permutation(len(s["answer"]))[:_SAMPLE]) for s in (first, second)
+    ]
+    types, answers = (
+        np.concatenate([s[key] for s in sides]) for key in ("question_type", "answer")
+    )
+    types, answers = (
+        columns.factorize(x)[0] for x in (types, columns.mapped(fold_answer, answers))
+    )
     order = np.argsort(types, kind="stable")
     types, later = types[order], order >= len(sides[0]["answer"])
     cells = np.unique(types * (answers.max() + 1.0) + answers[order], return_inverse=True)[1]

@@ -1,0 +1,76 @@
+"""The measures that tell seeing from guessing. All are taken on the extracted answers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Int
+
+from lbsd_jax import columns
+from lbsd_jax.auditing.evidence import BLIND, SEEN, SHUFFLED
+from lbsd_jax.auditing.marking import Marked, Marks
+from lbsd_jax.evaluation.statistics import Gain, Share
+from lbsd_jax.tasks.vqa import ceiling, choices
+from lbsd_jax.tasks.vqa.wording import fold_answer
+
+Measures = Iterator[tuple[str, Gain]]
+Pairs = Int[np.ndarray, "pairs 2"]
+
+
+def _is_modal(types: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """Marks the answers that are the most frequent of their question type."""
+    split = {"question_type": types, "answers": answers[:, None]}
+    return 1.0 * (ceiling.best_answers(split) == columns.mapped(fold_answer, answers))
+
+
+def _habits(split: Marked, own: Marks) -> Measures:
+    types, said, true = split.truth["question_type"], own.short, split.main
+    if "letter" in split.truth:
+        said, true = (
+            choices.letters_of(x, split.truth) for x in (own.written, split.truth["answer"])
+        )
+    yield "fixed", split.estimate(Share(_is_modal(types, said)))
+    yield "truth_fixed", split.estimate(Share(_is_modal(types, true)))
+    is_prior, prior_is_wrong = (own.short == split.guesses["prior"]), split.controls["prior"] == 0
+    yield "says_prior", split.estimate(Share(1.0 * is_prior))
+    if not own.right.all():
+        yield "wrong_is_prior", split.estimate(Share(1.0 * is_prior, ~own.right))
+        evenly = prior_is_wrong / np.maximum(split.priors.alternatives - 1, 1)
+        yield "wrong_is_prior_by_chance", split.estimate(Share(evenly))
+
+
+def _common_and_rare(split: Marked, own: Marks) -> Measures:
+    """Each type weighs the same on both sides, or easy types would pass for common answers."""
+    strata, common = split.priors.strata, split.priors.common
+    a, b = (np.bincount(strata, side)[strata] for side in (common, ~common))
+    if (a * b).any():
+        right = 1.0 * own.right
+        sides = Share(right, common * b / (a + b)), Share(right, ~common * a / (a + b))
+        yield from zip(("common", "rare"), map(split.estimate, sides), strict=True)
+        yield "common_over_rare", split.estimate(*sides)
+
+
+def _complementary(split: Marked, own: Marks, pairs: Pairs) -> Measures:
+    """Both are right if both score in full, as in Zhang, Hare and Prügel-Bennett (2018)."""
+    first, count = pairs[:, 0], len(own.short)
+    weights = np.bincount(first, minlength=count)
+    for name, holds in (
+        ("pairs_both_right", (own.extracted[pairs] > 0.999).all(axis=1)),
+        ("pairs_same_answer", np.equal(*own.short[pairs].T)),
+    ):
+        values = np.bincount(first, holds, count) / np.maximum(weights, 1)
+        yield name, split.estimate(Share(values, weights))
+
+
+def diagnose(split: Marked, model: str, pairs: Pairs) -> Measures:
+    own = split.marks[SEEN, model]
+    for name, scores in split.controls.items():
+        yield f"over_{name}", split.estimate(Share(own.extracted), Share(scores))
+    yield from _habits(split, own)
+    yield from _common_and_rare(split, own)
+    for view in (SHUFFLED, BLIND):
+        if other := split.marks.get((view, model)):
+            yield view, split.estimate(Share(other.extracted))
+            yield f"over_{view}", split.estimate(Share(own.extracted), Share(other.extracted))
+            yield f"same_{view}", split.estimate(Share(1.0 * (own.short == other.short)))
+    if len(pairs):
+        yield from _complementary(split, own, pairs)

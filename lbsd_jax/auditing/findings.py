@@ -1,0 +1,172 @@
+"""An audit's figures in plain sentences: what was found, and what could not be judged."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lbsd_jax.auditing.evidence import BLIND, SHUFFLED
+from lbsd_jax.auditing.results import Results
+from lbsd_jax.evaluation import statistics
+from lbsd_jax.evaluation.statistics import Gain
+
+Measured = Mapping[str, Any]  # A value, its margin and its p.
+UNJUDGED = "What could not be judged"
+_NEARLY_ALL = 90  # Percent.
+_MATTERS = 5  # Points. With 100,000 questions, far less is significant.
+_WITHOUT = {SHUFFLED: "With the images shuffled", BLIND: "With a blank image"}
+
+
+def judged_splits(results: Results) -> list[str]:
+    """A benchmark's parts are judged together."""
+    return ["all"] if results["pooled"] else list(results["splits"])
+
+
+def sign(measured: Measured) -> int:
+    return statistics.sign(Gain(measured["value"], measured["margin"], measured["p"]))
+
+
+def with_margin(value: float, margin: float | None, form: str = ".1f") -> str:
+    return f"{value:{form}}" + ("" if margin is None else f" ± {margin:{form.lstrip('+')}}")
+
+
+def lead(measured: Measured) -> str:
+    return with_margin(measured["value"], measured["margin"], "+.1f")
+
+
+def _score(results: Results, split: str, model: str) -> Iterator[str]:
+    official, loose = (results[section][split][model] for section in ("scores", "extracted"))
+    margin = results["margins"]["scores"][split][model]["overall"]
+    sentence = f"It scores {with_margin(official['overall'], margin)}"
+    if abs(loose["overall"] - official["overall"]) >= 0.5:
+        sentence += f", and {loose['overall']:.1f} once its wording is set aside"
+    yield f"{sentence}."
+    if "yes_share" in official:
+        yield f"It says yes to {official['yes_share']:.0f}% of the questions."
+    changes, count = results["changes"][split][model], results["splits"][split]["questions"]
+    if changes["unknown"] > 0.2 * count:
+        yield (
+            f"{changes['unknown'] / count:.0%} of its replies hold no answer that the annotations "
+            f"know, such as {changes['commonest_unknown'][0][0][:60]!r}, so the scores may be too "
+            "low. Ask for a single word or phrase."
+        )
+
+
+def _guessing(own: Mapping[str, Measured], coarse: bool) -> str | None:
+    """Names a model that gives one answer for each question type, where the truth does not."""
+    fixed, prior = own["fixed"]["value"], own["says_prior"]["value"]
+    if own["over_prior"]["value"] < _MATTERS and prior >= _NEARLY_ALL:
+        return f"It guesses: {prior:.0f}% of its answers are the prior's."
+    if not coarse or fixed < max(_NEARLY_ALL, own["truth_fixed"]["value"] + _MATTERS):
+        return None
+    against = " against the prior" * (prior <= 100 - _NEARLY_ALL)
+    return (
+        f"It guesses{against}: {fixed:.0f}% of its answers are one fixed answer for each question "
+        f"type, and {prior:.0f}% are the prior's."
+    )
+
+
+def _against_guesses(own: Mapping[str, Measured], best: float) -> str:
+    gain = own["over_best_fixed"]
+    rival = f"one fixed answer for each question type can score {best:.1f}"
+    if sign(gain) > 0:
+        return f"It beats the blind guesses ({lead(gain)}): {rival}."
+    return f"A blind guess does {'better' if sign(gain) else 'as well'}: {rival}."
+
+
+def _leaning(own: Mapping[str, Measured]) -> Iterator[str]:
+    if gap := own.get("common_over_rare"):
+        side = sign(gap) * (abs(gap["value"]) >= _MATTERS)
+        yield (
+            f"{('No lean on the prior shows', 'It leans on the prior', 'It leans against the prior')[side]}: "
+            f"it is right on {own['common']['value']:.0f}% of common answers and "
+            f"{own['rare']['value']:.0f}% of rare ones ({lead(gap)})."
+        )
+    if wrong := own.get("wrong_is_prior"):
+        share, chance = wrong["value"], own["wrong_is_prior_by_chance"]["value"]
+        if share - (wrong["margin"] or 100 * (wrong["margin"] is None)) > chance + _MATTERS:
+            opening = "When it is wrong, it falls back on the prior: " * (share >= _NEARLY_ALL)
+            yield (
+                f"{opening}{share:.0f}% of its wrong answers are the prior's, where chance would "
+                f"give {chance:.0f}%."
+            )
+
+
+def _sight(own: Mapping[str, Measured]) -> Iterator[str]:
+    for view in filter(own.get, _WITHOUT):
+        lost, kept = own[f"over_{view}"], own[view]["value"]
+        opening = f"{_WITHOUT[view]} it scores {kept:.1f}"
+        if sign(lost) > 0:
+            share = lost["value"] / max(lost["value"] + kept, 0.01)
+            yield f"{opening}, so {share:.0%} of its score needs the image ({lead(lost)} points)."
+        else:
+            yield f"{opening}: nothing shows that it uses the image ({lead(lost)} points)."
+    if both := own.get("pairs_both_right"):
+        yield (
+            f"It gets both halves of {both['value']:.0f}% of the complementary pairs, and gives "
+            f"one answer to both in {own['pairs_same_answer']['value']:.0f}%."
+        )
+
+
+def _about_model(results: Results, split: str, model: str) -> Iterator[str]:
+    own, coarse = results["diagnosis"][split][model], results["splits"][split]["types_are_coarse"]
+    has_prior = coarse or results["priors_from"] == "train"
+    yield from _score(results, split, model)
+    if guessing := has_prior and _guessing(own, coarse):
+        yield guessing
+    if coarse:
+        yield _against_guesses(own, results["controls"][split]["best_fixed"]["overall"])
+    if has_prior and not guessing:
+        yield from _leaning(own)
+    yield from _sight(own)
+
+
+def _comparisons(results: Results, split: str) -> Iterator[str]:
+    """Ranks the models, and sets each against the next."""
+    ranked = sorted(results["models"], key=lambda m: -results["extracted"][split][m]["overall"])
+    for pair in zip(ranked, ranked[1:], strict=False):
+        entry = next(
+            e for e in results["comparisons"][split] if {e["model"], e["against"]} == {*pair}
+        )
+        gain = entry["extracted"] | {"value": abs(entry["extracted"]["value"])}
+        verb = "beats" if sign(gain) else "does not clearly beat"
+        yield f"{pair[0]} {verb} {pair[1]} ({lead(gain)})."
+
+
+def _unjudged(results: Results) -> Iterator[str]:
+    splits = judged_splits(results)
+    measures, about = results["diagnosis"][splits[0]], [results["splits"][s] for s in splits]
+    if unseen := [model for model, own in measures.items() if own.keys().isdisjoint(_WITHOUT)]:
+        yield (
+            f"How much of the score of {', '.join(unseen)} needs the image: a question's words "
+            "tell more than its type does. Answer the files of `lbsd probes`, and add --shuffled "
+            "or --blind."
+        )
+    if results["priors_from"] != "train":
+        yield (
+            "What training taught: the priors are taken from these annotations. For those that a "
+            "model could have learned, add --train."
+        )
+    if not all(own["types_are_coarse"] for own in about):
+        yield (
+            "Whether a fixed guess does as well: there are under five questions to a question "
+            "type. Give more questions, or a coarser column question_type."
+        )
+    elif any("common" not in own for s in splits for own in results["diagnosis"][s].values()):
+        yield "A lean on the prior: no question type has both common and rare answers."
+    if any(own["question_types"] == 1 for own in about):
+        yield "Priors by question type: all questions are of one type."
+    if any(own["images"] is None for own in about):
+        yield "Which questions share an image, so the intervals may be too narrow. Add --questions."
+
+
+def findings(results: Results) -> dict[str, list[str]]:
+    """Returns sentences under their headings."""
+    found, splits = {}, judged_splits(results)
+    for split in splits:
+        where = f" on {split}" * (len(splits) > 1)
+        for model in results["models"]:
+            heading = model + where
+            heading += " (model)" * (heading in (UNJUDGED, f"Compared{where}"))
+            found[heading] = [*_about_model(results, split, model)]
+        found[f"Compared{where}"] = [*_comparisons(results, split)]
+    found[UNJUDGED] = [*_unjudged(results)]
+    return {heading: sentences for heading, sentences in found.items() if sentences}

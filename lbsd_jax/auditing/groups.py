@@ -1,0 +1,94 @@
+"""Scores by any column, the worst groups, and what the rule `extracted` changed."""
+
+import collections
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.auditing.evidence import SEEN
+from lbsd_jax.auditing.marking import Marked, Marks
+from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.evaluation import statistics
+from lbsd_jax.evaluation.statistics import Share
+from lbsd_jax.tasks.vqa.questions import values_of
+
+_MOST_GROUPS, _FEW_VALUES = 100, range(2, 21)
+_WORST, _EXAMPLES, _LARGE, _CHANGES = 3, 4, 20, 8
+
+
+def columns_to_group_by(truth: Columns, by: Sequence[str]) -> list[str]:
+    """Returns those asked for, the question type, and the user's own that have few values."""
+    own = (
+        key.removeprefix(EXTRA)
+        for key, column in truth.items()
+        if key.startswith(EXTRA) and key != EXTRA + "prompt"
+        if (count := len(set(column.tolist()))) in _FEW_VALUES and 5 * count <= len(column)
+    )
+    typed = ["question_type"] * (len(set(truth["question_type"].tolist())) > 1)
+    return list(dict.fromkeys([*by, *typed, *own]))
+
+
+def _members(truth: Columns, column: str) -> list[tuple[str, np.ndarray]]:
+    codes, values = columns.factorize(values_of(truth, column, "The annotations", "--by"))
+    largest = np.argsort(-np.bincount(codes), kind="stable")[:_MOST_GROUPS]
+    return [(values[code], np.flatnonzero(codes == code)) for code in largest]
+
+
+def breakdown(split: Marked, column: str, models: Sequence[str]) -> list[dict[str, Any]]:
+    """Returns the largest groups, with each model's scores and its extracted score's margin."""
+
+    def figures(own: Marks, rows: np.ndarray) -> dict[str, float | None]:
+        margin = statistics.estimate(Share(own.extracted[rows]), split.clusters[rows]).margin
+        means = {k: getattr(own, k)[rows].mean() for k in ("official", "normalised", "extracted")}
+        sides = {"common": split.priors.common[rows], "rare": ~split.priors.common[rows]}
+        means |= {k: own.right[rows[side]].mean() for k, side in sides.items() if side.any()}
+        return {k: v and round(100 * float(v), 2) for k, v in (means | {"margin": margin}).items()}
+
+    return [
+        {
+            "value": value,
+            "questions": len(rows),
+            "scores": {model: figures(split.marks[SEEN, model], rows) for model in models},
+        }
+        for value, rows in _members(split.truth, column)
+    ]
+
+
+def worst(
+    split: Marked, model: str, by: Sequence[str], has_photo: Callable[[str], bool]
+) -> list[dict[str, Any]]:
+    """Returns a model's lowest groups, with some of its wrong answers in each."""
+    own, truth = split.marks[SEEN, model], split.truth
+    least = min(_LARGE, len(own.right) // 10)
+    groups = [(column, *group) for column in by for group in _members(truth, column)]
+    groups = groups or [("questions", "all", np.arange(len(own.right)))]
+    groups = [g for g in groups if len(g[2]) >= least and not own.right[g[2]].all()]
+    blank = np.full(len(own.right), "", object)
+    shown = {key: truth.get(key, blank) for key in ("question_id", "image_id", "question")}
+    shown |= {"answer": own.written, "truth": truth["answer"]}
+    found = []
+    for column, value, rows in sorted(groups, key=lambda g: own.extracted[g[2]].mean())[:_WORST]:
+        wrong = np.random.default_rng(0).permutation(rows[~own.right[rows]])
+        pictured = (row for row in wrong if has_photo(shown["image_id"][row]))
+        chosen = [*dict.fromkeys([*itertools.islice(pictured, _EXAMPLES), *wrong[:_EXAMPLES]])]
+        examples = [{key: cells[row] for key, cells in shown.items()} for row in chosen[:_EXAMPLES]]
+        score = round(100 * float(own.extracted[rows].mean()), 2)
+        about = {"column": column, "value": value, "questions": len(rows), "extracted": score}
+        found.append(about | {"examples": examples})
+    return found
+
+
+def changes(own: Marks) -> dict[str, Any]:
+    """Returns how many answers score otherwise once extracted, and the commonest of them."""
+    moved = np.flatnonzero(np.abs(own.extracted - own.official) > 1e-6)
+    pairs = collections.Counter(zip(own.written[moved], own.short[moved], strict=True))
+    unknown = collections.Counter(own.written[own.unknown].tolist())
+    return {
+        "changed": len(moved),
+        "commonest": [[*pair, count] for pair, count in pairs.most_common(_CHANGES)],
+        "unknown": unknown.total(),
+        "commonest_unknown": [[*pair] for pair in unknown.most_common(3)],
+    }

@@ -1,0 +1,109 @@
+"""The same questions three times: with their own photographs, with others', and with none."""
+
+import dataclasses
+import io
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from lbsd_jax import columns, console
+from lbsd_jax.auditing.evidence import BLIND, SEEN, SHUFFLED
+from lbsd_jax.auditing.request import ProbeRequest
+from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
+from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.io import files
+from lbsd_jax.io.paths import local
+from lbsd_jax.report import output
+from lbsd_jax.report.examples import Album
+from lbsd_jax.tasks.vqa.accuracy import official_id
+from lbsd_jax.tasks.vqa.choices import LETTERS
+from lbsd_jax.tasks.vqa.examples import other_images
+
+FILE_NAMES = {SEEN: "original", SHUFFLED: "shuffled", BLIND: "blind"}
+
+
+class Probe(NamedTuple):
+    image_id: str  # Empty for the blank image.
+    text: str
+
+
+def blank_image() -> Image.Image:
+    return Image.new("RGB", (336, 336), (128, 128, 128))
+
+
+def askable(truth: Annotations, album: Album, request: ProbeRequest) -> Annotations:
+    """Returns the questions to ask: those with a photograph, or a sample of them."""
+    if not request.images:
+        raise UserError("Probes need the photographs. Give their folder with --images.")
+    if request.sample is not None and request.sample < 2:
+        raise UserError(f"--sample is {request.sample}, and must be at least 2.")
+    splits = {}
+    for name, split in truth.splits.items():
+        if not {"question", "image_id"} <= set(split):
+            raise UserError(f"{name} has no questions or no image ids. Add them with --questions.")
+        missing = album.missing(split["image_id"].tolist())
+        rows = np.flatnonzero(~columns.mapped(set(missing).__contains__, split["image_id"], bool))
+        if missing and not (request.skip_missing_images and len(rows)):
+            skip = ", or leave their questions out with --skip_missing_images" * bool(len(rows))
+            raise UserError(
+                f"{request.images} lacks {len(missing):,} images of {name} ({some(missing)}). "
+                f"Give the folder that has them{skip}."
+            )
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[: request.sample])
+        if len(set(split["image_id"][rows].tolist())) < 2:
+            raise UserError(f"{name} asks about one image, so none can be shuffled. Give more.")
+        splits[name] = columns.take(split, rows)
+    return dataclasses.replace(truth, splits=splits)
+
+
+def passes(split: Columns) -> dict[str, list[Probe]]:
+    texts = split.get(EXTRA + "prompt", split["question"]).tolist()
+    for row, options in enumerate(split.get("options", ())):
+        lines = (f"\n{letter}. {own}" for letter, own in zip(LETTERS, options, strict=False) if own)
+        texts[row] += "".join(lines)
+    images = split["image_id"]
+    shown = {SEEN: images, SHUFFLED: other_images(images), BLIND: [""] * len(images)}
+    return {view: list(map(Probe, own, texts)) for view, own in shown.items()}
+
+
+def _path(album: Album, image_id: str) -> Path:
+    source = album.source(image_id)
+    if source.member:
+        raise UserError(
+            f"{source.path} is a zip, and a script needs files. Unpack it for --images."
+        )
+    return source.path.absolute()
+
+
+def write_probes(request: ProbeRequest) -> None:
+    """Writes each pass as JSON Lines in LLaVA's layout, with whole paths to the images."""
+    album, out = Album(request.images), local(request.out or "probes")
+    with files.encoding(request.encoding):
+        truth = read_annotations(
+            request.annotations, request.questions, request.renames, numbered=True, answered=False
+        )
+    request.renames.check_used()
+    blank_image().save(picture := io.BytesIO(), "PNG")
+    written, truth = {"blank.png": picture.getvalue()}, askable(truth, album, request)
+    for name, split in truth.splits.items():
+        for view, probes in passes(split).items():
+            lines = []
+            for key, (image_id, text) in zip(split["question_id"], probes, strict=True):
+                image = _path(album, image_id) if image_id else out.absolute() / "blank.png"
+                record = {"question_id": official_id(key), "image": str(image), "text": text}
+                lines.append(json.dumps(record, ensure_ascii=False) + "\n")
+            stem = FILE_NAMES[view] + f"-{name}" * (len(truth.splits) > 1)
+            stem = output.file_name(stem, [own.partition(".")[0] for own in written])
+            written[f"{stem}.jsonl"] = output.encoded("".join(lines))
+    output.write(out, written)
+    count = sum(map(columns.length, truth.splits.values()))
+    partly = " --only_answered" * bool(request.sample or request.skip_missing_images)
+    console.say(
+        f"{out}: {', '.join([*written][1:])}, each pass with {count:,} questions.\n"
+        "Answer each file as you would any other, keeping question_id. Then:\n"
+        f"  lbsd audit --annotations=... --predictions=ORIGINAL --shuffled=SHUFFLED --blind=BLIND{partly}"
+    )

@@ -1,0 +1,152 @@
+"""Tables in LaTeX, in which the user's text stays text: bare, as a document, or for a paper."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from lbsd_jax.report import fonts
+from lbsd_jax.report.formats import Table
+
+_LATEX = {
+    **{mark: "\\" + mark for mark in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # After a row's end or a rule, these two would be read as options.
+    "*": "{*}",
+    '"': "''",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+}
+# Letters that pdflatex sets without further packages.
+_LATIN = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
+_OTHER = re.compile(rf"(?:(?!{_LATIN.pattern})[^\n])+")
+_SHAPED = "Arabic Bengali Devanagari Gujarati Gurmukhi Kannada Khmer Malayalam Tamil Telugu Thai"
+# Any engine compiles the document. pdflatex has no font for other scripts, and prints numbers.
+_SCRIPTS = r"""\usepackage{iftex}
+\ifPDFTeX %% For other scripts than Latin, compile with xelatex or lualatex.
+\newcommand{\script}[3][]{#3}
+%s\else
+\usepackage{fontspec}
+\newcommand{\script}[3][]{\IfFontExistsTF{#2}{{\fontspec{#2}[#1]#3}}{#3}}
+\fi
+"""
+_HEADINGS = {"overall": "All", "yes/no": "Yes/No", "f1": "F1", "exact_match": "EM", "hans": "HANS"}
+_FLOAT = r"""% Needs booktabs. With graphicx too, a table that is too wide shrinks to fit.
+\begin{FLOAT}[t]
+\centering\small\setlength{\tabcolsep}{4pt}
+\providecommand{\resizebox}[3]{#3}
+\caption{CAPTION}
+\label{tab:LABEL}
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%
+TABULAR}
+\end{FLOAT}
+"""
+
+
+class Cell(NamedTuple):
+    value: float
+    spread: float | None = None
+
+
+Row = tuple[str, Sequence[Cell | None]]
+
+
+def latex_text(text: str) -> str:
+    def escape(mark: str) -> str:
+        return _LATEX.get(mark) or (
+            mark if mark.isprintable() or mark in "\u200c\u200d" else f"{{[U+{ord(mark):04X}]}}"
+        )
+
+    return "".join(map(escape, " ".join(text.split()))).replace("--", "-{}-")
+
+
+def as_latex(table: Table) -> str:
+    """Returns a tabular to \\input into a paper that loads booktabs."""
+    header, *rows = (
+        " & ".join(map(latex_text, row)) + " \\\\\n" for row in (table.header, *table.rows)
+    )
+    alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)
+    return (
+        f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{header}\\midrule\n{''.join(rows)}"
+        "\\bottomrule\n\\end{tabular}\n"
+    )
+
+
+def _in_its_font(run: re.Match[str]) -> str:
+    script, family = fonts.script_of(run[0][0]), fonts.family_with(run[0]) or "Noto Sans"
+    shaping = f"[Script={script}]" * (script in _SHAPED.split())
+    return f"\\script{shaping}{{{latex_text(family)}}}{{{run[0]}}}"
+
+
+def latex_document(tables: list[Table]) -> str:
+    parts = [
+        f"\\subsection*{{{latex_text(table.title)}}}\n\\fit{{{as_latex(table)}}}\n\n"
+        f"\\medskip\\noindent {latex_text(table.note)}\n\n"
+        for table in tables
+    ]
+    body = "".join(parts)
+    numbers = (f"{ord(mark):04X}" for mark in sorted(set("".join(_OTHER.findall(body)))))
+    declared = "".join(f"\\DeclareUnicodeCharacter{{{n}}}{{{{[U+{n}]}}}}\n" for n in numbers)
+    return (
+        "\\documentclass{article}\n\\usepackage[margin=2cm]{geometry}\n"
+        "\\usepackage{booktabs,graphicx}\n"
+        "% Shrinks a table only if it is wider than the page.\n"
+        "\\newcommand{\\fit}[1]{\\sbox0{#1}\\noindent"
+        "\\ifdim\\wd0>\\linewidth\\resizebox{\\linewidth}{!}{\\usebox0}\\else\\usebox0\\fi}\n"
+        f"{_SCRIPTS % declared if declared else ''}"
+        f"\\begin{{document}}\n{_OTHER.sub(_in_its_font, body)}\\end{{document}}\n"
+    )
+
+
+def _heading(name: str) -> str:
+    return latex_text(_HEADINGS.get(name) or (name[:1].upper() + name[1:]).replace("_", " "))
+
+
+def _number(cell: Cell | None, best: float | None) -> str:
+    if cell is None:
+        return "--"
+    value = f"{cell.value:.2f}"
+    value = rf"\textbf{{{value}}}" if best is not None and value == f"{best:.2f}" else value
+    return value + ("" if cell.spread is None else rf"{{\scriptsize\,$\pm$\,{cell.spread:.2f}}}")
+
+
+def paper_table(
+    corner: str,
+    groups: Mapping[str, Sequence[str]],
+    blocks: Mapping[str, Sequence[Row]],
+    caption: str,
+    label: str,
+) -> str:
+    """Returns a float to \\input. The first block's best are bold, and later ones have headings."""
+    names = [name for own in groups.values() for name in own]
+    spans, rules, start = [""], [], 2
+    for group, own in groups.items():
+        spans.append(rf"\multicolumn{{{len(own)}}}{{c}}{{{_heading(group)}}}")
+        rules.append(rf"\cmidrule(lr){{{start}-{start + len(own) - 1}}}")
+        start += len(own)
+    lines = [rf"\begin{{tabular}}{{l{'c' * len(names)}}}", r"\toprule", " & ".join(spans) + r" \\"]
+    lines += ["".join(rules), " & ".join([corner, *map(_heading, names)]) + r" \\"]
+    for heading, rows in ((heading, rows) for heading, rows in blocks.items() if rows):
+        best: list[float | None] = [None] * len(names)
+        lines.append(r"\midrule")
+        if heading:
+            title = rf"\emph{{{latex_text(heading)}}}"
+            lines.append(rf"\multicolumn{{{len(names) + 1}}}{{l}}{{{title}}} \\")
+        elif len(rows) > 1:
+            columns = zip(names, zip(*(cells for _, cells in rows), strict=True), strict=True)
+            best = [
+                None if name == "yes_share" else max(cell.value for cell in cells if cell)
+                for name, cells in columns
+            ]
+        lines += [" & ".join([latex_text(n), *map(_number, row, best)]) + r" \\" for n, row in rows]
+    parts = {
+        "FLOAT": "table*" if len(names) > 4 else "table",
+        "CAPTION": latex_text(caption),
+        "LABEL": re.sub(r"[^A-Za-z0-9]+", "-", label),
+        "TABULAR": "\n".join([*lines, r"\bottomrule", r"\end{tabular}"]),
+    }
+    return re.sub("|".join(parts), lambda name: parts[name[0]], _FLOAT)

@@ -1,0 +1,116 @@
+"""Whether a method beats the baseline, and whether a blind control does as well."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.evaluation import statistics
+from lbsd_jax.evaluation.statistics import Share
+from lbsd_jax.report.collection import Comparison, SeedGroup
+from lbsd_jax.report.formats import Table, p_value
+
+_CONTROLS = {"question_only": "question-only control"}
+
+
+def _subsets(section: Comparison) -> Iterator[tuple[str, str, np.ndarray]]:
+    for split in dict.fromkeys([*section.tests, *section.roles[::-1]]):
+        questions = section.questions(split)
+        yield split, split, np.arange(columns.length(questions))
+        others = np.flatnonzero(questions.get("answer_type", np.array([])) == "other")
+        if split == section.roles[-1] and 0 < len(others) < columns.length(questions):
+            yield f'{split}, "other"', split, others
+
+
+def _blind_rivals(
+    groups: Sequence[SeedGroup], split: str, rows: np.ndarray, clusters: np.ndarray
+) -> dict[str, dict[str, tuple[float, int]]]:
+    """Returns the controls that each method does not clearly beat, best first: score and sign."""
+    found = {}
+    for group in groups:
+        scores, grades = group.scores(split)[:, rows], group.runs[0].outcomes(split).grades
+        rivals = []
+        for (view, name), own in grades.items():
+            if view == "control":
+                theirs = 100 * own["score"][rows].astype(float)
+                gain = (
+                    statistics.compare(scores, np.tile(theirs, (len(scores), 1)), clusters)
+                    if len(scores) > 1
+                    else statistics.estimate(Share(scores[0]), clusters, Share(theirs))
+                )
+                rivals.append((float(theirs.mean()), statistics.sign(gain), name))
+        ranked = sorted(rivals, reverse=True)
+        found[group.label] = {
+            _CONTROLS.get(n, n.replace("_", " ")): (s, k) for s, k, n in ranked if k < 1
+        }
+    return found
+
+
+def against_the_blind(section: Comparison) -> list[str]:
+    """Names each control that does as well as some method."""
+    sentences = []
+    for split in section.tests:
+        clusters = columns.factorize(section.questions(split)["cluster"])[0]
+        rivals = _blind_rivals(section.recipes, split, np.arange(len(clusters)), clusters)
+        scores = {name: own[0] for found in rivals.values() for name, own in found.items()}
+        for name in sorted(scores, key=lambda name: -scores[name]):
+            parts = []
+            for sign, verb in ((-1, "beats"), (0, "is not clearly behind")):
+                labels = [k for k, own in rivals.items() if own.get(name, (0, 1))[1] == sign]
+                whom = "every model" if len(labels) == len(rivals) > 1 else ", ".join(labels)
+                parts += [f"{verb} {whom}"] * bool(labels)
+            sentences.append(
+                f"On {split}, the {name} ({scores[name]:.2f}), which is blind, {' and '.join(parts)}."
+            )
+    return sentences
+
+
+def _comparisons(
+    groups: Sequence[SeedGroup], baseline: SeedGroup, split: str, rows: np.ndarray
+) -> Iterator[list[str]]:
+    first, theirs = baseline.runs[0].outcomes(split), baseline.scores(split)[:, rows]
+    clusters = columns.factorize(first.questions["cluster"][rows])[0]
+    found = [
+        statistics.compare(
+            g.scores(split)[:, rows], theirs, clusters, paired=g.shares_seeds(baseline)
+        )
+        for g in groups
+    ]
+    blind = _blind_rivals(groups, split, rows, clusters)
+    corrected = statistics.holm([comparison.p for comparison in found])
+    for group, (gain, margin, _), p in zip(groups, found, corrected, strict=True):
+        shown = f"{gain:+.2f}" + ("" if margin is None else f" ± {margin:.2f}")
+        verdict = statistics.verdict(gain, p)
+        if verdict == "better" and blind[group.label]:
+            verdict += f", but not than the {next(iter(blind[group.label]))}"
+        row = [group.label, verdict, shown, p_value(p)]
+        if ("shuffled_images", "student_1") in first.grades:
+            ours, base = (
+                a.scores(split, "shuffled_images")[:, rows].mean() for a in (group, baseline)
+            )
+            # A share of a gain that is about zero means nothing.
+            share = f"{max(ours - base, 0) / gain:.0%}" if gain >= 0.5 else ""
+            row += [f"{ours - base:+.2f}", share]
+        yield row
+
+
+def comparison_table(section: Comparison) -> Table | None:
+    baseline = next((a for a in section.groups if a.label == section.baseline), section.groups[0])
+    groups = [group for group in section.groups if group.label != baseline.label]
+    table = [
+        [name, *row]
+        for name, split, rows in _subsets(section)
+        for row in _comparisons(groups, baseline, split, rows)
+    ]
+    if not table:
+        return None
+    header = ["questions", "method", "verdict", "gain", "p"]
+    header += ["gain, images shuffled", "share that survives"]
+    note = (
+        "Paired by question, and by seed where the seeds are the same. The 95% interval covers both new seeds and new questions, which are "
+        "resampled as whole images or groups. On each set of questions, p is corrected for the "
+        "number of methods (Holm)."
+    )
+    if len(table[0]) == len(header):
+        note += " A gain that survives shuffling the images did not come from seeing."
+    return Table("comparison", f"Against {baseline.label}", note, header[: len(table[0])], table, 3)
