@@ -15,14 +15,14 @@ from lbsd_jax.config import parse_value
 from lbsd_jax.data import store
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.errors import UserError
-from lbsd_jax.features.extractors.base import extractor_of
+from lbsd_jax.features.extractors.base import Extractor, extractor_of
 from lbsd_jax.io import files, limits, photos, pickles
 from lbsd_jax.io.paths import local
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.text.task import TextTask
-from lbsd_jax.tasks.vqa.examples import OneImage
+from lbsd_jax.tasks.vqa.examples import InMemory
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.wording import fold_answer
 from lbsd_jax.training.devices import Devices
@@ -118,30 +118,43 @@ class Answerer:
     def _image(self) -> dict[str, Any]:
         return self.task.statistics.vocabulary["image"]
 
-    def _extract(self, photo: Image.Image, model: str | None) -> Seen:
+    def extractor(self, model: str | None) -> Extractor:
         if self._image["extractor"] == store.IMPORTED:
             raise UserError(
                 "This run was trained on imported features, so it cannot read a photograph. "
                 "Give an image id of its data, or the image's features as a .npy file."
             )
-        extractor = self._extractor(model)
+        return self._extractor(model)
+
+    def features(self, place: str | Path | None) -> store.FeatureStore:
+        config = self._spec.config
+        found = (
+            store.FeatureStore(local(place))
+            if place
+            else self._spec.benchmark.open(config).features
+        )
+        if store.identity(found.extractor) != store.identity(self._image["extractor"]):
+            raise UserError(
+                f"{found.folder} is from another extractor than the run's. Give its own."
+            )
+        return found
+
+    def best(self, examples: Examples) -> list[str]:
+        outputs = self._predictor(self._params, examples)
+        return self.task.decode(examples, outputs["debiased"]["student_1"]).answers.tolist()
+
+    def _extract(self, photo: Image.Image, model: str | None) -> Seen:
+        extractor = self.extractor(model)
         (regions,) = extractor([extractor.square(photo)])
         return store.Image("given", regions, extractor.boxes()), photo
 
     def _stored(self, name: str, place: str | Path | None) -> Seen:
         try:
-            if place:
-                features = store.FeatureStore(Path(place))
-            else:
-                features = self._spec.benchmark.open(self._spec.config).features
+            features = self.features(place)
         except UserError as error:
             raise UserError(
                 f"{name} is not a file, so it was taken for an image id. {error}"
             ) from error
-        if store.identity(features.extractor) != store.identity(self._image["extractor"]):
-            raise UserError(
-                f"{features.folder} is from another extractor than the run's. Give its own."
-            )
         if features.index.missing([name]):
             raise UserError(
                 f"{name} is neither a file nor an image in {features.folder}. Check it."
@@ -169,7 +182,7 @@ class Answerer:
 
     def _reply(self, examples: Examples, top: int) -> tuple[Answer, dict[str, Any]]:
         try:
-            outputs = self._predictor(self._params, examples)
+            outputs = self._predictor(self._params, examples, ranked=True)
         except flax.errors.ScopeParamShapeError:
             raise UserError(
                 "This run's method has a weight for each answer, so it cannot score a new one. "
@@ -211,7 +224,7 @@ class Answerer:
             )
         if unknown := task.text.unread(task.vocabulary, question):
             console.warn(f"The model never saw: {', '.join(unknown)}.")
-        examples = task.examples_about(asked, np.zeros(1, int), OneImage(regions))
+        examples = task.examples_about(asked, np.zeros(1, int), InMemory(regions[None]))
         answer, outputs = self._reply(examples, top)
         if "attention" not in outputs:
             return answer

@@ -8,14 +8,16 @@ from typing import Any
 
 from lbsd_jax import console, registry
 from lbsd_jax.api.ask import Answer, Answerer
+from lbsd_jax.api.predict import predict_table
 from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
-from lbsd_jax.runs.folder import RunFolder
+from lbsd_jax.report import notebook
+from lbsd_jax.runs.folder import EXTRA_VIEWS, RunFolder
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices, cache_compilations
 from lbsd_jax.training.predictor import Predictor
-from lbsd_jax.training.results import results_table, write_results
+from lbsd_jax.training.results import results_table, score_rows, write_results
 from lbsd_jax.training.spec import RunSpec
 
 # How the run's first machine was used says nothing about this one.
@@ -47,6 +49,16 @@ class Run:
 
     def __str__(self) -> str:
         return results_table(self.results)
+
+    def _repr_html_(self) -> str:
+        from lbsd_jax.report import formats, output  # Matplotlib is slow to import.
+
+        shown = [formats.Table("", "", "", top, rows, 2) for top, *rows in score_rows(self.results)]
+        return output.render("inline.html", sentences=str(self).split("\n")[:1], tables=shown)
+
+    def to_frame(self) -> Any:
+        """Returns the results as a pandas DataFrame: a row for each split, model and section."""
+        return notebook.frame(self.results, ("scores", *EXTRA_VIEWS, "controls"))
 
     def __repr__(self) -> str:
         return f"Run({str(self.workdir)!r})"
@@ -127,6 +139,28 @@ class Run:
         """
         answerer = self._answerer.offering(answers, logit_adjustment)
         return answerer(image, question, top, model, features)
+
+    def predict(
+        self,
+        table: Any,
+        images: str | Path | None = None,
+        *,
+        model: str | None = None,
+        features: str | Path | None = None,
+        logit_adjustment: float | None = None,
+    ) -> list[str]:
+        """Answers a whole table, in its order, from the first student's debiased logits.
+
+        Args:
+            table: A DataFrame, a list of dictionaries or a file, with `image_id` and `question`.
+                For a text task, `context` and `question`, or `premise` and `hypothesis`.
+            images: A folder of photographs. Without it, the image ids are those of the run's data.
+            model: The run's extractor, if its folder has moved.
+            features: The feature store, if it has moved.
+            logit_adjustment: How much of the prior to take out; by default as in training.
+        """
+        answerer = self._answerer.offering((), logit_adjustment)
+        return predict_table(answerer, table, images, model, features)
 
 
 def load(workdir: str | Path) -> Run:

@@ -70,7 +70,7 @@ class _Log:
 def ask(
     model: Model, name: str, probes: Sequence[Probe], album: Album, path: Path | None, size: int
 ) -> dict[Probe, str]:
-    """Returns the answer to each probe. One that `path` has, or that repeats, is not asked again."""
+    """Returns each probe's answer. One that `path` has, or that repeats, is not asked again."""
     with storage.locked(path.with_name(f".{path.name}.lock")) if path else contextlib.nullcontext():
         log, distinct = _Log(path, _code_of(model)), list(dict.fromkeys(probes))
         waiting = [probe for probe in distinct if probe not in log.answers]

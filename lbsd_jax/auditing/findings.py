@@ -1,5 +1,6 @@
 """An audit's figures in plain sentences: what was found, and what could not be judged."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,8 @@ Measured = Mapping[str, Any]  # A value, its margin and its p.
 UNJUDGED = "What could not be judged"
 _NEARLY_ALL = 90  # Percent.
 _MATTERS = 5  # Points. With 100,000 questions, far less is significant.
+_LEANS = ("No lean on the prior shows", "It leans on the prior", "It leans against the prior")
+_HARDER = "It finds rare answers harder"
 _WITHOUT = {SHUFFLED: "With the images shuffled", BLIND: "With a blank image"}
 
 
@@ -73,21 +76,26 @@ def _against_guesses(own: Mapping[str, Measured], best: float) -> str:
 
 
 def _leaning(own: Mapping[str, Measured]) -> Iterator[str]:
+    """Rare answers are also harder, so a gap shows a lean only if the mistakes point to it too."""
+    wrong, chance = own.get("wrong_is_prior"), own.get("wrong_is_prior_by_chance")
+    drawn = False
+    if wrong and chance and wrong["margin"] is not None:
+        drawn = wrong["value"] - wrong["margin"] > chance["value"] + _MATTERS
     if gap := own.get("common_over_rare"):
         side = sign(gap) * (abs(gap["value"]) >= _MATTERS)
         yield (
-            f"{('No lean on the prior shows', 'It leans on the prior', 'It leans against the prior')[side]}: "
-            f"it is right on {own['common']['value']:.0f}% of common answers and "
-            f"{own['rare']['value']:.0f}% of rare ones ({lead(gap)})."
+            f"{_LEANS[side] if drawn or side < 1 else _HARDER}: it is right on "
+            f"{own['common']['value']:.0f}% of common answers and {own['rare']['value']:.0f}% of "
+            f"rare ones ({lead(gap)})."
         )
-    if wrong := own.get("wrong_is_prior"):
-        share, chance = wrong["value"], own["wrong_is_prior_by_chance"]["value"]
-        if share - (wrong["margin"] or 100 * (wrong["margin"] is None)) > chance + _MATTERS:
-            opening = "When it is wrong, it falls back on the prior: " * (share >= _NEARLY_ALL)
-            yield (
-                f"{opening}{share:.0f}% of its wrong answers are the prior's, where chance would "
-                f"give {chance:.0f}%."
-            )
+    if wrong and chance:
+        falls_back = drawn and wrong["value"] >= _NEARLY_ALL
+        yield (
+            "When it is wrong, it falls back on the prior: "
+            * falls_back
+            + f"{wrong['value']:.0f}% of its wrong answers are the prior's, where chance would "
+            f"give {chance['value']:.0f}%."
+        )
 
 
 def _sight(own: Mapping[str, Measured]) -> Iterator[str]:
@@ -122,7 +130,7 @@ def _about_model(results: Results, split: str, model: str) -> Iterator[str]:
 def _comparisons(results: Results, split: str) -> Iterator[str]:
     """Ranks the models, and sets each against the next."""
     ranked = sorted(results["models"], key=lambda m: -results["extracted"][split][m]["overall"])
-    for pair in zip(ranked, ranked[1:], strict=False):
+    for pair in itertools.pairwise(ranked):
         entry = next(
             e for e in results["comparisons"][split] if {e["model"], e["against"]} == {*pair}
         )

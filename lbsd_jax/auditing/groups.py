@@ -72,7 +72,7 @@ def worst(
     found = []
     for column, value, rows in sorted(groups, key=lambda g: own.extracted[g[2]].mean())[:_WORST]:
         wrong = np.random.default_rng(0).permutation(rows[~own.right[rows]])
-        pictured = (row for row in wrong if has_photo(shown["image_id"][row]))
+        pictured = (row for row in wrong if has_photo(str(shown["image_id"][row])))
         chosen = [*dict.fromkeys([*itertools.islice(pictured, _EXAMPLES), *wrong[:_EXAMPLES]])]
         examples = [{key: cells[row] for key, cells in shown.items()} for row in chosen[:_EXAMPLES]]
         score = round(100 * float(own.extracted[rows].mean()), 2)

@@ -46,15 +46,15 @@ class Priors:
         self._kinds, self._kind = np.split(columns.factorize(kinds)[0], [len(answers)])
         of_kind = np.eye(3, dtype=np.float32)[self._kinds]
         mass, count = (x @ of_kind for x in (self._table, self._table > 0))
-        count = count[self._types, self._kind]
+        count = np.maximum(count[self._types, self._kind], 2)  # A lone answer is a common one.
         true = self._vocabulary.human_ids({"answers": self._own["answer"][:, None]})[:, 0]
         share = np.where(true >= 0, self._table[self._types, true], 0)
-        mean = mass[self._types, self._kind] / np.maximum(count, 1)
+        mean = mass[self._types, self._kind] / count
         self.common: Bool[np.ndarray, " questions"] = share > _COMMON * mean
         self.strata = 3 * columns.factorize(split["question_type"])[0] + self._kind
         self._lettered = (split["letter"] != "") if "letter" in split else np.zeros(len(true), bool)
         options = columns.present(split.get("options", true[:, None])).sum(axis=1)
-        self.alternatives = np.where(self._lettered, options, np.maximum(count, 1))
+        self.alternatives = np.where(self._lettered, options, count)
 
     def guesses(self) -> dict[str, np.ndarray]:
         """Returns the prior's answers, the inverted prior's, and the best fixed ones."""
@@ -70,5 +70,6 @@ class Priors:
         """Returns the mean score of the type's answers of the right kind, or of the options."""
         ids, scores = self._vocabulary.targets(self._own)
         drawn = self._table[self._types[:, None], ids] > 0
+        drawn |= columns.mapped(wording.answer_type, self._answers)[ids] == "yes/no"
         drawn &= self._kinds[ids] == self._kind[:, None]
         return np.where(self._lettered, 1, (scores * drawn).sum(axis=1)) / self.alternatives

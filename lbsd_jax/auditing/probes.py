@@ -66,7 +66,7 @@ def passes(split: Columns) -> dict[str, list[Probe]]:
         lines = (f"\n{letter}. {own}" for letter, own in zip(LETTERS, options, strict=False) if own)
         texts[row] += "".join(lines)
     images = split["image_id"]
-    shown = {SEEN: images, SHUFFLED: other_images(images), BLIND: [""] * len(images)}
+    shown = {SEEN: images, SHUFFLED: other_images(images), BLIND: np.full_like(images, "")}
     return {view: list(map(Probe, own, texts)) for view, own in shown.items()}
 
 
@@ -104,6 +104,6 @@ def write_probes(request: ProbeRequest) -> None:
     partly = " --only_answered" * bool(request.sample or request.skip_missing_images)
     console.say(
         f"{out}: {', '.join([*written][1:])}, each pass with {count:,} questions.\n"
-        "Answer each file as you would any other, keeping question_id. Then:\n"
-        f"  lbsd audit --annotations=... --predictions=ORIGINAL --shuffled=SHUFFLED --blind=BLIND{partly}"
+        "Answer each file as you would any other, keeping question_id. Then add to `lbsd audit`:\n"
+        f"  --predictions=ORIGINAL --shuffled=SHUFFLED --blind=BLIND{partly}"
     )

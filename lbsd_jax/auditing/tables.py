@@ -1,6 +1,6 @@
 """An audit's tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from lbsd_jax.auditing.evidence import BLIND, SEEN, SHUFFLED
 from lbsd_jax.auditing.findings import Measured, judged_splits, lead, sign, with_margin
@@ -89,7 +89,7 @@ def _rules_table(results: Results, split: str) -> Table:
     ]
     note = (
         "normalised: VQA's normalisation of case, punctuation, articles and numbers, always on "
-        f"both sides. extracted: {RULE} The findings and all later tables use extracted answers."
+        f"both sides. extracted: {RULE} The findings use extracted answers."
     )
     header = ["model", "rule", *names]
     return Table(f"rules-{split}", f"Under looser rules, on {split}", note, header, rows, 2)
@@ -154,7 +154,7 @@ def _group_tables(results: Results, split: str) -> Iterator[Table]:
                 row.append(with_margin(own["extracted"], own["margin"]))
                 row += [f"{own[side]:.0f}" if side in own else "" for side in sides]
         names = (name for model in results["models"] for name in (model, *sides))
-        note = f"The {len(rows)} largest groups. {_INTERVALS}"
+        note = f"Extracted answers, the largest groups first (at most 100). {_INTERVALS}"
         note += " After each model: how often it is right on common and on rare answers." * bool(
             sides
         )
@@ -165,7 +165,7 @@ def _group_tables(results: Results, split: str) -> Iterator[Table]:
 def parts(results: Results) -> dict[str, list[Table]]:
     """Returns the tables under their headings."""
     judged = judged_splits(results)
-    found = {
+    found: dict[str, Sequence[Table | None]] = {
         "Scores": [*(scores_table(results, s) for s in results["splits"]), across_table(results)],
         "Seeing or guessing": [
             f(results, s) for s in judged for f in (_diagnosis_table, _comparison_table)

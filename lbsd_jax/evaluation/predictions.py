@@ -154,7 +154,7 @@ def _check_ids(
         )
     for kind, count in found.items():
         if not (kind == "missing" and "unanswered" in allow):
-            console.warn(f"Predictions: {count}. They {_FAULTS[kind]}.")
+            console.warn(f"{origin}: {count}. They {_FAULTS[kind]}.")
 
 
 def _check_copy(replies: Replies, given: Predictions, truth: Columns) -> None:
@@ -202,7 +202,9 @@ def match(
     blank = columns.mapped(lambda answer: not answer.strip(), answers, bool) & ~absent
     for kind, rows in (("blank", blank), ("failed", failed)):
         if ids := truth["question_id"][rows].tolist():
-            console.warn(f"Predictions: {len(ids):,} {kind} ({some(ids)}). They answer nothing.")
+            console.warn(
+                f"{join.replies.origin}: {len(ids):,} {kind} ({some(ids)}), which answer nothing."
+            )
     found = Predictions(np.where(failed, "", answers), absent | failed, absent)
     _check_copy(join.replies, found, truth)
     return found

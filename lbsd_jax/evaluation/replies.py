@@ -44,7 +44,7 @@ class Replies:
         return dataclasses.replace(self, rows=columns.take(self.rows, rows))
 
 
-def replies_of(origin: object, ids: Sequence[str], answers: Sequence[str]) -> Replies:
+def replies_of(origin: object, ids: np.ndarray, answers: np.ndarray) -> Replies:
     rows = {"id": columns.texts(ids), "answer": columns.texts(answers)}
     more = {
         "prompt": np.full(len(ids), "", object),

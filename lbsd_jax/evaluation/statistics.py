@@ -68,7 +68,7 @@ def gap_index(vqa_v2_val: float, vqacp_v2_test: float) -> float:
 
 def _resampled_variance(influence: Float[np.ndarray, " questions"], clusters: Clusters) -> float:
     """Returns a mean's variance when whole clusters are drawn with replacement, in closed form."""
-    count = np.count_nonzero(np.bincount(clusters))
+    count = int(np.count_nonzero(np.bincount(clusters)))
     return float(np.sum(np.bincount(clusters, influence) ** 2) * count / max(count - 1, 1))
 
 
@@ -84,8 +84,8 @@ def _tested(gain: float, variances: np.ndarray, freedoms: np.ndarray) -> Gain:
 def estimate(share: Share, clusters: Clusters, less: Share | None = None) -> Gain:
     """Tests one model's figure, or its lead over another on the same questions, on new images."""
     shares = [share, less or Share(np.zeros(len(clusters)), 0.0)]
-    used = np.broadcast_to(np.add(*(own.weights for own in shares)) > 0, clusters.shape)
-    gain, count = share.mean - shares[1].mean, len(np.unique(clusters[used]))
+    used = np.broadcast_to(np.add(share.weights, shares[1].weights) > 0, clusters.shape)
+    gain, count = share.mean - shares[1].mean, np.count_nonzero(np.bincount(clusters[used]))
     if count < 2:
         return Gain(gain, None, None)
     variance = _resampled_variance((share.influence - shares[1].influence)[used], clusters[used])

@@ -100,7 +100,8 @@ class Header:
     verbatim: bool = False  # Whether a space that opens a cell is part of it.
 
     def has(self, headers: Iterable[Any], name: str) -> bool:
-        folded = {column_name(cell_text(header)) for header in headers}
+        # An object from ids to answers has 100,000 keys, which need no folding.
+        folded = {h if h.isdecimal() else column_name(h) for h in map(cell_text, headers)}
         chosen = [theirs for ours, theirs in self.renames.pairs if ours == name]
         outer = (path.partition(".")[0] for path in chosen)
         return not folded.isdisjoint([name, *self.aliases.get(name, ()), *chosen, *outer])

@@ -60,7 +60,7 @@ def against_the_blind(section: Comparison) -> list[str]:
                 whom = "every model" if len(labels) == len(rivals) > 1 else ", ".join(labels)
                 parts += [f"{verb} {whom}"] * bool(labels)
             sentences.append(
-                f"On {split}, the {name} ({scores[name]:.2f}), which is blind, {' and '.join(parts)}."
+                f"On {split}, the blind {name} ({scores[name]:.2f}) {' and '.join(parts)}."
             )
     return sentences
 
@@ -107,9 +107,9 @@ def comparison_table(section: Comparison) -> Table | None:
     header = ["questions", "method", "verdict", "gain", "p"]
     header += ["gain, images shuffled", "share that survives"]
     note = (
-        "Paired by question, and by seed where the seeds are the same. The 95% interval covers both new seeds and new questions, which are "
-        "resampled as whole images or groups. On each set of questions, p is corrected for the "
-        "number of methods (Holm)."
+        "Paired by question, and by seed where the seeds are the same. The 95% interval covers "
+        "both new seeds and new questions, which are resampled as whole images or groups. On each "
+        "set of questions, p is corrected for the number of methods (Holm)."
     )
     if len(table[0]) == len(header):
         note += " A gain that survives shuffling the images did not come from seeing."

@@ -1,6 +1,7 @@
 """Runs trained students over examples."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import jax
@@ -81,10 +82,7 @@ class _Pass:
 
 
 class Predictor:
-    """Given a data set, it keeps that set's inputs on the device if they fit.
-
-    Without one it serves single questions, and keeps their logits to rank all answers.
-    """
+    """Given a data set, it keeps that set's inputs on the device if they fit."""
 
     def __init__(
         self, spec: RunSpec, task: Task, devices: Devices, dataset: Dataset | None = None
@@ -104,10 +102,8 @@ class Predictor:
         self.adjustments = sorted({*ADJUSTMENTS, spec.config.logit_adjustment})
         # The compiled function must not refer to this object, or its tables would outlive it.
         self._compiled = {
-            final: devices.compile(
-                _Pass(task, self.students, devices, dataset is None, final), ("pass", final)
-            )
-            for final in (False, True)
+            mode: devices.compile(_Pass(task, self.students, devices, *mode), ("pass", *mode))
+            for mode in itertools.product((False, True), repeat=2)
         }
 
     def examples(self, dataset: Dataset, split: str) -> Examples:
@@ -115,14 +111,22 @@ class Predictor:
         return examples.quick_to_compile() if self.devices.platform == "tpu" else examples
 
     def __call__(
-        self, params: tuple[Params, ...], examples: Examples, final: bool = False
+        self,
+        params: tuple[Params, ...],
+        examples: Examples,
+        final: bool = False,
+        *,
+        ranked: bool = False,
     ) -> Outputs:
-        """Returns every example's outputs, in their own order; if `final`, the dial's too."""
+        """Returns every example's outputs, in their own order.
+
+        If `final`, they include the dial's; if `ranked`, the logits of all answers.
+        """
         batch_size = min(self.task.config.batch_size, len(examples))
         plan = examples.plan(batch_size, self.devices.count, None)
         parts: list[Outputs] = []
         dial = np.float32(self.task.config.logit_adjustment), np.array(self.adjustments, np.float32)
-        compiled = self._compiled[final and self.task.has_dial]
+        compiled = self._compiled[ranked, final and self.task.has_dial]
         shards = feed(examples, plan, None, self.devices)
         for shard in console.progress("answering", iterable=shards, total=len(plan)):
             parts.append(compiled(params, shard, (self.constants, *dial)))

@@ -96,20 +96,25 @@ def _rows(
         label = ""
 
 
+def score_rows(results: Mapping[str, Any]) -> list[list[list[str]]]:
+    """Returns tables, each with its header first. Splits with the same figures share one."""
+    headline = reported_as(results["dataset"]).task.headline
+    extras = {section: title for section, title in EXTRA_VIEWS.items() if results.get(section)}
+    tables: dict[tuple[str, ...], list[list[str]]] = {}
+    for split, models in results["scores"].items():
+        header = ("split", "model", *models["student_1"], *extras.values())
+        tables.setdefault(header, [[*header]]).extend(_rows(results, split, extras, headline))
+    return list(tables.values())
+
+
 def results_table(results: Mapping[str, Any]) -> str:
     """Returns each split's scores, with the fused and shuffled-image scores and the controls."""
     if not results["scores"]:
         return "No split has answers, so there are predictions and no scores."
-    headline = reported_as(results["dataset"]).task.headline
-    extras = {section: title for section, title in EXTRA_VIEWS.items() if results.get(section)}
-    tables: dict[tuple[str, ...], list[list[str]]] = {}  # Splits with the same figures share one.
-    for split, models in results["scores"].items():
-        header = ("split", "model", *models["student_1"], *extras.values())
-        tables.setdefault(header, []).extend(_rows(results, split, extras, headline))
     epoch = f"Epoch {results['epoch']}, {SELECTIONS[results['selection']]}."
     if adjustment := results.get("logit_adjustment"):
         epoch += f" With --logit_adjustment={adjustment:g}."
-    shown = [console.table([header, *rows], labels=2) for header, rows in tables.items()]
+    shown = [console.table(rows, labels=2) for rows in score_rows(results)]
     if reweighted := results.get("reweighted_holdout"):
         shown.append(
             f"Holdout, with each type's answers counting equally: {reweighted['student_1']:.2f}."

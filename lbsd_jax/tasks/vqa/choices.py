@@ -29,8 +29,8 @@ def _options(split: Columns) -> np.ndarray | None:
     for prefix in ("", "option_", "choice_"):
         names = [name for a in LETTERS if (name := EXTRA + prefix + a.lower()) in split]
         if names[:2] == [f"{EXTRA}{prefix}a", f"{EXTRA}{prefix}b"]:
-            cells = np.stack([split[name] for name in names], axis=1)
-            return columns.mapped(lambda text: text.strip() or None, cells)
+            texts = np.stack([split[name] for name in names], axis=1)
+            return columns.mapped(lambda text: text.strip() or None, texts)
     return None
 
 

@@ -25,15 +25,14 @@ class Regions(Protocol):
     def gather(self, rows: np.ndarray, width: int) -> np.ndarray: ...
 
 
-class OneImage:
-    """A single image in the place of a store."""
+class InMemory:
+    """Images of one shape in the place of a store."""
 
-    def __init__(self, regions: Float[np.ndarray, "regions size"]) -> None:
-        self.counts, self._regions = np.array([len(regions)]), regions
+    def __init__(self, regions: Float[np.ndarray, "images regions size"]) -> None:
+        self.counts, self._regions = np.full(len(regions), regions.shape[1]), regions
 
     def gather(self, rows: np.ndarray, width: int) -> np.ndarray:
-        padded = np.pad(self._regions, ((0, width - len(self._regions)), (0, 0)))
-        return np.tile(padded, (len(rows), 1, 1))
+        return np.pad(self._regions[rows], ((0, 0), (0, width - self._regions.shape[1]), (0, 0)))
 
 
 def other_images(images: np.ndarray) -> np.ndarray:

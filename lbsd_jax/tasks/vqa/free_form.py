@@ -1,7 +1,6 @@
 """`extracted`: the rule that finds a short answer in a sentence, without the question's truth."""
 
 import collections
-import functools
 import re
 from collections.abc import Callable
 
@@ -35,19 +34,18 @@ class Extraction:
     """Knows the answers of a whole split, and never which question each belongs to."""
 
     def __init__(self, split: Columns, *, official: bool) -> None:
-        self._normalize = functools.cache(normalize_answer)
-        self._spell: Callable[[str], str] = self._normalize if official else fold_answer
+        self._spell: Callable[[str], str] = normalize_answer if official else fold_answer
         said = filter(None, set(split["answers"].ravel().tolist()))
         self._known, spellings = set(map(self._spell, said)), collections.defaultdict(set)
         self._main = set(map(self._spell, set(split["answer"].tolist())))
         for answer in self._main:
-            spellings[self._normalize(answer)].add(answer)
+            spellings[normalize_answer(answer)].add(answer)
         # Where `ER+` and `ER-` fall together, neither is found.
         self._found = {key: own.pop() for key, own in spellings.items() if key and len(own) == 1}
 
     def _within(self, words: list[str], question: str) -> set[str]:
         """Returns the longest known answers among the words."""
-        asked = set(self._normalize(question).split())
+        asked = set(normalize_answer(question).split())
         idle = _FILLERS if "or" in asked else _FILLERS | asked
         found, start = set(), 0
         while start < len(words):
@@ -66,7 +64,7 @@ class Extraction:
             return self._found[opening[1].lower()]
         if self._spell(text) in self._known:
             return text
-        sentence = self._normalize(_SENTENCE_END.split(rest, maxsplit=1)[0])
+        sentence = normalize_answer(_SENTENCE_END.split(rest, maxsplit=1)[0])
         if sentence in self._found or _NEGATION.search(sentence):
             return self._found.get(sentence)
         within = self._within(sentence.split(), question)

@@ -18,7 +18,7 @@ from lbsd_jax.evaluation.outcomes import Outcomes
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.vqa import ceiling, controls, hints, priors, summary, wording
 from lbsd_jax.tasks.vqa.accuracy import VqaScorer
-from lbsd_jax.tasks.vqa.examples import OneImage, Regions, VqaExamples
+from lbsd_jax.tasks.vqa.examples import InMemory, Regions, VqaExamples
 from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS, Vocabulary, learn_vocabulary
 from lbsd_jax.tasks.vqa.words import Words
 
@@ -130,7 +130,7 @@ class Vqa(Task):
     def examples_about(self, split: Columns, images: np.ndarray, regions: Regions) -> VqaExamples:
         """Encodes questions about the given rows of `regions`."""
         if not self.config.use_images:
-            blank = OneImage(np.zeros((1, self.image["size"]), np.float16))
+            blank = InMemory(np.zeros((1, 1, self.image["size"]), np.float16))
             images, regions = np.zeros_like(images), blank
         arrays = {"words": self._words(split), "question_type": self.vocabulary.type_ids(split)}
         return VqaExamples(

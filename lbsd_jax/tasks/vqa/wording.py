@@ -1,5 +1,6 @@
 """VQA's rules for text: tokenisers, answer normalisation, and question and answer types."""
 
+import functools
 import json
 import re
 import unicodedata
@@ -58,6 +59,7 @@ def strip_punctuation(answer: str) -> str:
     return _FULL_STOP.sub("", answer.translate(changes), count=32)
 
 
+@functools.lru_cache(maxsize=1 << 18)
 def normalize_answer(answer: str) -> str:
     """The official normalisation: punctuation, number words, articles and contractions."""
     words = (_TABLES["number_words"].get(w, w) for w in strip_punctuation(answer).lower().split())
