@@ -38,7 +38,7 @@ def public_surface():
     for name in lbsd_jax.__all__:
         value = getattr(lbsd_jax, name)
         yield from lines_of(name, value) if inspect.isfunction(value) else [name]
-    for kind in (lbsd_jax.Run, lbsd_jax.Answer, lbsd_jax.Heads):
+    for kind in (lbsd_jax.Run, lbsd_jax.Answer, lbsd_jax.Audit, lbsd_jax.Heads):
         for name in {*vars(kind), *inspect.get_annotations(kind)}:
             value = vars(kind).get(name)
             if not name.startswith("_"):

@@ -42,6 +42,21 @@ def test_a_planted_gain_is_found():
     assert share_called_different(30, gain=0.2, seeds=3, seed_spread=0.02, affinity=0.05) >= 0.9
 
 
+@pytest.mark.parametrize(("gain", "least", "most"), [(0, 0.02, 0.08), (0.06, 0.8, 1)])
+def test_runs_that_share_lucky_seeds_are_compared_as_pairs(gain, least, most):
+    random, called = np.random.default_rng(0), []
+    for _ in range(400):
+        chance = 0.45 + 0.1 * random.normal(size=(5, 1))
+        draws = random.random((5, 240))
+        other = np.where(random.random((5, 240)) < 0.2, random.random((5, 240)), draws)
+        pair = 1.0 * (other < chance + gain), 1.0 * (draws < chance)
+        called.append(
+            [statistics.compare(*pair, CLUSTERS, paired=p).p < 0.05 for p in (True, False)]
+        )
+    paired, unpaired = np.mean(called, axis=0)
+    assert least <= paired <= most and unpaired < 0.1
+
+
 def test_one_seed_gives_no_interval_and_no_verdict():
     comparison = statistics.compare(np.ones((1, 240)), np.zeros((3, 240)), CLUSTERS)
     assert comparison == (1, None, None) and "no verdict" in statistics.verdict(1, comparison.p)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import lbsd_jax
-from lbsd_jax.report import formats
+from lbsd_jax.report import formats, latex
 from tests import toy
 
 HOSTILE = ["<script>alert(1)</script>", "50% & _x_ $a^{$ \\input [é] 猫", "=1+1", "a|b\n*c*"]
@@ -57,15 +57,44 @@ def test_the_page_is_self_contained_and_users_text_stays_text(report):
     assert len(list((report / "figures").glob("*.pdf"))) == 5
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_the_latex_compiles(report):
-    done = subprocess.run(
-        ["pdflatex", "-halt-on-error", "-no-shell-escape", "tables.tex"],
-        cwd=report,
-        capture_output=True,
-        stdin=subprocess.DEVNULL,
-    )
+def pdflatex(path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", path.name]
+    done = subprocess.run(command, cwd=path.parent, capture_output=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stdout[-2000:]
+    return done.stdout
+
+
+def assert_paper_table_compiles(text, folder):
+    for packages in ("booktabs", "booktabs,graphicx"):
+        head = r"\documentclass[twocolumn]{article}\usepackage{" + packages + r"}\begin{document}"
+        (folder / "paper.tex").write_text(head + "\n" + text + r"\end{document}", "utf-8")
+        log = pdflatex(folder / "paper.tex")
+    assert b"Overfull" not in log
+
+
+def test_the_latex_compiles(report, tmp_path):
+    pdflatex(report / "tables.tex")
+    text = (report / "tables/custom-paper.tex").read_text("utf-8")
+    assert "\nLMH + LBSD & " in text and "One seed" in text
+    assert_paper_table_compiles(text, tmp_path)
+
+
+def test_only_the_best_measured_figure_is_bold():
+    cell = latex.Cell
+    measured = [("A", [cell(1, 0.5), cell(4)]), ("B_", [cell(2, 0.25), cell(3)])]
+    blocks = {"": measured, "Published": [("C", [cell(9), None])]}
+    text = latex.paper_table("Method", {"test": ["overall", "other"]}, blocks, "50%", "x")
+    assert r"B\_ & \textbf{2.00}{\scriptsize\,$\pm$\,0.25} & 3.00 \\" in text
+    assert r"C & 9.00 & -- \\" in text and r"\multicolumn{2}{c}{Test}" in text
+    assert text.count(r"\textbf") == 2 and r"\caption{50\%}" in text
+
+
+def test_a_run_predicts_a_table_from_photographs(photo_run):
+    table, images = photo_run.workdir.parent / "test.jsonl", photo_run.workdir.parent / "images"
+    saved = json.loads((photo_run.workdir / "predictions/test.json").read_text("utf-8"))
+    assert photo_run.predict(table, images) == [row["answer"] for row in saved]
 
 
 def test_formats_on_paper():
@@ -77,7 +106,7 @@ def test_formats_on_paper():
         "'@x,-1.50,0.20",
         "50% & _x_,+2.00,",
     ]
-    assert r"50\% \& \_x\_ & +2.00 \\" in formats.as_latex(table)
+    assert r"50\% \& \_x\_ & +2.00 \\" in latex.as_latex(table)
 
 
 def test_own_photographs_are_embedded_only_on_request(photo_run, tmp_path, lbsd, monkeypatch):

@@ -1,0 +1,140 @@
+import json
+
+import numpy as np
+import pytest
+
+import lbsd_jax
+from lbsd_jax.auditing.findings import UNJUDGED, sign
+from tests.auditing import planted
+from tests.auditing.planted import half, inverse, oracle, prior
+
+ROWS = planted.questions(range(1, 301))
+TRAIN = planted.questions(range(1001, 1301), seed=1)
+
+
+@pytest.fixture(scope="module", params=[None, TRAIN], ids=["annotations", "train"])
+def results(request):
+    models = {"prior": prior, "inverse": inverse, "oracle": oracle, "half": half}
+    return planted.audit(ROWS, {"train": request.param}, **models)
+
+
+@pytest.mark.parametrize(
+    ("model", "says", "never"),
+    [
+        ("prior", ["It guesses: 100% of its answers are the prior's", "does as well"], ["beats"]),
+        ("inverse", ["It guesses against the prior", "does better"], ["beats", "leans on"]),
+        ("oracle", ["It beats the blind", "No lean on the prior"], ["It guesses", "falls back"]),
+        ("half", ["It beats", "It leans on the prior", "falls back on the prior"], ["It guesses"]),
+    ],
+)
+def test_planted_models_get_the_right_sentences(results, model, says, never):
+    text = " ".join(results["findings"][model])
+    assert all(part in text for part in says) and not any(part in text for part in never), text
+
+
+def test_the_priors_source_and_the_missing_passes_are_named(results):
+    unjudged = " ".join(results["findings"][UNJUDGED])
+    assert ("add --train" in unjudged) == (results["priors_from"] == "annotations")
+    assert "lbsd probes" in unjudged and "oracle beats half" in results["findings"]["Compared"][0]
+
+
+def test_numbers_that_one_can_check_on_paper():
+    def table(answers):
+        return [
+            {"question_id": i, "image_id": i, "question": "What color is it?", "answer": answer}
+            for i, answer in enumerate(answers.split(), 1)
+        ]
+
+    train, rows = table("red red red red blue green"), table("red red blue blue blue green")
+    answers = dict(
+        zip("123456", ["Red.", "blue", "It is blue.", "red", "red", "green"], strict=True)
+    )
+    found = lbsd_jax.audit({"m": answers}, rows, train=train).results
+    rules = [found[rule]["test"]["m"]["overall"] for rule in ("scores", "normalised", "extracted")]
+    assert rules == [16.67, 33.33, 50]
+    controls = {name: own["overall"] for name, own in found["controls"]["test"].items()}
+    assert (controls["prior"], controls["best_fixed"], controls["chance"]) == (33.33, 50, 33.33)
+    own = {name: measured["value"] for name, measured in found["diagnosis"]["test"]["m"].items()}
+    assert (own["common"], own["rare"], own["wrong_is_prior"]) == (50, 50, 66.67)
+    assert found["changes"]["test"]["m"]["commonest"] == [
+        ["Red.", "red", 1],
+        ["It is blue.", "blue", 1],
+    ]
+    assert found["margins"]["extracted"]["test"]["m"]["overall"] == pytest.approx(57.48, abs=0.01)
+
+
+def test_an_oracle_does_not_lean_where_people_disagree_on_rare_answers():
+    rows = [
+        row
+        | {
+            "answers": [row["answer"]] * 10
+            if oracle(row) == prior(row)
+            else [row["answer"]] * 2 + [*"bcdefghi"]
+        }
+        for row in ROWS
+    ]
+    assert planted.audit(rows, m=oracle)["diagnosis"]["test"]["m"]["common_over_rare"]["value"] == 0
+
+
+def test_hard_rare_answers_are_not_called_a_lean():
+    found = planted.audit(ROWS, m=lambda row: oracle(row) if oracle(row) == prior(row) else "?")
+    assert "It finds rare answers harder" in " ".join(found["findings"]["m"])
+
+
+def test_shuffled_and_blind_answers_and_pairs(tmp_path, lbsd):
+    flags = planted.write(tmp_path, ROWS, sees=oracle, guesses=prior)
+    pairs = [
+        [a["question_id"], b["question_id"]] for a, b in zip(ROWS[:30], ROWS[30:], strict=False)
+    ]
+    (tmp_path / "pairs.json").write_text(json.dumps([*pairs, [1, 2]]))
+    guess = tmp_path / "guesses.json"
+    more = [
+        f"--shuffled=sees={guess}",
+        f"--blind=guesses={guess}",
+        f"--pairs={tmp_path}/pairs.json",
+    ]
+    lbsd("audit", *flags, *more, f"--out={tmp_path / 'out'}")
+    found = json.loads((tmp_path / "out/audit.json").read_text())
+    kept = found["scores"]["test"]["guesses"]
+    assert found["shuffled_images"] == {"test": {"sees": kept}}
+    assert f"{1 - kept['overall'] / 100:.0%} of its score needs" in " ".join(
+        found["findings"]["sees"]
+    )
+    assert "nothing shows that it uses the image" in " ".join(found["findings"]["guesses"])
+    own, both = (
+        found["diagnosis"]["test"],
+        np.reshape([oracle(r) == prior(r) for r in ROWS[:60]], (2, 30)),
+    )
+    assert (
+        own["sees"]["pairs_both_right"]["value"]
+        == own["guesses"]["pairs_same_answer"]["value"]
+        == 100
+    )
+    assert own["guesses"]["pairs_both_right"]["value"] == pytest.approx(
+        100 * both.all(0).mean(), abs=0.01
+    )
+    assert "MODEL is one of: sees, guesses" in lbsd("audit", *flags, f"--blind={guess}", status=2)
+
+
+def test_with_a_type_for_each_question_no_fixed_guess_is_judged():
+    found = planted.audit(
+        [row | {"question_type": f"t{row['question_id']}"} for row in ROWS], m=oracle
+    )
+    assert len(found["findings"]["m"]) == 1 and "under five" in " ".join(
+        found["findings"][UNJUDGED]
+    )
+
+
+def test_models_without_a_lean_or_a_lead_are_seldom_given_one():
+    """An image is easy or hard for a model, so intervals over questions would be too narrow."""
+    random, rows, leans, leads = np.random.default_rng(0), ROWS[:240], [], []
+    for _ in range(20):
+        seen = random.random((10, 81)) < 0.6
+        models = {
+            f"m{i}": lambda r, s=s: oracle(r) if s[r["image_id"]] else ""
+            for i, s in enumerate(seen)
+        }
+        found = planted.audit(rows, **models)
+        leans += [sign(own["common_over_rare"]) != 0 for own in found["diagnosis"]["test"].values()]
+        leads += [any(sign(entry["extracted"]) for entry in found["comparisons"]["test"])]
+    assert 0.01 <= np.mean(leans) <= 0.09 and sum(leads) <= 3

@@ -1,0 +1,58 @@
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+import lbsd_jax
+from tests import toy
+from tests.auditing import planted
+from tests.report.test_report import HOSTILE, assert_paper_table_compiles
+
+ROWS = [
+    row | {"site": HOSTILE[row["image_id"] % 4], "question": row["question"] + HOSTILE[0]}
+    for row in planted.questions(range(1, 41))
+]
+
+
+@pytest.fixture(scope="module")
+def audit(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("audit")
+    for number in range(1, 41):
+        Image.new("RGB", (8, 8)).save(folder / f"{number}.png")
+    answers = planted.said(lambda row: row["answer"] if row["image_id"] % 3 else HOSTILE[0], ROWS)
+    return lbsd_jax.audit(dict.fromkeys(HOSTILE[:2], answers), ROWS, folder, folder / "out")
+
+
+def test_the_page_is_self_contained_and_users_text_stays_text(audit):
+    page = audit.page.read_text("utf-8")
+    for html in (page, audit._repr_html_()):
+        assert "<script" not in html and "&lt;script&gt;" in html
+    assert page.count("src=") == page.count('src="data:') and "href=" not in page
+    assert "image/jpeg" in page and "Scores on test by site" in page
+
+
+def test_the_table_for_a_paper_compiles(audit, tmp_path):
+    text = (audit.page.parent / "tables/paper.tex").read_text("utf-8")
+    assert_paper_table_compiles(text.replace("猫", ""), tmp_path)
+
+
+def test_the_frame_has_the_scores(audit):
+    frame = audit.to_frame().set_index(["section", "split", "model"])
+    assert (
+        dict(frame.loc["scores", "test", HOSTILE[0]]) == audit.results["scores"]["test"][HOSTILE[0]]
+    )
+
+
+def test_the_users_files_stay(tmp_path, lbsd):
+    flags = planted.write(tmp_path, ROWS, m=planted.oracle)
+    (tmp_path / "audit.json").write_text("mine")
+    before = toy.snapshot(tmp_path)
+    assert "files of yours" in lbsd("audit", *flags, f"--out={tmp_path}", status=2)
+    assert toy.snapshot(tmp_path) == before
+
+
+def test_no_jax_is_imported(tmp_path):
+    words = ["audit", *planted.write(tmp_path, ROWS, m=planted.oracle), f"--out={tmp_path}/out"]
+    code = f"import sys, lbsd_jax.cli.main as m; sys.exit(m.main({words}) or 'jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
