@@ -39,7 +39,7 @@ def shell(script, folder):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_flag_files_exist(page):
     text = page.read_text("utf-8")
-    for target in re.findall(r"\]\(([^)#:]+)[#)]", text):
+    for target in re.findall(r'(?:\]\(|src=")([^)#:"]+)[#)"]', text):
         assert (page.parent / target).exists() or target.endswith(".ipynb"), target
     packaged = {path.name for path in FLAG_FILES.rglob("*.flags")}
     assert set(re.findall(r"(?:--flagfile=|`)(\w+\.flags)", text)) <= {*packaged, "config.flags"}

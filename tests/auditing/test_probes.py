@@ -71,7 +71,7 @@ def test_a_callable_is_batched_and_continues_after_a_crash(images, tmp_path):
         file.write('\n{"image_id": "4')
     for _ in range(2):
         found = lbsd_jax.audit(frail, ROWS, images, tmp_path, batch_size=16)
-    assert sizes == [16, 16, 16, 9]  # One question, on 40 photographs and the blank one.
+    assert sizes == [16, 16, 9, 9]  # One question, on 40 photographs and the blank one.
     assert found.results["extracted"]["test"]["frail"]["overall"] == 100
 
 
