@@ -21,6 +21,7 @@ from .losses.objectives import plain_loss as plain_loss
 from .losses.objectives import reweight_loss as reweight_loss
 from .methods.base import Heads as Heads
 from .methods.base import Method as Method
+from .methods.base import Part as Part
 from .methods.base import register_method as register_method
 from .report.page import write_report as write_report
 

@@ -15,6 +15,7 @@ class VqaBatch(Batch):
     words: Int[Array, "batch words"]
     question_type: Int[Array, " batch"]
     prior_excess: Float[Array, "batch classes"]  # What `--logit_adjustment=1` takes from logits.
+    answer_counts: Float[Array, "batch classes"]  # How often training gives each to this type.
     regions: Float[Array, "images regions size"]  # `models.regions` maps questions to these rows.
     region_mask: NotRequired[Bool[Array, "batch regions"]]
     members: NotRequired[Int[Array, "images questions"]]

@@ -50,8 +50,10 @@ class Students:
         ("lmh", "lmh"), "One method trains alone; two teach each other through LBSD."
     )
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # "lmh.entropy_weight"
-    imports: tuple[str, ...] = setting((), "Python files of methods.", path=True, repeats=True)
-    backbone: str | FromRecipe = setting(None, "updn, smrl or siglip; for text, bert or xlnet.")
+    imports: tuple[str, ...] = setting(
+        (), "Python files of methods or backbones.", path=True, repeats=True
+    )
+    backbone: str | FromRecipe = setting(None, "updn, ssl, smrl or siglip; or bert or xlnet.")
     teacher: str | None = setting(None, "A finished run, as IntroD's teacher.", path=True)
     train_teacher: tuple[str, ...] = setting((), "Students to train first, as IntroD's teacher.")
     teacher_epochs: int | None = setting(None, "Epochs for --train_teacher.", least=1)
@@ -75,7 +77,7 @@ class Optimisation:
     batch_size: int | FromRecipe = setting(None, "Examples a step, over all devices.", least=1)
     optimizer: Literal["adamax", "adam", "bert_adam"] | FromRecipe = setting(None, "The optimiser.")
     learning_rate: float | FromRecipe = setting(None, "The schedule's highest rate.", least=0)
-    schedule: Literal["constant", "smrl", "linear", "warmup_linear"] | FromRecipe = setting(
+    schedule: Literal["constant", "smrl", "dvqa", "linear", "warmup_linear"] | FromRecipe = setting(
         None, "How the learning rate changes."
     )
     clip_norm: float | FromRecipe = setting(None, "The largest gradient norm; 0 for any.", least=0)

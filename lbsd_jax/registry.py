@@ -6,12 +6,13 @@ from `--import` or a notebook, and its code is fingerprinted.
 
 import dataclasses
 import functools
-import importlib.util
+import importlib
 import inspect
 import pkgutil
 import re
 import sys
 import traceback
+import types
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -24,11 +25,19 @@ from lbsd_jax.io import storage
 T = TypeVar("T")
 
 
-def _code_of(entry: type) -> str:
-    """Returns the file that defines a class; in a notebook, its functions."""
-    path = Path(getattr(sys.modules.get(entry.__module__), "__file__", None) or "")
+def file_text(entry: type) -> str | None:
+    """Returns the file that defines a class, unless that is a script or a notebook."""
+    module = sys.modules.get(entry.__module__)
+    path = Path(getattr(module, "__file__", None) or "")
     if entry.__module__ != "__main__" and path.is_file():
         return path.read_text("utf-8", "replace")
+    return getattr(module, "__text__", None)
+
+
+def _code_of(entry: type) -> str:
+    """Returns the file that defines a class; in a notebook, its functions."""
+    if text := file_text(entry := vars(entry).get("made_from", entry)):
+        return text
     parts = []
     for value in map(inspect.unwrap, filter(inspect.isfunction, vars(entry).values())):
         if not value.__name__.startswith("__"):
@@ -40,24 +49,28 @@ def _code_of(entry: type) -> str:
     return "".join(parts)
 
 
+def run_code(code: bytes, origin: str) -> None:
+    """Runs the user's Python, which registers what it defines."""
+    name = f"lbsd_user_{storage.digest(origin)}"
+    module = sys.modules[name] = types.ModuleType(name)
+    vars(module).update(__file__=origin, __text__=code.decode("utf-8", "replace"))
+    try:
+        exec(compile(code, origin, "exec"), vars(module))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == origin]
+        line = lines[-1] if lines else getattr(error, "lineno", 1)
+        raise UserError(
+            f"{origin}, line {line}: {type(error).__name__}: {error}. Mend the file."
+        ) from error
+
+
 def import_files(paths: Iterable[str | Path]) -> None:
-    """Runs the user's Python files, which register what they define."""
     for path in map(Path, paths):
-        name = f"lbsd_user_{storage.digest(str(path))}"
-        spec = importlib.util.spec_from_file_location(name, path)
-        if spec is None or not path.is_file():
+        if path.suffix != ".py" or not path.is_file():
             raise UserError(f"--import: {path} is not a Python file. Check the path.")
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            # Not through the loader, whose cache misses an edit made within the same second.
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-            line = lines[-1] if lines else getattr(error, "lineno", 1)
-            raise UserError(
-                f"{path}, line {line}: {type(error).__name__}: {error}. Mend the file."
-            ) from error
+        # Not through a loader, whose cache misses an edit made within the same second.
+        run_code(path.read_bytes(), str(path))
 
 
 class Registry(Generic[T]):
@@ -109,8 +122,15 @@ class Registry(Generic[T]):
         return {f"the code of {name}": storage.digest(self._code[name]) for name in own}
 
     def _fields(self, name: str) -> dict[str, dataclasses.Field]:
-        inherited, entry = self._base.__dataclass_fields__, typing.cast(Any, self[name])
-        return {f.name: f for f in dataclasses.fields(entry) if f.name not in inherited}
+        entry: Any = self[name]
+        inherited = {*getattr(self._base, "__dataclass_fields__", ()), *self._base.__annotations__}
+        fields = dataclasses.fields(entry) if dataclasses.is_dataclass(entry) else ()
+        return {field.name: field for field in fields if field.name not in inherited}
+
+    def arguments(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns one entry's options by their bare names, passing over those of others."""
+        own = {flag: value for flag, value in given.items() if flag.startswith(f"{name}.")}
+        return {k.partition(".")[2]: v for k, v in self.options([name], own).items()}
 
     def options(self, names: Iterable[str], given: Mapping[str, Any]) -> dict[str, Any]:
         """Returns every option of these entries, as `name.option`, with the given ones parsed."""

@@ -16,7 +16,7 @@ from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.runs.identity import RunIdentity
 from lbsd_jax.training import teachers
 from lbsd_jax.training.results import warn_of_collapse
-from lbsd_jax.training.spec import identity_of, resolve, with_data
+from lbsd_jax.training.spec import file_inputs, identity_of, resolve, with_data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Job:
             return "failed: " + self.failure.read_text("utf-8").partition("\n")[0][:100]
         if not folder.exists:
             return "to do"
-        if folder.identity.other_settings(self.identity):
+        before = folder.identity
+        if before.other_settings(self.identity) or before.other_inputs(self.identity.inputs):
             return "holds a run with other settings"
         epochs = self.identity.config.epochs
         if folder.finished and folder.config.epochs == epochs:
@@ -64,7 +65,7 @@ def _jobs_on(
         name = f"{dataset.name}/{name}/seed{config.seed}"
         config = config.replace(workdir=folder / name, dataset=dataset.name)
         whole = resolve(config, dataset, teacher.identity.config if teacher else given)
-        return Job(name, config, identity_of(whole), teacher)
+        return Job(name, config, identity_of(whole, file_inputs(whole)), teacher)
 
     def plan_teacher(config: Config) -> Job:
         """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
@@ -72,7 +73,10 @@ def _jobs_on(
         for path in sorted((folder / dataset.name).glob(f"{prefix}*")):
             if (job := plan(path.name, config)).status() == "finished":
                 return job
-        return plan(prefix + identity_of(resolve(config, dataset)).digest(seed=0)[:6], config)
+        return plan(
+            prefix + identity_of(resolve(config, dataset), file_inputs(config)).digest(seed=0)[:6],
+            config,
+        )
 
     wanted = [(name, config.replace(seed=seed)) for seed in seeds for name, config in rows.items()]
     jobs = [plan(name, config) for name, config in wanted if not config.train_teacher]

@@ -6,8 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from lbsd_jax.errors import UserError
 from lbsd_jax.losses.objectives import Objective
 from lbsd_jax.models.backbone import Batch, Encoded
 from lbsd_jax.registry import Registry
@@ -33,13 +35,34 @@ jax.tree_util.register_pytree_node(  # Only its heads are arrays.
 )
 
 
+class Part(NamedTuple):
+    """Some of a method's own parameters, with an optimiser and a clipping of their own."""
+
+    names: tuple[str, ...]  # Of its parameters and submodules.
+    optimizer: str | None = None  # By default the run's, as `clip_norm` is.
+    clip_norm: float | None = None  # 0 for none.
+    rate: float = 1.0  # Times the run's learning rate.
+    first: bool = False  # Whether it learns from `first_loss`, before `loss` is taken.
+
+
 @dataclasses.dataclass(frozen=True)
 class Context:
-    """What a method may use besides its own batch."""
+    """What a method may use besides its own batch. Nothing in it depends on the devices."""
 
     encode: Callable[[Batch], Encoded]  # Runs the backbone again, with fresh dropout.
     batch_key: PRNGKeyArray  # The same on every device and for both students.
     teacher: Teacher | None = None
+    step: Any = 0  # Both count from 0.
+    epoch: Any = 0
+    keys: Any = None  # A random key for each example, new at each step and for each student.
+    rows: Any = None  # Where this device's examples stand in what `gather` returns.
+    mask: Any = None  # `batch["mask"]`.
+    gather: Callable[[Any], Any] = lambda tree: tree  # The whole batch's rows, with its padding.
+
+    def mean(self, x: Float[Array, " batch *rest"]) -> Float[Array, "*rest"]:
+        """Returns the mean over the whole batch's examples, on all devices and without padding."""
+        own = x.sum(axis=0, keepdims=True, where=self.mask.reshape(-1, *[1] * (x.ndim - 1)))
+        return self.gather(own).sum(axis=0) / jnp.maximum(self.gather(self.mask).sum(), 1)
 
 
 class Method(nn.Module):
@@ -50,9 +73,14 @@ class Method(nn.Module):
     """
 
     objective: Objective
+    # Another copy of the backbone. What a method calls of it joins the method's own parameters.
+    twin: Any = dataclasses.field(default=None, kw_only=True, repr=False)
 
     needs: ClassVar[frozenset[str]] = frozenset()  # Views that the backbone must offer.
     fuses: ClassVar[bool] = False  # Whether fused and debiased logits differ, so it can teach.
+    why_not_teacher: ClassVar[str] = "Its fused and debiased predictions are the same."
+    own_head: ClassVar[bool] = False  # Whether `heads` takes the place of the backbone's head.
+    parts: ClassVar[tuple[Part, ...]] = ()
     needs_teacher: ClassVar[bool] = False
     introd_weights: ClassVar[str | None] = None  # As a teacher; None leaves it to the objective.
 
@@ -74,6 +102,14 @@ class Method(nn.Module):
         """Returns each example's loss. A span's two slots are averaged afterwards."""
         return self.objective.loss(self.heads(encoded, batch).fused, batch["targets"])
 
+    def first_loss(self, encoded: Encoded, batch: Batch, context: Context) -> Losses:
+        """Returns the loss of the parts that go `first`.
+
+        Its gradient for the method's other parameters adds to that of `loss`. The backbone gets
+        none.
+        """
+        raise UserError(f"{type(self).__name__} has a part with first=True. Define `first_loss`.")
+
     @nn.nowrap
     def follow_ups(self, before: Context, after: Context, batch: Batch) -> Iterable[Batch]:
         """Returns more batches to update on, without the peer.
@@ -92,6 +128,10 @@ def register_method(name: str, method: type[Method] | None = None) -> Any:
     return METHODS.register(name, method)
 
 
-def make_method(name: str, options: Mapping[str, Any], objective: Objective) -> Method:
-    own = {k.partition(".")[2]: v for k, v in METHODS.options([name], options).items()}
-    return METHODS[name](objective=METHODS[name].choose_objective(objective, own), **own)
+def make_method(
+    name: str, options: Mapping[str, Any], objective: Objective, twin: nn.Module | None = None
+) -> Method:
+    own = METHODS.arguments(name, options)
+    return METHODS[name](
+        objective=METHODS[name].choose_objective(objective, own), **own | {"twin": twin}
+    )

@@ -3,6 +3,7 @@
 from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lbsd_jax.batch import Batch
@@ -13,7 +14,7 @@ Views = dict[str, Array]
 class Encoded(NamedTuple):
     logits: Float[Array, "batch *slots classes"]
     hidden: Float[Array, "batch ..."]  # What a gate reads: a vector, or one for each token.
-    views: Views  # Inner values that methods may need: question, image, attention.
+    views: Views  # Inner values that methods may need: question, image, attended, attention.
 
 
 class Body(nn.Module):
@@ -23,6 +24,13 @@ class Body(nn.Module):
     """
 
     views: ClassVar[frozenset[str]] = frozenset()
+
+
+class NoHead(nn.Module):
+    """Stands in where a method has a head of its own. Its logits only have the right shape."""
+
+    def __call__(self, hidden: Float[Array, "batch ..."], batch: Batch) -> Array:
+        return jnp.zeros_like(batch["prior"])
 
 
 class Backbone(nn.Module):

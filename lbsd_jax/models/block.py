@@ -8,15 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lbsd_jax.models.layers import Linear, uniform
+from lbsd_jax.vectors import unit
 
 
 def signed_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     # The argument is guarded, not the result, so that the gradient at zero is zero.
     return jnp.sign(x) * jnp.sqrt(jnp.where(x == 0, 1, jnp.abs(x)))
-
-
-def unit_length(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return x / jnp.sqrt(jnp.maximum(jnp.sum(x**2, axis=-1, keepdims=True), 1e-24))
 
 
 class _Factors(nn.Module):
@@ -61,8 +58,8 @@ class Block(nn.Module):
             align(_Factors(*sizes, name="second")(second)),
         )
         fused = signed_sqrt(jnp.sum(factors[0] * factors[1], axis=-2))
-        fused = unit_length(fused) if self.normalize_chunks else fused
+        fused = unit(fused) if self.normalize_chunks else fused
         joined = fused.reshape(*fused.shape[:-2], -1)[..., : self.inner]
         return Linear(self.features, name="output")(
-            joined if self.normalize_chunks else unit_length(joined)
+            joined if self.normalize_chunks else unit(joined)
         )

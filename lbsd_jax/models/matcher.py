@@ -14,9 +14,9 @@ from jaxtyping import Array, Float
 from lbsd_jax.batch import VqaBatch
 from lbsd_jax.models import regions
 from lbsd_jax.models.backbone import Backbone, Body, Views
-from lbsd_jax.models.block import unit_length
 from lbsd_jax.models.layers import Linear, dropout, masked_softmax
 from lbsd_jax.models.products import matmul
+from lbsd_jax.vectors import unit
 
 Regions = Float[Array, "batch regions size"]
 _DROPOUT, _QUESTION_DROPOUT = 0.3, 0.1
@@ -31,7 +31,7 @@ def _blank(features: int, name: str) -> Linear:
 def _centred(batch: VqaBatch) -> Regions:
     """Scales regions so that their product with an answer has mean 0 and spread 1 over pictures."""
     tables, kind = batch["tables"], jnp.minimum(jnp.arange(batch["regions"].shape[1]), 1)
-    moved = unit_length(batch["regions"]) - tables["region_mean"][kind]
+    moved = unit(batch["regions"]) - tables["region_mean"][kind]
     return regions.own_image(batch, moved / tables["region_spread"][kind, None])
 
 
@@ -60,7 +60,7 @@ class MatcherBody(Body):
     """Its hidden state is the joint vector, and then the probe that answers are matched against."""
 
     width: int
-    views = frozenset({"question", "image", "attention"})
+    views = frozenset({"question", "image", "attended", "attention"})
 
     @nn.compact
     def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch hidden"], Views]:
@@ -76,7 +76,7 @@ class MatcherBody(Body):
         image += Linear(self.width, name="evidence")(evidence)
         gates = nn.softplus(_blank(2, "gates")(question))
         probe = gates[:, :1] * whole + gates[:, 1:] * part
-        views = {"question": question, "image": whole}
+        views = {"question": question, "image": whole, "attended": part}
         views["attention"] = jnp.pad(attention, ((0, 0), (1, 0)))
         return jnp.hstack([question, question * image, probe]), views
 

@@ -66,13 +66,26 @@ def unshared(batch: VqaBatch) -> VqaBatch:
     return own
 
 
+def with_images(
+    batch: VqaBatch, images: Float[Array, "batch regions size"], mask: Array | None = None
+) -> VqaBatch:
+    """Gives each question an image of its own in place of the true one."""
+    own = unshared(batch) | {"regions": images}
+    own.pop("region_mask", None)
+    return own if mask is None else own | {"region_mask": mask}
+
+
 def with_other_images(batch: VqaBatch) -> VqaBatch:
-    """Gives each image's questions the next image of the shard, whose order is random."""
+    """Gives each image's questions the next image of the shard, whose order is random.
+
+    Where that is the same picture again, as in a shard of one image, the question is masked.
+    """
     shared = "members" in batch
     rows = jnp.arange(len(batch["regions"]))
     real = jnp.max(own_image(batch, rows), where=batch["mask"], initial=0) + 1
     other = (rows + 1) % real
     changed = batch | {"regions": batch["regions"][other]}
+    changed["mask"] &= own_image(batch, (changed["regions"] != batch["regions"]).any(axis=(1, 2)))
     if "region_mask" in batch:
         masks = batch["region_mask"][batch["members"][:, 0]] if shared else batch["region_mask"]
         changed["region_mask"] = own_image(batch, masks[other])

@@ -13,22 +13,30 @@ from lbsd_jax.models.layers import WeightNorm, dropout, masked_softmax
 _BLANK_WORDS = 2  # Padding and the unknown word are zero vectors that never train.
 
 
-class _Question(nn.Module):
+class WordVectors(nn.Module):
     words: int
     word_size: int
+
+    def setup(self) -> None:
+        shape = (self.words, self.word_size)
+        self.embedding = self.param("embedding", nn.initializers.normal(1), shape)
+
+    def embed(self, ids: Int[Array, "*shape"]) -> Float[Array, "*shape word_size"]:
+        return jnp.where(ids[..., None] < _BLANK_WORDS, 0, self.embedding[ids])
+
+    def __call__(self, batch: VqaBatch) -> Float[Array, "batch words word_size"]:
+        return self.embed(batch["words"]) + batch.get("word_offsets", 0)
+
+
+class _Question(WordVectors):
     size: int
 
     @nn.compact
     def __call__(self, batch: VqaBatch) -> Float[Array, "batch size"]:
-        table = self.param("embedding", nn.initializers.normal(1), (self.words, self.word_size))
         gru = Gru(self.size, self.word_size, name="gru")
-
-        def embed(ids: Int[Array, "*shape"]) -> Float[Array, "*shape word_size"]:
-            return jnp.where(ids[..., None] < _BLANK_WORDS, 0, table[ids])
-
         if (tree := batch.get("prefixes")) is not None:
-            return gru.packed(embed(tree.words), tree.node_words, tree.parents, tree.leaves)
-        return gru(embed(batch["words"]) + batch.get("word_offsets", 0))
+            return gru.packed(self.embed(tree.words), tree.node_words, tree.parents, tree.leaves)
+        return gru(super().__call__(batch))
 
 
 class _Attention(nn.Module):
@@ -53,16 +61,18 @@ class UpDnBody(Body):
     word_size: int
     question_size: int
     joint_size: int
-    views = frozenset({"question", "image", "attention", "masking"})
+    views = frozenset({"question", "image", "attended", "attention", "masking"})
 
     @nn.compact
     def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch joint"], Views]:
         question = _Question(self.words, self.word_size, self.question_size, name="question")(batch)
         attention = _Attention(self.joint_size, name="attention")(batch, question)
         asked = WeightNorm(self.joint_size, name="question_net")(question)
-        seen = WeightNorm(self.joint_size, name="image_net")(regions.pooled(batch, attention))
+        seen = WeightNorm(self.joint_size, name="image_net")(
+            attended := regions.pooled(batch, attention)
+        )
         views = {"question": question, "image": regions.mean_region(batch), "attention": attention}
-        return nn.relu(asked) * nn.relu(seen), views
+        return nn.relu(asked) * nn.relu(seen), views | {"attended": attended}
 
 
 class UpDnHead(nn.Module):

@@ -103,7 +103,7 @@ class RunIdentity:
         """Stands for a planned run at this seed, in a study and in its teachers' folder names."""
         config = self.config
         rest = {"seed": seed, "epochs": config.epochs, "teacher": config.teacher}
-        return storage.digest(self.settings | rest)
+        return storage.digest(self.settings | rest | {k: v for k, v in self.inputs.items() if v})
 
     def other_settings(self, now: "RunIdentity") -> list[str]:
         return differences(self.knowing(now.defaults).settings, now.settings, "--")

@@ -10,7 +10,7 @@ from lbsd_jax.backbones.base import BACKBONES
 from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import files, hub, storage
+from lbsd_jax.io import hub, storage
 from lbsd_jax.methods.base import METHODS
 from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.runs.identity import RunIdentity
@@ -21,7 +21,7 @@ from lbsd_jax.training.micro_batches import MicroBatches
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import results_table, write_results
 from lbsd_jax.training.scoring import Split
-from lbsd_jax.training.spec import RunSpec, identity_of, resolve
+from lbsd_jax.training.spec import RunSpec, file_inputs, identity_of, resolve
 from lbsd_jax.training.step import Step
 from lbsd_jax.training.student import StudentState
 from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
@@ -100,10 +100,7 @@ def _own_inputs(config: Config, teacher: FrozenTeacher | None) -> dict[str, Any]
         **METHODS.fingerprints(config.students),
         **BACKBONES.fingerprints([config.backbone]),
     }
-    if config.hints:
-        inputs["hints"] = storage.file_digest(files.single(config.hints).path)
-    if config.skip_thoughts:
-        inputs["skip-thought weights"] = True
+    inputs |= {name: value for name, value in file_inputs(config).items() if value}
     return inputs | ({"teacher": teacher.fingerprint()} if teacher else {})
 
 
@@ -119,6 +116,8 @@ def train_in(
     """Brings the run in `folder` to its end. It uses and adds to the `known` compilations."""
     typed = typed.replace(workdir=folder.path)
     teacher = _teacher(typed, folder, devices, dataset)
+    if teacher and not typed.imports and teacher.folder.config.backbone not in BACKBONES.built_in:
+        typed = typed.replace(imports=teacher.folder.imported_files())
     registry.import_files(typed.imports)  # Again: the teacher's copy may be an older one.
     spec = RunSpec.of(config := resolve(typed, dataset, teacher.folder.config if teacher else None))
     dataset = spec.with_holdouts(dataset)

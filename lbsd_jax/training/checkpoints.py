@@ -63,7 +63,9 @@ def fill(template: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
 
 def as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:
     nested = traverse_util.unflatten_dict(dict(arrays), sep=":")
-    return tuple({"method": {}} | nested[student] for student in sorted(nested))
+    return tuple(
+        {"body": {}, "head": {}, "method": {}} | nested[student] for student in sorted(nested)
+    )
 
 
 class Damaged(Exception):

@@ -140,6 +140,16 @@ class Devices:
         """Sums over the devices, and leaves each the part of which it has the parameters."""
         return jax.tree.map(parts.sum_and_cut, grads) if self.sharded else self.sum(grads)
 
+    def mean_state(self, state: PyTree, turns: int) -> PyTree:
+        """Averages untrained state over devices and their turns, and cuts it as `scatter` does."""
+
+        def mean(own: jax.Array) -> Any:
+            if jnp.issubdtype(own.dtype, jnp.floating):
+                return self.sum_gradients(own / (self.count * turns))
+            return (self.sum(own) // (self.count * turns)).astype(own.dtype)
+
+        return jax.tree.map(mean, state)
+
     def concatenate(self, tree: PyTree) -> PyTree:
         return jax.lax.all_gather(tree, AXIS, tiled=True) if self.count > 1 else tree
 

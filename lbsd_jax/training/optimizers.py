@@ -50,6 +50,8 @@ def learning_rates(config: Optimisation, steps_per_epoch: int) -> Float[np.ndarr
         "smrl": lambda: (
             line(0.25, 1, 6)(epochs) * optax.exponential_decay(1, 2, 0.25, 12, True)(epochs)
         ),
+        # Halved after 9, 14, 19 and 24 epochs.
+        "dvqa": lambda: 0.5 ** np.searchsorted([9, 14, 19, 24], epochs, side="right"),
         "linear": lambda: line(1, 0, total)(steps),
         "warmup_linear": lambda: np.minimum(
             line(0, 10, total)(steps), line(1 / 0.9, 0, total)(steps)

@@ -139,7 +139,7 @@ def warn_of_collapse(folder: RunFolder) -> None:
             f"lbsd evaluate {shlex.quote(str(folder))} --logit_adjustment={point['adjustment']:g}"
         )
         remedy = f"It has turned against the prior: `{command}` gives {point['holdout']:.1f}."
-    if METHODS.options([name], folder.config.options).get(f"{name}.gate_cap") == 0:
+    if METHODS.arguments(name, folder.config.options).get("gate_cap") == 0:
         remedy += f" Training with --{name}.gate_cap=1.3 keeps its gate from overshooting."
     console.warn(
         f"The holdout score of {score:.1f} is far below the {prior['overall']:.1f} of a blind "

@@ -9,10 +9,13 @@ from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
 from lbsd_jax.config import SETTINGS, Config, Recipe
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
-from lbsd_jax.methods.base import METHODS, make_method
+from lbsd_jax.io import files, storage
+from lbsd_jax.methods.base import METHODS, Method, make_method
+from lbsd_jax.models.backbone import Backbone, NoHead
 from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.runs.identity import RunIdentity, first_options
 from lbsd_jax.tasks.base import Task
+from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.training.optimizers import make_optimizer
 from lbsd_jax.training.student import Student
 
@@ -41,14 +44,43 @@ def _options(config: Config, recipe: Recipe) -> dict[str, Any]:
     """Parses the options. Those newer than the first release are left out at their defaults."""
     names, first = config.students + config.train_teacher, first_options(config)
     chosen = {k: value for k, value in recipe.items() if "." in k} | dict(config.options)
+    if config.backbone in names:
+        raise UserError(f"A method and a backbone are both called {config.backbone}. Rename one.")
+    models = BACKBONES.classes.keys() - names
+    of_backbones = {k: chosen.pop(k) for k in [*chosen] if k.partition(".")[0] in models}
     usual, given = METHODS.options(names, {}), METHODS.options(names, chosen)
     newer = {k for k in given.keys() - first if k.partition(".")[0] in METHODS.built_in}
-    return {k: value for k, value in given.items() if k not in newer or value != usual[k]}
+    given = {k: value for k, value in given.items() if k not in newer or value != usual[k]}
+    return given | BACKBONES.options([config.backbone], of_backbones)
+
+
+def file_inputs(config: Config) -> dict[str, Any]:
+    """Returns what tells apart runs that differ only by a file beside their data."""
+    hints = config.hints and storage.file_digest(files.single(config.hints).path)
+    return {"hints": hints, "skip-thought weights": config.skip_thoughts and True}
 
 
 def identity_of(config: Config, inputs: Any = (), teacher: Any = None) -> RunIdentity:
     own = set(config.students + config.train_teacher).difference(METHODS.built_in)
     return RunIdentity(config, dict(inputs), teacher, METHODS.options(sorted(own), {}))
+
+
+def make_student(
+    config: Config, backbone: Backbone, method: Method, mixed_precision: bool = False
+) -> Student:
+    settings = (
+        config.replace(
+            **{k: v for k in ("optimizer", "clip_norm") if (v := getattr(part, k)) is not None}
+        )
+        for part in method.parts
+    )
+    return Student(
+        backbone.clone(head=NoHead()) if method.own_head else backbone,
+        method,
+        make_optimizer(config, trains_body=method.trains_body),
+        mixed_precision,
+        tuple(map(make_optimizer, settings)),
+    )
 
 
 def resolve(
@@ -69,6 +101,9 @@ def resolve(
         begun = config.workdir and folder.exists  # The first release recorded no recipe.
         recipe |= {k: getattr(folder.config, k) for k in worded} if begun else worded
     recipe |= {k: getattr(teacher, k) for k in (*SHARED_WITH_TEACHER, *_MODEL) if teacher}
+    recipe |= (
+        {k: v for k, v in teacher.options.items() if k.startswith(f"{name}.")} if teacher else {}
+    )
     whole = all(
         getattr(config, k) is not None for k in recipe if k in SETTINGS and recipe[k] is not None
     )
@@ -77,7 +112,7 @@ def resolve(
     if config.workdir:
         recipe |= folder.settled(benchmark.first_recipe)
     filled = config.filled({k: value for k, value in recipe.items() if k in SETTINGS})
-    return filled.replace(options=_options(config, recipe))
+    return filled.replace(options=_options(filled, recipe))
 
 
 class RunSpec(NamedTuple):
@@ -94,7 +129,8 @@ class RunSpec(NamedTuple):
                 f"{config.dataset} has no question types, which --logit_adjustment, "
                 "--estimate_priors and --select=reweighted_holdout go by. Leave them out."
             )
-        return cls(config, benchmark, BACKBONES[config.backbone]())
+        options = BACKBONES.arguments(config.backbone, config.options)
+        return cls(config, benchmark, BACKBONES[config.backbone](**options))
 
     def with_holdouts(self, dataset: Dataset) -> Dataset:
         return dataclasses.replace(dataset, splits=self.benchmark.task.splits(self.config, dataset))
@@ -109,16 +145,17 @@ class RunSpec(NamedTuple):
         config, backbone, students = self.config, self.backbone.build(task), []
         views = backbone.body.views
         for name in config.students:
-            method = make_method(name, config.options, task.on_device().objective)
-            if lacking := method.needs - views:
+            method = make_method(name, config.options, task.on_device().objective, backbone)
+            if method.needs & (Vqa.offers - task.offers):
+                raise UserError(f"{name} is for VQA, and {config.dataset} is not. Choose another.")
+            if lacking := method.needs - views - task.offers:
                 raise UserError(
                     f"{name} needs a backbone with the views {', '.join(sorted(lacking))}, and "
                     f"{config.backbone} has {', '.join(sorted(views)) or 'none'}. "
                     + "".join(f"{why} " for k, why in self.backbone.lacks.items() if k in lacking)
                     + "Choose another method or --backbone."
                 )
-            optimizer = make_optimizer(config, trains_body=method.trains_body)
-            students.append(Student(backbone, method, optimizer, mixed_precision))
+            students.append(make_student(config, backbone, method, mixed_precision))
         if config.random_image_weight and "image" not in views:
             raise UserError(f"--random_image_weight needs images, and {config.dataset} has none.")
         return tuple(students)

@@ -20,8 +20,8 @@ def _check_can_teach(name: str, origin: object) -> None:
     if not METHODS[name].fuses:
         able = ", ".join(name for name in METHODS.built_in if METHODS[name].fuses)
         raise UserError(
-            f"{origin}: {name} cannot teach. Its fused and debiased predictions are the same, and "
-            f"IntroD weighs one against the other. Choose from {able}."
+            f"{origin}: {name} cannot teach. {METHODS[name].why_not_teacher} IntroD weighs a fused "
+            f"prediction against a debiased one. Choose from {able}."
         )
 
 

@@ -17,14 +17,13 @@ from lbsd_jax.training.feed import feed
 from lbsd_jax.training.micro_batches import MicroBatches
 from lbsd_jax.training.optimizers import learning_rates
 from lbsd_jax.training.step import Shared, State, Step
-from lbsd_jax.training.student import StudentState
 
 _STEP_SHARE = 0.95  # Of a device's memory. The rest is for the batches that wait their turn.
 
 
 def _with_optimizers(step: Step, params: tuple[Params, ...]) -> State:
     pairs = zip(step.students, params, strict=True)
-    return tuple(StudentState(own, student.optimizer.init(own)) for student, own in pairs)
+    return tuple(student.start(own) for student, own in pairs)
 
 
 class Memory(NamedTuple):
@@ -71,6 +70,7 @@ class Trainer:
             np.int32(step),
             np.float32(self._rates[min(step, len(self._rates) - 1)]),
             np.float32(config.random_image_weight * started),
+            np.int32(step // self.steps_per_epoch),
         )
 
     def _initial_arguments(self) -> tuple[Any, Shared]:
@@ -87,11 +87,11 @@ class Trainer:
         jitted = jax.jit(self.step.init), jax.jit(functools.partial(_with_optimizers, self.step))
         draw, with_optimizers = self.devices.programs.setdefault("init", jitted)
         drawn = draw(*self._initial_arguments())
-        params = tuple(
-            own | {"body": overlay(own["body"], body, origin)}
-            for own, body in zip(drawn, bodies, strict=True)
-        )
-        return jax.device_get(with_optimizers(params))
+        for own, body in zip(drawn, bodies, strict=True):
+            for model in (own, own["method"].get("twin", {})):
+                if "body" in model:
+                    model["body"] = overlay(model["body"], body, origin)
+        return jax.device_get(with_optimizers(drawn))
 
     def start(self, state: State, progress: Progress) -> None:
         self.state, self.progress = self.devices.scatter(state), progress

@@ -59,28 +59,38 @@ def updn_words(ids, pad_id):
     return np.where(ids == pad_id, 0, ids + 2)
 
 
-def updn_params(params):
-    """Renames the reference's parameters, or their gradients, to a student's."""
+def weight_norm(params, name):
+    found = {
+        "kernel": jnp.array(params[f"{name}.weight_v"]).T,
+        "bias": jnp.array(params[f"{name}.bias"]),
+    }
+    return found | {"gain": jnp.array(params[f"{name}.weight_g"]).reshape(())}
 
-    def weight_norm(name):
-        parts = {"kernel": "weight_v", "gain": "weight_g", "bias": "bias"}
-        return {ours: jnp.array(params[f"{name}.{theirs}"]).T for ours, theirs in parts.items()}
 
+def question_params(params):
     gru = {
         f"{side}_{ours}": jnp.array(params[f"q_emb.rnn.{theirs}_{short}_l0"]).T
         for side, short in (("input", "ih"), ("state", "hh"))
         for ours, theirs in (("kernel", "weight"), ("bias", "bias"))
     }
     embedding = jnp.pad(jnp.array(params["w_emb.emb.weight"])[:-1], ((2, 0), (0, 0)))
+    return {"embedding": embedding, "gru": gru}
+
+
+def updn_params(params):
+    """Renames the reference's parameters, or their gradients, to a student's."""
     body = {
-        "question": {"embedding": embedding, "gru": gru},
+        "question": question_params(params),
         "attention": {
-            "image": weight_norm("v_att.v_proj.main.0"),
-            "question": weight_norm("v_att.q_proj.main.0"),
-            "score": weight_norm("v_att.linear"),
+            "image": weight_norm(params, "v_att.v_proj.main.0"),
+            "question": weight_norm(params, "v_att.q_proj.main.0"),
+            "score": weight_norm(params, "v_att.linear"),
         },
-        "question_net": weight_norm("q_net.main.0"),
-        "image_net": weight_norm("v_net.main.0"),
+        "question_net": weight_norm(params, "q_net.main.0"),
+        "image_net": weight_norm(params, "v_net.main.0"),
     }
-    head = {"hidden": weight_norm("classifier.main.0"), "output": weight_norm("classifier.main.3")}
+    head = {
+        "hidden": weight_norm(params, "classifier.main.0"),
+        "output": weight_norm(params, "classifier.main.3"),
+    }
     return {"body": body, "head": head, "method": mixin_params(params, "debias_loss_fn.")}

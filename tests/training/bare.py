@@ -4,28 +4,26 @@ import jax.numpy as jnp
 
 from lbsd_jax import Config
 from lbsd_jax.training.devices import Devices
-from lbsd_jax.training.optimizers import make_optimizer
-from lbsd_jax.training.spec import resolve
+from lbsd_jax.training.spec import make_student, resolve
 from lbsd_jax.training.step import Shared, Step
-from lbsd_jax.training.student import Student, StudentState
 
 CONFIG = resolve(Config(devices=1, dropout=False))
 
 
 def bare_student(backbone, method):
-    return Student(backbone, method, make_optimizer(CONFIG))
+    return make_student(CONFIG, backbone, method)
 
 
-def bare_step(students, params, **settings):
+def bare_step(students, params, epoch=0, **settings):
     """Returns a function from states and a batch to new states and metrics, and first states."""
     config = CONFIG.replace(**settings)
     step = Step(tuple(students), lambda shard, *_: shard, config, config, Devices(config))
     compiled, shared = (
         step.devices.compile(step, "step"),
-        Shared({}, 0, 0, config.learning_rate, 0.0),
+        Shared({}, 0, 0, config.learning_rate, 0.0, epoch),
     )
 
     def advance(states, batch):
         return compiled(states, batch | {"mask": jnp.ones(len(batch["targets"]), bool)}, shared)
 
-    return advance, tuple(StudentState(own, students[0].optimizer.init(own)) for own in params)
+    return advance, tuple(student.start(own) for student, own in zip(students, params, strict=True))

@@ -50,6 +50,8 @@ class Device(OnDevice):
             "prior_excess": constants["prior_excess"][shard["question_type"]],
             "packed_words": shard["words"],
         }
+        if "answer_counts" in constants:  # Runs of the first release have none.
+            batch["answer_counts"] = constants["answer_counts"][shard["question_type"]]
         if tables := {k.removeprefix("tables/"): v for k, v in constants.items() if "tables/" in k}:
             batch["tables"] = tables
         if key is not None:

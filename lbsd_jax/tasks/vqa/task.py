@@ -34,6 +34,7 @@ def _stored_rows(dataset: Dataset) -> Int[np.ndarray, " images"]:
 class Vqa(Task):
     device_module = "lbsd_jax.tasks.vqa.device"
     has_dial = True
+    offers = frozenset({"answer_counts"})
     text: Words
 
     def __init__(self, config: Config, statistics: TrainStatistics, text: Words) -> None:
@@ -81,6 +82,7 @@ class Vqa(Task):
         kept, tables = text.learn(config, dataset, vocabulary)
         tables = {f"tables/{name}": table for name, table in tables.items()}
         tables |= {"priors": vocabulary.priors(dataset.splits["train"])}
+        tables |= {"answer_counts": vocabulary.answer_counts(dataset.splits["train"])}
         return TrainStatistics(fields | ({"text": kept} if kept else {}), tables)
 
     def with_answers(self, new: Sequence[str]) -> "Vqa":
@@ -89,7 +91,8 @@ class Vqa(Task):
         arrays = arrays | {
             f"tables/{k}": np.vstack([arrays[f"tables/{k}"], v]) for k, v in rows.items()
         }
-        arrays["priors"] = np.pad(arrays["priors"], ((0, 0), (0, len(new))))
+        for name in arrays.keys() & {"priors", "answer_counts"}:
+            arrays[name] = np.pad(arrays[name], ((0, 0), (0, len(new))))
         statistics = TrainStatistics(kept | {"answers": [*kept["answers"], *new]}, arrays)
         return Vqa(self.config, statistics, self.text)
 

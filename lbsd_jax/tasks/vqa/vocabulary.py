@@ -125,6 +125,15 @@ class Vocabulary:
         overall = totals.sum(axis=0) / len(types)
         return np.vstack([totals / np.maximum(counts, 1), overall]).astype(np.float32)
 
+    def answer_counts(self, train: Columns) -> Float[np.ndarray, "types answers"]:
+        """Counts people's answers to each question type. A last row of zeros is for new types."""
+        spell = wording.normalize_answer if self.official else str
+        said = columns.mapped(lambda answer: answer and spell(answer), train["answers"])
+        ids, types = self.human_ids({"answers": said}), self.type_ids(train)
+        shape = (len(self.question_types) + 1, len(self.answers))
+        cells = (types[:, None] * shape[1] + ids)[ids >= 0]
+        return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape).astype(np.float32)
+
 
 def learn_vocabulary(
     train: Columns,
