@@ -21,6 +21,7 @@ from typing import Any, Generic, TypeVar
 from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.io import storage
+from lbsd_jax.io.paths import local
 
 T = TypeVar("T")
 
@@ -66,7 +67,7 @@ def run_code(code: bytes, origin: str) -> None:
 
 
 def import_files(paths: Iterable[str | Path]) -> None:
-    for path in map(Path, paths):
+    for path in map(local, paths):
         if path.suffix != ".py" or not path.is_file():
             raise UserError(f"--import: {path} is not a Python file. Check the path.")
         # Not through a loader, whose cache misses an edit made within the same second.
@@ -115,6 +116,10 @@ class Registry(Generic[T]):
                 f"{', '.join(sorted(self.classes))}, or add your own with --import."
             )
         return self.classes[name]
+
+    def lacks(self, name: str, code: str) -> bool:
+        """Tells whether `code` must run before `name` means what it defines."""
+        return self._code.get(name) != code
 
     def fingerprints(self, names: Iterable[str]) -> dict[str, str]:
         """Returns a fingerprint of each of these that is the user's own."""

@@ -1,5 +1,6 @@
 """The docs' commands are run as they are written."""
 
+import gzip
 import os
 import re
 import subprocess
@@ -75,6 +76,51 @@ def test_the_own_method_page(tmp_path):
     printed = shell(blocks("docs/own-method.md", "sh")[0], tmp_path)
     assert "Resuming from step" in printed and "student 1 (tempered)" in printed
     assert len(list(tmp_path.glob("runs/sweep/scenes/*/seed0/results.json"))) == 2
+
+
+@pytest.mark.slow
+def test_the_documented_method_with_state(tmp_path):
+    (tmp_path / "running.py").write_text(blocks("docs/own-method.md", "python")[1])
+    shell(blocks("docs/own-method.md", "sh")[1], tmp_path)
+    mean = toy.weights(tmp_path / "runs/running")[0]["state"]["state"]["mean"]
+    assert mean.sum() == pytest.approx(1, abs=1e-3) and mean.max() > 1.5 * mean.min()
+
+
+@pytest.mark.slow
+def test_the_own_backbone_page(tmp_path):
+    page = "docs/own-backbone.md"
+    for name, code in zip(
+        ("my_backbone", "my_extractor", "test_mine"), blocks(page, "python"), strict=True
+    ):
+        (tmp_path / f"{name}.py").write_text(code)
+    assert len(blocks(page, "python")[0].splitlines()) < 60
+    (tmp_path / "images").mkdir()
+    for number in range(1, 53):
+        Image.new("RGB", (8, 8), toy.COLORS[number % 4]).save(tmp_path / f"images/{number}.png")
+    toy.write_sources(tmp_path)
+    (backbone, extractor), gone = blocks(page, "sh"), "rm -r my_*.py data\nlbsd ask"
+    assert "2 passed" in shell("python -m pytest -q test_mine.py", tmp_path)
+    assert "student 1 (css)" in shell(backbone, tmp_path)
+    assert "--tiny.layers=1" in (tmp_path / "runs/tiny/config.flags").read_text()
+    assert "the extractor colours" in shell(extractor.replace("lbsd ask", gone), tmp_path)
+    assert (
+        lbsd_jax.load(tmp_path / "runs/colours").results["scores"]["test"]["student_1"]["other"]
+        > 90
+    )
+
+
+@pytest.mark.real_data
+@pytest.mark.slow
+def test_vqa_rad_as_the_docs_prepare_train_and_audit_it(real_data, tmp_path):
+    for name in ("cp_train.json", "cp_test.json"):
+        (tmp_path / name).write_bytes(
+            gzip.decompress((real_data / f"vqa_rad/{name}.gz").read_bytes())
+        )
+    (tmp_path / "images").symlink_to(real_data / "vqa_rad/images")
+    script = blocks("docs/own-data.md", "sh")[1].replace("--students", "--epochs=1 --students")
+    printed = shell(script.replace("--features", "--model=pixels --pixels=12 --features"), tmp_path)
+    assert "test (its priors differ" in printed and "With the images shuffled" in printed
+    assert "by image_organ" in (tmp_path / "audit/index.html").read_text("utf-8")
 
 
 @pytest.mark.download

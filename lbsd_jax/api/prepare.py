@@ -11,7 +11,7 @@ from typing import Any
 from lbsd_jax import console
 from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources, benchmark_of
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import parse_value
+from lbsd_jax.config import flag_name, parse_value
 from lbsd_jax.data import prepared, store
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError, did_you_mean, some
@@ -29,7 +29,9 @@ def _signature(request: Request, sources: Sources) -> dict[str, Any]:
     }
     features = [str(local(path).resolve()) for path in request.features]
     extraction = {f.name: getattr(request, f.name) for f in dataclasses.fields(FeatureOptions)}
-    extraction = {name: value for name, value in extraction.items() if value is not None}
+    extraction = {
+        name: value for name, value in extraction.items() if value is not None and name != "imports"
+    }
     renames = {theirs: ours for ours, theirs in request.renames.pairs}
     options = [renames, request.group, request.skip_missing_images, extraction]
     options += [request.encoding] * bool(request.encoding)
@@ -100,7 +102,7 @@ def _prepare(request: Request) -> None:
         taken = field.name in {*benchmark.options, *_ALWAYS}
         if not taken and getattr(request, field.name) != field.default:
             raise UserError(
-                f"`lbsd prepare {request.name}` does not use --{field.name}. Leave it out."
+                f"`lbsd prepare {request.name}` does not use --{flag_name(field.name)}. Leave it out."
             )
     request.renames.check_ours(benchmark.columns, others=True)
     sources = benchmark.find(request)
@@ -133,7 +135,7 @@ def _prepare(request: Request) -> None:
 
 def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
     """Does what `lbsd prepare` does. The options are its flags, with lists for repeated ones."""
-    fields = {field.name: field for field in dataclasses.fields(Request) if field.metadata}
+    fields = {field.name: field for field in dataclasses.fields(Request) if field.name != "name"}
     for option, value in options.items():
         if option not in fields:
             raise UserError(f"prepare has no option {option}.{did_you_mean(option, fields)}")

@@ -33,7 +33,12 @@ def feature_store(request: Request, check: Check | None = None) -> store.Feature
     paths = [local(path).resolve() for path in request.features]
     if len(paths) == 1 and store.is_store(paths[0]):
         return store.FeatureStore(paths[0])
-    options = [request.model, request.pixels, request.grid, *filter(None, [request.axes])]
+    options = [
+        request.model,
+        request.pixels,
+        request.grid,
+        *filter(None, [request.axes, request.options]),
+    ]
     tag = storage.digest([sorted(map(str, paths)), *options])
     out = request.data_dir / "features" / f"{paths[0].name.partition('.')[0][:40]}-{tag[:8]}"
     if store.is_store(out) and not (os.access(out, os.W_OK) and any(map(Path.exists, paths))):
@@ -69,7 +74,7 @@ class VqaBenchmark(Benchmark):
     task = Vqa
     recipe: ClassVar[Recipe] = _PAPER | {"backbone": "updn", "clip_norm": 0.25, "word_size": 300}
     options: ClassVar = {"features", "model", "pixels", "grid", "axes", "skip_bad_rows"}
-    options |= {"skip_missing_images", "glove", "columns", "group"}
+    options |= {"skip_missing_images", "glove", "columns", "group", "imports", "options"}
     columns = questions.NAMES
     fields = "question_id image_id question question_type answer answer_type answers[]"
     stand_in: str | None = "scenes"

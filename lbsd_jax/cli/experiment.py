@@ -18,7 +18,7 @@ A method's own option is written --METHOD.OPTION, as in --lmh.entropy_weight=0.3
 
 
 def to_config(arguments: Sequence[Argument], dataset: str) -> Config:
-    options = {a.name: "true" if a.value is None else a.value for a in arguments if "." in a.name}
+    options = parsing.dotted(arguments)
     own = [Argument("dataset", dataset), *(a for a in arguments if a.name not in options)]
     values = parsing.assign(own, FLAGS)
     listed = ([own] if Path(own).is_file() else own.split(",") for own in values.pop("import"))

@@ -237,7 +237,12 @@ def _dispatch(argv: Sequence[str]) -> None:
     usage = inspect.getdoc(command.run) or ""
     arguments = parsing.read_arguments(argv[1:], usage, command.flags)
     words = [str(argument.value) for argument in arguments if not argument.name]
-    values = parsing.assign([argument for argument in arguments if argument.name], command.flags)
+    options = parsing.dotted(arguments) if "import" in command.flags else {}
+    values = parsing.assign(
+        [a for a in arguments if a.name and a.name not in options], command.flags
+    )
+    if "import" in values:
+        values |= {"imports": tuple(values.pop("import")), "options": options or None}
     missing = [f"--{flag}" for flag in command.required if not values[flag]]
     forms = usage.partition("\n\n")[2]
     if missing:

@@ -86,6 +86,11 @@ def _define(declared: Mapping[str, Flag]) -> flags.FlagValues:
     return values
 
 
+def dotted(arguments: Sequence[Argument]) -> dict[str, str]:
+    """Returns the options of methods, backbones and extractors, which are `--NAME.OPTION`."""
+    return {a.name: "true" if a.value is None else a.value for a in arguments if "." in a.name}
+
+
 def assign(arguments: Sequence[Argument], declared: Mapping[str, Flag]) -> dict[str, Any]:
     """Has absl parse the flags one by one, so that an error can name its file and line."""
     values, earlier = _define(declared), dict[str, str | None]()

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from lbsd_jax.config import Data, setting
 from lbsd_jax.errors import UserError, some
@@ -34,6 +35,8 @@ class FeatureOptions:
     grid: int = setting(6, "A photograph becomes grid x grid regions.")
     axes: Axes | None = setting(None, "One image's features, if their file does not show it.")
     skip_bad_rows: bool = setting(False, "Pass over damaged rows or pictures, with a warning.")
+    imports: Paths = setting((), "A Python file with your own extractor.", repeats=True)
+    options: Mapping[str, Any] | None = None  # That extractor's, as "NAME.OPTION".
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

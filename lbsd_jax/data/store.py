@@ -71,7 +71,7 @@ def read_header(folder: Path) -> dict[str, Any]:
 
 def identity(extractor: dict[str, Any]) -> dict[str, Any]:
     """Returns what decides an extractor's features, which is not where its weights lie."""
-    return {key: value for key, value in extractor.items() if key != "model"}
+    return {key: value for key, value in extractor.items() if key not in ("model", "code")}
 
 
 def _read_index(folder: Path) -> tuple[list[dict[str, Any]], int]:
@@ -224,8 +224,8 @@ class StoreWriter:
             header = read_header(folder)
             if identity(header["extractor"]) != identity(extractor):
                 raise UserError(
-                    f"{folder} holds features from {header['extractor']}, and these come from "
-                    f"{extractor}. Choose another --out."
+                    f"{folder} holds features from {identity(header['extractor'])}, and these come from "
+                    f"{identity(extractor)}. Choose another --out."
                 )
             self._size = header["size"]
         lines, index_bytes = _read_index(folder)

@@ -10,12 +10,16 @@ from lbsd_jax.io.paths import local
 from lbsd_jax.report import examples, figures, output, paper, seeing, tables, verdicts
 from lbsd_jax.report.collection import Comparison, collect
 from lbsd_jax.report.formats import Table, as_text
+from lbsd_jax.report.protocol import protocol_tables
 from lbsd_jax.runs.folder import SELECTIONS
 
 
 def summary(section: Comparison) -> str:
     """Returns the scores and the verdicts, for a terminal."""
-    shown = filter(None, [tables.headline_table(section), verdicts.comparison_table(section)])
+    scores = [*protocol_tables(section)] * (len(section.tests) == 1)
+    shown = filter(
+        None, [*(scores or [tables.headline_table(section)]), verdicts.comparison_table(section)]
+    )
     parts = [f"{section.title}: {as_text(table)}" for table in shown]
     sentences = [*verdicts.against_the_blind(section), *seeing.verdicts(section)[0]]
     return "\n\n".join([*parts, *(textwrap.fill(sentence, 100) for sentence in sentences)])
@@ -24,6 +28,7 @@ def summary(section: Comparison) -> str:
 def _tables(section: Comparison, by: Sequence[str]) -> list[Table]:
     main, *others = (tables.results_table(section, split) for split in section.splits)
     found = [
+        *protocol_tables(section),
         main,
         verdicts.comparison_table(section),
         tables.tradeoff_table(section),

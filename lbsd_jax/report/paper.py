@@ -12,6 +12,7 @@ from lbsd_jax.runs.folder import SELECTIONS
 _BACKBONES = {
     "updn": "UpDn",
     "smrl": "S-MRL",
+    "ssl": "SSL's UpDn",
     "siglip": "SigLIP 2",
     "bert": "BERT",
     "xlnet": "XLNet",

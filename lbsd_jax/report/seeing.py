@@ -52,6 +52,14 @@ def ceiling_of(section: Comparison) -> np.ndarray | None:
     return next((np.reshape(own, (-1, 2))[::-1] for own in found if own is not None), None)
 
 
+def heights(section: Comparison, group: SeedGroup) -> list[float]:
+    """Returns how far each seed's test score lies above the ceiling at its holdout score."""
+    if (corners := ceiling_of(section)) is None or not len(corners):
+        return []
+    holdout, test = (group.figures(split, section.headline) for split in section.roles)
+    return np.subtract(test, np.interp(holdout, *corners.T)).tolist()
+
+
 def curves_of(group: SeedGroup) -> list[Curve]:
     found = (run.results.get("adjustment_curve", {}).get(group.model) for run in group.runs)
     return [curve for curve in found if curve]
@@ -82,9 +90,8 @@ def turned_to(curve: Curve, inside: str, score: float, name: str) -> float:
 def _findings(section: Comparison, group: SeedGroup) -> Findings:
     (inside, outside), found = section.roles, Findings()
     holdout, test = (group.figures(split, section.headline) for split in section.roles)
-    if (corners := ceiling_of(section)) is not None and len(corners):
-        heights = np.subtract(test, np.interp(holdout, *corners.T))
-        found = found._replace(ceiling=statistics.over_seeds(heights.tolist()))
+    if above := heights(section, group):
+        found = found._replace(ceiling=statistics.over_seeds(above))
     if (plain := plain_for(section, group)) in (None, group):
         return found
     assert plain is not None

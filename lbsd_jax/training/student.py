@@ -58,6 +58,16 @@ def per_example(values: Float[Array, " batch *slots"]) -> Float[Array, " batch"]
     return values.reshape(len(values), -1).mean(axis=1)
 
 
+def trained_variables(variables: Mapping[str, Any]) -> Params:
+    """Returns a backbone's parameters, which must be all that it has."""
+    if kept := sorted(variables.keys() - {"params"}):
+        raise UserError(
+            f"The backbone keeps {kept[0]}, and only a method can have untrained state. In place "
+            "of a batch norm, use nn.LayerNorm."
+        )
+    return {"body": {}, "head": {}} | variables.get("params", {})
+
+
 @dataclasses.dataclass(frozen=True)
 class Student:
     backbone: Backbone
@@ -172,12 +182,7 @@ class Student:
     def init(self, key: PRNGKeyArray, batch: Batch, step: StepContext) -> Params:
         backbone_key, method_key = jax.random.split(key)
         encoded, variables = self.backbone.init_with_output(backbone_key, batch)
-        params = {"body": {}, "head": {}} | variables.pop("params", {})
-        if kept := [*variables]:
-            raise UserError(
-                f"The backbone keeps {kept[0]}, and only a method can have untrained state. In "
-                "place of a batch norm, use nn.LayerNorm."
-            )
+        params = trained_variables(variables)
         context = dataclasses.replace(self.context(params, step, batch), gather=lambda tree: tree)
 
         def use_all(method: Method) -> None:

@@ -19,6 +19,12 @@ PAIRS = [
     {"students": "introd,bias_product", "train_teacher": "lm", "teacher_epochs": 1},
     {"students": "reweight,plain", "objective": "softmax", "update_order": "sequential"},
     {"students": "rubi,cfvqa", "backbone": "smrl", "options": {"cfvqa.fusion": "hm"}},
+    {"students": "genb,rmlvqa", "options": {"rmlvqa.min_count": 2, "rmlvqa.margin_epochs": 1}},
+    {
+        "students": "dvqa,adavqa",
+        "backbone": "ssl",
+        "options": {"dvqa.start": 1, "adavqa.min_count": 2},
+    },
 ]
 
 
@@ -32,14 +38,17 @@ def test_a_pair_resumes_on_four_devices_as_it_trains_on_one(settings, toy_data, 
     assert run.results["epoch"] == 2
     if "random_image_weight" not in settings:  # Like dropout, its draws differ by device.
         one, four = (
-            checkpoints.read_newest(tmp_path / n / "checkpoints", "optimizer")[1]
+            [
+                *checkpoints.read_newest(tmp_path / n / "checkpoints", "optimizer")[1],
+                toy.weights(tmp_path / n)[0].get("state"),
+            ]
             for n in ("one", "four")
         )
         toy.assert_trees_close(one, four, 2e-4)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [PAIRS[0], PAIRS[-1]], ids=["updn", "smrl"])
+@pytest.mark.parametrize("settings", [PAIRS[0], PAIRS[4]], ids=["updn", "smrl"])
 def test_bfloat16_on_two_devices_gives_float32s_losses(settings, toy_data, tmp_path):
     settings = settings | {"dropout": False, "learning_rate": 1e-4, "epochs": 1}
     full = toy.train(toy_data, tmp_path / "full", **settings)
@@ -47,6 +56,20 @@ def test_bfloat16_on_two_devices_gives_float32s_losses(settings, toy_data, tmp_p
         half = toy.train(toy_data, tmp_path / "half", **settings, precision="bfloat16", devices=2)
     for name in ("loss_1", "loss_2"):
         np.testing.assert_allclose(half.metrics[0][name], full.metrics[0][name], rtol=0.01)
+
+
+@pytest.mark.slow
+def test_methods_with_state_and_parts_resume_exactly_and_adavqa_teaches(toy_data, tmp_path):
+    settings = {"students": "dvqa,genb", "options": {"dvqa.start": 1}, "random_image_weight": 1}
+    toy.train(toy_data, tmp_path / "whole", **settings)
+    for epochs in (1, 2):
+        run = toy.train(toy_data, tmp_path / "resumed", **settings, epochs=epochs)
+    toy.assert_trees_equal(weights := toy.weights(run.workdir), toy.weights(tmp_path / "whole"))
+    assert weights[0]["head"] == {} and weights[0]["state"]["state"]["norm"]["mean"].any()
+    assert run.ask(41, "What color is it?").peer_answer
+    settings = {"train_teacher": "adavqa", "options": {"adavqa.min_count": 2}, "epochs": 1}
+    toy.train(toy_data, tmp_path / "introd", students="introd", **settings)
+    assert lbsd_jax.load(tmp_path / "introd/teacher").results["fused"]["test"]
 
 
 def test_css_makes_two_updates_a_batch_with_its_hints(toy_data, tmp_path):
@@ -87,6 +110,8 @@ def test_a_trained_teacher_is_the_run_that_its_flags_would_give(toy_run, toy_dat
             {"students": "introd", "train_teacher": "reweight"},
             "fused and debiased predictions are the same",
         ),
+        ({"students": "introd", "train_teacher": "rmlvqa"}, "Its margin reads the true answer"),
+        ({"students": "dvqa", "micro_batches": 2}, "whole batch at once"),
         (
             {"students": "introd,css", "train_teacher": "lmh", "backbone": "smrl"},
             "css needs a backbone",
@@ -115,15 +140,18 @@ def test_the_random_image_term_is_the_true_answers_probability():
 
 def test_random_images_are_other_real_images_with_their_own_masks():
     batch = {
-        "regions": np.array([10, 20, 99]),  # The last is padding.
+        "regions": np.array([10, 20, 99])[:, None, None],  # The last is padding.
         "members": np.array([[0, 1], [2, 0], [0, 0]]),
         "seat": np.array([0, 1, 2, 0]),
         "mask": np.array([True, True, True, False]),
         "region_mask": np.array([[True, False], [True, False], [True, True], [True, False]]),
     }
     other = with_other_images(jax.device_put(batch))
-    assert own_image(other, other["regions"])[:3].tolist() == [20, 20, 10]
+    assert own_image(other, other["regions"])[:3, 0, 0].tolist() == [20, 20, 10]
     assert other["region_mask"][:3, 1].tolist() == [True, True, False]
+    assert other["mask"].tolist() == batch["mask"].tolist()
+    for same in ({"regions": np.ones((3, 1, 1))}, {"mask": np.arange(4) < 2}):
+        assert not with_other_images(jax.device_put(batch | same))["mask"].any()
 
 
 def test_skip_thought_files_are_read_by_gate(tmp_path):

@@ -1,6 +1,9 @@
 """What an extractor is, and their table."""
 
 import abc
+import dataclasses
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,30 +12,39 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
+from lbsd_jax import console, registry
 from lbsd_jax.data import store
 from lbsd_jax.data.request import DEFAULT_MODEL, FeatureOptions
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.arrays import grid_boxes
-from lbsd_jax.io import hub
+from lbsd_jax.io import hub, storage
 from lbsd_jax.registry import Registry
 
 
 class Extractor(abc.ABC):
-    """Sees a picture whole, squeezed to a square of `pixels`, as `grid` x `grid` regions."""
+    """Sees a picture whole, squeezed to a square of `pixels`, as `grid` x `grid` regions.
+
+    A user's subclass defines `encode`, and perhaps `setup`. Its annotated attributes are options.
+    """
 
     size: int  # Features for each region.
+    regions: int
     batch_size = 8
     resampling = Image.Resampling.BICUBIC
 
     def __init__(self, kind: str, model: str, pixels: int, grid: int) -> None:
-        self.pixels, self.grid = pixels, grid
+        self.pixels, self.grid, self.regions = pixels, grid, grid**2
         # Enough to make this extractor again.
-        self.description = {
+        self.description: dict[str, Any] = {
             "kind": kind,
             "model": hub.pinned(model),
             "pixels": pixels,
             "grid": grid,
         }
+        self.setup()
+
+    def setup(self) -> None:  # noqa: B027
+        """Loads what `encode` needs."""
 
     @abc.abstractmethod
     def encode(
@@ -57,26 +69,73 @@ class Extractor(abc.ABC):
         self.description |= {k: v for k, v in description.items() if k == "precision"}
 
     def boxes(self) -> Float[np.ndarray, "regions 4"]:
-        return grid_boxes(self.grid, self.grid)
+        """Regions that make no square have no places."""
+        side = math.isqrt(self.regions)
+        return grid_boxes(side, side) if side**2 == self.regions else np.zeros((self.regions, 4))
+
+    def measure(self) -> None:
+        """Finds the number and the size of the regions, and refuses any other shape."""
+        grey = np.full((self.batch_size, self.pixels, self.pixels, 3), 0.5, np.float32)
+        shape = np.shape(self.encode(grey))
+        if len(shape) != 3 or shape[0] != len(grey):
+            raise UserError(
+                f"{type(self).__name__}.encode returned shape {list(shape)} for {len(grey)} "
+                "pictures. Return [pictures, regions, size]."
+            )
+        self.regions, self.size = shape[1:]
 
 
 EXTRACTORS: Registry[Extractor] = Registry("extractor", Extractor)
 
 
-def make_extractor(model: str = DEFAULT_MODEL, pixels: int = 168, grid: int = 6) -> Extractor:
+def with_options(extractor: Any, options: Mapping[str, Any]) -> type[Extractor]:
+    if not (isinstance(extractor, type) and issubclass(extractor, Extractor)):
+        raise UserError("An extractor must be a subclass of lbsd_jax.Extractor.")
+    if extractor.__abstractmethods__:
+        raise UserError(f"{extractor.__name__} has no encode(self, squares). Define it.")
+    return type(extractor.__name__, (extractor,), dict(options))
+
+
+def register_extractor(name: str, extractor: type[Extractor] | None = None) -> Any:
+    """Makes an `Extractor` subclass usable as `--model=name`. Also works as a decorator."""
+    if extractor is None:
+        return functools.partial(register_extractor, name)
+    with_options(extractor, {})
+    as_fields = dataclasses.dataclass(init=False, repr=False, eq=False, kw_only=True)
+    return EXTRACTORS.register(name, as_fields(extractor))
+
+
+def make_extractor(
+    model: str = DEFAULT_MODEL, pixels: int = 168, grid: int = 6, options: Mapping[str, Any] = {}
+) -> Extractor:
     """Takes an extractor's own name, or a pretrained model whose `model_type` is one."""
     if min(pixels, grid) < 1:
         raise UserError("--pixels and --grid must be at least 1.")
     kind = model if model in EXTRACTORS.classes else str(hub.model_config(model).get("model_type"))
     if kind not in EXTRACTORS.classes:
         raise UserError(f"{model} is a {kind}, which cannot extract features. Try {DEFAULT_MODEL}.")
-    return EXTRACTORS[kind](kind, model, pixels, grid)
+    options, own = EXTRACTORS.options([kind], options), EXTRACTORS[kind]
+    extractor = with_options(own, EXTRACTORS.arguments(kind, options))(kind, model, pixels, grid)
+    if (
+        kind not in EXTRACTORS.built_in
+    ):  # Stores and runs keep the user's file, to read photographs.
+        extractor.measure()
+        extractor.description.setdefault("weights", storage.digest(EXTRACTORS.fingerprints([kind])))
+        extractor.description |= {"options": options, "code": registry.file_text(own)}
+    return extractor
 
 
 def extractor_of(description: Mapping[str, Any], model: str | None = None) -> Extractor:
     """Makes a store's extractor again, from `model` if its weights have moved."""
+    kind, code = description["kind"], description.get("code")
+    if code and EXTRACTORS.lacks(kind, code):
+        console.say(f"Running this run's own code: the extractor {kind}")
+        registry.run_code(code.encode(), f"the extractor {kind}")
+    if "code" in description:
+        EXTRACTORS[kind]  # One from a notebook must not be looked for on the hub.
+    sizes = description["pixels"], description["grid"]
     extractor = make_extractor(
-        model or description["model"], description["pixels"], description["grid"]
+        model or description["model"], *sizes, description.get("options", {})
     )
     if extractor.description.get("weights") != description.get("weights"):
         raise UserError(
@@ -89,12 +148,12 @@ def extractor_of(description: Mapping[str, Any], model: str | None = None) -> Ex
 
 def extractor_for(out: Path, options: FeatureOptions) -> Extractor:
     """Makes the extractor that adds to a store, at the revision and precision it began with."""
+    registry.import_files(options.imports)
+    settings = options.pixels, options.grid, options.options or {}
     if not store.is_store(out):
-        return make_extractor(options.model, options.pixels, options.grid)
+        return make_extractor(options.model, *settings)
     began = store.read_header(out)["extractor"]
     same = began.get("model", "").rpartition("@")[0] == options.model
-    extractor = make_extractor(
-        began["model"] if same else options.model, options.pixels, options.grid
-    )
+    extractor = make_extractor(began["model"] if same else options.model, *settings)
     extractor.round_like(began)
     return extractor
