@@ -102,7 +102,8 @@ def _prepare(request: Request) -> None:
         taken = field.name in {*benchmark.options, *_ALWAYS}
         if not taken and getattr(request, field.name) != field.default:
             raise UserError(
-                f"`lbsd prepare {request.name}` does not use --{flag_name(field.name)}. Leave it out."
+                f"`lbsd prepare {request.name}` does not use --{flag_name(field.name)}. "
+                "Leave it out."
             )
     request.renames.check_ours(benchmark.columns, others=True)
     sources = benchmark.find(request)

@@ -10,6 +10,7 @@ from lbsd_jax import console, registry
 from lbsd_jax.api.training import complete
 from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.config import Config
+from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import Interrupted, LbsdError, UserError
 from lbsd_jax.io import storage
 from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
@@ -35,6 +36,11 @@ class Job:
         return self.name.rpartition("/")[0]
 
     @property
+    def key(self) -> tuple:
+        """Equal for jobs that would train the same run."""
+        return self.identity.digest(self.config.seed), self.config.data_dir, self.config.features
+
+    @property
     def failure(self) -> Path:
         return self.folder.path.with_suffix(".failed")
 
@@ -57,10 +63,15 @@ def _jobs_on(
     rows: Mapping[str, Config], seeds: Sequence[int], folder: Path, teacher_seed: int | None
 ) -> list[Job]:
     """Plans one benchmark. A teacher is a row's own run wherever the settings are the same."""
-    first = next(iter(rows.values()))
-    dataset = benchmark_of(first.dataset, first.data_dir).open(first)
+    opened: dict[tuple, Dataset] = {}
+
+    def data_of(config: Config) -> Dataset:
+        if (place := (config.data_dir, config.features)) not in opened:
+            opened[place] = benchmark_of(config.dataset, config.data_dir).open(config)
+        return opened[place]
 
     def plan(name: str, config: Config, teacher: Job | None = None) -> Job:
+        dataset = data_of(config)
         given = RunFolder(config.teacher).config if config.teacher and not teacher else None
         name = f"{dataset.name}/{name}/seed{config.seed}"
         config = config.replace(workdir=folder / name, dataset=dataset.name)
@@ -69,7 +80,7 @@ def _jobs_on(
 
     def plan_teacher(config: Config) -> Job:
         """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
-        prefix = f"teacher-{'-'.join(config.students)}-"
+        prefix, dataset = f"teacher-{'-'.join(config.students)}-", data_of(config)
         for path in sorted((folder / dataset.name).glob(f"{prefix}*")):
             if (job := plan(path.name, config)).status() == "finished":
                 return job
@@ -80,12 +91,12 @@ def _jobs_on(
 
     wanted = [(name, config.replace(seed=seed)) for seed in seeds for name, config in rows.items()]
     jobs = [plan(name, config) for name, config in wanted if not config.train_teacher]
-    planned = {job.identity.digest(job.config.seed): job for job in reversed(jobs)}
+    planned = {job.key: job for job in reversed(jobs)}
     for name, config in wanted:
         if config.train_teacher:
             seed = config.seed if teacher_seed is None else teacher_seed
             own = plan_teacher(teachers.teacher_config(config).replace(seed=seed))
-            teacher = planned.setdefault(own.identity.digest(seed), own)
+            teacher = planned.setdefault(own.key, own)
             alone = {"teacher": teacher.config.workdir, "train_teacher": (), "teacher_epochs": None}
             jobs += [own] * (teacher is own) + [plan(name, config.replace(**alone), teacher)]
     return jobs

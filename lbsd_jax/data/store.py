@@ -224,8 +224,8 @@ class StoreWriter:
             header = read_header(folder)
             if identity(header["extractor"]) != identity(extractor):
                 raise UserError(
-                    f"{folder} holds features from {identity(header['extractor'])}, and these come from "
-                    f"{identity(extractor)}. Choose another --out."
+                    f"{folder} holds features from {identity(header['extractor'])}, and these "
+                    f"come from {identity(extractor)}. Choose another --out."
                 )
             self._size = header["size"]
         lines, index_bytes = _read_index(folder)

@@ -80,6 +80,13 @@ def test_each_of_the_papers_tables_plans_its_runs_and_reuses_its_teachers(
     )
 
 
+def test_a_teacher_with_hints_is_not_the_row_without(study, tmp_path):
+    (hints := tmp_path / "hints.json").write_text("{}")
+    rows = "--row=css --students=css", "--row=introd --students=introd --train_teacher=css"
+    assert len(planned(study(*rows, "--seeds=0", "--preview"))) == 2
+    assert len(planned(study(rows[0], f"{rows[1]} --hints={hints}", "--seeds=0", "--preview"))) == 3
+
+
 def test_table_a3_is_five_students_of_one_teacher(study):
     names = planned(
         study("--flagfile=tableA3.flags", "--benchmarks=custom", "--rows=introd_lmh", "--preview")
