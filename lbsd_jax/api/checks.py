@@ -30,7 +30,8 @@ def check_backbone(network: type[Network], **options: Any) -> None:
     The options are its fields, and `question_size` and `joint_size`, which are 64 by default.
     """
     check_class(network)
-    model = as_backbone(network(**{"question_size": 64, "joint_size": 64} | options), 20, 16, 7)
+    options = {"question_size": 64, "joint_size": 64} | options
+    model: Any = as_backbone(network(**options), 20, 16, 7)
     random, key = np.random.default_rng(0), jax.random.key(0)
     words, mask = (
         random.integers(3, 20, (3, 6)) * (np.arange(6) < 4),
@@ -83,10 +84,8 @@ def check_extractor(
     """Runs an extractor on made-up pictures, and raises a `UserError` that lists what is wrong."""
     made = with_options(extractor, options)("checked", "checked", pixels, grid)
     made.measure()
-    one, two = np.random.default_rng(0).random((2, pixels, pixels, 3), np.float32) * [
-        [[[[1]]]],
-        [[[[0.5]]]],
-    ]
+    one, two = np.random.default_rng(0).random((2, pixels, pixels, 3), np.float32)
+    two /= 2
     found, company = made([one])[0], made([two, one][-made.batch_size :])[-1]
     faults = {
         "Its features are not finite, or too large for float16.": not (np.abs(found) < 65504).all(),

@@ -132,6 +132,6 @@ def make_method(
     name: str, options: Mapping[str, Any], objective: Objective, twin: nn.Module | None = None
 ) -> Method:
     own = METHODS.arguments(name, options)
-    return METHODS[name](
-        objective=METHODS[name].choose_objective(objective, own), **own | {"twin": twin}
-    )
+    objective = METHODS[name].choose_objective(objective, own)
+    own.setdefault("twin", twin)
+    return METHODS[name](objective=objective, **own)

@@ -185,8 +185,8 @@ class Step:
         old, new = gathered([before.params, state.params])
 
         def follow_ups(batch: Batch, own: StepContext) -> list[Batch]:
-            both = (student.context(p, own.folded(i), batch) for i, p in enumerate((old, new)))
-            return list(student.method.follow_ups(*both, batch))
+            was, now = (student.context(p, own.folded(i), batch) for i, p in enumerate((old, new)))
+            return list(student.method.follow_ups(was, now, batch))
 
         for number, extra in enumerate(self.micro_batches.map(follow_ups, batch, context), 2):
             (grads,), _ = self.gradients([student], [state.params], extra, [context.folded(number)])

@@ -175,7 +175,7 @@ class Student:
         for i, (part, optimizer) in enumerate(optimizers):
             if part.first == first:
                 direction, moments[i] = optimizer.update(gradients[i], moments[i], each[i])
-                each[i] = optax.tree.add_scale(each[i], -rate * part.rate, direction)
+                each[i] = optax.tree.add_scale(each[i], rate * -part.rate, direction)
         params = state.params | groups.joined(each) | {k: grads[k] for k in grads if k == "state"}
         return StudentState(params, tuple(moments) if parts else moments[0])
 
@@ -191,7 +191,7 @@ class Student:
                 method.first_loss(encoded, batch, context)
             method.loss(encoded, batch, context)
 
-        own = self.method.init(method_key, method=use_all)
+        own = dict(self.method.init(method_key, method=use_all))
         params["method"] = own.pop("params", {})
         if unknown := [n for p in self.method.parts for n in p.names if n not in params["method"]]:
             raise UserError(

@@ -89,7 +89,7 @@ def test_a_part_has_its_own_optimiser_and_goes_first():
     batch = {
         "words": np.full((2, 2), 3),
         "regions": np.ones((2, 2, 2), np.float32),
-        "targets": np.eye(2),
+        "targets": jnp.eye(2),
     }
     student = bare_student(updn(4, 2, 2, 2, 2), Mine(Sigmoid()))
     params = student.init(jax.random.key(0), batch, StepContext(None, None))
