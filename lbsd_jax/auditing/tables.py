@@ -195,7 +195,8 @@ def paper_table(results: Results) -> str:
     measured = [(model, row(SEEN, model, True)) for model in results["models"]]
     blind = [(title.capitalize(), row("controls", key, False)) for key, title in CONTROLS.items()]
     caption = (
-        f"In percent: {results['metric']}. {_INTERVALS} The best model is in bold. "
+        f"In percent: {results['metric']}. {_INTERVALS} "
+        + "The best model is in bold. " * (len(measured) > 1)
         + _controls_note(results).replace("from --train", "those of the training set")
     )
     blocks = {"": measured, "Without the image": blind}

@@ -1,5 +1,6 @@
 """GQA-OOD (Kervadec et al., 2021): GQA's questions, parted by how usual their answers are."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
@@ -24,6 +25,7 @@ _FIELDS = {
     "global_group": "groups.global",
     "local_group": "groups.local",
 }
+_CORRUPTED = re.compile(r"R?C[a-z]?$")  # Ends the types whose answer is no, and so gives it away.
 _BULKY = ("annotations", "entailed", "equivalent", "full_answer", "semantic", "semantic_str")
 
 
@@ -59,6 +61,8 @@ class GqaOod(VqaBenchmark):
             return None
         table = table.taking({k: v for k, v in _FIELDS.items() if k not in table.chosen})
         table = table.having(lambda record: bool(record["is_balanced"]), without=_BULKY)
+        for _, record in table.records if "question_type" not in table.chosen else ():
+            record["question_type"] = _CORRUPTED.sub("", record["question_type"] or "")
         name = next((own for own in cls.roles if names_split(table.source.name, own)), "")
         return {name: table} if table.records else None
 

@@ -20,7 +20,7 @@ from lbsd_jax.tasks.vqa.accuracy import VqaScorer
 
 # Ids begin again in each file, so LLaVA adds 0, 1 and 2 times this to them.
 _SPLITS, _OFFSET = ("adversarial", "random", "popular"), 10_000_000
-_QUESTION = re.compile(r"Is there an? .+ in the iman?ge\?")  # The files have that slip.
+_QUESTION = re.compile(r"Is there an? (.+) in the iman?ge\?")  # The files have that slip.
 
 
 class PopeScorer(VqaScorer):
@@ -64,6 +64,10 @@ class Pope(VqaBenchmark):
         if labels != {"yes", "no"} or np.mean([bool(_QUESTION.match(q)) for q in asked]) < 0.9:
             return None
         table, kinds = table.taking({"answer": column}), dict.fromkeys(table.texts("category"))
+        for (_, record), question in zip(table.records, asked, strict=True):
+            found = _QUESTION.match(question)  # The prior that a blind model has is the object's.
+            record.setdefault("question_type", found[1] if found else "")
+        table = dataclasses.replace(table)
         if kinds.keys() <= {*_SPLITS}:  # As on Hugging Face.
             return {k: table.having(lambda row, k=k: row["category"] == k) for k in kinds}  # type: ignore[misc]
         return {next((s for s in _SPLITS if names_split(table.source.name, s)), ""): table}

@@ -85,8 +85,8 @@ def _shares(answers: np.ndarray) -> dict[str, float]:
 def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
     totals: dict[str, float] = collections.defaultdict(float)
     for weight, (_, shares) in zip([2, 2, *[1] * len(bars)], bars, strict=False):
-        for answer, share in shares.items():
-            totals[answer] += weight * share
+        for answer in filter(shares.get, shares):
+            totals[answer] += weight * shares[answer]
     shown, left = sorted(totals, key=lambda a: -totals[a])[:_ANSWERS_SHOWN], np.zeros(len(bars))
     handles = []
     for answer, color in zip(shown, COLORS, strict=False):

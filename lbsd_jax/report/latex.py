@@ -34,10 +34,16 @@ _SCRIPTS = r"""\usepackage{iftex}
 \newcommand{\script}[3][]{\IfFontExistsTF{#2}{{\fontspec{#2}[#1]#3}}{#3}}
 \fi
 """
-_HEADINGS = {"overall": "All", "yes/no": "Yes/No", "f1": "F1", "exact_match": "EM", "hans": "HANS"}
+_HEADINGS = {
+    "overall": "Overall",
+    "yes/no": "Yes/No",
+    "f1": "F1",
+    "exact_match": "EM",
+    "hans": "HANS",
+}
 _FLOAT = r"""% Needs booktabs. With graphicx too, a table that is too wide shrinks to fit.
 \begin{FLOAT}[t]
-\centering\small\setlength{\tabcolsep}{4pt}
+\centering\small\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{6pt}
 \providecommand{\resizebox}[3]{#3}
 \caption{CAPTION}
 \label{tab:LABEL}
@@ -61,7 +67,8 @@ def latex_text(text: str) -> str:
             mark if mark.isprintable() or mark in "\u200c\u200d" else f"{{[U+{ord(mark):04X}]}}"
         )
 
-    return "".join(map(escape, " ".join(text.split()))).replace("--", "-{}-")
+    escaped = "".join(map(escape, " ".join(text.split()))).replace("--", "-{}-")
+    return re.sub(r"(?<![^\s(])''(?=\w)", "``", escaped)  # An opening quotation mark.
 
 
 def as_latex(table: Table) -> str:

@@ -127,7 +127,7 @@ def test_pope_on_paper(tmp_path):
 
 def test_gqa_ood_on_paper(tmp_path):
     def entry(number):
-        types = {"structural": "query", "semantic": "obj", "detailed": "thing"}
+        types = {"structural": "query", "semantic": "obj", "detailed": "thing" + "C" * (number % 2)}
         return {
             "question": "What?",
             "answer": "dog",
@@ -144,6 +144,7 @@ def test_gqa_ood_on_paper(tmp_path):
     found = lbsd_jax.audit({"m": answers}, sorted(tmp_path.iterdir()))
     assert [overall(found, split)[0] for split in ("head", "tail", "all")] == [100, 50, 87.5]
     assert found.results["across"]["m"] == {"delta": 100}
+    assert found.results["splits"]["all"]["question_types"] == 1
 
 
 def test_a_run_stands_among_the_models(toy_run, toy_data):
