@@ -9,7 +9,7 @@ import os
 import re
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from lbsd_jax.errors import UserError, did_you_mean
@@ -236,7 +236,7 @@ def parse_value(flag: str, value: Any, kind: Any) -> Any:
             hint = did_you_mean(str(value), choices)
             raise UserError(f"--{flag} is {value!r}, and must be {' or '.join(choices)}.{hint}")
         return value
-    if typing.get_origin(kind) is tuple:
+    if typing.get_origin(kind) in (tuple, Sequence):
         items = os.fspath(value).split(",") if isinstance(value, str | os.PathLike) else value
         texts = (str(item) if items is value else item.strip() for item in items)
         return tuple(parse_value(flag, text, typing.get_args(kind)[0]) for text in texts if text)

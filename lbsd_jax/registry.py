@@ -14,7 +14,7 @@ import sys
 import traceback
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -77,7 +77,9 @@ def import_files(paths: Iterable[str | Path]) -> None:
 class Registry(Generic[T]):
     """Holds subclasses of `base`. The fields that one adds are its options, as `--NAME.FIELD`."""
 
-    def __init__(self, kind: str, base: Any) -> None:
+    def __init__(self, kind: str, base: Any, first: str | None = None) -> None:
+        """`first` has the first release's names. A user's entry may take any later one's place."""
+        self._first = first
         self._kind, self._base, self._package = kind, base, base.__module__.rpartition(".")[0]
         self._classes: dict[str, type[T]] = {}
         self._code: dict[str, str] = {}  # Of the user's entries, as they were registered.
@@ -100,7 +102,7 @@ class Registry(Generic[T]):
                 f"The {self._kind} {name!r} must be a subclass of {self._base.__name__}."
             )
         if not entry.__module__.startswith(self._package) or entry in self._classes.values():
-            if name in self.built_in or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+            if name in self.reserved or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
                 raise UserError(
                     f"A {self._kind} cannot be called {name!r}. Choose a name of small letters, "
                     f"digits and underscores that no built-in {self._kind} has."
@@ -116,6 +118,10 @@ class Registry(Generic[T]):
                 f"{', '.join(sorted(self.classes))}, or add your own with --import."
             )
         return self.classes[name]
+
+    @property
+    def reserved(self) -> Collection[str]:
+        return [name for name in self.built_in if not self._first or name in self._first.split()]
 
     def lacks(self, name: str, code: str) -> bool:
         """Tells whether `code` must run before `name` means what it defines."""

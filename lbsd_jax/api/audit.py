@@ -13,7 +13,7 @@ from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
 from lbsd_jax.auditing.results import RULES, Results
 from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError
-from lbsd_jax.io.paths import local
+from lbsd_jax.io.paths import Named, local
 from lbsd_jax.io.tables import is_file
 from lbsd_jax.report import notebook, output
 from lbsd_jax.report.formats import as_text
@@ -58,9 +58,9 @@ class Audit:
 
 def _several(value: Any) -> tuple[Any, ...]:
     """Returns one or more files or tables as the command line gives them."""
-    if isinstance(value, Mapping) and all(map(is_file, value.values())):
-        return tuple(f"{name}={path}" for name, path in value.items())
-    if isinstance(value, list | tuple) and all(map(is_file, value)):
+    if isinstance(value, Mapping):
+        return tuple(Named(str(name), part) for name, own in value.items() for part in _source(own))
+    if isinstance(value, list | tuple) and not any(isinstance(row, Mapping) for row in value):
         return tuple(value)
     return () if value is None else (value,)
 

@@ -18,13 +18,11 @@ from lbsd_jax.tasks.vqa import questions, wording
 from lbsd_jax.tasks.vqa.examples import InMemory, Regions
 from lbsd_jax.tasks.vqa.task import Vqa
 
-_BATCH = 8
-
 
 def _extracted(extractor: Extractor, album: Album, ids: list[str]) -> Regions:
-    parts = []
-    for start in console.progress("extracting", iterable=range(0, len(ids), _BATCH)):
-        read = (photos.read_photo(album.source(key)) for key in ids[start : start + _BATCH])
+    parts, size = [], extractor.batch_size
+    for start in console.progress("extracting", iterable=range(0, len(ids), size)):
+        read = (photos.read_photo(album.source(key)) for key in ids[start : start + size])
         parts.append(np.asarray(extractor([*map(extractor.square, read)]), np.float16))
     return InMemory(np.concatenate(parts))
 

@@ -23,19 +23,20 @@ def _is_modal(types: np.ndarray, answers: np.ndarray) -> np.ndarray:
 
 
 def _habits(split: Marked, own: Marks) -> Measures:
+    """Of the questions that it answers: a failed call is no guess."""
     types, said, true = split.truth["question_type"], own.short, split.main
     if "letter" in split.truth:
-        said, true = (
-            choices.letters_of(x, split.truth) for x in (own.written, split.truth["answer"])
-        )
-    yield "fixed", split.estimate(Share(_is_modal(types, said)))
-    yield "truth_fixed", split.estimate(Share(_is_modal(types, true)))
+        texts = own.written, split.truth["answer"]
+        said, true = (choices.letters_of(x, split.truth) for x in texts)
+    for name, answers in (("fixed", said), ("truth_fixed", true)):
+        modal = _is_modal(np.where(own.answered, types, "/unanswered"), answers)
+        yield name, split.estimate(Share(modal, own.answered))
     is_prior, prior_is_wrong = (own.short == split.guesses["prior"]), split.controls["prior"] == 0
-    yield "says_prior", split.estimate(Share(1.0 * is_prior))
-    if not own.right.all():
-        yield "wrong_is_prior", split.estimate(Share(1.0 * is_prior, ~own.right))
+    yield "says_prior", split.estimate(Share(1.0 * is_prior, own.answered))
+    if (wrong := own.answered & ~own.right).any():
+        yield "wrong_is_prior", split.estimate(Share(1.0 * is_prior, wrong))
         evenly = prior_is_wrong / np.maximum(split.priors.alternatives - 1, 1)
-        yield "wrong_is_prior_by_chance", split.estimate(Share(evenly))
+        yield "wrong_is_prior_by_chance", split.estimate(Share(evenly, own.answered))
 
 
 def _common_and_rare(split: Marked, own: Marks) -> Measures:

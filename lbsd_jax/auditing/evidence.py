@@ -105,6 +105,22 @@ def read_replies(given: Given, truth: Annotations, renames: Renames) -> dict[Key
     return found
 
 
+def check_splits_apart(truth: Annotations, said: Mapping[str, Mapping[Key, Predictions]]) -> None:
+    """Refuses one answer that ids alone have matched to different questions of two splits."""
+    served: dict[tuple[Key, str], tuple[str, tuple]] = {}
+    for name, split in truth.splits.items() if len(truth.splits) > 1 else ():
+        about = [split[key] for key in ("question", "image_id", "answer") if key in split]
+        for key, own in said[name].items():
+            for place, asked in zip(own.places, zip(*about, strict=True), strict=True):
+                first, before = served.setdefault((key, place), (name, asked))
+                if place and first != name and before != asked:
+                    raise UserError(
+                        f"{place} would answer different questions of {first} and {name}, whose "
+                        "ids are alike. Give a file for each split, with the split in its name "
+                        "and one model's name before each: --predictions=MODEL=FILE."
+                    )
+
+
 def only_answered(evidence: Evidence, name: str) -> Evidence:
     answered = ~np.any([own.absent for own in evidence.said.values()], axis=0)
     if not answered.any():

@@ -45,18 +45,22 @@ def _score(results: Results, split: str, model: str) -> Iterator[str]:
     if "yes_share" in official:
         yield f"It says yes to {official['yes_share']:.0f}% of the questions."
     changes, count = results["changes"][split][model], results["splits"][split]["questions"]
+    if changes["unanswered"] > 0.01 * count:
+        yield f"It leaves {changes['unanswered']:,} of {count:,} questions unanswered."
     if changes["unknown"] > 0.2 * count:
+        example = changes["commonest_unknown"][0][0]
         yield (
             f"{changes['unknown'] / count:.0%} of its replies hold no answer that the annotations "
-            f"know, such as {changes['commonest_unknown'][0][0][:60]!r}, so the scores may be too "
-            "low. Ask for a single word or phrase."
+            f"know, such as {example[:60]!r}."
+            + " The scores may be too low: ask for a single word or phrase."
+            * (" " in example.strip())
         )
 
 
 def _guessing(own: Mapping[str, Measured], coarse: bool) -> str | None:
     """Names a model that gives one answer for each question type, where the truth does not."""
     fixed, prior = own["fixed"]["value"], own["says_prior"]["value"]
-    if own["over_prior"]["value"] < _MATTERS and prior >= _NEARLY_ALL:
+    if sign(own["over_prior"]) < 1 and prior >= _NEARLY_ALL:
         return f"It guesses: {prior:.0f}% of its answers are the prior's."
     if not coarse or fixed < max(_NEARLY_ALL, own["truth_fixed"]["value"] + _MATTERS):
         return None
@@ -72,6 +76,10 @@ def _against_guesses(own: Mapping[str, Measured], best: float) -> str:
     rival = f"one fixed answer for each question type can score {best:.1f}"
     if sign(gain) > 0:
         return f"It beats the blind guesses ({lead(gain)}): {rival}."
+    if gain["p"] is None:
+        return f"On one image there is no test, but {rival}."
+    if not sign(gain) and gain["value"] >= 0.5:
+        return f"It is not clearly above the blind guesses ({lead(gain)}): {rival}."
     return f"A blind guess does {'better' if sign(gain) else 'as well'}: {rival}."
 
 

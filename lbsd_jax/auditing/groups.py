@@ -13,6 +13,7 @@ from lbsd_jax.auditing.marking import Marked, Marks
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.evaluation import statistics
 from lbsd_jax.evaluation.statistics import Share
+from lbsd_jax.tasks.vqa.layouts import PROMPT
 from lbsd_jax.tasks.vqa.questions import values_of
 
 _MOST_GROUPS, _FEW_VALUES = 100, range(2, 21)
@@ -24,7 +25,7 @@ def columns_to_group_by(truth: Columns, by: Sequence[str]) -> list[str]:
     own = (
         key.removeprefix(EXTRA)
         for key, column in truth.items()
-        if key.startswith(EXTRA) and key != EXTRA + "prompt"
+        if key.startswith(EXTRA) and key != EXTRA + PROMPT
         if (count := len(set(column.tolist()))) in _FEW_VALUES and 5 * count <= len(column)
     )
     typed = ["question_type"] * (len(set(truth["question_type"].tolist())) > 1)
@@ -87,6 +88,7 @@ def changes(own: Marks) -> dict[str, Any]:
     pairs = collections.Counter(zip(own.written[moved], own.short[moved], strict=True))
     unknown = collections.Counter(own.written[own.unknown].tolist())
     return {
+        "unanswered": int(np.sum(~own.answered)),
         "changed": len(moved),
         "commonest": [[*pair, count] for pair, count in pairs.most_common(_CHANGES)],
         "unknown": unknown.total(),

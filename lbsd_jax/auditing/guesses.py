@@ -17,9 +17,8 @@ def _labelled(split: Columns, by_letter: bool) -> Columns:
     main, humans = split["answer"], split["answers"]
     if by_letter:
         lettered = split["letter"] != ""
-        main, humans = np.where(lettered, split["letter"], main), humans.copy()
-        humans[lettered] = None
-        humans[lettered, 0] = main[lettered]
+        main = np.where(lettered, split["letter"], main)
+        humans = main[:, None]
     main = columns.mapped(wording.fold_answer, main)
     return {"question_type": split["question_type"], "answer": main, "answers": humans}
 
@@ -60,11 +59,12 @@ class Priors:
         """Returns the prior's answers, the inverted prior's, and the best fixed ones."""
         usual = controls.prior_answers(self._table)
         inverted = controls.inverted_prior_answers(self._table, self._answers)
-        return {
-            "prior": choices.chosen(self._answers[usual[self._types]], self._split),
-            "inverted_prior": choices.chosen(self._answers[inverted[self._types]], self._split),
-            "best_fixed": choices.chosen(ceiling.best_answers(self._own), self._split),
+        found = {
+            "prior": self._answers[usual[self._types]],
+            "inverted_prior": self._answers[inverted[self._types]],
+            "best_fixed": ceiling.best_answers(self._own),
         }
+        return {name: choices.chosen(own, self._split) for name, own in found.items()}
 
     def chance(self) -> Float[np.ndarray, " questions"]:
         """Returns the mean score of the type's answers of the right kind, or of the options."""

@@ -25,6 +25,7 @@ class Marks(NamedTuple):
 
     written: np.ndarray
     short: np.ndarray  # As the rule `extracted` leaves each answer, in one spelling.
+    answered: Bool[np.ndarray, " questions"]
     unknown: Bool[np.ndarray, " questions"]  # Where it found no answer that the split has.
     official: Scores
     normalised: Scores
@@ -61,13 +62,21 @@ class Marked:
     def _mark(self, given: Predictions) -> Marks:
         written, kept = given.answers, ~given.missing
         found = self._extract(written, self.truth.get("question", np.full(len(kept), "", object)))
-        unknown = ~columns.present(found)
-        short = np.where(unknown, columns.mapped(self.scorer.converted, written), found)
+        answered = kept & columns.mapped(lambda text: bool(text.strip()), written, bool)
+        unknown = answered & ~columns.present(found)
+        short = np.where(columns.present(found), found, written)
         official, normalised = self._official(written)["score"], self._normalised(written)
-        extracted = kept * self._loose(short)
-        short = np.where(kept, columns.mapped(self._spell, short), "")
-        right = extracted >= self._enough - 1e-6
-        return Marks(written, short, unknown, kept * official, kept * normalised, extracted, right)
+        extracted = answered * self._loose(short)
+        return Marks(
+            written,
+            np.where(answered, columns.mapped(self._spell, short), ""),
+            answered,
+            unknown,
+            kept * official,
+            kept * normalised,
+            extracted,
+            extracted >= self._enough - 1e-6,
+        )
 
     def estimate(self, share: Share, less: Share | None = None) -> Gain:
         """Returns a figure or a difference in points, with an interval that resamples images."""

@@ -22,6 +22,7 @@ from lbsd_jax.report.examples import Album
 from lbsd_jax.tasks.vqa.accuracy import official_id
 from lbsd_jax.tasks.vqa.choices import LETTERS
 from lbsd_jax.tasks.vqa.examples import other_images
+from lbsd_jax.tasks.vqa.layouts import PROMPT
 
 FILE_NAMES = {SEEN: "original", SHUFFLED: "shuffled", BLIND: "blind"}
 
@@ -61,7 +62,7 @@ def askable(truth: Annotations, album: Album, request: ProbeRequest) -> Annotati
 
 
 def passes(split: Columns) -> dict[str, list[Probe]]:
-    texts = split.get(EXTRA + "prompt", split["question"]).tolist()
+    texts = split.get(EXTRA + PROMPT, split["question"]).tolist()
     for row, options in enumerate(split.get("options", ())):
         lines = (f"\n{letter}. {own}" for letter, own in zip(LETTERS, options, strict=False) if own)
         texts[row] += "".join(lines)

@@ -57,7 +57,8 @@ def _asked(
         for name, own in passes.items():
             for view, asked in own.items():
                 said = choices.chosen(columns.texts(map(answers.get, asked)), truth.splits[name])
-                found[name][view, model] = Predictions(said, *np.zeros((2, len(said)), bool))
+                none = np.zeros(len(said), bool)
+                found[name][view, model] = Predictions(said, none, none, np.full_like(said, ""))
     return found
 
 
@@ -111,6 +112,7 @@ def run_audit(
         name: {key: truth.match(own, name, allow, partial=partial) for key, own in replies.items()}
         for name in truth.splits
     }
+    evidence.check_splits_apart(truth, said)
     for name, own in _asked(called, truth, album, out, batch_size).items():
         said[name] |= own
     marked = _marked(request, truth, said, train)

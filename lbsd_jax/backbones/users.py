@@ -40,6 +40,13 @@ def check_class(network: Any) -> None:
             )
 
 
+def _fits_a_flag(field: dataclasses.Field) -> bool:
+    """A function or a dtype stays as the file has it."""
+    values = field.default if isinstance(field.default, tuple) else [field.default]
+    plain = all(isinstance(value, bool | int | float | str | None) for value in values)
+    return plain or field.default is field.default_factory  # Both are missing.
+
+
 def register_backbone(name: str, network: type[Network] | None = None) -> Any:
     """Makes a `Network` subclass usable as `--backbone=name`. Also works as a decorator."""
     if network is None:
@@ -48,7 +55,7 @@ def register_backbone(name: str, network: type[Network] | None = None) -> Any:
     options = [
         (own.name, own.type, None if own.default is dataclasses.MISSING else own.default)
         for own in dataclasses.fields(network)
-        if own.name not in Network.__dataclass_fields__
+        if own.name not in Network.__dataclass_fields__ and _fits_a_flag(own)
     ]
     members = {"made_from": network, "recipe": {**UpDn.recipe, **network.recipe}}
     spec = dataclasses.make_dataclass(

@@ -25,6 +25,7 @@ class Predictions:
     answers: np.ndarray  # In the order of the true answers.
     missing: Bool[np.ndarray, " questions"]  # Absent, or failed.
     absent: Bool[np.ndarray, " questions"]
+    places: np.ndarray  # Where each answer was read; empty if its prompt confirms it, or if absent.
 
 
 class _Join(NamedTuple):
@@ -205,6 +206,7 @@ def match(
             console.warn(
                 f"{join.replies.origin}: {len(ids):,} {kind} ({some(ids)}), which answer nothing."
             )
-    found = Predictions(np.where(failed, "", answers), absent | failed, absent)
+    places = np.where(absent | join.agree, "", join.replies.rows["place"][join.rows])
+    found = Predictions(np.where(failed, "", answers), absent | failed, absent, places)
     _check_copy(join.replies, found, truth)
     return found

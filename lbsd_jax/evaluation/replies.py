@@ -46,10 +46,8 @@ class Replies:
 
 def replies_of(origin: object, ids: np.ndarray, answers: np.ndarray) -> Replies:
     rows = {"id": columns.texts(ids), "answer": columns.texts(answers)}
-    more = {
-        "prompt": np.full(len(ids), "", object),
-        "place": np.full(len(ids), str(origin), object),
-    }
+    places = columns.texts(f"{origin}, question {key}" for key in ids)
+    more = {"prompt": np.full(len(ids), "", object), "place": places}
     return Replies(str(origin), rows | more)
 
 

@@ -89,7 +89,9 @@ def estimate(share: Share, clusters: Clusters, less: Share | None = None) -> Gai
     if count < 2:
         return Gain(gain, None, None)
     variance = _resampled_variance((share.influence - shares[1].influence)[used], clusters[used])
-    return _tested(gain, np.array([variance]), np.array([count - 1]))
+    found = _tested(gain, np.array([variance]), np.array([count - 1]))
+    # Few clusters may all agree by luck: no test of their signs could give less than this.
+    return found._replace(p=max(found.p or 0, 2.0 ** (1 - int(count))))
 
 
 def compare(

@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lbsd_jax.errors import UserError
 
@@ -14,12 +14,21 @@ from lbsd_jax.errors import UserError
 _ADDRESS = re.compile(r"[a-z][a-z0-9+]+://|(gs|s3|az|hf|https?):/", re.IGNORECASE)
 
 
+class Named(NamedTuple):
+    """`NAME=FILE` as Python gives it, where the file may be a table."""
+
+    name: str
+    table: Any
+
+
 def by_name(arguments: Iterable[Any], usual: str, flag: str) -> dict[str, tuple[Any, ...]]:
     """Groups `[NAME=]FILE` by name. A file that exists is never taken apart."""
     found: dict[str, tuple[Any, ...]] = {}
     for argument in arguments:
         name, path = usual, argument
-        if isinstance(argument, str) and "=" in argument and not os.path.lexists(argument):
+        if isinstance(argument, Named):
+            name, path = argument
+        elif isinstance(argument, str) and "=" in argument and not os.path.lexists(argument):
             name, _, path = argument.partition("=")
             if not (name.strip() and path):
                 raise UserError(f"{flag} is {argument!r}. Write FILE, or NAME=FILE.")

@@ -189,6 +189,7 @@ def _read(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Records]:
 
 def _held(table: Any, header: Header) -> tuple[str, Records]:
     if hasattr(table, "to_json"):  # It turns pandas' and NumPy's own values into plain ones.
+        table = table.reset_index([n for n in table.index.names if n and n not in table])
         table = json.loads(table.to_json(orient="records", default_handler=str))
     rows = (dict(row) if isinstance(row, dict) else row for row in _listed_records(table, header))
     return "row", _with_folded_names(enumerate(rows, 1), header, "row")

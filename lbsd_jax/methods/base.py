@@ -89,6 +89,11 @@ class Method(nn.Module):
         """Returns the objective to train with, given the run's and the method's options."""
         return objective
 
+    @nn.nowrap
+    def cautions(self, tables: Mapping[str, Any]) -> Iterable[str]:
+        """Returns what to tell the user before training, given what was counted on the data."""
+        return ()
+
     @property
     def trains_body(self) -> bool:
         """If false, the backbone's body is the teacher's, and frozen."""
@@ -119,7 +124,9 @@ class Method(nn.Module):
         return ()
 
 
-METHODS: Registry[Method] = Registry("method", Method)
+METHODS: Registry[Method] = Registry(
+    "method", Method, first="plain reweight bias_product lm lmh rubi cfvqa css gge introd"
+)
 METHODS.register("plain", Method)
 
 

@@ -1,11 +1,12 @@
 """AdaVQA and RMLVQA: cosine classifiers whose margins are wider for a type's rare answers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from lbsd_jax.errors import UserError
@@ -32,6 +33,15 @@ class _Margin(Method):
     @classmethod
     def choose_objective(cls, objective: Objective, options: Mapping[str, Any]) -> Objective:
         return Softmax()
+
+    @nn.nowrap
+    def cautions(self, tables: Mapping[str, Any]) -> Iterable[str]:
+        counts = tables.get("answer_counts", np.zeros((1, 1)))
+        if 2 * counts[counts.max(axis=1) < self.min_count].sum() > counts.sum():
+            yield (
+                f"Most questions' types have no answer {self.min_count} times, and so no margin. "
+                f"Lower --{type(self).__name__.lower()}.min_count."
+            )
 
     @nn.nowrap
     def frequency(self, batch: Any) -> Scores:

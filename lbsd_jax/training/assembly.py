@@ -143,6 +143,9 @@ def train_in(
     devices.programs = known.setdefault(_program_name(identity, task), {})
     predictor = Predictor(spec, task, devices, dataset)
     trainer = make_trainer(predictor, dataset, teacher)
+    for student in predictor.students:
+        for warning in student.method.cautions(task.statistics.arrays):
+            console.warn(warning)
     validation = _validation_splits(predictor, dataset, config.select)
     if not _resume(trainer, folder):
         pretrained = spec.backbone.pretrained(task, dataset)

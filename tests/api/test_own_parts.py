@@ -1,5 +1,9 @@
 """What is said of a user's backbone, extractor or method that cannot work."""
 
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,6 +12,7 @@ import optax
 import pytest
 
 import lbsd_jax
+from lbsd_jax.backbones.base import BACKBONES
 from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.models.updn import updn
 from lbsd_jax.training.student import StepContext
@@ -97,3 +102,22 @@ def test_a_part_has_its_own_optimiser_and_goes_first():
     ((after, moments),), _ = advance(states, batch)
     assert after["method"]["early"] == after["state"]["state"]["seen"] == pytest.approx(-0.1, 1e-4)
     assert optax.tree.get(moments[1], "mu")["method"]["early"] == pytest.approx(10)
+
+
+def test_only_fields_that_a_flag_can_hold_are_options():
+    class Fields(network(None)):
+        sizes: Sequence[int] = (4, 2)
+        act: Callable = nn.gelu
+
+    lbsd_jax.register_backbone("fields", Fields)
+    assert BACKBONES.options(["fields"], {"fields.sizes": "3,1"}) == {"fields.sizes": (3, 1)}
+
+
+def test_a_users_older_method_keeps_a_name_that_is_now_built_in():
+    code = (
+        "import lbsd_jax; from lbsd_jax.methods.base import METHODS\n"
+        "class Mine(lbsd_jax.Method): pass\n"
+        "mine = lbsd_jax.register_method('genb', Mine)\n"
+        "assert METHODS['genb'] is mine and 'genb' not in METHODS.built_in"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

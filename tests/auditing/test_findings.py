@@ -138,3 +138,17 @@ def test_models_without_a_lean_or_a_lead_are_seldom_given_one():
         leans += [sign(own["common_over_rare"]) != 0 for own in found["diagnosis"]["test"].values()]
         leads += [any(sign(entry["extracted"]) for entry in found["comparisons"]["test"])]
     assert 0.01 <= np.mean(leans) <= 0.09 and sum(leads) <= 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "model"),
+    [
+        ([row | {"answer": prior(row)} if row["image_id"] % 12 else row for row in ROWS], oracle),
+        (ROWS, lambda row: "" if row["image_id"] % 12 else oracle(row)),
+        ([row | {"image_id": 1} for row in ROWS], oracle),
+    ],
+    ids=["a strong prior", "failed calls", "one image"],
+)
+def test_right_answers_are_never_called_guesses(rows, model):
+    text = " ".join(planted.audit(rows, m=model)["findings"]["m"])
+    assert "It guesses" not in text and "does as well" not in text

@@ -184,3 +184,34 @@ def test_the_expected_scores_of_real_predictions(real_data):
         [87.48, 94.90, 79.22, 86.35, 41.74],
         [85.76, 91.13, 79.22, 84.76, 43.47],
     ]
+
+
+def test_one_file_cannot_answer_two_splits_whose_ids_are_alike():
+    other = [row | {"image_id": 99} for row in ROWS[:9]]
+    answers = {"m": planted.said(planted.oracle, ROWS)}
+    with pytest.raises(lbsd_jax.UserError, match="different questions of val and test"):
+        lbsd_jax.audit(answers, {"val": other, "test": ROWS})
+    assert overall(lbsd_jax.audit(answers, {"val": ROWS[:9], "test": ROWS}), "val") == [100]
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        lambda n: {"choices": ["cat", "dog", "cow"], "answer": n % 3},
+        lambda n: {"choices": ["cat", "dog", "cow"], "answer": n % 3 + 1},
+        lambda n: {"choices": ["2", "0", "1"], "answer": n % 3},
+        lambda n: {"choices": ["cat", "dog"], "answer": "taxi", "answers": ["taxi"] * 10},
+    ],
+)
+def test_answers_that_are_written_as_the_truth_is_score_in_full(truth):
+    rows = [row | truth(number) for number, row in enumerate(ROWS)]
+    assert overall(lbsd_jax.audit({"m": planted.said(planted.oracle, rows)}, rows)) == [100]
+
+
+def test_a_frames_named_index_is_a_column():
+    import pandas
+
+    frame = pandas.DataFrame(ROWS[::-1]).set_index("question_id")
+    answers = frame[["answer"]].rename(columns={"answer": "prediction"})[::-1]
+    found = lbsd_jax.audit({"a=1": answers}, frame, blind={"a=1": answers})
+    assert overall(found) == overall(found, section="blind") == [100]

@@ -8,6 +8,7 @@ from tests import toy
 
 ROWS = [
     {"question_id": n, "image_id": n, "question": "What color is it?", "answer": toy.COLORS[n % 4]}
+    | {"prompt": "a photo of a cat"}
     for n in range(1, 41)
 ]
 NAMES = {Image.new("RGB", (1, 1), color).getpixel((0, 0)): color for color in toy.COLORS}
@@ -22,6 +23,7 @@ def images(tmp_path_factory):
 
 
 def looks(photos, questions):
+    assert set(questions) <= {"What color is it?"}
     return [f"It is {NAMES.get(photo.getpixel((0, 0)), 'red')}." for photo in photos]
 
 

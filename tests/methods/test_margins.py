@@ -34,6 +34,8 @@ def test_our_answer_0_is_counted_and_has_a_margin():
     )
     assert counts.tolist() == [[2, 0], [1, 1], [0, 0]]
     assert margins.frequency(counts, 1, 4.5).tolist() == [[1, 0], [0.5, 0.5], [0, 0]]
+    warned = ([*AdaVqa(Softmax(), min_count=n).cautions({"answer_counts": counts})] for n in (1, 3))
+    assert [*map(len, warned)] == [0, 1]
 
 
 class GivenAda(AdaVqa):

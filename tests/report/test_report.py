@@ -88,6 +88,7 @@ def test_only_the_best_measured_figure_is_bold():
     text = latex.paper_table("Method", {"test": ["overall", "other"]}, blocks, "50%", "x")
     assert r"B\_ & \textbf{2.00}{\scriptsize\,$\pm$\,0.25} & 3.00 \\" in text
     assert r"C & 9.00 & -- \\" in text and r"\multicolumn{2}{c}{Test}" in text
+    assert latex.latex_text('λ=1, "no", ναι') == r"$\lambda$=1, ``no'', ναι"
     assert text.count(r"\textbf") == 2 and r"\caption{50\%}" in text
 
 

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -101,6 +102,8 @@ def register_extractor(name: str, extractor: type[Extractor] | None = None) -> A
     if extractor is None:
         return functools.partial(register_extractor, name)
     with_options(extractor, {})
+    if taken := [name for name in ("pixels", "grid") if name in vars(extractor)]:
+        raise UserError(f"{extractor.__name__} sets {taken[0]}. Give it as --{taken[0]} instead.")
     as_fields = dataclasses.dataclass(init=False, repr=False, eq=False, kw_only=True)
     return EXTRACTORS.register(name, as_fields(extractor))
 
@@ -121,7 +124,10 @@ def make_extractor(
     ):  # Stores and runs keep the user's file, to read photographs.
         extractor.measure()
         extractor.description.setdefault("weights", storage.digest(EXTRACTORS.fingerprints([kind])))
-        extractor.description |= {"options": options, "code": registry.file_text(own)}
+        extractor.description |= {
+            "options": json.loads(json.dumps(options, default=str)),
+            "code": registry.file_text(own),
+        }
     return extractor
 
 

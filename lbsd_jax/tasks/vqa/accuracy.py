@@ -83,10 +83,6 @@ class VqaScorer(Scorer):
         self._version, self.official = version if official else "folded", official
         self.metric = METRIC_NAMES[self._version]
 
-    def converted(self, answer: str) -> str:
-        """Returns a prediction as the benchmark's own scripts hand it to their scorer."""
-        return answer
-
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
         accuracy = Grader(split["answers"], self._version)
         return lambda answers: {"score": accuracy(answers)}

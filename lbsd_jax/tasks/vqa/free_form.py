@@ -20,6 +20,7 @@ _OPENING = re.compile(
     r"|no(?=\s*(?:[,.!;:*]|$)|\s+(?:it|there|he|she|they|this|that|the|i)\b))",
     re.IGNORECASE,
 )
+_THERE = re.compile(r"there (?:is|are)(n't\b| not?\b)?", re.IGNORECASE)
 _LEAD_IN = re.compile(r".*?\banswer(?: is\b:?|:)", re.IGNORECASE | re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|\n")
 _NEGATION = re.compile(r"\b(not|no|never|cannot)\b|n't\b")
@@ -64,6 +65,8 @@ class Extraction:
             return self._found[opening[1].lower()]
         if self._spell(text) in self._known:
             return text
+        if self._main == {"yes", "no"} and (there := _THERE.match(rest)):  # As POPE is answered.
+            return "no" if there[1] else "yes"
         sentence = normalize_answer(_SENTENCE_END.split(rest, maxsplit=1)[0])
         if sentence in self._found or _NEGATION.search(sentence):
             return self._found.get(sentence)

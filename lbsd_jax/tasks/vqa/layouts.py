@@ -5,6 +5,7 @@ import re
 from lbsd_jax.io.cells import cell_text, id_text
 from lbsd_jax.io.tables import Table
 
+PROMPT = "/prompt"  # The question with its instruction, under a name that no column is given.
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]{65,}")
 
 
@@ -16,8 +17,8 @@ def _from_llava(table: Table) -> Table:
     """Its `text` is the question, and then a line that tells the model how to answer."""
     table = table.taking({"question": "text"})
     for _, record in table.records:
-        record["prompt"] = cell_text(record["question"]).strip()
-        record["question"] = record["prompt"].partition("\n")[0]
+        record[PROMPT] = cell_text(record["question"]).strip()
+        record["question"] = record[PROMPT].partition("\n")[0]
     return table
 
 
