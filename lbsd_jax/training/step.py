@@ -111,13 +111,16 @@ class Step:
             metrics[f"grad_norm_{i + 1}"] = norm * metrics["examples"]
         return tuple(updated), self.devices.sum(metrics)
 
-    def _whole_batch(self, tree: Any) -> Any:
+    def _unsplit(self, tree: Any) -> Any:
         if self.micro_batches.count > 1:
             raise UserError(
                 "This method looks at the whole batch at once, so it cannot add up micro-batches. "
                 "Leave out --micro_batches; if memory is short, lower --batch_size or add devices."
             )
-        return self.devices.concatenate(tree)
+        return tree
+
+    def _whole_batch(self, tree: Any) -> Any:
+        return self.devices.concatenate(self._unsplit(tree))
 
     def _count(self, batch: Batch) -> Array:
         """Losses are sums over this count, not means: padding leaves devices with unequal ones."""
@@ -221,11 +224,9 @@ class Step:
         batch = self.expand(shard, shared.constants, key)
         teacher = self._teacher_view(shared.constants, batch)
         given = _given(shared, 0, 0, len(batch["mask"]))
+        students = (dataclasses.replace(own, gather=self._unsplit) for own in self.students)
+        keys = (jax.random.fold_in(key, i) for i in range(len(self.students)))
         return tuple(
-            student.init(
-                own := jax.random.fold_in(key, i),
-                batch,
-                StepContext(None, own, teacher, None, given),
-            )
-            for i, student in enumerate(self.students)
+            student.init(own, batch, StepContext(None, own, teacher, None, given))
+            for student, own in zip(students, keys, strict=True)
         )

@@ -183,7 +183,7 @@ class Student:
         backbone_key, method_key = jax.random.split(key)
         encoded, variables = self.backbone.init_with_output(backbone_key, batch)
         params = trained_variables(variables)
-        context = dataclasses.replace(self.context(params, step, batch), gather=lambda tree: tree)
+        context = self.context(params, step, batch)
 
         def use_all(method: Method) -> None:
             method.heads(encoded, batch)

@@ -32,6 +32,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_study_on_named_splits_ends_with_scores_and_names_the_blind_winner(folder, capsys, lbsd):
     rows = ["--row=plain --students=plain", "--row=lmh --students=lmh", "--select=val"]
     where = ["--benchmarks=Late-CP", f"--data_dir={folder / 'data'}", f"--workdir={folder / 'st'}"]
@@ -57,7 +58,7 @@ def test_several_data_sets_share_a_folder_and_its_features(folder, experiment):
     assert "custom, late_cp" in said
 
 
-@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("declared", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_split_with_the_same_priors_is_ood_only_if_declared(declared, toy_run, tmp_path, lbsd):
     said = lbsd(*toy.write_sources(tmp_path), *["--ood=test"] * declared)
     assert ("test (declared)" if declared else "Out of distribution: no split") in said

@@ -61,7 +61,7 @@ def test_a_pair_follows_equations_11_and_12(order, options, float64):
 
     def by_hand(i, params, peer_params):
         def loss(params):
-            task, logits = pair[i].apply(params, data, StepContext(None, None))
+            task, logits, _ = pair[i].apply(params, data, StepContext(None, None))
             peer = pair[1 - i].predict(peer_params, data).debiased
             return (task + 2 * lbsd_jax.mutual_loss(logits, peer, **options)).mean()
 
