@@ -16,6 +16,7 @@ CONTROLS = {
     "best_fixed": "best fixed answers",
 }
 _INTERVALS = "± is half the 95% interval, which resamples images."
+_PROBES = {SHUFFLED: "extracted, shuffled", BLIND: "extracted, blank image"}
 _SOURCES = {"train": "from --train", "annotations": "taken from these annotations"}
 _MEASURES = {
     "common": "right on common answers",
@@ -54,22 +55,24 @@ def _controls_note(results: Results) -> str:
 
 def scores_table(results: Results, split: str) -> Table:
     names = _names(results, split)
-    extras = {rule: rule for rule in RULES} | {SHUFFLED: "images shuffled", BLIND: "blank image"}
-    extras = {section: title for section, title in extras.items() if results[section]}
+    rules = [rule for rule in RULES if results[rule]]
+    probes = {view: title for view, title in _PROBES.items() if results[view]}
+    extras, measures = [*rules, *probes.values()], results["diagnosis"][split]
     rows = [
         [
             model,
             *(_cell(results, SEEN, split, model, name) for name in names),
-            *(_cell(results, section, split, model).partition(" ")[0] for section in extras),
+            *(_cell(results, rule, split, model).partition(" ")[0] for rule in rules),
+            *(f"{own[view]['value']:.2f}" if view in own else "" for view in probes),
         ]
-        for model in results["models"]
+        for model, own in measures.items()
     ]
     for control, title in CONTROLS.items():
         cells = (f"{results['controls'][split][control][name]:.2f}" for name in names)
         rows.append([f"control: {title}", *cells, *[""] * len(extras)])
     title = f"Scores on {split} ({results['splits'][split]['questions']:,} questions)"
     note = f"In percent: {results['metric']}. {_INTERVALS} {_controls_note(results)}"
-    return Table(f"scores-{split}", title, note, ["model", *names, *extras.values()], rows)
+    return Table(f"scores-{split}", title, note, ["model", *names, *extras], rows)
 
 
 def across_table(results: Results) -> Table | None:

@@ -116,6 +116,13 @@ def test_shuffled_and_blind_answers_and_pairs(tmp_path, lbsd):
     assert "MODEL is one of: sees, guesses" in lbsd("audit", *flags, f"--blind={guess}", status=2)
 
 
+def test_a_wordy_models_shuffled_score_is_printed_by_the_rule_of_its_sentences(tmp_path, lbsd):
+    flags = planted.write(tmp_path, ROWS, wordy=lambda row: f"The answer is {oracle(row)}.")
+    shown = lbsd("audit", *flags, f"--shuffled={tmp_path}/wordy.json", f"--out={tmp_path}/out")
+    row = next(line.split() for line in shown.splitlines() if line.startswith("wordy "))
+    assert (row[1], *row[-2:]) == ("0.00", "100.00", "100.00")
+
+
 def test_with_a_type_for_each_question_no_fixed_guess_is_judged():
     found = planted.audit(
         [row | {"question_type": f"t{row['question_id']}"} for row in ROWS], m=oracle
