@@ -99,5 +99,5 @@ def with_options(split: Columns, origin: str) -> Columns:
     letters = columns.texts(LETTERS[i] for i in (options == true[:, None]).argmax(axis=1))
     text = np.where(asked, true, split["answers"][:, 0])
     split = split | {"answer": columns.mapped(wording.fold_answer, text), "answers": text[:, None]}
-    split |= {_NUMBERED: asked} if fitting[0] is _by_number else {}
+    split |= {_NUMBERED: np.asarray(asked)} if fitting[0] is _by_number else {}
     return split | {"options": options, "letter": np.where(asked, letters, "")}
