@@ -133,9 +133,9 @@ class Study:
     def record(self) -> None:
         """Leaves the rows' order and the baseline for `lbsd report`."""
         path = self.workdir / "study.json"
-        earlier = storage.read_versioned(path, STUDY_FORMAT)["rows"] if path.exists() else []
-        rows = list(dict.fromkeys([*earlier, *self.rows]))
-        baseline = self.baseline or next(iter(self.rows))
+        earlier = storage.read_versioned(path, STUDY_FORMAT) if path.exists() else {}
+        rows = list(dict.fromkeys([*earlier.get("rows", ()), *self.rows]))
+        baseline = self.baseline or earlier.get("baseline") or rows[0]
         storage.write_json(path, {"format": STUDY_FORMAT, "rows": rows, "baseline": baseline})
 
 

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from experiments import FLAG_FILES
+from lbsd_jax.api.study import Study
 from lbsd_jax.benchmarks.base import Benchmark
 from lbsd_jax.cli import study as study_command
 from lbsd_jax.data import prepared
@@ -41,6 +42,13 @@ def test_a_preview_lists_sweeps_and_trains_nothing(study, tmp_path):
         "custom/pair-top_k=3/seed4",
     ]
     assert not toy.snapshot(tmp_path)
+
+
+def test_rows_that_run_later_keep_the_studys_baseline(tmp_path):
+    for rows, baseline in (("ab", "b"), ("c", None)):
+        Study(tmp_path, {row: {} for row in rows}, ["custom"], [0], baseline).record()
+    found = json.loads((tmp_path / "study.json").read_text())
+    assert (found["rows"], found["baseline"]) == (["a", "b", "c"], "b")
 
 
 @pytest.mark.parametrize(
