@@ -46,6 +46,12 @@ def test_links_and_flag_files_exist(page):
     assert set(re.findall(r"(?:--flagfile=|`)(\w+\.flags)", text)) <= {*packaged, "config.flags"}
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_have_as_many_cells_in_each_row(page):
+    for table in re.findall(r"(?:^\|.*\n)+", page.read_text("utf-8"), re.MULTILINE):
+        assert len({len(re.findall(r"(?<!\\)\|", row)) for row in table.splitlines()}) == 1, table
+
+
 def test_every_flag_and_public_name_is_documented():
     assert set(
         re.findall(r"^\| `--(\w+)`", (ROOT / "docs/flags.md").read_text("utf-8"), re.MULTILINE)
