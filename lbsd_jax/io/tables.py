@@ -170,6 +170,13 @@ def _with_folded_names(found: Iterable[tuple[int, Any]], header: Header, unit: s
     return records
 
 
+def _is_json(text: str, suffix: str) -> bool:
+    if re.match(r"\s*(\{|\[\s*([]{\[\"\d]|$))", text):
+        return suffix not in (".csv", ".tsv")
+    # Below a comment or a log line it is still JSON, whose error then names that line.
+    return suffix in (".json", ".jsonl") and bool(re.search(r"^[ \t[]*\{", text, re.MULTILINE))
+
+
 def _read(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Records]:
     source, start = header.source, files.head(header.source, 4)
     if start == b"PK\3\4":
@@ -179,7 +186,7 @@ def _read(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Records]:
     text = files.read_text(source)
     if not text or text.isspace():
         raise UserError(f"{source} is empty. Download or save it again.")
-    if not re.match(r"\s*(\{|\[\s*([]{\[\"\d]|$))", text) or source.suffix in (".csv", ".tsv"):
+    if not _is_json(text, source.suffix):
         return "line", delimited.read(text, header)
     unit, found = "line", list(json_files.values(source, text))
     if len(found) == 1:

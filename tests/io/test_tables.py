@@ -11,7 +11,7 @@ import pytest
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.data.image_ids import ImageIndex
-from lbsd_jax.io import files
+from lbsd_jax.io import files, tables
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.tasks.vqa import questions as vqa_files
 
@@ -183,6 +183,13 @@ def test_a_pair_is_joined_by_id_in_either_order_and_must_be_whole(tmp_path):
 def test_a_damaged_table_is_refused_with_its_place(content, words, tmp_path):
     with pytest.raises(UserError, match=rf"table0.*{words}"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("first", ["# Made by hand", "```json", "Loading the model..."])
+def test_a_stray_line_above_json_lines_is_named(first, tmp_path):
+    (path := tmp_path / "answers.jsonl").write_text(f"{first}\n{LINES}")
+    with pytest.raises(UserError, match="line 1: this is not valid JSON"):
+        tables.read_table(path, ["question"])
 
 
 @pytest.mark.parametrize(
