@@ -43,7 +43,8 @@ def protocol_tables(section: Comparison) -> Iterator[Table]:
     header = ["method", section.roles[0], "reweighted", section.roles[1], '"other"']
     header += ["lost to shuffling", "above the ceiling", '"other", dial at 1', "cost of a step"]
     note = (
-        f"Mean over seeds ± half its 95% interval. Later columns are of {section.roles[1]} too. "
+        "Mean over seeds ± half its 95% interval. The reweighted split is the holdout, and the "
+        f"columns after {section.roles[1]} are of that too. "
         "The cost is in steps of the plain model, by the clock, and so needs a quiet machine."
     )
     backbones = [group.runs[0].identity.config.backbone for group in section.recipes]

@@ -24,9 +24,8 @@ def _against_the_prior(
 ) -> dict[str, Any]:
     """Returns what tells seeing from a shifted prior: the dial's curve, and the blind ceiling."""
     inside, outside = reported_as(dataset.name).roles_among(scored)
-    graded = {
-        name: scored[name] for name in (inside, outside) if name in scored and scored[name].curves
-    }
+    wanted = ("holdout", inside, outside)  # A benchmark's usual split may be a part of its test.
+    graded = {name: scored[name] for name in wanted if name in scored and scored[name].curves}
     points: dict[str, dict[float, dict[str, float]]] = {}
     for split, own in graded.items():
         for model, curve in own.curves.items():
@@ -37,8 +36,8 @@ def _against_the_prior(
                     point["other"] = figures["other"]
     found: dict[str, Any] = {"logit_adjustment": task.config.logit_adjustment}
     found["adjustment_curve"] = {model: list(curve.values()) for model, curve in points.items()}
-    if inside in graded:
-        questions, _, grades, _ = graded[inside].outcomes
+    if "holdout" in graded:
+        questions, _, grades, _ = graded["holdout"].outcomes
         own_grades = {model: g for (view, model), g in grades.items() if view == "debiased"}
         found["reweighted_holdout"] = {
             m: task.scorer.reweighted(questions, g) for m, g in own_grades.items()
