@@ -13,6 +13,8 @@ Measured = Mapping[str, Any]  # A value, its margin and its p.
 UNJUDGED = "What could not be judged"
 _NEARLY_ALL = 90  # Percent.
 _MATTERS = 5  # Points. With 100,000 questions, far less is significant.
+_VAGUE = 25  # Points. An interval this wide would hide even a strong lean.
+_FEW = 30  # Questions to a type, under which its commonest answer is much owed to luck.
 _LEANS = ("No lean on the prior shows", "It leans on the prior", "It leans against the prior")
 _HARDER = "It finds rare answers harder"
 _WITHOUT = {SHUFFLED: "With the images shuffled", BLIND: "With a blank image"}
@@ -71,9 +73,11 @@ def _guessing(own: Mapping[str, Measured], coarse: bool) -> str | None:
     )
 
 
-def _against_guesses(own: Mapping[str, Measured], best: float) -> str:
+def _against_guesses(own: Mapping[str, Measured], best: float, about: Mapping[str, Any]) -> str:
     gain = own["over_best_fixed"]
     rival = f"one fixed answer for each question type can score {best:.1f}"
+    if about["questions"] < _FEW * about["question_types"] and sign(gain) < 1:
+        rival += ", a generous bound on so few questions"
     if sign(gain) > 0:
         return f"It beats the blind guesses ({lead(gain)}): {rival}."
     if gain["p"] is None:
@@ -89,7 +93,10 @@ def _leaning(own: Mapping[str, Measured]) -> Iterator[str]:
     drawn = False
     if wrong and chance and wrong["margin"] is not None:
         drawn = wrong["value"] - wrong["margin"] > chance["value"] + _MATTERS
-    if gap := own.get("common_over_rare"):
+    gap = own.get("common_over_rare")
+    if gap and not sign(gap) and (gap["margin"] is None or gap["margin"] > _VAGUE):
+        yield "Too few questions have common answers, or rare ones, to show a lean on the prior."
+    elif gap:
         side = sign(gap) * (abs(gap["value"]) >= _MATTERS)
         yield (
             f"{_LEANS[side] if drawn or side < 1 else _HARDER}: it is right on "
@@ -129,7 +136,8 @@ def _about_model(results: Results, split: str, model: str) -> Iterator[str]:
     if guessing := has_prior and _guessing(own, coarse):
         yield guessing
     if coarse:
-        yield _against_guesses(own, results["controls"][split]["best_fixed"]["overall"])
+        best = results["controls"][split]["best_fixed"]["overall"]
+        yield _against_guesses(own, best, results["splits"][split])
     if has_prior and not guessing:
         yield from _leaning(own)
     yield from _sight(own)

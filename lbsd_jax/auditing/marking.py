@@ -63,7 +63,9 @@ class Marked:
         written, kept = given.answers, ~given.missing
         found = self._extract(written, self.truth.get("question", np.full(len(kept), "", object)))
         answered = kept & columns.mapped(lambda text: bool(text.strip()), written, bool)
-        unknown = answered & ~columns.present(found)
+        # A number is a clear reply, even if no question has it.
+        counted = columns.mapped(lambda t: wording.normalize_answer(t).isdigit(), written, bool)
+        unknown = answered & ~columns.present(found) & ~counted
         short = np.where(columns.present(found), found, written)
         official, normalised = self._official(written)["score"], self._normalised(written)
         extracted = answered * self._loose(short)

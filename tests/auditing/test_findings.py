@@ -63,6 +63,14 @@ def test_numbers_that_one_can_check_on_paper():
     assert found["margins"]["extracted"]["test"]["m"]["overall"] == pytest.approx(57.48, abs=0.01)
 
 
+def test_a_small_sample_is_not_overread():
+    found = planted.audit(ROWS[:24], m=lambda row: "17." if row["image_id"] % 2 else row["answer"])
+    sentences = " ".join(found["findings"]["m"])
+    assert "Too few questions have common" in sentences and "No lean" not in sentences
+    assert "a generous bound" in sentences and found["changes"]["test"]["m"]["unknown"] == 0
+    assert "generous" not in str(planted.audit(ROWS, m=planted.prior)["findings"])
+
+
 def test_an_oracle_does_not_lean_where_people_disagree_on_rare_answers():
     rows = [
         row
