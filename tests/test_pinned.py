@@ -10,6 +10,7 @@ import pytest
 import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax.cli import study
+from lbsd_jax.models import regions
 from lbsd_jax.runs.identity import default_workdir
 from lbsd_jax.training import checkpoints
 from tests import toy
@@ -17,6 +18,9 @@ from tests import toy
 ARCHIVE = Path(__file__).parent / "stored/pinned/runs.zip"
 SLOW = ("css", "introd", "sequential", "smrl", "squad", "nli")
 RUNS = ["lmh", "frozen", "own", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
+# A softmax ignores these biases, so Adam only magnifies rounding noise in them.
+IDLE = ("score:bias", "key:bias", "attention:layer_1:bias")
+IDLE_IN_SPANS = ("head:output:bias", "1:body:block_1:norm_2:bias")  # The plain student's last.
 
 
 @pytest.fixture
@@ -26,6 +30,11 @@ def pinned(tmp_path, monkeypatch):
     return json.loads((tmp_path / "settings.json").read_text())
 
 
+def with_other_images_as_released(batch, corrected=regions.with_other_images):
+    """In a batch of one image, that release took the true image for a random one."""
+    return corrected(batch) | {"mask": batch["mask"]}
+
+
 def assert_ends_as_the_unbroken_run(run, name):
     folder = run.workdir / "checkpoints"
     params, optimizer = checkpoints.read_newest(folder, "params", "optimizer")[1]
@@ -33,9 +42,7 @@ def assert_ends_as_the_unbroken_run(run, name):
     with np.load(f"unbroken/{name}.npz") as expected:
         assert set(found) == set(expected)
         for key, value in found.items():
-            # A softmax ignores these biases, so Adam only magnifies rounding noise in them.
-            ignored = ("score:bias", "key:bias", "attention:layer_1:bias", "head:output:bias")
-            if not key.endswith(ignored[: 4 if name == "squad" else 3]):
+            if not key.endswith(IDLE + IDLE_IN_SPANS * (name == "squad")):
                 np.testing.assert_allclose(value, expected[key], 2e-4, 2e-4, err_msg=key)
     results, metrics = json.loads(Path(f"unbroken/{name}.json").read_text())
     assert {key: run.results[key] for key in results} == results
@@ -43,7 +50,11 @@ def assert_ends_as_the_unbroken_run(run, name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_stopped_in_mid_epoch_resumes_and_a_new_one_ends_alike(name, pinned, capsys):
+def test_a_run_stopped_in_mid_epoch_resumes_and_a_new_one_ends_alike(
+    name, pinned, capsys, monkeypatch
+):
+    if "random_image_weight" in pinned["runs"][name]:
+        monkeypatch.setattr(regions, "with_other_images", with_other_images_as_released)
     for workdir in (f"stopped/{name}", "new"):
         run = lbsd_jax.train(lbsd_jax.Config(workdir=workdir, **pinned["runs"][name]))
         assert_ends_as_the_unbroken_run(run, name)
