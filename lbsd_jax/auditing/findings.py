@@ -76,10 +76,10 @@ def _guessing(own: Mapping[str, Measured], coarse: bool) -> str | None:
 def _against_guesses(own: Mapping[str, Measured], best: float, about: Mapping[str, Any]) -> str:
     gain = own["over_best_fixed"]
     rival = f"one fixed answer for each question type can score {best:.1f}"
-    if about["questions"] < _FEW * about["question_types"] and sign(gain) < 1:
-        rival += ", a generous bound on so few questions"
     if sign(gain) > 0:
         return f"It beats the blind guesses ({lead(gain)}): {rival}."
+    if about["questions"] < _FEW * about["question_types"]:
+        rival += ", a generous bound on so few questions"
     if gain["p"] is None:
         return f"On one image there is no test, but {rival}."
     if not sign(gain) and gain["value"] >= 0.5:

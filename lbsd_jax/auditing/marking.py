@@ -26,7 +26,7 @@ class Marks(NamedTuple):
     written: np.ndarray
     short: np.ndarray  # As the rule `extracted` leaves each answer, in one spelling.
     answered: Bool[np.ndarray, " questions"]
-    unknown: Bool[np.ndarray, " questions"]  # Where it found no answer that the split has.
+    unknown: Bool[np.ndarray, " questions"]  # Neither a number nor an answer that the split has.
     official: Scores
     normalised: Scores
     extracted: Scores
