@@ -1,5 +1,6 @@
 """An xlsx workbook's table, with each cell as the spreadsheet shows it."""
 
+import bisect
 import datetime
 import decimal
 import fractions
@@ -15,6 +16,7 @@ from lbsd_jax.io.headers import Header
 
 _LITERAL = r""""[^"]*"|\\.|[_*].|\[[^]]*\]"""
 _DIGITS = re.compile(rf"{_LITERAL}|(General|[#0?]* *[#0?]+/[?\d]+|[#0?,.]*[#0?],*(?:E[+-]0+)?)")
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _CLOCK = re.compile(rf"{_LITERAL}|AM/PM|y+|m+|d+|h+|s+|.", re.IGNORECASE)
 _FIELDS = {"yy": "%y", "yyyy": "%Y", "mm": "%m", "mmm": "%b", "mmmm": "%B", "dd": "%d"}
 _FIELDS |= {"ddd": "%a", "dddd": "%A", "hh": "%H", "ss": "%S", "am/pm": "%p"}
@@ -95,21 +97,36 @@ def shown(value: Any, form: str | None) -> Any:
     )
 
 
+def _fill_merged(table: list[tuple[int, list[Any]]], sheet: Any) -> None:
+    """A cell merged down several rows is stored only in the first, and shown for all."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:  # In read-only mode, openpyxl does not list them.
+        ranges = _MERGED.findall(source.read())
+    (_, headers), *body = table
+    lines = [line for line, _ in body]
+    for left, top, _, bottom in (range_boundaries(own.decode()) for own in ranges):
+        within = body[bisect.bisect_left(lines, top) : bisect.bisect_right(lines, bottom)]
+        if within and within[0][0] == top and left <= len(headers):
+            for _, cells in within:
+                cells += [None] * (left - len(cells))
+                cells[left - 1] = within[0][1][left - 1]
+
+
 def read(header: Header) -> Records:
     import openpyxl
 
     data = io.BytesIO(files.read_bytes(header.source))
-    sheets, quiet = {}, warnings.catch_warnings(action="ignore")  # About styles that it drops.
+    sheets, tables = {}, {}
+    quiet = warnings.catch_warnings(action="ignore")  # About styles that it drops.
     with files.decoding(header.source, "Save it again as xlsx or CSV"), quiet:
         for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # Some writers record a wrong size.
             rows = ([shown(cell.value, cell.number_format) for cell in row] for row in sheet.rows)
-            sheets[sheet.title] = [row for row in enumerate(rows, 1) if not is_blank(row[1])]
-    tables = {}
-    for title, filled in sheets.items():
-        starts = [i for i, row in enumerate(filled[:HEADER_WITHIN]) if header.fits(row[1])]
-        if starts:
-            tables[title] = filled[starts[0] :]
+            filled = sheets[sheet.title] = [r for r in enumerate(rows, 1) if not is_blank(r[1])]
+            if starts := [i for i, r in enumerate(filled[:HEADER_WITHIN]) if header.fits(r[1])]:
+                tables[sheet.title] = filled[starts[0] :]
+                _fill_merged(tables[sheet.title], sheet)
     if len(tables) > 1:
         raise UserError(
             f"{header.source} has a table on several sheets ({some(list(tables))}). "

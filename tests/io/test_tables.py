@@ -116,6 +116,28 @@ def test_a_stream_is_read_wherever_its_sample_ends(encoding, tmp_path):
         assert [line for _, line in files.stream_lines(files.single(tmp_path / "t"))][1:] == lines
 
 
+def test_a_cell_merged_down_stands_in_each_of_its_rows(tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (
+        ["My study"],
+        ["question", "answer", "image_id", "question_type"],
+        [],
+        ["Is it red?", "yes", "a.png", "colour"],
+        ["Is it blue?", "no"],
+        [],
+        ["Is it green?", None, "b.png"],
+        ["How many?", 2, None, "count"],
+    ):
+        sheet.append([None, *row])
+    for cells in ("B1:E1", "B2:B3", "D4:D6", "C5:C7", "E4:E7", "D7:D20"):
+        sheet.merge_cells(cells)
+    book.save(out := io.BytesIO())
+    split = read(tmp_path, out.getvalue())
+    assert split["image_id"].tolist() == ["a.png", "a.png", "b.png", "b.png"]
+    assert split["answer"].tolist() == ["yes", "no", "no", "2"]
+    assert split["question_type"].tolist() == ["colour", "colour", "colour", "count"]
+
+
 def test_other_column_names_are_mapped_on_request(tmp_path):
     content = delimited(header=["question_id", "Bild", "Frage", "Antwort"])
     with pytest.raises(UserError, match=r"no column image_id, question; it has .*Bild.*--columns"):
