@@ -33,6 +33,10 @@ class Marks(NamedTuple):
     right: Bool[np.ndarray, " questions"]
 
 
+def _is_number(reply: str) -> bool:
+    return wording.answer_type(wording.normalize_answer(reply)) == "number"
+
+
 class Marked:
     """A split with every model's marks, and the blind guesses' scores."""
 
@@ -64,7 +68,7 @@ class Marked:
         found = self._extract(written, self.truth.get("question", np.full(len(kept), "", object)))
         answered = kept & columns.mapped(lambda text: bool(text.strip()), written, bool)
         # A number is a clear reply, even if no question has it.
-        counted = columns.mapped(lambda t: wording.normalize_answer(t).isdigit(), written, bool)
+        counted = columns.mapped(_is_number, written, bool)
         unknown = answered & ~columns.present(found) & ~counted
         short = np.where(columns.present(found), found, written)
         official, normalised = self._official(written)["score"], self._normalised(written)

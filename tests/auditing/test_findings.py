@@ -71,6 +71,11 @@ def test_a_small_sample_is_not_overread():
     assert "generous" not in str(planted.audit(ROWS, m=planted.prior)["findings"])
 
 
+@pytest.mark.parametrize(("reply", "unknown"), [("17.5", 0), ("-40", 0), ("1,700", 0), ("17b", 24)])
+def test_any_number_is_a_clear_reply(reply, unknown):
+    assert planted.audit(ROWS[:24], m=lambda _: reply)["changes"]["test"]["m"]["unknown"] == unknown
+
+
 def test_an_oracle_does_not_lean_where_people_disagree_on_rare_answers():
     rows = [
         row
