@@ -15,7 +15,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.io import files, pickles
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.pretrained import Params
-from lbsd_jax.models.smrl import smrl
+from lbsd_jax.models.smrl import NARROWEST, smrl
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS
 from lbsd_jax.tasks.vqa.words import Words
@@ -75,6 +75,11 @@ class Smrl(BackboneSpec):
         return {"question_size": 2400, "word_size": 620} if config.skip_thoughts else {}
 
     def pretrained(self, task: Vqa, dataset: Dataset) -> Params:
+        if task.config.joint_size < NARROWEST:
+            console.warn(
+                "At this size S-MRL cannot learn its fusion or its question encoder. Give a "
+                f"--joint_size of {NARROWEST} or more."
+            )
         if folder := task.config.skip_thoughts:
             return read_skip_thoughts(folder, [*SPECIAL_WORDS, *task.vocabulary.words])
         console.say("S-MRL's words and GRU start at random: --skip_thoughts was not given.")

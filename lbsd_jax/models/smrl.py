@@ -16,6 +16,9 @@ from lbsd_jax.models.gru import gru_step
 from lbsd_jax.models.layers import Mlp, dropout, masked_softmax, uniform
 from lbsd_jax.models.products import matmul
 
+# Under this joint size each chunk of the fusion is one number, whose norm passes no gradient.
+NARROWEST = 44
+
 
 class _BayesianGru(nn.Module):
     """Each gate drops its own units of the input and of the state, the same ones at every word."""

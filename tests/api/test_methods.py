@@ -59,6 +59,15 @@ def test_bfloat16_on_two_devices_gives_float32s_losses(settings, toy_data, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("size", "learns"), [(43, False), (44, True)])
+def test_an_smrl_too_narrow_to_learn_is_warned_of(size, learns, toy_data, tmp_path, capsys):
+    toy.train(toy_data, tmp_path, students="plain", backbone="smrl", joint_size=size, epochs=1)
+    (moments,) = checkpoints.read_newest(tmp_path / "checkpoints", "optimizer")[1]
+    assert (np.abs(moments["0:1:mu:body:gru:input_kernel"]).max() > 1e-6) == learns
+    assert ("--joint_size of 44 or more" in capsys.readouterr().err) != learns
+
+
+@pytest.mark.slow
 def test_methods_with_state_and_parts_resume_exactly_and_adavqa_teaches(toy_data, tmp_path):
     settings = {"students": "dvqa,genb", "options": {"dvqa.start": 1}, "random_image_weight": 1}
     toy.train(toy_data, tmp_path / "whole", **settings)
