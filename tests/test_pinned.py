@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,15 @@ RUNS = ["lmh", "frozen", "own", *(pytest.param(name, marks=pytest.mark.slow) for
 # A softmax ignores these biases, so Adam only magnifies rounding noise in them.
 IDLE = ("score:bias", "key:bias", "attention:layer_1:bias")
 IDLE_IN_SPANS = ("head:output:bias", "1:body:block_1:norm_2:bias")  # The plain student's last.
+# The stored S-MRL's chunks hold one number, whose norm is 1, so no gradient passes them either.
+IDLE_IN_SMRL = tuple(
+    f"0:body:{part}" for part in ("embedding", "gru", "attention", "fusion:first", "fusion:second")
+)
+TRAIN_AS_RELEASED = """
+import json, os, sys, lbsd_jax
+assert lbsd_jax.__file__.startswith(os.getcwd())
+lbsd_jax.train(lbsd_jax.Config(workdir="released", **json.loads(sys.argv[1])))
+"""
 
 
 @pytest.fixture
@@ -35,15 +46,22 @@ def with_other_images_as_released(batch, corrected=regions.with_other_images):
     return corrected(batch) | {"mask": batch["mask"]}
 
 
+def final_arrays(workdir):
+    params, optimizer = checkpoints.read_newest(workdir / "checkpoints", "params", "optimizer")[1]
+    return params | {f"optimizer/{key}": value for key, value in optimizer.items()}
+
+
+def assert_alike(found, expected, name):
+    assert set(found) == set(expected)
+    for key, value in found.items():
+        idle = key.endswith(IDLE + IDLE_IN_SPANS * (name == "squad"))
+        if not (idle or key.startswith(IDLE_IN_SMRL * (name == "smrl"))):
+            np.testing.assert_allclose(value, expected[key], 2e-4, 2e-4, err_msg=key)
+
+
 def assert_ends_as_the_unbroken_run(run, name):
-    folder = run.workdir / "checkpoints"
-    params, optimizer = checkpoints.read_newest(folder, "params", "optimizer")[1]
-    found = params | {f"optimizer/{key}": value for key, value in optimizer.items()}
     with np.load(f"unbroken/{name}.npz") as expected:
-        assert set(found) == set(expected)
-        for key, value in found.items():
-            if not key.endswith(IDLE + IDLE_IN_SPANS * (name == "squad")):
-                np.testing.assert_allclose(value, expected[key], 2e-4, 2e-4, err_msg=key)
+        assert_alike(final_arrays(run.workdir), expected, name)
     results, metrics = json.loads(Path(f"unbroken/{name}.json").read_text())
     assert {key: run.results[key] for key in results} == results
     assert run.metrics[-1]["loss_1"] == pytest.approx(metrics[-1]["loss_1"], rel=1e-4)
@@ -59,6 +77,20 @@ def test_a_run_stopped_in_mid_epoch_resumes_and_a_new_one_ends_alike(
         run = lbsd_jax.train(lbsd_jax.Config(workdir=workdir, **pinned["runs"][name]))
         assert_ends_as_the_unbroken_run(run, name)
     assert capsys.readouterr().out.count("Resuming from step 3") == 1
+
+
+@pytest.mark.slow
+def test_a_wider_smrl_ends_as_under_the_releases_own_code(pinned, tmp_path):
+    """The signed root magnifies each CPU's rounding, so no stored numbers would do for these."""
+    archive = ["git", "archive", "-o", tmp_path / "code.zip", "ef17d8e", "lbsd_jax"]
+    if not shutil.which("git") or subprocess.run(archive, cwd=ARCHIVE.parents[3]).returncode:
+        pytest.skip("the first release is not in this checkout's history")
+    shutil.unpack_archive("code.zip")
+    settings = pinned["runs"]["smrl"] | {"joint_size": 92}
+    subprocess.run([sys.executable, "-c", TRAIN_AS_RELEASED, json.dumps(settings)], check=True)
+    found = final_arrays(lbsd_jax.train(lbsd_jax.Config(workdir="new", **settings)).workdir)
+    assert_alike(found, final_arrays(tmp_path / "released"), "wider")
+    assert np.abs(found["optimizer/0:1:mu:body:fusion:first:kernel"]).max() > 1e-6
 
 
 @pytest.mark.slow
