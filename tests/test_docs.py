@@ -1,6 +1,7 @@
 """The docs' commands are run as they are written."""
 
 import gzip
+import json
 import os
 import re
 import subprocess
@@ -142,6 +143,22 @@ def test_the_own_data_page(tmp_path):
     book.save(tmp_path / "questions.xlsx")
     assert "Uncertainty" in shell(blocks("docs/own-data.md", "sh")[0], tmp_path)
     assert "by site" in (tmp_path / "report/index.html").read_text("utf-8")
+
+
+@pytest.mark.download
+def test_the_audit_of_smolvlm(tmp_path):
+    pytest.importorskip("transformers")
+    (tmp_path / "images").mkdir()
+    rows = [{"image_id": c, "question": "What color is it?", "answer": c} for c in ("red", "blue")]
+    for row in rows:
+        Image.new("RGB", (64, 64), row["answer"]).save(tmp_path / f"images/{row['image_id']}.png")
+    for name in ("train", "test"):
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "example.py").write_text(blocks("docs/audit.md", "python")[0])
+    shell("python example.py", tmp_path)
+    found = json.loads((tmp_path / "audit/audit.json").read_text())
+    assert found["extracted"]["test"]["smolvlm"]["overall"] == 100
+    assert found["diagnosis"]["test"]["smolvlm"]["shuffled_images"]["value"] == 0
 
 
 @pytest.mark.slow
