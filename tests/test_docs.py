@@ -153,7 +153,7 @@ def test_the_audit_of_smolvlm(tmp_path):
     for row in rows:
         Image.new("RGB", (64, 64), row["answer"]).save(tmp_path / f"images/{row['image_id']}.png")
     for name in ("train", "test"):
-        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        toy.write_jsonl(tmp_path / f"{name}.jsonl", rows)
     (tmp_path / "example.py").write_text(blocks("docs/audit.md", "python")[0])
     shell("python example.py", tmp_path)
     found = json.loads((tmp_path / "audit/audit.json").read_text())

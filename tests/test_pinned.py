@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +22,15 @@ ARCHIVE = Path(__file__).parent / "stored/pinned/runs.zip"
 SLOW = ("css", "introd", "sequential", "smrl", "squad", "nli")
 RUNS = ["lmh", "frozen", "own", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
 # A softmax ignores these biases, so Adam only magnifies rounding noise in them.
-IDLE = ("score:bias", "key:bias", "attention:layer_1:bias")
-IDLE_IN_SPANS = ("head:output:bias", "1:body:block_1:norm_2:bias")  # The plain student's last.
-# The stored S-MRL's chunks hold one number, whose norm is 1, so no gradient passes them either.
-IDLE_IN_SMRL = tuple(
-    f"0:body:{part}" for part in ("embedding", "gru", "attention", "fusion:first", "fusion:second")
-)
+IDLE = ["*score:bias", "*key:bias", "*attention:layer_1:bias"]
+ALSO_IDLE = {
+    "squad": ["*head:output:bias", "*1:body:block_1:norm_2:bias"],  # The plain student's last.
+    # Its chunks hold one number, whose norm is 1, so no gradient passes them.
+    "smrl": [
+        f"0:body:{part}*"
+        for part in ("embedding", "gru", "attention", "fusion:first", "fusion:second")
+    ],
+}
 TRAIN_AS_RELEASED = """
 import json, os, sys, lbsd_jax
 assert lbsd_jax.__file__.startswith(os.getcwd())
@@ -51,17 +55,16 @@ def final_arrays(workdir):
     return params | {f"optimizer/{key}": value for key, value in optimizer.items()}
 
 
-def assert_alike(found, expected, name):
+def assert_alike(found, expected, also_idle=()):
     assert set(found) == set(expected)
     for key, value in found.items():
-        idle = key.endswith(IDLE + IDLE_IN_SPANS * (name == "squad"))
-        if not (idle or key.startswith(IDLE_IN_SMRL * (name == "smrl"))):
+        if not any(fnmatchcase(key, pattern) for pattern in (*IDLE, *also_idle)):
             np.testing.assert_allclose(value, expected[key], 2e-4, 2e-4, err_msg=key)
 
 
 def assert_ends_as_the_unbroken_run(run, name):
     with np.load(f"unbroken/{name}.npz") as expected:
-        assert_alike(final_arrays(run.workdir), expected, name)
+        assert_alike(final_arrays(run.workdir), expected, ALSO_IDLE.get(name, ()))
     results, metrics = json.loads(Path(f"unbroken/{name}.json").read_text())
     assert {key: run.results[key] for key in results} == results
     assert run.metrics[-1]["loss_1"] == pytest.approx(metrics[-1]["loss_1"], rel=1e-4)
@@ -89,7 +92,7 @@ def test_a_wider_smrl_ends_as_under_the_releases_own_code(pinned, tmp_path):
     settings = pinned["runs"]["smrl"] | {"joint_size": 92}
     subprocess.run([sys.executable, "-c", TRAIN_AS_RELEASED, json.dumps(settings)], check=True)
     found = final_arrays(lbsd_jax.train(lbsd_jax.Config(workdir="new", **settings)).workdir)
-    assert_alike(found, final_arrays(tmp_path / "released"), "wider")
+    assert_alike(found, final_arrays(tmp_path / "released"))
     assert np.abs(found["optimizer/0:1:mu:body:fusion:first:kernel"]).max() > 1e-6
 
 
