@@ -99,7 +99,9 @@ class Scoring:
     estimate_priors: bool = setting(
         False, "VQA: also score under priors estimated from the split's own questions.", free=True
     )
-    metric: Literal["current", "legacy"] = setting("current", "The official VQA metric's version.")
+    metric: Literal["current", "legacy", "vqa"] = setting(
+        "current", "The official VQA metric's version; vqa applies the current one to your tables."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
