@@ -45,7 +45,8 @@ class Vqa(Task):
         self.vocabulary = Vocabulary(**fields)
         self.labels = columns.texts(self.vocabulary.answers)
         self.classes, self.words = len(self.labels), len(SPECIAL_WORDS) + len(fields["words"])
-        self.scorer = VqaScorer(config.metric, official=self.vocabulary.official)
+        version = "current" if config.metric == "vqa" else config.metric
+        self.scorer = VqaScorer(version, official=self.vocabulary.official)
 
     @classmethod
     def suited_to(cls, dataset: Dataset) -> Recipe:
@@ -62,7 +63,7 @@ class Vqa(Task):
         vectors = dataset.word_vectors if text.pretrained else None
         vocabulary = learn_vocabulary(
             dataset.splits["train"],
-            official=dataset.about["official"],
+            official=dataset.about["official"] or config.metric == "vqa",
             tokenizer=config.tokenizer,
             min_answer_count=config.min_answer_count,
             max_answers=config.max_answers,
