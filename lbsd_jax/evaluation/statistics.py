@@ -1,4 +1,10 @@
-"""What can be said from a few seeds and one test set."""
+"""What can be said from a few seeds and one test set.
+
+Questions about one image are alike, so variances are taken by leaving out one cluster at a time
+(the jackknife, CR3), with the degrees of freedom of Bell and McCaffrey (2002). A difference gets a
+t interval. A score gets the binomial interval at its effective sample size (Korn and Graubard,
+1998). It is never narrower than Wilson's interval allows for clusters that all agree.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,10 +14,9 @@ import scipy.special
 from jaxtyping import Float, Int
 
 LEVEL = 0.05
-Scores = Float[np.ndarray, "_seeds questions"]
-Clusters = Int[
-    np.ndarray, " questions"
-]  # Each question's image or group, which is resampled whole.
+_Z = float(scipy.special.ndtri(1 - LEVEL / 2))
+Scores = Float[np.ndarray, "_seeds questions"]  # In percent.
+Clusters = Int[np.ndarray, " questions"]  # Each question's image or group, numbered from 0.
 
 
 class Summary(NamedTuple):
@@ -21,7 +26,7 @@ class Summary(NamedTuple):
 
 
 class Share(NamedTuple):
-    """A figure that is a weighted mean over questions, as accuracy, precision and F1 all are."""
+    """A weighted mean of values from 0 to 1, as accuracy, precision and F1 all are."""
 
     values: np.ndarray
     weights: np.ndarray | float = 1.0
@@ -40,10 +45,39 @@ class Share(NamedTuple):
         return self.weights * (self.values - np.float64(self.mean)) / (self.total or 1)
 
 
+class Interval(NamedTuple):
+    """A figure with its 95% interval. One cluster alone gives no bounds."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+    @property
+    def margin(self) -> float | None:
+        """Half the interval's width."""
+        return None if self.low is None or self.high is None else (self.high - self.low) / 2
+
+
 class Gain(NamedTuple):
     gain: float
     margin: float | None
     p: float | None  # Before any correction; one seed on either side has none.
+
+    @property
+    def interval(self) -> Interval:
+        """The bounds of a difference between two percentages."""
+        if self.margin is None:
+            return Interval(self.gain, None, None)
+        low, high = self.gain - self.margin, self.gain + self.margin
+        limit = max(100.0, abs(self.gain))  # A difference of two differences may pass 100.
+        return Interval(self.gain, max(low, -limit), min(high, limit))
+
+
+def shown(figure: Interval, form: str = ".1f") -> str:
+    """Returns text such as `100.0 (83.9 to 100.0)`. Give unrounded values; `+.1f` suits a gain."""
+    if figure.low is None or figure.high is None:
+        return f"{figure.value:{form}}"
+    return f"{figure.value:{form}} ({figure.low:{form}} to {figure.high:{form}})"
 
 
 def _quantile(freedom: float) -> float:
@@ -66,68 +100,177 @@ def gap_index(vqa_v2_val: float, vqacp_v2_test: float) -> float:
     return vqa_v2_val - vqacp_v2_test
 
 
-def _resampled_variance(influence: Float[np.ndarray, " questions"], clusters: Clusters) -> float:
-    """Returns a mean's variance when whole clusters are drawn with replacement, in closed form."""
-    count = int(np.count_nonzero(np.bincount(clusters)))
-    return float(np.sum(np.bincount(clusters, influence) ** 2) * count / max(count - 1, 1))
+class _Design:
+    """How a share's weight is spread over clusters."""
+
+    def __init__(self, share: Share, clusters: Clusters) -> None:
+        weights = np.broadcast_to(share.weights, clusters.shape).astype(float)
+        self._clusters, self._total = clusters, share.total or 1
+        self._leverage = np.bincount(clusters, weights) / self._total
+        self.clusters = int(np.count_nonzero(self._leverage))
+        self.questions = int(np.count_nonzero(weights))
+
+    def sums(self, values: Float[np.ndarray, " questions"]) -> Float[np.ndarray, " clusters"]:
+        """Returns each cluster's part of the mean of weighted values."""
+        return np.bincount(self._clusters, values) / self._total
+
+    def pulls(self, share: Share) -> Float[np.ndarray, " clusters"]:
+        """Returns how far the mean moves without each cluster, so scaled that squares add up."""
+        moves = np.bincount(self._clusters, share.influence) / (1 - self._leverage)
+        return moves * np.sqrt(1 - 1 / self.clusters)
+
+    def variance(self, share: Share) -> float:
+        return float(np.sum(self.pulls(share) ** 2))
+
+    @property
+    def freedom(self) -> float:
+        """One less than the number of clusters if they are equal, and fewer if they are not."""
+        terms = self._leverage**2 / (1 - self._leverage)
+        return float(1 / (np.sum(self._leverage**2) + terms.sum() ** 2 - np.sum(terms**2)))
 
 
-def _tested(gain: float, variances: np.ndarray, freedoms: np.ndarray) -> Gain:
-    if (variance := variances.sum()) < 1e-24:
-        return Gain(gain, 0.0, float(abs(gain) < 1e-12))
-    freedom = variance**2 / np.sum(variances**2 / freedoms)  # Satterthwaite's.
-    error = np.sqrt(variance)
+class _Spread(NamedTuple):
+    variance: float
+    freedom: float
+
+
+def _combined(parts: Sequence[_Spread]) -> _Spread:
+    """Adds independent variances, with Satterthwaite's degrees of freedom."""
+    variances, freedoms = np.array(parts).T
+    if variances.sum() < 1e-24:
+        return _Spread(0.0, freedoms.max())
+    return _Spread(variances.sum(), variances.sum() ** 2 / np.sum(variances**2 / freedoms))
+
+
+def _unseen(count: int) -> float:
+    """Returns how common a kind of case may be, although `count` draws did not show it."""
+    return _Z**2 / (count + _Z**2)
+
+
+def _lower_bound(mean: float, spread: _Spread, clusters: int) -> float:
+    low = mean * (1 - _unseen(clusters))  # Even if all clusters agree, the next may not.
+    if spread.variance < 1e-24 or not 0 < mean < 1:
+        return low
+    size = mean * (1 - mean) / spread.variance * (_Z / _quantile(spread.freedom)) ** 2
+    return float(min(low, scipy.special.betaincinv(mean * size, (1 - mean) * size + 1, LEVEL / 2)))
+
+
+def _bounded(mean: float, spread: _Spread, clusters: int) -> Interval:
+    mean = min(max(mean, 0.0), 1.0)  # Sums of floats can overshoot.
+    low, short_of_one = (_lower_bound(side, spread, clusters) for side in (mean, 1 - mean))
+    return Interval(100 * mean, 100 * low, 100 * (1 - short_of_one))
+
+
+def _t_test(gain: float, error: float, freedom: float) -> Gain:
     p = 2 * scipy.special.stdtr(freedom, -abs(gain) / error)
     return Gain(gain, float(_quantile(freedom) * error), float(p))
 
 
+def _tested(gain: float, spread: _Spread, design: _Design, differing: int) -> Gain:
+    """Tests a difference of shares, of which `differing` clusters show any. Returns points."""
+    # Few clusters may all lean one way by luck: no test of their signs could give less than this.
+    least_p = min(1.0, 2.0 ** (1 - differing))
+    least_margin = _unseen(design.questions)
+    if least_p >= LEVEL:
+        least_margin = max(_unseen(design.clusters), abs(gain))
+    error = max(np.sqrt(spread.variance), least_margin / _quantile(spread.freedom))
+    test = _t_test(100 * gain, 100 * error, spread.freedom)
+    return test._replace(p=max(test.p or 0, least_p))
+
+
+def interval(share: Share, clusters: Clusters) -> Interval:
+    """Returns one model's figure in percent, with bounds that cover the choice of questions."""
+    design = _Design(share, clusters)
+    if design.clusters < 2:
+        return Interval(100 * share.mean, None, None)
+    return _bounded(share.mean, _Spread(design.variance(share), design.freedom), design.clusters)
+
+
+def difference(share: Share, less: Share, clusters: Clusters) -> Gain:
+    """Tests, in points, one figure's lead over another that is taken on the same clusters."""
+    gain = share.mean - less.mean
+    ours, theirs = _Design(share, clusters), _Design(less, clusters)
+    smaller = min(ours, theirs, key=lambda design: design.clusters)
+    if smaller.clusters < 2:
+        return Gain(100 * gain, None, None)
+    variance = np.sum((ours.pulls(share) - theirs.pulls(less)) ** 2)
+    gaps = ours.sums(share.values * share.weights) - theirs.sums(less.values * less.weights)
+    differing = min(_count_nonzero(gaps), smaller.clusters)
+    return _tested(gain, _Spread(variance, min(ours.freedom, theirs.freedom)), smaller, differing)
+
+
 def estimate(share: Share, clusters: Clusters, less: Share | None = None) -> Gain:
-    """Tests one model's figure, or its lead over another on the same questions, on new images."""
-    shares = [share, less or Share(np.zeros(len(clusters)), 0.0)]
-    used = np.broadcast_to(np.add(share.weights, shares[1].weights) > 0, clusters.shape)
-    gain, count = share.mean - shares[1].mean, np.count_nonzero(np.bincount(clusters[used]))
-    if count < 2:
-        return Gain(gain, None, None)
-    variance = _resampled_variance((share.influence - shares[1].influence)[used], clusters[used])
-    found = _tested(gain, np.array([variance]), np.array([count - 1]))
-    # Few clusters may all agree by luck: no test of their signs could give less than this.
-    return found._replace(p=max(found.p or 0, 2.0 ** (1 - int(count))))
+    """Returns `difference` in the shares' own unit, and against zero if there is no `less`."""
+    gain, margin, p = difference(share, less or Share(0 * share.values, share.weights), clusters)
+    return Gain(gain / 100, None if margin is None else margin / 100, p)
+
+
+def _count_nonzero(values: np.ndarray) -> int:
+    return int(np.count_nonzero(np.abs(values) > 1e-12))
+
+
+def _over_seeds_and_clusters(sides: Sequence[Scores], mean: Share, design: _Design) -> _Spread:
+    """Returns the spread of `mean`: a part for each side's seeds, and a part for the clusters.
+
+    One seed's luck on one cluster is in both, so it is taken out of the second.
+    """
+    parts, of_clusters = [], design.variance(mean)
+    for side in sides:
+        seeds = len(side)
+        if seeds > 1:
+            parts.append(_Spread(side.mean(axis=1).var(ddof=1) / seeds, seeds - 1))
+            luck = sum(design.variance(Share(row)) for row in side - side.mean(axis=0))
+            of_clusters -= luck / (seeds * (seeds - 1))
+    return _combined([*parts, _Spread(max(of_clusters, 0), design.freedom)])
+
+
+def score_interval(scores: Scores, clusters: Clusters) -> Interval:
+    """Returns a method's mean score, with bounds that cover new seeds and new questions.
+
+    With one seed, they cover only new questions.
+    """
+    shares = np.asarray(scores, float) / 100
+    mean = Share(shares.mean(axis=0))
+    design = _Design(mean, clusters)
+    if design.clusters < 2:
+        return Interval(100 * mean.mean, None, None)
+    return _bounded(mean.mean, _over_seeds_and_clusters([shares], mean, design), design.clusters)
 
 
 def compare(
     method: Scores, baseline: Scores, clusters: Clusters, *, paired: bool | None = None
 ) -> Gain:
-    """Tests a gain against both new seeds and new images, paired by question.
+    """Tests a gain in points against both new seeds and new questions, paired by question.
 
-    One part of the variance is the seeds': of their differences if the rows are `paired`, as equal
-    numbers are taken to be, and otherwise of each side, as in Welch's test. The other part is from
-    resampling clusters. Noise of one seed on one cluster is in both, so it leaves the second.
+    Seeds vary as their differences do if the rows are `paired`, as equal numbers are taken to be.
+    Otherwise each side varies on its own, as in Welch's test.
     """
-    difference = Share(method.mean(axis=0, dtype=float) - baseline.mean(axis=0, dtype=float))
-    if min(len(method), len(baseline)) < 2:
-        return Gain(difference.mean, None, None)
-    paired = len(method) == len(baseline) if paired is None else paired
-    sides = [np.subtract(method, baseline, dtype=float)] if paired else [method, baseline]
-    residuals = np.vstack([(s - s.mean(axis=0)) / np.sqrt(len(s) * (len(s) - 1)) for s in sides])
-    shared, *own = (
-        _resampled_variance(share.influence, clusters)
-        for share in (difference, *map(Share, residuals))
-    )
-    parts = [*(s.mean(axis=1).var(ddof=1) / len(s) for s in sides), max(shared - sum(own), 0)]
-    counts = [*map(len, sides), max(len(np.unique(clusters)), 2)]
-    return _tested(difference.mean, np.array(parts), np.array(counts) - 1)
+    ours, theirs = np.asarray(method, float) / 100, np.asarray(baseline, float) / 100
+    gaps = Share(ours.mean(axis=0) - theirs.mean(axis=0))
+    design = _Design(gaps, clusters)
+    if min(len(ours), len(theirs), design.clusters) < 2:
+        return Gain(100 * gaps.mean, None, None)
+    if paired is None:
+        paired = len(ours) == len(theirs)
+    spread = _over_seeds_and_clusters([ours - theirs] if paired else [ours, theirs], gaps, design)
+    return _tested(gaps.mean, spread, design, _count_nonzero(design.sums(gaps.values)))
 
 
 def over_seeds(
     values: Sequence[float], baseline: Sequence[float] = (0, 0), *, paired: bool = False
 ) -> Gain:
-    """The t test, paired or Welch's, of a figure that each seed has, but not each question."""
+    """The t test, paired or Welch's, of a figure that each seed has, but not each question.
+
+    It does not cover the choice of questions, as `compare` does. Seeds that all agree give no test.
+    """
     gain = float(np.mean(values) - np.mean(baseline))
     if min(len(values), len(baseline)) < 2:
         return Gain(gain, None, None)
     sides = [np.subtract(values, baseline)] if paired else [np.array(values), np.array(baseline)]
-    parts = np.array([np.var(side, ddof=1) / len(side) for side in sides])
-    return _tested(gain, parts, np.array([len(side) - 1 for side in sides]))
+    spread = _combined([_Spread(np.var(side, ddof=1) / len(side), len(side) - 1) for side in sides])
+    if not spread.variance:
+        return Gain(gain, None, None)
+    return _t_test(gain, np.sqrt(spread.variance), spread.freedom)
 
 
 def sign(gain: Gain | None) -> int:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from lbsd_jax.evaluation import statistics, uncertainty
+from lbsd_jax.evaluation.statistics import Share
 
 CLUSTERS = np.arange(240) // 4
 
@@ -9,7 +10,7 @@ CLUSTERS = np.arange(240) // 4
 def simulated(random, difficulty, seeds, seed_spread, affinity, gain=0.0):
     """A method's runs on one test set: images suit it or not, and seeds are lucky or not."""
     chance = difficulty + gain + affinity * random.normal(size=60)[CLUSTERS]
-    return (
+    return 100 * (
         random.random((seeds, 240)) < chance + seed_spread * random.normal(size=(seeds, 1))
     ).astype(float)
 
@@ -49,7 +50,7 @@ def test_runs_that_share_lucky_seeds_are_compared_as_pairs(gain, least, most):
         chance = 0.45 + 0.1 * random.normal(size=(5, 1))
         draws = random.random((5, 240))
         other = np.where(random.random((5, 240)) < 0.2, random.random((5, 240)), draws)
-        pair = 1.0 * (other < chance + gain), 1.0 * (draws < chance)
+        pair = 100.0 * (other < chance + gain), 100.0 * (draws < chance)
         called.append(
             [statistics.compare(*pair, CLUSTERS, paired=p).p < 0.05 for p in (True, False)]
         )
@@ -57,9 +58,81 @@ def test_runs_that_share_lucky_seeds_are_compared_as_pairs(gain, least, most):
     assert least <= paired <= most and unpaired < 0.1
 
 
+SIZES = {
+    "one large image": lambda random: [150, *[3] * 60],
+    "one large image of few": lambda random: [150, *[20] * 9],
+    "log-normal": lambda random: np.ceil(random.lognormal(1.5, 1.2, 40)).astype(int),
+    "five images": lambda random: [8] * 5,
+    "twenty questions": lambda random: [1] * 20,
+}
+
+
+def answered(random, clusters, accuracy, evenness):
+    """A model's marks, where each image suits it or not. Images differ less as `evenness` grows."""
+    chance = random.beta(evenness * accuracy, evenness * (1 - accuracy), clusters.max() + 1)
+    return Share(1.0 * (random.random(len(clusters)) < chance[clusters]))
+
+
+@pytest.mark.parametrize("design", SIZES)
+@pytest.mark.parametrize(("accuracy", "evenness"), [(0.6, 4), (0.6, 100), (0.8, 1), (0.95, 4)])
+def test_error_rates_hold_with_few_unequal_or_all_right_clusters(design, accuracy, evenness):
+    random, covered, called = np.random.default_rng(0), [], []
+    for _ in range(500):
+        sizes = SIZES[design](random)
+        clusters = np.repeat(np.arange(len(sizes)), sizes)
+        first, second = (answered(random, clusters, accuracy, evenness) for _ in range(2))
+        _, low, high = statistics.interval(first, clusters)
+        assert 0 <= low <= high <= 100
+        covered.append(low <= 100 * accuracy <= high)
+        called.append(statistics.difference(first, second, clusters).p < 0.05)
+    assert np.mean(covered) >= 0.92 and np.mean(called) <= 0.07
+
+
+def test_a_real_lead_is_found_on_unequal_images():
+    random, called = np.random.default_rng(0), []
+    for _ in range(100):
+        clusters = np.repeat(np.arange(40), SIZES["log-normal"](random))
+        pair = (answered(random, clusters, accuracy, 10) for accuracy in (0.8, 0.55))
+        called.append(statistics.sign(statistics.difference(*pair, clusters)))
+    assert np.mean(called) >= 0.8
+
+
+def test_all_right_is_not_certain():
+    right, alone = Share(np.ones(20)), np.arange(20)
+    assert statistics.shown(statistics.interval(right, alone)) == "100.0 (83.9 to 100.0)"
+    assert statistics.interval(right, alone // 5).low == pytest.approx(100 * 4 / 7.84, abs=0.1)
+    assert statistics.interval(right, 0 * alone) == (100, None, None)
+    tie = statistics.difference(right, right, alone)
+    assert statistics.shown(tie.interval, "+.1f") == "+0.0 (-16.1 to +16.1)" and tie.p == 1
+
+
+def test_many_equal_clusters_give_the_textbook_interval():
+    half = statistics.interval(Share(np.arange(10_000) % 2), np.arange(10_000))
+    assert half == pytest.approx((50, 49.02, 50.98), abs=0.01)
+
+
+def test_seeds_that_agree_still_leave_the_choice_of_questions():
+    perfect, alone = np.full((2, 20), 100.0), np.arange(20)
+    gain = statistics.compare(perfect, perfect * (alone > 0), alone)
+    assert gain.gain == pytest.approx(5) and gain.margin > 10 and statistics.sign(gain) == 0
+    assert statistics.sign(statistics.compare(perfect, perfect * (alone % 2), alone)) == 1
+    assert statistics.score_interval(perfect, alone) == pytest.approx((100, 83.9, 100), abs=0.05)
+    assert statistics.over_seeds([5, 5]) == (5, None, None)
+
+
+@pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0), (2, 0.03), (3, 0.06), (5, 0)])
+def test_a_methods_interval_covers_seeds_and_questions(seeds, seed_spread):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        scores = simulated(random, 0.6, seeds, seed_spread, affinity=0.15)
+        _, low, high = statistics.score_interval(scores, CLUSTERS)
+        covered.append(low <= 60 <= high)
+    assert 0.92 <= np.mean(covered) < 0.995
+
+
 def test_one_seed_gives_no_interval_and_no_verdict():
-    comparison = statistics.compare(np.ones((1, 240)), np.zeros((3, 240)), CLUSTERS)
-    assert comparison == (1, None, None) and "no verdict" in statistics.verdict(1, comparison.p)
+    comparison = statistics.compare(np.full((1, 240), 100), np.zeros((3, 240)), CLUSTERS)
+    assert comparison == (100, None, None) and "no verdict" in statistics.verdict(1, comparison.p)
     assert statistics.summarize([3.0]).margin is None
 
 
