@@ -45,12 +45,21 @@ class _Name(NamedTuple):
 
 
 class ImageIndex:
-    """Knows each image by its path below its source. `places` are the files' whole paths."""
+    """Knows each image by its path below its source, and by the id that annotations gave it.
 
-    def __init__(self, names: Iterable[str], places: Iterable[str] | None = None) -> None:
+    `places` are the files' whole paths.
+    """
+
+    def __init__(
+        self, names: Iterable[str], places: Iterable[str] | None = None, ids: Iterable[str] = ()
+    ) -> None:
         self._names = list(names)
         self._places = list(places or self._names)
         self._found = {name: row for row, name in enumerate(self._names)}
+        self._rows_by_id = collections.defaultdict(list)
+        for row, image_id in enumerate(ids):
+            if image_id:
+                self._rows_by_id[image_id].append(row)
 
     @functools.cached_property
     def _rows(self) -> dict[str, list[int]]:
@@ -65,8 +74,17 @@ class ImageIndex:
         Data from the first release relies on matches that `missing` would not let through.
         """
         if name not in self._found:
-            self._found[name] = self._search(name)
+            rows = sorted({self._search(name), *self._rows_by_id.get(name, ())} - {-1})
+            if len(rows) > 1:
+                raise self._ambiguous(name, rows)
+            self._found[name] = rows[0] if rows else -1
         return self._found[name]
+
+    def _ambiguous(self, name: str, rows: list[int]) -> UserError:
+        return UserError(
+            f"The image id {name!r} fits several images: {some([self._names[r] for r in rows])}. "
+            "Use the full name in the table."
+        )
 
     def _search(self, name: str) -> int:
         wanted = _Name.of(name)
@@ -82,10 +100,7 @@ class ImageIndex:
         for found in nearer:
             if len(found) == 1:
                 return found[0]
-        raise UserError(
-            f"The image id {name!r} fits several images: {some([self._names[r] for r in rows])}. "
-            "Use the full name in the table."
-        )
+        raise self._ambiguous(name, rows)
 
     def missing(self, ids: Iterable[str]) -> list[str]:
         """Lists the ids that have no image, or only a namesake, which is another id's."""

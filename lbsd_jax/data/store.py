@@ -32,6 +32,7 @@ from lbsd_jax.io import limits, storage
 
 FORMAT = 1
 IMPORTED = {"kind": "imported"}  # In the place of an extractor, for features from files.
+OBJECTS = "objects"  # The `kind` that annotated objects have in that place.
 _HALF = np.dtype("<f2")
 _COMMIT_BYTES = 32 << 20
 
@@ -43,6 +44,7 @@ class Image(NamedTuple):
     regions: Float[np.ndarray, "regions size"]
     boxes: Float[np.ndarray, "regions 4"] | None = None
     boxes_lost: str = ""  # Why the file's boxes could not be used.
+    image_id: str = ""  # Another name for it, where its source has one beside the file's.
 
 
 class Origin(NamedTuple):
@@ -74,6 +76,11 @@ def identity(extractor: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in extractor.items() if key not in ("model", "code")}
 
 
+def reads_photographs(extractor: dict[str, Any]) -> bool:
+    """Tells whether features of this kind are computed from a photograph."""
+    return extractor["kind"] not in (IMPORTED["kind"], OBJECTS)
+
+
 def _read_index(folder: Path) -> tuple[list[dict[str, Any]], int]:
     """Returns the index's whole lines, and their length in bytes."""
     path = folder / "index.jsonl"
@@ -85,6 +92,12 @@ def _read_index(folder: Path) -> tuple[list[dict[str, Any]], int]:
         raise storage.Damaged(path, error, _remedy(folder)) from error
 
 
+def finished_sources(folder: Path) -> list[Origin]:
+    """Returns the sources that a store holds in full, so that they need not be parsed again."""
+    lines = _read_index(folder)[0] if is_store(folder) else []
+    return [Origin(line["source"], line["stamp"]) for line in lines if line["row"] is None]
+
+
 def _check_length(path: Path, needed: int) -> None:
     if needed and (not path.exists() or path.stat().st_size < needed):
         raise storage.Damaged(path, f"its index needs {needed:,} bytes", _remedy(path.parent))
@@ -93,7 +106,8 @@ def _check_length(path: Path, needed: int) -> None:
 def index_of(entries: Sequence[Mapping[str, Any]]) -> ImageIndex:
     """An image with a file of its own is also known by where that lay."""
     places = (e["name"] if e["row"] else e["source"] for e in entries)
-    return ImageIndex((entry["name"] for entry in entries), places)
+    names = (entry["name"] for entry in entries)
+    return ImageIndex(names, places, (entry.get("id", "") for entry in entries))
 
 
 class FeatureStore:
@@ -160,11 +174,12 @@ class FeatureStore:
 
     def photo(self, row: int) -> str | None:
         """Returns where an image's photograph was when it was read, if it came from one."""
-        return None if self.extractor == IMPORTED else self.entries[row]["source"]
+        return self.entries[row]["source"] if reads_photographs(self.extractor) else None
 
     def image(self, row: int) -> Image:
         span = slice(self._starts[row], self._starts[row] + self.counts[row])
-        return Image(self.entries[row]["name"], self._regions_of(row), self._boxes[span])
+        name, image_id = self.entries[row]["name"], self.entries[row].get("id", "")
+        return Image(name, self._regions_of(row), self._boxes[span], image_id=image_id)
 
     def gather(
         self, rows: Int[np.ndarray, " images"], width: int
@@ -264,7 +279,8 @@ class StoreWriter:
         if Path(origin.source) == (old := Path(known["source"])):
             return origin.stamp != known["stamp"]
         moved = not any(path.is_file() for path in (old, *old.parents))
-        return moved and self._extractor != IMPORTED and origin.stamp[0] == known["stamp"][0]
+        same_size = origin.stamp[0] == known["stamp"][0]
+        return moved and same_size and reads_photographs(self._extractor)
 
     def _note(self, line: dict[str, Any]) -> None:
         self._waiting["index.jsonl"] += json.dumps(line).encode() + b"\n"
@@ -290,6 +306,8 @@ class StoreWriter:
         entry = {"name": name, "start": self._end, "count": len(regions)}
         entry |= {"checksum": zlib.crc32(regions.data), "boxes": zlib.crc32(corners)}
         entry |= {**origin._asdict(), "row": row}
+        if image.image_id:
+            entry["id"] = image.image_id
         known = self._entries.get(name, {})
         same = known.get("checksum") == entry["checksum"]
         if same and (image.boxes is None or known.get("boxes", entry["boxes"]) == entry["boxes"]):

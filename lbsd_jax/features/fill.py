@@ -11,7 +11,7 @@ from lbsd_jax.data import store
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.features import layouts
+from lbsd_jax.features import coco, layouts, objects
 from lbsd_jax.features.extractors.base import Extractor, extractor_for
 from lbsd_jax.features.rows import Row
 from lbsd_jax.io import files, photos
@@ -134,6 +134,41 @@ def extract(
                 bar.update(len(names))
 
 
+def _object_categories(out: Path, annotated: Sequence[coco.CocoFile]) -> list[str]:
+    """Returns the categories of a new store, or those of one that these files are added to."""
+    needed = sorted({name for file in annotated for name in file.categories.values()})
+    held = store.read_header(out)["extractor"].get("categories") if store.is_store(out) else None
+    if held is None:
+        return needed
+    if new := sorted(set(needed) - set(held)):
+        raise UserError(
+            f"{out} was made without the categories {some(new)}, so its regions have no feature "
+            "for them. Give all the annotation files in one command, with another --out."
+        )
+    return held
+
+
+def _import_objects(sources: Sequence[files.Source], out: Path, options: FeatureOptions) -> bool:
+    """Adds annotated objects, and tells whether any of the files has COCO's layout."""
+    finished = store.finished_sources(out)
+    waiting = [source for source in sources if layouts.origin_of(source) not in finished]
+    annotated = [file for file in map(coco.read, waiting) if file]
+    if not annotated:
+        return len(waiting) < len(sources)
+    categories = _object_categories(out, annotated)
+    total = sum(len(file.images) for file in annotated)
+    with (
+        store.appending(out, objects.description(categories)) as writer,
+        console.progress("importing", total=total, unit=" images") as bar,
+    ):
+        for file in annotated:
+            rows = partial(objects.rows, file, categories)
+            source = layouts.Found(layouts.origin_of(file.source), rows, 0, None)
+            for _ in _import_rows(writer, source, options):
+                bar.update()
+    return True
+
+
 def _merge(other: store.FeatureStore, out: Path) -> None:
     """Copies another store's images, each still under the file that it first came from."""
     with store.appending(out, other.extractor) as writer:
@@ -169,7 +204,7 @@ def _photos(sources: dict[files.Source, str]) -> dict[str, files.Source]:
 def fill_store(
     paths: Sequence[str], out: Path, options: FeatureOptions, check: Check | None = None
 ) -> store.FeatureStore:
-    """Fills the store `out` from photographs, feature files or other stores."""
+    """Fills the store `out` from photographs, feature files, annotations or other stores."""
     roots = [local(path) for path in paths]
     for root in filter(store.is_store, roots):
         _merge(store.FeatureStore(root), out)
@@ -182,13 +217,22 @@ def fill_store(
             f"There are both photographs ({next(iter(named.values()))}) and feature files "
             f"({found[0].origin.source}). A store holds one kind: give only one."
         )
+    annotations = list(filter(coco.may_hold_objects, sources))
+    # A JSON file that merely lies in a folder of photographs or features is passed over.
+    asked_for = [s for s in annotations if s.path in roots and not s.member]
+    if (named or found) and (mixed := next(filter(coco.read, asked_for), None)):
+        raise UserError(
+            f"{mixed} holds annotated objects, and the other sources hold photographs or features. "
+            "A store holds one kind: give only one. To draw attention on the photographs, give "
+            "them to `lbsd report --images`."
+        )
     if named:
         extract(named, out, extractor_for(out, options), options, check)
     elif found:
         _import(found, out, options, check)
-    else:
+    elif not _import_objects(annotations, out, options):
         raise UserError(
             f"{', '.join(paths)}: no photographs or features here. Known layouts are bottom-up "
-            "TSV, HDF5, and folders of .npz, .npy, .bin or .pth files."
+            "TSV, HDF5, folders of .npz, .npy, .bin or .pth files, and COCO's instances_*.json."
         )
     return store.FeatureStore(out)

@@ -1,0 +1,76 @@
+"""Annotated objects as regions: each is an object's class and box, with no pixels.
+
+Region 0 is the whole image, and marks every class that the image has. The encoding is part of a
+store's identity, so a change to it needs a new ENCODING.
+"""
+
+import collections
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lbsd_jax.data.store import OBJECTS, Image
+from lbsd_jax.features import coco
+from lbsd_jax.features.coco import AnnotatedObject, CocoFile
+from lbsd_jax.features.rows import Row
+from lbsd_jax.io.cells import id_text
+
+ENCODING = 1
+MOST_OBJECTS = 11
+_MOST_COUNTED = 8  # More objects of one class, or a crowd of them, count as this many.
+_SCALE = 3.0  # A region has so few features that are not zero that, at 1, it is learned slowly.
+_WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
+
+
+def description(categories: Sequence[str]) -> dict[str, Any]:
+    """Returns what a store records in the place of an extractor."""
+    return {"kind": OBJECTS, "encoding": ENCODING, "categories": sorted(set(categories))}
+
+
+def most_telling(objects: Sequence[AnnotatedObject]) -> list[AnnotatedObject]:
+    """Returns the objects that become regions: each class's largest first, then by area."""
+    largest_of_class: dict[str, AnnotatedObject] = {}
+    others = []
+    for candidate in sorted(objects, key=lambda thing: -thing.area):
+        if candidate.category in largest_of_class:
+            others.append(candidate)
+        else:
+            largest_of_class[candidate.category] = candidate
+    return [*largest_of_class.values(), *others][:MOST_OBJECTS]
+
+
+def encode(name: str, objects: Sequence[AnnotatedObject], class_ids: dict[str, int]) -> Image:
+    """Returns an image's regions.
+
+    A region's features are, in order: its class, one-hot; its four corners; the root of its area;
+    whether it is the whole image; and how many objects of its class the image has, one-hot.
+    Attention takes a mean over regions, and so could not count by itself.
+    """
+    counts: collections.Counter[str] = collections.Counter()
+    for thing in objects:
+        counts[thing.category] += _MOST_COUNTED if thing.is_crowd else 1
+    kept = most_telling(objects)
+    boxes = np.array([_WHOLE_IMAGE, *(thing.corners for thing in kept)], np.float32)
+    classes = np.zeros((len(boxes), len(class_ids)), np.float32)
+    about = np.zeros((len(boxes), 2 + _MOST_COUNTED), np.float32)
+    classes[0, [class_ids[category] for category in counts]] = 1
+    about[0, :2] = 1
+    for region, thing in enumerate(kept, 1):
+        classes[region, class_ids[thing.category]] = 1
+        about[region, 0] = thing.area**0.5
+        about[region, 1 + min(counts[thing.category], _MOST_COUNTED)] = 1
+    return Image(name, _SCALE * np.hstack([classes, boxes, about]), boxes)
+
+
+def rows(annotations: CocoFile, categories: Sequence[str]) -> Iterator[Row]:
+    """Yields each image of a file, encoded with a store's categories."""
+    class_ids = {category: number for number, category in enumerate(categories)}
+
+    def decode(image: dict[str, Any]) -> Image:
+        encoded = encode(coco.file_name(image), annotations.objects_in(image), class_ids)
+        return encoded._replace(image_id=id_text(image["id"]))
+
+    for number, image in enumerate(annotations.images, 1):
+        yield Row(number, partial(decode, image))
