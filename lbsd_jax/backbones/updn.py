@@ -48,7 +48,8 @@ class UpDn(BackboneSpec):
         if vectors.shape[1] != task.config.word_size:
             raise UserError(
                 f"--word_size is {task.config.word_size}, and the data's word vectors are "
-                f"{vectors.shape[1]} wide. Leave the flag out, or prepare the data without them."
+                f"{vectors.shape[1]} wide. Add --word_size={vectors.shape[1]}, or prepare the data "
+                "with --glove= to leave them out."
             )
         # Words that GloVe lacks start at zero, as in the published code.
         table = np.zeros((task.words, vectors.shape[1]), np.float32)

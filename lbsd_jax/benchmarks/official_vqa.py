@@ -1,5 +1,6 @@
 """VQA's official files, and VQA-CP, which is published in their layout or rebuilt from them."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -14,7 +15,6 @@ from lbsd_jax.io import files, id_lists
 from lbsd_jax.tasks.vqa import questions
 
 _VQA_URL = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
-_CP_URL = "https://computing.ece.vt.edu/~aish/vqacp"
 
 
 def _concatenated(first: Columns, second: Columns) -> Columns:
@@ -99,10 +99,32 @@ class OfficialVqa(VqaBenchmark):
 
 class ChangingPriors(OfficialVqa):
     options = OfficialVqa.options | {"test_ids"}
+    test_ids_url: ClassVar[str]  # A published list of the test questions, at a fixed commit.
 
     def files(self, request: Request) -> tuple[dict[str, list[str]], list[str]]:
         if request.test_ids:
             return super().files(request)
         kinds = ("questions", "annotations")
         wanted = {s: [f"{self.name}_{s}_{kind}.json" for kind in kinds] for s in ("train", "test")}
-        return wanted, [f"{_CP_URL}/{file}" for pair in wanted.values() for file in pair]
+        return wanted, []
+
+    def find_questions(self, request: Request) -> Sources:
+        """VQA-CP's own server is gone, so --download rebuilds the split from VQA's files."""
+        if request.download and not (request.source or request.test_ids):
+            request = self._for_download(request)
+        return super().find_questions(request)
+
+    def _for_download(self, request: Request) -> Request:
+        wanted, _ = self.files(request)
+        own_files = [request.download_path(name) for pair in wanted.values() for name in pair]
+        if all(path.exists() for path in own_files):  # Fetched earlier, or put there by hand.
+            return dataclasses.replace(request, source=tuple(map(str, own_files)))
+        path = request.fetch(self.test_ids_url)
+        count = len(set(id_lists.read_ids(files.Source(path))))
+        if count != self.counts["test"]:
+            raise UserError(
+                f"{path} lists {count:,} questions, and the test split of {self.title} has "
+                f"{self.counts['test']:,}. Replace it with {self.test_ids_url}, or give another "
+                "list with --test_ids=FILE."
+            )
+        return dataclasses.replace(request, test_ids=str(path))

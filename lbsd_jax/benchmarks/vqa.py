@@ -15,6 +15,7 @@ from lbsd_jax.data.image_ids import ImageIndex
 from lbsd_jax.data.prepared import Dataset, check_split_names
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation.replies import Replies
+from lbsd_jax.features import coco
 from lbsd_jax.features.fill import Check, fill_store
 from lbsd_jax.io import storage, word_vectors
 from lbsd_jax.io.paths import by_name, local
@@ -26,11 +27,30 @@ from lbsd_jax.tasks.vqa.vocabulary import word_list
 
 # Yuan et al. (2022), section 4.1.2.
 _PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs": 30}
+COCO_OBJECTS = "coco_objects"  # As --features, it stands for COCO's own annotations.
+
+
+def _wants_coco_objects(request: Request) -> bool:
+    return request.features == (COCO_OBJECTS,) and not local(COCO_OBJECTS).exists()
+
+
+def _feature_sources(request: Request) -> tuple[str, ...]:
+    """Returns the paths that --features stands for, after any download."""
+    if not _wants_coco_objects(request):
+        return request.features
+    archive = request.download_path(coco.ANNOTATIONS_URL)
+    if not (request.download or archive.exists()):
+        raise UserError(
+            f"--features={COCO_OBJECTS} needs COCO's annotations (241 MB). Add --download, or get "
+            f"{coco.ANNOTATIONS_URL} another way and put it at {archive}."
+        )
+    return (str(request.fetch(coco.ANNOTATIONS_URL)),)
 
 
 def feature_store(request: Request, check: Check | None = None) -> store.FeatureStore:
     """Refers to a store, or fills one that data sets with the same sources share."""
-    paths = [local(path).resolve() for path in request.features]
+    sources = _feature_sources(request)
+    paths = [local(path).resolve() for path in sources]
     if len(paths) == 1 and store.is_store(paths[0]):
         return store.FeatureStore(paths[0])
     options = [
@@ -43,7 +63,7 @@ def feature_store(request: Request, check: Check | None = None) -> store.Feature
     out = request.data_dir / "features" / f"{paths[0].name.partition('.')[0][:40]}-{tag[:8]}"
     if store.is_store(out) and not (os.access(out, os.W_OK) and any(map(Path.exists, paths))):
         return store.FeatureStore(out)
-    return fill_store(request.features, out, request, check)
+    return fill_store(sources, out, request, check)
 
 
 def _missing(
@@ -78,7 +98,7 @@ class VqaBenchmark(Benchmark):
     columns = questions.NAMES
     fields = "question_id image_id question question_type answer answer_type answers[]"
     stand_in: str | None = "scenes"
-    how = "--download --features=PATH"
+    how = f"--download --features={COCO_OBJECTS}"
 
     # For scoring anyone's predictions.
     pooled = False  # Whether its splits are also reported together, as `all`.
@@ -124,9 +144,14 @@ class VqaBenchmark(Benchmark):
 
     def find(self, request: Request) -> Sources:
         if not request.features:
-            raise UserError("Give --features: a store, a folder of photographs, or feature files.")
+            raise UserError(
+                f"Give --features: {COCO_OBJECTS}, a store, a folder of photographs, or feature "
+                "files."
+            )
         sources, glove = self.find_questions(request), request.glove
-        if glove is None and request.download:
+        _feature_sources(request)  # A download fails now, and not after the questions are read.
+        # The recipe for annotated objects learns narrow word vectors of its own.
+        if glove is None and request.download and not _wants_coco_objects(request):
             glove = str(request.fetch(word_vectors.GLOVE_URL))
         return {**sources, **({"glove": [word_vectors.locate(glove)]} if glove else {})}
 

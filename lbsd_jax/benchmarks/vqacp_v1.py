@@ -12,4 +12,8 @@ class VqacpV1(ChangingPriors):
     experiment = "vqacp_v1"
     title, version = "VQA-CP v1", 1
     counts: ClassVar = {"train": 244_547, "test": 125_314}
+    test_ids_url = (
+        "https://raw.githubusercontent.com/yuleiniu/introd/"
+        "a40407c7efee9c34e3d4270d7947f5be2f926413/css/util/qid2type_cpv1.json"
+    )
     published = Path(__file__).with_suffix(".csv")

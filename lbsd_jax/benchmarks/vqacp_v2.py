@@ -12,4 +12,8 @@ class VqacpV2(ChangingPriors):
     experiment = "vqacp_v2"
     title, version, twin = "VQA-CP v2", 2, "vqa_v2"
     counts: ClassVar = {"train": 438_183, "test": 219_928}
+    test_ids_url = (
+        "https://raw.githubusercontent.com/duongtruongbinh/robust-vqa-counterfactual/"
+        "7412b4dcc7f61ee80da859ca9ce93b5a0cc3d28c/util/qid2type_cpv2.json"
+    )
     published = Path(__file__).with_suffix(".csv")

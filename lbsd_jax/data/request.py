@@ -58,7 +58,9 @@ class Request(FeatureOptions, Reading):
         None, "SQuAD: the published dev ids with k = 1.", once=True
     )
     group: str | None = setting(None, "A column whose groups stay whole in holdout and resampling.")
-    features: Paths = setting((), "A store, or what `lbsd features` takes.", repeats=True)
+    features: Paths = setting(
+        (), "coco_objects, a store, or what `lbsd features` takes.", repeats=True
+    )
     glove: str = setting(None, "Word vectors in GloVe's text format; empty for none.", once=True)
     skip_missing_images: bool = setting(False, "Drop questions whose image has no features.")
     replace: bool = setting(False, "Replace a data set that was prepared from other files.")
@@ -67,8 +69,12 @@ class Request(FeatureOptions, Reading):
     def place(self) -> Data:
         return Data(data_dir=str(self.data_dir))
 
+    def download_path(self, url: str) -> Path:
+        """Returns where a download is kept, or may be put by hand."""
+        return self.data_dir / "downloads" / url.rpartition("/")[2]
+
     def fetch(self, url: str) -> Path:
-        return download.download(url, self.data_dir / "downloads", self.mirror)
+        return download.download(url, self.download_path(url).parent, self.mirror)
 
     def folders(self, urls: list[str]) -> list[Path]:
         """Returns where the official files are, after fetching them if that was asked for."""

@@ -1,15 +1,18 @@
 import http.server
 import json
 import threading
+import zipfile
 
 import numpy as np
 import pytest
 
 from lbsd_jax import UserError
+from lbsd_jax.benchmarks.vqacp_v1 import VqacpV1
 from lbsd_jax.data import prepared
 from lbsd_jax.io import download
 from tests import toy
-from tests.benchmarks.test_prepare import write_vqa
+from tests.benchmarks.test_prepare import official, write_vqa
+from tests.features.test_objects import toy_instances
 
 BODY = json.dumps(np.arange(30_000).tolist()).encode()
 
@@ -95,3 +98,57 @@ def test_prepare_downloads_from_a_mirror_once(server, tmp_path, lbsd):
         )
     assert len(server.starts) == 4
     assert len(prepared.load(tmp_path / "data", "vqa_v2").splits["val"]["question"]) == 30
+
+
+@pytest.fixture
+def vqacp_v1(server, tmp_path, lbsd, monkeypatch):
+    """Prepares a small VQA-CP v1 with one command, from a mirror of every file that it needs."""
+    monkeypatch.setattr(VqacpV1, "counts", {"train": 128, "test": 2})
+    write_vqa(tmp_path, prefix="", digits=10)
+    with zipfile.ZipFile(tmp_path / "annotations_trainval2014.zip", "w") as archive:
+        for part, images in (("train", range(1, 41)), ("val", range(41, 53))):
+            contents = json.dumps(toy_instances(images))
+            archive.writestr(f"annotations/instances_{part}2014.json", contents)
+    server.files = {path.name: path.read_bytes() for path in tmp_path.glob("*.zip")}
+    server.files["qid2type_cpv1.json"] = json.dumps({"10": "other", "411": "yes/no"}).encode()
+    command = "prepare", "vqacp_v1", f"--data_dir={tmp_path / 'data'}", f"--mirror={server.url}"
+    return lambda status=0: lbsd(*command, "--download", "--features=coco_objects", status=status)
+
+
+def test_one_command_fetches_vqa_cp_with_cocos_objects(vqacp_v1, server, tmp_path):
+    assert "warning" not in vqacp_v1()
+    assert "have not changed" in vqacp_v1()
+    assert len(server.starts) == len(server.files)
+    dataset = prepared.load(tmp_path / "data", "vqacp_v1")
+    assert dataset.splits["test"]["question_id"].tolist() == ["10", "411"]
+    assert dataset.features.extractor["categories"] == sorted(toy.COLORS)
+
+
+@pytest.mark.parametrize(
+    "name", ["qid2type_cpv1.json", "Questions_Val_mscoco.zip", "annotations_trainval2014.zip"]
+)
+def test_a_file_that_cannot_be_fetched_can_be_put_in_place(name, vqacp_v1, server, tmp_path):
+    contents, place = server.files.pop(name), tmp_path / "data/downloads" / name
+    assert f"put it at {place}" in vqacp_v1(status=2)
+    place.write_bytes(contents)
+    vqacp_v1()
+
+
+def test_a_list_of_test_ids_with_another_count_is_refused(vqacp_v1, server):
+    server.files["qid2type_cpv1.json"] = b'{"10": "other"}'
+    assert "lists 1 questions, and the test split of VQA-CP v1 has 2" in vqacp_v1(status=2)
+
+
+def test_vqa_cps_own_files_are_used_where_they_were_downloaded(vqacp_v1, server, tmp_path):
+    (folder := tmp_path / "data/downloads").mkdir(parents=True)
+    for split, images in (("train", range(1, 41)), ("test", range(41, 53))):
+        for kind, rows in zip(("questions", "annotations"), official(images, 10), strict=True):
+            (folder / f"vqacp_v1_{split}_{kind}.json").write_text(json.dumps(rows))
+    vqacp_v1()
+    assert len(prepared.load(tmp_path / "data", "vqacp_v1").splits["test"]["question"]) == 30
+    assert len(server.starts) == 1
+
+
+def test_cocos_objects_are_not_fetched_unasked(tmp_path, lbsd):
+    arguments = *toy.write_sources(tmp_path)[:-1], "--features=coco_objects"
+    assert "Add --download" in lbsd(*arguments, status=2)
