@@ -38,8 +38,13 @@ class GqaScorer(VqaScorer):
         return answer.rstrip(".").lower()
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
-        truth = split["answers"][:, 0]
-        return lambda answers: {"score": 1.0 * (columns.mapped(self.converted, answers) == truth)}
+        truth = columns.mapped(lambda answer: answer and self.converted(answer), split["answers"])
+
+        def grade(answers: np.ndarray) -> Grades:
+            said = columns.mapped(self.converted, answers)
+            return {"score": 1.0 * (said[:, None] == truth).any(axis=1)}
+
+        return grade
 
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
         is_open = questions[EXTRA + "structure"] == "query"

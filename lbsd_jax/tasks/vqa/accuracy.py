@@ -11,9 +11,8 @@ from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.evaluation.outcomes import Grades, Scorer, percent
 from lbsd_jax.evaluation.statistics import Share
-from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.tasks.vqa import votes, wording
 from lbsd_jax.tasks.vqa.priors import balancing_weights
-from lbsd_jax.tasks.vqa.vocabulary import soft_score
 
 ANSWER_TYPES = ("yes/no", "number", "other")
 METRIC_NAMES = {
@@ -46,7 +45,7 @@ _SPELLINGS: dict[str, tuple[tuple[Spelling, ...], ...]] = {
 class Grader:
     """Scores predictions against one split's human answers, which it prepares only once."""
 
-    def __init__(self, humans: np.ndarray, version: str) -> None:
+    def __init__(self, humans: np.ndarray, version: str, *, scales_lists: bool = True) -> None:
         (agreed, differing), self._spell = _SPELLINGS[version]
         self._ids: dict[str, int] = {}
         codes, distinct = columns.factorize(humans)
@@ -62,6 +61,7 @@ class Grader:
         self._unanimous = ((plain == plain[:, :1]) | (plain < 0)).all(axis=1)
         self._humans = np.where(self._unanimous[:, None], plain, encode(differing))
         self._counts = (plain >= 0).sum(axis=1)
+        self._full_marks = votes.full_marks(humans, differing) if scales_lists else 1
 
     def _known(self, predictions: np.ndarray, spell: Spelling) -> np.ndarray:
         return columns.mapped(lambda answer: self._ids.get(spell(answer), -2), predictions, int)
@@ -70,7 +70,8 @@ class Grader:
         """Returns each question's accuracy, from 0 to 1."""
         agreed, differing = (self._known(predictions, spell) for spell in self._spell)
         predicted = np.where(self._unanimous, agreed, differing)
-        return soft_score((self._humans == predicted[:, None]).sum(axis=1), self._counts)
+        agreeing = (self._humans == predicted[:, None]).sum(axis=1)
+        return np.minimum(1, votes.soft_score(agreeing, self._counts) / self._full_marks)
 
 
 def official_id(key: str) -> int | str:
@@ -79,12 +80,16 @@ def official_id(key: str) -> int | str:
 
 
 class VqaScorer(Scorer):
-    def __init__(self, version: str, *, official: bool) -> None:
+    def __init__(self, version: str, *, official: bool, scales_lists: bool = True) -> None:
         self._version, self.official = version if official else "folded", official
-        self.metric = METRIC_NAMES[self._version]
+        self.metric, self._scales_lists = METRIC_NAMES[self._version], scales_lists
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
-        accuracy = Grader(split["answers"], self._version)
+        humans = split["answers"]
+        # VQA's own answers are votes even in a sample on which no two people agree.
+        all_ten = humans.shape[1] == votes.VQA_PEOPLE and columns.present(humans[:, -1]).all()
+        scales_lists = self._scales_lists and not (self.official and all_ten)
+        accuracy = Grader(humans, self._version, scales_lists=scales_lists)
         return lambda answers: {"score": accuracy(answers)}
 
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:

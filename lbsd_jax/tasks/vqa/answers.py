@@ -4,13 +4,15 @@ import re
 import sys
 from typing import Any
 
-from lbsd_jax import columns
+import numpy as np
+
+from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import limits
 from lbsd_jax.io.cells import CUT_LIST, cell_text, composed, lists_among, unprinted
 from lbsd_jax.io.tables import Table
-from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.tasks.vqa import votes, wording
 
 COLUMN = re.compile(r"answers?|multiple_choice_answer|answer_?\d+")
 Answers = list[list[str]]  # For each question.
@@ -93,6 +95,22 @@ def _commonest(answers: list[str]) -> str:
     return max(folded, key=folded.count)
 
 
+def _tell_assumptions(table: Table, answers: np.ndarray) -> None:
+    """Says how cells were read that could also have been meant otherwise."""
+    if assumption := votes.assumption(answers):
+        console.note(f"{table.source}: {assumption}")
+        return
+    if answers.shape[1] > 1:
+        return
+    if "answers" in table.names:
+        mark, remedy = ",", "Put | between several."
+    else:
+        column = table.origins.get("answer", "answer")
+        mark, remedy = "|", f"If it lists several, give --columns=answers={column}."
+    if example := next((answer for answer in answers[:, 0] if mark in answer), None):
+        console.note(f"{table.source}: {example[:60]!r} is taken as one answer. {remedy}")
+
+
 def answer_columns(table: Table) -> Columns:
     answers = _human_answers(table)
     if not any(answers):
@@ -103,12 +121,14 @@ def answer_columns(table: Table) -> Columns:
             f"the question has no answer ({answers.count([])} have none). Answer every question "
             "or, in a test file, none.",
         )
+    padded = columns.padded(answers)
+    _tell_assumptions(table, padded)
     stated = table.texts("multiple_choice_answer")
     main = [text or _commonest(listed) for text, listed in zip(stated, answers, strict=True)]
     types = (text.strip().lower() for text in table.texts("answer_type"))
     return {
         "answer": columns.texts(main),
-        "answers": columns.padded(answers),
+        "answers": padded,
         "answer_type": columns.texts(
             kind or wording.answer_type(answer) for kind, answer in zip(types, main, strict=True)
         ),

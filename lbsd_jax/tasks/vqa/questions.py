@@ -13,7 +13,7 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import composed, id_text
 from lbsd_jax.io.headers import MissingColumn, Renames, column_name
 from lbsd_jax.io.tables import File, Table, read_table
-from lbsd_jax.tasks.vqa import answers, layouts, wording
+from lbsd_jax.tasks.vqa import answers, layouts, votes, wording
 from lbsd_jax.tasks.vqa.answers import answer_columns
 
 ALIASES = {
@@ -77,7 +77,7 @@ def _question_columns(table: Table, id_prefix: str) -> Columns:
 
 def _is_official(table: Table, found: Columns) -> bool:
     """VQA's annotations name a main answer, or else have ten and stand apart from the questions."""
-    ten = "answers" in found and found["answers"].shape[1] == 10
+    ten = "answers" in found and votes.are_ten_votes(found["answers"])
     return "multiple_choice_answer" in table.names or (ten and "question" not in table.names)
 
 

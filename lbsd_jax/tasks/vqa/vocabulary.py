@@ -11,17 +11,10 @@ from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.tasks.vqa import votes, wording
 
 SPECIAL_WORDS = ("<pad>", "<unknown>", "<mask>")
 PAD, UNKNOWN, MASK = range(3)
-
-
-def soft_score(agreeing: np.ndarray, humans: np.ndarray) -> np.ndarray:
-    """VQA's accuracy, a mean over leaving out each human. A lone answer is an exact match."""
-    k, n = agreeing, humans
-    leave_one_out = (k * np.minimum(1, (k - 1) / 3) + (n - k) * np.minimum(1, k / 3)) / n
-    return np.where(n == 1, k, leave_one_out)
 
 
 def word_list(questions: Iterable[str], tokenizer: str) -> list[str]:
@@ -45,6 +38,10 @@ class Vocabulary:
     question_types: list[str]
     tokenizer: str
     official: bool
+    scales_lists: bool = True  # Whether targets are shares of `votes.full_marks`.
+
+    def _spell(self, answer: str) -> str:
+        return answer if self.official else wording.fold_answer(answer)
 
     @functools.cached_property
     def word_ids(self) -> dict[str, int]:
@@ -96,9 +93,8 @@ class Vocabulary:
         Official answers are matched raw against a normalised list, as in the published code.
         """
         ids = {answer: i for i, answer in enumerate(self.answers)}
-        spell = str if self.official else wording.fold_answer
         return columns.mapped(
-            lambda answer: -1 if answer is None else ids.get(spell(answer), -1),
+            lambda answer: -1 if answer is None else ids.get(self._spell(answer), -1),
             split["answers"],
             np.int32,
         )
@@ -113,7 +109,11 @@ class Vocabulary:
             agreeing += ids == human[:, None]
         first = np.diff(ids, axis=1, prepend=-1) > 0
         humans = columns.present(split["answers"]).sum(axis=1, keepdims=True)
-        return np.maximum(ids, 0), (first * soft_score(agreeing, humans)).astype(np.float32)
+        scores = first * votes.soft_score(agreeing, humans)
+        if self.scales_lists:
+            full_marks = votes.full_marks(split["answers"], self._spell)
+            scores = np.minimum(1, scores / full_marks[:, None])
+        return np.maximum(ids, 0), scores.astype(np.float32)
 
     def priors(self, train: Columns) -> Float[np.ndarray, "types answers"]:
         """Returns each question type's mean target, and in a last row that of all questions."""

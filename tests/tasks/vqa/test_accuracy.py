@@ -42,7 +42,7 @@ def test_an_exact_half_rounds_up():
 def test_answers_count_by_position_and_a_lone_one_must_match():
     humans = columns.padded([["Yes"], ["ER+"], ["a"] * 3, ["a"] * 10, ["none"]])
     accuracy = vqa.Grader(humans, "folded")(columns.texts(["yes ", "ER-", "a", "A", "0"]))
-    np.testing.assert_allclose(accuracy, [1, 0, 2 / 3, 1, 0])
+    np.testing.assert_allclose(accuracy, [1, 0, 1, 1, 0])
 
 
 def test_predictions_with_other_ids_are_refused_with_counts(files, lbsd):
