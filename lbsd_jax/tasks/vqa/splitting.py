@@ -92,6 +92,17 @@ def _coverage(split: Columns, train: Marks, test: Marks) -> str:
     return f"Training covers {covered:.1%} of test's words and {answered:.1%} of its answers."
 
 
+def _shared_images(split: Columns, train: Marks, test: Marks) -> str:
+    images, trained_on = split["image_id"][test].tolist(), set(split["image_id"][train].tolist())
+    shared = [image for image in images if image in trained_on]
+    if not shared:
+        return "No image is on both sides."
+    return (
+        f"{len(set(shared)):,} of test's {len(set(images)):,} images are shared with training, and "
+        f"{len(shared):,} test questions ask about them. --group=image_id keeps images apart."
+    )
+
+
 def split_table(
     path: str,
     out: Path,
@@ -111,6 +122,8 @@ def split_table(
     split = vqa_files.questions_of(table).columns
     if group:
         vqa_files.mark_groups(split, group, table.source)
+    elif by == "random" and "group" not in split:
+        split["group"] = split["image_id"]
     if "answer" not in split:
         raise UserError(f"{table.source} has no answers. Map them with --columns=answer=YOUR_NAME.")
     rule, random = vqa_files.fill_question_types({"train": split}), np.random.default_rng(seed)
@@ -122,9 +135,13 @@ def split_table(
     side = _group_sides(groups, wanted) if by == "priors" and "group" in split else wanted
     parts = {"train": ~wanted & ~side, "test": wanted & side, "left_out": wanted != side}
     if not (parts["train"].any() and parts["test"].any()):
+        remedy = "Add questions, change --test_share or --group, or use --by=random."
+        if by == "random":
+            remedy = (
+                "Its questions are of one image or group. To part them, give --group=question_id."
+            )
         raise UserError(
-            f"{table.source} cannot be split by {by}: one side would be empty. Add questions, "
-            "change --test_share or --group, or use --by=random."
+            f"{table.source} cannot be split by {by}: one side would be empty. {remedy}"
         )
     names = {"question_id": "question_id", "question_type": "question_type", "split_group": "group"}
     added = {name: split[key] for name, key in names.items() if key in split}
@@ -139,6 +156,7 @@ def split_table(
         if rows.any():
             console.say(f"{out / name}.jsonl: {rows.sum():,} questions ({rows.mean():.0%}).")
     console.say(f"{_coverage(split, parts['train'], parts['test'])} Question types: {rule}.")
+    console.say(_shared_images(split, parts["train"], parts["test"]))
     if parts["left_out"].any():
         console.warn(
             "The left-out questions would have put a group, or a type and answer, on both sides."

@@ -68,3 +68,26 @@ def test_another_split_is_not_overwritten(split, tmp_path, lbsd):
     assert "other contents" in lbsd(
         "split", tmp_path / "all.jsonl", f"--out={tmp_path / 'out'}", "--seed=1", status=2
     )
+
+
+def test_a_random_split_keeps_an_images_questions_together(split):
+    train, test = map(split().get, ("train", "test"))
+    assert (len(train), len(test)) == (420, 180)
+    assert not values(train, "image_id") & values(test, "image_id")
+    assert all(row["split_group"] == str(row["image_id"]) for row in train)  # For the holdout.
+
+
+def test_a_split_by_priors_counts_the_images_that_it_shares(split, tmp_path, lbsd):
+    train, test = map(split("--by=priors").get, ("train", "test"))
+    shared = values(train, "image_id") & values(test, "image_id")
+    command = "split", tmp_path / "all.jsonl", "--by=priors"
+    counted = f"{len(shared)} of test's {len(values(test, 'image_id'))} images are shared"
+    assert shared and counted in lbsd(*command, f"--out={tmp_path / 'again'}")
+    assert "No image is on both" in lbsd(*command, "--group=image_id", f"--out={tmp_path / 'g'}")
+
+
+def test_the_questions_of_one_image_are_parted_on_request(tmp_path, lbsd):
+    rows = [{"image_id": 1, "question": f"Why {n}?", "answer": "no"} for n in range(10)]
+    command = "split", toy.write_jsonl(tmp_path / "one.jsonl", rows), f"--out={tmp_path / 'out'}"
+    assert "--group=question_id" in lbsd(*command, status=2)
+    assert "test.jsonl: 3 questions" in lbsd(*command, "--group=question_id")
