@@ -12,7 +12,7 @@ from lbsd_jax import console
 from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources, benchmark_of
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import flag_name, parse_value
-from lbsd_jax.data import prepared, store
+from lbsd_jax.data import overlap, prepared, store
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError, did_you_mean, some
 from lbsd_jax.io import files, storage
@@ -36,7 +36,13 @@ def _signature(request: Request, sources: Sources) -> dict[str, Any]:
     options = [renames, request.group, request.skip_missing_images, extraction]
     options += [request.encoding] * bool(request.encoding)
     options += [{"ood": list(request.ood)}] * bool(request.ood)
-    return {"files": stamps, "features": features, "options": options}
+    # A copy may keep a file's size and time. The order of the splits says which test is judged.
+    paths = (path for own in sources.values() for s in own for path in (s.path, *s.shards))
+    contents = [storage.file_digest(path) for path in dict.fromkeys(paths)]
+    exact = storage.digest(
+        [contents, list(sources), sorted(request.renames.pairs), request.dataset]
+    )
+    return {"files": stamps, "features": features, "options": options, "exact": exact}
 
 
 @contextlib.contextmanager
@@ -50,7 +56,9 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
 
 def _up_to_date(benchmark: Benchmark, request: Request, folder: Path, signature: Any) -> bool:
     with contextlib.suppress(storage.Damaged, store.Absent):  # Those are made again.
-        if (prepared.read_manifest(folder) or {}).get("sources") == signature:
+        before = (prepared.read_manifest(folder) or {}).get("sources")
+        # Data that earlier releases prepared has no `exact`, and its runs need it as it is.
+        if before and {"exact": signature["exact"]} | before == signature:
             return benchmark.is_current(request, benchmark.open(request.place))
     return False
 
@@ -108,15 +116,18 @@ def _prepare(request: Request) -> None:
     request.renames.check_ours(benchmark.columns, others=True)
     sources = benchmark.find(request)
     signature = _signature(request, sources)
+    origins = {role: own[0] for role, own in sources.items()}
 
     def read() -> dict[str, Columns]:
         dataset = benchmark.read(request, sources)
+        overlap.check(dataset, benchmark.task.asks, origins)
         prepared.save(dataset, draft, folder, signature)
         return dataset.splits
 
     with _one_at_a_time(folder):
         if _up_to_date(benchmark, request, folder, signature):
             console.say("The sources have not changed since they were prepared.")
+            overlap.check(benchmark.open(request.place), benchmark.task.asks, origins)
         else:
             _check_replaceable(request, folder, signature)
             from lbsd_jax.data import records  # TFDS is slow to import.

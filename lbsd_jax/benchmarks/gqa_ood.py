@@ -10,6 +10,7 @@ from lbsd_jax import columns
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation.outcomes import Grades
 from lbsd_jax.evaluation.predictions import names_split
 from lbsd_jax.evaluation.statistics import Share
@@ -81,12 +82,18 @@ class GqaOod(VqaBenchmark):
         return {"delta": 100 * (head - tail) / tail} if head is not None and tail else {}
 
     def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
-        def read(table: Table) -> Columns:
-            (own,) = (self.splits_in(table) or {"": table}).values()
-            return questions.questions_of(own).columns
-
-        tables = {
-            k: questions.read_question_table(v[0], request.renames) for k, v in sources.items()
-        }
+        read, with_ids = {}, []
+        for name, files in sources.items():
+            if len(files) > 1:
+                raise UserError(f"{name} has {len(files)} files ({some(files)}). Give one table.")
+            table = questions.read_question_table(files[0], request.renames)
+            (table,) = (self.splits_in(table) or {"": table}).values()
+            read[name] = questions.questions_of(table)
+            if "question_id" in table.names:
+                with_ids.append(name)
         request.renames.check_used()
-        return {name: read(table) for name, table in tables.items()}, False
+        questions.check_answered(read["train"])
+        for name in with_ids:
+            if name != "train" and "train" in with_ids:
+                questions.check_ids_apart(read["train"], read[name])
+        return {name: split.columns for name, split in read.items()}, False

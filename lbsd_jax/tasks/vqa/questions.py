@@ -199,17 +199,21 @@ def read_annotations(path: File, renames: Renames | None = None) -> Questions:
     return annotations_of(read_loosely(path, renames))
 
 
-def _check_splits(train: Questions, test: Questions) -> None:
+def check_answered(train: Questions) -> None:
     if "answers" not in train.columns:
         raise UserError(
             f"{train.origin} has no answers. Add a column `answer` or `answers`, map one with "
             "--columns=answer=YOUR_NAME, or give the annotations as a second file."
         )
+
+
+def check_ids_apart(train: Questions, test: Questions) -> None:
     taken = set(train.columns["question_id"].tolist())
     if shared := [key for key in test.columns["question_id"].tolist() if key in taken]:
         raise UserError(
             f"{len(shared):,} question ids are in both {train.origin} and {test.origin} "
-            f"({some(shared)}). Keep each question on one side, or give each an id of its own."
+            f"({some(shared)}). Keep each question on one side or, if they differ, give each "
+            "an id of its own."
         )
 
 
@@ -219,8 +223,9 @@ def read_splits(sources: Mapping[str, Sequence[File]], renames: Renames) -> dict
         for split, paths in sources.items()
     }
     renames.check_used()
+    check_answered(read["train"])
     for split in read.keys() - {"train"}:
-        _check_splits(read["train"], read[split])
+        check_ids_apart(read["train"], read[split])
     return read
 
 
