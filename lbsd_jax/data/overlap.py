@@ -28,9 +28,9 @@ def _pairs(dataset: Dataset, split: Columns, asks: tuple[str, str]) -> list[Pair
 
 
 def _are_copies(first: list[Pair], second: list[Pair]) -> bool:
-    """Tells whether most rows of each table are rows of the other."""
-    shared = collections.Counter(first) & collections.Counter(second)
-    return 2 * shared.total() > max(len(first), len(second))
+    """Tells whether most rows of each table, and more than one, are rows of the other."""
+    shared = (collections.Counter(first) & collections.Counter(second)).total()
+    return shared > max(len(first) / 2, len(second) / 2, 1)
 
 
 def _memory(pairs: list[Pair], train: Columns) -> dict[Pair, str | None]:
