@@ -15,6 +15,7 @@ from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import Outcomes
+from lbsd_jax.features import transposed
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.vqa import ceiling, controls, hints, priors, summary, wording
 from lbsd_jax.tasks.vqa.accuracy import VqaScorer
@@ -63,6 +64,7 @@ class Vqa(Task):
 
     @classmethod
     def learn(cls, config: Config, dataset: Dataset, text: Words) -> TrainStatistics:
+        transposed.refuse_transposed(dataset.features)
         vectors = dataset.word_vectors if text.pretrained else None
         vocabulary = learn_vocabulary(
             dataset.splits["train"],
