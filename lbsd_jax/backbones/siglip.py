@@ -11,11 +11,13 @@ from lbsd_jax import columns
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Config, Recipe
+from lbsd_jax.data import store
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
-from lbsd_jax.features.extractors.base import EXTRACTORS
+from lbsd_jax.features.extractors.base import EXTRACTORS, make_extractor
 from lbsd_jax.features.extractors.siglip import Siglip
 from lbsd_jax.features.texts import Captions, Sentences, TextVectors
+from lbsd_jax.io import hub, paths
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.matcher import matcher
 from lbsd_jax.tasks.vqa.task import Vqa
@@ -33,10 +35,35 @@ def _unit(x: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=2)  # So that a loaded run reads an encoder's weights once.
-def _recorded(kind: type[TextVectors], model: str, weights: int) -> TextVectors:
-    if (encoder := kind(model)).weights != weights:
-        raise UserError(f"{model} no longer has the weights of this run. Put the original back.")
+def _encoder(kind: type[TextVectors], model: str, stamp: str) -> tuple[TextVectors, int]:
+    """Returns an encoder and its norms' checksum. `stamp` tells when to read them again."""
+    encoder = kind(model)
+    return encoder, encoder.norms_checksum()
+
+
+def _recorded(
+    kind: type[TextVectors], model: str, norms: int, fingerprint: str | None = None
+) -> TextVectors:
+    """Returns the encoder that a run recorded. Earlier releases recorded no fingerprint."""
+    encoder, norms_now = _encoder(kind, model, hub.stamp(model))
+    if norms_now != norms or fingerprint not in (None, encoder.fingerprint):
+        raise UserError(
+            f"{model} no longer has the weights, sizes and tokeniser of this run. Put the original "
+            "back, or train anew in another --workdir."
+        )
     return encoder
+
+
+def _check_image_tower(features: store.FeatureStore) -> None:
+    """Answers are matched to the stored features, so both must come from one model."""
+    made_by = features.extractor
+    if paths.local(made_by["model"]).is_dir():  # A model on the hub is pinned to its revision.
+        now = make_extractor(made_by["model"], made_by["pixels"], made_by["grid"])
+        if now.description["weights"] != made_by["weights"]:
+            raise UserError(
+                f"{made_by['model']} no longer has the weights that filled {features.folder}. Put "
+                "the original back, or extract the features again into another store."
+            )
 
 
 def _answer_vectors(
@@ -73,6 +100,7 @@ class AsText(Words):
                 f"{dataset.features.folder} has {extractor['kind']} ones. Prepare the data from "
                 "its photographs with --model=google/siglip2-base-patch16-224."
             )
+        _check_image_tower(dataset.features)
         encoders = {
             "captions": Captions(extractor["model"]),
             "sentences": Sentences(config.encoder),
@@ -82,7 +110,10 @@ class AsText(Words):
         scale = np.hstack([np.full(p.shape[1], np.sqrt(p.var(axis=0).sum()) + 1e-6) for p in parts])
         answers = ((np.hstack(parts) - mean) / scale).astype(np.float32)
         tables = {"answers": answers, "answer_mean": mean, "answer_scale": scale}
-        kept = {role: [own.model, own.weights] for role, own in encoders.items()}
+        kept = {
+            role: [encoder.model, encoder.norms_checksum(), encoder.fingerprint]
+            for role, encoder in encoders.items()
+        }
         seen = _region_statistics(dataset, answers[:, : parts[0].shape[1]])
         return kept | {"words": config.max_words}, tables | seen
 

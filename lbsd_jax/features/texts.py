@@ -23,16 +23,29 @@ Tokens = Sequence[Sequence[int]]
 
 
 class TextVectors(abc.ABC):
-    """An encoder. Its weights are read only if the cache lacks a text."""
+    """An encoder. Its network is built only if the cache lacks a text.
+
+    Attributes:
+        fingerprint: Of all that decides a vector: the weights, the sizes and the tokeniser.
+    """
 
     batch_size: ClassVar[int]
-    norms: ClassVar[str]  # Part of the names of its norms, which any further training would change.
+    norms: ClassVar[str]  # Part of the names of its norms.
 
     def __init__(self, model: str) -> None:
         self._sizes, self.model = hub.model_config(model), hub.pinned(model)
-        norms = hub.model_weights(model, only=self.norms)
-        self.weights = storage.checksum(norms[name] for name in sorted(norms))
-        self._folder = storage.cache_folder() / "texts" / f"{type(self).__name__}-{self.weights}"
+        self.fingerprint = storage.digest([self._tokenizer(), hub.fingerprint(model)])
+        name = f"{type(self).__name__}-{self.fingerprint}"
+        self._folder = storage.cache_folder() / "texts" / name
+
+    def norms_checksum(self) -> int:
+        """Returns the checksum of its norms, which is all that runs of earlier releases record."""
+        norms = hub.model_weights(self.model, only=self.norms)
+        return storage.checksum(norms[name] for name in sorted(norms))
+
+    @abc.abstractmethod
+    def _tokenizer(self) -> Any:
+        """Returns something that JSON can hold, and that differs if the tokeniser does."""
 
     @abc.abstractmethod
     def tokens(self, text: str) -> list[int]: ...
@@ -87,6 +100,9 @@ class Captions(TextVectors):
 
     batch_size, norms = 16, "text_model.final_layer_norm"
 
+    def _tokenizer(self) -> str:
+        return storage.file_digest(hub.model_file(self.model, "tokenizer.model"))
+
     @functools.cached_property
     def _tower(self) -> siglip.Tower:
         return siglip.Tower.of(self._sizes.get("text_config", {}))
@@ -122,13 +138,17 @@ class Sentences(TextVectors):
     batch_size, norms = 64, "LayerNorm"
     _LONGEST, OPENING = 32, 3
 
-    @functools.cached_property
-    def _pieces(self) -> subwords.Subwords:
+    def _tokenizer(self) -> dict[str, Any]:
         if (kind := self._sizes.get("model_type", "bert")) != "bert":
             raise UserError(
                 f"--encoder must be a BERT for this backbone, and {self.model} is {kind}."
             )
-        return subwords.subwords_of(subwords.read_word_pieces(self.model))
+        with files.decoding(f"The tokeniser of {self.model}"):
+            return subwords.read_word_pieces(self.model)
+
+    @functools.cached_property
+    def _pieces(self) -> subwords.Subwords:
+        return subwords.subwords_of(self._tokenizer())
 
     @functools.cached_property
     def _network(self) -> Callable[[Any], Any]:

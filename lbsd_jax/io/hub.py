@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import files, json_files, paths, torch_files
+from lbsd_jax.io import files, json_files, paths, storage, torch_files
 
 # Older models were published only in PyTorch's own format. An index names the shards.
 _WEIGHTS = [
@@ -77,6 +77,19 @@ def _weight_files(model: str, only: str) -> list[Path]:
     with files.decoding(path):
         shards = {Path(shard).name for name, shard in index["weight_map"].items() if only in name}
     return [model_file(model, shard) for shard in sorted(shards)]
+
+
+def fingerprint(model: str) -> str:
+    """Returns a digest of a model's configuration and of all its weights, wherever they lie."""
+    weights = [storage.file_digest(path) for path in _weight_files(model, "")]
+    return storage.digest([model_config(model), weights])
+
+
+def stamp(model: str) -> str:
+    """Returns a quick digest that changes when a model's folder does. The hub's files never do."""
+    folder = paths.local(model).absolute()
+    own = [files.Source(path) for path in sorted(folder.glob("*")) if path.is_file()]
+    return storage.digest([[str(source), *source.stamp()] for source in own])
 
 
 def _read_weights(path: Path, only: str) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image
 
 import lbsd_jax
@@ -73,6 +74,47 @@ def test_another_encoder_in_the_runs_place_is_refused(run, tmp_path):
     (workdir / "vocabulary.json").write_text(json.dumps(kept))
     with pytest.raises(lbsd_jax.UserError, match="no longer has the weights"):
         lbsd_jax.load(workdir).ask(41, "Is it red?")
+
+
+def change_weights(model, part):
+    weights = safetensors.numpy.load_file(model / "model.safetensors")
+    changed = {name: -value for name, value in weights.items() if part in name}
+    assert changed
+    safetensors.numpy.save_file(weights | changed, model / "model.safetensors")
+
+
+def with_a_copy_of_its_encoder(run, tmp_path, recorded):
+    """Returns a copy of the run that has kept the first `recorded` facts about its encoder."""
+    workdir = shutil.copytree(run.workdir, tmp_path / "run")
+    kept = json.loads((workdir / "vocabulary.json").read_text())
+    model, *facts = kept["text"]["sentences"][:recorded]
+    kept["text"]["sentences"] = [str(shutil.copytree(model, tmp_path / "encoder")), *facts]
+    (workdir / "vocabulary.json").write_text(json.dumps(kept))
+    return lbsd_jax.load(workdir)
+
+
+def test_a_run_notices_other_attention_weights_in_its_encoder(run, tmp_path):
+    copy = with_a_copy_of_its_encoder(run, tmp_path, recorded=3)
+    assert copy.ask(41, "Is it red?").answers == run.ask(41, "Is it red?").answers
+    change_weights(tmp_path / "encoder", "value")
+    with pytest.raises(lbsd_jax.UserError, match="no longer has the weights"):
+        copy.ask(41, "Is it red?")
+
+
+def test_a_run_that_recorded_only_its_encoders_norms_still_answers(run, tmp_path):
+    copy = with_a_copy_of_its_encoder(run, tmp_path, recorded=2)
+    assert copy.ask(41, "Is it red?").answers == run.ask(41, "Is it red?").answers
+
+
+def test_features_from_weights_that_have_changed_since_are_refused(folder, tmp_path):
+    model = shutil.copytree(folder / "siglip", tmp_path / "siglip")
+    store = shutil.copytree(prepared.load(folder / "data", "custom").store.folder, tmp_path / "s")
+    header = json.loads((store / "store.json").read_text())
+    header["extractor"]["model"] = str(model)
+    (store / "store.json").write_text(json.dumps(header))
+    change_weights(model, "v_proj")
+    with pytest.raises(lbsd_jax.UserError, match="no longer has the weights that filled"):
+        train(folder, tmp_path / "run", features=store)
 
 
 def test_what_cannot_work_is_refused_with_its_reason(folder, toy_data, tmp_path):

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import math
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,8 @@ class Extractor(abc.ABC):
         """Takes the precision of earlier features, whatever this device would choose."""
         self.description.pop("precision", None)
         self.description |= {k: v for k, v in description.items() if k == "precision"}
+        if "files" not in description:  # Earlier releases did not record them.
+            self.description.pop("files", None)
 
     def boxes(self) -> Float[np.ndarray, "regions 4"]:
         """Regions that make no square have no places."""
@@ -108,6 +111,16 @@ def register_extractor(name: str, extractor: type[Extractor] | None = None) -> A
     return EXTRACTORS.register(name, as_fields(extractor))
 
 
+def _files_among(options: Mapping[str, Any]) -> dict[str, str]:
+    """Returns a digest for each option that names a file, such as a network's weights."""
+    paths = {name: value for name, value in options.items() if isinstance(value, str | Path)}
+    return {
+        name: storage.file_digest(Path(path))
+        for name, path in paths.items()
+        if os.path.isfile(path)
+    }
+
+
 def make_extractor(
     model: str = DEFAULT_MODEL, pixels: int = 168, grid: int = 6, options: Mapping[str, Any] = {}
 ) -> Extractor:
@@ -128,6 +141,8 @@ def make_extractor(
             "options": json.loads(json.dumps(options, default=str)),
             "code": registry.file_text(own),
         }
+        if digests := _files_among(options):
+            extractor.description["files"] = digests
     return extractor
 
 
@@ -143,12 +158,12 @@ def extractor_of(description: Mapping[str, Any], model: str | None = None) -> Ex
     extractor = make_extractor(
         model or description["model"], *sizes, description.get("options", {})
     )
-    if extractor.description.get("weights") != description.get("weights"):
+    extractor.round_like(description)
+    if any(extractor.description.get(key) != description.get(key) for key in ("weights", "files")):
         raise UserError(
             f"{extractor.description['model']} does not have the weights that made this run's "
             f"features. Give the original {description['model']} with --model."
         )
-    extractor.round_like(description)
     return extractor
 
 
