@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import lbsd_jax
-from lbsd_jax.data import store
-from lbsd_jax.features import layouts, transposed
+from lbsd_jax.data import store, transposed
+from lbsd_jax.features import layouts
 from lbsd_jax.io import files
 from tests import toy
 

@@ -10,12 +10,11 @@ from jaxtyping import Int
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Config, Recipe
-from lbsd_jax.data import store
+from lbsd_jax.data import store, transposed
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import Outcomes
-from lbsd_jax.features import transposed
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.vqa import ceiling, controls, hints, priors, summary, wording
 from lbsd_jax.tasks.vqa.accuracy import VqaScorer

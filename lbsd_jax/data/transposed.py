@@ -4,19 +4,20 @@ That release took an array named `x` for [size, regions] unless the file counted
 """
 
 import contextlib
+import io
 import os
+import re
 import shlex
 from pathlib import Path
 
 import numpy as np
 
 from lbsd_jax.data import store
-from lbsd_jax.data.request import Axes
 from lbsd_jax.errors import UserError
-from lbsd_jax.features import per_image
-from lbsd_jax.io import files
+from lbsd_jax.io import files, limits
 
 _SAMPLE = 8  # Images. The files of one store are laid out alike.
+_BOXES = re.compile("box|bb|roi|spatial")
 _WIDE = 256  # Feature sizes are multiples of this, and numbers of regions hardly ever.
 
 
@@ -25,13 +26,25 @@ def _on_disk(path: Path) -> Path:
     return next((parent for parent in path.parents if parent.is_file()), path)
 
 
-def _read(path: Path, axes: Axes | None) -> np.ndarray | None:
-    """Returns a source file's regions as they would be stored today, if it can be read."""
+def _source_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Returns the features and the boxes of an .npz file, or nothing if it cannot be read."""
     file = _on_disk(path)
-    member = None if file == path else path.relative_to(file).as_posix()
-    with contextlib.suppress(UserError, OSError, KeyError):
-        (row,) = per_image.rows(path.name, files.Source(file, member), None, axes)
-        return store.as_half(row.decode(), str(path))
+    source = files.Source(file, None if file == path else path.relative_to(file).as_posix())
+    if source.suffix != ".npz":
+        return {}
+    with contextlib.suppress(UserError), files.decoding(source):
+        data = files.read_bytes(source, limits.IMAGE_FEATURE_BYTES)
+        with np.load(io.BytesIO(data)) as arrays:
+            return {name: arrays[name] for name in arrays if name == "x" or _BOXES.search(name)}
+    return {}
+
+
+def _box_count(arrays: dict[str, np.ndarray]) -> int | None:
+    for name, array in arrays.items():
+        if name.startswith("num_") and array.size == 1:
+            return array.item()
+        if name != "x" and array.ndim == 2 and 4 <= array.shape[1] <= 7:
+            return len(array)
     return None
 
 
@@ -39,27 +52,21 @@ def _is_transposed(features: store.FeatureStore, row: int) -> bool:
     entry, image = features.entries[row], features.image(row)
     source = Path(entry["source"])
     axes_were_given = len(entry["stamp"]) % 2 == 1  # They follow each file's size and time.
-    if axes_were_given or files.Source(source).suffix not in per_image.SUFFIXES:
+    if axes_were_given or entry["row"] or np.any(image.boxes):
         return False
-    if (regions := _read(source, None)) is not None:
-        if np.array_equal(regions, image.regions):
-            return False
-        if np.array_equal(regions.T, image.regions):
-            return True
     count, size = image.regions.shape
-    absurd = size < _WIDE <= count or (count > size and count % _WIDE == 0)
-    return absurd and not np.any(image.boxes)
+    boxes = _box_count(_source_arrays(source))
+    if boxes in (count, size):
+        return boxes != count
+    return size < _WIDE <= count or (count > size and count % _WIDE == 0)
 
 
 def _remedy(features: store.FeatureStore, row: int) -> str:
     sources = [entry["source"] for entry in features.entries]
-    first, stored = Path(sources[row]), features.image(row).regions
-    as_saved = _read(first, "regions,size")
-    if as_saved is None:
-        saved_as_stored = ".npz" not in first.suffixes
-    else:
-        saved_as_stored = np.array_equal(as_saved, stored)
-    axes = "size,regions" if saved_as_stored else "regions,size"
+    # Only `x` was turned round. Any other array was kept as its file has it.
+    arrays = _source_arrays(source := Path(sources[row]))
+    turned = "x" in arrays if _on_disk(source).exists() else ".npz" in source.suffixes
+    axes = "regions,size" if turned else "size,regions"
     folder, out = _on_disk(Path(os.path.commonpath(sources))), f"{features.folder}-mended"
     command = shlex.join(["lbsd", "features", str(folder), f"--axes={axes}", f"--out={out}"])
     moved = "" if folder.exists() else ", from where they are now"
