@@ -99,12 +99,12 @@ def audit(
         annotations: A file or DataFrame of true answers, or several splits' files, by name.
         images: The photographs' folder. A callable answers each question three times: with its
             photograph, with another's, and with a blank one.
-        out: The folder for the page, audit.json and a callable's answers, with which the same
-            call continues after a stop.
+        out: The folder for the page, audit.json and a callable's answers. After a stop, the same
+            call continues from those, if the callable repeats a sample of them.
         sample: Judge only this many questions of each split, drawn at random.
         batch_size: How many questions a callable gets at once.
         skip_missing_images: Whether to leave out questions that have no photograph.
-        **options: The other flags of `lbsd audit`, such as `questions`, `train` and `by`.
+        **options: The other flags of `lbsd audit`, such as `train`, `by` and `embed_images`.
     """
     fields = {field.name: field for field in dataclasses.fields(AuditRequest)}
     if unknown := options.keys() - (fields.keys() - {"predictions"}):

@@ -1,22 +1,27 @@
 """Puts probes to a Python callable, in batches, and keeps each answer as it comes."""
 
 import contextlib
+import hashlib
 import inspect
-import json
-from collections.abc import Callable, Sequence
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from lbsd_jax import console
 from lbsd_jax.auditing.probes import Probe, blank_image
+from lbsd_jax.auditing.saved_answers import Asked, Picture, SavedAnswers
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import storage
-from lbsd_jax.io.cells import cell_text
+from lbsd_jax.io import files, storage
+from lbsd_jax.io.cells import cell_text, composed
 from lbsd_jax.report.examples import Album
 
 Model = Callable[[list[Image.Image], list[str]], Sequence[str]]
-_FORMAT = 1
+Replies = dict[Probe, str]  # Without the calls that failed.
+# How many saved answers a model must repeat. The most finds a change in 1% of them 19 times in 20.
+_FEWEST_CHECKS, _MOST_CHECKS = 8, 300
 
 
 def name_of(model: Model) -> str:
@@ -24,77 +29,114 @@ def name_of(model: Model) -> str:
     return "model" if name == "<lambda>" else name
 
 
-def _code_of(model: Model) -> str:
-    with contextlib.suppress(OSError, TypeError):  # It may have been typed at a prompt.
-        return storage.digest(inspect.getsource(model if inspect.isroutine(model) else type(model)))
-    return ""
+def _picture(album: Album, image_id: str) -> Picture:
+    if not image_id:
+        return Picture("", 0)
+    source = album.source(image_id)
+    digest = hashlib.sha256(files.read_bytes(source)).hexdigest()[:16]
+    return Picture(digest, source.path.stat().st_mtime)
 
 
-class _Log:
-    """A JSON Lines file of answers. A line that a crash cut short is asked again."""
-
-    def __init__(self, path: Path | None, code: str) -> None:
-        self._path, self.answers = path, dict[Probe, str]()
-        if path is None:
-            return
-        if not path.exists():
-            storage.write_text(path, json.dumps({"format": _FORMAT, "code": code}) + "\n")
-        first, *lines = path.read_text("utf-8", "replace").split("\n")
-        try:
-            header = json.loads(first)
-            newer, self._code = header["format"] > _FORMAT, header["code"]
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{path} is not a file of ours. Choose another `out`.") from None
-        if newer:
-            raise UserError(f"{path} is from a later release. Upgrade lbsd-jax.")
-        for line in lines:
-            with contextlib.suppress(ValueError):
-                own = json.loads(line)
-                self.answers[Probe(own["image_id"], own["text"])] = own["answer"]
-        if self.answers:
-            again = "If the model has changed, delete that file or choose another `out`."
-            reused = f"Reusing {len(self.answers):,} answers from {path}"
-            if self._code == code:
-                console.note(f"{reused}. {again}")
-            else:
-                console.warn(f"{reused}, which other code gave. {again}")
-
-    def add(self, answers: dict[Probe, str]) -> None:
-        self.answers |= answers
-        if self._path:
-            lines = ("\n" + json.dumps(k._asdict() | {"answer": v}) for k, v in answers.items())
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write("".join(lines))
+def _is_reply(reply: object) -> bool:
+    is_missing = reply is None or repr(reply) == "<NA>"  # The second is pandas'.
+    return is_missing or isinstance(reply, str | numbers.Real | Exception)
 
 
-def ask(
-    model: Model, name: str, probes: Sequence[Probe], album: Album, path: Path | None, size: int
-) -> dict[Probe, str]:
-    """Returns each probe's answer. One that `path` has, or that repeats, is not asked again."""
-    with storage.locked(path.with_name(f".{path.name}.lock")) if path else contextlib.nullcontext():
-        log, distinct = _Log(path, _code_of(model)), list(dict.fromkeys(probes))
-        waiting = [probe for probe in distinct if probe not in log.answers]
-        done = len(distinct) - len(waiting)
-        with console.progress(name, total=len(distinct), initial=done, unit="question") as bar:
-            for start in range(0, len(waiting), size):
-                batch = waiting[start : start + size]
-                photos = [album.photo(own.image_id) or blank_image() for own in batch]
-                answers = model(photos, [own.text for own in batch])
-                log.add(dict(zip(batch, _checked(answers, len(batch), name), strict=True)))
-                bar.update(len(batch))
-    return log.answers
-
-
-def _checked(answers: object, count: int, name: str) -> list[str]:
+def _texts(answers: object, count: int, name: str) -> list[str]:
+    """Returns what a callable returned as texts, with an empty one for a call that failed."""
     listed = answers.tolist() if hasattr(answers, "tolist") else answers
     listed = list(listed) if inspect.isgenerator(listed) else listed
     if not (
-        isinstance(listed, list | tuple)
-        and len(listed) == count
-        and all(isinstance(own, str | int | float | None) for own in listed)
+        isinstance(listed, list | tuple) and len(listed) == count and all(map(_is_reply, listed))
     ):
         raise UserError(
             f"{name} was given lists of {count} photographs and questions, and returned "
             f"{repr(answers)[:80]}. Return a list with one text for each question."
         )
-    return list(map(cell_text, listed))
+    return ["" if isinstance(reply, Exception) else composed(cell_text(reply)) for reply in listed]
+
+
+def _varied(saved: Replies) -> list[Probe]:
+    """Returns the questions in random order, but each of a few different answers first.
+
+    A model that has lost its rarer answers would pass on the commonest one alone.
+    """
+    questions = list(saved)
+    questions = [questions[row] for row in np.random.default_rng(0).permutation(len(questions))]
+    by_answer = {saved[probe]: probe for probe in questions}
+    return list(dict.fromkeys([*list(by_answer.values())[: _FEWEST_CHECKS // 2], *questions]))
+
+
+class Interview:
+    """The questions of one audit, which any number of models can be asked."""
+
+    def __init__(
+        self, probes: Iterable[Probe], album: Album, batch_size: int, failed: Callable[[str], bool]
+    ) -> None:
+        """`failed` tells a reply that is no answer."""
+        self._album, self._batch_size, self._failed = album, batch_size, failed
+        distinct = list(dict.fromkeys(probes))
+        image_ids = {probe.image_id for probe in distinct}
+        self._pictures = {image_id: _picture(album, image_id) for image_id in image_ids}
+        self._asked = {p: Asked(self._pictures[p.image_id].digest, p.text) for p in distinct}
+
+    def _batches(
+        self, model: Model, name: str, probes: Sequence[Probe], *, has_answered: bool
+    ) -> Iterator[tuple[int, Replies]]:
+        """Yields each batch's size and its answers."""
+        for start in range(0, len(probes), self._batch_size):
+            batch = probes[start : start + self._batch_size]
+            photos = [self._album.photo(probe.image_id) or blank_image() for probe in batch]
+            returned: object = model(photos, [probe.text for probe in batch])
+            if returned is None and has_answered:  # So it has not just forgotten its `return`.
+                returned = [None] * len(batch)
+            pairs = zip(batch, _texts(returned, len(batch), name), strict=True)
+            has_answered = True
+            yield len(batch), {probe: reply for probe, reply in pairs if not self._failed(reply)}
+
+    def _keyed(self, replies: Replies) -> dict[Asked, str]:
+        return {self._asked[probe]: reply for probe, reply in replies.items()}
+
+    def _reusable(self, model: Model, name: str, saved: SavedAnswers) -> Replies:
+        """Asks saved questions again. Returns all their answers if the model repeats enough."""
+        old = {probe: saved.answers.get(asked, "") for probe, asked in self._asked.items()}
+        old = {probe: reply for probe, reply in old.items() if not self._failed(reply)}
+        # Nobody continues a finished audit: more likely, this is the next checkpoint.
+        finished = len(old) == len(self._asked)
+        needed = _MOST_CHECKS if finished else np.clip(len(old) // 8, _FEWEST_CHECKS, _MOST_CHECKS)
+        fresh: Replies = {}
+        for _, replies in self._batches(model, name, _varied(old), has_answered=True):
+            fresh |= replies
+            if any(reply != old[probe] for probe, reply in replies.items()):
+                console.note(f"{name} does not repeat its saved answers, so it is asked anew.")
+                saved.keep_only({})
+                saved.add(self._keyed(fresh))
+                return fresh
+            if needed <= len(fresh) < len(old):
+                console.note(
+                    f"{name} repeated {len(fresh):,} of its answers in {saved.path}, "
+                    f"so all {len(old):,} are reused."
+                )
+                return old
+        if len(fresh) < _FEWEST_CHECKS:  # Too few to tell whose the file's other answers are.
+            saved.keep_only(self._keyed(fresh))
+        return fresh
+
+    def ask(self, model: Model, name: str, path: Path | None) -> Replies:
+        """Returns the answers that the model gave. The file at `path` keeps them."""
+        lock = path and storage.locked(path.with_name(f".{path.name}.lock"))
+        with lock or contextlib.nullcontext():
+            saved = SavedAnswers(path, self._pictures)
+            has_answered = bool(saved.answers)
+            answers = self._reusable(model, name, saved)
+            waiting = [probe for probe in self._asked if probe not in answers]
+            total = len(self._asked)
+            with console.progress(name, total=total, initial=len(answers), unit="question") as bar:
+                for size, replies in self._batches(model, name, waiting, has_answered=has_answered):
+                    saved.add(self._keyed(replies))
+                    answers |= replies
+                    bar.update(size)
+        if len(answers) < total:
+            again = " The same call asks them again." if path else ""
+            console.warn(f"{name} failed on {total - len(answers):,} of {total:,} calls.{again}")
+        return answers

@@ -122,7 +122,11 @@ def check_splits_apart(truth: Annotations, said: Mapping[str, Mapping[Key, Predi
 
 
 def only_answered(evidence: Evidence, name: str) -> Evidence:
-    answered = ~np.any([own.absent for own in evidence.said.values()], axis=0)
+    # A failed probe is left out of its own comparison alone.
+    lacking = [
+        own.missing if view == SEEN else own.absent for (view, _), own in evidence.said.items()
+    ]
+    answered = ~np.any(lacking, axis=0)
     if not answered.any():
         raise UserError(f"No question of {name} is answered in every file. Audit each on its own.")
     console.note(f"{name}: {answered.sum():,} of {len(answered):,} questions are answered by all.")

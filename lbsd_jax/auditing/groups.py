@@ -13,23 +13,24 @@ from lbsd_jax.auditing.marking import Marked, Marks
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.evaluation import statistics
 from lbsd_jax.evaluation.statistics import Share
-from lbsd_jax.tasks.vqa.layouts import PROMPT
 from lbsd_jax.tasks.vqa.questions import values_of
 
 _MOST_GROUPS, _FEW_VALUES = 100, range(2, 21)
+# Any other column may be private, and is shown only if --by names it.
+_CATEGORIES = {"GQA": ("structure", "subject", "global_group"), "POPE": ("category",)}
 _WORST, _EXAMPLES, _LARGE, _CHANGES = 3, 4, 20, 8
 
 
-def columns_to_group_by(truth: Columns, by: Sequence[str]) -> list[str]:
-    """Returns those asked for, the question type, and the user's own that have few values."""
-    own = (
-        key.removeprefix(EXTRA)
-        for key, column in truth.items()
-        if key.startswith(EXTRA) and key != EXTRA + PROMPT
-        if (count := len(set(column.tolist()))) in _FEW_VALUES and 5 * count <= len(column)
-    )
-    typed = ["question_type"] * (len(set(truth["question_type"].tolist())) > 1)
-    return list(dict.fromkeys([*by, *typed, *own]))
+def columns_to_group_by(truth: Columns, by: Sequence[str], benchmark: str) -> list[str]:
+    """Returns those asked for, the question type, and the benchmark's own that have few values."""
+    names = list(by)
+    if len(set(truth["question_type"].tolist())) > 1:
+        names.append("question_type")
+    for name in _CATEGORIES.get(benchmark, ()):
+        values = truth.get(EXTRA + name, ())
+        if (count := len(set(values))) in _FEW_VALUES and 5 * count <= len(values):
+            names.append(name)
+    return list(dict.fromkeys(names))
 
 
 def _members(truth: Columns, column: str) -> list[tuple[str, np.ndarray]]:
@@ -39,14 +40,16 @@ def _members(truth: Columns, column: str) -> list[tuple[str, np.ndarray]]:
 
 
 def breakdown(split: Marked, column: str, models: Sequence[str]) -> list[dict[str, Any]]:
-    """Returns the largest groups, with each model's scores and its extracted score's margin."""
+    """Returns the largest groups, with each model's scores and its extracted score's bounds."""
 
     def figures(own: Marks, rows: np.ndarray) -> dict[str, float | None]:
-        margin = statistics.estimate(Share(own.extracted[rows]), split.clusters[rows]).margin
-        means = {k: getattr(own, k)[rows].mean() for k in ("official", "normalised", "extracted")}
-        sides = {"common": split.priors.common[rows], "rare": ~split.priors.common[rows]}
-        means |= {k: own.right[rows[side]].mean() for k, side in sides.items() if side.any()}
-        return {k: v and round(100 * float(v), 2) for k, v in (means | {"margin": margin}).items()}
+        interval = statistics.interval(Share(own.extracted[rows]), split.clusters[rows])
+        shares = {k: getattr(own, k)[rows] for k in ("official", "normalised", "extracted")}
+        common, answered = split.priors.common[rows], own.answered[rows]
+        sides = {"common": common & answered, "rare": ~common & answered}
+        shares |= {k: own.right[rows[side]] for k, side in sides.items() if side.any()}
+        bounds = {"margin": interval.margin, "low": interval.low, "high": interval.high}
+        return {name: Share(values).percent for name, values in shares.items()} | bounds
 
     return [
         {
@@ -76,7 +79,7 @@ def worst(
         pictured = (row for row in wrong if has_photo(str(shown["image_id"][row])))
         chosen = [*dict.fromkeys([*itertools.islice(pictured, _EXAMPLES), *wrong[:_EXAMPLES]])]
         examples = [{key: cells[row] for key, cells in shown.items()} for row in chosen[:_EXAMPLES]]
-        score = round(100 * float(own.extracted[rows].mean()), 2)
+        score = Share(own.extracted[rows]).percent
         about = {"column": column, "value": value, "questions": len(rows), "extracted": score}
         found.append(about | {"examples": examples})
     return found

@@ -1,7 +1,9 @@
 """What can be had without the image: each question type's prior, and the guesses made from it."""
 
+from typing import NamedTuple
+
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
@@ -9,6 +11,8 @@ from lbsd_jax.tasks.vqa import ceiling, choices, controls, wording
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary, answer_list
 
 _COMMON = 1.2  # Times the mean count of a type's answers, as in GQA-OOD.
+_FOLDS = 5
+_SAME_LABELS = 0.9  # Of the questions that two tables share, if one has copied them from the other.
 _CELLS = 10**7  # Of the table of types by answers. Beyond that, the rarest answers are left out.
 
 
@@ -56,15 +60,18 @@ class Priors:
         self.alternatives = np.where(self._lettered, options, count)
 
     def guesses(self) -> dict[str, np.ndarray]:
-        """Returns the prior's answers, the inverted prior's, and the best fixed ones."""
+        """Returns the answers of the prior and of the inverted prior."""
         usual = controls.prior_answers(self._table)
         inverted = controls.inverted_prior_answers(self._table, self._answers)
         found = {
             "prior": self._answers[usual[self._types]],
             "inverted_prior": self._answers[inverted[self._types]],
-            "best_fixed": ceiling.best_answers(self._own),
         }
         return {name: choices.chosen(own, self._split) for name, own in found.items()}
+
+    def best_fixed(self) -> np.ndarray:
+        """Returns each type's best answer. They are chosen by the truth, so they give a bound."""
+        return choices.chosen(ceiling.best_answers(self._own), self._split)
 
     def chance(self) -> Float[np.ndarray, " questions"]:
         """Returns the mean score of the type's answers of the right kind, or of the options."""
@@ -73,3 +80,52 @@ class Priors:
         drawn |= columns.mapped(wording.answer_type, self._answers)[ids] == "yes/no"
         drawn &= self._kinds[ids] == self._kind[:, None]
         return np.where(self._lettered, 1, (scores * drawn).sum(axis=1)) / self.alternatives
+
+
+class BlindGuesses(NamedTuple):
+    answers: dict[str, np.ndarray]  # By control.
+    chance: Float[np.ndarray, " questions"]
+
+
+def folds_of(clusters: Int[np.ndarray, " questions"]) -> Int[np.ndarray, " questions"]:
+    """Deals whole images out to folds at random, or questions if there is only one image."""
+    units = clusters if clusters.any() else np.arange(len(clusters))
+    return np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
+
+
+def _repeated_rows(source: Columns, split: Columns) -> Int[np.ndarray, " source"]:
+    """Returns the row of `split` that each row of `source` repeats, or -1."""
+    if source is split:
+        return np.arange(columns.length(split))
+    shared = source.keys() & split.keys()
+    keys = ("image_id", "question") if {"image_id", "question"} <= shared else ("question_id",)
+    ours, theirs = (zip(*(table[key] for key in keys), strict=True) for table in (split, source))
+    places = {key: row for row, key in enumerate(ours)}
+    rows = np.array([places.get(key, -1) for key in theirs])
+    agree = (source["answer"] == split["answer"][rows])[rows >= 0]
+    # Two files may also just number different things alike.
+    return rows if agree.sum() >= _SAME_LABELS * len(agree) else np.full_like(rows, -1)
+
+
+def blind_guesses(source: Columns, split: Columns, folds: np.ndarray) -> BlindGuesses:
+    """Returns the guesses that `source` teaches, none of which has seen its question's label.
+
+    If `source` holds questions of `split`, each fold is guessed from the others.
+    """
+    repeated = _repeated_rows(source, split)
+    if (repeated < 0).all():
+        priors = Priors(source, split)
+        return BlindGuesses(priors.guesses(), priors.chance())
+    source_folds = np.where(repeated >= 0, folds[repeated], -1)
+    answers = {name: np.full(len(folds), "", object) for name in ("prior", "inverted_prior")}
+    chance = np.zeros(len(folds))
+    labels = {key: source[key] for key in source.keys() & {"question_type", "answer", "letter"}}
+    labels["answers"] = source["answer"][:, None]
+    for fold in np.unique(folds):
+        rows, others = folds == fold, source_folds != fold
+        if others.any():
+            priors = Priors(columns.take(labels, others), columns.take(split, rows))
+            chance[rows] = priors.chance()
+            for name, guessed in priors.guesses().items():
+                answers[name][rows] = guessed
+    return BlindGuesses(answers, chance)

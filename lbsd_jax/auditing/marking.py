@@ -8,16 +8,19 @@ from jaxtyping import Bool, Float
 
 from lbsd_jax import columns
 from lbsd_jax.auditing.evidence import Evidence, Key
-from lbsd_jax.auditing.guesses import Priors
+from lbsd_jax.auditing.guesses import Priors, blind_guesses, folds_of
 from lbsd_jax.columns import Columns
 from lbsd_jax.evaluation import statistics
+from lbsd_jax.evaluation.outcomes import Grades
 from lbsd_jax.evaluation.predictions import Predictions
-from lbsd_jax.evaluation.statistics import Gain, Share
+from lbsd_jax.evaluation.statistics import Gain, Interval, Share
 from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
 from lbsd_jax.tasks.vqa.free_form import Extraction
 
 Scores = Float[np.ndarray, " questions"]
+HELD_OUT = "held_out_prior"  # That of the annotations' other images, whatever --train is.
+BOUND = "best_fixed"  # It reads the labels that it is scored on, so it is no guess.
 
 
 class Marks(NamedTuple):
@@ -27,10 +30,14 @@ class Marks(NamedTuple):
     short: np.ndarray  # As the rule `extracted` leaves each answer, in one spelling.
     answered: Bool[np.ndarray, " questions"]
     unknown: Bool[np.ndarray, " questions"]  # Neither a number nor an answer that the split has.
-    official: Scores
+    grades: Grades  # By the official rule.
     normalised: Scores
     extracted: Scores
     right: Bool[np.ndarray, " questions"]
+
+    @property
+    def official(self) -> Scores:
+        return self.grades["score"]
 
 
 def _is_number(reply: str) -> bool:
@@ -58,33 +65,36 @@ class Marked:
 
         self.marks: dict[Key, Marks] = {k: self._mark(own) for k, own in evidence.said.items()}
         self.priors = Priors(train or truth, truth)
-        guesses = self.priors.guesses()
-        self.guesses = {name: columns.mapped(self._spell, own) for name, own in guesses.items()}
-        self.controls = {name: self._official(own)["score"] for name, own in guesses.items()}
-        self.controls["chance"] = self.priors.chance()
+        folds = folds_of(self.clusters)
+        guesses, chance = blind_guesses(train or truth, truth, folds)
+        self.prior = columns.mapped(self._spell, guesses["prior"])
+        held_out = blind_guesses(truth, truth, folds).answers if train else guesses
+        guesses = guesses | {HELD_OUT: held_out["prior"], BOUND: self.priors.best_fixed()}
+        self.controls = {name: self._official(said)["score"] for name, said in guesses.items()}
+        self.controls["chance"] = chance
 
     def _mark(self, given: Predictions) -> Marks:
-        written, kept = given.answers, ~given.missing
-        found = self._extract(written, self.truth.get("question", np.full(len(kept), "", object)))
-        answered = kept & columns.mapped(lambda text: bool(text.strip()), written, bool)
+        written, answered = given.answers, ~given.missing
+        questions = self.truth.get("question", np.full(len(written), "", object))
+        found = self._extract(written, questions)
         # A number is a clear reply, even if no question has it.
         counted = columns.mapped(_is_number, written, bool)
         unknown = answered & ~columns.present(found) & ~counted
         short = np.where(columns.present(found), found, written)
-        official, normalised = self._official(written)["score"], self._normalised(written)
         extracted = answered * self._loose(short)
         return Marks(
             written,
             np.where(answered, columns.mapped(self._spell, short), ""),
             answered,
             unknown,
-            kept * official,
-            kept * normalised,
+            {name: answered * grades for name, grades in self._official(written).items()},
+            answered * self._normalised(written),
             extracted,
             extracted >= self._enough - 1e-6,
         )
 
-    def estimate(self, share: Share, less: Share | None = None) -> Gain:
-        """Returns a figure or a difference in points, with an interval that resamples images."""
-        gain, margin, p = statistics.estimate(share, self.clusters, less)
-        return Gain(100 * gain, None if margin is None else 100 * margin, p)
+    def interval(self, share: Share) -> Interval:
+        return statistics.interval(share, self.clusters)
+
+    def difference(self, share: Share, less: Share) -> Gain:
+        return statistics.difference(share, less, self.clusters)

@@ -8,13 +8,14 @@ from matplotlib.axes import Axes
 
 from lbsd_jax.auditing import tables
 from lbsd_jax.auditing.evidence import BLIND, SHUFFLED
-from lbsd_jax.auditing.findings import judged_splits
-from lbsd_jax.auditing.results import Results
+from lbsd_jax.auditing.findings import judged_splits, score_of
+from lbsd_jax.auditing.results import Results, as_stored
 from lbsd_jax.report import output
 from lbsd_jax.report.drawing import COLORS, GREY, Drawing, legend, named, panels, short
 from lbsd_jax.report.examples import Album
-from lbsd_jax.report.formats import Table
+from lbsd_jax.report.formats import Table, as_csv
 
+FIXED_NAMES = ("index.html", "audit.json", "tables.md", "tables.tex", "tables/paper.tex")
 _WITHOUT = {SHUFFLED: ("x", "images shuffled"), BLIND: ("+", "blank image")}
 _THUMBNAIL = (320, 320)
 
@@ -27,10 +28,9 @@ def _draw_scores(panel: Axes, results: Results, split: str) -> None:
     if coarse or results["priors_from"] == "train":
         panel.axvline(controls["prior"], color=GREY, ls=":", **named("the prior"))
     for row, model in enumerate(results["models"]):
-        score, margin = (
-            own["extracted"][split][model]["overall"] for own in (results, results["margins"])
-        )
-        panel.errorbar(score, row, xerr=margin, color="black")
+        score, low, high = score_of(results, "extracted", split, model)
+        if low is not None and high is not None:
+            panel.plot([low, high], [row, row], color="black")
         panel.plot(score, row, "o", color="black", **named("score"))
         for view, (marker, label) in _WITHOUT.items():
             if own := results["diagnosis"][split][model].get(view):
@@ -41,6 +41,8 @@ def _draw_scores(panel: Axes, results: Results, split: str) -> None:
 
 def _draw_lean(panel: Axes, results: Results, split: str) -> None:
     for row, own in enumerate(results["diagnosis"][split].values()):
+        if "common" not in own:
+            continue
         sides = [own[side]["value"] for side in ("common", "rare")]
         panel.plot(sides, [row, row], color=GREY)
         panel.plot(sides[0], row, "o", color=COLORS[0], **named("common answers"))
@@ -51,9 +53,9 @@ def _draw_lean(panel: Axes, results: Results, split: str) -> None:
 def _figures(results: Results) -> Iterator[Drawing]:
     models, names = results["models"], list[str]()
     for split in judged_splits(results):
-        drawn = [_draw_scores, _draw_lean][
-            : 1 + ("common" in results["diagnosis"][split][models[0]])
-        ]
+        drawn = [_draw_scores]
+        if any("common" in measures for measures in results["diagnosis"][split].values()):
+            drawn.append(_draw_lean)
         figure, axes = panels(len(drawn), 0.55 + 0.2 * len(models))
         for panel, draw in zip(axes, drawn, strict=True):
             draw(panel, results, split)
@@ -71,7 +73,10 @@ def _worst(results: Results, album: Album) -> Iterator[dict[str, Any]]:
     for split in splits:
         for model, groups in results["worst"][split].items():
             for group in groups:
-                examples = [e | {"photo": album.photo(e["image_id"])} for e in group["examples"]]
+                examples = [
+                    as_stored(example) | {"photo": album.photo(example["image_id"])}
+                    for example in group["examples"]
+                ]
                 for example in filter(lambda own: own["photo"], examples):
                     example["photo"].thumbnail(_THUMBNAIL)
                 title = (
@@ -89,12 +94,13 @@ def scope(results: Results) -> str:
 
 
 def files_of(results: Results, album: Album) -> output.Files:
+    """Returns an audit's files. The page embeds the photographs of `album` beside its examples."""
     files: output.Files = {}
     parts, named_tables = tables.parts(results), dict[str, Table]()
     for table in (table for own in parts.values() for table in own):
         named_tables[output.file_name(table.name, named_tables)] = table
     texts = {
-        "audit.json": json.dumps(results, indent=1, ensure_ascii=False) + "\n",
+        "audit.json": json.dumps(as_stored(results), indent=1, ensure_ascii=False) + "\n",
         "tables/paper.tex": tables.paper_table(results),
         "index.html": output.render(
             "audit.html",
@@ -107,4 +113,5 @@ def files_of(results: Results, album: Album) -> output.Files:
         ),
     }
     files |= output.table_files(named_tables, [])
+    texts |= {f"tables/{n}.csv": as_csv(tables.bounds_apart(t)) for n, t in named_tables.items()}
     return files | {name: output.encoded(text) for name, text in texts.items()}

@@ -17,7 +17,7 @@ from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import output
+from lbsd_jax.report import folder, output
 from lbsd_jax.report.examples import Album
 from lbsd_jax.tasks.vqa.accuracy import official_id
 from lbsd_jax.tasks.vqa.choices import LETTERS
@@ -100,7 +100,7 @@ def write_probes(request: ProbeRequest) -> None:
             stem = FILE_NAMES[view] + f"-{name}" * (len(truth.splits) > 1)
             stem = output.file_name(stem, [own.partition(".")[0] for own in written])
             written[f"{stem}.jsonl"] = output.encoded("".join(lines))
-    output.write(out, written)
+    folder.write(out, written, folder.PROBES)
     count = sum(map(columns.length, truth.splits.values()))
     partly = " --only_answered" * bool(request.sample or request.skip_missing_images)
     console.say(

@@ -13,14 +13,16 @@ from lbsd_jax.auditing.evidence import BLIND, SEEN, SHUFFLED, Evidence, Key
 from lbsd_jax.auditing.findings import findings
 from lbsd_jax.auditing.marking import Marked
 from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
-from lbsd_jax.auditing.results import Results, measure
+from lbsd_jax.auditing.results import Results, as_stored, measure
 from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
 from lbsd_jax.columns import Columns
+from lbsd_jax.errors import UserError
+from lbsd_jax.evaluation.failures import Failures
 from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.io import files
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import output
+from lbsd_jax.report import folder, output
 from lbsd_jax.report.examples import Album
 from lbsd_jax.tasks.vqa import choices, questions
 
@@ -49,16 +51,21 @@ def _asked(
     found: Said = {name: {} for name in truth.splits}
     passes = {name: probes.passes(split) for name, split in truth.splits.items() if models}
     everything = [probe for own in passes.values() for asked in own.values() for probe in asked]
+    interview = asking.Interview(everything, album, batch_size, Failures(*truth.splits.values()))
     stems: list[str] = []
     for model, function in models.items():
         stems.append(output.file_name(model, stems))
         path = out and out / "answers" / f"{stems[-1]}.jsonl"
-        answers = asking.ask(function, model, everything, album, path, batch_size)
+        answers = interview.ask(function, model, path)
         for name, own in passes.items():
             for view, asked in own.items():
-                said = choices.chosen(columns.texts(map(answers.get, asked)), truth.splits[name])
-                none = np.zeros(len(said), bool)
-                found[name][view, model] = Predictions(said, none, none, np.full_like(said, ""))
+                written = columns.texts(answers.get(probe, "") for probe in asked)
+                said, absent = (
+                    choices.chosen(written, truth.splits[name]),
+                    np.zeros(len(asked), bool),
+                )
+                places = np.full_like(said, "")
+                found[name][view, model] = Predictions(said, written == "", absent, places)
     return found
 
 
@@ -92,7 +99,9 @@ def run_audit(
     }
     # All that can be refused is, before a callable spends hours.
     if out:
-        output.check_free(out, ["index.html", "audit.json", "tables.md", "tables.tex"])
+        folder.check_free(out, page.FIXED_NAMES, "audit")
+    if request.embed_images and not request.images:
+        raise UserError("--embed_images needs the photographs. Give their folder with --images.")
     album, numbered = Album(request.images), bool(called)
     with files.encoding(request.encoding):
         truth = read_annotations(request.annotations, request.questions, renames, numbered=numbered)
@@ -116,10 +125,11 @@ def run_audit(
     for name, own in _asked(called, truth, album, out, batch_size).items():
         said[name] |= own
     marked = _marked(request, truth, said, train)
-    results = measure(marked, [*models], truth.benchmark, pairs, request.by, album.has)
+    shown = album if request.embed_images else Album(None)
+    results = measure(marked, [*models], truth.benchmark, pairs, request.by, shown.has)
     results["pooled"] = len(marked) > len(truth.splits)
     results["priors_from"] = "train" if train else "annotations"
     results["findings"] = findings(results)
     if out:
-        output.write(out, page.files_of(results, album))
-    return results
+        folder.write(out, page.files_of(results, shown), "audit")
+    return as_stored(results)

@@ -29,6 +29,7 @@ class AuditRequest(Asked):
     train: Paths = setting((), "Training's annotations, for the priors.", repeats=True)
     pairs: str | None = setting(None, "VQA v2's complementary pairs.", once=True)
     by: tuple[str, ...] = setting((), "A column to break the scores down by.", repeats=True)
+    embed_images: bool = setting(False, "Show photographs on the page. They may be private.")
     only_answered: bool = setting(False, "Judge only the questions that every model answered.")
     allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
         (), "Go on despite such predictions: any of missing, extra and repeated.", adds=True

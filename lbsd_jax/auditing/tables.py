@@ -1,23 +1,24 @@
 """An audit's tables."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from lbsd_jax.auditing.evidence import BLIND, SEEN, SHUFFLED
-from lbsd_jax.auditing.findings import Measured, judged_splits, lead, sign, with_margin
-from lbsd_jax.auditing.results import RULES, Results
+from lbsd_jax.auditing.findings import Measured, judged_splits, score_of, sign, with_bounds
+from lbsd_jax.auditing.marking import BOUND, HELD_OUT
+from lbsd_jax.auditing.results import RULES, Results, hundredths
+from lbsd_jax.evaluation import statistics
 from lbsd_jax.report import latex
 from lbsd_jax.report.formats import Table, p_value
 from lbsd_jax.tasks.vqa.free_form import RULE
 
-CONTROLS = {
-    "prior": "prior",
-    "inverted_prior": "inverted prior",
-    "chance": "chance",
-    "best_fixed": "best fixed answers",
-}
-_INTERVALS = "± is half the 95% interval, which resamples images."
+_INTERVALS = "In brackets is the 95% interval, which covers the choice of images."
+_WITH_BOUNDS = re.compile(r"(\S+) \((\S+) to (\S+)\)")
 _PROBES = {SHUFFLED: "extracted, shuffled", BLIND: "extracted, blank image"}
-_SOURCES = {"train": "from --train", "annotations": "taken from these annotations"}
+_SOURCES = {
+    "train": "The priors are those of the training set.",
+    "annotations": "Each image's priors are taken from other images of these annotations.",
+}
 _MEASURES = {
     "common": "right on common answers",
     "rare": "right on rare answers",
@@ -37,20 +38,24 @@ _MEASURES = {
 
 
 def _cell(results: Results, section: str, split: str, model: str, name: str = "overall") -> str:
-    value = results[section].get(split, {}).get(model, {}).get(name)
-    margins = results["margins"].get(section, {}).get(split, {}).get(model, {})
-    return "" if value is None else with_margin(value, margins[name], ".2f")
+    score = score_of(results, section, split, model, name)
+    return statistics.shown(score._replace(value=hundredths(score.value)), ".2f")
+
+
+def _plain(value: float) -> str:
+    return f"{hundredths(value):.2f}"
 
 
 def _names(results: Results, split: str) -> list[str]:
     return list(results[SEEN][split][results["models"][0]])
 
 
-def _controls_note(results: Results) -> str:
-    return (
-        f"The priors are {_SOURCES[results['priors_from']]}. The best fixed answers, one for each "
-        "question type, are chosen with the truth in hand: they are a bound, and no model."
-    )
+def _controls(results: Results) -> dict[str, str]:
+    """Returns the blind guesses' titles. Without training's, the prior is the held-out one."""
+    titles = {"prior": "prior", "inverted_prior": "inverted prior", "chance": "chance"}
+    if results["priors_from"] == "train":
+        titles[HELD_OUT] = "prior of other test images"
+    return titles
 
 
 def scores_table(results: Results, split: str) -> Table:
@@ -63,22 +68,26 @@ def scores_table(results: Results, split: str) -> Table:
             model,
             *(_cell(results, SEEN, split, model, name) for name in names),
             *(_cell(results, rule, split, model).partition(" ")[0] for rule in rules),
-            *(f"{own[view]['value']:.2f}" if view in own else "" for view in probes),
+            *(_plain(own[view]["value"]) if view in own else "" for view in probes),
         ]
         for model, own in measures.items()
     ]
-    for control, title in CONTROLS.items():
-        cells = (f"{results['controls'][split][control][name]:.2f}" for name in names)
-        rows.append([f"control: {title}", *cells, *[""] * len(extras)])
+    blind = {f"control: {title}": key for key, title in _controls(results).items()}
+    note = f"In percent: {results['metric']}. {_INTERVALS} {_SOURCES[results['priors_from']]}"
+    if results["splits"][split]["types_are_coarse"]:
+        blind["bound: best fixed answers"] = BOUND
+        note += " The bound chooses one answer for each question type with the truth in hand."
+    for title, key in blind.items():
+        cells = (_plain(results["controls"][split][key][name]) for name in names)
+        rows.append([title, *cells, *[""] * len(extras)])
     title = f"Scores on {split} ({results['splits'][split]['questions']:,} questions)"
-    note = f"In percent: {results['metric']}. {_INTERVALS} {_controls_note(results)}"
     return Table(f"scores-{split}", title, note, ["model", *names, *extras], rows)
 
 
 def across_table(results: Results) -> Table | None:
     if not (names := list(next(iter(results["across"].values())))):
         return None
-    rows = [[m, *map("{:.2f}".format, own.values())] for m, own in results["across"].items()]
+    rows = [[m, *map(_plain, own.values())] for m, own in results["across"].items()]
     note = "The benchmark's own figures over its splits."
     return Table("across", f"{results['benchmark']}, across splits", note, ["model", *names], rows)
 
@@ -113,7 +122,7 @@ def _changes_table(results: Results, split: str) -> Table | None:
 
 def _diagnosis_table(results: Results, split: str) -> Table:
     def cell(own: Mapping[str, Measured], key: str) -> str:
-        return with_margin(own[key]["value"], own[key]["margin"]) if key in own else ""
+        return with_bounds(own[key]) if key in own else ""
 
     measures = results["diagnosis"][split]
     rows = [
@@ -131,13 +140,20 @@ def _diagnosis_table(results: Results, split: str) -> Table:
 def _comparison_table(results: Results, split: str) -> Table | None:
     verdicts = ("no clear difference", "better", "worse")
     rows = [
-        [own["model"], own["against"], rule, verdicts[sign(gain)], lead(gain), p_value(gain["p"])]
+        [
+            own["model"],
+            own["against"],
+            rule,
+            verdicts[sign(gain)],
+            with_bounds(gain, "+.1f") if own["questions"] else "",
+            p_value(gain["p"]),
+        ]
         for own in results["comparisons"][split]
         for rule, gain in ((rule, own[rule]) for rule in ("official", "extracted"))
     ]
     note = (
-        f"Paired by question. {_INTERVALS} p is corrected for the number of pairs (Holm). It "
-        "speaks of these very models, and not of training them again."
+        f"Paired, on the questions that both answered. {_INTERVALS} p is corrected for the number "
+        "of pairs (Holm). It speaks of these very models, and not of training them again."
     )
     header = ["model", "against", "rule", "verdict", "gain", "p"]
     return (
@@ -154,7 +170,7 @@ def _group_tables(results: Results, split: str) -> Iterator[Table]:
         for group in groups:
             rows.append(row := [group["value"], f"{group['questions']:,}"])
             for own in group["scores"].values():
-                row.append(with_margin(own["extracted"], own["margin"]))
+                row.append(with_bounds(own | {"value": own["extracted"]}))
                 row += [f"{own[side]:.0f}" if side in own else "" for side in sides]
         names = (name for model in results["models"] for name in (model, *sides))
         note = f"Extracted answers, the largest groups first (at most 100). {_INTERVALS}"
@@ -179,6 +195,22 @@ def parts(results: Results) -> dict[str, list[Table]]:
     return {heading: [*filter(None, own)] for heading, own in found.items() if any(own)}
 
 
+def bounds_apart(table: Table) -> Table:
+    """Gives each bound a column of its own, so that a spreadsheet sees numbers."""
+    header, rows = list[str](), [list[str]() for _ in table.rows]
+    for place, name in enumerate(table.header):
+        parts = [_WITH_BOUNDS.fullmatch(row[place]) for row in table.rows]
+        if place < table.labels or not any(parts):
+            header.append(name)
+            for row, old in zip(rows, table.rows, strict=True):
+                row.append(old[place])
+        else:
+            header += [name, f"{name} low", f"{name} high"]
+            for row, old, part in zip(rows, table.rows, parts, strict=True):
+                row += part.groups() if part else [old[place], "", ""]
+    return table._replace(header=header, rows=rows)
+
+
 def paper_table(results: Results) -> str:
     splits = list(results["splits"])
     most = 5 if len(splits) < 3 else 2
@@ -187,20 +219,22 @@ def paper_table(results: Results) -> str:
     }
     groups = {s: [n for n in _names(results, s) if n in preferred[s][:most]] for s in splits}
 
-    def row(section: str, model: str, spread: bool) -> list[latex.Cell | None]:
-        margins = results["margins"][section]
-        return [
-            latex.Cell(results[section][s][model][n], margins[s][model][n] if spread else None)
-            for s, names in groups.items()
-            for n in names
-        ]
+    def row(section: str, model: str, part: str = "value") -> list[latex.Cell | None]:
+        scores = [score_of(results, section, s, model, n) for s in groups for n in groups[s]]
+        values = [getattr(score, part) for score in scores]
+        return [None if value is None else latex.Cell(hundredths(value)) for value in values]
 
-    measured = [(model, row(SEEN, model, True)) for model in results["models"]]
-    blind = [(title.capitalize(), row("controls", key, False)) for key, title in CONTROLS.items()]
-    caption = (
-        f"In percent: {results['metric']}. {_INTERVALS} "
-        + "The best model is in bold. " * (len(measured) > 1)
-        + _controls_note(results).replace("from --train", "those of the training set")
-    )
-    blocks = {"": measured, "Without the image": blind}
-    return latex.paper_table("Model", groups, blocks, caption, "audit")
+    models, ends = results["models"], {"from": "low", "to": "high"}
+    blocks = {
+        "": [(model, row(SEEN, model)) for model in models],
+        "95% interval": [
+            (f"{m}, {w}", row(SEEN, m, end)) for m in models for w, end in ends.items()
+        ],
+        "Without the image": [
+            (title.capitalize(), row("controls", key)) for key, title in _controls(results).items()
+        ],
+    }
+    caption = [f"In percent: {results['metric']}.", _SOURCES[results["priors_from"]]]
+    if len(models) > 1:
+        caption.append("The best model is in bold.")
+    return latex.paper_table("Model", groups, blocks, " ".join(caption), "audit")

@@ -29,16 +29,23 @@ class PopeScorer(VqaScorer):
         self.metric = 'POPE (a first sentence without "No", "no" or "not" means yes)'
 
     def converted(self, answer: str) -> str:
+        if not any(map(str.isalnum, answer)):
+            return ""  # The official rule would take silence for a yes.
         words = answer.partition(".")[0].replace(",", "").split(" ")
         return "no" if {"No", "no", "not"}.intersection(words) else "yes"
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
-        truth = split["answer"]
-        return lambda answers: {"score": 1.0 * (columns.mapped(self.converted, answers) == truth)}
+        def grade(answers: np.ndarray) -> Grades:
+            said = columns.mapped(self.converted, answers)
+            return {"score": 1.0 * (said == split["answer"]), "yes": 1.0 * (said == "yes")}
+
+        return grade
 
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
         right, is_yes = grades["score"], questions["answer"] == "yes"
-        said_yes = np.where(is_yes, right, 1 - right)  # Chance is right by halves.
+        # Chance and the looser rules have only scores: there, a wrong answer is the other one.
+        inferred = np.where(is_yes, right, 1 - right) * grades.get("answered", 1)
+        said_yes = grades.get("yes", inferred)
         either = said_yes + is_yes
         return {
             "overall": Share(right),

@@ -12,18 +12,18 @@ from jaxtyping import Bool, Int
 from lbsd_jax import columns, console
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
+from lbsd_jax.evaluation.failures import Failures, is_blank
 from lbsd_jax.evaluation.replies import ROW, Replies, either
 from lbsd_jax.io.cells import composed, id_text
 
 _FAULTS = {"missing": "count as wrong", "extra": "are left out", "repeated": "count once"}
-_FAILED = "Failed to obtain answer via API"  # VLMEvalKit's.
 _MOST = 0.9  # Of the prompts, to confirm a join. Tools tidy a few questions.
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
     answers: np.ndarray  # In the order of the true answers.
-    missing: Bool[np.ndarray, " questions"]  # Absent, or failed.
+    missing: Bool[np.ndarray, " questions"]  # Absent, blank or failed.
     absent: Bool[np.ndarray, " questions"]
     places: np.ndarray  # Where each answer was read; empty if its prompt confirms it, or if absent.
 
@@ -160,6 +160,8 @@ def _check_ids(
 
 def _check_copy(replies: Replies, given: Predictions, truth: Columns) -> None:
     """The truth under the name `answer`, beside a column of unknown name, would score 100."""
+    if given.missing.all():
+        return
     pairs = zip(given.answers[~given.missing], truth["answer"][~given.missing], strict=True)
     if any(said.lower().split() != true.lower().split() for said, true in pairs):
         return
@@ -199,14 +201,14 @@ def match(
         _check_prompts(join, truth)
     _check_ids(join, allow, spare is not False and (join.confirmed or spare), hint)
     answers, absent = join.answers, join.rows < 0
-    failed = columns.mapped(lambda answer: answer.startswith(_FAILED), answers, bool)
-    blank = columns.mapped(lambda answer: not answer.strip(), answers, bool) & ~absent
-    for kind, rows in (("blank", blank), ("failed", failed)):
+    missing = columns.mapped(Failures(truth), answers, bool)
+    blank = columns.mapped(is_blank, answers, bool)
+    for kind, rows in (("blank", blank & ~absent), ("failed", missing & ~blank)):
         if ids := truth["question_id"][rows].tolist():
             console.warn(
                 f"{join.replies.origin}: {len(ids):,} {kind} ({some(ids)}), which answer nothing."
             )
     places = np.where(absent | join.agree, "", join.replies.rows["place"][join.rows])
-    found = Predictions(np.where(failed, "", answers), absent | failed, absent, places)
+    found = Predictions(np.where(missing, "", answers), missing, absent, places)
     _check_copy(join.replies, found, truth)
     return found

@@ -40,6 +40,11 @@ class Share(NamedTuple):
         return float(np.sum(self.values * self.weights, dtype=np.float64)) / (self.total or 1)
 
     @property
+    def percent(self) -> float:
+        """Multiplies first, so that halves such as 30.625 stay exact."""
+        return 100 * float(np.sum(self.values * self.weights, dtype=np.float64)) / (self.total or 1)
+
+    @property
     def influence(self) -> Float[np.ndarray, " questions"]:
         """How far each question pulls the mean."""
         return self.weights * (self.values - np.float64(self.mean)) / (self.total or 1)
@@ -54,8 +59,10 @@ class Interval(NamedTuple):
 
     @property
     def margin(self) -> float | None:
-        """Half the interval's width."""
-        return None if self.low is None or self.high is None else (self.high - self.low) / 2
+        """The distance to the farther bound."""
+        if self.low is None or self.high is None:
+            return None
+        return max(self.value - self.low, self.high - self.value)
 
 
 class Gain(NamedTuple):
@@ -182,8 +189,9 @@ def interval(share: Share, clusters: Clusters) -> Interval:
     """Returns one model's figure in percent, with bounds that cover the choice of questions."""
     design = _Design(share, clusters)
     if design.clusters < 2:
-        return Interval(100 * share.mean, None, None)
-    return _bounded(share.mean, _Spread(design.variance(share), design.freedom), design.clusters)
+        return Interval(share.percent, None, None)
+    spread = _Spread(design.variance(share), design.freedom)
+    return _bounded(share.mean, spread, design.clusters)._replace(value=share.percent)
 
 
 def difference(share: Share, less: Share, clusters: Clusters) -> Gain:

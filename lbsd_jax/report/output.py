@@ -1,4 +1,4 @@
-"""The folder of a report or an audit: one page, with its tables and figures as files beside it."""
+"""The files of a report or an audit: one page, with its tables and figures as files beside it."""
 
 import base64
 import io
@@ -14,14 +14,11 @@ import jinja2
 from PIL import Image
 
 from lbsd_jax import __version__
-from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import storage
-from lbsd_jax.report import formats, latex
+from lbsd_jax.report import folder, formats, latex
 from lbsd_jax.report.drawing import Drawing, make_legible, style
 from lbsd_jax.report.formats import Table
 
 Files = dict[str, bytes]
-_FORMAT = 1
 _PICTURES: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "png": {"dpi": 300}}
 
 
@@ -42,24 +39,9 @@ def file_name(text: str, taken: Collection[str]) -> str:
     return next(own for own in names if own.casefold() not in map(str.casefold, taken))
 
 
-def check_free(out: Path, names: Collection[str]) -> list[str]:
-    """Refuses names that the user's own files have, and returns those that we wrote there."""
-    listed, page = out / ".report.json", out / "index.html"
-    ours = storage.read_versioned(listed, _FORMAT)["files"] if listed.exists() else []
-    if page.is_file() and b"<title>lbsd-jax report</title>" in page.read_bytes():
-        ours = ours or list(names)  # The first release kept no list.
-    if others := [name for name in names if name not in ours and (out / name).exists()]:
-        raise UserError(f"{out} has files of yours ({some(others)}). Choose another --out.")
-    return ours
-
-
 def write(out: Path, files: Files) -> None:
-    """Replaces only what was written this way before, which a list in the folder says."""
-    names = sorted({*check_free(out, files), *files})
-    storage.write_json(out / ".report.json", {"format": _FORMAT, "files": names})
-    for name, data in files.items():
-        with storage.replacing(out / name) as file:
-            file.write(data)
+    """Writes a report's files in place of the last report's."""
+    folder.write(out, files, "report")
 
 
 def add_figures(drawings: Iterable[Drawing | None], files: Files, prefix: str = "") -> list[dict]:

@@ -24,6 +24,15 @@ def questions(images, seed=0):
     ]
 
 
+def pope(count):
+    labels = np.random.default_rng(0).permutation(["yes", "no"] * (count // 2)).tolist()
+    return [
+        {"question_id": n, "image": f"{n}.jpg", "text": f"Is there a thing{n} in the image?"}
+        | {"label": label}
+        for n, label in enumerate(labels)
+    ]
+
+
 def prior(row):
     return KINDS[row["question"]][0][0]
 

@@ -1,10 +1,13 @@
+import csv
 import json
 
 import numpy as np
 import pytest
 
 import lbsd_jax
+from lbsd_jax import columns
 from lbsd_jax.auditing.findings import UNJUDGED, sign
+from lbsd_jax.auditing.guesses import blind_guesses, folds_of
 from tests.auditing import planted
 from tests.auditing.planted import half, inverse, oracle, prior
 
@@ -60,15 +63,16 @@ def test_numbers_that_one_can_check_on_paper():
         ["Red.", "red", 1],
         ["It is blue.", "blue", 1],
     ]
-    assert found["margins"]["extracted"]["test"]["m"]["overall"] == pytest.approx(57.48, abs=0.01)
+    low, high = found["intervals"]["extracted"]["test"]["m"]["overall"]
+    assert 0 < low < 11.8 and low + high == 100  # Wider than the exact interval of 3 in 6.
+    assert found["margins"]["extracted"]["test"]["m"]["overall"] == pytest.approx(high - 50)
 
 
 def test_a_small_sample_is_not_overread():
     found = planted.audit(ROWS[:24], m=lambda row: "17." if row["image_id"] % 2 else row["answer"])
     sentences = " ".join(found["findings"]["m"])
     assert "Too few questions have common" in sentences and "No lean" not in sentences
-    assert "a generous bound" in sentences and found["changes"]["test"]["m"]["unknown"] == 0
-    assert "generous" not in str(planted.audit(ROWS, m=planted.prior)["findings"])
+    assert "does as well" not in sentences and found["changes"]["test"]["m"]["unknown"] == 0
 
 
 @pytest.mark.parametrize(("reply", "unknown"), [("17.5", 0), ("-40", 0), ("1,700", 0), ("17b", 24)])
@@ -151,7 +155,7 @@ def test_models_without_a_lean_or_a_lead_are_seldom_given_one():
     for _ in range(20):
         seen = random.random((10, 81)) < 0.6
         models = {
-            f"m{i}": lambda r, s=s: oracle(r) if s[r["image_id"]] else ""
+            f"m{i}": lambda r, s=s: oracle(r) if s[r["image_id"]] else "?"
             for i, s in enumerate(seen)
         }
         found = planted.audit(rows, **models)
@@ -172,3 +176,53 @@ def test_models_without_a_lean_or_a_lead_are_seldom_given_one():
 def test_right_answers_are_never_called_guesses(rows, model):
     text = " ".join(planted.audit(rows, m=model)["findings"]["m"])
     assert "It guesses" not in text and "does as well" not in text
+
+
+def test_twenty_of_twenty_is_about_83_to_100_and_every_bound_is_a_percentage(tmp_path):
+    rows = ROWS[:60:3]
+    audit = lbsd_jax.audit({"m": planted.said(oracle, rows)}, rows, out=tmp_path)
+    assert audit.results["intervals"]["scores"]["test"]["m"]["overall"] == [83.89, 100]
+    assert audit.results["findings"]["m"][0] == "It scores 100.0 (83.9 to 100.0)."
+    header, first, *_ = csv.reader((tmp_path / "tables/scores-test.csv").read_text().splitlines())
+    assert header[1:4] == ["overall", "overall low", "overall high"]
+    assert first[1:4] == ["100.00", "83.89", "100.00"]
+
+    few = lbsd_jax.audit({"m": dict.fromkeys("0123", "yes")}, planted.pope(4)).results
+    bounds = few["intervals"]["scores"]["test"]["m"]
+    assert all(0 <= low <= high <= 100 for low, high in bounds.values()) and "precision" in bounds
+
+
+def test_a_sentence_rounds_once():
+    rows = planted.questions(range(1, 131))[:389]  # 339 of 389 is 87.146%.
+    wrong = {row["question_id"] for row in rows[:50]}
+    found = planted.audit(rows, m=lambda row: "?" if row["question_id"] in wrong else oracle(row))
+    assert found["scores"]["test"]["m"]["overall"] == 87.15
+    assert found["findings"]["m"][0].startswith("It scores 87.1 (")
+
+
+@pytest.mark.parametrize("trained", [False, True], ids=["no train", "the audited file as train"])
+def test_no_control_is_scored_on_the_labels_that_it_was_fitted_to(trained, tmp_path):
+    rows = planted.pope(60)  # Each object has one question, so its own label would give it away.
+    answers = {"m": {str(row["question_id"]): row["label"] for row in rows}}
+    found = lbsd_jax.audit(answers, rows, out=tmp_path, train=rows if trained else None).results
+    controls = {name: own["overall"] for name, own in found["controls"]["test"].items()}
+    assert controls.pop("best_fixed") == 100 and max(controls.values()) < 70
+    for name in ("tables/paper.tex", "tables/scores-test.md"):
+        assert "best fixed" not in (tmp_path / name).read_text().lower()
+
+
+def test_an_images_guess_does_not_depend_on_its_own_labels():
+    def guesses(answers):
+        split = {"question_type": columns.texts("ab" * 10), "answer": answers}
+        split["answers"] = answers[:, None]
+        return blind_guesses(split, split, folds_of(np.arange(20) // 2)).answers["prior"]
+
+    answers = columns.texts(np.random.default_rng(0).choice(["red", "blue", "green"], 20).tolist())
+    for image in range(10):
+        own = np.arange(20) // 2 == image
+        assert (guesses(np.where(own, "red", answers))[own] == guesses(answers)[own]).all()
+
+
+def test_the_bound_is_shown_as_no_control():
+    text = str(lbsd_jax.audit({"m": planted.said(oracle, ROWS)}, ROWS))
+    assert "bound: best fixed answers" in text and "control: best" not in text

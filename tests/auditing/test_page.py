@@ -21,7 +21,8 @@ def audit(tmp_path_factory):
     for number in range(1, 41):
         Image.new("RGB", (8, 8)).save(folder / f"{number}.png")
     answers = planted.said(lambda row: row["answer"] if row["image_id"] % 3 else HOSTILE[0], ROWS)
-    return lbsd_jax.audit(dict.fromkeys(HOSTILE[:2], answers), ROWS, folder, folder / "out")
+    models = dict.fromkeys(HOSTILE[:2], answers)
+    return lbsd_jax.audit(models, ROWS, folder, folder / "out", by="site", embed_images=True)
 
 
 def test_the_page_is_self_contained_and_users_text_stays_text(audit):
@@ -50,6 +51,20 @@ def test_the_users_files_stay(tmp_path, lbsd):
     before = toy.snapshot(tmp_path)
     assert "files of yours" in lbsd("audit", *flags, f"--out={tmp_path}", status=2)
     assert toy.snapshot(tmp_path) == before
+
+
+def test_no_photograph_column_or_path_leaves_unless_it_is_asked_for(tmp_path):
+    rows = []
+    for row in planted.questions(range(1, 21)):
+        path = tmp_path / f"{row['image_id']}.png"
+        Image.new("RGB", (8, 8), (row["image_id"], 0, 0)).save(path)
+        rows.append(row | {"image_id": str(path), "patient": f"Lovelace {row['image_id'] % 3}"})
+    out = tmp_path / "out"
+    lbsd_jax.audit(lambda photos, questions: ["2"] * len(photos), rows, tmp_path, out)
+    written = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
+    assert b"What color" in written
+    for private in ("Lovelace", "patient", "image/jpeg", tmp_path.name):
+        assert private.encode() not in written
 
 
 def test_no_jax_is_imported(tmp_path):

@@ -58,32 +58,6 @@ def test_probes_keep_a_prompts_instruction_and_need_no_answers(images, tmp_path,
     assert lines[0] == {"question_id": 1, "image": str(images / "2.png"), "text": "Why?\nBe brief."}
 
 
-def test_a_callable_is_batched_and_continues_after_a_crash(images, tmp_path):
-    sizes = []
-
-    def frail(photos, questions):
-        sizes.append(len(photos))
-        if len(sizes) == 3:
-            raise MemoryError
-        return looks(photos, questions)
-
-    with pytest.raises(MemoryError):
-        lbsd_jax.audit(frail, ROWS, images, tmp_path, batch_size=16)
-    with (tmp_path / "answers/frail.jsonl").open("a") as file:
-        file.write('\n{"image_id": "4')
-    for _ in range(2):
-        found = lbsd_jax.audit(frail, ROWS, images, tmp_path, batch_size=16)
-    assert sizes == [16, 16, 9, 9]  # One question, on 40 photographs and the blank one.
-    assert found.results["extracted"]["test"]["frail"]["overall"] == 100
-
-
-def test_answers_of_other_code_are_reused_only_with_a_warning(images, tmp_path, capsys):
-    lbsd_jax.audit({"m": looks}, ROWS, images, tmp_path, sample=8)
-    found = lbsd_jax.audit({"m": lambda photos, questions: 1 / 0}, ROWS, images, tmp_path, sample=8)
-    assert "which other code gave" in capsys.readouterr().err
-    assert found.results["splits"]["test"]["questions"] == 8
-
-
 @pytest.mark.parametrize("returned", ["red", ["red"], None, [["red"]] * 8])
 def test_a_callable_that_returns_something_else_is_told_what_to(returned, images):
     with pytest.raises(lbsd_jax.UserError, match="one text for each question"):

@@ -1,0 +1,114 @@
+"""The folder of a report, an audit or probes: one whole result, among the user's own files.
+
+`.report.json` lists what each command wrote there, with a digest of each file. Only a file that
+still has its digest is ever replaced or removed.
+"""
+
+import contextlib
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.io import storage
+
+_FORMAT = 2
+_LIST = ".report.json"
+PROBES = "probes"  # They are questions and no result, so they may lie beside one.
+_WRITING_TIME = 10  # Seconds. Format 1 had no digests, and a file much newer than it was edited.
+Listed = dict[str, dict[str, list[str]]]  # By command and then by name, the digests that are ours.
+
+
+def _page_kind(out: Path) -> str | None:
+    page = out / "index.html"
+    title = page.is_file() and re.search(rb"<title>lbsd-jax (\w+)</title>", page.read_bytes())
+    return title[1].decode() if title else None
+
+
+def _from_format_1(out: Path, names: Collection[str]) -> Listed:
+    """Sorts a plain list of names by command, and takes the digests of files not edited since."""
+    listed: Listed = {}
+    page_kind = _page_kind(out) or ("audit" if "audit.json" in names else "report")
+    finished = (out / _LIST).stat().st_mtime + _WRITING_TIME
+    for name in names:
+        path = out / name
+        if path.is_file() and path.stat().st_mtime <= finished:
+            kind = PROBES if name == "blank.png" or name.endswith(".jsonl") else page_kind
+            listed.setdefault(kind, {})[name] = [storage.file_digest(path)]
+    return listed
+
+
+def _unchanged(out: Path, name: str, digests: Collection[str]) -> bool:
+    inside = not Path(name).is_absolute() and ".." not in Path(name).parts
+    return inside and (out / name).is_file() and storage.file_digest(out / name) in digests
+
+
+def _ours(out: Path, names: Collection[str]) -> Listed:
+    """Returns the files that are still as we wrote them."""
+    if (out / _LIST).exists():
+        stored = storage.read_versioned(out / _LIST, _FORMAT)
+        listed = _from_format_1(out, stored["files"]) if stored["format"] == 1 else stored["files"]
+    elif _page_kind(out) == "report":  # The first release kept no list.
+        present = [name for name in names if (out / name).is_file()]
+        listed = {"report": {name: [storage.file_digest(out / name)] for name in present}}
+    else:
+        listed = {}
+    return {
+        kind: {name: digests for name, digests in files.items() if _unchanged(out, name, digests)}
+        for kind, files in listed.items()
+    }
+
+
+def check_free(out: Path, names: Collection[str], kind: str) -> Listed:
+    """Refuses to write over the user's files or another kind of result. Returns our files."""
+    ours = _ours(out, names)
+    for other in ours:
+        if ours[other] and other != kind and PROBES not in (kind, other):
+            raise UserError(
+                f"{out} holds the result of `lbsd {other}`, which `lbsd {kind}` does not replace. "
+                "Choose another --out."
+            )
+    if taken := [
+        name for name in names if name not in ours.get(kind, {}) and (out / name).exists()
+    ]:
+        raise UserError(
+            f"{out} has files of yours, or that you have changed ({some(taken)}). "
+            "Move them away, or choose another --out."
+        )
+    return ours
+
+
+def _remove(out: Path, name: str) -> None:
+    (out / name).unlink()
+    if Path(name).parent.name:
+        with contextlib.suppress(OSError):  # Other files are still in it.
+            (out / name).parent.rmdir()
+
+
+def _save_list(out: Path, listed: Listed) -> None:
+    storage.write_json(out / _LIST, {"format": _FORMAT, "files": listed})
+
+
+def write(out: Path, files: Mapping[str, bytes], kind: str) -> None:
+    """Replaces all that the command `kind` wrote in `out` before. A second writer waits."""
+    with storage.locked(out / ".report.lock"):
+        ours = check_free(out, files, kind)
+        old, draft = ours.get(kind, {}), out / ".report.draft"
+        try:
+            # Everything is on the disk before the old result is touched.
+            for name, data in files.items():
+                with storage.replacing(draft / name) as file:
+                    file.write(data)
+            new = {name: [storage.file_digest(draft / name)] for name in files}
+            # After a kill, the files of both results must be known as ours.
+            both = {name: old.get(name, []) + new.get(name, []) for name in old | new}
+            _save_list(out, ours | {kind: both})
+            for name in old:
+                _remove(out, name)
+            for name in files:
+                (out / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(draft / name, out / name)
+            _save_list(out, ours | {kind: new})
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
