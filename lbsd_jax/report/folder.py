@@ -14,7 +14,7 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import storage
 
 _FORMAT = 2
-_LIST = ".report.json"
+_LIST, _LOCK = ".report.json", ".report.lock"
 PROBES = "probes"  # They are questions and no result, so they may lie beside one.
 _WRITING_TIME = 10  # Seconds. Format 1 had no digests, and a file much newer than it was edited.
 Listed = dict[str, dict[str, list[str]]]  # By command and then by name, the digests that are ours.
@@ -60,7 +60,7 @@ def _ours(out: Path, names: Collection[str]) -> Listed:
     }
 
 
-def check_free(out: Path, names: Collection[str], kind: str) -> Listed:
+def _checked(out: Path, names: Collection[str], kind: str) -> Listed:
     """Refuses to write over the user's files or another kind of result. Returns our files."""
     ours = _ours(out, names)
     for other in ours:
@@ -79,6 +79,13 @@ def check_free(out: Path, names: Collection[str], kind: str) -> Listed:
     return ours
 
 
+def check_free(out: Path, names: Collection[str], kind: str) -> None:
+    """Refuses now what `write` would refuse, and leaves nothing in the folder."""
+    in_use = (out / _LOCK).exists()  # Another writer may be halfway through.
+    with storage.locked(out / _LOCK) if in_use else contextlib.nullcontext():
+        _checked(out, names, kind)
+
+
 def _remove(out: Path, name: str) -> None:
     (out / name).unlink()
     if Path(name).parent.name:
@@ -92,8 +99,9 @@ def _save_list(out: Path, listed: Listed) -> None:
 
 def write(out: Path, files: Mapping[str, bytes], kind: str) -> None:
     """Replaces all that the command `kind` wrote in `out` before. A second writer waits."""
-    with storage.locked(out / ".report.lock"):
-        ours = check_free(out, files, kind)
+    check_free(out, files, kind)
+    with storage.locked(out / _LOCK):
+        ours = _checked(out, files, kind)
         old, draft = ours.get(kind, {}), out / ".report.draft"
         try:
             # Everything is on the disk before the old result is touched.
