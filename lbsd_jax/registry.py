@@ -24,6 +24,7 @@ from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 
 T = TypeVar("T")
+_running: list[str] = []  # The user's file that is being run, while it is.
 
 
 def file_text(entry: type) -> str | None:
@@ -55,6 +56,7 @@ def run_code(code: bytes, origin: str) -> None:
     name = f"lbsd_user_{storage.digest(origin)}"
     module = sys.modules[name] = types.ModuleType(name)
     vars(module).update(__file__=origin, __text__=code.decode("utf-8", "replace"))
+    _running.append(origin)
     try:
         exec(compile(code, origin, "exec"), vars(module))
     except Exception as error:
@@ -64,6 +66,8 @@ def run_code(code: bytes, origin: str) -> None:
         raise UserError(
             f"{origin}, line {line}: {type(error).__name__}: {error}. Mend the file."
         ) from error
+    finally:
+        _running.pop()
 
 
 def import_files(paths: Iterable[str | Path]) -> None:
@@ -83,6 +87,7 @@ class Registry(Generic[T]):
         self._kind, self._base, self._package = kind, base, base.__module__.rpartition(".")[0]
         self._classes: dict[str, type[T]] = {}
         self._code: dict[str, str] = {}  # Of the user's entries, as they were registered.
+        self._files: dict[str, str] = {}  # The imported file that registered each of those.
 
     @functools.cached_property
     def classes(self) -> Mapping[str, type[T]]:
@@ -108,6 +113,7 @@ class Registry(Generic[T]):
                     f"digits and underscores that no built-in {self._kind} has."
                 )
             self._code[name] = _code_of(entry)
+            self._files[name] = _running[-1] if _running else ""
         self._classes[name] = entry
         return entry
 
@@ -126,6 +132,10 @@ class Registry(Generic[T]):
     def lacks(self, name: str, code: str) -> bool:
         """Tells whether `code` must run before `name` means what it defines."""
         return self._code.get(name) != code
+
+    def files(self, names: Iterable[str]) -> set[str]:
+        """Returns the imported files that registered these entries."""
+        return {self._files[name] for name in names if name in self._files}
 
     def fingerprints(self, names: Iterable[str]) -> dict[str, str]:
         """Returns a fingerprint of each of these that is the user's own."""

@@ -12,6 +12,8 @@ import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax.cli import experiment, main, study
 from lbsd_jax.methods.base import METHODS
+from lbsd_jax.report import figures
+from lbsd_jax.report.collection import collect
 from tests import toy
 
 HERE = Path(__file__).parent
@@ -78,6 +80,52 @@ def test_a_stored_run_evaluates_answers_reports_and_resumes(stored):
         json.loads((HERE / "stored/format-1/run/metrics.jsonl").read_text())
     ]
     assert len(resumed.metrics) == 2
+
+
+@pytest.fixture
+def stored_study(tmp_path):
+    """Two seeds with an extra column and an unused import. `evaluate` overwrote the second."""
+    return shutil.copytree(HERE / "stored/study-35877d4", tmp_path / "stored")
+
+
+def rows_of(study_folder):
+    (section,), _ = collect([study_folder])
+    assert section.baseline_group.label == "plain"
+    return {group.label: len(group.runs) for group in section.recipes}
+
+
+def test_a_stored_study_is_reported_truthfully(stored_study, lbsd, monkeypatch):
+    monkeypatch.setattr(figures, "FIGURES", figures.FIGURES[:1])
+    shutil.rmtree(stored_study / "data")  # Its runs still hold the extra column.
+    printed = lbsd("report", stored_study / "study", "--by=site", f"--out={stored_study / 'out'}")
+    assert "seed1 has only the scores of --logit_adjustment=4" in printed
+    assert "plain (collapsed)" in printed and "unused.py ran" not in printed
+    assert "north" in (stored_study / "out/tables/custom-by-site.csv").read_text()
+    assert rows_of(stored_study / "study") == {
+        "plain": 1,
+        "plain [evaluated with logit_adjustment=4]": 1,
+    }
+
+
+def test_overwritten_results_come_back_and_their_variant_stays(stored_study, lbsd):
+    run = lbsd_jax.load(stored_study / "study/custom/plain/seed1")
+    overwritten = run.results
+    assert "With --logit_adjustment=4" in str(run)
+    assert "unused.py" not in lbsd("evaluate", run.workdir, f"--data_dir={stored_study / 'data'}")
+    variant = json.loads((run.workdir / "variants/logit_adjustment=4/results.json").read_text())
+    assert variant == overwritten | {"variant": {"logit_adjustment": 4}}
+    assert run.results["logit_adjustment"] == 0
+    assert run.results["adjustment_curve"] == overwritten["adjustment_curve"]
+    assert not any(b"north" in data for data in toy.snapshot(run.workdir).values())
+    assert list(rows_of(stored_study / "study").values()) == [2, 1]
+
+
+def test_a_stored_study_continues_and_sheds_its_unused_code(stored_study, capsys):
+    words = [f"--data_dir={stored_study / 'data'}", f"--workdir={stored_study / 'study'}"]
+    words += ["--benchmarks=custom", "--seeds=0", *toy.FLAGS, "--row=plain --students=plain"]
+    printed = toy.outcome(capsys, lambda argv: study.main(FLAG_FILES, argv), words, 0)
+    assert "Resuming from step 5" in printed
+    assert not list((stored_study / "study/custom/plain/seed0").rglob("*.py"))
 
 
 def test_a_stored_feature_store_takes_more_images(stored, lbsd):

@@ -1,5 +1,6 @@
 """One question to a trained model."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -30,6 +31,8 @@ from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.spec import RunSpec
 
 Seen = tuple[store.Image, Image.Image | None]  # An image's features, and its photograph.
+# Kinds of features that nothing here can make from a photograph.
+_STORED_ONLY = {"imported": "imported features", "objects": "annotated objects"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,10 +121,14 @@ class Answerer:
     def _image(self) -> dict[str, Any]:
         return self.task.statistics.vocabulary["image"]
 
+    @property
+    def _stored_only(self) -> str | None:
+        return _STORED_ONLY.get(self._image["extractor"]["kind"])
+
     def extractor(self, model: str | None) -> Extractor:
-        if self._image["extractor"] == store.IMPORTED:
+        if self._stored_only:
             raise UserError(
-                "This run was trained on imported features, so it cannot read a photograph. "
+                f"This run reads {self._stored_only}, and cannot make them from a photograph. "
                 "Give an image id of its data, or the image's features as a .npy file."
             )
         return self._extractor(model)
@@ -163,6 +170,21 @@ class Answerer:
         photo = photos.read_photo(files.Source(path)) if path.is_file() else None
         return features.image(row), photo
 
+    def _photographed(self, source: files.Source, model: str | None, place: Any) -> Seen:
+        """Extracts a photograph's features, or else takes the stored ones of its file name."""
+        photo, name = photos.read_photo(source), source.path.name
+        features = None
+        if self._stored_only and place:
+            features = self.features(place)
+        elif self._stored_only:
+            with contextlib.suppress(UserError):  # A run that was handed over has no store.
+                features = self.features(place)
+        if features is None or features.index.missing([name]):
+            return self._extract(photo, model)
+        image = features.image(features.index.find(name))
+        console.note(f"Going by its name, {name} is image {image.name} of the run's feature store.")
+        return image, photo
+
     def _see(self, image: Any, model: str | None, place: Any) -> Seen:
         if isinstance(image, Image.Image):
             return self._extract(photos.as_rgb(image), model)
@@ -172,7 +194,7 @@ class Answerer:
             return self._stored(str(image), place)
         source = files.single(str(image))
         if not files.head(source).startswith(b"\x93NUMPY"):
-            return self._extract(photos.read_photo(source), model)
+            return self._photographed(source, model, place)
         with files.opened(source) as stream:
             array = pickles.read_npy(stream, source, limits.IMAGE_FEATURE_BYTES)
         array = np.asarray(array)

@@ -17,7 +17,7 @@ from lbsd_jax.runs.folder import EXTRA_VIEWS, RunFolder
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices, cache_compilations
 from lbsd_jax.training.predictor import Predictor
-from lbsd_jax.training.results import results_table, score_rows, write_results
+from lbsd_jax.training.results import heading, remarks, results_table, score_rows, write_results
 from lbsd_jax.training.spec import RunSpec
 
 # How the run's first machine was used says nothing about this one.
@@ -48,17 +48,23 @@ class Run:
         return self._folder.metrics()
 
     def __str__(self) -> str:
-        return results_table(self.results)
+        return results_table(self._folder.explained_results())
 
     def _repr_html_(self) -> str:
         from lbsd_jax.report import formats, output  # Matplotlib is slow to import.
 
-        shown = [formats.Table("", "", "", top, rows, 2) for top, *rows in score_rows(self.results)]
-        return output.render("inline.html", sentences=str(self).split("\n")[:1], tables=shown)
+        results = self._folder.explained_results()
+        shown = [formats.Table("", "", "", top, rows, 2) for top, *rows in score_rows(results)]
+        sentences = [heading(results), *remarks(results)]
+        return output.render("inline.html", sentences=sentences, tables=shown)
 
     def to_frame(self) -> Any:
         """Returns the results as a pandas DataFrame: a row for each split, model and section."""
-        return notebook.frame(self.results, ("scores", *EXTRA_VIEWS, "controls"))
+        results = self._folder.explained_results()
+        frame = notebook.frame(results, ("scores", *EXTRA_VIEWS, "controls"))
+        if "collapse" in results:
+            frame["collapsed"] = frame["model"].isin(list(results["collapse"]))
+        return frame
 
     def __repr__(self) -> str:
         return f"Run({str(self.workdir)!r})"
@@ -91,9 +97,10 @@ class Run:
         logit_adjustment: float | None = None,
         estimate_priors: bool | None = None,
     ) -> dict[str, Any]:
-        """Scores the selected checkpoint again. A finished run's results are also saved.
+        """Scores the selected checkpoint again, and returns the results. A finished run saves them.
 
-        `logit_adjustment` and `estimate_priors` are by default those that it was trained with.
+        `logit_adjustment` and `estimate_priors` are by default those that it was trained with. With
+        others, the run's own results stay, and these are saved beside them, in `variants/`.
         """
         changes: dict[str, Any] = {
             "logit_adjustment": logit_adjustment,
@@ -107,7 +114,8 @@ class Run:
         devices.announce()
         predictor = Predictor(spec, spec.task(self._folder.statistics()), devices, dataset)
         with self._folder.claimed() if self._folder.writable else contextlib.nullcontext():
-            return write_results(self._folder, predictor, dataset)
+            # Read anew: the run may have trained further since it was loaded.
+            return write_results(RunFolder(self.workdir), predictor, dataset)
 
     @functools.cached_property
     def _answerer(self) -> Answerer:

@@ -5,6 +5,7 @@ import dataclasses
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from lbsd_jax import console, registry
 from lbsd_jax.api.training import complete
@@ -16,6 +17,7 @@ from lbsd_jax.io import storage
 from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.runs.identity import RunIdentity
 from lbsd_jax.training import teachers
+from lbsd_jax.training.inputs import code_inputs, weights_fingerprint
 from lbsd_jax.training.results import warn_of_collapse
 from lbsd_jax.training.spec import file_inputs, identity_of, resolve, with_data
 
@@ -25,6 +27,7 @@ class Job:
     name: str  # Its folder within the study.
     config: Config  # As typed.
     identity: RunIdentity
+    data: Mapping[str, Any]  # Fingerprints of its questions and features.
     teacher: "Job | None" = None
 
     @property
@@ -44,19 +47,39 @@ class Job:
     def failure(self) -> Path:
         return self.folder.path.with_suffix(".failed")
 
-    def status(self) -> str:
+    def _holds_another_run(self) -> bool:
+        before, now = self.folder.identity, self.identity
+        if before.other_settings(now) or before.other_weights(now):
+            return True
+        if before.other_inputs({**now.inputs, **self.data}):
+            return True
+        teacher = RunFolder(self.config.teacher) if self.config.teacher else None
+        return bool(teacher and teacher.exists and teacher.identity.recipe != before.teacher)
+
+    @property
+    def is_finished(self) -> bool:
         folder = self.folder
+        if not (folder.exists and folder.finished) or self._holds_another_run():
+            return False
+        return folder.config.epochs == self.identity.config.epochs
+
+    def status(self) -> str:
+        if self.is_finished:  # Even if it once failed, and was then finished by its own command.
+            return "finished"
         if self.failure.exists():
             return "failed: " + self.failure.read_text("utf-8").partition("\n")[0][:100]
-        if not folder.exists:
+        if not self.folder.exists:
             return "to do"
-        before = folder.identity
-        if before.other_settings(self.identity) or before.other_inputs(self.identity.inputs):
-            return "holds a run with other settings"
-        epochs = self.identity.config.epochs
-        if folder.finished and folder.config.epochs == epochs:
-            return "finished"
-        return f"unfinished, after {len(folder.metrics())} of {epochs} epochs"
+        if self._holds_another_run():
+            return "holds a run with other settings, data or code"
+        done, epochs = len(self.folder.metrics()), self.identity.config.epochs
+        return f"unfinished, after {done} of {epochs} epochs"
+
+
+def _identity(config: Config) -> RunIdentity:
+    """Returns a planned run's identity, which is without its data and its teacher."""
+    identity = identity_of(config, file_inputs(config) | code_inputs(config))
+    return dataclasses.replace(identity, weights=weights_fingerprint(config))
 
 
 def _jobs_on(
@@ -64,6 +87,7 @@ def _jobs_on(
 ) -> list[Job]:
     """Plans one benchmark. A teacher is a row's own run wherever the settings are the same."""
     opened: dict[tuple, Dataset] = {}
+    fingerprints: dict[tuple, dict[str, Any]] = {}
 
     def data_of(config: Config) -> Dataset:
         if (place := (config.data_dir, config.features)) not in opened:
@@ -71,23 +95,25 @@ def _jobs_on(
         return opened[place]
 
     def plan(name: str, config: Config, teacher: Job | None = None) -> Job:
+        registry.import_files(config.imports)  # Two rows may give one name to different code.
         dataset = data_of(config)
         given = RunFolder(config.teacher).config if config.teacher and not teacher else None
         name = f"{dataset.name}/{name}/seed{config.seed}"
         config = config.replace(workdir=folder / name, dataset=dataset.name)
         whole = resolve(config, dataset, teacher.identity.config if teacher else given)
-        return Job(name, config, identity_of(whole, file_inputs(whole)), teacher)
+        if (place := (config.data_dir, config.features)) not in fingerprints:
+            task = benchmark_of(config.dataset, config.data_dir).task
+            fingerprints[place] = task.inputs(whole, dataset)
+        return Job(name, config, _identity(whole), fingerprints[place], teacher)
 
     def plan_teacher(config: Config) -> Job:
         """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
         prefix, dataset = f"teacher-{'-'.join(config.students)}-", data_of(config)
         for path in sorted((folder / dataset.name).glob(f"{prefix}*")):
-            if (job := plan(path.name, config)).status() == "finished":
+            if (job := plan(path.name, config)).is_finished:
                 return job
-        return plan(
-            prefix + identity_of(resolve(config, dataset), file_inputs(config)).digest(seed=0)[:6],
-            config,
-        )
+        registry.import_files(config.imports)
+        return plan(prefix + _identity(resolve(config, dataset)).digest(seed=0)[:6], config)
 
     wanted = [(name, config.replace(seed=seed)) for seed in seeds for name, config in rows.items()]
     jobs = [plan(name, config) for name, config in wanted if not config.train_teacher]
@@ -149,7 +175,7 @@ def findings(jobs: Sequence[Job]) -> str:
     """Returns the scores and the verdicts of the runs that are finished."""
     from lbsd_jax.report import collection, page  # Matplotlib is slow to import.
 
-    done = [job.folder for job in jobs if job.status() == "finished"]
+    done = [job.folder for job in jobs if job.is_finished]
     if not (scored := [folder.path for folder in done if folder.results()["scores"]]):
         return ""
     return "".join(f"{page.summary(section)}\n\n" for section in collection.collect(scored)[0])

@@ -58,7 +58,7 @@ def _features(words: list[str], values: Values) -> None:
 
 
 def _evaluate(words: list[str], values: Values) -> None:
-    """Scores a run's checkpoint again, and rewrites its predictions and results.
+    """Scores a run's checkpoint again. With other settings, that is saved beside its results.
 
     lbsd evaluate W [--data_dir=D] [--logit_adjustment=1]
     """

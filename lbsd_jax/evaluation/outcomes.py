@@ -15,6 +15,11 @@ Grades = dict[str, Float[np.ndarray, " questions"]]  # From 0 to 1; `score` is t
 Key = tuple[str, str]  # A view, such as `fused` or `control`, and a model.
 MAIN: Key = ("debiased", "student_1")
 _SIGNALS = ("confidence", "uncertainty", "gu")
+# All that is stored of a question. A run is handed to others, and any other column may be private.
+_STORED = frozenset(
+    """question_id image_id question question_type answer answer_type answer_sentence
+    heuristic""".split()
+)
 
 
 def percent(values: np.ndarray, total: float | None = None) -> float:
@@ -78,21 +83,28 @@ class Outcomes(NamedTuple):
         return Outcomes(questions, answers, grades, signals)
 
     def as_columns(self) -> Columns:
-        answers = {"/".join(("answer", *key)): own for key, own in self.answers.items()}
-        scores = {"/".join(("score", *k)): self.score(k).astype(np.float32) for k in self.grades}
-        return self.questions | self.signals | answers | scores
+        """Returns what a run stores. Clusters become numbers, as their names may be patients'."""
+        stored = {name: column for name, column in self.questions.items() if name in _STORED}
+        stored["cluster"] = columns.factorize(self.questions["cluster"])[0]
+        for (view, model), answers in self.answers.items():
+            stored[f"answer/{view}/{model}"] = answers
+        for (view, model), grades in self.grades.items():
+            for name in sorted(grades.keys() & {"score", "exact_match"}):
+                stored[f"{name}/{view}/{model}"] = grades[name].astype(np.float32)
+        return stored | self.signals
 
     @classmethod
     def from_columns(cls, stored: Columns) -> "Outcomes":
         questions: Columns = {}
         signals: Columns = {}
-        answers, grades = {}, {}
+        answers: dict[Key, np.ndarray] = {}
+        grades: dict[Key, Grades] = {}
         for name, column in stored.items():
             match name.split("/", 2):
                 case "answer", view, model:
                     answers[view, model] = column
-                case "score", view, model:
-                    grades[view, model] = {"score": column}
+                case "score" | "exact_match" as kind, view, model:
+                    grades.setdefault((view, model), {})[kind] = column
                 case kind, *_:
                     (signals if kind in _SIGNALS else questions)[name] = column
         return cls(questions, answers, grades, signals)

@@ -82,6 +82,17 @@ def short(text: str, width: int = 32) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
+def short_label(group: SeedGroup, width: int = 32) -> str:
+    """Returns a row's name, cut so that what marks a variant or a collapse stays in sight."""
+    marks = ""
+    if "logit_adjustment" in group.variant:
+        marks += f" at t={group.variant['logit_adjustment']:g}"
+    if group.collapsed:
+        marks += " (collapsed)"
+    name = group.label.partition(" [evaluated with")[0]
+    return short(name, max(width - len(marks), 10)) + marks
+
+
 def named(label: str) -> dict[str, Any]:
     """Marks a line for the legend. Matplotlib's own rule would drop a label that starts with _."""
     return {"label": short(label), "gid": "named"}

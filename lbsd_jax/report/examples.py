@@ -53,8 +53,8 @@ class Album:
 def examples(section: Comparison, album: Album | None) -> tuple[SeedGroup, list[Example]]:
     """Returns the last method that attends, and its examples. Without an album, no photographs."""
     split, found = section.roles[-1], []
-    group = ([g for g in section.recipes if g.runs[0].examples(split)] or section.recipes)[-1]
-    rivals = [(g.label, g.runs[0].outcomes(split)) for g in section.recipes[:4] if g is not group]
+    group = ([g for g in section.trained if g.runs[0].examples(split)] or section.trained)[-1]
+    rivals = [(g.label, g.runs[0].outcomes(split)) for g in section.trained[:4] if g is not group]
     own = group.runs[0].outcomes(split)
     for shown in group.runs[0].examples(split):
         row, asked = shown["row"], own.questions

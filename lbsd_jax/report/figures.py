@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from lbsd_jax.evaluation import statistics, uncertainty
+from lbsd_jax.evaluation import uncertainty
 from lbsd_jax.evaluation.outcomes import MAIN
+from lbsd_jax.report import intervals
 from lbsd_jax.report.collection import Comparison
 from lbsd_jax.report.drawing import (
     COLORS,
@@ -21,6 +22,7 @@ from lbsd_jax.report.drawing import (
     named,
     panels,
     short,
+    short_label,
 )
 from lbsd_jax.report.seeing import tradeoff_figure
 from lbsd_jax.report.tables import uncertainty_signals
@@ -34,19 +36,19 @@ def scores_figure(section: Comparison) -> Drawing:
     figure, axes = panels(len(section.roles), 0.65 + 0.18 * len(groups))
     for panel, split in zip(axes, section.roles, strict=True):
         for row, group in enumerate(groups):
-            values = group.figures(split, section.headline)
-            mean, _, margin = statistics.summarize(values)
-            panel.errorbar(mean, row, xerr=margin, color=COLORS[0], linewidth=1.5)
-            panel.plot(mean, row, "o", color=COLORS[0], **named("mean, 95% interval"))
+            values = intervals.by_seed(group, split, section.headline)
+            mean = intervals.score(group, split, section.headline)
+            assert mean  # The roles are splits with scores.
+            bar = intervals.error_bar(mean)
+            panel.errorbar(mean.value, row, xerr=bar, color=COLORS[0], linewidth=1.5)
+            panel.plot(mean.value, row, "o", color=COLORS[0], **named("mean, 95% interval"))
             panel.plot(values, [row] * len(values), "|", color="black", **named("a seed"))
-            if blind := group.figures(split, section.headline, "shuffled_images"):
+            if blind := intervals.by_seed(group, split, section.headline, "shuffled_images"):
                 panel.plot(np.mean(blind), row, "x", color=COLORS[1], **named("images shuffled"))
         if prior := section.results["controls"].get(split, {}).get("prior"):
             panel.axvline(prior[section.headline], color=GREY, ls=":", **named("the prior alone"))
-        low, high = panel.get_xlim()  # Two seeds' interval can reach far beyond any score.
-        panel.set_xlim(max(low, -2), min(high, 102))
         panel.set(title=split, xlabel="score (%)", ylim=(len(groups) - 0.5, -0.5))
-        panel.set_yticks(range(len(groups)), [short(group.label, 20) for group in groups])
+        panel.set_yticks(range(len(groups)), [short_label(group, 20) for group in groups])
     legend(figure, axes)
     note = "Each pair is shown by its first student."
     return Drawing("scores", "Scores, with their controls", note, figure)
@@ -64,7 +66,7 @@ def curves_figure(section: Comparison) -> Drawing:
     figure, axes = panels(len(titles), 1.35)
     for panel, (key, title) in zip(axes, titles.items(), strict=False):
         for (i, group, color), seeds in zip(colored(section), histories, strict=True):
-            if key in seeds[0][0]:
+            if key in seeds[0][0] and group in section.trained:
                 curves = np.array([[line[key] for line in history] for history in seeds])
                 epochs, low, high = np.arange(len(curves.T)) + 1, curves.min(0), curves.max(0)
                 line = "." + _LINES[i // len(COLORS) % len(_LINES)]
@@ -133,7 +135,7 @@ def answers_figure(section: Comparison) -> Drawing | None:
 
 def uncertainty_figure(section: Comparison) -> Drawing:
     split, coverage = section.roles[-1], np.linspace(0.05, 1, 20)
-    group = ([group for group in section.recipes if group.is_pair] or section.recipes)[-1]
+    group = ([group for group in section.trained if group.is_pair] or section.trained)[-1]
     figure, (left, right) = panels(2, 2)
     left.plot([0, 100], [0, 100], ":", color=GREY)
     for name, color in zip(section.roles, COLORS, strict=False):
@@ -153,7 +155,9 @@ def uncertainty_figure(section: Comparison) -> Drawing:
     )
     left.legend()
     legend(figure, [right])
-    note = f"The first student of {group.label}, over its seeds. Confidence is the top probability."
+    note = (
+        f"The first student of {group.marked}, over its seeds. Confidence is the top probability."
+    )
     return Drawing("uncertainty", "Calibration and coverage", note, figure)
 
 
@@ -167,7 +171,7 @@ def position_figure(section: Comparison) -> Drawing | None:
         scores = group.scores("dev")
         means = [scores[:, sentences == k].mean() for k in places]
         marker = MARKERS[i % len(MARKERS)]
-        panel.plot(places, means, marker=marker, color=color, **named(group.label))
+        panel.plot(places, means, marker=marker, color=color, **named(short_label(group)))
     panel.set(xlabel="the sentence that holds the answer", ylabel="F1 (%)", ylim=(0, None))
     panel.set_xticks(places, ["5+" if k == 5 else str(k) for k in places])
     legend(figure, [panel])

@@ -10,6 +10,7 @@ from tabulate import tabulate
 from lbsd_jax import console
 
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?%?")
+_INTERVAL = re.compile(r"(\S+) \((\S+) to (\S+)\)")
 
 
 class Table(NamedTuple):
@@ -23,6 +24,16 @@ class Table(NamedTuple):
 
 def p_value(p: float | None) -> str:
     return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def without_intervals(table: Table, *, but: str) -> Table:
+    """Returns the table with bare figures in every column but one."""
+    rows = []
+    for row in table.rows:
+        figures = zip(table.header[table.labels :], row[table.labels :], strict=True)
+        bare = [cell if name == but else _INTERVAL.sub(r"\1", cell) for name, cell in figures]
+        rows.append([*row[: table.labels], *bare])
+    return table._replace(rows=rows)
 
 
 def as_text(table: Table) -> str:
@@ -51,16 +62,29 @@ def csv_text(text: str) -> str:
     return f"'{text}" if risky else text
 
 
+def _csv_columns(name: str, cells: list[str]) -> list[list[str]]:
+    """Returns a column of figures as one column for each of its numbers, each under a heading."""
+    matches = [_INTERVAL.fullmatch(cell) for cell in cells]
+    if any(matches):
+        parts = [
+            m.groups() if m else (cell, "", "") for m, cell in zip(matches, cells, strict=True)
+        ]
+        return [
+            list(column)
+            for column in zip((name, f"{name} low", f"{name} high"), *parts, strict=True)
+        ]
+    if any(" ± " in cell for cell in cells):
+        halves = (cell.partition(" ± ")[::2] for cell in cells)
+        return [list(column) for column in zip((name, f"{name} ±"), *halves, strict=True)]
+    return [[name, *cells]]
+
+
 def as_csv(table: Table) -> str:
-    """Gives each `mean ± margin` two columns, so that a spreadsheet sees numbers."""
-    width = range(len(table.header))
-    split = [i >= table.labels and any(" ± " in row[i] for row in table.rows) for i in width]
+    """Gives an interval's bounds columns of their own, so that a spreadsheet sees numbers."""
+    columns = []
+    for i, name in enumerate(table.header):
+        cells = [row[i] for row in table.rows]
+        columns += [[name, *cells]] if i < table.labels else _csv_columns(name, cells)
     out = io.StringIO()
-    writer = csv.writer(out)
-    writer.writerow(
-        csv_text(c) for i, h in enumerate(table.header) for c in [h, f"{h} ±"][: 1 + split[i]]
-    )
-    for row in table.rows:
-        parts = (cell.partition(" ± ")[::2] if split[i] else [cell] for i, cell in enumerate(row))
-        writer.writerow(csv_text(cell) for cells in parts for cell in cells)
+    csv.writer(out).writerows(map(csv_text, row) for row in zip(*columns, strict=True))
     return out.getvalue()

@@ -65,6 +65,7 @@ TABULAR}
 class Cell(NamedTuple):
     value: float
     spread: float | None = None
+    may_be_best: bool = True
 
 
 Row = tuple[str, Sequence[Cell | None]]
@@ -123,11 +124,16 @@ def _heading(name: str) -> str:
     return latex_text(_HEADINGS.get(name) or (name[:1].upper() + name[1:]).replace("_", " "))
 
 
+def _best(cells: Sequence[Cell | None]) -> float | None:
+    return max((cell.value for cell in cells if cell and cell.may_be_best), default=None)
+
+
 def _number(cell: Cell | None, best: float | None) -> str:
     if cell is None:
         return "--"
     value = f"{cell.value:.2f}"
-    value = rf"\textbf{{{value}}}" if best is not None and value == f"{best:.2f}" else value
+    if cell.may_be_best and best is not None and value == f"{best:.2f}":
+        value = rf"\textbf{{{value}}}"
     return value + ("" if cell.spread is None else rf"{{\scriptsize\,$\pm$\,{cell.spread:.2f}}}")
 
 
@@ -155,10 +161,7 @@ def paper_table(
             lines.append(rf"\multicolumn{{{len(names) + 1}}}{{l}}{{{title}}} \\")
         elif len(rows) > 1:
             columns = zip(names, zip(*(cells for _, cells in rows), strict=True), strict=True)
-            best = [
-                None if name == "yes_share" else max(cell.value for cell in cells if cell)
-                for name, cells in columns
-            ]
+            best = [None if name == "yes_share" else _best(cells) for name, cells in columns]
         lines += [" & ".join([latex_text(n), *map(_number, row, best)]) + r" \\" for n, row in rows]
     parts = {
         "FLOAT": "table*" if len(names) > 4 else "table",

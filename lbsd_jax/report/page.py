@@ -8,20 +8,29 @@ from typing import Any
 from lbsd_jax import console
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import examples, figures, output, paper, seeing, tables, verdicts
+from lbsd_jax.report.breakdown import breakdown_table
 from lbsd_jax.report.collection import Comparison, collect
-from lbsd_jax.report.formats import Table, as_text
+from lbsd_jax.report.formats import Table, as_text, without_intervals
 from lbsd_jax.report.protocol import protocol_tables
 from lbsd_jax.runs.folder import SELECTIONS
 
 
+def _remarks(section: Comparison) -> list[str]:
+    """Returns what a reader must know before any score."""
+    sentences = [*verdicts.diagnoses(section), *verdicts.against_the_blind(section)]
+    return [section.features_note, *sentences] if section.features_note else sentences
+
+
 def summary(section: Comparison) -> str:
     """Returns the scores and the verdicts, for a terminal."""
-    scores = [*protocol_tables(section)] * (len(section.tests) == 1)
-    shown = filter(
-        None, [*(scores or [tables.headline_table(section)]), verdicts.comparison_table(section)]
-    )
+    shown = []
+    if len(section.tests) == 1:  # A terminal has no room for the interval of every column.
+        shown = [without_intervals(t, but=section.roles[-1]) for t in protocol_tables(section)]
+    shown = shown or [tables.headline_table(section)]
+    if comparison := verdicts.comparison_table(section):
+        shown.append(comparison)
     parts = [f"{section.title}: {as_text(table)}" for table in shown]
-    sentences = [*verdicts.against_the_blind(section), *seeing.verdicts(section)[0]]
+    sentences = [*_remarks(section), *seeing.verdicts(section)[0]]
     return "\n\n".join([*parts, *(textwrap.fill(sentence, 100) for sentence in sentences)])
 
 
@@ -33,9 +42,9 @@ def _tables(section: Comparison, by: Sequence[str]) -> list[Table]:
         verdicts.comparison_table(section),
         tables.tradeoff_table(section),
         *others,
-        *(tables.breakdown_table(section, column) for column in by),
+        *(breakdown_table(section, column) for column in by),
         tables.theorem_table(section),
-        tables.published_table(section.benchmark),
+        tables.published_table(section),
     ]
     return [table for table in found if table]
 
@@ -83,11 +92,11 @@ def write_report(
                 "dataset": dataset,
                 "title": section.title,
                 "selection": SELECTIONS[section.data["select"]],
-                "verdicts": [*verdicts.against_the_blind(section), *sentences],
+                "verdicts": [*_remarks(section), *sentences],
                 "tables": own,
                 "figures": output.add_figures(drawn, files, f"{prefix}-"),
                 "examples": shown,
-                "examples_of": group.label,
+                "examples_of": group.marked,
                 "private": private,
             }
         )

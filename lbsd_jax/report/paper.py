@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lbsd_jax.report import intervals
 from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.report.latex import Cell, Row, paper_table
 from lbsd_jax.runs.folder import SELECTIONS
@@ -45,16 +46,25 @@ def _names(section: Comparison) -> list[str]:
     """Where the papers' names do not tell rows apart, the rows' own are added."""
     backbones = len({group.runs[0].identity.config.backbone for group in section.recipes})
     names = [_name(group, backbones) for group in section.recipes]
-    return [
-        name
-        + f" ({group.label.removeprefix(group.runs[0].name).strip(' []') or group.label})"
-        * (names.count(name) > 1)
-        for name, group in zip(names, section.recipes, strict=True)
-    ]
+    trained = [_name(group, backbones) for group in section.trained]
+    shown = []
+    for name, group in zip(names, section.recipes, strict=True):
+        if group.variant or trained.count(name) > 1:
+            settings = (
+                group.label.removeprefix(group.runs[0].name).replace("] [", ", ").strip(" []")
+            )
+            if trained.count(name) > 1 and (not settings or settings.startswith("evaluated")):
+                settings = group.label
+            name += f" ({settings})"
+        shown.append(name + group.mark)
+    return shown
 
 
-def _cell(values: list[float]) -> Cell:
-    return Cell(float(np.mean(values)), float(np.std(values, ddof=1)) if values[1:] else None)
+def _cell(group: SeedGroup, split: str, figure: str) -> Cell | None:
+    if not (seeds := intervals.by_seed(group, split, figure)):
+        return None
+    spread = float(np.std(seeds, ddof=1)) if len(seeds) > 1 else None
+    return Cell(float(np.mean(seeds)) + intervals.HALF_UP, spread, not group.collapsed)
 
 
 def _published(section: Comparison, places: list[tuple[str, str]]) -> dict[str, list[Row]]:
@@ -72,6 +82,32 @@ def _published(section: Comparison, places: list[tuple[str, str]]) -> dict[str, 
     return blocks
 
 
+def _caption(section: Comparison, has_published: bool) -> str:
+    counts = sorted({len(group.runs) for group in section.recipes})
+    seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+    spread = "One seed" if seeds == "1" else f"Mean ± standard deviation over {seeds} seeds"
+    title = section.benchmark.title or section.data["dataset"]
+    sentences = [
+        f"Results on {title}, in percent: {section.results['metric']}.",
+        f"{spread}; the epoch is {SELECTIONS[section.data['select']]}.",
+        section.features_note,
+    ]
+    if len(section.recipes) > 1:
+        sentences.append("The best mean is in bold.")
+    if any(group.collapsed for group in section.recipes):
+        sentences.append(
+            "A collapsed model, such as one that gives nearly all questions the same answer, is "
+            "not ranked."
+        )
+    if any(group.is_pair for group in section.recipes):
+        sentences.append("LBSD is scored by its first student.")
+    if has_published:
+        sentences.append(
+            "Published figures were not measured here, and follow their own protocols."
+        )
+    return " ".join(filter(None, sentences))
+
+
 def of_runs(section: Comparison, label: str) -> str:
     results, splits = section.results, [*dict.fromkeys([*section.roles[:-1], *section.tests])]
     groups = {s: [*results["scores"][s]["student_1"]][:_MOST] for s in splits}
@@ -81,7 +117,7 @@ def of_runs(section: Comparison, label: str) -> str:
         }
     places = [(split, name) for split, names in groups.items() for name in names]
     rows: list[Row] = [
-        (name, [_cell(group.figures(*place)) for place in places])
+        (name, [_cell(group, *place) for place in places])
         for name, group in zip(_names(section), section.recipes, strict=True)
     ]
     controls = results["controls"]
@@ -95,18 +131,7 @@ def of_runs(section: Comparison, label: str) -> str:
         )
         for control in controls.get(section.roles[-1], ())
     ]
-    published = _published(section, places)
-    counts = sorted({len(group.runs) for group in section.recipes})
-    seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
-    caption = (
-        f"Results on {section.benchmark.title or section.data['dataset']}, in percent: "
-        f"{results['metric']}. "
-        + ("One seed" if seeds == "1" else f"Mean ± standard deviation over {seeds} seeds")
-        + f"; the epoch is {SELECTIONS[section.data['select']]}."
-        + " The best mean is in bold." * (len(rows) > 1)
-        + " LBSD is scored by its first student." * any(g.is_pair for g in section.recipes)
-        + " Published figures were not measured here, and follow their own protocols."
-        * bool(published)
-    )
+    # The papers' scores come from a detector's features, and are no rivals of those from others.
+    published = {} if section.features_note else _published(section, places)
     blocks = {"": rows, "Blind controls": blind, **published}
-    return paper_table("Method", groups, blocks, caption, label)
+    return paper_table("Method", groups, blocks, _caption(section, bool(published)), label)

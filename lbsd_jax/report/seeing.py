@@ -3,15 +3,15 @@
 A test score alone cannot tell (Teney et al., 2020), and neither can any one of the three.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from lbsd_jax import columns
 from lbsd_jax.evaluation import statistics
 from lbsd_jax.evaluation.statistics import Gain
+from lbsd_jax.report import intervals
 from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.report.drawing import (
     GREY,
@@ -21,6 +21,7 @@ from lbsd_jax.report.drawing import (
     legend,
     named,
     panels,
+    short_label,
 )
 from lbsd_jax.report.formats import Table
 
@@ -52,12 +53,44 @@ def ceiling_of(section: Comparison) -> np.ndarray | None:
     return next((np.reshape(own, (-1, 2))[::-1] for own in found if own is not None), None)
 
 
-def heights(section: Comparison, group: SeedGroup) -> list[float]:
-    """Returns how far each seed's test score lies above the ceiling at its holdout score."""
+def _with_questions(
+    section: Comparison,
+    group: SeedGroup,
+    figure: str,
+    gain: Gain,
+    seeds: int,
+    rival: Callable[[float], float],
+) -> Gain:
+    """Widens a lead over a rival whose test score depends on the holdout score that it must keep.
+
+    Other questions would move the method's score, the rival's, and the place on the rival's curve.
+    """
+    inside, outside = section.roles
+    level, low, high = intervals.over_questions(group, inside, section.headline)
+    margins = [
+        intervals.over_questions(group, outside, figure).margin,
+        intervals.of_total(rival(level), section.questions(outside), figure).margin,
+        None if low is None or high is None else abs(rival(low) - rival(high)) / 2,
+    ]
+    return intervals.with_questions(gain, seeds, margins)
+
+
+def over_ceiling(section: Comparison, group: SeedGroup) -> Gain | None:
+    """Returns how far the test score lies above the ceiling at each seed's holdout score."""
     if (corners := ceiling_of(section)) is None or not len(corners):
-        return []
-    holdout, test = (group.figures(split, section.headline) for split in section.roles)
-    return np.subtract(test, np.interp(holdout, *corners.T)).tolist()
+        return None
+
+    def ceiling(holdout: float) -> float:
+        return float(np.interp(holdout, *corners.T))
+
+    holdout, test = (intervals.by_seed(group, split, section.headline) for split in section.roles)
+    gain = statistics.over_seeds(np.subtract(test, list(map(ceiling, holdout))).tolist())
+    return _with_questions(section, group, section.headline, gain, len(test), ceiling)
+
+
+def lost_to_shuffling(group: SeedGroup, split: str) -> Gain:
+    clusters = intervals.clusters_of(group.outcomes(split)[0].questions)
+    return statistics.compare(group.scores(split), group.scores(split, "shuffled_images"), clusters)
 
 
 def curves_of(group: SeedGroup) -> list[Curve]:
@@ -73,7 +106,7 @@ def plain_for(section: Comparison, group: SeedGroup) -> SeedGroup | None:
         untouched = not (config.random_image_weight or config.logit_adjustment)
         return alone and untouched and config.backbone == group.runs[0].identity.config.backbone
 
-    return next((own for own in section.recipes if is_plain(own.runs[0].identity.config)), None)
+    return next((own for own in section.trained if is_plain(own.runs[0].identity.config)), None)
 
 
 def turned_to(curve: Curve, inside: str, score: float, name: str) -> float:
@@ -87,28 +120,38 @@ def turned_to(curve: Curve, inside: str, score: float, name: str) -> float:
     return max([level, *(point[name] for point in curve if point[inside] >= score)])
 
 
+def _over_dial(section: Comparison, group: SeedGroup, plain: SeedGroup, figure: str) -> Gain | None:
+    """Returns the lead on a figure of test over the plain model's best at the same holdout."""
+    inside, outside = section.roles
+    name = outside if figure == section.headline else figure  # As the curves call it.
+    curves = [curve for curve in curves_of(plain) if name in curve[0]]
+    ours = intervals.by_seed(group, outside, figure)
+    if not (ours and curves):
+        return None
+
+    def turned(holdout: float) -> list[float]:
+        return [turned_to(curve, inside, holdout, name) for curve in curves]
+
+    theirs = turned(float(np.mean(intervals.by_seed(group, inside, section.headline))))
+    paired = group.shares_seeds(plain) and len(ours) == len(theirs)
+    gain, seeds = statistics.over_seeds(ours, theirs, paired=paired), min(len(ours), len(theirs))
+    return _with_questions(
+        section, group, figure, gain, seeds, lambda at: float(np.mean(turned(at)))
+    )
+
+
 def _findings(section: Comparison, group: SeedGroup) -> Findings:
-    (inside, outside), found = section.roles, Findings()
-    holdout, test = (group.figures(split, section.headline) for split in section.roles)
-    if above := heights(section, group):
-        found = found._replace(ceiling=statistics.over_seeds(above))
-    if (plain := plain_for(section, group)) in (None, group):
-        return found
-    assert plain is not None
-    paired = group.shares_seeds(plain)
-
-    def over_dial(name: str, own: list[float]) -> Gain | None:
-        level, curves = float(np.mean(holdout)), curves_of(plain)
-        theirs = [turned_to(curve, inside, level, name) for curve in curves if name in curve[0]]
-        pairs = paired and len(own) == len(theirs)
-        return statistics.over_seeds(own, theirs, paired=pairs) if own and theirs else None
-
-    lost = (own.scores(outside) - own.scores(outside, "shuffled_images") for own in (group, plain))
-    clusters = columns.factorize(section.questions(outside)["cluster"])[0]
-    return found._replace(
-        dial=over_dial(outside, test),
-        dial_other=over_dial("other", group.figures(outside, "other")),
-        shuffling=statistics.compare(next(lost), next(lost), clusters, paired=paired),
+    ceiling, plain = over_ceiling(section, group), plain_for(section, group)
+    if plain is None or plain == group:
+        return Findings(ceiling)
+    test = section.roles[1]
+    ours, theirs = (g.scores(test) - g.scores(test, "shuffled_images") for g in (group, plain))
+    clusters = intervals.clusters_of(section.questions(test))
+    return Findings(
+        ceiling,
+        _over_dial(section, group, plain, section.headline),
+        _over_dial(section, group, plain, "other"),
+        statistics.compare(ours, theirs, clusters, paired=group.shares_seeds(plain)),
     )
 
 
@@ -122,14 +165,12 @@ def _corrected(found: Sequence[Findings]) -> list[Findings]:
 
 
 def _shown(gain: Gain | None) -> str:
-    if gain is None:
-        return ""
-    return f"{gain.gain:+.1f}" + ("" if gain.margin is None else f" ± {gain.margin:.1f}")
+    return intervals.shown_gain(gain, 1)
 
 
 def in_words(label: str, found: Findings) -> str:
     parts = [
-        f"{verbs[statistics.sign(gain)]} {rival} ({_shown(gain)})"
+        f"{verbs[statistics.sign(gain)]} {rival}, at {_shown(gain)}"
         for gain, (verbs, rival) in zip(found, _WORDING, strict=True)
         if gain
     ]
@@ -156,7 +197,6 @@ def verdicts(section: Comparison) -> tuple[list[str], Table | None]:
     """Returns a few sentences on each method and on what could not be judged, and their table."""
     if not applies_to(section):
         return [], None
-    labels = [group.label for group in section.recipes]
     found = _corrected([_findings(section, group) for group in section.recipes])
     corners = ceiling_of(section)
     lacking = {
@@ -164,15 +204,17 @@ def verdicts(section: Comparison) -> tuple[list[str], Table | None]:
         _NO_CURVES: any(len(curves_of(group)) < len(group.runs) for group in section.recipes),
         _NO_CEILING: corners is not None and not len(corners),
     }
-    sentences = [*filter(None, map(in_words, labels, found)), *filter(lacking.get, lacking)]
+    judged = list(zip(section.recipes, found, strict=True))
+    sentences = [in_words(group.label, leads) for group, leads in judged if not group.collapsed]
+    sentences = [*filter(None, sentences), *filter(lacking.get, lacking)]
     header = ["method", "above the blind ceiling", "over the dial", 'over the dial, "other"']
-    rows = [[label, *map(_shown, own)] for label, own in zip(labels, found, strict=True)]
+    rows = [[group.marked, *map(_shown, leads)] for group, leads in judged]
     note = (
-        f"Points on {section.roles[1]}, at equal {section.roles[0]}, with half the 95% interval. "
+        f"Points on {section.roles[1]}, at equal {section.roles[0]}, with 95% intervals that "
+        "cover new seeds and new questions. "
         "The ceiling is the best that one fixed answer for each question type can do. The dial is "
         "the plain model's best under --logit_adjustment, at that score or above. The last column "
-        "is what a method loses to shuffled images, less what the plain model loses; only it is "
-        "resampled by image."
+        "is what a method loses to shuffled images, less what the plain model loses."
     )
     header.append("more lost to shuffling")
     table = Table("seeing", "Seeing, or a shifted prior?", note, header, rows)
@@ -199,7 +241,7 @@ def tradeoff_figure(section: Comparison) -> Drawing | None:
     if len(section.roles) < 2:
         return None
     figure, (panel,) = panels(1, 3)
-    note = "Means over seeds, with 95% intervals."
+    note = intervals.NOTE
     if applies_to(section):
         _draw_rivals(panel, section)
         note += (
@@ -207,16 +249,18 @@ def tradeoff_figure(section: Comparison) -> Drawing | None:
             "and falls further than the plain model when the images are shuffled."
         )
     for i, group, color in colored(section):
-        x, y = (statistics.summarize(group.figures(s, section.headline)) for s in section.roles)
-        marker = MARKERS[i % len(MARKERS)]
-        panel.errorbar(x.mean, y.mean, y.margin, x.margin, color=color, linewidth=1, alpha=0.6)
-        panel.plot(
-            x.mean, y.mean, marker, color=color, markersize=6, zorder=4, **named(group.label)
-        )
-        blind = [group.figures(s, section.headline, "shuffled_images") for s in section.roles]
+        x, y = (intervals.score(group, split, section.headline) for split in section.roles)
+        assert x and y  # The roles are splits with scores.
+        marker, bars = MARKERS[i % len(MARKERS)], map(intervals.error_bar, (y, x))
+        panel.errorbar(x.value, y.value, *bars, color=color, linewidth=1, alpha=0.6)
+        label = named(short_label(group))
+        panel.plot(x.value, y.value, marker, color=color, markersize=6, zorder=4, **label)
+        blind = [
+            intervals.by_seed(group, s, section.headline, "shuffled_images") for s in section.roles
+        ]
         if all(blind):
             a, b = (float(np.mean(own)) for own in blind)
-            panel.plot([x.mean, a], [y.mean, b], ":", color=color, linewidth=1.2)
+            panel.plot([x.value, a], [y.value, b], ":", color=color, linewidth=1.2)
             panel.plot(a, b, marker, color=color, markerfacecolor="white", markersize=4.5, zorder=3)
     if section.results["shuffled_images"]:
         panel.plot([], [], "o:", color=GREY, markerfacecolor="white", **named("images shuffled"))

@@ -7,45 +7,43 @@ from collections.abc import Sequence
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.benchmarks.base import Benchmark
 from lbsd_jax.evaluation import statistics, uncertainty
 from lbsd_jax.evaluation.outcomes import MAIN, Outcomes
+from lbsd_jax.report import intervals
 from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.report.formats import Table
 from lbsd_jax.runs.folder import EXTRA_VIEWS
-from lbsd_jax.tasks.vqa.questions import values_of
 
-_INTERVALS = "Mean over seeds ± half its 95% interval (Student's t); one seed has no interval."
-_MOST_GROUPS = 40
 _GAP_RULES = ("extractor", "select", "holdout", "metric")  # What two benchmarks' runs must share.
 
 
-def interval(values: Sequence[float], digits: int = 2) -> str:
-    if not values:
-        return ""
-    mean, _, margin = statistics.summarize(values)
-    return f"{mean:.{digits}f}" + ("" if margin is None else f" ± {margin:.{digits}f}")
+def _cell(group: SeedGroup, split: str, figure: str, view: str = "debiased") -> str:
+    return intervals.shown(intervals.score(group, split, figure, view))
 
 
 def results_table(section: Comparison, split: str) -> Table:
     names, headline = list(section.results["scores"][split]["student_1"]), section.headline
-    runs = [group.runs[0] for group in section.recipes]
+    groups = [*section.groups, *section.estimates]
+    runs = [group.runs[0] for group in groups]
     extras = {k: v for k, v in EXTRA_VIEWS.items() if any(r.results.get(k) for r in runs)}
-    rows = [
-        [
-            group.label,
-            str(len(group.runs)),
-            *(interval(group.figures(split, name)) for name in names),
-            f"{np.median(group.figures(split, headline)):.2f}",
-            *(interval(group.figures(split, headline, view)) for view in extras),
-        ]
-        for group in section.groups
-    ]
+    rows = []
+    for group in groups:
+        median = float(np.median(intervals.by_seed(group, split, headline)))
+        rows.append(
+            [
+                group.marked,
+                str(len(group.runs)),
+                *(_cell(group, split, name) for name in names),
+                intervals.shown(statistics.Interval(median, None, None)),
+                *(_cell(group, split, headline, view) for view in extras),
+            ]
+        )
     for control, figures in section.results["controls"].get(split, {}).items():
         cells = [f"{figures[name]:.2f}" for name in names]
         label, blanks = f"control: {control.replace('_', ' ')}", [""] * (1 + len(extras))
         rows.append([label, "", *cells, *blanks])
-    note = f"In percent: {section.results['metric']}. A pair is its first student. {_INTERVALS}"
+    note = f"In percent: {section.results['metric']}. A pair is its first student. {intervals.NOTE}"
+    note = f"{note} {section.features_note}".strip()
     header = ["method", "seeds", *names, f"median {headline}", *extras.values()]
     count = columns.length(section.questions(split))
     return Table(f"results-{split}", f"Scores on {split} ({count:,} questions)", note, header, rows)
@@ -54,10 +52,10 @@ def results_table(section: Comparison, split: str) -> Table:
 def headline_table(section: Comparison) -> Table:
     splits = [*dict.fromkeys([*section.roles[:-1], *section.tests])]
     rows = [
-        [g.label, str(len(g.runs)), *(interval(g.figures(s, section.headline)) for s in splits)]
-        for g in section.recipes
+        [group.marked, str(len(group.runs)), *(_cell(group, s, section.headline) for s in splits)]
+        for group in section.recipes
     ]
-    return Table("scores", "Scores", _INTERVALS, ["method", "seeds", *splits], rows)
+    return Table("scores", "Scores", intervals.NOTE, ["method", "seeds", *splits], rows)
 
 
 def tradeoff_table(section: Comparison) -> Table | None:
@@ -65,10 +63,10 @@ def tradeoff_table(section: Comparison) -> Table | None:
         return None
     rows = []
     for group in section.groups:
-        both = [group.figures(split, section.headline) for split in section.roles]
-        means = list(map(statistics.harmonic_mean, *both))
-        rows.append([group.label, *map(interval, (*both, means))])
-    (inside, outside), note = section.roles, f"The same weights on both. {_INTERVALS}"
+        both = (_cell(group, split, section.headline) for split in section.roles)
+        mean = intervals.harmonic_mean(group, section.roles, section.headline)
+        rows.append([group.marked, *both, intervals.shown(mean)])
+    (inside, outside), note = section.roles, f"The same weights on both. {intervals.NOTE}"
     title = f"{inside.capitalize()} and {outside}"
     if outside in section.ood:
         title, inside, outside = "In and out of distribution", f"ID ({inside})", f"OOD ({outside})"
@@ -79,7 +77,7 @@ def tradeoff_table(section: Comparison) -> Table | None:
 
 def gap_table(sections: Sequence[Comparison]) -> Table | None:
     """Pairs each recipe's models on a benchmark of changing priors with those on its twin."""
-    rows, note = [], f"Two models for each row, unlike the holdout's ID score. {_INTERVALS}"
+    rows, note = [], f"Two models for each row, unlike the holdout's ID score. {intervals.NOTE}"
     for changed, usual in itertools.permutations(sections, 2):
         alike = all(changed.data.get(rule) == usual.data.get(rule) for rule in _GAP_RULES)
         if not (alike and changed.benchmark.twin == usual.data["dataset"]):
@@ -87,24 +85,31 @@ def gap_table(sections: Sequence[Comparison]) -> Table | None:
         titles = (f"{s.benchmark.title} {s.roles[-1]}" for s in (changed, usual))
         header = ["method", *titles, "gap index", "harmonic mean"]
         for group, twin in itertools.product(changed.recipes, usual.recipes):
-            if group.runs[0].identity.recipe == twin.runs[0].identity.recipe:
-                test = group.figures(changed.roles[-1], changed.headline)
-                val = twin.figures(usual.roles[-1], usual.headline)
-                pair = float(np.mean(val)), float(np.mean(test))
-                both = statistics.gap_index(*pair), statistics.harmonic_mean(*pair)
-                rows.append([group.label, *map(interval, (test, val)), *map("{:.2f}".format, both)])
+            same_recipe = group.runs[0].identity.recipe == twin.runs[0].identity.recipe
+            test = intervals.score(group, changed.roles[-1], changed.headline)
+            val = intervals.score(twin, usual.roles[-1], usual.headline)
+            if same_recipe and group.variant == twin.variant and test and val:
+                gap = statistics.gap_index(val.value, test.value)
+                mean = statistics.harmonic_mean(val.value, test.value)
+                cells = intervals.shown(test), intervals.shown(val), f"{gap:.2f}", f"{mean:.2f}"
+                rows.append([group.label + (group.mark or twin.mark), *cells])
     return Table("gap", "Across the two benchmarks", note, header, rows) if rows else None
 
 
-def published_table(benchmark: type[Benchmark]) -> Table | None:
-    if not benchmark.published:
+def published_table(section: Comparison) -> Table | None:
+    if not (path := section.benchmark.published):
         return None
-    header, *listed = csv.reader(benchmark.published.read_text("utf-8").splitlines())
+    header, *listed = csv.reader(path.read_text("utf-8").splitlines())
     rows = [[f"{method} (published)", *rest] for method, *rest in listed]
     note = (
         "Published figures, not measured here. They compare with the runs above only if those "
         "used the whole benchmark, the same features or encoder, and the paper's protocol."
     )
+    if section.features_note:
+        note = (
+            "Published figures, not measured here. They come from a detector's features, and so do "
+            f"not compare with the runs above. {section.features_note}"
+        )
     return Table("published", "Published figures", note, header, rows, 2)
 
 
@@ -128,7 +133,7 @@ def _theorem_row(group: SeedGroup, split: str) -> list[str]:
         seeds.append([*(100 * share for share in shares), own.signals["gu"].mean(), *aurocs])
     means = [np.mean(found) if None not in found else None for found in zip(*seeds, strict=True)]
     cells = ("" if m is None else f"{m:.{1 if i < 3 else 3}f}" for i, m in enumerate(means))
-    return [split, group.label, *cells]
+    return [split, group.marked, *cells]
 
 
 def theorem_table(section: Comparison) -> Table | None:
@@ -142,17 +147,3 @@ def theorem_table(section: Comparison) -> Table | None:
         "Means over seeds."
     )
     return Table("theorem", "Theorem 1, measured", note, header, rows, 2) if rows else None
-
-
-def breakdown_table(section: Comparison, column: str) -> Table:
-    split = section.roles[-1]
-    questions = section.questions(split)
-    codes, values = columns.factorize(values_of(questions, column, section.title, "--by"))
-    counts, scores = np.bincount(codes), [group.scores(split) for group in section.recipes]
-    rows = []
-    for i in np.argsort(-counts, kind="stable")[:_MOST_GROUPS]:
-        cells = (interval(own[:, codes == i].mean(axis=1).tolist()) for own in scores)
-        rows.append([str(values[i]), str(counts[i]), *cells])
-    note = f"The {len(rows)} largest of {len(values):,} groups. {_INTERVALS}"
-    header = [column, "questions", *(group.label for group in section.recipes)]
-    return Table(f"by-{column}", f"Scores on {split} by {column}", note, header, rows)

@@ -7,6 +7,7 @@ import numpy as np
 from lbsd_jax import columns
 from lbsd_jax.evaluation import statistics
 from lbsd_jax.evaluation.statistics import Share
+from lbsd_jax.report import intervals
 from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.report.formats import Table, p_value
 
@@ -36,7 +37,9 @@ def _blind_rivals(
                 gain = (
                     statistics.compare(scores, np.tile(theirs, (len(scores), 1)), clusters)
                     if len(scores) > 1
-                    else statistics.estimate(Share(scores[0]), clusters, Share(theirs))
+                    else statistics.difference(
+                        Share(scores[0] / 100), Share(theirs / 100), clusters
+                    )
                 )
                 rivals.append((float(theirs.mean()), statistics.sign(gain), name))
         ranked = sorted(rivals, reverse=True)
@@ -46,11 +49,24 @@ def _blind_rivals(
     return found
 
 
+def diagnoses(section: Comparison) -> list[str]:
+    """Returns a sentence on each method that has collapsed, or has given up much of the holdout."""
+    sentences = []
+    for group in section.recipes:
+        if collapses := group.diagnosed("collapse"):
+            seed, signs = next(iter(collapses.items()))
+            sentences.append(f"{group.marked}: seed {seed} {', and '.join(signs)}.")
+        elif trades := group.diagnosed("trade_off"):
+            seed, trade = next(iter(trades.items()))
+            sentences.append(f"{group.label}: seed {seed} {trade}.")
+    return sentences
+
+
 def against_the_blind(section: Comparison) -> list[str]:
     """Names each control that does as well as some method."""
     sentences = []
     for split in section.tests:
-        clusters = columns.factorize(section.questions(split)["cluster"])[0]
+        clusters = intervals.clusters_of(section.questions(split))
         rivals = _blind_rivals(section.recipes, split, np.arange(len(clusters)), clusters)
         scores = {name: own[0] for found in rivals.values() for name, own in found.items()}
         for name in sorted(scores, key=lambda name: -scores[name]):
@@ -69,7 +85,7 @@ def _comparisons(
     groups: Sequence[SeedGroup], baseline: SeedGroup, split: str, rows: np.ndarray
 ) -> Iterator[list[str]]:
     first, theirs = baseline.runs[0].outcomes(split), baseline.scores(split)[:, rows]
-    clusters = columns.factorize(first.questions["cluster"][rows])[0]
+    clusters = intervals.clusters_of(first.questions, rows)
     found = [
         statistics.compare(
             g.scores(split)[:, rows], theirs, clusters, paired=g.shares_seeds(baseline)
@@ -78,12 +94,15 @@ def _comparisons(
     ]
     blind = _blind_rivals(groups, split, rows, clusters)
     corrected = statistics.holm([comparison.p for comparison in found])
-    for group, (gain, margin, _), p in zip(groups, found, corrected, strict=True):
-        shown = f"{gain:+.2f}" + ("" if margin is None else f" ± {margin:.2f}")
-        verdict = statistics.verdict(gain, p)
-        if verdict == "better" and blind[group.label]:
+    for group, lead, p in zip(groups, found, corrected, strict=True):
+        gain, verdict = lead.gain, statistics.verdict(lead.gain, p)
+        if group.collapsed:
+            verdict = "collapsed"
+        elif verdict == "worse" and baseline.collapsed:  # That would call the baseline better.
+            verdict = "no verdict: the baseline has collapsed"
+        elif verdict == "better" and blind[group.label]:
             verdict += f", but not than the {next(iter(blind[group.label]))}"
-        row = [group.label, verdict, shown, p_value(p)]
+        row = [group.marked, verdict, intervals.shown_gain(lead), p_value(p)]
         if ("shuffled_images", "student_1") in first.grades:
             ours, base = (
                 a.scores(split, "shuffled_images")[:, rows].mean() for a in (group, baseline)
@@ -95,7 +114,7 @@ def _comparisons(
 
 
 def comparison_table(section: Comparison) -> Table | None:
-    baseline = next((a for a in section.groups if a.label == section.baseline), section.groups[0])
+    baseline = section.baseline_group
     groups = [group for group in section.groups if group.label != baseline.label]
     table = [
         [name, *row]
@@ -108,9 +127,11 @@ def comparison_table(section: Comparison) -> Table | None:
     header += ["gain, images shuffled", "share that survives"]
     note = (
         "Paired by question, and by seed where the seeds are the same. The 95% interval covers "
-        "both new seeds and new questions, which are resampled as whole images or groups. On each "
+        "both new seeds and new questions, which count as whole images or groups. On each "
         "set of questions, p is corrected for the number of methods (Holm)."
     )
     if len(table[0]) == len(header):
         note += " A gain that survives shuffling the images did not come from seeing."
-    return Table("comparison", f"Against {baseline.label}", note, header[: len(table[0])], table, 3)
+    return Table(
+        "comparison", f"Against {baseline.marked}", note, header[: len(table[0])], table, 3
+    )

@@ -8,19 +8,20 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from lbsd_jax import columns
 from lbsd_jax.config import SETTINGS, Config
 from lbsd_jax.data.prepared import TrainStatistics
 from lbsd_jax.errors import UserError
-from lbsd_jax.evaluation.outcomes import MAIN, Outcomes, Scorer
+from lbsd_jax.evaluation import collapse
+from lbsd_jax.evaluation.outcomes import Scorer
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.runs.identity import RunIdentity, differences, first_options
+from lbsd_jax.runs.scores import Scored, ScoreFiles, features_in_words, variant_flags
 
 FORMAT = 1
-RESULTS_FORMAT = 1
 STUDY_FORMAT = 1
 # Sections of results.json that stand beside the scores, with their headings.
 EXTRA_VIEWS = {
@@ -37,17 +38,12 @@ SELECTIONS = {
 }
 
 
-class Scored(NamedTuple):
-    outcomes: Outcomes
-    examples: list[dict[str, Any]]  # A few questions with their attention, for the report.
-    curves: Mapping[str, Mapping[float, dict[str, float]]] = {}  # Figures by model and adjustment.
-
-
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = local(path).absolute()
         self.checkpoints = self.path / "checkpoints"
         self.teacher = self.path / "teacher"
+        self.scores = ScoreFiles(self.path, f"run `lbsd evaluate {shlex.quote(str(self))}`")
 
     def __str__(self) -> str:
         return str(self.path)
@@ -58,11 +54,11 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return (self.path / "results.json").exists()
+        return self.scores.results_file.exists()
 
     @property
     def writable(self) -> bool:
-        inside = (self.path / name for name in ("", ".lock", "predictions", "details"))
+        inside = (self.path / name for name in ("", ".lock", "predictions", "details", "variants"))
         return all(os.access(path, os.W_OK) for path in inside if path.exists())
 
     def _command(self, workdir: str) -> str:
@@ -72,9 +68,6 @@ class RunFolder:
     @property
     def how_to_repeat(self) -> str:
         return f"train it again with {self._command(f'{self}-again')}"
-
-    def _mending_results(self) -> Any:
-        return storage.mended_by(f"run `lbsd evaluate {shlex.quote(str(self))}`")
 
     @functools.cached_property
     def record(self) -> dict[str, Any]:
@@ -91,7 +84,8 @@ class RunFolder:
     @property
     def identity(self) -> RunIdentity:
         inputs, teacher, defaults = map(self.record.get, ("inputs", "teacher", "defaults"))
-        return RunIdentity(self.config, inputs or {}, teacher, defaults or {})
+        weights = self.record.get("weights")
+        return RunIdentity(self.config, inputs or {}, teacher, defaults or {}, weights)
 
     def _absent(self) -> dict[str, Any]:
         """Returns what the run meant by the settings that are newer than it is."""
@@ -123,6 +117,7 @@ class RunFolder:
         """Refuses to continue a run with other settings, data or code."""
         before = self.identity
         settings, inputs = before.other_settings(now), differences(before.inputs, now.inputs)
+        inputs += before.other_weights(now)
         if settings or inputs:
             remedy = f"continue it with {self._command(str(self))}"
             remedy = remedy if settings else "bring back the data and files that it began with"
@@ -132,18 +127,16 @@ class RunFolder:
                 + f"\nChoose another --workdir, or {remedy}."
             )
 
-    def _files_of(self, split: str) -> tuple[Path, Path, Path]:
-        names = f"predictions/{split}.json", f"details/{split}.npz", f"details/{split}.json"
-        return self.path / names[0], self.path / names[1], self.path / names[2]
-
     def begin(
         self, identity: RunIdentity, typed: Config, statistics: TrainStatistics, made_by: Any
     ) -> None:
         """Writes all that a run needs besides weights. A repeat after a crash is harmless."""
-        (self.path / "results.json").unlink(missing_ok=True)  # More training outdates these.
-        for own in [self._files_of(path.stem) for path in self.path.glob("details/*.npz")]:
-            for path in own * all(map(Path.exists, own)):  # Any other file there is the user's.
-                path.unlink()
+        if self.exists and self.config.epochs != identity.config.epochs:
+            self._remove_variants()  # More training outdates every score.
+        elif self.exists:
+            self._rescue_variant()
+        self.scores.clear()
+        earlier_copies = self._copies() if self.exists else []
         config, earlier = identity.config, self.record["made_by"] if self.exists else []
         settings = {k: v for k, v in dataclasses.asdict(config).items() if k != "workdir"}
         filled = {k: v for k, v in settings.items() if v is not None and getattr(typed, k) is None}
@@ -159,6 +152,7 @@ class RunFolder:
             "inputs": identity.inputs,
             "teacher": identity.teacher,
             "defaults": identity.defaults,
+            "weights": identity.weights or (self.identity.weights if self.exists else None),
             "made_by": [*earlier, made_by],
         }
         storage.write_json(self.path / "run.json", self.record)
@@ -166,13 +160,30 @@ class RunFolder:
         vocabulary = {"format": FORMAT, **statistics.vocabulary}
         storage.write_json(self.path / "vocabulary.json", vocabulary)
         columns.save(self.path / "priors.npz", statistics.arrays)
-        for number, source in enumerate(map(Path, config.imports)):
-            with storage.replacing(self.path / "methods" / str(number) / source.name) as copy:
-                copy.write(source.read_bytes())
+        sources = list(map(Path, config.imports))
+        texts = [source.read_bytes() for source in sources]
+        for path, text in zip(self._copies(), texts, strict=True):
+            with storage.replacing(path) as copy:
+                copy.write(text)
+        for path in set(earlier_copies).difference(self._copies(), sources):
+            path.unlink(missing_ok=True)
 
-    def imported_files(self) -> list[Path]:
+    def _copies(self) -> list[Path]:
         names = [Path(path).name for path in self.record["config"]["imports"]]
         return [self.path / "methods" / str(number) / name for number, name in enumerate(names)]
+
+    def imported_files(self) -> list[Path]:
+        """Returns the copies of the user's files that define the students and their backbone.
+
+        Earlier releases copied every imported file. The code's fingerprints tell which were used.
+        """
+        inputs = self.identity.inputs
+        needed = {inputs[name] for name in inputs if name.startswith("the code of ")}
+        copies = filter(Path.is_file, self._copies())
+        by_code = {storage.digest(p.read_bytes().decode("utf-8", "replace")): p for p in copies}
+        if needed <= by_code.keys():
+            return [path for code, path in by_code.items() if code in needed]
+        return self._copies()  # One of them takes its class from a module that it imports.
 
     def statistics(self) -> TrainStatistics:
         with storage.mended_by(self.how_to_repeat):
@@ -191,30 +202,72 @@ class RunFolder:
         except ValueError as error:
             raise storage.Damaged(path, error, self.how_to_repeat) from error
 
-    def finish(
-        self, results: Mapping[str, Any], scored: Mapping[str, Scored], scorer: Scorer
-    ) -> None:
-        for split, (outcomes, examples, _) in scored.items():
-            predictions, details, illustrated = self._files_of(split)
-            submission = scorer.submission(outcomes.questions, outcomes.answers[MAIN])
-            storage.write_json(predictions, submission, indent=None)
-            columns.save(details, outcomes.as_columns())
-            storage.write_json(illustrated, {"format": FORMAT, "examples": examples}, indent=None)
-        storage.write_json(self.path / "results.json", results)  # Last: it marks the run finished.
-
     def results(self) -> dict[str, Any]:
         if self.record and not self.finished:
             raise UserError(f"{self} is unfinished. Run its command again to finish it.")
-        with self._mending_results():
-            return storage.read_versioned(self.path / "results.json", RESULTS_FORMAT)
+        return self.scores.results()
 
-    def predicted_splits(self) -> list[str]:
-        return sorted(path.stem for path in self.path.glob("details/*.npz"))
+    def explained_results(self) -> dict[str, Any]:
+        """Returns the results, with what earlier releases did not yet write into them."""
+        results = self.results()
+        if extractor := self.identity.inputs.get("extractor"):
+            results["features"] = features_in_words(extractor)
+        if changes := self.changes_in(results):
+            results["variant"] = changes
+        with contextlib.suppress(storage.Damaged):  # The scores can be shown without the details.
+            results |= collapse.diagnose({s: self.scores.outcomes(s) for s in results["scores"]})
+        return results
 
-    def outcomes(self, split: str) -> Outcomes:
-        with self._mending_results():
-            return Outcomes.from_columns(columns.load(self._files_of(split)[1]))
+    def changes_in(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the settings behind these results that are not the run's own.
 
-    def examples(self, split: str) -> list[dict[str, Any]]:
-        with self._mending_results():
-            return storage.read_versioned(self._files_of(split)[2], FORMAT)["examples"]
+        In an earlier release, `evaluate` wrote such results over the run's, and did not mark them.
+        """
+        if "variant" in results:
+            return results["variant"]
+        config = self.config
+        changes: dict[str, Any] = {}
+        if results.get("logit_adjustment", config.logit_adjustment) != config.logit_adjustment:
+            changes["logit_adjustment"] = results["logit_adjustment"]
+        if "estimated_priors" in results and not config.estimate_priors:
+            changes["estimate_priors"] = True
+        return changes
+
+    def variant(self, changes: Mapping[str, Any]) -> ScoreFiles:
+        return self._variant_called(",".join(variant_flags(changes)))
+
+    def _variant_called(self, name: str) -> ScoreFiles:
+        command = ["lbsd", "evaluate", str(self), *(f"--{flag}" for flag in name.split(","))]
+        return ScoreFiles(self.path / "variants" / name, f"run `{shlex.join(command)}`")
+
+    def variants(self) -> list[ScoreFiles]:
+        names = [
+            path.parent.name
+            for setting in ("logit_adjustment", "estimate_priors")
+            for path in sorted(self.path.glob(f"variants/{setting}=*/results.json"))
+        ]
+        return list(map(self._variant_called, names))
+
+    def _remove_variants(self) -> None:
+        for variant in self.variants():
+            variant.clear()
+            with contextlib.suppress(OSError):  # It stays if it holds a file of the user's.
+                variant.path.rmdir()
+                variant.path.parent.rmdir()
+
+    def _rescue_variant(self) -> None:
+        """Saves, under its own name, a variant that an earlier release wrote over the results."""
+        with contextlib.suppress(storage.Damaged):
+            results = self.scores.results()
+            if changes := self.changes_in(results):
+                self.scores.copy_to(self.variant(changes), results | {"variant": changes})
+
+    def finish(
+        self, results: Mapping[str, Any], scored: Mapping[str, Scored], scorer: Scorer
+    ) -> None:
+        """Saves the run's own results, or a variant beside them."""
+        if "variant" in results:
+            self.variant(results["variant"]).write(results, scored, scorer)
+        else:
+            self._rescue_variant()
+            self.scores.write(results, scored, scorer)

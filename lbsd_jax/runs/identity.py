@@ -68,6 +68,8 @@ class RunIdentity:
     inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of data, code, teacher.
     teacher: Mapping[str, Any] | None = None  # The teacher's recipe.
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of the user's options.
+    # A fingerprint of pretrained weights from a folder. Older runs lack it, and then match any.
+    weights: str | None = None
 
     def knowing(self, defaults: Mapping[str, Any]) -> "RunIdentity":
         """An option that the user's method gained after this run had its default in it."""
@@ -102,11 +104,18 @@ class RunIdentity:
     def digest(self, seed: int) -> str:
         """Stands for a planned run at this seed, in a study and in its teachers' folder names."""
         config = self.config
-        rest = {"seed": seed, "epochs": config.epochs, "teacher": config.teacher}
+        rest: dict[str, Any] = {"seed": seed, "epochs": config.epochs, "teacher": config.teacher}
+        if self.weights:
+            rest["weights"] = self.weights
         return storage.digest(self.settings | rest | {k: v for k, v in self.inputs.items() if v})
 
     def other_settings(self, now: "RunIdentity") -> list[str]:
         return differences(self.knowing(now.defaults).settings, now.settings, "--")
+
+    def other_weights(self, now: "RunIdentity") -> list[str]:
+        if self.weights and now.weights and self.weights != now.weights:
+            return [f"pretrained weights: {self.weights} before, {now.weights} now"]
+        return []
 
     def other_inputs(self, now: Mapping[str, Any]) -> list[str]:
         """Lists how these inputs differ from the run's of the same names."""

@@ -1,12 +1,12 @@
 """Puts a run together: its teacher, its task, its state and its folder."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import platform
 from typing import Any
 
 from lbsd_jax import columns, console, registry
-from lbsd_jax.backbones.base import BACKBONES
 from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
@@ -17,6 +17,7 @@ from lbsd_jax.runs.identity import RunIdentity
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.training import checkpoints, loop
 from lbsd_jax.training.devices import Devices, Programs
+from lbsd_jax.training.inputs import code_inputs, used_imports, weights_fingerprint
 from lbsd_jax.training.micro_batches import MicroBatches
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import results_table, write_results
@@ -90,16 +91,21 @@ def _teacher(
         planned.students(planned.task(planned.learn(planned.with_holdouts(dataset))))
         console.say(f"First the teacher, {','.join(config.train_teacher)}.")
         train_in(own, teacher_config(config), devices, dataset, {})
-        console.say(f"\n{results_table(own.results())}\n\nNow the student.")
+        console.say(f"\n{results_table(own.explained_results())}\n\nNow the student.")
+    elif changed := own.exists and own.identity.other_inputs(
+        METHODS.fingerprints(config.train_teacher)
+    ):
+        raise UserError(
+            f"The teacher in {own} was trained with other code:\n  "
+            + "\n  ".join(changed)
+            + "\nChoose another --workdir, or bring back the file that it began with."
+        )
     return FrozenTeacher.open(own, dataset.name, devices.mixed_precision)
 
 
 def _own_inputs(config: Config, teacher: FrozenTeacher | None) -> dict[str, Any]:
     """Returns fingerprints of what only training reads."""
-    inputs: dict[str, Any] = {
-        **METHODS.fingerprints(config.students),
-        **BACKBONES.fingerprints([config.backbone]),
-    }
+    inputs: dict[str, Any] = {**code_inputs(config)}
     inputs |= {name: value for name, value in file_inputs(config).items() if value}
     return inputs | ({"teacher": teacher.fingerprint()} if teacher else {})
 
@@ -110,25 +116,36 @@ def _program_name(identity: RunIdentity, task: Task) -> str:
     return storage.digest([config.to_flags(), identity.recipe, task.statistics.vocabulary])
 
 
+def _is_finished(folder: RunFolder, config: Config) -> bool:
+    """Tells whether the folder has all the results that `config` asks for, and as it asks."""
+    if not folder.finished or folder.config.epochs != config.epochs:
+        return False
+    if config.estimate_priors and not folder.config.estimate_priors:
+        return False
+    return "logit_adjustment" not in folder.changes_in(folder.results())
+
+
 def train_in(
     folder: RunFolder, typed: Config, devices: Devices, dataset: Dataset, known: dict[str, Programs]
 ) -> None:
     """Brings the run in `folder` to its end. It uses and adds to the `known` compilations."""
     typed = typed.replace(workdir=folder.path)
     teacher = _teacher(typed, folder, devices, dataset)
-    if teacher and not typed.imports and teacher.folder.config.backbone not in BACKBONES.built_in:
-        typed = typed.replace(imports=teacher.folder.imported_files())
     registry.import_files(typed.imports)  # Again: the teacher's copy may be an older one.
-    spec = RunSpec.of(config := resolve(typed, dataset, teacher.folder.config if teacher else None))
+    config = resolve(typed, dataset, teacher.folder.config if teacher else None)
+    if teacher:  # The backbone may be known only from the teacher's copy of its file.
+        config = config.replace(imports=(*teacher.folder.imported_files(), *config.imports))
+    spec = RunSpec.of(config := config.replace(imports=used_imports(config)))
     dataset = spec.with_holdouts(dataset)
     inputs = spec.benchmark.task.inputs(config, dataset)
     if teacher:
         teacher.check_data(config, inputs)
     taught_by = teacher.folder.identity.recipe if teacher else None
     identity = identity_of(config, inputs | _own_inputs(config, teacher), taught_by)
+    identity = dataclasses.replace(identity, weights=weights_fingerprint(config))
     if folder.exists:
         folder.check_same(identity)
-        if folder.finished and folder.config.epochs == config.epochs:
+        if _is_finished(folder, config):
             console.say("This run is finished already.")
             return
     counted = folder if checkpoints.saved_steps(folder.checkpoints) else teacher and teacher.folder
@@ -167,5 +184,5 @@ def train_in(
     loop.fit(trainer, validation, folder, config)
     trainer.state = ()  # Frees the device for scoring.
     devices.barrier()  # The last checkpoint is written before any host reads it.
-    write_results(folder, predictor, dataset)
+    write_results(RunFolder(folder.path), predictor, dataset)
     devices.barrier()  # And so are the results.

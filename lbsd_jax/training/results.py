@@ -6,16 +6,19 @@ from typing import Any
 
 from lbsd_jax import console
 from lbsd_jax.benchmarks.base import reported_as
+from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.evaluation import collapse
 from lbsd_jax.methods.base import METHODS
-from lbsd_jax.runs.folder import EXTRA_VIEWS, RESULTS_FORMAT, SELECTIONS, RunFolder, Scored
+from lbsd_jax.runs.folder import EXTRA_VIEWS, SELECTIONS, RunFolder
+from lbsd_jax.runs.scores import RESULTS_FORMAT, Scored, features_in_words
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.scoring import score_splits
 
 _SECTIONS = {"debiased": "scores", "control": "controls"}  # Other views keep their names.
-_FAR = 10  # Points below the blind prior.
+_NEAR = 5  # Points below the blind prior.
 _ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
 
 
@@ -47,8 +50,19 @@ def _against_the_prior(
     return found
 
 
+def _changes(own: Config, used: Config) -> dict[str, Any]:
+    """Returns the settings of a scoring that differ from the run's own."""
+    names = ("logit_adjustment", "estimate_priors")
+    return {
+        name: getattr(used, name) for name in names if getattr(used, name) != getattr(own, name)
+    }
+
+
 def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> dict[str, Any]:
-    """Scores the selected checkpoint, as any later evaluation will, and returns the results."""
+    """Scores the selected checkpoint, as any later evaluation will, and returns the results.
+
+    Under other settings than the run's own, they are saved as a variant.
+    """
     config, scorer = predictor.task.config, predictor.task.scorer
     progress, params = checkpoints.read_selected(folder.checkpoints)
     scored = score_splits(predictor, predictor.devices.scatter(params), dataset)
@@ -62,6 +76,11 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         **({"ood": dataset.about["ood"]} if "ood" in dataset.about else {}),
         **{section: {} for section in ("scores", "fused", "shuffled_images", "controls")},
     }
+    if dataset.store:
+        results["features"] = features_in_words(dataset.store.extractor)
+    if changes := _changes(folder.config, config):
+        results["variant"] = changes
+    results |= collapse.diagnose({split: own.outcomes for split, own in scored.items()})
     for split, (outcomes, *_) in scored.items():
         for (view, model), figures in outcomes.figures(scorer).items():
             section = results.setdefault(_SECTIONS.get(view, view), {})
@@ -76,14 +95,22 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         console.warn(f"{folder} is read-only, so nothing is saved.")
     elif predictor.devices.is_main_host:
         folder.finish(results, scored, scorer)
+        if changes:
+            console.say(f"Saved beside the run's own results, in {folder.variant(changes).path}.")
     return results
+
+
+def _model_names(results: Mapping[str, Any]) -> dict[str, str]:
+    return {f"student_{i}": f"student {i} ({n})" for i, n in enumerate(results["students"], 1)}
 
 
 def _rows(
     results: Mapping[str, Any], split: str, extras: Iterable[str], headline: str
 ) -> Iterator[list[str]]:
     controls = results["controls"].get(split, {})
-    names = {f"student_{i}": f"student {i} ({n})" for i, n in enumerate(results["students"], 1)}
+    names = _model_names(results)
+    for model in results.get("collapse", ()):
+        names[model] = f"{names.get(model, model)}, collapsed"
     names |= {control: f"control: {control.replace('_', ' ')}" for control in controls}
     label = split + _ROLES.get(split, "")
     for model, figures in (results["scores"][split] | controls).items():
@@ -106,41 +133,65 @@ def score_rows(results: Mapping[str, Any]) -> list[list[list[str]]]:
     return list(tables.values())
 
 
+def heading(results: Mapping[str, Any]) -> str:
+    """Returns one line on what the scores are."""
+    sentences = [f"{results['dataset']}: {results['metric']}, in percent."]
+    sentences.append(f"Epoch {results['epoch']}, {SELECTIONS[results['selection']]}.")
+    adjustment = results.get("logit_adjustment")
+    if adjustment or "logit_adjustment" in results.get("variant", ()):
+        sentences.append(f"With --logit_adjustment={adjustment:g}.")
+    if "features" in results:
+        sentences.append(f"Features: {results['features']}.")
+    return " ".join(sentences)
+
+
+def remarks(results: Mapping[str, Any]) -> list[str]:
+    """Returns a sentence on each model that has collapsed, and on the first one's trade-off."""
+    names, sentences = _model_names(results), []
+    for model, signs in results.get("collapse", {}).items():
+        sentences.append(f"Collapsed: {names.get(model, model)} {', and '.join(signs)}.")
+    if trade := results.get("trade_off", {}).get("student_1"):
+        sentences.append(f"Student 1 {trade}.")
+    return sentences
+
+
 def results_table(results: Mapping[str, Any]) -> str:
     """Returns each split's scores, with the fused and shuffled-image scores and the controls."""
     if not results["scores"]:
         return "No split has answers, so there are predictions and no scores."
-    epoch = f"Epoch {results['epoch']}, {SELECTIONS[results['selection']]}."
-    if adjustment := results.get("logit_adjustment"):
-        epoch += f" With --logit_adjustment={adjustment:g}."
     shown = [console.table(rows, labels=2) for rows in score_rows(results)]
+    sentences = remarks(results)
     if reweighted := results.get("reweighted_holdout"):
-        shown.append(
-            f"Holdout, with each type's answers counting equally: {reweighted['student_1']:.2f}."
-        )
-    return f"{results['dataset']}: {results['metric']}, in percent. {epoch}\n" + "\n\n".join(shown)
+        score = reweighted["student_1"]
+        sentences.insert(0, f"Holdout, with each type's answers counting equally: {score:.2f}.")
+    if sentences:
+        shown.append("\n".join(sentences))
+    return heading(results) + "\n" + "\n\n".join(shown)
+
+
+def _remedy(folder: RunFolder, results: Mapping[str, Any]) -> str:
+    """Returns what is likeliest to give a sound model in the place of a collapsed one."""
+    name = folder.config.students[0]
+    remedy = "Train with more --epochs or another --learning_rate, in a new --workdir."
+    prior = results["controls"].get("holdout", {}).get("prior")
+    if prior and results["scores"]["holdout"]["student_1"]["overall"] < prior["overall"] - _NEAR:
+        curve = results.get("adjustment_curve", {}).get("student_1", [])
+        if enough := [point for point in curve if point["holdout"] >= prior["overall"] - _NEAR]:
+            point = min(enough, key=lambda point: abs(point["adjustment"]))
+            flag = f"--logit_adjustment={point['adjustment']:g}"
+            remedy = (
+                f"It has turned against the prior: `lbsd evaluate {shlex.quote(str(folder))} "
+                f"{flag}` gives {point['holdout']:.2f} on the holdout."
+            )
+    if METHODS.arguments(name, folder.config.options).get("gate_cap") == 0:
+        remedy += f" Training with --{name}.gate_cap=1.3 keeps its gate from overshooting."
+    return remedy
 
 
 def warn_of_collapse(folder: RunFolder) -> None:
-    """Warns if a run does much worse on training's own distribution than a blind guess does."""
-    results, name = folder.results(), folder.config.students[0]
-    if not (prior := results["controls"].get("holdout", {}).get("prior")):
-        return
-    score, floor = results["scores"]["holdout"]["student_1"]["overall"], prior["overall"] - _FAR
-    if score >= floor:
-        return
-    curve = results.get("adjustment_curve", {}).get("student_1", [])
-    enough = [p for p in curve if p["holdout"] >= prior["overall"] - _FAR / 2]
-    remedy = "Train with more --epochs or a larger --joint_size, in a new --workdir."
-    if enough:
-        point = min(enough, key=lambda p: abs(p["adjustment"]))
-        command = (
-            f"lbsd evaluate {shlex.quote(str(folder))} --logit_adjustment={point['adjustment']:g}"
+    """Warns, with a remedy, if a run's first student has collapsed."""
+    results = folder.explained_results()
+    if signs := results.get("collapse", {}).get("student_1"):
+        console.warn(
+            f"This run has collapsed: it {', and '.join(signs)}. {_remedy(folder, results)}"
         )
-        remedy = f"It has turned against the prior: `{command}` gives {point['holdout']:.1f}."
-    if METHODS.arguments(name, folder.config.options).get("gate_cap") == 0:
-        remedy += f" Training with --{name}.gate_cap=1.3 keeps its gate from overshooting."
-    console.warn(
-        f"The holdout score of {score:.1f} is far below the {prior['overall']:.1f} of a blind "
-        f"guess, so do not trust the test score. {remedy}"
-    )

@@ -9,7 +9,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.evaluation.outcomes import MAIN, Key, grade
 from lbsd_jax.models.pretrained import Params
-from lbsd_jax.runs.folder import Scored
+from lbsd_jax.runs.scores import Scored
 from lbsd_jax.tasks.base import Decoded
 from lbsd_jax.training.predictor import Predictor
 

@@ -1,4 +1,4 @@
-"""The prior's dial in training, `evaluate` and `ask`, and the warning of a collapsed run."""
+"""The prior's dial in training, `evaluate` and `ask`, its variants, and a collapsed run."""
 
 import json
 import re
@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import lbsd_jax
+from lbsd_jax.report import tables
 from lbsd_jax.report.collection import collect
 from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training.results import warn_of_collapse
 from lbsd_jax.training.spec import RunSpec, resolve
 from tests import toy
+from tests.report import planted
 
 
 def questions(images):
@@ -44,22 +46,42 @@ def point(results, adjustment, model="student_1"):
     return next(p for p in results["adjustment_curve"][model] if p["adjustment"] == adjustment)
 
 
-def test_the_curve_holds_what_each_adjustment_scores(run, trained, lbsd):
-    before = run.results
+def test_the_curve_holds_what_each_adjustment_scores(run):
+    before, turned = run.results, run.evaluate(logit_adjustment=4)
     assert len({p["test"] for p in before["adjustment_curve"]["student_1"]}) > 1
-    assert "--logit_adjustment=4" in lbsd("evaluate", run.workdir, "--logit_adjustment=4")
-    for model, own in run.results["scores"]["test"].items():
-        holdout = run.results["scores"]["holdout"][model]["overall"]
+    for model, own in turned["scores"]["test"].items():
+        holdout = turned["scores"]["holdout"][model]["overall"]
         found = {"holdout": holdout, "test": own["overall"], "other": own["other"]}
         assert point(before, 4, model) == {"adjustment": 4, **found}
-    (section,), _ = collect([run.workdir, trained.workdir])
-    assert [group.label[-5:] for group in section.recipes] == ["=4.0]", "0.07]"]
     assert run.evaluate() == before
+
+
+def test_a_variant_is_saved_beside_the_results_and_is_a_row_of_its_own(run, tmp_path, lbsd):
+    record = shutil.copytree(run.workdir, tmp_path / "second") / "run.json"
+    record.write_text(record.read_text().replace('"seed": 0', '"seed": 1'))
+    before = toy.snapshot(run.workdir)
+    assert "variants/logit_adjustment=4" in lbsd("evaluate", run.workdir, "--logit_adjustment=4")
+    assert before.items() < toy.snapshot(run.workdir).items()
+    (section,), notices = collect([tmp_path])
+    assert [(group.label, len(group.runs)) for group in section.recipes] == [
+        ("LBSD plain,lmh", 2),
+        ("LBSD plain,lmh [evaluated with logit_adjustment=4]", 1),
+    ]
+    assert section.baseline_group.label == "LBSD plain,lmh" and not notices
+
+
+def test_more_epochs_remove_the_variants_and_nothing_of_the_users(run):
+    run.evaluate(logit_adjustment=4)
+    (notes := run.workdir / "variants/logit_adjustment=4/notes.txt").write_text("mine")
+    lbsd_jax.train(run.config.replace(epochs=9))
+    assert list(toy.snapshot(run.workdir / "variants")) == [notes]
 
 
 def test_asking_turns_the_dial_as_evaluating_does(run):
     run.evaluate(logit_adjustment=4)
-    said = json.loads((run.workdir / "predictions/test.json").read_text())
+    said = json.loads(
+        (run.workdir / "variants/logit_adjustment=4/predictions/test.json").read_text()
+    )
     for row, expected in list(zip(questions(range(41, 53)), said, strict=True))[:2]:
         turned = run.ask(row["image_id"], row["question"], logit_adjustment=4)
         assert turned.answer == expected["answer"]
@@ -75,10 +97,15 @@ def test_known_answers_can_be_offered_to_any_backbone(toy_run):
 
 
 def test_estimated_priors_stand_beside_the_scores_and_are_labelled(run, lbsd):
-    before = run.results["scores"]
+    before = run.results
     assert "from this split's inputs" in lbsd("evaluate", run.workdir, "--estimate_priors")
-    assert run.results["scores"] == before
-    assert list(run.results["estimated_priors"]["test"]) == ["student_1", "student_2"]
+    variant = RunFolder(run.workdir).variant({"estimate_priors": True}).results()
+    assert run.results == before and variant["scores"] == before["scores"]
+    assert list(variant["estimated_priors"]["test"]) == ["student_1", "student_2"]
+    (section,), _ = collect([run.workdir])
+    own, _, estimated, *_ = tables.results_table(section, "test").rows
+    assert "estimate_priors" in estimated[0] and estimated[-1] and not own[-1]
+    assert "estimated_priors" in lbsd_jax.train(run.config.replace(estimate_priors=True)).results
 
 
 def test_the_reweighted_holdout_selects_with_the_dial_turned(trained):
@@ -94,16 +121,25 @@ def test_a_task_without_question_types_has_no_dial():
         RunSpec.of(resolve(lbsd_jax.Config(dataset="squad", logit_adjustment=1)))
 
 
-def test_a_collapsed_run_is_warned_of_with_a_remedy_that_works(run, lbsd, capsys):
-    lbsd("evaluate", run.workdir, "--logit_adjustment=16")
+def test_a_collapse_is_saved_and_warned_of_with_a_remedy_that_works(
+    trained, tmp_path, lbsd, capsys
+):
+    run = lbsd_jax.load(shutil.copytree(trained.workdir, tmp_path / "run"))
+    record = run.workdir / "run.json"
+    record.write_text(
+        record.read_text().replace('"logit_adjustment": 0.07', '"logit_adjustment": 16')
+    )
+    run = lbsd_jax.load(run.workdir)
+    assert "student 1 (plain), collapsed" in lbsd("evaluate", run.workdir)
+    assert run.results["collapse"]["student_1"]
     warn_of_collapse(RunFolder(run.workdir))
-    warning = capsys.readouterr().err
-    assert "far below" in warning
-    lbsd(*shlex.split(re.search("`lbsd (.*)`", warning)[1]))
-    warn_of_collapse(RunFolder(run.workdir))
-    assert not capsys.readouterr().err
+    command, promised = re.search(r"`lbsd (.*)` gives (\S+)", capsys.readouterr().err).groups()
+    assert re.search(rf"holdout \(ID\) +student 1\D+{promised}", lbsd(*shlex.split(command)))
+    assert float(promised) > run.results["scores"]["holdout"]["student_1"]["overall"] + 10
 
 
-def test_a_free_gate_is_named_as_a_cause(toy_run, capsys):
-    warn_of_collapse(RunFolder(toy_run.workdir))
+def test_a_free_gate_is_named_as_a_cause(toy_run, tmp_path, capsys):
+    said = planted.outcomes(["yes", "no"] * 10, ["no"] * 20)
+    settings = {"students": ["lmh"], "options": {"lmh.gate_cap": 0}}
+    warn_of_collapse(RunFolder(planted.run(toy_run, tmp_path / "run", {"test": said}, **settings)))
     assert "--lmh.gate_cap=1.3" in capsys.readouterr().err

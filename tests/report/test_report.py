@@ -77,7 +77,7 @@ def assert_paper_table_compiles(text, folder):
 def test_the_latex_compiles(report, tmp_path):
     pdflatex(report / "tables.tex")
     text = (report / "tables/custom-paper.tex").read_text("utf-8")
-    assert "\nLMH + LBSD & " in text and "One seed" in text
+    assert "\nLMH + LBSD " in text and "One seed" in text
     assert_paper_table_compiles(text, tmp_path)
 
 
@@ -106,6 +106,12 @@ def test_formats_on_paper():
         "name,gain,gain ±",
         "'@x,-1.50,0.20",
         "50% & _x_,+2.00,",
+    ]
+    bounded = table._replace(rows=[["a (1 to 2)", "+1.5 (-0.5 to +3.5)"], ["b", ""]])
+    assert formats.as_csv(bounded).splitlines() == [
+        "name,gain,gain low,gain high",
+        "a (1 to 2),+1.5,-0.5,+3.5",
+        "b,,,",
     ]
     assert r"50\% \& \_x\_ & +2.00 \\" in latex.as_latex(table)
 
@@ -194,13 +200,35 @@ def test_asking_about_a_photograph_gives_the_runs_own_prediction(photo_run, tmp_
     assert Image.open(tmp_path / "a.png").size == (960, 528)
 
 
-def test_a_run_on_imported_features_takes_an_id_or_an_array(toy_run, photo_run):
+def test_a_photograph_named_as_a_stored_image_is_drawn_on(toy_run, photo_run):
+    answer = toy_run.ask(photo_run.workdir.parent / "images/41.png", "Is it red?")
+    assert answer.answers == toy_run.ask(41, "Is it red?").answers
+    assert answer._photo.size == (40, 20) and answer._boxes.any()
+
+
+def test_a_run_on_annotated_objects_asks_for_an_image_id(toy_run, tmp_path):
+    vocabulary = shutil.copytree(toy_run.workdir, tmp_path / "run") / "vocabulary.json"
+    vocabulary.write_text(vocabulary.read_text().replace('"imported"', '"objects"'))
+    with pytest.raises(lbsd_jax.UserError, match=r"reads annotated objects.*Give an image id"):
+        lbsd_jax.load(tmp_path / "run").ask(Image.new("RGB", (4, 4)), "Is it red?")
+
+
+def test_stored_boxes_are_drawn_on_the_photographs_of_a_folder(toy_run, photo_run):
+    from lbsd_jax.report import collection, examples
+
+    (section,), _ = collection.collect([toy_run.workdir])
+    _, shown = examples.examples(section, examples.Album(photo_run.workdir.parent / "images"))
+    assert shown and all(example.picture.size == (360, 180) for example in shown)
+
+
+def test_a_run_on_imported_features_takes_an_id_or_an_array(toy_run, tmp_path):
+    Image.new("RGB", (4, 4)).save(unknown := tmp_path / "holiday.png")
     assert (
         toy_run.ask("41", "Is it red?").answers
         == toy_run.ask(toy.features(41), "Is it red?").answers
     )
     for image, words in (
-        (photo_run.workdir.parent / "images/1.png", "imported features"),
+        (unknown, "imported features"),
         (toy.features(1, size=5), "5 features a region"),
         ("lost.jpg", "neither a file nor an image"),
     ):

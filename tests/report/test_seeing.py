@@ -11,29 +11,37 @@ from lbsd_jax.report import seeing
 from lbsd_jax.report.collection import Comparison, SeedGroup
 from lbsd_jax.runs.identity import RunIdentity
 
-QUESTIONS = {"cluster": columns.texts(map(str, range(2000)))}
+QUESTIONS = {"cluster": np.arange(4000), "answer_type": columns.texts(["other", "yes/no"] * 2000)}
 CURVE = [(-1, 44, 9, 6), (0, 46, 14, 12), (1, 40, 20, 16), (2, 30, 24, 18)]
 
 
 def planted(students, holdout, test, other, shuffled, seeds=3, ceiling=((42, 1), (22, 51))):
+    def scores(overall, other, seed):
+        """Half the questions are "other" ones."""
+        draws = np.random.default_rng(seed).permutation(2000) / 20
+        return {"score": np.stack([draws < other, draws < 2 * overall - other], 1).ravel() * 1.0}
+
     def run(seed):
-        luck, draws = (seed - 1) / 10, np.random.default_rng(seed).permutation(2000) / 20
-        views = {MAIN: test, ("shuffled_images", "student_1"): shuffled}
-        grades = {key: {"score": (draws < score).astype(float)} for key, score in views.items()}
-        figures = {
-            "holdout": {"overall": holdout + luck},
-            "test": {"overall": test - luck, "other": other + luck},
+        luck = (seed - 1) / 10
+        grades = {
+            "holdout": {MAIN: scores(holdout + luck, holdout + luck, seed)},
+            "test": {
+                MAIN: scores(test - luck, other + luck, seed),
+                ("shuffled_images", "student_1"): scores(shuffled, shuffled, seed),
+            },
         }
         names = ("adjustment", "holdout", "test", "other")
         results = {
-            "scores": {split: {"student_1": own} for split, own in figures.items()},
+            "scores": dict.fromkeys(grades),
             "adjustment_curve": {"student_1": [dict(zip(names, p, strict=True)) for p in CURVE]},
             "blind_ceiling": ceiling,
         }
-        identity = RunIdentity(Config(students=students, seed=seed))
-        outcomes = Outcomes(QUESTIONS, {}, grades, {})
         return types.SimpleNamespace(
-            identity=identity, results=results, outcomes=lambda _: outcomes
+            identity=RunIdentity(Config(students=students, seed=seed)),
+            results=results,
+            outcomes=lambda split: Outcomes(QUESTIONS, {}, grades[split], {}),
+            variant={},
+            diagnosis={},
         )
 
     return SeedGroup(students, [run(seed) for seed in range(seeds)])
