@@ -251,8 +251,9 @@ def tradeoff_figure(section: Comparison) -> Drawing | None:
     for i, group, color in colored(section):
         x, y = (intervals.score(group, split, section.headline) for split in section.roles)
         assert x and y  # The roles are splits with scores.
-        marker, bars = MARKERS[i % len(MARKERS)], map(intervals.error_bar, (y, x))
-        panel.errorbar(x.value, y.value, *bars, color=color, linewidth=1, alpha=0.6)
+        marker = MARKERS[i % len(MARKERS)]
+        x_bar, y_bar = intervals.error_bar(x), intervals.error_bar(y)
+        panel.errorbar(x.value, y.value, y_bar, x_bar, color=color, linewidth=1, alpha=0.6)
         label = named(short_label(group))
         panel.plot(x.value, y.value, marker, color=color, markersize=6, zorder=4, **label)
         blind = [

@@ -15,7 +15,7 @@ from lbsd_jax.config import SETTINGS, Config
 from lbsd_jax.data.prepared import TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation import collapse
-from lbsd_jax.evaluation.outcomes import Scorer
+from lbsd_jax.evaluation.outcomes import Outcomes, Scorer
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.runs.identity import RunIdentity, differences, first_options
@@ -207,6 +207,12 @@ class RunFolder:
             raise UserError(f"{self} is unfinished. Run its command again to finish it.")
         return self.scores.results()
 
+    def predicted_splits(self) -> list[str]:
+        return sorted(path.stem for path in self.path.glob("details/*.npz"))
+
+    def outcomes(self, split: str) -> Outcomes:
+        return self.scores.outcomes(split)
+
     def explained_results(self) -> dict[str, Any]:
         """Returns the results, with what earlier releases did not yet write into them."""
         results = self.results()
@@ -215,7 +221,7 @@ class RunFolder:
         if changes := self.changes_in(results):
             results["variant"] = changes
         with contextlib.suppress(storage.Damaged):  # The scores can be shown without the details.
-            results |= collapse.diagnose({s: self.scores.outcomes(s) for s in results["scores"]})
+            results |= collapse.diagnose({s: self.outcomes(s) for s in results["scores"]})
         return results
 
     def changes_in(self, results: Mapping[str, Any]) -> dict[str, Any]:
