@@ -13,9 +13,11 @@ _METHODS = {"plain": "plain_alone.flags", "LBSD": "lmh.flags"}
 _HOW_TO_READ = """\
 The holdout has training's usual answers, and test has others. A model that looks is high on
 both, and falls when the images are shuffled; a blind guess is high on one at most."""
-_PLAIN_WINS = """\
-The plain model wins here: in these pictures the image settles every answer, so it needs no help
-against the prior, and debiasing only costs. Real photographs are harder: see docs/results.md."""
+_REAL_BENCHMARK = """\
+These pictures are made up. To train on VQA-CP v1 itself, with COCO's annotated objects as regions:
+
+  {lbsd} prepare vqacp_v1 --data_dir=data --download --features=coco_objects
+  {python} -m experiments.vqacp_v1 --flagfile=laptop.flags --flagfile=lmh.flags --data_dir=data"""
 
 
 def _first_run(argv: list[str]) -> None:
@@ -42,11 +44,11 @@ def _first_run(argv: list[str]) -> None:
     ]
     console.say("\n" + console.table([["", "holdout", "test", "test, images shuffled"], *table]))
     console.say(f"\n{_HOW_TO_READ}")
-    if sum(rows["plain"][:2]) > sum(rows["LBSD"][:2]):
-        console.say(_PLAIN_WINS)
+    python = shlex.quote(os.path.relpath(sys.executable))
     lbsd = shlex.quote(os.path.relpath(Path(sys.executable).with_name("lbsd")))
     folders = shlex.join(os.path.relpath(run.workdir) for run in runs.values())
-    console.say(f"\nNext: {lbsd} report {folders}")
+    console.say(f"\nFor tables and figures: {lbsd} report {folders}\n")
+    console.say(_REAL_BENCHMARK.format(lbsd=lbsd, python=python))
 
 
 if __name__ == "__main__":

@@ -42,6 +42,10 @@ class Data:
     )
     workdir: str | None = setting(None, "The run folder; by default one under runs/.", path=True)
     features: str | None = setting(None, "The feature store, if it has moved.", path=True)
+    # Free, since the data's fingerprints already tell the versions apart.
+    scenes_version: int | None = setting(
+        None, "Of the built-in scenes; by default the newest.", least=1, free=True, absent=1
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -53,8 +53,8 @@ class Benchmark(abc.ABC):
         """Tells whether data that was prepared from the same files can stay as it is."""
         return True
 
-    def suited_to(self, questions: int) -> Recipe:
-        """Returns sizes for this many training questions, where no paper has set them."""
+    def suited_to(self, dataset: Dataset) -> Recipe:
+        """Returns settings that suit this data, where no paper has set them."""
         return {}
 
     def open(self, config: Data) -> Dataset:

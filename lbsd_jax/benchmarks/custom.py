@@ -1,8 +1,10 @@
 """A user's own questions, at sizes that suit their number."""
 
+from lbsd_jax import columns
 from lbsd_jax.benchmarks.base import BENCHMARKS
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.config import Recipe
+from lbsd_jax.data.prepared import Dataset
 
 # Up to this many training questions: batch size, width, and how often an answer must occur.
 _SMALL_DATA = (
@@ -20,7 +22,8 @@ class Custom(VqaBenchmark):
     shifted = None
     how = "--train=FILE --test=FILE --features=PATH"
 
-    def suited_to(self, questions: int) -> Recipe:
+    def suited_to(self, dataset: Dataset) -> Recipe:
+        questions = columns.length(dataset.splits["train"])
         for most, batch_size, width, count in _SMALL_DATA:
             if questions <= most:
                 sizes = {"question_size": width, "joint_size": width}

@@ -5,7 +5,7 @@ from typing import ClassVar
 from PIL import Image
 
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
-from lbsd_jax.benchmarks.vqa import VqaBenchmark
+from lbsd_jax.benchmarks.vqa import CAPPED_GATES, VqaBenchmark
 from lbsd_jax.config import Data, Recipe
 from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset
@@ -14,36 +14,40 @@ from lbsd_jax.features.fill import FeatureOptions, fill_store
 from lbsd_jax.io import storage
 from lbsd_jax.tasks.vqa import scenes
 
+_SIZES = {"question_size": 64, "word_size": 64, "batch_size": 128, "max_words": 7}
+_SIZES_BY_VERSION = {1: {"joint_size": 256, "epochs": 60}, 2: {"joint_size": 128, "epochs": 36}}
+
 
 @BENCHMARKS.register("scenes")
 class Scenes(VqaBenchmark):
     private = False
-    # Uncapped, a gate grows until the model learns the prior's opposite, and the holdout collapses.
-    recipe: ClassVar = {
-        **VqaBenchmark.recipe,
-        **{f"{n}.gate_cap": 1.3 for n in ("lm", "lmh", "css")},
-    }
+    recipe: ClassVar = {**VqaBenchmark.recipe, **CAPPED_GATES}
     first_recipe: ClassVar = {"joint_size": 128, "word_size": 32, "epochs": 30}
 
     def find(self, request: Request) -> Sources:
         raise UserError("The scenes are built in, and need no preparing. Train without --data_dir.")
 
-    def suited_to(self, questions: int) -> Recipe:
-        sizes = {"question_size": 64, "joint_size": 256, "word_size": 64, "epochs": 60}
-        return sizes | {"batch_size": 128, "max_words": 7, "min_answer_count": 1}
+    def suited_to(self, dataset: Dataset) -> Recipe:
+        version = dataset.about.get("version", 1)
+        return _SIZES | _SIZES_BY_VERSION[version] | {"min_answer_count": 1}
 
     def open(self, config: Data) -> Dataset:
-        root = storage.cache_folder() / f"{self.name}-{scenes.VERSION}"
+        version = config.scenes_version or scenes.NEWEST
+        if version not in scenes.VERSIONS:
+            raise UserError(
+                f"--scenes_version is {version}, and the newest is {scenes.NEWEST}. Lower it."
+            )
+        root = storage.cache_folder() / f"{self.name}-{version}"
         folder = prepared.folder_of(root, self.name)
         with storage.locked(root / ".lock"):
             if prepared.read_manifest(folder) is None:
-                splits, pictures = scenes.generate()
+                splits, pictures = scenes.generate(version)
                 with storage.replacing_folder(root / "images") as draft:
                     for name, pixels in pictures.items():
                         Image.fromarray(pixels).save(draft / name, compress_level=1)
                 options = FeatureOptions("pixels", scenes.FEATURE_PIXELS, scenes.GRID)
                 filled = fill_store([str(root / "images")], root / "features", options)
-                about = {"official": False, "question_types": "as given"}
+                about = {"official": False, "question_types": "as given", "version": version}
                 with storage.replacing_folder(folder) as draft:
                     prepared.save(Dataset(self.name, splits, about, filled), draft, folder, None)
         return prepared.load(root, self.name, config.features)

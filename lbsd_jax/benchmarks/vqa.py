@@ -27,6 +27,8 @@ from lbsd_jax.tasks.vqa.vocabulary import word_list
 
 # Yuan et al. (2022), section 4.1.2.
 _PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs": 30}
+# On small data, a free gate grows until the model learns the prior's opposite, and collapses.
+CAPPED_GATES = {f"{method}.gate_cap": 1.3 for method in ("lm", "lmh", "css")}
 COCO_OBJECTS = "coco_objects"  # As --features, it stands for COCO's own annotations.
 
 
@@ -178,7 +180,7 @@ class VqaBenchmark(Benchmark):
         return not request.skip_missing_images or stored == dataset.about["stored"]
 
     def describe(self, dataset: Dataset) -> str:
-        count = self.suited_to(columns.length(dataset.splits["train"])).get("min_answer_count", 9)
+        count = self.suited_to(dataset).get("min_answer_count", 9)
         vectors = f"{len(dataset.word_vectors['word']):,} words" if dataset.word_vectors else "none"
         train, declared = dataset.splits["train"], dataset.about.get("ood", [])
         ood = [

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from lbsd_jax import columns, console
+from lbsd_jax import console
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
 from lbsd_jax.config import SETTINGS, Config, Recipe
@@ -13,8 +13,9 @@ from lbsd_jax.io import files, storage
 from lbsd_jax.methods.base import METHODS, Method, make_method
 from lbsd_jax.models.backbone import Backbone, NoHead
 from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.runs.identity import RunIdentity, first_options
+from lbsd_jax.runs.identity import RunIdentity, default_workdir, first_options
 from lbsd_jax.tasks.base import Task
+from lbsd_jax.tasks.vqa import scenes
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.training.optimizers import make_optimizer
 from lbsd_jax.training.student import Student
@@ -28,7 +29,9 @@ _MODEL = ("objective", "question_size", "joint_size", "word_size")
 def with_data(config: Config) -> Config:
     """Points a run that has no data folder to the built-in data, and says so."""
     name, benchmark = config.dataset, benchmark_of(config.dataset, config.data_dir)
-    if config.data_dir or name == benchmark.stand_in:
+    if name == benchmark.stand_in:
+        return with_scenes_version(config)
+    if config.data_dir:
         return config
     how = f"run `lbsd prepare {name} --data_dir=data {benchmark.how}`, then add --data_dir=data"
     if not benchmark.stand_in:
@@ -37,7 +40,18 @@ def with_data(config: Config) -> Config:
         f"No --data_dir: training on the built-in {benchmark.stand_in}, not on {name}.\n"
         f"For the real data, {how}. See docs/data.md."
     )
-    return config.replace(dataset=benchmark.stand_in)
+    return with_scenes_version(config.replace(dataset=benchmark.stand_in))
+
+
+def with_scenes_version(config: Config) -> Config:
+    """Keeps a begun run or study, or a teacher's student, on the scenes that it began with."""
+    if config.scenes_version:
+        return config
+    for place in filter(None, [config.workdir or default_workdir(config), config.teacher]):
+        folder = RunFolder(place).path
+        for record in [*folder.glob("run.json"), *folder.glob(f"{config.dataset}/*/*/run.json")]:
+            return config.replace(scenes_version=RunFolder(record.parent).config.scenes_version)
+    return config.replace(scenes_version=scenes.NEWEST)
 
 
 def _options(config: Config, recipe: Recipe) -> dict[str, Any]:
@@ -95,7 +109,7 @@ def resolve(
     recipe = {**benchmark.recipe, **backbone.recipe, "backbone": name}
     folder = RunFolder(config.workdir or "")
     if dataset:
-        recipe |= benchmark.suited_to(columns.length(dataset.splits["train"]))
+        recipe |= benchmark.suited_to(dataset)
         recipe |= backbone.suited_to(config, dataset)
         worded = benchmark.task.suited_to(dataset)
         begun = config.workdir and folder.exists  # The first release recorded no recipe.

@@ -116,9 +116,8 @@ def test_help_lists_the_flags(experiment, lbsd):
 
 @pytest.mark.slow
 def test_the_built_in_data_has_a_shortcut_and_can_be_seen(tmp_path, experiment):
-    small = "--joint_size=128", "--word_size=32", "--epochs=30", "--devices=1"
     printed = experiment(
-        "vqacp_v2", "--flagfile=plain_alone.flags", f"--workdir={tmp_path}", *small
+        "vqacp_v2", "--flagfile=plain_alone.flags", f"--workdir={tmp_path}", "--devices=1"
     )
     assert printed.startswith("No --data_dir")
     results = json.loads((tmp_path / "results.json").read_text())
@@ -126,5 +125,5 @@ def test_the_built_in_data_has_a_shortcut_and_can_be_seen(tmp_path, experiment):
         results["scores"][split]["student_1"]["overall"] for split in ("holdout", "test")
     )
     assert results["dataset"] == "scenes"
-    assert holdout - test >= 15
+    assert test <= 0.6 * holdout
     assert holdout - results["shuffled_images"]["holdout"]["student_1"]["overall"] >= 15

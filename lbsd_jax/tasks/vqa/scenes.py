@@ -1,7 +1,7 @@
 """The built-in data: noisy pictures of coloured shapes, with questions whose priors change.
 
 The numbers here were fixed by training the plain model alone. Changing any of them changes the
-data, so it needs a new VERSION.
+data, so it needs a new entry in VERSIONS: stored runs continue on the version that they began with.
 """
 
 import random
@@ -16,11 +16,22 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.tasks.vqa import wording
 
 T = TypeVar("T")
-VERSION = 1
 SIDE, GRID, FEATURE_PIXELS = 72, 3, 24
 SCENES = {"train": 3000, "test": 600}
 QUESTIONS_PER_SCENE = 5
-_NOISE = 0.08
+
+
+class Difficulty(NamedTuple):
+    noise: float  # The standard deviation of each pixel, whose range is 0 to 1.
+    faintest: float  # A thing's opacity is drawn between this and 1.
+    favoured_share: float  # How often a question has its type's favoured answer.
+
+
+VERSIONS = {
+    1: Difficulty(noise=0.08, faintest=1.0, favoured_share=0.7),
+    2: Difficulty(noise=0.15, faintest=0.35, favoured_share=0.75),
+}
+NEWEST = max(VERSIONS)
 
 COLORS = {
     "red": (0.85, 0.2, 0.2),
@@ -39,7 +50,6 @@ _FAVOURITES = {
     "what color is the": ("red", "blue"),
     "what shape is the": ("circle", "square"),
 }
-_FAVOURED_SHARE = 0.7
 
 
 class Thing(NamedTuple):
@@ -64,18 +74,21 @@ def _distance(shape: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     }[shape]
 
 
-def render(things: list[Thing], seed: int) -> UInt8[np.ndarray, "side side 3"]:
+def render(
+    things: list[Thing], seed: int, difficulty: Difficulty
+) -> UInt8[np.ndarray, "side side 3"]:
     draws = np.random.RandomState(seed)  # The one NumPy generator whose stream is frozen.
+    opacities = np.random.RandomState([seed, 1]).uniform(difficulty.faintest, 1, len(things))
     cell = SIDE / GRID
     y, x = np.mgrid[:SIDE, :SIDE] + 0.5
     picture = np.full((SIDE, SIDE, 3), draws.uniform(0.3, 0.45))
-    for thing in things:
+    for thing, opacity in zip(things, opacities, strict=True):
         row, column = (np.array(divmod(thing.cell, GRID)) + draws.uniform(0.46, 0.54, 2)) * cell
         radius = cell * draws.uniform(0.35, 0.42)
         outside = radius * _distance(thing.shape, (x - column) / radius, (y - row) / radius)
-        alpha = np.clip(0.5 - outside, 0, 1)[..., None]
+        alpha = opacity * np.clip(0.5 - outside, 0, 1)[..., None]
         picture += alpha * (np.array(COLORS[thing.color]) + draws.normal(0, 0.06, 3) - picture)
-    picture += draws.normal(0, _NOISE, picture.shape)
+    picture += draws.normal(0, difficulty.noise, picture.shape)
     return np.rint(255 * picture.clip(0, 1)).astype(np.uint8)
 
 
@@ -103,14 +116,16 @@ def _true_questions(things: list[Thing]) -> Iterator[Question]:
             yield Question("what shape is the", f"What shape is the {color} thing?", alike[0].shape)
 
 
-def _scene(draws: random.Random, side: int) -> tuple[list[Thing], list[Question]]:
+def _scene(
+    draws: random.Random, side: int, favoured_share: float
+) -> tuple[list[Thing], list[Question]]:
     """Draws the kinds of question and answer first, then scenes until one can be asked them."""
 
     def pick(options: list[T]) -> T:  # Only `random()` is stable across Python versions.
         return options[int(draws.random() * len(options))]
 
     kinds = [pick(list(_FAVOURITES)) for _ in range(QUESTIONS_PER_SCENE)]
-    wishes = [(kind, draws.random() < _FAVOURED_SHARE) for kind in kinds]
+    wishes = [(kind, draws.random() < favoured_share) for kind in kinds]
     while True:
         cells = sorted(range(GRID**2), key=lambda _: draws.random())[: pick([3, 4, 5])]
         things = [Thing(pick(list(SHAPES)), pick(list(COLORS)), cell) for cell in cells]
@@ -124,16 +139,18 @@ def _scene(draws: random.Random, side: int) -> tuple[list[Thing], list[Question]
             return things, asked
 
 
-def generate() -> tuple[dict[str, Columns], dict[str, UInt8[np.ndarray, "side side 3"]]]:
+def generate(
+    version: int,
+) -> tuple[dict[str, Columns], dict[str, UInt8[np.ndarray, "side side 3"]]]:
     """Returns the splits, and each picture by its file name."""
     pictures: dict[str, np.ndarray] = {}
-    draws, splits = random.Random(VERSION), {}
+    draws, difficulty, splits = random.Random(version), VERSIONS[version], {}
     for side, (split, count) in enumerate(SCENES.items()):
         rows = []
         for _ in range(count):
-            things, questions = _scene(draws, side)
+            things, questions = _scene(draws, side, difficulty.favoured_share)
             number = len(pictures)
-            pictures[f"{number}.png"] = render(things, number)
+            pictures[f"{number}.png"] = render(things, number, difficulty)
             rows += [(f"{number * 10 + i}", f"{number}.png", *q) for i, q in enumerate(questions)]
         names = ("question_id", "image_id", "question_type", "question", "answer")
         table = dict(zip(names, map(columns.texts, zip(*rows, strict=True)), strict=True))
