@@ -16,7 +16,7 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io.paths import Named, local
 from lbsd_jax.io.tables import is_file
 from lbsd_jax.report import notebook, output
-from lbsd_jax.report.formats import as_text
+from lbsd_jax.report.formats import as_text, without_intervals
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -37,7 +37,8 @@ class Audit:
 
     def __str__(self) -> str:
         results = self.results
-        shown = [tables.scores_table(results, split) for split in results["splits"]]
+        scores = (tables.scores_table(results, split) for split in results["splits"])
+        shown = [without_intervals(table, but="overall") for table in scores]  # To fit a terminal.
         parts = [as_text(table) for table in (*shown, tables.across_table(results)) if table]
         for heading, sentences in results["findings"].items():
             lines = (

@@ -13,7 +13,7 @@ from lbsd_jax.auditing.results import Results, as_stored
 from lbsd_jax.report import output
 from lbsd_jax.report.drawing import COLORS, GREY, Drawing, legend, named, panels, short
 from lbsd_jax.report.examples import Album
-from lbsd_jax.report.formats import Table, as_csv
+from lbsd_jax.report.formats import Table
 
 FIXED_NAMES = ("index.html", "audit.json", "tables.md", "tables.tex", "tables/paper.tex")
 _WITHOUT = {SHUFFLED: ("x", "images shuffled"), BLIND: ("+", "blank image")}
@@ -113,5 +113,4 @@ def files_of(results: Results, album: Album) -> output.Files:
         ),
     }
     files |= output.table_files(named_tables, [])
-    texts |= {f"tables/{n}.csv": as_csv(tables.bounds_apart(t)) for n, t in named_tables.items()}
     return files | {name: output.encoded(text) for name, text in texts.items()}

@@ -1,6 +1,5 @@
 """An audit's tables."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from lbsd_jax.auditing.evidence import BLIND, SEEN, SHUFFLED
@@ -13,7 +12,6 @@ from lbsd_jax.report.formats import Table, p_value
 from lbsd_jax.tasks.vqa.free_form import RULE
 
 _INTERVALS = "In brackets is the 95% interval, which covers the choice of images."
-_WITH_BOUNDS = re.compile(r"(\S+) \((\S+) to (\S+)\)")
 _PROBES = {SHUFFLED: "extracted, shuffled", BLIND: "extracted, blank image"}
 _SOURCES = {
     "train": "The priors are those of the training set.",
@@ -193,22 +191,6 @@ def parts(results: Results) -> dict[str, list[Table]]:
         "Groups": [table for split in judged for table in _group_tables(results, split)],
     }
     return {heading: [*filter(None, own)] for heading, own in found.items() if any(own)}
-
-
-def bounds_apart(table: Table) -> Table:
-    """Gives each bound a column of its own, so that a spreadsheet sees numbers."""
-    header, rows = list[str](), [list[str]() for _ in table.rows]
-    for place, name in enumerate(table.header):
-        parts = [_WITH_BOUNDS.fullmatch(row[place]) for row in table.rows]
-        if place < table.labels or not any(parts):
-            header.append(name)
-            for row, old in zip(rows, table.rows, strict=True):
-                row.append(old[place])
-        else:
-            header += [name, f"{name} low", f"{name} high"]
-            for row, old, part in zip(rows, table.rows, parts, strict=True):
-                row += part.groups() if part else [old[place], "", ""]
-    return table._replace(header=header, rows=rows)
 
 
 def paper_table(results: Results) -> str:

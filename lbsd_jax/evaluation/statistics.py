@@ -207,12 +207,6 @@ def difference(share: Share, less: Share, clusters: Clusters) -> Gain:
     return _tested(gain, _Spread(variance, min(ours.freedom, theirs.freedom)), smaller, differing)
 
 
-def estimate(share: Share, clusters: Clusters, less: Share | None = None) -> Gain:
-    """Returns `difference` in the shares' own unit, and against zero if there is no `less`."""
-    gain, margin, p = difference(share, less or Share(0 * share.values, share.weights), clusters)
-    return Gain(gain / 100, None if margin is None else margin / 100, p)
-
-
 def _count_nonzero(values: np.ndarray) -> int:
     return int(np.count_nonzero(np.abs(values) > 1e-12))
 
