@@ -8,6 +8,7 @@ import pytest
 import lbsd_jax
 from lbsd_jax import columns
 from lbsd_jax.api.study import Study
+from lbsd_jax.evaluation.outcomes import Outcomes
 from lbsd_jax.report import figures
 from lbsd_jax.report.collection import collect
 from lbsd_jax.runs.folder import RunFolder
@@ -45,6 +46,16 @@ def test_a_run_holds_no_value_of_an_extra_column_and_still_knows_its_groups(run)
     for path, data in toy.snapshot(run.workdir).items():
         assert b"Patient2" not in data and b"born" not in data, path
     assert len(set(columns.load(run.workdir / "details/test.npz")["cluster"])) == 5
+
+
+def test_a_text_run_stores_neither_its_passages_nor_its_other_columns():
+    names = ("question_id", "answer", "title", "context", "premise", "group", "cluster", "genre")
+    stored = Outcomes({name: columns.texts([name]) for name in names}, {}, {}, {}).as_columns()
+    assert {name: column.tolist() for name, column in stored.items()} == {
+        "question_id": ["question_id"],
+        "answer": ["answer"],
+        "cluster": [0],
+    }
 
 
 def test_a_breakdown_reads_its_column_from_the_prepared_data(run, tmp_path, lbsd, monkeypatch):
