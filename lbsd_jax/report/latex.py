@@ -143,15 +143,20 @@ def paper_table(
     blocks: Mapping[str, Sequence[Row]],
     caption: str,
     label: str,
+    remarks: Sequence[str] = (),
 ) -> str:
-    """Returns a float to \\input. The first block's best are bold, and later ones have headings."""
+    """Returns a float to \\input. The first block's best are bold, and later ones have headings.
+
+    `remarks` has a text for each row of the first block. They stand in a last column.
+    """
     names = [name for own in groups.values() for name in own]
     spans, rules, start = [""], [], 2
     for group, own in groups.items():
         spans.append(rf"\multicolumn{{{len(own)}}}{{c}}{{{_heading(group)}}}")
         rules.append(rf"\cmidrule(lr){{{start}-{start + len(own) - 1}}}")
         start += len(own)
-    lines = [rf"\begin{{tabular}}{{l{'c' * len(names)}}}", r"\toprule", " & ".join(spans) + r" \\"]
+    alignment = "l" + "c" * len(names) + ("l" if any(remarks) else "")
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", " & ".join(spans) + r" \\"]
     lines += ["".join(rules), " & ".join([corner, *map(_heading, names)]) + r" \\"]
     for heading, rows in ((heading, rows) for heading, rows in blocks.items() if rows):
         best: list[float | None] = [None] * len(names)
@@ -162,7 +167,11 @@ def paper_table(
         elif len(rows) > 1:
             columns = zip(names, zip(*(cells for _, cells in rows), strict=True), strict=True)
             best = [None if name == "yes_share" else _best(cells) for name, cells in columns]
-        lines += [" & ".join([latex_text(n), *map(_number, row, best)]) + r" \\" for n, row in rows]
+        for number, (name, cells) in enumerate(rows):
+            texts = [latex_text(name), *map(_number, cells, best)]
+            if remarks and not heading and remarks[number]:
+                texts.append(rf"\emph{{{latex_text(remarks[number])}}}")
+            lines.append(" & ".join(texts) + r" \\")
     parts = {
         "FLOAT": "table*" if len(names) > 4 else "table",
         "CAPTION": latex_text(caption),

@@ -56,7 +56,7 @@ def _names(section: Comparison) -> list[str]:
             if trained.count(name) > 1 and (not settings or settings.startswith("evaluated")):
                 settings = group.label
             name += f" ({settings})"
-        shown.append(name + group.mark)
+        shown.append(name)
     return shown
 
 
@@ -134,4 +134,5 @@ def of_runs(section: Comparison, label: str) -> str:
     # The papers' scores come from a detector's features, and are no rivals of those from others.
     published = {} if section.features_note else _published(section, places)
     blocks = {"": rows, "Blind controls": blind, **published}
-    return paper_table("Method", groups, blocks, _caption(section, bool(published)), label)
+    marks = [group.mark.strip() for group in section.recipes]
+    return paper_table("Method", groups, blocks, _caption(section, bool(published)), label, marks)

@@ -96,7 +96,7 @@ def _comparisons(
     corrected = statistics.holm([comparison.p for comparison in found])
     for group, lead, p in zip(groups, found, corrected, strict=True):
         gain, verdict = lead.gain, statistics.verdict(lead.gain, p)
-        if group.collapsed:
+        if group.collapsed and p is not None:
             verdict = "collapsed"
         elif verdict == "worse" and baseline.collapsed:  # That would call the baseline better.
             verdict = "no verdict: the baseline has collapsed"

@@ -77,7 +77,7 @@ def assert_paper_table_compiles(text, folder):
 def test_the_latex_compiles(report, tmp_path):
     pdflatex(report / "tables.tex")
     text = (report / "tables/custom-paper.tex").read_text("utf-8")
-    assert "\nLMH + LBSD " in text and "One seed" in text
+    assert "\nLMH + LBSD & " in text and "One seed" in text
     assert_paper_table_compiles(text, tmp_path)
 
 
