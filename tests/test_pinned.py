@@ -50,6 +50,12 @@ def with_other_images_as_released(batch, corrected=regions.with_other_images):
     return corrected(batch) | {"mask": batch["mask"]}
 
 
+def with_free_gates(settings):
+    """A new run on a user's own data needs these for that release's defaults. A begun one does not."""
+    free = {f"{method}.gate_cap": 0 for method in ("lm", "lmh", "css")}
+    return settings | {"options": free | settings.get("options", {})}
+
+
 def final_arrays(workdir):
     params, optimizer = checkpoints.read_newest(workdir / "checkpoints", "params", "optimizer")[1]
     return params | {f"optimizer/{key}": value for key, value in optimizer.items()}
@@ -76,8 +82,9 @@ def test_a_run_stopped_in_mid_epoch_resumes_and_a_new_one_ends_alike(
 ):
     if "random_image_weight" in pinned["runs"][name]:
         monkeypatch.setattr(regions, "with_other_images", with_other_images_as_released)
-    for workdir in (f"stopped/{name}", "new"):
-        run = lbsd_jax.train(lbsd_jax.Config(workdir=workdir, **pinned["runs"][name]))
+    settings = pinned["runs"][name]
+    for workdir, given in ((f"stopped/{name}", settings), ("new", with_free_gates(settings))):
+        run = lbsd_jax.train(lbsd_jax.Config(workdir=workdir, **given))
         assert_ends_as_the_unbroken_run(run, name)
     assert capsys.readouterr().out.count("Resuming from step 3") == 1
 

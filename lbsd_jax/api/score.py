@@ -170,7 +170,7 @@ def score(request: Request) -> str:
         subsets = _subsets(request, truth)
     outcomes = grade({MAIN: given.answers}, truth, scorer)
     for grades in outcomes.grades[MAIN].values():
-        grades[given.missing] = 0
+        grades[given.absent if scorer.grades_blanks else given.missing] = 0
     _warn_of_spelling(truth, given, scorer, outcomes.score())
     figures: dict[str, Any] = outcomes.figures(scorer)[MAIN]
     if subsets:

@@ -1,8 +1,10 @@
 """A user's own questions, at sizes that suit their number."""
 
+from typing import ClassVar
+
 from lbsd_jax import columns
 from lbsd_jax.benchmarks.base import BENCHMARKS
-from lbsd_jax.benchmarks.vqa import VqaBenchmark
+from lbsd_jax.benchmarks.vqa import SAFE_OPTIONS, VqaBenchmark
 from lbsd_jax.config import Recipe
 from lbsd_jax.data.prepared import Dataset
 
@@ -19,6 +21,7 @@ _SMALL_DATA = (
 class Custom(VqaBenchmark):
     experiment = "custom"
     options = VqaBenchmark.options | {"train", "val", "test", "dataset", "ood"}
+    recipe: ClassVar = {**VqaBenchmark.recipe, **SAFE_OPTIONS}
     shifted = None
     how = "--train=FILE --test=FILE --features=PATH"
 
@@ -27,5 +30,6 @@ class Custom(VqaBenchmark):
         for most, batch_size, width, count in _SMALL_DATA:
             if questions <= most:
                 sizes = {"question_size": width, "joint_size": width}
-                return sizes | {"batch_size": batch_size, "min_answer_count": count}
+                sizes |= {"batch_size": batch_size, "min_answer_count": count}
+                return sizes | {"adavqa.min_count": 5, "rmlvqa.min_count": 5}
         return {}

@@ -5,7 +5,7 @@ from typing import ClassVar
 from PIL import Image
 
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
-from lbsd_jax.benchmarks.vqa import CAPPED_GATES, VqaBenchmark
+from lbsd_jax.benchmarks.vqa import SAFE_OPTIONS, VqaBenchmark
 from lbsd_jax.config import Data, Recipe
 from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset
@@ -21,7 +21,7 @@ _SIZES_BY_VERSION = {1: {"joint_size": 256, "epochs": 60}, 2: {"joint_size": 128
 @BENCHMARKS.register("scenes")
 class Scenes(VqaBenchmark):
     private = False
-    recipe: ClassVar = {**VqaBenchmark.recipe, **CAPPED_GATES}
+    recipe: ClassVar = {**VqaBenchmark.recipe, **SAFE_OPTIONS}
     first_recipe: ClassVar = {"joint_size": 128, "word_size": 32, "epochs": 30}
 
     def find(self, request: Request) -> Sources:

@@ -27,8 +27,9 @@ from lbsd_jax.tasks.vqa.vocabulary import word_list
 
 # Yuan et al. (2022), section 4.1.2.
 _PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs": 30}
-# On small data, a free gate grows until the model learns the prior's opposite, and collapses.
-CAPPED_GATES = {f"{method}.gate_cap": 1.3 for method in ("lm", "lmh", "css")}
+# For data that no paper tuned its method on. A free gate grows until the model learns the prior's
+# opposite. At its published scale, AdaVQA's margin answers for it, and it never learns yes or no.
+SAFE_OPTIONS = {"lm.gate_cap": 1.3, "lmh.gate_cap": 1.3, "css.gate_cap": 1.3, "adavqa.scale": 8.0}
 COCO_OBJECTS = "coco_objects"  # As --features, it stands for COCO's own annotations.
 
 

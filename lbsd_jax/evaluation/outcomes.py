@@ -37,6 +37,7 @@ class Scorer(abc.ABC):
     """A benchmark's rules for judging answers, which are text."""
 
     metric: str  # Its name, for tables.
+    grades_blanks = False  # Whether the benchmark's own code can give a blank reply marks.
 
     @abc.abstractmethod
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]: ...

@@ -79,6 +79,7 @@ class Method(nn.Module):
     needs: ClassVar[frozenset[str]] = frozenset()  # Views that the backbone must offer.
     fuses: ClassVar[bool] = False  # Whether fused and debiased logits differ, so it can teach.
     why_not_teacher: ClassVar[str] = "Its fused and debiased predictions are the same."
+    why_not_adjusted: ClassVar[str] = ""  # Why logit adjustment cannot work on it, if it cannot.
     own_head: ClassVar[bool] = False  # Whether `heads` takes the place of the backbone's head.
     parts: ClassVar[tuple[Part, ...]] = ()
     needs_teacher: ClassVar[bool] = False
@@ -93,6 +94,11 @@ class Method(nn.Module):
     def cautions(self, tables: Mapping[str, Any]) -> Iterable[str]:
         """Returns what to tell the user before training, given what was counted on the data."""
         return ()
+
+    @nn.nowrap
+    def refusal(self, questions: int) -> str | None:
+        """Returns why a new run on this many training questions cannot work, and the remedy."""
+        return None
 
     @property
     def trains_body(self) -> bool:

@@ -14,6 +14,8 @@ from lbsd_jax.methods.base import Context, Heads, Method, register_method
 from lbsd_jax.methods.branch import Branch
 from lbsd_jax.models.backbone import Batch, Encoded
 
+_WHOLE_BENCHMARK = 200_000  # Questions. The sigmoid version is published only on more than this.
+
 
 @register_method("rubi")
 class Rubi(Method):
@@ -29,6 +31,16 @@ class Rubi(Method):
     @classmethod
     def choose_objective(cls, objective: Objective, options: Mapping[str, Any]) -> Objective:
         return Softmax() if options["likelihood"] == "softmax" else Sigmoid()
+
+    @nn.nowrap
+    def refusal(self, questions: int) -> str | None:
+        if self.likelihood == "softmax" or questions >= _WHOLE_BENCHMARK:
+            return None
+        return (
+            f"--rubi.likelihood=sigmoid collapses on as few as {questions:,} questions: the "
+            "question branch hedges between yes and no, and the model never learns to say either. "
+            "Leave the flag out."
+        )
 
     def setup(self) -> None:
         self.question = Branch("question", self.branch_size)

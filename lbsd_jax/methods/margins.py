@@ -75,6 +75,7 @@ class RmlVqa(_Margin):
     margin_epochs: int = 15  # The learned margin gains a tenth of the weight this often; 0 never.
     parts = (Part(("arc",), clip_norm=0),)
     why_not_teacher = "Its margin reads the true answer, so it has no fused prediction."
+    why_not_adjusted = "Its probabilities are nearly flat, so the prior alone would decide."
 
     @nn.compact
     def cosine(self, encoded: Encoded) -> Scores:

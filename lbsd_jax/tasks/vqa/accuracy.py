@@ -83,6 +83,8 @@ class VqaScorer(Scorer):
     def __init__(self, version: str, *, official: bool, scales_lists: bool = True) -> None:
         self._version, self.official = version if official else "folded", official
         self.metric, self._scales_lists = METRIC_NAMES[self._version], scales_lists
+        # The official code normalises "a" to nothing, and so lets a blank reply match it.
+        self.grades_blanks = self._version in ("current", "legacy")
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
         humans = split["answers"]
