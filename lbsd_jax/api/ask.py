@@ -28,7 +28,7 @@ from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.wording import fold_answer
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.predictor import Predictor
-from lbsd_jax.training.spec import RunSpec
+from lbsd_jax.training.spec import RunSpec, check_adjustable
 
 Seen = tuple[store.Image, Image.Image | None]  # An image's features, and its photograph.
 # Kinds of features that nothing here can make from a photograph.
@@ -96,6 +96,7 @@ class Answerer:
         if not answers and adjustment is None:
             return self
         config, task = self._spec.config, self.task
+        check_adjustable(config, adjustment)
         spec = RunSpec.of(
             config if adjustment is None else config.replace(logit_adjustment=adjustment)
         )

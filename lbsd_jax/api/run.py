@@ -18,7 +18,7 @@ from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices, cache_compilations
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import heading, remarks, results_table, score_rows, write_results
-from lbsd_jax.training.spec import RunSpec
+from lbsd_jax.training.spec import RunSpec, check_adjustable
 
 # How the run's first machine was used says nothing about this one.
 _THIS_MACHINE = dict.fromkeys(("devices", "device_features", "coordinator"))
@@ -110,6 +110,7 @@ class Run:
         if data_dir or features:
             changes |= {"data_dir": data_dir or self.config.data_dir, "features": features}
         spec = self._spec(**changes)
+        check_adjustable(spec.config, logit_adjustment)
         dataset, devices = self._dataset(spec), Devices(spec.config)
         devices.announce()
         predictor = Predictor(spec, spec.task(self._folder.statistics()), devices, dataset)

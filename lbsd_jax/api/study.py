@@ -149,10 +149,15 @@ class Study:
             teachers.check_request(config)
         first = next(iter(self.rows.values()))
         # Without real data, every VQA benchmark is the built-in scenes, once.
-        names = [with_data(first.replace(dataset=name)).dataset for name in self.benchmarks]
+        places = [
+            with_data(first.replace(dataset=name, workdir=self.workdir)) for name in self.benchmarks
+        ]
         jobs = []
-        for name in dict.fromkeys(names):
-            rows = {row: config.replace(dataset=name) for row, config in self.rows.items()}
+        for name, version in {place.dataset: place.scenes_version for place in places}.items():
+            rows = {
+                row: config.replace(dataset=name, scenes_version=config.scenes_version or version)
+                for row, config in self.rows.items()
+            }
             jobs += _jobs_on(rows, list(dict.fromkeys(self.seeds)), self.workdir, self.teacher_seed)
         return jobs
 

@@ -201,7 +201,9 @@ def verdicts(section: Comparison) -> tuple[list[str], Table | None]:
     corners = ceiling_of(section)
     lacking = {
         _NO_PLAIN: any(plain_for(section, group) is None for group in section.recipes),
-        _NO_CURVES: any(len(curves_of(group)) < len(group.runs) for group in section.recipes),
+        _NO_CURVES: any(
+            "adjustment_curve" not in run.results for g in section.recipes for run in g.runs
+        ),
         _NO_CEILING: corners is not None and not len(corners),
     }
     judged = list(zip(section.recipes, found, strict=True))

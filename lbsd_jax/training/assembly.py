@@ -22,7 +22,7 @@ from lbsd_jax.training.micro_batches import MicroBatches
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import results_table, write_results
 from lbsd_jax.training.scoring import Split
-from lbsd_jax.training.spec import RunSpec, file_inputs, identity_of, resolve
+from lbsd_jax.training.spec import RunSpec, check_adjustable, file_inputs, identity_of, resolve
 from lbsd_jax.training.step import Step
 from lbsd_jax.training.student import StudentState
 from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
@@ -125,6 +125,14 @@ def _is_finished(folder: RunFolder, config: Config) -> bool:
     return "logit_adjustment" not in folder.changes_in(folder.results())
 
 
+def _check_can_work(predictor: Predictor, config: Config, dataset: Dataset) -> None:
+    """Refuses a new run that is known to collapse."""
+    check_adjustable(config, config.logit_adjustment)
+    for student in predictor.students:
+        if reason := student.method.refusal(columns.length(dataset.splits["train"])):
+            raise UserError(reason)
+
+
 def train_in(
     folder: RunFolder, typed: Config, devices: Devices, dataset: Dataset, known: dict[str, Programs]
 ) -> None:
@@ -159,6 +167,8 @@ def train_in(
         console.say(f"The recipe of {dataset.name} sets --{flag}={config.options[flag]}.")
     devices.programs = known.setdefault(_program_name(identity, task), {})
     predictor = Predictor(spec, task, devices, dataset)
+    if not folder.exists:
+        _check_can_work(predictor, config, dataset)
     trainer = make_trainer(predictor, dataset, teacher)
     for student in predictor.students:
         for warning in student.method.cautions(task.statistics.arrays):

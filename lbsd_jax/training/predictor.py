@@ -74,7 +74,7 @@ class _Pass:
                 "uncertainty": per_example(lbsd.topk_uncertainty(z, k)),
                 **({"logits": z} if self.keep_logits else {}),
             }
-            if self.final:
+            if self.final and not any(s.method.why_not_adjusted for s in self.students):
                 outputs["curve"][model] = jax.lax.map(
                     lambda t: adjusted(t).argmax(-1), adjustments
                 ).T

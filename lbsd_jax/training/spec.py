@@ -79,6 +79,13 @@ def identity_of(config: Config, inputs: Any = (), teacher: Any = None) -> RunIde
     return RunIdentity(config, dict(inputs), teacher, METHODS.options(sorted(own), {}))
 
 
+def check_adjustable(config: Config, adjustment: float | None) -> None:
+    """Refuses a logit adjustment that the run's methods cannot take."""
+    for name in config.students:
+        if adjustment and (reason := METHODS[name].why_not_adjusted):
+            raise UserError(f"--logit_adjustment cannot work on {name}. {reason} Leave it out.")
+
+
 def make_student(
     config: Config, backbone: Backbone, method: Method, mixed_precision: bool = False
 ) -> Student:
