@@ -14,8 +14,9 @@ from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.tables import read_table
 from lbsd_jax.report.examples import Album
 from lbsd_jax.tasks.text.task import TextTask
-from lbsd_jax.tasks.vqa import questions, wording
+from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.examples import InMemory, Regions
+from lbsd_jax.tasks.vqa.files import questions
 from lbsd_jax.tasks.vqa.task import Vqa
 
 

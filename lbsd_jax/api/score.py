@@ -24,8 +24,8 @@ from lbsd_jax.tasks.nli import pairs as nli_files
 from lbsd_jax.tasks.nli.accuracy import LabelScorer
 from lbsd_jax.tasks.squad import questions as squad_files
 from lbsd_jax.tasks.squad.accuracy import SpanScorer
-from lbsd_jax.tasks.vqa import questions as vqa_files
 from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
+from lbsd_jax.tasks.vqa.files import questions as vqa_files
 
 
 class _Unsaid(str):

@@ -12,7 +12,8 @@ from lbsd_jax import columns
 from lbsd_jax.auditing.evidence import BLIND, SEEN, SHUFFLED
 from lbsd_jax.auditing.marking import Marked, Marks
 from lbsd_jax.evaluation.statistics import Gain, Interval, Share
-from lbsd_jax.tasks.vqa import ceiling, choices
+from lbsd_jax.tasks.vqa.files import choices
+from lbsd_jax.tasks.vqa.shortcuts import ceiling
 from lbsd_jax.tasks.vqa.wording import fold_answer
 
 Measures = Iterator[tuple[str, Interval | Gain]]

@@ -23,7 +23,7 @@ from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, is_file
 from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.tasks.vqa import choices, questions
+from lbsd_jax.tasks.vqa.files import choices, questions
 from lbsd_jax.tasks.vqa.task import Vqa
 
 SEEN, SHUFFLED, BLIND = PASSES = ("scores", "shuffled_images", "blind")  # As audit.json's sections.

@@ -13,7 +13,7 @@ from lbsd_jax.auditing.marking import Marked, Marks
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.evaluation import statistics
 from lbsd_jax.evaluation.statistics import Share
-from lbsd_jax.tasks.vqa.questions import values_of
+from lbsd_jax.tasks.vqa.files.questions import values_of
 
 _MOST_GROUPS, _FEW_VALUES = 100, range(2, 21)
 # Any other column may be private, and is shown only if --by names it.

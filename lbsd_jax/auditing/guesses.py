@@ -7,7 +7,9 @@ from jaxtyping import Bool, Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.tasks.vqa import ceiling, choices, controls, wording
+from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.tasks.vqa.files import choices
+from lbsd_jax.tasks.vqa.shortcuts import ceiling, controls
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary, answer_list
 
 _COMMON = 1.2  # Times the mean count of a type's answers, as in GQA-OOD.

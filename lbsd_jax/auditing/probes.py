@@ -20,9 +20,9 @@ from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
 from lbsd_jax.report.examples import Album
 from lbsd_jax.tasks.vqa.accuracy import official_id
-from lbsd_jax.tasks.vqa.choices import LETTERS
 from lbsd_jax.tasks.vqa.examples import other_images
-from lbsd_jax.tasks.vqa.layouts import PROMPT
+from lbsd_jax.tasks.vqa.files.choices import LETTERS
+from lbsd_jax.tasks.vqa.files.layouts import PROMPT
 
 FILE_NAMES = {SEEN: "original", SHUFFLED: "shuffled", BLIND: "blind"}
 

@@ -24,7 +24,7 @@ from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
 from lbsd_jax.report.examples import Album
-from lbsd_jax.tasks.vqa import choices, questions
+from lbsd_jax.tasks.vqa.files import choices, questions
 
 Said = dict[str, dict[Key, Predictions]]  # By split.
 

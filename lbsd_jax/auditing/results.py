@@ -16,7 +16,7 @@ from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.evaluation import statistics
 from lbsd_jax.evaluation.outcomes import percent
 from lbsd_jax.evaluation.statistics import Gain, Interval, Share
-from lbsd_jax.tasks.vqa import ceiling
+from lbsd_jax.tasks.vqa.shortcuts import ceiling
 
 FORMAT = 1
 RULES = ("normalised", "extracted")  # Looser than the official one.

@@ -19,7 +19,7 @@ from lbsd_jax.io import files
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name
 from lbsd_jax.io.tables import File, Table, is_file
-from lbsd_jax.tasks.vqa import choices, questions
+from lbsd_jax.tasks.vqa.files import choices, questions
 
 
 @dataclasses.dataclass(frozen=True)

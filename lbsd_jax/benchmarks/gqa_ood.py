@@ -16,8 +16,8 @@ from lbsd_jax.evaluation.predictions import names_split
 from lbsd_jax.evaluation.statistics import Share
 from lbsd_jax.io.headers import field
 from lbsd_jax.io.tables import Table
-from lbsd_jax.tasks.vqa import questions
 from lbsd_jax.tasks.vqa.accuracy import VqaScorer
+from lbsd_jax.tasks.vqa.files import questions
 
 _FIELDS = {
     "question_type": "types.detailed",

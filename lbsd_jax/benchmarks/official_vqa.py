@@ -12,7 +12,7 @@ from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists
-from lbsd_jax.tasks.vqa import questions
+from lbsd_jax.tasks.vqa.files import questions
 
 _VQA_URL = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
 

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from PIL import Image
 
+from lbsd_jax.benchmarks import scene_drawing
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import SAFE_OPTIONS, VqaBenchmark
 from lbsd_jax.config import Data, Recipe
@@ -12,7 +13,6 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.fill import FeatureOptions, fill_store
 from lbsd_jax.io import storage
-from lbsd_jax.tasks.vqa import scenes
 
 _SIZES = {"question_size": 64, "word_size": 64, "batch_size": 128, "max_words": 7}
 _SIZES_BY_VERSION = {1: {"joint_size": 256, "epochs": 60}, 2: {"joint_size": 128, "epochs": 36}}
@@ -32,20 +32,20 @@ class Scenes(VqaBenchmark):
         return _SIZES | _SIZES_BY_VERSION[version] | {"min_answer_count": 1}
 
     def open(self, config: Data) -> Dataset:
-        version = config.scenes_version or scenes.NEWEST
-        if version not in scenes.VERSIONS:
+        version = config.scenes_version or scene_drawing.NEWEST
+        if version not in scene_drawing.VERSIONS:
             raise UserError(
-                f"--scenes_version is {version}, and the newest is {scenes.NEWEST}. Lower it."
+                f"--scenes_version is {version}, and the newest is {scene_drawing.NEWEST}. Lower it."
             )
         root = storage.cache_folder() / f"{self.name}-{version}"
         folder = prepared.folder_of(root, self.name)
         with storage.locked(root / ".lock"):
             if prepared.read_manifest(folder) is None:
-                splits, pictures = scenes.generate(version)
+                splits, pictures = scene_drawing.generate(version)
                 with storage.replacing_folder(root / "images") as draft:
                     for name, pixels in pictures.items():
                         Image.fromarray(pixels).save(draft / name, compress_level=1)
-                options = FeatureOptions("pixels", scenes.FEATURE_PIXELS, scenes.GRID)
+                options = FeatureOptions("pixels", scene_drawing.FEATURE_PIXELS, scene_drawing.GRID)
                 filled = fill_store([str(root / "images")], root / "features", options)
                 about = {"official": False, "question_types": "as given", "version": version}
                 with storage.replacing_folder(folder) as draft:

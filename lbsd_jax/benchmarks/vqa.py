@@ -20,8 +20,10 @@ from lbsd_jax.features.fill import Check, fill_store
 from lbsd_jax.io import storage, word_vectors
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import Table
-from lbsd_jax.tasks.vqa import questions, shift, summary, wording
+from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.accuracy import VqaScorer
+from lbsd_jax.tasks.vqa.files import questions
+from lbsd_jax.tasks.vqa.shortcuts import shift, summary
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import word_list
 

@@ -82,7 +82,7 @@ def _split(words: list[str], values: Values) -> None:
     lbsd split FILE --by={random,priors} [--group=COLUMN] --out=DIR
     """
     from lbsd_jax.io import files
-    from lbsd_jax.tasks.vqa import splitting
+    from lbsd_jax.tasks.vqa.shortcuts import splitting
 
     reading = Reading(columns=values.pop("columns"), encoding=values.pop("encoding"))
     with files.encoding(reading.encoding):

@@ -12,7 +12,7 @@ from lbsd_jax.evaluation import statistics
 from lbsd_jax.report import intervals
 from lbsd_jax.report.collection import Comparison
 from lbsd_jax.report.formats import Table
-from lbsd_jax.tasks.vqa.questions import values_of
+from lbsd_jax.tasks.vqa.files.questions import values_of
 
 _MOST_GROUPS = 40
 

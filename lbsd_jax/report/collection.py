@@ -22,7 +22,7 @@ from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.runs.scores import ScoreFiles, features_in_words, variant_flags
-from lbsd_jax.tasks.vqa import shift
+from lbsd_jax.tasks.vqa.shortcuts import shift
 
 
 class FinishedRun:

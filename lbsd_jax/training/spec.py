@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from lbsd_jax import console
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
+from lbsd_jax.benchmarks import scene_drawing
 from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
 from lbsd_jax.config import SETTINGS, Config, Recipe
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
@@ -15,7 +16,6 @@ from lbsd_jax.models.backbone import Backbone, NoHead
 from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.runs.identity import RunIdentity, default_workdir, first_options
 from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.vqa import scenes
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.training.optimizers import make_optimizer
 from lbsd_jax.training.student import Student
@@ -51,7 +51,7 @@ def with_scenes_version(config: Config) -> Config:
         folder = RunFolder(place).path
         for record in [*folder.glob("run.json"), *folder.glob(f"{config.dataset}/*/*/run.json")]:
             return config.replace(scenes_version=RunFolder(record.parent).config.scenes_version)
-    return config.replace(scenes_version=scenes.NEWEST)
+    return config.replace(scenes_version=scene_drawing.NEWEST)
 
 
 def _options(config: Config, recipe: Recipe) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lbsd_jax.cli.main import main
 from lbsd_jax.tasks.squad import questions as squad_files
-from lbsd_jax.tasks.vqa import questions as vqa_files
+from lbsd_jax.tasks.vqa.files import questions as vqa_files
 from tests.io.saving import FORMS, save
 
 TRUE = {11: "yes", 12: "no", 13: "2", 14: "red", 15: "kite"}

@@ -21,7 +21,7 @@ from lbsd_jax.features.fill import FeatureOptions, fill_store
 from lbsd_jax.io import files, id_lists, limits, photos, word_vectors
 from lbsd_jax.tasks.nli import pairs as nli_files
 from lbsd_jax.tasks.squad import questions as squad_files
-from lbsd_jax.tasks.vqa import questions as vqa_files
+from lbsd_jax.tasks.vqa.files import questions as vqa_files
 from tests import toy
 from tests.features import test_layouts
 from tests.io.test_tables import FORMS

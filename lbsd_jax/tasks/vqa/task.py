@@ -16,9 +16,11 @@ from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import Outcomes
 from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.vqa import ceiling, controls, hints, priors, summary, wording
+from lbsd_jax.tasks.vqa import priors, wording
 from lbsd_jax.tasks.vqa.accuracy import VqaScorer
 from lbsd_jax.tasks.vqa.examples import InMemory, Regions, VqaExamples
+from lbsd_jax.tasks.vqa.files import hints
+from lbsd_jax.tasks.vqa.shortcuts import ceiling, controls, summary
 from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS, Vocabulary, learn_vocabulary
 from lbsd_jax.tasks.vqa.words import Words
 

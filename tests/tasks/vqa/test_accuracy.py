@@ -6,8 +6,8 @@ import pytest
 from lbsd_jax import columns
 from lbsd_jax.evaluation.outcomes import breakdown, percent
 from lbsd_jax.tasks.vqa import accuracy as vqa
-from lbsd_jax.tasks.vqa import controls
-from lbsd_jax.tasks.vqa import questions as vqa_files
+from lbsd_jax.tasks.vqa.files import questions as vqa_files
+from lbsd_jax.tasks.vqa.shortcuts import controls
 from tests import golden, toy
 
 REFERENCE = golden.load("vqa/vqa_eval")

@@ -6,7 +6,7 @@ import pytest
 
 from lbsd_jax import columns
 from lbsd_jax.tasks.vqa import priors
-from lbsd_jax.tasks.vqa.ceiling import blind_ceiling
+from lbsd_jax.tasks.vqa.shortcuts.ceiling import blind_ceiling
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
 
 ANSWERS = columns.texts(["yes", "no", "red", "blue"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lbsd_jax import columns
-from lbsd_jax.tasks.vqa.shift import priors_differ
+from lbsd_jax.tasks.vqa.shortcuts.shift import priors_differ
 
 
 def drawn(random, count, yes):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import lbsd_jax
 from lbsd_jax import columns
 from lbsd_jax.cli.main import main
-from lbsd_jax.tasks.vqa import choices, questions
 from lbsd_jax.tasks.vqa.accuracy import Grader
+from lbsd_jax.tasks.vqa.files import choices, questions
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
 from lbsd_jax.tasks.vqa.wording import fold_answer
 from tests import toy

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lbsd_jax import columns
-from lbsd_jax.tasks.vqa import questions as vqa_files
 from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.tasks.vqa.files import questions as vqa_files
 from lbsd_jax.tasks.vqa.vocabulary import PAD, UNKNOWN, Vocabulary, learn_vocabulary, word_list
 from tests import golden, toy
 

@@ -13,8 +13,9 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import composed, id_text
 from lbsd_jax.io.headers import MissingColumn, Renames, column_name
 from lbsd_jax.io.tables import File, Table, read_table
-from lbsd_jax.tasks.vqa import answers, layouts, votes, wording
-from lbsd_jax.tasks.vqa.answers import answer_columns
+from lbsd_jax.tasks.vqa import votes, wording
+from lbsd_jax.tasks.vqa.files import answers, layouts
+from lbsd_jax.tasks.vqa.files.answers import answer_columns
 
 ALIASES = {
     "image_id": ("image", "image_name", "img_id", "img", "file_name", "filename"),

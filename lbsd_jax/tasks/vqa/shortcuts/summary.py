@@ -6,8 +6,9 @@ from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.evaluation.outcomes import percent
-from lbsd_jax.tasks.vqa import controls, wording
+from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.accuracy import Grader
+from lbsd_jax.tasks.vqa.shortcuts import controls
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary, learn_vocabulary
 
 _LOW_CEILING = 70

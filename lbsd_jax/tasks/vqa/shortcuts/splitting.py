@@ -14,8 +14,8 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
 from lbsd_jax.io.cells import cell_text
 from lbsd_jax.io.headers import Renames
-from lbsd_jax.tasks.vqa import questions as vqa_files
 from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.tasks.vqa.files import questions as vqa_files
 
 Marks = Bool[np.ndarray, " questions"]
 Codes = Int[np.ndarray, " questions"]

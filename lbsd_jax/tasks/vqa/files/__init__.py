@@ -1,0 +1,1 @@
+"""Users' and benchmarks' files of questions, answers, options and hints."""
