@@ -51,7 +51,7 @@ def with_other_images_as_released(batch, corrected=regions.with_other_images):
 
 
 def with_free_gates(settings):
-    """A new run on a user's own data needs these for that release's defaults. A begun one does not."""
+    """Gives a new run that release's defaults, which a begun one keeps by itself."""
     free = {f"{method}.gate_cap": 0 for method in ("lm", "lmh", "css")}
     return settings | {"options": free | settings.get("options", {})}
 

@@ -34,9 +34,7 @@ class Scenes(VqaBenchmark):
     def open(self, config: Data) -> Dataset:
         version = config.scenes_version or scene_drawing.NEWEST
         if version not in scene_drawing.VERSIONS:
-            raise UserError(
-                f"--scenes_version is {version}, and the newest is {scene_drawing.NEWEST}. Lower it."
-            )
+            raise UserError(f"--scenes_version is at most {scene_drawing.NEWEST}. Lower it.")
         root = storage.cache_folder() / f"{self.name}-{version}"
         folder = prepared.folder_of(root, self.name)
         with storage.locked(root / ".lock"):

@@ -28,9 +28,7 @@ def _against_the_prior(
     """Returns what tells seeing from a shifted prior: the dial's curve, and the blind ceiling."""
     inside, outside = reported_as(dataset.name).roles_among(scored)
     wanted = ("holdout", inside, outside)  # A benchmark's usual split may be a part of its test.
-    graded = {
-        name: scored[name] for name in wanted if name in scored and scored[name].outcomes.grades
-    }
+    graded = {name: scored[name] for name in wanted if "answer" in dataset.splits.get(name, ())}
     points: dict[str, dict[float, dict[str, float]]] = {}
     for split, own in graded.items():
         for model, curve in own.curves.items():
