@@ -18,7 +18,7 @@ from lbsd_jax.cli.experiment import FLAGS
 from tests import toy
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -179,10 +179,11 @@ def test_the_api_page(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_notebook_runs_and_continues_after_a_lost_runtime(tmp_path):
+def test_the_notebook_runs_and_continues_after_a_lost_runtime(tmp_path, monkeypatch):
     import nbclient
     import nbformat
 
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # The notebook keeps a cache of its own.
     for epochs in (1, 2):
         notebook = nbformat.read(FLAG_FILES.parent / "lbsd_colab.ipynb", 4)
         for cell in notebook.cells:
