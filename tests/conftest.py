@@ -12,8 +12,12 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 if os.environ["JAX_PLATFORMS"] != "cpu":  # Golden tests call layers outside any run.
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+# Kept from run to run. JAX names each program by all that it was compiled from.
+COMPILED = Path(__file__).parents[1] / ".pytest_cache/compiled"
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(COMPILED))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
-import jax
+import jax  # noqa: E402
 
 settings.register_profile(
     "quick",

@@ -22,9 +22,8 @@ from tests import toy
 
 # Children fork from a server that has imported everything, so kills land in the work itself.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["lbsd_jax.api.study", "lbsd_jax.api.prepare", "lbsd_jax.data.builders"]
-)
+PRELOADED = [__name__, "lbsd_jax.api.study", "lbsd_jax.api.prepare"]
+PROCESSES.set_forkserver_preload(PRELOADED)
 KILLS_EACH = 8
 
 
@@ -51,6 +50,16 @@ def finish(words, log, status=0, **options):
     process.kill()
     assert process.exitcode == status, log.read_text()
     return log.read_text()
+
+
+@pytest.mark.slow
+def test_children_begin_with_their_imports_done():
+    """The fork server passes over a module that it cannot import, without a word."""
+    check = f"import sys; sys.exit(not set({PRELOADED}) <= set(sys.modules))"
+    process = PROCESSES.Process(target=exec, args=(check,))  # Unlike `child`, it imports nothing.
+    process.start()
+    process.join(400)
+    assert process.exitcode == 0
 
 
 def run_state(folder):
