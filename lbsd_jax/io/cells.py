@@ -16,7 +16,7 @@ _TOKEN = re.compile(
     r"""|[\w.]*\(|[][){}:,]|[^][(){}:,\s]+"""
 )
 CUT_LIST = re.compile(r"""\s*(\[\s*['"{]|\{\s*['"])""")  # If it could not be read as one.
-_WHOLE = re.compile(r"(\d+|\d{1,3}(,\d{3})+)(\.0+)?")
+_INTEGER = re.compile(r"(\d+|\d{1,3}(,\d{3})+)(\.0+)?")
 _CONSTANTS = {"nan": "None", "null": "None", "true": "True", "false": "False"}
 
 
@@ -41,8 +41,8 @@ def composed(text: str) -> str:
 def id_text(value: Any) -> str:
     """Returns an id as text, so that 4200, "4200", 4200.0 and 4,200 are one id."""
     text = composed(cell_text(value).strip())
-    whole = None if text.isalnum() else _WHOLE.fullmatch(text)
-    return whole[1].replace(",", "") if whole else text
+    integer = None if text.isalnum() else _INTEGER.fullmatch(text)
+    return integer[1].replace(",", "") if integer else text
 
 
 def _as_python(text: str) -> str:
@@ -58,7 +58,7 @@ def _as_python(text: str) -> str:
 
 
 def unprinted(cell: Any) -> Any:
-    """Reads a list or an object that JSON, Python or NumPy printed. Other cells stay."""
+    """Returns the list or object that JSON, Python or NumPy printed, or else the cell itself."""
     if isinstance(cell, str) and _LIST.match(cell):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(cell)
@@ -73,9 +73,11 @@ def unprinted(cell: Any) -> Any:
 
 
 def lists_among(cells: Sequence[Any]) -> list[Any]:
-    """Reads the printed lists of a column that may also hold plain answers, such as `[0, 1]`."""
-    read = list(map(unprinted, cells))
-    if all(isinstance(cell, list | dict) or not cell_text(cell).strip() for cell in read):
-        return read
-    pairs = zip(read, cells, strict=True)
-    return [new if isinstance(old, str) and re.search("['\"]", old) else old for new, old in pairs]
+    """Reads a column's printed lists. Among plain answers, a bare `[0, 1]` stays text."""
+    values = list(map(unprinted, cells))
+    if all(isinstance(value, list | dict) or not cell_text(value).strip() for value in values):
+        return values
+    return [
+        value if isinstance(cell, str) and re.search("['\"]", cell) else cell
+        for value, cell in zip(values, cells, strict=True)
+    ]

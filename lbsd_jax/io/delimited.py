@@ -26,18 +26,19 @@ def under_header(rows: Rows, header: Header, unit: str) -> Records:
     rows = iter(rows)
     line, headers = next(rows)
     names = header.folded(headers, f"{unit} {line}")
-    named = max(i for i, name in enumerate(names) if name) + 1
+    width = max(column for column, name in enumerate(names, 1) if name)
     records = []
     for line, cells in rows:
         if is_blank(cells):
             continue
-        if unit == "line" and (len(cells) < named or not is_blank(cells[len(names) :])):
+        if unit == "line" and (len(cells) < width or not is_blank(cells[len(names) :])):
             raise UserError(
                 f"{header.source}, line {line}: {len(cells)} cells under {len(names)} headers. "
                 "Put quotes round text that holds the separator; if the file was cut short, "
                 "copy it again."
             )
-        records.append((line, {n: cell for n, cell in zip(names, cells, strict=False) if n}))
+        named_cells = zip(names, cells, strict=False)
+        records.append((line, {name: cell for name, cell in named_cells if name}))
     return records
 
 
@@ -58,17 +59,18 @@ def _quoted_rows(lines: Sequence[str], start: int, separator: str, header: Heade
 
 
 def _tab_rows(lines: Sequence[str], start: int, header: Header) -> Rows:
-    """Spreadsheets quote the cells of a TSV, and corpora such as MNLI do not."""
-    plain = [(n, line.rstrip("\r\n").split("\t")) for n, line in enumerate(lines, 1) if n > start]
-    whole = all(len(cells) == len(plain[0][1]) or is_blank(cells) for _, cells in plain)
+    """Returns a TSV's rows. Spreadsheets quote their cells, and corpora such as MNLI do not."""
+    plain = list(enumerate((line.rstrip("\r\n").split("\t") for line in lines[start:]), start + 1))
+    is_regular = all(len(cells) == len(plain[0][1]) or is_blank(cells) for _, cells in plain)
     try:
         quoted = list(_quoted_rows(lines, start, "\t", header))
     except UserError:
         return plain
-    return plain if whole and len(quoted) != len(plain) else quoted
+    return plain if is_regular and len(quoted) != len(plain) else quoted
 
 
 def read(text: str, header: Header) -> Records:
+    """Returns the records under the first line that fits `header`, by any usual separator."""
     csv.field_size_limit(limits.LINE_BYTES)
     lines = io.StringIO(text, newline="").readlines()
     for number, line in enumerate(lines, 1):
@@ -88,5 +90,6 @@ def read(text: str, header: Header) -> Records:
                 return under_header(_tab_rows(lines, start, header), header, "line")
             rows = _quoted_rows(lines, start, separator, header)
             return under_header(rows, header, "line")
-        nearest = cells if len(nearest) < 2 and len(cells) > len(nearest) else nearest
+        if len(nearest) < min(2, len(cells)):  # The first line that looks like any header.
+            nearest = cells
     raise header.missing(nearest)

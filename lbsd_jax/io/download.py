@@ -32,10 +32,10 @@ def _size(path: Path) -> int:
 
 def _fetch(url: str, part: Path, tag: Path) -> None:
     """Continues `part` to the end of the file. `tag` remembers which version it is a part of."""
-    have = _size(part)
+    offset = _size(part)
     headers = {"Accept-Encoding": "identity"}
-    if have:
-        headers["Range"] = f"bytes={have}-"
+    if offset:
+        headers["Range"] = f"bytes={offset}-"
         if _size(tag):
             headers["If-Range"] = tag.read_text()
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
@@ -47,15 +47,15 @@ def _fetch(url: str, part: Path, tag: Path) -> None:
         if "html" in response.headers.get("Content-Type", ""):
             raise _Failed("the server sent a web page")
         if status != 206:
-            have = 0
-        elif not response.headers.get("Content-Range", "").startswith(f"bytes {have}-"):
+            offset = 0
+        elif not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
             part.unlink()
             raise _Failed("the server sent another range")
         tag.write_text(response.headers.get("ETag") or response.headers.get("Last-Modified") or "")
         length = int(response.headers.get("Content-Length", 0))
-        options = {"total": length and have + length, "initial": have, "unit_scale": True}
+        options = {"total": offset + length if length else 0, "initial": offset, "unit_scale": True}
         with (
-            part.open("ab" if have else "wb") as file,
+            part.open("ab" if offset else "wb") as file,
             console.progress(url.rpartition("/")[2], unit="B", **options) as bar,
         ):
             for chunk in response.iter_content(1 << 14):

@@ -4,9 +4,9 @@ import codecs
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import gzip
 import io
-import math
 import os
 import re
 import zipfile
@@ -23,10 +23,8 @@ from lbsd_jax.io import limits
 from lbsd_jax.io.paths import local
 
 _BROKEN = (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, UnicodeDecodeError)
-# Unmarked UTF-16 shows in the zero bytes of its first characters. Any text could pass for it.
-_WIDE, _NARROW = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"], ["utf_8", "utf_16", "cp1252"]
-_LFS_POINTER = b"version https://git-lfs."
-_encoding: contextvars.ContextVar[str | None] = contextvars.ContextVar("encoding", default=None)
+_GZIP_START, _LFS_POINTER = b"\x1f\x8b\x08", b"version https://git-lfs."
+_encoding = contextvars.ContextVar("encoding", default="cp1252")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +36,13 @@ class Source:
     shards: tuple[Path, ...] = ()  # The rest of a table that comes in several files.
 
     def __str__(self) -> str:
-        within = self.member or (self.shards and f"{1 + len(self.shards)} shards")
-        return f"{self.path} ({within})" if within else str(self.path)
+        if self.shards:
+            return f"{self.path} ({1 + len(self.shards)} shards)"
+        return f"{self.path} ({self.member})" if self.member else str(self.path)
 
     @property
     def name(self) -> str:
-        """The file's own name, without folders and without `.gz`."""
+        """The file's name, without folders and without `.gz`."""
         return PurePosixPath(self.member or self.path.name).name.removesuffix(".gz")
 
     @property
@@ -51,7 +50,7 @@ class Source:
         return PurePosixPath(self.name).suffix.lower()
 
     def stamp(self) -> list[int]:
-        """Changes when the file does."""
+        """Returns each file's size and time, which change when it does."""
         statuses = (path.stat() for path in (self.path, *self.shards))
         return [number for status in statuses for number in (status.st_size, status.st_mtime_ns)]
 
@@ -80,7 +79,7 @@ def _reading(source: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def decoding(source: object, remedy: str = "Download it again") -> Iterator[None]:
-    """Calls a file damaged if its parser fails. Parsers of binary formats raise nearly anything."""
+    """Reports any error inside as a damaged file, since parsers raise nearly anything."""
     try:
         yield
     except Exception as error:
@@ -103,7 +102,7 @@ def _members(path: Path) -> list[Source]:
         raise UserError(f"{path} is a pipe or a device. Save its contents, and give that file.")
     with _reading(path):
         with path.open("rb") as file:
-            if file.read(2) != b"PK" or file.read(2) not in (b"\3\4", b"\5\6"):
+            if file.read(4) not in (b"PK\3\4", b"PK\5\6"):  # A zip archive, or an empty one.
                 return [Source(path)]
         with zipfile.ZipFile(path) as archive:
             entries = [entry for entry in archive.infolist() if not entry.is_dir()]
@@ -130,12 +129,13 @@ def walk(path: str | Path) -> list[Source]:
     path = local(path)
     if not path.is_dir():
         return _members(path)
-    found: list[Source] = []
-    for folder, inner, names in os.walk(path, followlinks=True):
-        inner[:] = sorted(n for n in inner if not (_is_stray(n) or _leads_back(Path(folder, n))))
+    sources: list[Source] = []
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        kept = (name for name in subfolders if not _is_stray(name))
+        subfolders[:] = sorted(name for name in kept if not _leads_back(Path(folder, name)))
         for file in (Path(folder, name) for name in sorted(names) if not _is_stray(name)):
-            found += _members(file) if file.suffix.lower() == ".zip" else [Source(file)]
-    return found
+            sources += _members(file) if file.suffix.lower() == ".zip" else [Source(file)]
+    return sources
 
 
 def single(path: str | Path | Source) -> Source:
@@ -144,11 +144,11 @@ def single(path: str | Path | Source) -> Source:
         return path
     if local(path).is_dir():
         raise UserError(f"{path} is a folder. Give one of the files in it.")
-    found = walk(path)
-    if len(found) != 1:
-        listed = some([source.name for source in found]) or "nothing"
+    sources = walk(path)
+    if len(sources) != 1:
+        listed = some([source.name for source in sources]) or "nothing"
         raise UserError(f"{path} should hold one file, and holds {listed}. Unpack it, and choose.")
-    return found[0]
+    return sources[0]
 
 
 class _Guarded(io.RawIOBase):
@@ -169,16 +169,10 @@ class _Guarded(io.RawIOBase):
         return count
 
 
-_open_archive: tuple[Any, zipfile.ZipFile] | None = None
-
-
-def _archive(source: Source) -> zipfile.ZipFile:
+@functools.lru_cache(maxsize=1)
+def _archive(path: Path, *stamp: int) -> zipfile.ZipFile:
     """Keeps the latest archive open: listing 80,000 members again for each one is quadratic."""
-    global _open_archive
-    key = (source.path, source.stamp())
-    if _open_archive is None or _open_archive[0] != key:
-        _open_archive = (key, zipfile.ZipFile(source.path))
-    return _open_archive[1]
+    return zipfile.ZipFile(path)
 
 
 @contextlib.contextmanager
@@ -186,14 +180,17 @@ def opened(source: Source) -> Iterator[IO[bytes]]:
     """Opens a source as a stream of unpacked bytes."""
     with contextlib.ExitStack() as stack:
         with _reading(source):
-            stream: Any = stack.enter_context(
-                _archive(source).open(source.member) if source.member else source.path.open("rb")
-            )
+            stream: Any
+            if source.member:
+                archive = _archive(source.path, *source.stamp())
+                stream = stack.enter_context(archive.open(source.member))
+            else:
+                stream = stack.enter_context(source.path.open("rb"))
             if stream.peek(32).startswith(_LFS_POINTER):
                 raise UserError(
                     f"{source} is only a Git LFS pointer. Fetch the file with `git lfs pull`."
                 )
-            if stream.peek(3)[:3] == b"\x1f\x8b\x08":
+            if stream.peek(3).startswith(_GZIP_START):
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
         yield io.BufferedReader(_Guarded(stream, source), 1 << 16)
 
@@ -204,9 +201,11 @@ def head(source: Source, size: int = 512) -> bytes:
 
 
 def read_bytes(source: Source, limit: int = limits.TEXT_BYTES) -> bytearray:
+    """Returns a source's unpacked bytes, refusing more than `limit` of them."""
     data = bytearray()
     with opened(source) as stream:
-        while len(data) <= limit and source.path.stat().st_size * (not source.member) <= limit:
+        size = unpacked_size(source)
+        while max(size, len(data)) <= limit:
             if not (chunk := stream.read(1 << 22)):
                 return data
             data += chunk
@@ -215,9 +214,9 @@ def read_bytes(source: Source, limit: int = limits.TEXT_BYTES) -> bytearray:
 
 @contextlib.contextmanager
 def encoding(name: str | None) -> Iterator[None]:
-    """Inside, text that is not UTF-8 is read as `name`."""
+    """Inside, text that is not Unicode is read as `name`, in the place of Windows-1252."""
     try:
-        token = _encoding.set(name and codecs.lookup(name).name)
+        token = _encoding.set(codecs.lookup(name or "cp1252").name)
     except LookupError:
         raise UserError(f"--encoding is {name!r}. Give a name such as cp1251 or gbk.") from None
     try:
@@ -226,31 +225,34 @@ def encoding(name: str | None) -> Iterator[None]:
         _encoding.reset(token)
 
 
-def _decoded(source: Source, data: bytes | bytearray) -> charset_normalizer.CharsetMatch:
-    named = _encoding.get()
-    promised = _WIDE if 0 in data[:8] else [*_NARROW[:2], named] if named else _NARROW
-    options: Any = {"threshold": math.inf, "preemptive_behaviour": False}  # Cells name charsets.
-    found = charset_normalizer.from_bytes(data, cp_isolation=promised, **options)
-    if not found:
+def _decode(source: Source, data: bytes | bytearray) -> charset_normalizer.CharsetMatch:
+    """Decodes by the byte-order mark, else as UTF-8, else in the code page of `encoding`."""
+    encodings = ["utf_8", "utf_16", "utf_32", _encoding.get()]
+    # With no chunk to sample, the library cannot prefer what looks more natural to valid UTF-8.
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False
+    ).best()
+    if match is None:
         raise UserError(
-            f"{source} is not text in UTF-8 or {named or 'cp1252'}. Save it as UTF-8, or name "
-            "its encoding, as in --encoding=cp1251."
+            f"{source} is not text in UTF-8 or {_encoding.get()}. Save it as UTF-8, or name its "
+            "encoding, as in --encoding=cp1251."
         )
-    match = min(found, key=lambda match: match.encoding != "utf_8")
     if match.encoding != "utf_8":
-        other = " If that is wrong, name its encoding with --encoding." * (not named)
-        console.warn(f"{source} is not UTF-8, and is read as {match.encoding}.{other}")
+        console.warn(
+            f"{source} is not UTF-8, and is read as {match.encoding}. If that is wrong, name its "
+            "encoding with --encoding."
+        )
     return match
 
 
 def read_text(source: Source) -> str:
-    """Reads UTF-8, UTF-16, UTF-32, and Windows-1252 or the named `encoding`."""
-    text = str(_decoded(source, read_bytes(source)))
-    if (position := text.find("\0")) >= 0:
-        line = text.count("\n", 0, position) + 1
+    """Returns a file's text, without any byte-order mark."""
+    text = str(_decode(source, read_bytes(source)))
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
         raise UserError(
-            f"{source}, line {line}: this is binary data, not text. "
-            "Save it as CSV, JSON or xlsx, or copy it again."
+            f"{source}, line {line}: this is binary data, or UTF-16 without a byte-order mark. "
+            "Save it as UTF-8 text or as xlsx, or copy it again."
         )
     return text.lstrip("\ufeff")
 
@@ -264,9 +266,10 @@ def line_too_long(source: Source, number: int) -> UserError:
 
 def stream_lines(source: Source) -> Iterator[tuple[int, str]]:
     """Yields the numbered lines of a file too large to hold, leaving out blank ones."""
-    sample = head(source)  # Cut so that it does not end inside a character.
-    sample = sample if 0 in sample else sample.rstrip(bytes(range(128, 256)))
-    encoding = _decoded(source, sample).encoding.replace("utf_8", "utf_8_sig")
+    sample = head(source)
+    while not sample[-1:].isascii():  # It must not end inside a character, of any width.
+        sample = sample[:-4]
+    encoding = _decode(source, sample).encoding.replace("utf_8", "utf_8_sig")
     with opened(source) as stream:
         text = io.TextIOWrapper(stream, encoding, errors="replace")
         for number, line in enumerate(iter(lambda: text.readline(limits.LINE_BYTES + 1), ""), 1):
@@ -280,5 +283,5 @@ def unpacked_size(source: Source) -> int:
     """Returns a source's size once unpacked. For gzip, that is its packed size."""
     with _reading(source):
         if source.member:
-            return _archive(source).getinfo(source.member).file_size
+            return _archive(source.path, *source.stamp()).getinfo(source.member).file_size
         return source.path.stat().st_size

@@ -33,10 +33,11 @@ def _is_in_series(name: str, pattern: str) -> bool:
 def field(value: Any, path: str) -> Any:
     """Follows a path such as `types.semantic` or `turns.1.text`. `rater*` is rater1, rater2, ..."""
     step, _, rest = path.partition(".")
-    if isinstance(value := unprinted(value), list):
+    value = unprinted(value)
+    if isinstance(value, list):
         if not step.isdecimal():
-            found = [field(item, path) for item in value]
-            return found if any(item is not None for item in found) else None
+            fields = [field(item, path) for item in value]
+            return fields if any(item is not None for item in fields) else None
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         return None
@@ -56,35 +57,40 @@ class Renames:
         self.used: set[tuple[str, str]] = set()
         self._seen: dict[str, None] = {}
         for pair in pairs:
-            ours, _, theirs = map(column_name, pair.partition("="))
-            if not (ours and theirs):
+            name, _, column = map(column_name, pair.partition("="))
+            if not (name and column):
                 raise UserError(f"--columns has {pair!r}. Write OURS=YOURS, as in question=Frage.")
-            self.pairs.append((ours, theirs))
+            self.pairs.append((name, column))
+
+    def columns_for(self, name: str) -> list[str]:
+        return [column for renamed, column in self.pairs if renamed == name]
 
     def check_ours(self, known: Sequence[str], *, others: bool) -> None:
-        """With `others`, a new name is the user's own, unless it is a slip for one of ours."""
-        for ours, theirs in self.pairs:
-            slip = difflib.get_close_matches(ours, known, cutoff=0.8)
-            if ours not in known and (slip or not others) and not ours[-1].isdigit():
+        """Refuses a name that is not `known`; with `others`, only if it looks misspelt."""
+        for name, column in self.pairs:
+            is_misspelt = difflib.get_close_matches(name, known, cutoff=0.8)
+            if name not in known and (is_misspelt or not others) and not name[-1].isdigit():
                 raise UserError(
-                    f"--columns has {ours}={theirs}, and nothing reads a column {ours}."
-                    f"{did_you_mean(ours, known)} Write OURS=YOURS, with one of {some(known, 12)}."
+                    f"--columns has {name}={column}, and nothing reads a column {name}."
+                    f"{did_you_mean(name, known)} Write OURS=YOURS, with one of {some(known, 12)}."
                 )
 
-    def found_in(self, records: Sequence[Record], names: Sequence[str]) -> dict[str, str]:
+    def applying_to(self, records: Sequence[Record], names: Sequence[str]) -> dict[str, str]:
+        """Returns the pairs whose column a table has."""
         self._seen |= dict.fromkeys(names)
         return {
-            ours: theirs
-            for ours, theirs in self.pairs
-            if theirs in names or any(field(record, theirs) is not None for record in records)
+            name: column
+            for name, column in self.pairs
+            if column in names or any(field(record, column) is not None for record in records)
         }
 
     def check_used(self) -> None:
-        for ours, theirs in self.pairs:
-            if theirs not in {name for _, name in self.used}:
+        used_columns = {column for _, column in self.used}
+        for name, column in self.pairs:
+            if column not in used_columns:
                 raise UserError(
-                    f"--columns has {ours}={theirs}, and no file has a column {theirs}."
-                    f"{did_you_mean(theirs, self._seen)} Leave that pair out, or choose among "
+                    f"--columns has {name}={column}, and no file has a column {column}."
+                    f"{did_you_mean(column, self._seen)} Leave that pair out, or choose among "
                     f"{some([*self._seen], 20)}."
                 )
 
@@ -101,8 +107,9 @@ class Header:
 
     def has(self, headers: Iterable[Any], name: str) -> bool:
         # An object from ids to answers has 100,000 keys, which need no folding.
-        folded = {h if h.isdecimal() else column_name(h) for h in map(cell_text, headers)}
-        chosen = [theirs for ours, theirs in self.renames.pairs if ours == name]
+        texts = map(cell_text, headers)
+        folded = {text if text.isdecimal() else column_name(text) for text in texts}
+        chosen = self.renames.columns_for(name)
         outer = (path.partition(".")[0] for path in chosen)
         return not folded.isdisjoint([name, *self.aliases.get(name, ()), *chosen, *outer])
 
@@ -111,11 +118,10 @@ class Header:
 
     def missing(self, headers: Sequence[Any], absent: Sequence[str] = ()) -> MissingColumn:
         absent = absent or [name for name in self.required if not self.has(headers, name)]
-        tried = [theirs for ours, theirs in self.renames.pairs if ours == absent[0]]
+        sought = " or ".join([some(absent), *self.renames.columns_for(absent[0])])
         return MissingColumn(
-            f"{self.source} has no column {some(absent)}{''.join(f' or {n}' for n in tried)}; it "
-            f"has {some(headers, 12) or 'none'}. Rename the column, or add {absent[0]}=YOUR_NAME "
-            "to --columns."
+            f"{self.source} has no column {sought}; it has {some(headers, 12) or 'none'}. "
+            f"Rename the column, or add {absent[0]}=YOUR_NAME to --columns."
         )
 
     def folded(self, headers: Sequence[Any], place: str) -> list[str]:
@@ -124,17 +130,19 @@ class Header:
             raise UserError(f"{self.source}, {place}: two columns are {repeated[0]}. Rename one.")
         return names
 
-    def by_alias(self, records: Sequence[Record], names: Sequence[str], ours: str) -> str | None:
-        """Returns the one column that goes by another name for ours. Copies count as one."""
-        found = [name for name in self.aliases[ours] if name in names]
-        found = [name for name in found if name not in dict(self.renames.pairs).values()] or found
-        if any(
-            record.get(name) != record.get(found[0]) for name in found[1:] for record in records
-        ):
-            if ours not in self.required:
-                return None
+    def by_alias(self, records: Sequence[Record], names: Sequence[str], name: str) -> str | None:
+        """Returns the one column that is an alias of `name`. Copies count as one."""
+        aliases = [alias for alias in self.aliases[name] if alias in names]
+        renamed = dict(self.renames.pairs).values()
+        aliases = [alias for alias in aliases if alias not in renamed] or aliases
+        if not aliases:
+            return None
+        first, *others = aliases
+        if all(record.get(other) == record.get(first) for other in others for record in records):
+            return first
+        if name in self.required:
             raise UserError(
-                f"{self.source}: {' and '.join(found)} could each be the {ours}. "
-                f"Choose, as in --columns={ours}={found[0]}."
+                f"{self.source}: {' and '.join(aliases)} could each be the {name}. "
+                f"Choose, as in --columns={name}={first}."
             )
-        return found[0] if found else None
+        return None

@@ -11,11 +11,8 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, json_files, paths, storage, torch_files
 
 # Older models were published only in PyTorch's own format. An index names the shards.
-_WEIGHTS = [
-    f"{name}{end}"
-    for name in ("model.safetensors", "pytorch_model.bin")
-    for end in ("", ".index.json")
-]
+_WEIGHTS = ["model.safetensors", "model.safetensors.index.json"]
+_WEIGHTS += ["pytorch_model.bin", "pytorch_model.bin.index.json"]
 _commits: dict[str, str] = {}  # A model's first file fixes the revision of all its others.
 
 
@@ -88,8 +85,8 @@ def fingerprint(model: str) -> str:
 def stamp(model: str) -> str:
     """Returns a quick digest that changes when a model's folder does. The hub's files never do."""
     folder = paths.local(model).absolute()
-    own = [files.Source(path) for path in sorted(folder.glob("*")) if path.is_file()]
-    return storage.digest([[str(source), *source.stamp()] for source in own])
+    sources = [files.Source(path) for path in sorted(folder.glob("*")) if path.is_file()]
+    return storage.digest([[str(source), *source.stamp()] for source in sources])
 
 
 def _read_weights(path: Path, only: str) -> dict[str, np.ndarray]:
@@ -98,7 +95,7 @@ def _read_weights(path: Path, only: str) -> dict[str, np.ndarray]:
     with files.decoding(path):
         if path.suffix == ".bin":
             tensors = torch_files.read_pth(path.read_bytes(), path).items()
-            return {name: np.array(x, np.float32) for name, x in tensors if only in name}
+            return {name: np.array(tensor, np.float32) for name, tensor in tensors if only in name}
         with safetensors.safe_open(path, "numpy") as file:
             names = [name for name in file.offset_keys() if only in name]
             return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}

@@ -1,6 +1,7 @@
 """JSON and JSON Lines, with errors that give the line."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -8,24 +9,27 @@ from typing import Any
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, limits
 
-_ANSWER_RECORD = frozenset({"answer", "answer_id", "answer_confidence"})
+_NOT_SPACE = re.compile(r"[^ \t\n\r]")
+_ANSWER_KEYS = frozenset({"answer", "answer_id", "answer_confidence"})
 
 
-class _Twice(Exception):
+class _RepeatedKey(Exception):
     pass
 
 
 def _compact(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Shrinks VQA's ten answer records to their texts: as dictionaries they take gigabytes."""
-    if len(record := dict(pairs)) < len(pairs):
+    record = dict(pairs)
+    if len(record) < len(pairs):
         for key, value in pairs:
             if value != record[key]:
-                raise _Twice(key)
+                raise _RepeatedKey(key)
     answers = record.get("answers")
-    records = answers if isinstance(answers, list) else ()
-    if records and all(isinstance(a, dict) and a and a.keys() <= _ANSWER_RECORD for a in records):
-        found = [answer.get("answer") for answer in records]
-        record["answers"] = [sys.intern(a) if isinstance(a, str) else a for a in found]
+    if isinstance(answers, list) and all(
+        isinstance(answer, dict) and answer and answer.keys() <= _ANSWER_KEYS for answer in answers
+    ):
+        texts = (answer.get("answer") for answer in answers)
+        record["answers"] = [sys.intern(text) if isinstance(text, str) else text for text in texts]
     return record
 
 
@@ -42,16 +46,15 @@ def _too_deep(value: Any) -> bool:
 def values(source: files.Source, text: str) -> Iterator[tuple[int, Any]]:
     """Yields each top-level value with its line: one for JSON, many for JSON Lines."""
     decoder = json.JSONDecoder(object_pairs_hook=_compact)
-    skip_space = json.decoder.WHITESPACE.match  # type: ignore[attr-defined]
-    line, start = 1, 0
-    position = skip_space(text).end()
-    while position < len(text):
-        line, start = line + text.count("\n", start, position), position
+    line, start, position = 1, 0, 0
+    while opening := _NOT_SPACE.search(text, position):
+        line += text.count("\n", start, opening.start())
+        start = opening.start()
         try:
             value, position = decoder.raw_decode(text, start)
             if isinstance(value, dict | list) and _too_deep(value):
                 raise RecursionError
-        except _Twice as key:
+        except _RepeatedKey as key:
             raise UserError(
                 f"{source}, from line {line}: one object gives {str(key)[:60]!r} two different "
                 "values. Keep one."
@@ -67,14 +70,13 @@ def values(source: files.Source, text: str) -> Iterator[tuple[int, Any]]:
                 "If the file was cut short, copy it again; otherwise mend that line."
             ) from error
         yield line, value
-        position = skip_space(text, position).end()
 
 
 def read_json(source: files.Source) -> Any:
     """Reads a file that holds one JSON value."""
-    found = list(values(source, files.read_text(source)))
-    if not found:
+    by_line = list(values(source, files.read_text(source)))
+    if not by_line:
         raise UserError(f"{source} is empty. Download or save it again.")
-    if len(found) > 1:
-        raise UserError(f"{source}, line {found[1][0]}: a second JSON value. Keep only one.")
-    return found[0][1]
+    if len(by_line) > 1:
+        raise UserError(f"{source}, line {by_line[1][0]}: a second JSON value. Keep only one.")
+    return by_line[0][1]

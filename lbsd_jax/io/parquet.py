@@ -13,49 +13,65 @@ from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
 
 START = b"PAR1"
-_SHARD = re.compile(r"(.*?)(\d+)(?:-of-(\d+)[-.\w]*|(?:\.snappy)?)\.parquet")
+_SHARD = re.compile(r"(?P<table>.*?)(?P<n>\d+)(-of-(?P<total>\d+)[-.\w]*|(\.snappy)?)\.parquet")
+# Pictures are repeated for each question, and make up nearly all of such a file.
+_PICTURE_COLUMN = re.compile(r".*\.bytes|im(age|g)s?")
 
 
-def _whole(shards: list[Path]) -> files.Source:
-    numbers = [found for path in shards if (found := _SHARD.fullmatch(path.name))]
-    if len(numbers) < len(shards) or len({found[1] for found in numbers}) > 1:
+def _joined(shards: list[Path]) -> files.Source:
+    """Returns shards as one source, refusing those of several tables, or too few."""
+    matches = [match for path in shards if (match := _SHARD.fullmatch(path.name))]
+    if len(matches) < len(shards) or len({match["table"] for match in matches}) > 1:
+        table = matches[0]["table"] if matches else shards[0].stem
         raise UserError(
             f"{some(shards)} are not the shards of one table. Give one split's, in quotes, as in "
-            f"'{shards[0].parent / (numbers[0][1] if numbers else shards[0].stem)}*.parquet'."
+            f"'{shards[0].parent / table}*.parquet'."
         )
-    first, *_, last = sorted(int(found[2]) for found in numbers)
-    if len(shards) < (total := int(numbers[0][3] or last - first + 1)):
+    numbers = [int(match["n"]) for match in matches]
+    total = int(matches[0]["total"] or max(numbers) - min(numbers) + 1)
+    if len(shards) < total:
         raise UserError(
             f"{shards[0]} has {total} shards, and {len(shards)} are here. Add the rest."
         )
-    order = sorted(zip((int(found[2]) for found in numbers), shards, strict=True))
-    return files.Source(order[0][1], shards=tuple(path for _, path in order[1:]))
+    first, *rest = (path for _, path in sorted(zip(numbers, shards, strict=True)))
+    return files.Source(first, shards=tuple(rest))
+
+
+def _parquet_files(path: Path) -> list[Path]:
+    """Returns the Parquet files that a file, a folder or a pattern stands for."""
+    if path.is_dir():
+        paths = list(path.glob("*"))
+    else:
+        paths = [path] if path.is_file() else [Path(name) for name in glob.glob(str(path))]
+    return sorted(file for file in paths if file.suffix == ".parquet" and file.name[0] != ".")
 
 
 def sources_of(given: Sequence[str | Path]) -> list[files.Source]:
     """Returns a source for each file, but one for shards: named, in a folder, or by a pattern."""
     others, shards = [], []
     for path in map(local, given):
-        found = (
-            [path]
-            if path.is_file()
-            else path.glob("*")
-            if path.is_dir()
-            else map(Path, glob.glob(str(path)))
-        )
-        own = sorted(file for file in found if file.suffix == ".parquet" and file.name[0] != ".")
-        shards += own
-        others += [] if own else [files.single(path)]
-    kinds = {match[1] if (match := _SHARD.fullmatch(path.name)) else path for path in shards}
-    if len(shards) > 1 and (len(given), len(kinds)) != (2, 2):  # Else questions and annotations.
-        return [*others, _whole(shards)]
-    for path in shards:
-        if (numbered := _SHARD.fullmatch(path.name)) and int(numbered[3] or 1) > 1:
-            console.warn(f"{path} is one of {int(numbered[3])} shards. For all, give their folder.")
+        if parquet_files := _parquet_files(path):
+            shards += parquet_files
+        else:
+            others.append(files.single(path))
+    matches = {path: _SHARD.fullmatch(path.name) for path in shards}
+    tables = {match["table"] if match else path for path, match in matches.items()}
+    are_questions_and_annotations = len(given) == len(tables) == 2
+    if len(shards) > 1 and not are_questions_and_annotations:
+        return [*others, _joined(shards)]
+    for path, match in matches.items():
+        if match and (total := int(match["total"] or 1)) > 1:
+            console.warn(f"{path} is one of {total} shards. For all, give their folder.")
     return [*others, *map(files.Source, shards)]
 
 
+def _is_picture(column: Any) -> bool:
+    is_bytes = column.physical_type == "BYTE_ARRAY" and column.logical_type.type == "NONE"
+    return is_bytes and bool(_PICTURE_COLUMN.fullmatch(column.path))
+
+
 def rows(source: files.Source) -> Iterator[dict[str, Any]]:
+    """Yields the rows of all shards, without their pictures."""
     import pyarrow.parquet
 
     for part in (source, *map(files.Source, source.shards)):
@@ -65,15 +81,5 @@ def rows(source: files.Source) -> Iterator[dict[str, Any]]:
             io.BytesIO(files.read_bytes(part)) if packed else part.path.open("rb") as file,
         ):
             table = pyarrow.parquet.ParquetFile(file)
-            # Pictures are repeated for each question, and make up nearly all of such a file.
-            pictures = re.compile(r".*\.bytes|im(age|g)s?")
-            wanted = [
-                leaf.path
-                for leaf in table.schema
-                if not (
-                    pictures.fullmatch(leaf.path)
-                    and leaf.physical_type == "BYTE_ARRAY"
-                    and leaf.logical_type.type == "NONE"
-                )
-            ]
+            wanted = [column.path for column in table.schema if not _is_picture(column)]
             yield from table.read(wanted, use_threads=False).to_pylist()

@@ -23,7 +23,7 @@ class Named(NamedTuple):
 
 def by_name(arguments: Iterable[Any], usual: str, flag: str) -> dict[str, tuple[Any, ...]]:
     """Groups `[NAME=]FILE` by name. A file that exists is never taken apart."""
-    found: dict[str, tuple[Any, ...]] = {}
+    groups: dict[str, tuple[Any, ...]] = {}
     for argument in arguments:
         name, path = usual, argument
         if isinstance(argument, Named):
@@ -32,13 +32,14 @@ def by_name(arguments: Iterable[Any], usual: str, flag: str) -> dict[str, tuple[
             name, _, path = argument.partition("=")
             if not (name.strip() and path):
                 raise UserError(f"{flag} is {argument!r}. Write FILE, or NAME=FILE.")
-        found[name] = (*found.get(name, ()), path)
-    return found
+        groups[name] = (*groups.get(name, ()), path)
+    return groups
 
 
 def local(path: str | os.PathLike[str]) -> Path:
     """Expands `~`, and refuses an address such as gs://, which would become a folder named gs:."""
-    if _ADDRESS.match(text := os.fspath(path)):
+    text = os.fspath(path)
+    if _ADDRESS.match(text):
         raise UserError(
             f"{text} is an address, and only local paths work. Copy the files here, or mount the "
             "bucket (with gcsfuse, for gs://) and give that folder."

@@ -68,19 +68,21 @@ class Unpickler(pickle._Unpickler):  # The C version allocates whatever a file's
         super().__init__(stream, encoding="latin-1")
         self._source = source
 
-    def allowed(self, module: str, name: str) -> Callable[..., Any] | Any | None:
+    def allowed(self, module: str, name: str) -> Any:
+        """Returns our stand-in for a name in the pickle, or None if there is none."""
         if module.partition(".")[0] == "numpy":
             return _NUMPY.get(name)
         return _PLAIN.get(f"{module}.{name}")
 
     def find_class(self, module: str, name: str) -> Any:
-        if (found := self.allowed(module, name)) is None:
+        stand_in = self.allowed(module, name)
+        if stand_in is None:
             raise UserError(
                 f"{self._source} would run code when read ({module[:60]}.{name[:60]}), so it is "
                 "refused. Save its contents as plain arrays, lists or dictionaries."
             )
         # A fresh function each time: a file may set attributes on whatever it is handed.
-        return (lambda *arguments: found(*arguments)) if callable(found) else found
+        return (lambda *arguments: stand_in(*arguments)) if callable(stand_in) else stand_in
 
     def read_value(self) -> Any:
         with files.decoding(self._source):
@@ -103,6 +105,7 @@ def read_npy(stream: IO[bytes], source: object, limit: float) -> Any:
         shape, fortran, dtype = read_header(stream)
         if dtype.hasobject:
             return plain(Unpickler(stream, source).read_value())
-        if not 0 <= (size := math.prod(shape) * dtype.itemsize) <= limit:
+        size = math.prod(shape) * dtype.itemsize
+        if not 0 <= size <= limit:
             raise UserError(f"{source} is over the size limit. Is it the right file?")
         return np.frombuffer(stream.read(size), dtype).reshape(shape, order="F" if fortran else "C")

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import hashlib
 import json
 import os
@@ -43,6 +42,11 @@ def replacing_folder(path: Path, keep: Callable[[Path], bool] = lambda _: False)
     Files of the old folder that pass `keep` stay, unless the new one has them too.
     """
     draft, old = (path.with_name(f".{path.name}.{state}") for state in ("draft", "old"))
+
+    def skipped(folder: str, names: list[str]) -> list[str]:
+        new = draft / Path(folder).relative_to(path)
+        return [name for name in names if (new / name).is_file() or not keep(Path(folder, name))]
+
     if old.exists() and not path.exists():  # A kill came between the two renames.
         old.rename(path)
     shutil.rmtree(draft, ignore_errors=True)
@@ -50,11 +54,6 @@ def replacing_folder(path: Path, keep: Callable[[Path], bool] = lambda _: False)
     try:
         yield draft
         if path.exists():
-
-            def skipped(folder: str, names: list[str]) -> list[str]:
-                new = draft / Path(folder).relative_to(path)
-                return [n for n in names if (new / n).is_file() or not keep(Path(folder, n))]
-
             shutil.copytree(path, draft, symlinks=True, ignore=skipped, dirs_exist_ok=True)
             shutil.rmtree(old, ignore_errors=True)
             path.rename(old)
@@ -89,7 +88,7 @@ class Damaged(UserError):
 
     def __str__(self) -> str:
         path, cause, remedy = self.args
-        otherwise = f", or {remedy}" * bool(remedy)
+        otherwise = f", or {remedy}" if remedy else ""
         return f"{path} is missing or damaged ({cause}). Restore it from a copy{otherwise}."
 
 
@@ -142,7 +141,10 @@ def digest(value: Any) -> str:
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:
-    return functools.reduce(lambda crc, x: zlib.crc32(np.ascontiguousarray(x).data, crc), arrays, 0)
+    crc = 0
+    for array in arrays:
+        crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
+    return crc
 
 
 def file_digest(path: Path) -> str:

@@ -39,23 +39,18 @@ class Table:
 
     def taking(self, origins: Mapping[str, str], aside: Iterable[str] = ()) -> "Table":
         """Gives columns our names. One that had the name, or is set `aside`, is `original_NAME`."""
-        moved = {ours: theirs for ours, theirs in origins.items() if ours != theirs}
-        names = {name: f"original_{name}" for name in (*moved, *aside)}
-        names |= {
-            theirs: ours for ours, theirs in moved.items() if theirs not in origins.keys() - moved
-        }
-        records = (
-            [
-                (
-                    place,
-                    {names.get(name, name): cell for name, cell in record.items()}
-                    | {ours: field(record, theirs) for ours, theirs in moved.items()},
-                )
-                for place, record in self.records
-            ]
-            if names
-            else self.records
-        )
+        moved = {name: column for name, column in origins.items() if name != column}
+        staying = origins.keys() - moved
+        new_names = {name: f"original_{name}" for name in (*moved, *aside)}
+        new_names |= {column: name for name, column in moved.items() if column not in staying}
+
+        def renamed(record: Record) -> Record:
+            cells = {new_names.get(name, name): cell for name, cell in record.items()}
+            return cells | {name: field(record, column) for name, column in moved.items()}
+
+        records = self.records
+        if new_names:
+            records = [(place, renamed(record)) for place, record in records]
         return dataclasses.replace(self, records=records, origins={**self.origins, **origins})
 
     def having(self, keep: Callable[[Record], bool], without: Collection[str] = ()) -> "Table":
@@ -70,8 +65,12 @@ class Table:
     def announce(self, *names: str) -> None:
         """Prints which column was taken for what."""
         known = (*self.names, *self.origins)
-        taken = {n: self.origins.get(n, n) for n in (*names, *self.chosen) if n in known}
-        shown = (ours + f" from {theirs}" * (ours != theirs) for ours, theirs in taken.items())
+        taken = {name: self.origins.get(name, name) for name in (*names, *self.chosen)}
+        shown = (
+            name if name == column else f"{name} from {column}"
+            for name, column in taken.items()
+            if name in known
+        )
         console.note(f"{self.source}: {len(self.records):,} rows; {', '.join(shown)}.")
 
     def cells(self, name: str) -> list[Any]:
@@ -83,13 +82,13 @@ class Table:
 
     def required(self, name: str) -> list[str]:
         """Returns a column as text, refusing an empty cell or a nested one."""
-        found = self.texts(name)
-        for index, (text, cell) in enumerate(zip(found, self.cells(name), strict=True)):
+        texts = self.texts(name)
+        for index, (text, cell) in enumerate(zip(texts, self.cells(name), strict=True)):
             if isinstance(cell, list | dict):
                 raise self.error(index, f"the {name} is a list or an object. Give one value.")
             if not text.strip():
                 raise self.error(index, f"the {name} is empty. Fill it in, or remove the row.")
-        return found
+        return texts
 
     def ids(self, name: str) -> list[str]:
         """Returns a column of ids, refusing a repeated one."""
@@ -105,67 +104,76 @@ class Table:
         return ids
 
 
-def _listed_records(value: Any, header: Header) -> list[Any]:
-    """Finds the records in one JSON value: in a list, in pandas' layouts, or under their ids."""
-    if not isinstance(value, dict):
-        return value if isinstance(value, list) else [value]
-    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
-        names = [cell_text(name) for name in value["columns"]]
-        rows = value["data"]
-        return [dict(zip(names, r, strict=False)) if isinstance(r, list) else r for r in rows]
-    for key in _LIST_KEYS:
-        if isinstance(value.get(key), list):
-            return value[key]
-    for key in _LIST_KEYS:
-        if isinstance(value.get(key), dict) and not header.fits([*value]):
-            return _listed_records(value[key], header)
-    parts = list(value.values())
-    by_index = all(isinstance(part, dict) for part in parts) and {"answer", "prediction"} & {*value}
-    if by_index and not header.fits([*value]):  # pandas' columns, with the ids as their index.
-        value = {"question_id": {key: key for key in parts[0]}, **value}
-        parts = list(value.values())
-    if header.fits([*value]) or not parts:
-        if not all(isinstance(part, dict | list) for part in parts or [None]):
-            return [value]
-        columns = [part if isinstance(part, dict) else dict(enumerate(part)) for part in parts]
-        keys = dict.fromkeys(key for column in columns for key in column)
-        return [dict(zip(value, (c.get(key) for c in columns), strict=True)) for key in keys]
-    lists = [p for p in parts if isinstance(p, list) and p and isinstance(p[0], dict)]
-    if len(lists) == 1 and header.fits([*lists[0][0]]):
-        return lists[0]
-    if not all(isinstance(part, dict) for part in parts):
-        by_id = [{"question_id": key, "answer": answer} for key, answer in value.items()]
-        return by_id if header.fits(["question_id"]) else [value]
+def _from_columns(table: dict[str, Any]) -> list[Any]:
+    """Returns the records of an object of columns, each a list or an object by index."""
+    columns = [dict(enumerate(c)) if isinstance(c, list) else c for c in table.values()]
+    keys = dict.fromkeys(key for column in columns for key in column)
+    return [dict(zip(table, [column.get(key) for column in columns], strict=True)) for key in keys]
+
+
+def _from_keyed(by_key: dict[str, Record], header: Header) -> list[Any]:
+    """Returns the records of an object of records, whose keys may be their question ids."""
+    keys, records = list(by_key), list(by_key.values())
     if ("question_id", "key") in header.renames.pairs:
-        return [record | {"key": key} for key, record in value.items()]
+        return [record | {"key": key} for key, record in by_key.items()]
     # Questions under 0, 1, 2, ... are pandas' rows, which are numbered as any table's are.
-    counted = [*value] == [*map(str, range(len(value)))]
-    if not header.has(parts[0], "question_id"):
-        indexed = counted and header.has(parts[0], "question")
-        return parts if indexed else [{"question_id": k} | record for k, record in value.items()]
-    stated = dataclasses.replace(header, aliases={"question_id": ["qid"]}).has(
-        parts[0], "question_id"
-    )
-    if not (counted or stated) and [*value] != [id_text(field(part, "id")) for part in parts]:
+    are_row_numbers = keys == [str(row) for row in range(len(keys))]
+    if not header.has(records[0], "question_id"):
+        if are_row_numbers and header.has(records[0], "question"):
+            return records
+        return [{"question_id": key} | record for key, record in by_key.items()]
+    without_id_alias = dataclasses.replace(header, aliases={"question_id": ["qid"]})
+    is_clear = are_row_numbers or without_id_alias.has(records[0], "question_id")
+    if not is_clear and keys != [id_text(field(record, "id")) for record in records]:
         raise UserError(
             f"{header.source}: the keys and the field id could each be the question_id. Choose "
             "with --columns=question_id=key or --columns=question_id=id."
         )
-    return parts
+    return records
 
 
-def _with_folded_names(found: Iterable[tuple[int, Any]], header: Header, unit: str) -> Records:
-    renamed: dict[tuple[str, ...], list[str]] = {}
+def _listed_records(value: Any, header: Header) -> list[Any]:
+    """Returns the records in one JSON value: in a list, in pandas' layouts, or under their ids."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        names, rows = [cell_text(name) for name in value["columns"]], value["data"]
+        return [dict(zip(names, r, strict=False)) if isinstance(r, list) else r for r in rows]
+    for key in _LIST_KEYS:
+        if isinstance(value.get(key), list):
+            return value[key]
+    parts = list(value.values())
+    if not parts or header.fits([*value]):
+        are_columns = parts and all(isinstance(part, dict | list) for part in parts)
+        return _from_columns(value) if are_columns else [value]
+    for key in _LIST_KEYS:
+        if isinstance(value.get(key), dict):
+            return _listed_records(value[key], header)
+    if all(isinstance(part, dict) for part in parts):
+        if "answer" in value or "prediction" in value:  # pandas' columns, indexed by the ids.
+            value = {"question_id": {key: key for key in parts[0]}, **value}
+        return _from_columns(value) if header.fits([*value]) else _from_keyed(value, header)
+    lists = [part for part in parts if part and isinstance(part, list) and type(part[0]) is dict]
+    if len(lists) == 1 and header.fits([*lists[0][0]]):
+        return lists[0]
+    if header.fits(["question_id"]):
+        return [{"question_id": key, "answer": answer} for key, answer in value.items()]
+    return [value]
+
+
+def _with_folded_names(numbered: Iterable[tuple[int, Any]], header: Header, unit: str) -> Records:
+    folded: dict[tuple[str, ...], list[str]] = {}
     records = []
-    for place, record in found:
+    for place, record in numbered:
         if not isinstance(record, dict):
             raise UserError(
                 f"{header.source}, {unit} {place}: expected an object with "
                 f"{some(header.required)}. Is it the right file?"
             )
-        if (keys := tuple(record)) not in renamed:
-            renamed[keys] = header.folded(keys, f"{unit} {place}")
-        records.append((place, dict(zip(renamed[keys], record.values(), strict=True))))
+        keys = tuple(record)
+        if keys not in folded:
+            folded[keys] = header.folded(keys, f"{unit} {place}")
+        records.append((place, dict(zip(folded[keys], record.values(), strict=True))))
         record.clear()  # Otherwise VQA's annotations would be held twice.
     return records
 
@@ -177,7 +185,7 @@ def _is_json(text: str, suffix: str) -> bool:
     return suffix in (".json", ".jsonl") and bool(re.search(r"^[ \t[]*\{", text, re.MULTILINE))
 
 
-def _read(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Records]:
+def _read_file(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Records]:
     source, start = header.source, files.head(header.source, 4)
     if start == b"PK\3\4":
         return "row", workbooks.read(header)
@@ -188,15 +196,18 @@ def _read(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Records]:
         raise UserError(f"{source} is empty. Download or save it again.")
     if not _is_json(text, source.suffix):
         return "line", delimited.read(text, header)
-    unit, found = "line", list(json_files.values(source, text))
-    if len(found) == 1:
-        unit, found = "record", list(enumerate(_listed_records(unnest(found[0][1]), header), 1))
-    return unit, _with_folded_names(found, header, unit)
+    by_line = list(json_files.values(source, text))
+    if len(by_line) != 1:
+        return "line", _with_folded_names(by_line, header, "line")
+    records = _listed_records(unnest(by_line[0][1]), header)
+    return "record", _with_folded_names(enumerate(records, 1), header, "record")
 
 
-def _held(table: Any, header: Header) -> tuple[str, Records]:
+def _read_in_memory(table: Any, header: Header) -> tuple[str, Records]:
     if hasattr(table, "to_json"):  # It turns pandas' and NumPy's own values into plain ones.
-        table = table.reset_index([n for n in table.index.names if n and n not in table])
+        table = table.reset_index(
+            [name for name in table.index.names if name and name not in table]
+        )
         table = json.loads(table.to_json(orient="records", default_handler=str))
     rows = (dict(row) if isinstance(row, dict) else row for row in _listed_records(table, header))
     return "row", _with_folded_names(enumerate(rows, 1), header, "row")
@@ -204,10 +215,6 @@ def _held(table: Any, header: Header) -> tuple[str, Records]:
 
 def is_file(table: File) -> bool:
     return isinstance(table, str | os.PathLike | files.Source)
-
-
-def source_of(path: File) -> files.Source:
-    return path if isinstance(path, files.Source) else parquet.sources_of([path])[0]
 
 
 def read_table(
@@ -229,19 +236,19 @@ def read_table(
         unnest: Turns a JSON file's one value into records, for a layout of the caller's own.
         verbatim: Keeps the spaces that open a cell, for texts with offsets into them.
     """
-    source = source_of(path) if is_file(path) else files.Source(Path("The table"))
+    source = path if is_file(path) else files.Source(Path("The table"))
+    if not isinstance(source, files.Source):
+        source = parquet.sources_of([source])[0]
     header = Header(source, required, aliases or {}, renames or Renames(), verbatim)
-    table = Table(source, *(_read(header, unnest) if is_file(path) else _held(path, header)))
+    unit, rows = _read_file(header, unnest) if is_file(path) else _read_in_memory(path, header)
+    table = Table(source, unit, rows)
     if not table.records:
         raise UserError(f"{table.source} has no rows. Is it the right file?")
     records = [record for _, record in table.records]
-    chosen = header.renames.found_in(records, table.names)
-    origins = {
-        ours: theirs
-        for ours in header.aliases
-        if ours not in (*chosen, *table.names)
-        and (theirs := header.by_alias(records, table.names, ours))
-    } | chosen
+    chosen = header.renames.applying_to(records, table.names)
+    lacking = [name for name in header.aliases if name not in (*chosen, *table.names)]
+    by_alias = {name: header.by_alias(records, table.names, name) for name in lacking}
+    origins = {name: column for name, column in by_alias.items() if column} | chosen
     if absent := [name for name in required if name not in (*table.names, *origins)]:
         raise header.missing(table.names, absent)
     header.renames.used |= set(chosen.items())

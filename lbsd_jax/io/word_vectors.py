@@ -14,8 +14,8 @@ _GLOVE_MEMBER = "glove.6B.300d.txt"
 
 def locate(path: str | Path) -> files.Source:
     """Returns the file of vectors; of the official archive's four, the 300-wide one."""
-    found = [source for source in files.walk(path) if source.name == _GLOVE_MEMBER]
-    return found[0] if found else files.single(path)
+    official = [source for source in files.walk(path) if source.name == _GLOVE_MEMBER]
+    return official[0] if official else files.single(path)
 
 
 def read_vectors(source: files.Source, wanted: Container[str]) -> dict[str, np.ndarray]:

@@ -30,58 +30,68 @@ def _literals(text: str) -> str:
 
 
 def _digits(value: decimal.Decimal, pattern: str) -> str:
-    whole, _, decimals = pattern.partition("E")[0].rstrip(",").partition(".")
+    """Returns a number under a pattern of digits, such as `#,##0.00`, `0.0E+00` or `# ?/?`."""
+    units, _, decimals = pattern.partition("E")[0].rstrip(",").partition(".")
     if pattern == "General":
         return f"{value.normalize():f}"
     if "E" in pattern:
         return f"{float(value):.{len(decimals)}E}"
     if "/" in pattern:
-        units, below = int(value) * (" " in pattern), pattern.partition("/")[2]
-        rest = fractions.Fraction(value - units).limit_denominator(10 ** len(below) - 1)
-        return " ".join(str(part) for part in (units, rest) if part) or "0"
-    value /= 1000 ** (len(pattern) - len(pattern.rstrip(",")))
+        integer = int(value) if " " in pattern else 0
+        largest_denominator = 10 ** len(pattern.partition("/")[2]) - 1
+        fraction = fractions.Fraction(value - integer).limit_denominator(largest_denominator)
+        return " ".join(str(part) for part in (integer, fraction) if part) or "0"
+    value /= 1000 ** (len(pattern) - len(pattern.rstrip(",")))  # A last comma means thousands.
+    grouping = "," if "," in units else ""
     with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
-        before, _, after = f"{value:{',' * (',' in whole)}.{len(decimals)}f}".partition(".")
-    after = after.rstrip("0").ljust(decimals.count("0"), "0")
-    return before.zfill(whole.count("0")) + f".{after}" * bool(after)
+        before, _, after = f"{value:{grouping}.{len(decimals)}f}".partition(".")
+    before, after = (
+        before.zfill(units.count("0")),
+        after.rstrip("0").ljust(decimals.count("0"), "0"),
+    )
+    return f"{before}.{after}" if after else before
 
 
 def _number(value: float, form: str) -> str:
-    sections = form.split(";")
-    own = 1 if value < 0 else 2 if value == 0 else 0
-    sign, form = ("", sections[own]) if own < len(sections) else ("-" * (value < 0), sections[0])
+    sign, (form, *others) = "", form.split(";")  # For positive numbers, negative ones, and zero.
+    if value < 0:
+        sign, form = ("", others[0]) if others else ("-", form)
+    elif value == 0 and len(others) > 1:
+        form = others[1]
     exact = decimal.Decimal(f"{abs(value):.15g}" if isinstance(value, float) else abs(value))
     exact *= 100 ** re.sub(_LITERAL, "", form).count("%")
-    slots = [found for found in _DIGITS.finditer(form) if found[1]]
+    slots = [match for match in _DIGITS.finditer(form) if match[1]]
     if not slots:  # Such as "yes";;"no".
         return sign + _literals(form).replace("@", _digits(exact, "General")).strip()
-    if len(slots) > 1:  # Such as 000-0000: the digits fill the places from the right.
-        digits = list(_digits(exact, "".join(found[1] for found in slots)))
-        for found in slots[:0:-1]:
-            taken = "".join(digits[-len(found[1]) :])
-            form, digits = (
-                form[: found.start()] + taken + form[found.end() :],
-                digits[: -len(taken)],
-            )
-    shown = "".join(digits) if len(slots) > 1 else _digits(exact, slots[0][1])
-    return sign + _literals(form[: slots[0].start()] + shown + form[slots[0].end() :]).strip()
+    digits = _digits(exact, "".join(slot[1] for slot in slots))
+    for slot in reversed(slots):  # In 000-0000, they fill the slots from the right.
+        width = len(digits) if slot is slots[0] else len(slot[1])
+        form = form[: slot.start()] + digits[-width:] + form[slot.end() :]
+        digits = digits[:-width]
+    return sign + _literals(form).strip()
 
 
 def _moment(value: Any, form: str) -> str:
+    """Returns a date, a time or a duration under its format."""
     hours = None
     if isinstance(value, datetime.timedelta):
         hours, value = value // datetime.timedelta(hours=1), datetime.datetime.min + value
     tokens = _CLOCK.findall(_LOCAL.get(form, form).split(";")[0])
-    kinds, shown = [token.lower().strip("[]") for token in tokens], []
-    for i, (token, kind) in enumerate(zip(tokens, kinds, strict=True)):
+    kinds, shown = [token.lower().strip("[]") for token in tokens], ""
+    for i, kind in enumerate(kinds):
         code = _FIELDS.get(kind) or _FIELDS.get(kind * 2)
-        before, after = (re.sub("[^a-z]", "", "".join(k)) for k in (kinds[:i], kinds[i + 1 :]))
+        if not code:
+            shown += _literals(tokens[i])
+            continue
+        before, after = (
+            re.sub("[^a-z]", "", "".join(side)) for side in (kinds[:i], kinds[i + 1 :])
+        )
         if code == "%m" and (before.endswith("h") or after.startswith("s")):
             code = "%M"
-        text = value.strftime("%I" if code == "%H" and "am/pm" in kinds else code or "")
+        text = value.strftime("%I" if code == "%H" and "am/pm" in kinds else code)
         text = str(hours) if code == "%H" and hours is not None else text
-        shown.append((str(int(text)) if len(kind) == 1 else text) if code else _literals(token))
-    return "".join(shown)
+        shown += str(int(text)) if len(kind) == 1 else text
+    return shown
 
 
 def shown(value: Any, form: str | None) -> Any:
@@ -90,22 +100,19 @@ def shown(value: Any, form: str | None) -> Any:
         return _moment(value, form or "yyyy-mm-dd")
     if type(value) is float and form == "General":
         return float(f"{value:.15g}")
-    return (
-        _number(value, form)
-        if type(value) in (int, float) and form not in (None, "General")
-        else value
-    )
+    if type(value) in (int, float) and form not in (None, "General"):
+        return _number(value, form)
+    return value
 
 
-def _fill_merged(table: list[tuple[int, list[Any]]], sheet: Any) -> None:
-    """A cell merged down several rows is stored only in the first, and shown for all."""
+def _fill_merged(table: list[tuple[int, list[Any]]], sheet_xml: bytes) -> None:
+    """Copies a cell that is merged down, which only its first row stores, into the others."""
     from openpyxl.utils import range_boundaries
 
-    with sheet._get_source() as source:  # In read-only mode, openpyxl does not list them.
-        ranges = _MERGED.findall(source.read())
     (_, headers), *body = table
     lines = [line for line, _ in body]
-    for left, top, _, bottom in (range_boundaries(own.decode()) for own in ranges):
+    for merged in _MERGED.findall(sheet_xml):
+        left, top, _, bottom = range_boundaries(merged.decode())
         within = body[bisect.bisect_left(lines, top) : bisect.bisect_right(lines, bottom)]
         if within and within[0][0] == top and left <= len(headers):
             for _, cells in within:
@@ -114,24 +121,32 @@ def _fill_merged(table: list[tuple[int, list[Any]]], sheet: Any) -> None:
 
 
 def read(header: Header) -> Records:
-    import openpyxl
+    """Returns the records of the one sheet that has a row which fits `header`."""
+    from openpyxl.reader.excel import ExcelReader
 
     data = io.BytesIO(files.read_bytes(header.source))
-    sheets, tables = {}, {}
+    tables, first_row = {}, list[Any]()
     quiet = warnings.catch_warnings(action="ignore")  # About styles that it drops.
     with files.decoding(header.source, "Save it again as xlsx or CSV"), quiet:
-        for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
+        # Only the other mode lists merged cells, but it takes five times the memory.
+        reader = ExcelReader(data, read_only=True, data_only=True)
+        reader.read()
+        members = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+        for sheet in reader.wb.worksheets:
             sheet.reset_dimensions()  # Some writers record a wrong size.
             rows = ([shown(cell.value, cell.number_format) for cell in row] for row in sheet.rows)
-            filled = sheets[sheet.title] = [r for r in enumerate(rows, 1) if not is_blank(r[1])]
-            if starts := [i for i, r in enumerate(filled[:HEADER_WITHIN]) if header.fits(r[1])]:
-                tables[sheet.title] = filled[starts[0] :]
-                _fill_merged(tables[sheet.title], sheet)
+            filled = [(line, cells) for line, cells in enumerate(rows, 1) if not is_blank(cells)]
+            for start, (_, cells) in enumerate(filled[:HEADER_WITHIN]):
+                first_row = first_row or cells
+                if header.fits(cells):
+                    tables[sheet.title] = filled[start:]
+                    _fill_merged(tables[sheet.title], reader.archive.read(members[sheet.title]))
+                    break
     if len(tables) > 1:
         raise UserError(
             f"{header.source} has a table on several sheets ({some(list(tables))}). "
             "Save the one you mean in a file of its own."
         )
     if not tables:
-        raise header.missing(next((filled[0][1] for filled in sheets.values() if filled), []))
-    return under_header(next(iter(tables.values())), header, "row")
+        raise header.missing(first_row)
+    return under_header(tables.popitem()[1], header, "row")

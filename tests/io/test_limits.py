@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import json
 import os
 import tempfile
@@ -18,7 +19,7 @@ from lbsd_jax import UserError
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.experiment import FLAGS, to_config
 from lbsd_jax.features.fill import FeatureOptions, fill_store
-from lbsd_jax.io import files, id_lists, limits, photos, word_vectors
+from lbsd_jax.io import files, id_lists, limits, photos, pickles, word_vectors
 from lbsd_jax.tasks.nli import pairs as nli_files
 from lbsd_jax.tasks.squad import questions as squad_files
 from lbsd_jax.tasks.vqa.files import questions as vqa_files
@@ -82,6 +83,17 @@ def test_an_archive_that_expands_without_bound_is_refused_in_bounded_memory(
         with pytest.raises(UserError, match="over 200 times its size"):
             read_table(path)
         assert tracemalloc.get_traced_memory()[1] < len(data) / 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_pickle_cannot_choose_how_much_memory_it_gets():
+    """Fails without `pickle._Unpickler`: the C one makes a table as long as a memo's index."""
+    data = b"\x80\x02]r" + (1 << 22).to_bytes(4, "little") + b"."
+    tracemalloc.start()
+    try:
+        assert pickles.Unpickler(io.BytesIO(data), "a file").read_value() == []
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
     finally:
         tracemalloc.stop()
 

@@ -8,6 +8,8 @@ import zipfile
 
 import openpyxl
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.data.image_ids import ImageIndex
@@ -67,7 +69,6 @@ FORMS = {
     ),
     "byte-order mark": delimited().encode("utf-8-sig"),
     "utf-16": delimited("\t").encode("utf-16"),
-    "utf-16 unmarked": delimited().encode("utf-16-le"),
     "windows-1252": delimited(";").encode("cp1252"),
     "gzip": gzip.compress(delimited().encode()),
     "zip": zipped(delimited()),
@@ -101,18 +102,36 @@ def test_every_form_reads_alike(form, tmp_path):
 
 
 @pytest.mark.parametrize("answer", ["x\x1by", "°±§¶ €€€ ™®", "猫", "ß“", "charset=windows-1252 é"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_odd_text_is_kept_and_any_encoding_but_utf_8_is_named(answer, encoding, tmp_path, capsys):
     content = delimited(header=HEADER[1:], rows=[[1, "What?", answer]]).encode(encoding)
     assert read(tmp_path, content)["answers"].tolist() == [[answer]]
     assert ("is read as" in capsys.readouterr().err) == ("utf-8" not in encoding)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
+@example("Ã©Ã¨ ¤¦¨´¸ \x1b\x01\x02")
+def test_valid_utf_8_is_never_read_as_anything_else(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "text"
+    path.write_bytes(text.encode())
+    for code_page in (None, "cp1251", "gbk"):
+        with files.encoding(code_page):
+            assert files.read_text(files.Source(path)) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_its_mark_is_refused_as_that(encoding, tmp_path):
+    with pytest.raises(UserError, match="UTF-16 without a byte-order mark"):
+        read(tmp_path, delimited().encode(encoding))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
 def test_a_stream_is_read_wherever_its_sample_ends(encoding, tmp_path):
-    lines = [f"café {number} naïve thé é é é" for number in range(60)]
-    for start in range(1, 6):
-        (tmp_path / "t").write_bytes("\n".join(["x" * start, *lines]).encode(encoding))
+    lines = [f"café {number} naïve thé 猫 é é é" for number in range(60)]
+    mark = "" if encoding == "utf-8" else "\ufeff"
+    for start in range(1, 35):
+        (tmp_path / "t").write_bytes("\n".join([mark + "x" * start, *lines]).encode(encoding))
         assert [line for _, line in files.stream_lines(files.single(tmp_path / "t"))][1:] == lines
 
 
