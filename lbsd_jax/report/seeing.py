@@ -190,7 +190,11 @@ def in_words(label: str, found: Findings) -> str:
 
 def applies_to(section: Comparison) -> bool:
     benchmark = section.benchmark
-    return len(section.roles) == 2 and benchmark.task.has_dial and benchmark.shifted is not False
+    return (
+        len(section.roles) == 2
+        and benchmark.task.supports_logit_adjustment
+        and benchmark.shifted is not False
+    )
 
 
 def verdicts(section: Comparison) -> tuple[list[str], Table | None]:

@@ -32,7 +32,7 @@ class Task(abc.ABC):
     asks: ClassVar[tuple[str, str]] = ("image", "question")  # What one asks about, and what.
     device_module: ClassVar[str]  # Has its `OnDevice`, and is the only one that needs JAX.
     scorer: Scorer
-    has_dial: ClassVar[bool] = False  # Whether batches have `prior_excess`.
+    supports_logit_adjustment: ClassVar[bool] = False  # Whether batches have `prior_excess`.
     offers: ClassVar[frozenset[str]] = frozenset()  # What else they have that a method may need.
     classes: int
     labels: np.ndarray  # Each class as text, where classes are the answers.

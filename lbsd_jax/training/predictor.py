@@ -126,7 +126,7 @@ class Predictor:
         plan = examples.plan(batch_size, self.devices.count, None)
         parts: list[Outputs] = []
         dial = np.float32(self.task.config.logit_adjustment), np.array(self.adjustments, np.float32)
-        compiled = self._compiled[ranked, final and self.task.has_dial]
+        compiled = self._compiled[ranked, final and self.task.supports_logit_adjustment]
         shards = feed(examples, plan, None, self.devices)
         for shard in console.progress("answering", iterable=shards, total=len(plan)):
             parts.append(compiled(params, shard, (self.constants, *dial)))

@@ -85,7 +85,7 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         for (view, model), figures in outcomes.figures(scorer).items():
             section = results.setdefault(_SECTIONS.get(view, view), {})
             section.setdefault(split, {})[model] = figures
-    if predictor.task.has_dial:
+    if predictor.task.supports_logit_adjustment:
         results |= _against_the_prior(predictor.task, dataset, scored)
     if len(progress.history) < config.epochs:  # Its results would mark the run as finished.
         console.warn(

@@ -145,7 +145,7 @@ class RunSpec(NamedTuple):
     def of(cls, config: Config) -> "RunSpec":
         benchmark = benchmark_of(config.dataset, config.data_dir)
         turned = config.logit_adjustment or config.estimate_priors or "reweighted" in config.select
-        if turned and not benchmark.task.has_dial:
+        if turned and not benchmark.task.supports_logit_adjustment:
             raise UserError(
                 f"{config.dataset} has no question types, which --logit_adjustment, "
                 "--estimate_priors and --select=reweighted_holdout go by. Leave them out."

@@ -35,7 +35,7 @@ def _stored_rows(dataset: Dataset) -> Int[np.ndarray, " images"]:
 
 class Vqa(Task):
     device_module = "lbsd_jax.tasks.vqa.device"
-    has_dial = True
+    supports_logit_adjustment = True
     offers = frozenset({"answer_counts"})
     text: Words
 
