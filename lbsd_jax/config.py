@@ -10,7 +10,7 @@ import re
 import types
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.io import paths
@@ -21,6 +21,7 @@ if typing.TYPE_CHECKING:
 else:
     FromRecipe = None
 Recipe = Mapping[str, Any]  # Values for the settings that the user leaves at None.
+Group = TypeVar("Group")
 
 
 def setting(default: Any, help: str, **about: Any) -> Any:
@@ -103,13 +104,18 @@ class Scoring:
     estimate_priors: bool = setting(
         False, "VQA: also score under priors estimated from the split's own questions.", free=True
     )
-    metric: Literal["current", "legacy", "vqa"] = setting(
-        "current", "The official VQA metric's version; vqa applies the current one to your tables."
-    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class VqaSettings:
+class TaskSettings:
+    encoder: str | FromRecipe = setting(None, "The pretrained encoder: a hub name or a folder.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VqaSettings(TaskSettings):
+    metric: Literal["current", "legacy", "vqa"] = setting(
+        "current", "The official VQA metric's version; vqa applies the current one to your tables."
+    )
     objective: Literal["sigmoid", "softmax"] | FromRecipe = setting(None, "VQA's likelihood.")
     question_size: int | FromRecipe = setting(None, "The GRU's width.", least=1)
     joint_size: int | FromRecipe = setting(None, "The width of attention and fusion.", least=1)
@@ -133,8 +139,7 @@ class VqaSettings:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TextSettings:
-    encoder: str | FromRecipe = setting(None, "The pretrained encoder: a hub name or a folder.")
+class TextSettings(TaskSettings):
     max_length: int | FromRecipe = setting(None, "The most tokens in one input.", least=24)
     doc_stride: int | FromRecipe = setting(None, "SQuAD: tokens from window to window.", least=1)
     answer_sentence: int | FromRecipe = setting(
@@ -193,6 +198,11 @@ class Config(Machine, TextSettings, VqaSettings, Scoring, Optimisation, Peer, St
 
     def replace(self, **changes: Any) -> "Config":
         return dataclasses.replace(self, **changes)
+
+    def group(self, kind: type[Group]) -> Group:
+        """Returns one group of the settings alone, as in `config.group(Peer)`."""
+        names = [field.name for field in dataclasses.fields(typing.cast(Any, kind))]
+        return kind(**{name: getattr(self, name) for name in names})
 
     def filled(self, recipe: Recipe) -> "Config":
         """Returns a copy in which the recipe supplies the settings that are still None."""

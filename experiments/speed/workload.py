@@ -101,8 +101,8 @@ def full_vocabulary_task(spec: RunSpec, dataset: Dataset, all_images: bool = Fal
     vocabulary = Vocabulary(words, answers, sorted(wording.QUESTION_TYPES), "updn", official=True)
     image = {"extractor": IMPORTED, "size": dataset.features.size, "regions": REGIONS}
     priors = vocabulary.priors(dataset.splits["train"])
-    spec.backbone.text.learn(spec.config, dataset, vocabulary)  # It may refuse these features.
+    spec.backbone.text.learn(spec.task_settings, dataset, vocabulary)  # It may refuse the features.
     statistics = TrainStatistics(
         dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors}
     )
-    return (_FullSize if all_images else Vqa)(spec.config, statistics, spec.backbone.text)
+    return (_FullSize if all_images else Vqa)(spec.task_settings, statistics, spec.backbone.text)

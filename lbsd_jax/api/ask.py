@@ -241,7 +241,7 @@ class Answerer:
             )
         kind = task.vocabulary.type_of(question)
         asked = {"question": columns.texts([question]), "question_type": columns.texts([kind])}
-        if task.config.logit_adjustment and kind not in task.vocabulary.question_types:
+        if self._spec.config.logit_adjustment and kind not in task.vocabulary.question_types:
             console.warn(
                 "The question opens with none of training's types, so nothing is adjusted."
             )

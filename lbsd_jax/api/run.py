@@ -80,7 +80,7 @@ class Run:
     def _dataset(self, spec: RunSpec) -> Dataset:
         """Opens the run's data, wherever it is now, and refuses any other."""
         config, dataset = spec.config, spec.with_holdouts(spec.benchmark.open(spec.config))
-        found = spec.benchmark.task.inputs(config, dataset)
+        found = spec.benchmark.task.inputs(dataset)
         if changed := self._folder.identity.other_inputs(found):
             raise UserError(
                 f"The data in {config.data_dir} is not what {self.workdir} was made with:\n  "

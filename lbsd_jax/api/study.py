@@ -103,7 +103,7 @@ def _jobs_on(
         whole = resolve(config, dataset, teacher.identity.config if teacher else given)
         if (place := (config.data_dir, config.features)) not in fingerprints:
             task = benchmark_of(config.dataset, config.data_dir).task
-            fingerprints[place] = task.inputs(whole, dataset)
+            fingerprints[place] = task.inputs(dataset)
         return Job(name, config, _identity(whole), fingerprints[place], teacher)
 
     def plan_teacher(config: Config) -> Job:

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from lbsd_jax.config import Config, Recipe
+from lbsd_jax.config import Recipe
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.pretrained import Params
@@ -27,7 +27,7 @@ class BackboneSpec(abc.ABC):
     @abc.abstractmethod
     def build(self, task: Any) -> Backbone: ...
 
-    def suited_to(self, config: Config, dataset: Dataset) -> Recipe:
+    def suited_to(self, settings: Any, dataset: Dataset) -> Recipe:
         """Returns the sizes that pretrained parts dictate."""
         return {}
 

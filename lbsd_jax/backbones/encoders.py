@@ -31,8 +31,8 @@ class TextEncoder(BackboneSpec):
     def text(self) -> "TextEncoder":
         return self
 
-    def read(self, config: TextSettings) -> dict[str, Any]:
-        model, wanted, sizes = config.encoder, self.model_type, hub.model_config(config.encoder)
+    def read(self, settings: TextSettings) -> dict[str, Any]:
+        model, wanted, sizes = settings.encoder, self.model_type, hub.model_config(settings.encoder)
         kind = sizes.get("model_type", wanted)
         if kind != wanted or not all(isinstance(sizes.get(n), int) for n in self.sizes.split()):
             raise UserError(
@@ -43,7 +43,7 @@ class TextEncoder(BackboneSpec):
             activation := sizes.get("hidden_act", sizes.get("ff_activation", "gelu"))
         ) not in _GELUS:
             raise UserError(f"{model} uses {activation}, and only GELU is built. Choose another.")
-        if 0 < (most := sizes.get("max_position_embeddings", 0)) < config.max_length:
+        if 0 < (most := sizes.get("max_position_embeddings", 0)) < settings.max_length:
             raise UserError(f"{model} has {most} positions. Lower --max_length to that.")
         with files.decoding(f"The tokeniser of {model}"):
             pieces = type(self).read_pieces(model)
@@ -56,7 +56,7 @@ class TextEncoder(BackboneSpec):
         return Backbone(body, ClassHead(task.classes) if task.pooled else SpanHead())
 
     def pretrained(self, task: TextTask, dataset: Dataset) -> Params:
-        model, sizes = task.config.encoder, task.statistics.vocabulary["encoder"]
+        model, sizes = task.settings.encoder, task.statistics.vocabulary["encoder"]
         weights = PretrainedWeights(model, hub.model_weights(model), self.prefix)
         return type(self).params_of(weights, sizes, task.pooled)
 

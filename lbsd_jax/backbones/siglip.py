@@ -10,7 +10,7 @@ import numpy as np
 from lbsd_jax import columns
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Config, Recipe
+from lbsd_jax.config import Recipe, VqaSettings
 from lbsd_jax.data import store
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
@@ -91,7 +91,7 @@ class AsText(Words):
     sizes = ("joint_size",)
 
     def learn(
-        self, config: Config, dataset: Dataset, vocabulary: Vocabulary
+        self, settings: VqaSettings, dataset: Dataset, vocabulary: Vocabulary
     ) -> tuple[dict[str, Any], Columns]:
         extractor = dataset.features.extractor
         if EXTRACTORS.classes.get(extractor["kind"]) is not Siglip:
@@ -103,7 +103,7 @@ class AsText(Words):
         _check_image_tower(dataset.features)
         encoders = {
             "captions": Captions(extractor["model"]),
-            "sentences": Sentences(config.encoder),
+            "sentences": Sentences(settings.encoder),
         }
         parts = _answer_vectors(encoders["captions"], encoders["sentences"], vocabulary.answers)
         mean = np.hstack([part.mean(axis=0) for part in parts])
@@ -115,7 +115,7 @@ class AsText(Words):
             for role, encoder in encoders.items()
         }
         seen = _region_statistics(dataset, answers[:, : parts[0].shape[1]])
-        return kept | {"words": config.max_words}, tables | seen
+        return kept | {"words": settings.max_words}, tables | seen
 
     def question_columns(self, statistics: TrainStatistics, questions: np.ndarray) -> Columns:
         kept = statistics.vocabulary["text"]
@@ -165,9 +165,9 @@ class SiglipHead(BackboneSpec):
         "sample_targets": False,
     }
 
-    def suited_to(self, config: Config, dataset: Dataset) -> Recipe:
+    def suited_to(self, settings: VqaSettings, dataset: Dataset) -> Recipe:
         few = columns.length(dataset.splits["train"]) <= _MANY_QUESTIONS
         return {"min_answer_count": 1} if few else {}
 
     def build(self, task: Vqa) -> Backbone:
-        return matcher(task.config.joint_size)
+        return matcher(task.settings.joint_size)

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from lbsd_jax import console
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
-from lbsd_jax.config import Config, Recipe
+from lbsd_jax.config import Recipe, VqaSettings
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.io import files, pickles
 from lbsd_jax.models.backbone import Backbone
@@ -68,19 +68,19 @@ class Smrl(BackboneSpec):
     }
 
     def build(self, task: Vqa) -> Backbone:
-        sizes = task.config.word_size, task.config.question_size, task.config.joint_size
+        sizes = task.settings.word_size, task.settings.question_size, task.settings.joint_size
         return smrl(task.words, task.classes, *sizes)
 
-    def suited_to(self, config: Config, dataset: Dataset) -> Recipe:
-        return {"question_size": 2400, "word_size": 620} if config.skip_thoughts else {}
+    def suited_to(self, settings: VqaSettings, dataset: Dataset) -> Recipe:
+        return {"question_size": 2400, "word_size": 620} if settings.skip_thoughts else {}
 
     def pretrained(self, task: Vqa, dataset: Dataset) -> Params:
-        if task.config.joint_size < NARROWEST:
+        if task.settings.joint_size < NARROWEST:
             console.warn(
                 "At this size S-MRL cannot learn its fusion or its question encoder. Give a "
                 f"--joint_size of {NARROWEST} or more."
             )
-        if folder := task.config.skip_thoughts:
+        if folder := task.settings.skip_thoughts:
             return read_skip_thoughts(folder, [*SPECIAL_WORDS, *task.vocabulary.words])
         console.say("S-MRL's words and GRU start at random: --skip_thoughts was not given.")
         return {}

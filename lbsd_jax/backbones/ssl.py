@@ -14,5 +14,5 @@ class Ssl(UpDn):
     text = Words(pretrained=True)
 
     def build(self, task: Vqa) -> Backbone:
-        sizes = task.config.word_size, task.config.question_size, task.config.joint_size
+        sizes = task.settings.word_size, task.settings.question_size, task.settings.joint_size
         return Backbone(SslBody(task.words, *sizes), UpDnHead(task.classes))

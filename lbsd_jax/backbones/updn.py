@@ -6,7 +6,7 @@ import numpy as np
 
 from lbsd_jax import console
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
-from lbsd_jax.config import Config, Recipe
+from lbsd_jax.config import Recipe, VqaSettings
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.models.backbone import Backbone
@@ -33,10 +33,10 @@ class UpDn(BackboneSpec):
     }
 
     def build(self, task: Vqa) -> Backbone:
-        sizes = task.config.word_size, task.config.question_size, task.config.joint_size
+        sizes = task.settings.word_size, task.settings.question_size, task.settings.joint_size
         return updn(task.words, task.classes, *sizes)
 
-    def suited_to(self, config: Config, dataset: Dataset) -> Recipe:
+    def suited_to(self, settings: VqaSettings, dataset: Dataset) -> Recipe:
         vectors = dataset.word_vectors
         return {"word_size": vectors["vector"].shape[1]} if vectors else {}
 
@@ -45,9 +45,9 @@ class UpDn(BackboneSpec):
             console.say("Word embeddings start at random: the data was prepared without --glove.")
             return {}
         words, vectors = dataset.word_vectors["word"], dataset.word_vectors["vector"]
-        if vectors.shape[1] != task.config.word_size:
+        if vectors.shape[1] != task.settings.word_size:
             raise UserError(
-                f"--word_size is {task.config.word_size}, and the data's word vectors are "
+                f"--word_size is {task.settings.word_size}, and the data's word vectors are "
                 f"{vectors.shape[1]} wide. Add --word_size={vectors.shape[1]}, or prepare the data "
                 "with --glove= to leave them out."
             )

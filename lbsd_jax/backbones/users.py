@@ -19,9 +19,9 @@ class _Users(UpDn):
     made_from: ClassVar[type[Network]]
 
     def build(self, task: Vqa) -> Backbone:
-        config = task.config
-        network = self.made_from(config.question_size, config.joint_size, **vars(self))
-        return as_backbone(network, task.words, config.word_size, task.classes)
+        settings = task.settings
+        network = self.made_from(settings.question_size, settings.joint_size, **vars(self))
+        return as_backbone(network, task.words, settings.word_size, task.classes)
 
 
 def check_class(network: Any) -> None:

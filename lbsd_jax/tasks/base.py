@@ -10,8 +10,7 @@ import scipy.special
 from jaxtyping import Int
 
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Config, Recipe
-from lbsd_jax.data import prepared
+from lbsd_jax.config import Optimisation, Recipe, TaskSettings
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.evaluation.outcomes import Outcomes, Scorer
@@ -31,34 +30,32 @@ class Task(abc.ABC):
     headline: ClassVar[str] = "overall"  # The figure of `summarize` that stands for a split.
     asks: ClassVar[tuple[str, str]] = ("image", "question")  # What one asks about, and what.
     device_module: ClassVar[str]  # Has its `OnDevice`, and is the only one that needs JAX.
+    settings_group: ClassVar[type[TaskSettings]]  # The only settings that it is given.
     scorer: Scorer
     supports_logit_adjustment: ClassVar[bool] = False  # Whether batches have `prior_excess`.
     offers: ClassVar[frozenset[str]] = frozenset()  # What else they have that a method may need.
     classes: int
     labels: np.ndarray  # Each class as text, where classes are the answers.
 
-    def __init__(self, config: Config, statistics: TrainStatistics, text: Any) -> None:
+    def __init__(self, settings: Any, statistics: TrainStatistics, text: Any) -> None:
         """`text` is how the backbone reads: VQA's `Words`, or a text task's `Encoder`."""
-        self.config, self.statistics, self.text = config, statistics, text
+        self.settings = settings
+        self.statistics = statistics
+        self.text = text
 
     def on_device(self) -> "OnDevice":
-        return importlib.import_module(self.device_module).Device(self.config, self.classes)
+        return importlib.import_module(self.device_module).Device(self.settings, self.classes)
 
     # Before there is a model.
 
     @classmethod
-    def splits(cls, config: Config, dataset: Dataset) -> dict[str, Columns]:
-        """Returns `train` and the splits to score, with the holdouts set aside."""
-        splits = prepared.set_aside(dataset.splits, "train", "holdout", config.holdout)
-        if config.select == "test_holdout":
-            first = next(name for name in splits if name != "train")
-            unlimited = len(splits[first]["question_id"])
-            splits = prepared.set_aside(splits, first, "test_holdout", unlimited)
-        return splits
+    def training_questions(cls, settings: Any, train: Columns) -> Columns:
+        """Returns the part of the training split that the task learns from."""
+        return train
 
     @classmethod
     @abc.abstractmethod
-    def learn(cls, config: Config, dataset: Dataset, text: Any) -> TrainStatistics:
+    def learn(cls, settings: Any, dataset: Dataset, text: Any) -> TrainStatistics:
         """Counts vocabularies and priors on `train`."""
 
     @classmethod
@@ -67,12 +64,12 @@ class Task(abc.ABC):
         return {}
 
     @classmethod
-    def inputs(cls, config: Config, dataset: Dataset) -> dict[str, Any]:
+    def inputs(cls, dataset: Dataset) -> dict[str, Any]:
         """Returns fingerprints of all that training reads, wherever it lies."""
         return {f"data ({name})": value for name, value in dataset.fingerprints.items()}
 
     @abc.abstractmethod
-    def describe(self, dataset: Dataset) -> list[str]:
+    def describe(self, dataset: Dataset, optimisation: Optimisation) -> list[str]:
         """Returns lines that tell the user what is about to be trained on."""
 
     # From questions to batches.

@@ -13,7 +13,7 @@ from lbsd_jax.losses.objectives import Objective
 
 @dataclasses.dataclass(frozen=True)
 class OnDevice(abc.ABC):
-    config: Any
+    settings: Any
     classes: int
 
     @property

@@ -7,7 +7,7 @@ import platform
 from typing import Any
 
 from lbsd_jax import columns, console, registry
-from lbsd_jax.config import Config
+from lbsd_jax.config import Config, Optimisation, Peer
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub, storage
@@ -43,11 +43,14 @@ def made_by(devices: Devices) -> dict[str, str]:
 def make_trainer(
     predictor: Predictor, dataset: Dataset, teacher: FrozenTeacher | None = None
 ) -> Trainer:
-    task, devices, config = predictor.task, predictor.devices, predictor.task.config
+    task, devices, config = predictor.task, predictor.devices, predictor.config
     frozen = teacher.student if teacher else None
     expand, turns = task.on_device().expand, MicroBatches(config.micro_batches or 1)
-    peer = config.replace(top_k=min(config.top_k, task.classes))  # Yes and no are only two.
-    step = Step(predictor.students, expand, peer, config, devices, frozen, turns)
+    top_k = min(config.top_k, task.classes)  # Yes and no are only two.
+    peer = dataclasses.replace(config.group(Peer), top_k=top_k)
+    step = Step(
+        predictor.students, expand, peer, config.group(Optimisation), devices, frozen, turns
+    )
     constants = predictor.constants | {"teacher": devices.replicate(teacher and teacher.params)}
     return Trainer(step, predictor.examples(dataset, "train"), constants)
 
@@ -145,7 +148,7 @@ def train_in(
         config = config.replace(imports=(*teacher.folder.imported_files(), *config.imports))
     spec = RunSpec.of(config := config.replace(imports=used_imports(config)))
     dataset = spec.with_holdouts(dataset)
-    inputs = spec.benchmark.task.inputs(config, dataset)
+    inputs = spec.benchmark.task.inputs(dataset)
     if teacher:
         teacher.check_data(config, inputs)
     taught_by = teacher.folder.identity.recipe if teacher else None
@@ -159,7 +162,8 @@ def train_in(
     counted = folder if checkpoints.saved_steps(folder.checkpoints) else teacher and teacher.folder
     task = spec.task(counted.statistics() if counted else spec.learn(dataset))
     sizes = ", ".join(f"{name} {columns.length(s):,}" for name, s in dataset.splits.items())
-    console.say("\n".join([f"Data: {dataset.name}; {sizes}.", *task.describe(dataset)]))
+    description = task.describe(dataset, config.group(Optimisation))
+    console.say("\n".join([f"Data: {dataset.name}; {sizes}.", *description]))
 
     for flag in sorted(
         set(config.options).intersection(spec.benchmark.recipe) - set(typed.options)

@@ -38,14 +38,16 @@ class _Pass:
     """One pass of the students over a shard, as a pure function."""
 
     task: Task
+    top_k: int
+    estimate_priors: bool
     students: tuple[Student, ...]
     devices: Devices
     keep_logits: bool
     final: bool
 
     def __call__(self, params: tuple[Params, ...], shard: Shard, shared: Any) -> Outputs:
-        (constants, adjustment, adjustments), config = shared, self.task.config
-        task, k = self.task.on_device(), min(config.top_k, self.task.classes)
+        constants, adjustment, adjustments = shared
+        task, k = self.task.on_device(), min(self.top_k, self.task.classes)
         batch: Any = task.expand(shard, constants, None)
         logits: dict[str, Array] = {}
         outputs: Outputs = {"fused": {}, "likeliest": {}, "curve": {}, "debiased": {}}
@@ -54,7 +56,7 @@ class _Pass:
             fused, logits[model] = student.heads(own, encoded, batch)
             if student.method.fuses:
                 outputs["fused"][model] = task.read_out(fused)
-            if self.final and config.estimate_priors:
+            if self.final and self.estimate_priors:
                 best = jax.lax.top_k(fused, min(_LIKELIEST, self.task.classes))
                 outputs["likeliest"][model] = dict(zip(("logits", "classes"), best, strict=True))
             if i == 1 and "attention" in encoded.views:
@@ -87,7 +89,7 @@ class Predictor:
     def __init__(
         self, spec: RunSpec, task: Task, devices: Devices, dataset: Dataset | None = None
     ) -> None:
-        self.task, self.devices = task, devices
+        self.config, self.task, self.devices = spec.config, task, devices
         self.students = spec.students(task, devices.mixed_precision)
         forced = spec.config.device_features  # A CPU reads the memory map as fast as a table.
         wanted = devices.free_bytes is not None if forced is None else forced
@@ -101,8 +103,9 @@ class Predictor:
         self.constants = devices.replicate(tables)
         self.adjustments = sorted({*ADJUSTMENTS, spec.config.logit_adjustment})
         # The compiled function must not refer to this object, or its tables would outlive it.
+        fixed = task, spec.config.top_k, spec.config.estimate_priors, self.students, devices
         self._compiled = {
-            mode: devices.compile(_Pass(task, self.students, devices, *mode), ("pass", *mode))
+            mode: devices.compile(_Pass(*fixed, *mode), ("pass", *mode))
             for mode in itertools.product((False, True), repeat=2)
         }
 
@@ -122,10 +125,10 @@ class Predictor:
 
         If `final`, they include the dial's; if `ranked`, the logits of all answers.
         """
-        batch_size = min(self.task.config.batch_size, len(examples))
+        batch_size = min(self.config.batch_size, len(examples))
         plan = examples.plan(batch_size, self.devices.count, None)
         parts: list[Outputs] = []
-        dial = np.float32(self.task.config.logit_adjustment), np.array(self.adjustments, np.float32)
+        dial = np.float32(self.config.logit_adjustment), np.array(self.adjustments, np.float32)
         compiled = self._compiled[ranked, final and self.task.supports_logit_adjustment]
         shards = feed(examples, plan, None, self.devices)
         for shard in console.progress("answering", iterable=shards, total=len(plan)):

@@ -23,7 +23,7 @@ _ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
 
 
 def _against_the_prior(
-    task: Task, dataset: Dataset, scored: Mapping[str, Scored]
+    task: Task, adjustment: float, dataset: Dataset, scored: Mapping[str, Scored]
 ) -> dict[str, Any]:
     """Returns what tells seeing from a shifted prior: the dial's curve, and the blind ceiling."""
     inside, outside = reported_as(dataset.name).roles_among(scored)
@@ -37,7 +37,7 @@ def _against_the_prior(
                 point[split] = figures[task.headline]
                 if split == outside and "other" in figures:
                     point["other"] = figures["other"]
-    found: dict[str, Any] = {"logit_adjustment": task.config.logit_adjustment}
+    found: dict[str, Any] = {"logit_adjustment": adjustment}
     found["adjustment_curve"] = {model: list(curve.values()) for model, curve in points.items()}
     if "holdout" in graded:
         questions, _, grades, _ = graded["holdout"].outcomes
@@ -63,7 +63,7 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
 
     Under other settings than the run's own, they are saved as a variant.
     """
-    config, scorer = predictor.task.config, predictor.task.scorer
+    config, scorer = predictor.config, predictor.task.scorer
     progress, params = checkpoints.read_selected(folder.checkpoints)
     scored = score_splits(predictor, predictor.devices.scatter(params), dataset)
     results: dict[str, Any] = {
@@ -86,7 +86,7 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
             section = results.setdefault(_SECTIONS.get(view, view), {})
             section.setdefault(split, {})[model] = figures
     if predictor.task.supports_logit_adjustment:
-        results |= _against_the_prior(predictor.task, dataset, scored)
+        results |= _against_the_prior(predictor.task, config.logit_adjustment, dataset, scored)
     if len(progress.history) < config.epochs:  # Its results would mark the run as finished.
         console.warn(
             f"{folder} has {len(progress.history)} of {config.epochs} epochs; nothing is written."

@@ -8,6 +8,7 @@ from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.benchmarks import scene_drawing
 from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
 from lbsd_jax.config import SETTINGS, Config, Recipe
+from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, storage
@@ -117,7 +118,7 @@ def resolve(
     folder = RunFolder(config.workdir or "")
     if dataset:
         recipe |= benchmark.suited_to(dataset)
-        recipe |= backbone.suited_to(config, dataset)
+        recipe |= backbone.suited_to(config.group(benchmark.task.settings_group), dataset)
         worded = benchmark.task.suited_to(dataset)
         begun = config.workdir and folder.exists  # The first release recorded no recipe.
         recipe |= {k: getattr(folder.config, k) for k in worded} if begun else worded
@@ -153,14 +154,27 @@ class RunSpec(NamedTuple):
         options = BACKBONES.arguments(config.backbone, config.options)
         return cls(config, benchmark, BACKBONES[config.backbone](**options))
 
+    @property
+    def task_settings(self) -> Any:
+        """The group of settings that the task and its backbone read."""
+        return self.config.group(self.benchmark.task.settings_group)
+
     def with_holdouts(self, dataset: Dataset) -> Dataset:
-        return dataclasses.replace(dataset, splits=self.benchmark.task.splits(self.config, dataset))
+        """Returns the data set with `train` as the task uses it, and the holdouts set aside."""
+        train = self.benchmark.task.training_questions(self.task_settings, dataset.splits["train"])
+        splits = dataset.splits | {"train": train}
+        splits = prepared.set_aside(splits, "train", "holdout", self.config.holdout)
+        if self.config.select == "test_holdout":
+            first_test = next(name for name in splits if name != "train")
+            unlimited = len(splits[first_test]["question_id"])
+            splits = prepared.set_aside(splits, first_test, "test_holdout", unlimited)
+        return dataclasses.replace(dataset, splits=splits)
 
     def learn(self, dataset: Dataset) -> TrainStatistics:
-        return self.benchmark.task.learn(self.config, dataset, self.backbone.text)
+        return self.benchmark.task.learn(self.task_settings, dataset, self.backbone.text)
 
     def task(self, statistics: TrainStatistics) -> Task:
-        return self.benchmark.task(self.config, statistics, self.backbone.text)
+        return self.benchmark.task(self.task_settings, statistics, self.backbone.text)
 
     def students(self, task: Task, mixed_precision: bool = False) -> tuple[Student, ...]:
         config, backbone, students = self.config, self.backbone.build(task), []

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Config
+from lbsd_jax.config import TextSettings
 from lbsd_jax.data import subwords
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
@@ -49,23 +49,23 @@ class Nli(TextTask):
     labels = columns.texts(LABELS)
     asks = ("premise", "hypothesis")
 
-    def __init__(self, config: Config, statistics: TrainStatistics, text: Encoder) -> None:
-        super().__init__(config, statistics, text)
-        rule = f"HANS by {config.collapse}: {_COLLAPSE[config.collapse]}"
+    def __init__(self, settings: TextSettings, statistics: TrainStatistics, text: Encoder) -> None:
+        super().__init__(settings, statistics, text)
+        rule = f"HANS by {settings.collapse}: {_COLLAPSE[settings.collapse]}"
         self.scorer = LabelScorer(f"accuracy ({rule})")
 
     @classmethod
-    def learn(cls, config: Config, dataset: Dataset, text: Encoder) -> TrainStatistics:
+    def learn(cls, settings: TextSettings, dataset: Dataset, text: Encoder) -> TrainStatistics:
         """Fits the bias model on `train`, and keeps its verdict on every pair of every split."""
-        splits, encoder = dataset.splits, text.read(config)
+        splits, encoder = dataset.splits, text.read(settings)
         pairs = {
             key: np.concatenate([s[key] for s in splits.values()])
             for key in ("premise", "hypothesis", "row")
         }
         train = np.isin(pairs["row"], splits["train"]["row"])
         labels = columns.mapped(LABELS.index, splits["train"]["answer"], int)
-        if config.bias_model == "overlap":
-            vectors = _word_vectors(config.encoder, dataset, encoder, text.embedding)
+        if settings.bias_model == "overlap":
+            vectors = _word_vectors(settings.encoder, dataset, encoder, text.embedding)
             found = bias_models.overlap(pairs, train, labels, vectors)
         else:
             found = bias_models.hypothesis_only(pairs, train, labels)
@@ -81,11 +81,11 @@ class Nli(TextTask):
         return np.full((columns.length(split), 3), 1 / 3, np.float32)  # Only fusion would read it.
 
     def examples_of(self, split: Columns) -> Examples:
-        return Pairs(split, self._priors(split), self.subwords, self.config.max_length)
+        return Pairs(split, self._priors(split), self.subwords, self.settings.max_length)
 
     def _answers(self, probabilities: Float[np.ndarray, "pairs 3"], two_way: bool) -> np.ndarray:
         if two_way:
-            entailed = is_entailed(probabilities, self.config.collapse)
+            entailed = is_entailed(probabilities, self.settings.collapse)
             return columns.texts(TWO_WAY)[entailed.astype(int)]
         return self.labels[probabilities.argmax(axis=1)]
 

@@ -1,6 +1,5 @@
 """Extractive QA with position bias: training answers lie in one sentence (Ko et al., 2020)."""
 
-import dataclasses
 import itertools
 from collections.abc import Mapping
 
@@ -9,7 +8,7 @@ from jaxtyping import Float
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Config
+from lbsd_jax.config import TextSettings
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
@@ -37,28 +36,27 @@ class Squad(TextTask):
     classes = _BEST  # The fewest positions that a batch has.
     asks = ("context", "question")
 
-    def __init__(self, config: Config, statistics: TrainStatistics, text: Encoder) -> None:
-        super().__init__(config, statistics, text)
-        self.scorer = SpanScorer(config.answer_sentence)
+    def __init__(self, settings: TextSettings, statistics: TrainStatistics, text: Encoder) -> None:
+        super().__init__(settings, statistics, text)
+        self.scorer = SpanScorer(settings.answer_sentence)
 
     @classmethod
-    def splits(cls, config: Config, dataset: Dataset) -> dict[str, Columns]:
-        train, k = dataset.splits["train"], config.answer_sentence
+    def training_questions(cls, settings: TextSettings, train: Columns) -> Columns:
+        k = settings.answer_sentence
         kept = in_sentence(train["sentences"][:, 0], k) | (k == 0)
         if k > 5 or not kept.any():
             raise UserError(
                 f"--answer_sentence={k} selects no training question. Use 1 to 5, or 0 for all."
             )
-        subset = dataset.splits | {"train": columns.take(train, kept)}
-        return super().splits(config, dataclasses.replace(dataset, splits=subset))
+        return columns.take(train, kept)
 
     @classmethod
-    def learn(cls, config: Config, dataset: Dataset, text: Encoder) -> TrainStatistics:
+    def learn(cls, settings: TextSettings, dataset: Dataset, text: Encoder) -> TrainStatistics:
         priors = sentence_priors(dataset.splits["train"]).astype(np.float32)
-        return TrainStatistics(text.read(config), {"priors": priors})
+        return TrainStatistics(text.read(settings), {"priors": priors})
 
     def examples_of(self, split: Columns) -> Examples:
-        length, stride = self.config.max_length, self.config.doc_stride
+        length, stride = self.settings.max_length, self.settings.doc_stride
         return Windows(split, self.subwords, Limits(length, stride, min(64, length // 2)))
 
     def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:

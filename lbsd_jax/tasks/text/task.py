@@ -5,7 +5,7 @@ import functools
 from typing import Any, ClassVar, Protocol
 
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import TextSettings
+from lbsd_jax.config import Optimisation, TextSettings
 from lbsd_jax.data import subwords
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset
@@ -17,22 +17,22 @@ class Encoder(Protocol):
 
     embedding: ClassVar[str]  # The published name of its table of tokens.
 
-    def read(self, config: TextSettings) -> dict[str, Any]:
+    def read(self, settings: TextSettings) -> dict[str, Any]:
         """Returns its sizes as `encoder` and its tokeniser as `subwords`, for the run to keep."""
 
 
 class TextTask(Task):
+    settings_group = TextSettings
+    settings: TextSettings
     pooled: ClassVar[bool]  # Whether the head reads one vector, or every token's.
 
     @functools.cached_property
     def subwords(self) -> subwords.Subwords:
         return subwords.subwords_of(self.statistics.vocabulary["subwords"])
 
-    def describe(self, dataset: Dataset) -> list[str]:
-        config = self.config
-        return [
-            f"Encoder: {config.encoder}; --batch_size={config.batch_size} --epochs={config.epochs}."
-        ]
+    def describe(self, dataset: Dataset, optimisation: Optimisation) -> list[str]:
+        sizes = f"--batch_size={optimisation.batch_size} --epochs={optimisation.epochs}"
+        return [f"Encoder: {self.settings.encoder}; {sizes}."]
 
     def examples(self, dataset: Dataset, split: str, resident: bool = False) -> Examples:
         return self.examples_of(dataset.splits[split])

@@ -27,14 +27,14 @@ def _sampled(
 
 
 class Device(OnDevice):
-    config: VqaSettings
+    settings: VqaSettings
 
     @property
     def objective(self) -> Objective:
-        return Sigmoid() if self.config.objective == "sigmoid" else Softmax()
+        return Sigmoid() if self.settings.objective == "sigmoid" else Softmax()
 
     def _targets(self, shard: Shard, key: PRNGKeyArray) -> Float[Array, "batch answers"]:
-        if self.config.sample_targets:
+        if self.settings.sample_targets:
             return jax.nn.one_hot(_sampled(shard["human_ids"], shard["example"], key), self.classes)
         ids, scores = shard["answer_ids"], shard["answer_scores"]
         blank = jnp.zeros((len(ids), self.classes))

@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Config, Recipe
+from lbsd_jax.config import Optimisation, Recipe, VqaSettings
 from lbsd_jax.data import store, transposed
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
@@ -37,10 +37,12 @@ class Vqa(Task):
     device_module = "lbsd_jax.tasks.vqa.device"
     supports_logit_adjustment = True
     offers = frozenset({"answer_counts"})
+    settings_group = VqaSettings
+    settings: VqaSettings
     text: Words
 
-    def __init__(self, config: Config, statistics: TrainStatistics, text: Words) -> None:
-        super().__init__(config, statistics, text)
+    def __init__(self, settings: VqaSettings, statistics: TrainStatistics, text: Words) -> None:
+        super().__init__(settings, statistics, text)
         fields = dict(statistics.vocabulary)
         self.image = fields.pop("image")  # The extractor, and the regions' number and size.
         fields.pop("text", None)  # The backbone's own.
@@ -48,7 +50,7 @@ class Vqa(Task):
         self.vocabulary = Vocabulary(**fields)
         self.labels = columns.texts(self.vocabulary.answers)
         self.classes, self.words = len(self.labels), len(SPECIAL_WORDS) + len(fields["words"])
-        version = "current" if config.metric == "vqa" else config.metric
+        version = "current" if settings.metric == "vqa" else settings.metric
         self.scorer = VqaScorer(
             version, official=self.vocabulary.official, scales_lists=self.vocabulary.scales_lists
         )
@@ -64,29 +66,29 @@ class Vqa(Task):
         return {"tokenizer": "unicode", "max_words": min(max(14, *map(len, new)), 40)}
 
     @classmethod
-    def learn(cls, config: Config, dataset: Dataset, text: Words) -> TrainStatistics:
+    def learn(cls, settings: VqaSettings, dataset: Dataset, text: Words) -> TrainStatistics:
         transposed.refuse_transposed(dataset.features)
         vectors = dataset.word_vectors if text.pretrained else None
         vocabulary = learn_vocabulary(
             dataset.splits["train"],
-            official=dataset.about["official"] or config.metric == "vqa",
-            tokenizer=config.tokenizer,
-            min_answer_count=config.min_answer_count,
-            max_answers=config.max_answers,
-            raw_answers=config.sample_targets,
+            official=dataset.about["official"] or settings.metric == "vqa",
+            tokenizer=settings.tokenizer,
+            min_answer_count=settings.min_answer_count,
+            max_answers=settings.max_answers,
+            raw_answers=settings.sample_targets,
             # A word with a pretrained vector means something even if training never shows it.
             more_words=vectors["word"].tolist() if vectors else (),
         )
         if len(vocabulary.answers) < 2:
             raise UserError(
-                f"Fewer than two answers occur {config.min_answer_count} times in training. "
+                f"Fewer than two answers occur {settings.min_answer_count} times in training. "
                 "Lower --min_answer_count, or add questions."
             )
         features = dataset.features
         image = {"extractor": features.extractor, "size": features.size}
         image["regions"] = int(features.counts[_stored_rows(dataset)].max())
         fields = dataclasses.asdict(vocabulary) | {"image": image}
-        kept, tables = text.learn(config, dataset, vocabulary)
+        kept, tables = text.learn(settings, dataset, vocabulary)
         tables = {f"tables/{name}": table for name, table in tables.items()}
         tables |= {"priors": vocabulary.priors(dataset.splits["train"])}
         tables |= {"answer_counts": vocabulary.answer_counts(dataset.splits["train"])}
@@ -101,45 +103,45 @@ class Vqa(Task):
         for name in arrays.keys() & {"priors", "answer_counts"}:
             arrays[name] = np.pad(arrays[name], ((0, 0), (0, len(new))))
         statistics = TrainStatistics(kept | {"answers": [*kept["answers"], *new]}, arrays)
-        return Vqa(self.config, statistics, self.text)
+        return Vqa(self.settings, statistics, self.text)
 
     @classmethod
-    def inputs(cls, config: Config, dataset: Dataset) -> dict[str, Any]:
-        return super().inputs(config, dataset) | {
+    def inputs(cls, dataset: Dataset) -> dict[str, Any]:
+        return super().inputs(dataset) | {
             "extractor": store.identity(dataset.features.extractor),
             "features": dataset.features.fingerprint(_stored_rows(dataset)),
         }
 
-    def describe(self, dataset: Dataset) -> list[str]:
-        config = self.config
-        sizes = (f"--{k}={getattr(config, k)}" for k in (*self.text.sizes, "batch_size", "epochs"))
+    def describe(self, dataset: Dataset, optimisation: Optimisation) -> list[str]:
+        sizes = [f"--{name}={getattr(self.settings, name)}" for name in self.text.sizes]
+        sizes += [f"--batch_size={optimisation.batch_size}", f"--epochs={optimisation.epochs}"]
         summary.warn_of_low_ceiling(self.vocabulary, dataset.splits["train"])
         return [
             f"{len(self.vocabulary.words):,} words in training; {self.classes:,} answers "
-            f"(--min_answer_count={config.min_answer_count}); "
+            f"(--min_answer_count={self.settings.min_answer_count}); "
             f"{self.image['regions']} regions of {self.image['size']} features.",
             f"Sizes: {' '.join(sizes)}.",
         ]
 
     def _words(self, split: Columns) -> Int[np.ndarray, "questions words"]:
         front = self.text.pad_front
-        return self.vocabulary.encode(split["question"], self.config.max_words, pad_front=front)
+        return self.vocabulary.encode(split["question"], self.settings.max_words, pad_front=front)
 
     def _training_arrays(self, train: Columns) -> Columns:
         arrays = {"type_length": self.vocabulary.type_lengths(train)}
-        if self.config.sample_targets:
+        if self.settings.sample_targets:
             arrays["human_ids"] = self.vocabulary.human_ids(train)
             arrays["example"] = np.arange(columns.length(train), dtype=np.int32)
         else:
             arrays["answer_ids"], arrays["answer_scores"] = self.vocabulary.targets(train)
-        if self.config.hints:
+        if self.settings.hints:
             ids, regions = train["question_id"], self.image["regions"]
-            arrays["hints"] = hints.read_hints(self.config.hints, ids, regions)
+            arrays["hints"] = hints.read_hints(self.settings.hints, ids, regions)
         return arrays
 
     def examples_about(self, split: Columns, images: np.ndarray, regions: Regions) -> VqaExamples:
         """Encodes questions about the given rows of `regions`."""
-        if not self.config.use_images:
+        if not self.settings.use_images:
             blank = InMemory(np.zeros((1, 1, self.image["size"]), np.float16))
             images, regions = np.zeros_like(images), blank
         arrays = {"words": self._words(split), "question_type": self.vocabulary.type_ids(split)}
@@ -148,13 +150,13 @@ class Vqa(Task):
             images,
             regions,
             width=max(self.image["regions"], int(regions.counts[images].max())),
-            questions_per_image=self.config.questions_per_image,
-            pack=self.config.pack_questions and self.text.packed,
+            questions_per_image=self.settings.questions_per_image,
+            pack=self.settings.pack_questions and self.text.packed,
         )
 
     def examples(self, dataset: Dataset, split: str, resident: bool = False) -> Examples:
         table, features = dataset.splits[split], dataset.features
-        if split == "train" and self.config.sample_targets:
+        if split == "train" and self.settings.sample_targets:
             known = set(self.vocabulary.answers)  # Other questions have no class to draw.
             table = columns.take(table, columns.mapped(known.__contains__, table["answer"], bool))
         examples = self.examples_about(table, features.require(table["image_id"]), features)
@@ -172,7 +174,7 @@ class Vqa(Task):
     def resident(self, dataset: Dataset) -> store.RegionTable | None:
         rows = np.unique(_stored_rows(dataset))
         table = store.RegionTable(dataset.features, rows, self.image["regions"])
-        return table if self.config.use_images else None
+        return table if self.settings.use_images else None
 
     def perturbed(self, examples: Examples) -> dict[str, Examples]:
         assert isinstance(examples, VqaExamples)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import Config
+from lbsd_jax.config import VqaSettings
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
@@ -23,7 +23,7 @@ class Words:
     sizes: ClassVar[tuple[str, ...]] = ("question_size", "joint_size")  # The widths that it uses.
 
     def learn(
-        self, config: Config, dataset: Dataset, vocabulary: Vocabulary
+        self, settings: VqaSettings, dataset: Dataset, vocabulary: Vocabulary
     ) -> tuple[dict[str, Any], Columns]:
         """Returns what the run keeps as `vocabulary["text"]`, and tables for `batch["tables"]`."""
         return {}, {}
