@@ -29,9 +29,9 @@ def setting(default: Any, help: str, **about: Any) -> Any:
 
     `least` bounds it. One that `repeats` keeps every value of its flag, one that `adds` joins their
     lists, and an input file is given `once`. A `free` one may change when a run resumes. A `path`
-    is free, and made absolute. `absent` is what older runs meant by it, if not the default.
+    is free, and made absolute.
     """
-    usual = {"help": help, "least": None, "path": False, "free": "path" in about, "absent": default}
+    usual = {"help": help, "least": None, "path": False, "free": "path" in about}
     return dataclasses.field(default=default, metadata=usual | about)
 
 
@@ -45,7 +45,7 @@ class Data:
     features: str | None = setting(None, "The feature store, if it has moved.", path=True)
     # Free, since the data's fingerprints already tell the versions apart.
     scenes_version: int | None = setting(
-        None, "Of the built-in scenes; by default the newest.", least=1, free=True, absent=1
+        None, "Of the built-in scenes; by default the newest.", least=1, free=True
     )
 
 

@@ -19,7 +19,6 @@ Sources = Mapping[str, list[files.Source]]
 class Benchmark(abc.ABC):
     task: ClassVar[type[Task]]
     recipe: ClassVar[Recipe]
-    first_recipe: ClassVar[Recipe] = {}  # What the first release's had, where that has changed.
     options: ClassVar[set[str]]  # Of a `Request`, beside those that every benchmark takes.
     columns: ClassVar[tuple[str, ...]] = ()  # The names that --columns can give.
     fields: ClassVar[str]  # Columns of its TFDS records. `[]` marks texts, and `#` numbers.

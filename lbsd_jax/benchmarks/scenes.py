@@ -22,7 +22,6 @@ _SIZES_BY_VERSION = {1: {"joint_size": 256, "epochs": 60}, 2: {"joint_size": 128
 class Scenes(VqaBenchmark):
     private = False
     recipe: ClassVar = {**VqaBenchmark.recipe, **SAFE_OPTIONS}
-    first_recipe: ClassVar = {"joint_size": 128, "word_size": 32, "epochs": 30}
 
     def find(self, request: Request) -> Sources:
         raise UserError("The scenes are built in, and need no preparing. Train without --data_dir.")

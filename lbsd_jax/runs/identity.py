@@ -1,8 +1,4 @@
-"""The one judge of "the same run": for resuming, pooling seeds, folder names and teachers.
-
-A setting or option that is newer than the first release is left out while it has the value that
-older runs meant. So adding one changes no old run's identity, and no digest in a folder's name.
-"""
+"""Decides which runs are the same: for resuming, pooling seeds, folder names and teachers."""
 
 import dataclasses
 import json
@@ -11,38 +7,14 @@ from typing import Any
 
 from lbsd_jax.config import SETTINGS, Config, format_value
 from lbsd_jax.io import storage
+from lbsd_jax.runs import migrate
 
-# The first release's digests hold these at any value. Never add to them.
-_FIRST_SETTINGS = frozenset(
-    """dataset students backbone objective kl_coefficient top_k use_gu divergence update_order
-    train_teacher teacher_epochs random_image_weight random_image_start seed batch_size optimizer
-    learning_rate schedule clip_norm dropout holdout select metric question_size joint_size
-    word_size max_words tokenizer min_answer_count max_answers sample_targets use_images
-    questions_per_image encoder max_length doc_stride answer_sentence bias_model collapse""".split()
-)
-_SMOOTHING = {"learn_smoothing": True, "constant_smoothing": 0.0}
-_CSS = {"counterfactual": "both", "candidates": 9, "critical_objects": 0, "dynamic_order": "hints"}
-_FIRST_OPTIONS: Mapping[str, Mapping[str, Any]] = {
-    "bias_product": _SMOOTHING,
-    "lm": _SMOOTHING | {"entropy_weight": 0.0},
-    "lmh": _SMOOTHING | {"entropy_weight": None},
-    "css": _SMOOTHING | {"entropy_weight": None} | _CSS,
-    "rubi": {"question_weight": 1.0, "likelihood": "softmax", "branch_size": None},
-    "cfvqa": {"fusion": "sum", "vision_branch": None, "effect": "tie", "branch_size": None},
-    "gge": {"branch_size": None},
-    "introd": {"weights": None, "classifier_only": False},
-}
-_FIXED = {name: field for name, field in SETTINGS.items() if not field.metadata["free"]}
-_RULES = ("dataset", "select", "holdout", "metric")
-
-
-def first_options(config: Config) -> dict[str, Any]:
-    """Returns the options that a run lists even at their defaults, with those defaults."""
-    names = config.students + config.train_teacher
-    return {f"{n}.{k}": v for n in names for k, v in _FIRST_OPTIONS.get(n, {}).items()}
+_FIXED_SETTINGS = [name for name, field in SETTINGS.items() if not field.metadata["free"]]
+_SCORING_RULES = ("dataset", "select", "holdout", "metric")
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Returns a line for each key whose value differs, such as `--seed: 0 before, 1 now`."""
     return [
         f"{prefix}{key}: {format_value(old.get(key))} before, {format_value(new.get(key))} now"
         for key in dict.fromkeys([*old, *new])
@@ -51,10 +23,11 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
 
 
 def default_workdir(typed: Config) -> str:
-    """Names a folder after the settings as typed, so that the same command finds it again."""
-    values = {k: v for k, field in _FIXED.items() if (v := getattr(typed, k)) != field.default}
-    values |= {flag: value for flag, value in typed.options.items() if value is not None}
-    tag = storage.digest(values | {"teacher": typed.teacher})[:6]
+    """Returns a folder named after the settings as typed, so the same command finds it again."""
+    values = {name: getattr(typed, name) for name in _FIXED_SETTINGS}
+    given = {name: value for name, value in values.items() if value != SETTINGS[name].default}
+    given |= {flag: value for flag, value in typed.options.items() if value is not None}
+    tag = storage.digest(given | {"teacher": typed.teacher})[:6]
     return f"runs/{typed.dataset}-{'-'.join(typed.students)}-seed{typed.seed}-{tag}"
 
 
@@ -64,59 +37,74 @@ def _is_data(name: str) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class RunIdentity:
-    config: Config  # With nothing left to a recipe.
-    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of data, code, teacher.
-    teacher: Mapping[str, Any] | None = None  # The teacher's recipe.
-    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of the user's options.
-    # A fingerprint of pretrained weights from a folder. Older runs lack it, and then match any.
+    """Everything that decides a run's result.
+
+    Attributes:
+        config: The settings, with nothing left to a recipe.
+        inputs: Fingerprints of the data, the user's code and the teacher's weights.
+        teacher: The teacher's `recipe`.
+        defaults: The default of each option of the user's methods.
+        weights: A fingerprint of pretrained weights from a folder. None matches any weights.
+    """
+
+    config: Config
+    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    teacher: Mapping[str, Any] | None = None
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     weights: str | None = None
 
     def knowing(self, defaults: Mapping[str, Any]) -> "RunIdentity":
-        """An option that the user's method gained after this run had its default in it."""
-        names, config = self.config.students + self.config.train_teacher, self.config
-        own = {k: v for k, v in defaults.items() if k.partition(".")[0] in names}
-        return dataclasses.replace(self, config=config.replace(options={**own, **config.options}))
+        """Returns the identity with the options that its methods gained later, at `defaults`."""
+        methods = self.config.students + self.config.train_teacher
+        options = {flag: value for flag, value in defaults.items() if flag.split(".")[0] in methods}
+        options |= self.config.options
+        return dataclasses.replace(self, config=self.config.replace(options=options))
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What decides the result, and so may not change on resuming."""
-        values = {
-            name: getattr(self.config, name)
-            for name, field in _FIXED.items()
-            if name in _FIRST_SETTINGS or getattr(self.config, name) != field.metadata["absent"]
+        """The settings and options that decide the result, and so may not change on resuming."""
+        values = {name: getattr(self.config, name) for name in _FIXED_SETTINGS}
+        kept = {
+            name: value for name, value in values.items() if migrate.is_in_identity(name, value)
         }
-        return values | first_options(self.config) | dict(self.config.options)
+        return kept | migrate.first_options(self.config) | dict(self.config.options)
 
     @property
     def data(self) -> dict[str, Any]:
-        """Equal for runs that may be compared: data, features and rules."""
-        rules = {name: getattr(self.config, name) for name in _RULES}
-        return rules | {k: v for k, v in self.inputs.items() if _is_data(k)}
+        """The data, features and scoring rules. Runs that agree in them may be compared."""
+        rules = {name: getattr(self.config, name) for name in _SCORING_RULES}
+        return rules | {name: value for name, value in self.inputs.items() if _is_data(name)}
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """Also equal for runs that differ only by seed, and so may be pooled."""
-        settings = {k: v for k, v in self.settings.items() if k not in ("seed", "dataset")}
-        own = {k: v for k, v in self.inputs.items() if not _is_data(k) and k != "teacher"}
-        recipe = settings | own | {"epochs": self.config.epochs, "teacher": self.teacher}
-        return json.loads(json.dumps(recipe))
+        """How the run trained. Comparable runs that agree in it differ only by their seed."""
+        recipe = self.settings
+        del recipe["seed"], recipe["dataset"]
+        for name, fingerprint in self.inputs.items():
+            if not _is_data(name) and name != "teacher":
+                recipe[name] = fingerprint
+        recipe |= {"epochs": self.config.epochs, "teacher": self.teacher}
+        return json.loads(json.dumps(recipe))  # As it is stored, with lists for tuples.
 
     def digest(self, seed: int) -> str:
-        """Stands for a planned run at this seed, in a study and in its teachers' folder names."""
-        config = self.config
-        rest: dict[str, Any] = {"seed": seed, "epochs": config.epochs, "teacher": config.teacher}
+        """Returns a name for this run at `seed`, in a study and its teachers' folder names."""
+        values = self.settings
+        values |= {"seed": seed, "epochs": self.config.epochs, "teacher": self.config.teacher}
         if self.weights:
-            rest["weights"] = self.weights
-        return storage.digest(self.settings | rest | {k: v for k, v in self.inputs.items() if v})
+            values["weights"] = self.weights
+        values |= {name: fingerprint for name, fingerprint in self.inputs.items() if fingerprint}
+        return storage.digest(values)
 
     def other_settings(self, now: "RunIdentity") -> list[str]:
+        """Returns a line for each setting that `now` has changed."""
         return differences(self.knowing(now.defaults).settings, now.settings, "--")
 
     def other_weights(self, now: "RunIdentity") -> list[str]:
+        """Returns a line if `now` starts from other pretrained weights."""
         if self.weights and now.weights and self.weights != now.weights:
             return [f"pretrained weights: {self.weights} before, {now.weights} now"]
         return []
 
     def other_inputs(self, now: Mapping[str, Any]) -> list[str]:
-        """Lists how these inputs differ from the run's of the same names."""
+        """Returns a line for each of these fingerprints that differs from the run's."""
         return differences({name: self.inputs.get(name) for name in now}, now)

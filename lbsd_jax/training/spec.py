@@ -15,7 +15,8 @@ from lbsd_jax.io import files, storage
 from lbsd_jax.methods.base import METHODS, Method, make_method
 from lbsd_jax.models.backbone import Backbone, NoHead
 from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.runs.identity import RunIdentity, default_workdir, first_options
+from lbsd_jax.runs.identity import RunIdentity, default_workdir
+from lbsd_jax.runs.migrate import first_options
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.training.optimizers import make_optimizer
@@ -132,7 +133,7 @@ def resolve(
     if whole or (config.workdir and folder.exists):  # Saved flags and begun runs gain no option.
         recipe = {k: value for k, value in recipe.items() if k in SETTINGS}
     if config.workdir:
-        recipe |= folder.settled(benchmark.first_recipe)
+        recipe |= folder.recipe()
     filled = config.filled({k: value for k, value in recipe.items() if k in SETTINGS})
     return filled.replace(options=_options(filled, recipe))
 

@@ -41,11 +41,8 @@ def test_old_runs_resume_pool_and_keep_their_folders(tmp_path):
     (tmp_path / "study/custom/introd/seed0/results.json").unlink()
     package = shutil.copytree(Path(lbsd_jax.__file__).parent, tmp_path / "lbsd_jax")
     add(package / "config.py", "class Peer:\n", '    plain_novelty: int = setting(1, "")\n')
-    add(
-        package / "config.py",
-        "class Peer:\n",
-        '    new: int | None = setting(None, "", absent=2)\n',
-    )
+    add(package / "config.py", "class Peer:\n", '    new: int | None = setting(None, "")\n')
+    add(package / "runs/migrate.py", "OLDER_RUNS_MEANT: Mapping[str, Any] = {", '"new": 2, ')
     add(package / "backbones/updn.py", '"objective": "sigmoid",', '"new": 2,')
     add(package / "methods/priors.py", "    learn_smoothing: bool = True\n", "    novel: int = 3\n")
     done = subprocess.run(

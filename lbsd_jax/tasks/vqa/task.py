@@ -46,7 +46,6 @@ class Vqa(Task):
         fields = dict(statistics.vocabulary)
         self.image = fields.pop("image")  # The extractor, and the regions' number and size.
         fields.pop("text", None)  # The backbone's own.
-        fields.setdefault("scales_lists", False)  # A run keeps the rule that it began with.
         self.vocabulary = Vocabulary(**fields)
         self.labels = columns.texts(self.vocabulary.answers)
         self.classes, self.words = len(self.labels), len(SPECIAL_WORDS) + len(fields["words"])
