@@ -13,9 +13,10 @@ from lbsd_jax.evaluation.outcomes import Grades, Scorer, breakdown, percent
 def is_entailed(
     probabilities: Float[np.ndarray, "pairs 3"], rule: str
 ) -> Bool[np.ndarray, " pairs"]:
-    """Collapses three labels to two: after the argmax, or by adding the other two first."""
-    others = probabilities[:, 0] + probabilities[:, 2]
-    return probabilities.argmax(axis=1) == 1 if rule == "argmax" else probabilities[:, 1] > others
+    """Marks the pairs where entailment is the likeliest label, or beats the other two's sum."""
+    if rule == "argmax":
+        return probabilities.argmax(axis=1) == 1
+    return probabilities[:, 1] > probabilities[:, 0] + probabilities[:, 2]
 
 
 class LabelScorer(Scorer):
@@ -23,18 +24,18 @@ class LabelScorer(Scorer):
         self.metric = metric
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
-        def seen(labels: np.ndarray) -> np.ndarray:
-            return labels == "entailment" if "heuristic" in split else labels
-
-        return lambda answers: {"score": (seen(split["answer"]) == seen(answers)).astype(float)}
+        if "heuristic" not in split:
+            return lambda answers: {"score": (answers == split["answer"]).astype(float)}
+        entailed = split["answer"] == "entailment"
+        return lambda answers: {"score": ((answers == "entailment") == entailed).astype(float)}
 
     def summarize(self, questions: Columns, grades: Grades) -> dict[str, float]:
         figures = {"overall": percent(grades["score"])}
         if "heuristic" in questions:
-            parts = breakdown(grades["score"], questions["heuristic"] + "/" + questions["answer"])
-            figures |= sorted(parts.items())
+            groups = questions["heuristic"] + "/" + questions["answer"]
+            figures |= sorted(breakdown(grades["score"], groups).items())
         return figures
 
     def submission(self, questions: Columns, answers: np.ndarray) -> Any:
         pairs = zip(questions.get("pair_id", questions["question_id"]), answers, strict=True)
-        return [{"pairID": key, "gold_label": label} for key, label in pairs]
+        return [{"pairID": pair_id, "gold_label": label} for pair_id, label in pairs]

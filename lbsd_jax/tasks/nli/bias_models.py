@@ -5,19 +5,20 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.optimize
 import scipy.sparse
 import scipy.special
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from lbsd_jax.columns import Columns
 
 Vectors = Callable[[str], np.ndarray | None]  # A word's vector, if it has one.
-Probabilities = Float[np.ndarray, "pairs 3"]
+Probabilities = Float[np.ndarray, "pairs classes"]
+Mask = Bool[np.ndarray, " pairs"]
 _ENTAILMENT, _FOLDS = 1, 3
 
 
@@ -25,88 +26,97 @@ def tokens(text: str) -> list[str]:
     return re.findall(r"\w+|[^\w\s]", text)
 
 
-def overlap_features(
-    premise: Sequence[str], hypothesis: Sequence[str], unit: Vectors
-) -> list[float]:
+def overlap_features(premise: list[str], hypothesis: list[str], unit: Vectors) -> list[float]:
     """Returns the seven features of Clark et al. (2019). One that is undefined is 0."""
-    first, second = ([token.lower() for token in text] for text in (premise, hypothesis))
-    known = set(first)
-    share = sum(token in known for token in second) / max(len(second), 1)
-    runs = any(first[i : i + len(second)] == second for i in range(len(first) - len(second) + 1))
-    ours, theirs = ([v for v in map(unit, text) if v is not None] for text in (hypothesis, premise))
-    best = []  # Each hypothesis word's highest similarity, from the lowest up.
-    if ours and theirs:
-        best = np.sort((np.array(ours) @ np.array(theirs).T).max(axis=1)).tolist()
-    lexical = [runs, known.issuperset(second), share, math.log(max(len(first) - len(second), 1))]
-    return [*lexical, sum(best) / max(len(second), 1), *[*best, 0, 0][:2]]
+    premise_vectors = [vector for vector in map(unit, premise) if vector is not None]
+    hypothesis_vectors = [vector for vector in map(unit, hypothesis) if vector is not None]
+    similarities = []  # Of each hypothesis word to its closest premise word, from the lowest up.
+    if premise_vectors and hypothesis_vectors:
+        cosines = np.array(hypothesis_vectors) @ np.array(premise_vectors).T
+        similarities = np.sort(cosines.max(axis=1)).tolist()
+    premise = [word.lower() for word in premise]
+    hypothesis = [word.lower() for word in hypothesis]
+    length, extra_words = len(hypothesis), len(premise) - len(hypothesis)
+    is_subsequence = any(premise[i : i + length] == hypothesis for i in range(extra_words + 1))
+    shared = sum(word in premise for word in hypothesis)
+    lowest, second_lowest = [*similarities, 0, 0][:2]
+    return [
+        is_subsequence,
+        shared == length,
+        shared / max(length, 1),
+        math.log(max(extra_words, 1)),
+        sum(similarities) / max(length, 1),
+        lowest,
+        second_lowest,
+    ]
 
 
 def _regression(
-    features: Any,
-    labels: Int[np.ndarray, " pairs"],
-    classes: int,
-    weights: np.ndarray,
-    penalty: float,
-) -> Callable[[Any], Float[np.ndarray, "pairs classes"]]:
+    features: Any, labels: np.ndarray, classes: int, weights: np.ndarray, penalty: float
+) -> Callable[[Any], Probabilities]:
     """Fits a softmax regression with an L2 penalty, and returns its predictor."""
     targets = np.eye(classes)[labels]
 
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        bias, kernel = flat[:classes], flat[classes:].reshape(-1, classes)
+    def loss_and_gradient(params: np.ndarray) -> tuple[float, np.ndarray]:
+        bias, kernel = params[:classes], params[classes:].reshape(-1, classes)
         log_p = scipy.special.log_softmax(features @ kernel + bias, axis=1)
         errors = weights[:, None] * (np.exp(log_p) - targets)
-        value = penalty * np.sum(kernel**2) / 2 - weights @ np.sum(targets * log_p, axis=1)
-        return value, np.append(errors.sum(axis=0), features.T @ errors + penalty * kernel)
+        loss = penalty * np.sum(kernel**2) / 2 - weights @ np.sum(targets * log_p, axis=1)
+        return loss, np.append(errors.sum(axis=0), features.T @ errors + penalty * kernel)
 
     start = np.zeros((features.shape[1] + 1) * classes)
     fit = scipy.optimize.minimize(
-        loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}
+        loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}
     )
     bias, kernel = fit.x[:classes], fit.x[classes:].reshape(-1, classes)
-    return lambda x: scipy.special.softmax(x @ kernel + bias, axis=1)
+    return lambda rows: scipy.special.softmax(rows @ kernel + bias, axis=1)
 
 
-def overlap(
-    pairs: Columns, train: Bool[np.ndarray, " pairs"], labels: np.ndarray, vectors: Vectors
-) -> Probabilities:
-    """Entailment against the rest, with balanced classes; the other two labels share the rest."""
+def overlap(pairs: Columns, train: Mask, labels: np.ndarray, vectors: Vectors) -> Probabilities:
+    """Predicts entailment from word overlap. The other two labels share the remainder equally."""
 
     @functools.cache
     def unit(word: str) -> np.ndarray | None:
         vector = vectors(word)
         return None if vector is None or not vector.any() else vector / np.linalg.norm(vector)
 
-    texts = zip(pairs["premise"], pairs["hypothesis"], strict=True)
-    features = np.array([overlap_features(tokens(p), tokens(h), unit) for p, h in texts], float)
+    texts = zip(map(tokens, pairs["premise"]), map(tokens, pairs["hypothesis"]), strict=True)
+    features = np.array([overlap_features(*pair, unit) for pair in texts], float)
     entailed = (labels == _ENTAILMENT).astype(int)
-    weights = len(entailed) / (2 * np.bincount(entailed)[entailed])
+    balancing = len(entailed) / (2 * np.bincount(entailed)[entailed])
     # Two free columns halve the penalty, so 2 / C equals a binary regression's C = 100.
-    rest, entailment = _regression(features[train], entailed, 2, weights, 2 / 100)(features).T
-    return np.stack([rest / 2, entailment, rest / 2], axis=1)
+    predict = _regression(features[train], entailed, 2, balancing, penalty=2 / 100)
+    remainder, entailment = predict(features).T
+    return np.stack([remainder / 2, entailment, remainder / 2], axis=1)
 
 
-def _grams(text: str) -> set[str]:
-    words = tokens(text.lower())
-    return {*words, *map(" ".join, itertools.pairwise(words))}
+def _ngram_features(texts: np.ndarray, train: Mask) -> scipy.sparse.csr_array:
+    """Marks which words and word pairs each text has, among those in three training texts."""
+    ngrams = []
+    for text in texts:
+        words = tokens(text.lower())
+        ngrams.append({*words, *map(" ".join, itertools.pairwise(words))})
+    counts = collections.Counter(itertools.chain(*itertools.compress(ngrams, train)))
+    frequent = sorted(ngram for ngram, count in counts.items() if count >= 3)
+    ids = {ngram: i for i, ngram in enumerate(frequent)}
+    cells, row_ends = [], [0]
+    for in_text in ngrams:
+        cells += sorted(ids[ngram] for ngram in in_text if ngram in ids)
+        row_ends.append(len(cells))
+    shape = (len(texts), len(ids) + 1)
+    return scipy.sparse.csr_array((np.ones(len(cells)), cells, row_ends), shape)
 
 
-def hypothesis_only(
-    pairs: Columns, train: Bool[np.ndarray, " pairs"], labels: np.ndarray
-) -> Probabilities:
-    """A regression on words and word pairs. No training pair is judged by a model that saw it."""
-    grams = [_grams(text) for text in pairs["hypothesis"]]
-    counts = collections.Counter(gram for row in np.flatnonzero(train) for gram in grams[row])
-    ids = {gram: i for i, gram in enumerate(sorted(g for g, count in counts.items() if count >= 3))}
-    rows = [sorted(ids[gram] for gram in own if gram in ids) for own in grams]
-    cells, ends = [i for row in rows for i in row], np.cumsum([0, *map(len, rows)])
-    features = scipy.sparse.csr_array((np.ones(len(cells)), cells, ends), (len(rows), len(ids) + 1))
-    folds, found = np.random.default_rng(0).permutation(len(labels)) % _FOLDS, []
+def hypothesis_only(pairs: Columns, train: Mask, labels: np.ndarray) -> Probabilities:
+    """Predicts the label from the hypothesis: for a training pair, by a fold that left it out."""
+    features = _ngram_features(pairs["hypothesis"], train)
+    folds = np.random.default_rng(0).permutation(len(labels)) % _FOLDS
+    by_fold = []
     for fold in range(_FOLDS):
-        seen = folds != fold
-        predict = _regression(
-            features[train][seen], labels[seen], 3, np.ones(seen.sum()), penalty=10
-        )
-        found.append(predict(features))
-    probabilities = np.mean(found, axis=0)
-    probabilities[train] = np.stack(found)[folds, np.flatnonzero(train)]
+        rows = folds != fold
+        weights = np.ones(rows.sum())
+        predict = _regression(features[train][rows], labels[rows], 3, weights, penalty=10)
+        by_fold.append(predict(features))
+    probabilities = np.mean(by_fold, axis=0)
+    probabilities[train] = np.stack(by_fold)[folds, np.flatnonzero(train)]
     return probabilities

@@ -8,7 +8,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.batches import Shard
 from lbsd_jax.data.subwords import Subwords
 from lbsd_jax.tasks.nli.pairs import LABELS
-from lbsd_jax.tasks.text.examples import TextExamples, stacked
+from lbsd_jax.tasks.text.examples import SPECIAL_TOKENS, TextExamples, token_arrays
 
 
 def trimmed(
@@ -20,6 +20,8 @@ def trimmed(
 
 
 class Pairs(TextExamples):
+    """A split's pairs, each with the bias model's three probabilities as its prior."""
+
     def __init__(
         self,
         split: Columns,
@@ -27,18 +29,16 @@ class Pairs(TextExamples):
         subwords: Subwords,
         max_length: int,
     ) -> None:
-        texts = zip(split["premise"], split["hypothesis"], strict=True)
-        self._texts = [trimmed(subwords.ids(p), subwords.ids(h), max_length - 3) for p, h in texts]
+        premises = map(subwords.ids, split["premise"])
+        pairs = zip(premises, map(subwords.ids, split["hypothesis"]), strict=True)
+        self._pairs = [trimmed(*pair, max_length - SPECIAL_TOKENS) for pair in pairs]
         self._subwords, self._arrays = subwords, {"prior": priors}
         self.two_way = "heuristic" in split
         if "answer" in split and not self.two_way:
             self._arrays["label"] = columns.mapped(LABELS.index, split["answer"], np.int32)
-        self.lengths = np.array([len(first) + len(second) + 3 for first, second in self._texts])
+        self.lengths = np.array([sum(map(len, pair)) for pair in self._pairs]) + SPECIAL_TOKENS
         self.max_length = max_length
 
     def encode(self, rows: Int[np.ndarray, " rows"], length: int) -> Shard:
-        laid = [self._subwords.lay_out(*self._texts[row]) for row in rows]
-        return columns.take(self._arrays, rows) | {
-            "tokens": stacked([one.tokens for one in laid], length),
-            "segments": stacked([one.segments for one in laid], length),
-        }
+        inputs = [self._subwords.lay_out(*self._pairs[row]) for row in rows]
+        return columns.take(self._arrays, rows) | token_arrays(inputs, length)

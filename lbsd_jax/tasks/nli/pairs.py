@@ -25,69 +25,69 @@ _ALIASES = {"premise": ("sentence1",), "hypothesis": ("sentence2",), "label": ("
 _KEPT = ("pair_id", "genre", "heuristic", "subcase", "template")
 NAMES = (*_ALIASES, *_KEPT)
 _TABLE = r"\.(jsonl|json|txt|tsv|csv|xlsx|parquet)"
-_NAMES = {
+_FILE_PATTERNS = {
     "train": rf"(multinli_[\d.]+_|mnli_)?train(_\w+)?{_TABLE}",
     "matched": rf"(multinli_[\d.]+_|mnli_)?(dev|validation)(_matched)?{_TABLE}",
     "mismatched": rf"(multinli_[\d.]+_|mnli_)?(dev|validation)_mismatched{_TABLE}",
     "hans": rf"heuristics_evaluation_set{_TABLE}",
 }
 _HARD_FILES = ("s1.test", "s2.test", "labels.test")
+_NO_AGREEMENT = "-"  # The label of a pair on which the annotators did not agree.
+
+Sources = list[files.Source]
 
 
-def _place(source: files.Source) -> PurePosixPath:
-    return PurePosixPath(source.path.as_posix(), source.member or "")
-
-
-def _hard_files(present: Sequence[files.Source], split: str) -> list[files.Source]:
+def _hard_files(present: Sources, split: str) -> Sources:
     """Finds a hard set as three line-aligned files, or else as marks on its dev set's rows."""
 
-    def belongs(name: str) -> bool:
+    def is_of_split(name: str) -> bool:
         return ("mismatched" in name.lower()) == (split == "mismatched")
 
-    own = {s.name: s for s in present if s.name in _HARD_FILES and belongs(_place(s).parent.name)}
-    if len(own) == len(_HARD_FILES):
-        return [own[name] for name in _HARD_FILES]
-    return [s for s in present if s.name.endswith("hardness.csv") and belongs(s.name)][:1]
+    aligned = {}
+    for source in present:
+        folder = PurePosixPath(source.path.as_posix(), source.member or "").parent
+        if source.name in _HARD_FILES and is_of_split(folder.name):
+            aligned[source.name] = source
+    if len(aligned) == len(_HARD_FILES):
+        return [aligned[name] for name in _HARD_FILES]
+    marks = [source for source in present if source.name.endswith("hardness.csv")]
+    return [source for source in marks if is_of_split(source.name)][:1]
 
 
-def find(
-    folders: Sequence[Any], known: Mapping[str, list[files.Source]] | None = None
-) -> dict[str, list[files.Source]]:
-    """Finds each split by its file's name, unless it is `known`."""
-    present, found = [source for folder in folders for source in files.walk(folder)], {}
-    for split, pattern in _NAMES.items():
-        named = (known or {}).get(split) or [s for s in present if re.fullmatch(pattern, s.name)]
+def find(folders: Sequence[Any], known: Mapping[str, Sources] = {}) -> dict[str, Sources]:
+    """Returns each split's files: those that are `known`, or else those with its usual name."""
+    present = [source for folder in folders for source in files.walk(folder)]
+    by_split = {}
+    for split, pattern in _FILE_PATTERNS.items():
+        named = known.get(split) or [file for file in present if re.fullmatch(pattern, file.name)]
         if len({source.name.rpartition(".")[0] for source in named}) > 1:
             raise UserError(
                 f"Several files could be {split}: {some(named)}. Give a folder with one."
             )
         if named:  # The original release has each file twice, and JSON has no quoting to guess.
-            found[split] = [min(named, key=lambda source: source.suffix != ".jsonl")]
+            by_split[split] = [min(named, key=lambda source: source.suffix != ".jsonl")]
     for split in ("matched", "mismatched"):
-        if (hard := _hard_files(present, split)) and (len(hard) > 1 or split in found):
-            found[f"{split}_hard"] = hard
-    return found
+        hard = _hard_files(present, split)
+        if len(hard) > 1 or (hard and split in by_split):  # Marks need their dev set.
+            by_split[f"{split}_hard"] = hard
+    return by_split
 
 
 def check_labels(labels: Sequence[str], allowed: Sequence[str], error: Any) -> None:
-    for index, label in enumerate(labels):
-        if label not in (*allowed, "-"):
-            numbers = (
-                " Numbers are refused, since sources order them differently." * label.isdigit()
-            )
-            raise error(
-                index, f"the label {label[:40]!r} is unknown. Use {', '.join(allowed)}.{numbers}"
-            )
+    """Raises `error(row, message)` for the first label that is not allowed."""
+    for row, label in enumerate(labels):
+        if label not in (*allowed, _NO_AGREEMENT):
+            message = f"the label {label[:40]!r} is unknown. Use {', '.join(allowed)}."
+            if label.isdigit():
+                message += " Numbers are refused, since sources order them differently."
+            raise error(row, message)
 
 
 def read_pairs(source: File, renames: Renames | None = None) -> Columns:
     """Reads a table of pairs, leaving out those on which the annotators did not agree."""
     table = read_table(source, ["premise", "hypothesis"], aliases=_ALIASES, renames=renames)
-    if (
-        {"label", "gold_label"} <= set(table.names)
-        and "label" not in table.chosen
-        and table.cells("label") != table.cells("gold_label")
-    ):
+    ambiguous = {"label", "gold_label"} <= set(table.names) and "label" not in table.chosen
+    if ambiguous and table.cells("label") != table.cells("gold_label"):
         raise UserError(
             f"{table.source}: label and gold_label differ. Choose, as with "
             "--columns=label=gold_label."
@@ -100,26 +100,30 @@ def read_pairs(source: File, renames: Renames | None = None) -> Columns:
     labels = [label.strip().lower() for label in table.required("label")]
     check_labels(labels, TWO_WAY if "heuristic" in split else LABELS, table.error)
     split["answer"] = columns.texts(labels)
-    if (split["answer"] == "-").all():
+    if (split["answer"] == _NO_AGREEMENT).all():
         raise UserError(f"{table.source} has no labelled pair. Is it the right file?")
-    return columns.take(split, split["answer"] != "-")
+    return columns.take(split, split["answer"] != _NO_AGREEMENT)
 
 
 def _read_aligned(sources: Sequence[files.Source]) -> Columns:
-    lines = [
-        [line.strip() for line in files.read_text(s).rstrip("\r\n").split("\n")] for s in sources
-    ]
-    if len(set(map(len, lines))) > 1:
-        counts = ", ".join(f"{s} has {len(own):,}" for s, own in zip(sources, lines, strict=True))
+    """Reads a hard set whose premises, hypotheses and labels each have a file, line by line."""
+    split = {}
+    for name, source in zip(("premise", "hypothesis", "answer"), sources, strict=True):
+        lines = files.read_text(source).rstrip("\r\n").split("\n")
+        split[name] = columns.texts(map(str.strip, lines))
+    lengths = dict(zip(map(str, sources), map(len, split.values()), strict=True))
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{source} has {length:,}" for source, length in lengths.items())
         raise UserError(
             f"A hard set's files must have equally many lines: {counts}. Copy them again."
         )
-    check_labels(lines[2], LABELS, lambda i, text: UserError(f"{sources[2]}, line {i + 1}: {text}"))
-    split = dict(zip(("premise", "hypothesis", "answer"), map(columns.texts, lines), strict=True))
-    return columns.take(split, split["answer"] != "-")
+    labels, place = split["answer"].tolist(), f"{sources[2]}, line"
+    check_labels(labels, LABELS, lambda row, message: UserError(f"{place} {row + 1}: {message}"))
+    return columns.take(split, split["answer"] != _NO_AGREEMENT)
 
 
 def _read_marked(source: files.Source, dev: Columns) -> Columns:
+    """Returns the rows of `dev` that a table marks as hard."""
     marks = read_table(source, ["hardness"]).required("hardness")
     hard = np.array([mark.strip().lower() in ("1", "1.0", "true", "hard") for mark in marks])
     if len(hard) != columns.length(dev) or not hard.any():
@@ -131,26 +135,25 @@ def _read_marked(source: files.Source, dev: Columns) -> Columns:
 
 
 def read(sources: Mapping[str, Sequence[files.Source]], renames: Renames) -> dict[str, Columns]:
+    """Reads the splits that `find` returned."""
     if "train" not in sources or len(sources) < 2:
         raise UserError(
             "NLI needs a training file, such as multinli_1.0_train.jsonl or train.tsv, and one to "
             "score, such as dev_matched.tsv. Give --source=DIR, or --train and --test."
         )
     splits: dict[str, Columns] = {}
-    for name, found in sources.items():
+    for name, split_files in sources.items():
         if not name.endswith("_hard"):
-            split = read_pairs(found[0], renames)
+            split = read_pairs(split_files[0], renames)
+        elif len(split_files) > 1:
+            split = _read_aligned(split_files)
         else:
-            dev = name.removesuffix("_hard")
-            split = _read_aligned(found) if len(found) > 1 else _read_marked(found[0], splits[dev])
-        # By row, since pairID is not unique. `row` counts through all splits.
-        count, before = columns.length(split), sum(map(columns.length, splits.values()))
+            split = _read_marked(split_files[0], splits[name.removesuffix("_hard")])
+        # Ids are made from row numbers, since pairID is not unique. `row` counts across all splits.
+        count = columns.length(split)
         ids = columns.texts(f"{name}-{number}" for number in range(1, count + 1))
-        splits[name] = split | {
-            "question_id": ids,
-            "group": split["premise"],
-            "row": before + np.arange(count),
-        }
+        rows = sum(map(columns.length, splits.values())) + np.arange(count)
+        splits[name] = split | {"question_id": ids, "group": split["premise"], "row": rows}
     renames.check_used()
     if "answer" not in splits["train"] or "heuristic" in splits["train"]:
         raise UserError(f"{sources['train'][0]} has no three-way labels. Try --columns=label=NAME.")
@@ -158,12 +161,10 @@ def read(sources: Mapping[str, Sequence[files.Source]], renames: Renames) -> dic
 
 
 def summary(dataset: Dataset) -> list[list[str]]:
-    names = [*LABELS, TWO_WAY[0]]
-    return [["", "pairs", *names]] + [
-        [
-            name,
-            f"{columns.length(split):,}",
-            *(f"{np.sum(split.get('answer') == n):,}" for n in names),
-        ]
-        for name, split in dataset.splits.items()
-    ]
+    """Returns a table of each split's number of pairs, in all and by label."""
+    labels = [*LABELS, TWO_WAY[0]]
+    rows = [["", "pairs", *labels]]
+    for name, split in dataset.splits.items():
+        counts = [np.sum(split.get("answer") == label) for label in labels]
+        rows.append([name, f"{columns.length(split):,}", *(f"{count:,}" for count in counts)])
+    return rows

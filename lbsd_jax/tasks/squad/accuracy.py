@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
@@ -23,23 +22,20 @@ def normalize(answer: str) -> str:
     return " ".join(_ARTICLES.sub(" ", answer.lower().translate(_PUNCTUATION)).split())
 
 
-def _f1(predicted: str, gold: str) -> float:
-    ours, theirs = predicted.split(), gold.split()
-    common = (collections.Counter(ours) & collections.Counter(theirs)).total()
-    return 2 * common / (len(ours) + len(theirs)) if common else 0.0
+def _f1(predicted: list[str], gold: list[str]) -> float:
+    common = (collections.Counter(predicted) & collections.Counter(gold)).total()
+    return 2 * common / (len(predicted) + len(gold)) if common else 0.0
 
 
-def grade_spans(
-    golds: np.ndarray, predictions: np.ndarray
-) -> dict[str, Float[np.ndarray, " questions"]]:
+def grade_spans(golds: np.ndarray, predictions: np.ndarray) -> Grades:
     """Returns F1 as `score`, and `exact_match`. Each takes its own best over the gold answers."""
-    grades = np.zeros((2, len(predictions)))
-    truths = columns.mapped(lambda gold: gold and normalize(gold), golds)
-    pairs = zip(truths, map(normalize, predictions), strict=True)
-    for row, (listed, predicted) in enumerate(pairs):
-        own = {gold for gold in listed if gold is not None}
-        grades[:, row] = max(_f1(predicted, gold) for gold in own), predicted in own
-    return {"score": grades[0], "exact_match": grades[1]}
+    f1, exact_match = np.zeros((2, len(predictions)))
+    golds = columns.mapped(lambda gold: None if gold is None else normalize(gold), golds)
+    for row, (padded, predicted) in enumerate(zip(golds, map(normalize, predictions), strict=True)):
+        answers = set(padded) - {None}
+        f1[row] = max(_f1(predicted.split(), answer.split()) for answer in answers)
+        exact_match[row] = predicted in answers
+    return {"score": f1, "exact_match": exact_match}
 
 
 class SpanScorer(Scorer):
@@ -58,15 +54,18 @@ class SpanScorer(Scorer):
         return dict(zip(questions["question_id"], answers, strict=True))
 
     def parts(self, name: str, split: Columns) -> dict[str, np.ndarray]:
-        """A dev question is in distribution if any of its answers lies where training's do."""
+        """Splits dev by whether any of a question's answers is in the sentence trained on."""
         if name != "dev" or "sentences" not in split:
             return {}
         inside: Any = in_sentence(split["sentences"], self._sentence).any(axis=1)
-        inside = split.get("listed_first", inside) if self._sentence == 1 else inside
-        return {k: rows for k, rows in (("dev_id", inside), ("dev_ood", ~inside)) if rows.any()}
+        if self._sentence == 1 and "listed_first" in split:  # The published list decides.
+            inside = split["listed_first"]
+        subsets = {"dev_id": inside, "dev_ood": ~inside}
+        return {subset: rows for subset, rows in subsets.items() if rows.any()}
 
     def questions(self, split: Columns) -> Columns:
-        kept = {k: column for k, column in super().questions(split).items() if k != "context"}
-        return kept | (
-            {"answer_sentence": split["sentences"][:, 0]} if "sentences" in split else {}
-        )
+        kept = dict(super().questions(split))
+        kept.pop("context", None)
+        if "sentences" in split:
+            kept["answer_sentence"] = split["sentences"][:, 0]
+        return kept

@@ -18,9 +18,8 @@ from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.tables import File, read_table
 from lbsd_jax.tasks.squad import sentences
 
-URLS = [
-    f"https://rajpurkar.github.io/SQuAD-explorer/dataset/{s}-v1.1.json" for s in ("train", "dev")
-]
+_SITE = "https://rajpurkar.github.io/SQuAD-explorer/dataset"
+URLS = [f"{_SITE}/train-v1.1.json", f"{_SITE}/dev-v1.1.json"]
 NAMES = ("question_id", "title", "context", "question", "answers", "answer", "answer_start")
 _ALIASES = {
     "question_id": ("id", "qid"),
@@ -30,20 +29,22 @@ _ALIASES = {
 
 
 def find(folders: Sequence[Any]) -> dict[str, list[files.Source]]:
+    """Returns the training file and the dev file, preferring those of version 1.1."""
     present = [source for folder in folders for source in files.walk(folder)]
-    found = {}
+    by_split = {}
     for split in ("train", "dev"):
-        named = [s for s in present if re.fullmatch(rf"{split}\b.*\.json", s.name)]
-        found[split] = [s for s in named if "v1.1" in s.name] or named
-        if len(found[split]) != 1:
+        named = [source for source in present if re.fullmatch(rf"{split}\b.*\.json", source.name)]
+        by_split[split] = [source for source in named if "v1.1" in source.name] or named
+        if len(by_split[split]) != 1:
             raise UserError(
                 f"{some(folders)} should hold one {split}-v1.1.json, and holds "
-                f"{some(found[split]) or 'none'}. Name the files with --train and --test."
+                f"{some(by_split[split]) or 'none'}. Name the files with --train and --test."
             )
-    return found
+    return by_split
 
 
 def _field(record: Any, name: str, kind: type, place: str) -> Any:
+    """Returns a record's field, which must be of this type and not blank."""
     value = record.get(name) if isinstance(record, dict) else None
     if kind is int and re.fullmatch(r"[0-9]{1,9}", id_text(value)):
         value = int(id_text(value))
@@ -54,44 +55,48 @@ def _field(record: Any, name: str, kind: type, place: str) -> Any:
     return cell_text(value) if kind is str else value
 
 
-def _listed_answers(asked: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
-    """Takes records, Hugging Face's lists of texts and of starts, or plain texts."""
-    cell = asked.get("answers", asked.get("answer"))
-    cell = unprinted(cell) if "answers" in asked or re.search("['\"]", str(cell)) else cell
+def _as_list(cell: Any) -> list[Any]:
+    if cell in (None, ""):
+        return []
+    return cell if isinstance(cell, list) else [cell]
+
+
+def _answer_records(row: Mapping[str, Any], place: str) -> Iterator[dict[str, Any]]:
+    """Yields SQuAD's records from such records, Hugging Face's two lists, or plain texts."""
+    cell = row.get("answers", row.get("answer"))
+    if "answers" in row or re.search("['\"]", str(cell)):
+        cell = unprinted(cell)
     if isinstance(cell, str) and CUT_LIST.match(cell):
         raise UserError(f"{place}: the list {cell[:60]} is cut short or damaged. Mend it.")
+    if "answers" in row and isinstance(cell, str) and cell:
+        cell = cell.split("|")
     if not isinstance(cell, dict):
-        cell = cell.split("|") if cell and isinstance(cell, str) and "answers" in asked else cell
-        cell = {"text": cell, "answer_start": unprinted(asked.get("answer_start"))}
-    texts, starts = (
-        own if isinstance(own, list) else [own] * (own not in (None, ""))
-        for own in (cell.get("text"), cell.get("answer_start"))
-    )
-    pairs = itertools.zip_longest(texts, starts)
-    return [
-        a if isinstance(a, dict) else {"text": cell_text(a), "answer_start": s} for a, s in pairs
-    ]
+        cell = {"text": cell, "answer_start": unprinted(row.get("answer_start"))}
+    texts, starts = _as_list(cell.get("text")), _as_list(cell.get("answer_start"))
+    for text, start in itertools.zip_longest(texts, starts):
+        yield text if isinstance(text, dict) else {"text": cell_text(text), "answer_start": start}
 
 
-def _answers(asked: Mapping[str, Any], context: str | None, place: str) -> list[tuple[int, str]]:
-    """Without a context, offsets are not read."""
-    if cell_text(asked.get("is_impossible")).lower() in ("true", "1"):
+def _answers(row: Mapping[str, Any], context: str | None, place: str) -> list[tuple[int, str]]:
+    """Returns each answer's start and text, earliest first. Without a context, starts are 0."""
+    if cell_text(row.get("is_impossible")).lower() in ("true", "1"):
         raise UserError(f"{place} is unanswerable, as in SQuAD 2.0. Use SQuAD 1.1.")
-    listed = _listed_answers(asked, place)
+    records = list(_answer_records(row, place))
     if context is None:
-        return [(0, _field(answer, "text", str, place)) for answer in listed[: limits.ANSWERS]]
-    found = [(_field(a, "answer_start", int, place), _field(a, "text", str, place)) for a in listed]
-    for start, text in found:
+        return [(0, _field(record, "text", str, place)) for record in records[: limits.ANSWERS]]
+    answers = []
+    for record in records:
+        start, text = _field(record, "answer_start", int, place), _field(record, "text", str, place)
         if start < 0 or context[start : start + len(text)] != text:
-            real = context.find(text)
-            elsewhere = f"it occurs at {real}" if real >= 0 else "it does not occur"
+            hint = f"it occurs at {context.find(text)}" if text in context else "it does not occur"
             raise UserError(
-                f"{place}: the answer {text[:60]!r} is not at answer_start {start}; {elsewhere}. "
+                f"{place}: the answer {text[:60]!r} is not at answer_start {start}; {hint}. "
                 "Offsets count characters, not bytes. Mend it, or remove the question."
             )
-    if len(found) > limits.ANSWERS:
+        answers.append((start, text))
+    if len(answers) > limits.ANSWERS:
         raise UserError(f"{place} has over {limits.ANSWERS} answers. Keep fewer.")
-    return sorted(found, key=lambda answer: answer[0])
+    return sorted(answers, key=lambda answer: answer[0])
 
 
 class _Question(NamedTuple):
@@ -103,50 +108,50 @@ class _Question(NamedTuple):
     answers: list[tuple[int, str]]
 
 
-def _unnested(source: File, value: Any) -> Any:
-    articles = value.get("data") if isinstance(value, dict) else value
-    if not (
-        isinstance(articles, list)
-        and any(isinstance(a, dict) and "paragraphs" in a for a in articles)
-    ):
-        return value
+def _unnested(source: File, content: Any) -> Any:
+    """Returns a row for each question of a nested file, and any other content as it is."""
+    articles = content.get("data") if isinstance(content, dict) else content
+    if not isinstance(articles, list):
+        return content
+    if not any(isinstance(article, dict) and "paragraphs" in article for article in articles):
+        return content
     rows = []
-    for a, article in enumerate(articles, 1):
-        paragraphs = _field(article, "paragraphs", list, f"{source}, article {a}")
-        for p, paragraph in enumerate(paragraphs, 1):
-            listed = _field(paragraph, "qas", list, f"{source}, article {a}, paragraph {p}")
-            around = {"title": article.get("title"), **paragraph, "qas": f"{a}.{p}"}
-            rows += [around | asked if isinstance(asked, dict) else asked for asked in listed]
+    for i, article in enumerate(articles, 1):
+        paragraphs = _field(article, "paragraphs", list, f"{source}, article {i}")
+        for j, paragraph in enumerate(paragraphs, 1):
+            questions = _field(paragraph, "qas", list, f"{source}, article {i}, paragraph {j}")
+            shared = {"title": article.get("title"), **paragraph, "qas": f"{i}.{j}"}  # Its group.
+            rows += [shared | row if isinstance(row, dict) else row for row in questions]
     return rows
 
 
 def _questions(path: File, renames: Renames | None, offsets: bool) -> Iterator[_Question]:
-    required = ["question_id", *["context", "question"] * offsets]
+    required = ["question_id", "context", "question"] if offsets else ["question_id"]
     options: Any = {"renames": renames, "unnest": functools.partial(_unnested, path)}
     table = read_table(path, required, aliases=_ALIASES, verbatim=True, **options)
-    if table.chosen.keys() & {"answer", "answers"}:
+    if table.chosen.keys() & {"answer", "answers"}:  # The one that --columns chose hides the other.
         table = table.taking({}, {"answer", "answers"} - table.chosen.keys())
     table.announce(*NAMES)
     paragraphs: dict[str, int] = {}
-    for key, (_, asked) in zip(table.ids("question_id"), table.records, strict=True):
-        here = f"{table.source}, question {key}"
-        context, question = (
-            _field(asked, name, str, here) if offsets else cell_text(asked.get(name))
-            for name in ("context", "question")
-        )
-        group = cell_text(asked.get("qas") or paragraphs.setdefault(context, len(paragraphs)))
-        answers = _answers(asked, context if offsets else None, here)
-        main = cell_text(asked.get("answer"))
-        if main and "answers" in asked and main not in (text for _, text in answers):
+    for key, (_, row) in zip(table.ids("question_id"), table.records, strict=True):
+        place = f"{table.source}, question {key}"
+        if offsets:
+            context, question = (_field(row, name, str, place) for name in ("context", "question"))
+        else:
+            context, question = cell_text(row.get("context")), cell_text(row.get("question"))
+        group = cell_text(row.get("qas") or paragraphs.setdefault(context, len(paragraphs)))
+        answers = _answers(row, context if offsets else None, place)
+        main_answer = cell_text(row.get("answer"))
+        if main_answer and "answers" in row and main_answer not in (text for _, text in answers):
             raise UserError(
-                f"{here}: answer and answers differ. Choose with --columns=answer=answer or "
+                f"{place}: answer and answers differ. Choose with --columns=answer=answer or "
                 "--columns=answers=answers."
             )
-        yield _Question(key, cell_text(asked.get("title")), group, context, question, answers)
+        yield _Question(key, cell_text(row.get("title")), group, context, question, answers)
 
 
 def read_split(source: File, renames: Renames | None = None, *, offsets: bool = True) -> Columns:
-    """Reads questions. `sentences` has each answer's, from 1; 0 if it crosses a boundary."""
+    """Reads a file's questions, and with `offsets`, where in the context each answer lies."""
     rows = list(_questions(source, renames, offsets))
     *texts, answers = zip(*rows, strict=True)
     split = dict(zip(_Question._fields[:-1], map(columns.texts, texts), strict=True))
@@ -154,20 +159,21 @@ def read_split(source: File, renames: Renames | None = None, *, offsets: bool = 
         return split
     if lacking := [row.question_id for row in rows if not row.answers]:
         raise UserError(f"{source}: questions {some(lacking)} have no answer. Answer all, or none.")
-    split["answers"] = columns.padded([[text for _, text in found] for found in answers])
+    split["answers"] = columns.padded([[text for _, text in row.answers] for row in rows])
     split["answer"] = split["answers"][:, 0].copy()
     if not offsets:
         return split
     split["answer_starts"], split["sentences"] = np.full((2, *split["answers"].shape), -1, np.int32)
-    for row, (context, found) in enumerate(zip(split["context"], answers, strict=True)):
-        for i, (start, text) in enumerate(found):
-            first, last = sentences.answer_sentences(context, start, text)
-            split["answer_starts"][row, i] = start
-            split["sentences"][row, i] = first + 1 if first == last else 0
+    for i, row in enumerate(rows):
+        for j, (start, text) in enumerate(row.answers):
+            first, last = sentences.answer_sentences(row.context, start, text)
+            split["answer_starts"][i, j] = start
+            split["sentences"][i, j] = first + 1 if first == last else 0  # 0 if it spans several.
     return split
 
 
 def read(sources: Mapping[str, Sequence[files.Source]], renames: Renames) -> dict[str, Columns]:
+    """Reads both splits, and marks the dev questions that a first-sentence list names."""
     (train_file,), (dev_file,) = sources["train"], sources["dev"]
     train, dev = read_split(train_file, renames), read_split(dev_file, renames)
     renames.check_used()
@@ -192,13 +198,11 @@ def in_sentence(sentence_numbers: np.ndarray, k: int) -> np.ndarray:
 
 
 def summary(dataset: Dataset) -> list[list[str]]:
-    rows = [["", "questions", "paragraphs", *(f"k={k}" for k in range(1, 5)), "k>=5"]]
+    """Returns a table of each split's size, and of how many answers lie in sentence k."""
+    rows = [["", "questions", "paragraphs", "k=1", "k=2", "k=3", "k=4", "k>=5"]]
     for name, split in dataset.splits.items():
-        found = split["sentences"][:, 0] if "sentences" in split else np.zeros(0)
-        counts = [
-            len(split["question"]),
-            len(set(split["group"])),
-            *(in_sentence(found, k).sum() for k in range(1, 6)),
-        ]
+        sentence_numbers = split["sentences"][:, 0] if "sentences" in split else np.zeros(0)
+        counts = [len(split["question"]), len(set(split["group"]))]
+        counts += [in_sentence(sentence_numbers, k).sum() for k in range(1, 6)]
         rows.append([name, *(f"{count:,}" for count in counts)])
     return rows

@@ -28,8 +28,8 @@ def sentence_ends(context: str) -> list[int]:
     ends = []
     for match in _BREAK.finditer(context):
         word, following = match.groups()
-        shortened = word in _ABBREVIATIONS or (len(word) == 1 and word.isupper())
-        abbreviated = shortened and match[0].endswith(".")
+        is_initial = len(word) == 1 and word.isupper()
+        abbreviated = (is_initial or word in _ABBREVIATIONS) and match[0].endswith(".")
         if (following.isupper() or following.isdigit()) and not abbreviated:
             ends.append(match.end() - 1)
     return ends

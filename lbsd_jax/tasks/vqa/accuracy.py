@@ -13,6 +13,7 @@ from lbsd_jax.evaluation.outcomes import Grades, Scorer, percent
 from lbsd_jax.evaluation.statistics import Share
 from lbsd_jax.tasks.vqa import votes, wording
 from lbsd_jax.tasks.vqa.priors import balancing_weights
+from lbsd_jax.tasks.vqa.votes import Spelling
 
 ANSWER_TYPES = ("yes/no", "number", "other")
 METRIC_NAMES = {
@@ -31,45 +32,45 @@ def _normalize(answer: str) -> str:
     return wording.normalize_answer(_clean(answer))
 
 
-# How a version spells (a human answer when all agree, one when they differ), and likewise the
-# prediction. `folded` is for users' own tables.
-Spelling = Callable[[str], str]
-_SPELLINGS: dict[str, tuple[tuple[Spelling, ...], ...]] = {
-    "current": ((_clean, _normalize), (_clean, _normalize)),
-    "legacy": ((str, wording.strip_punctuation), (_normalize, _normalize)),
-    "normalised": ((_normalize,) * 2,) * 2,
-    "folded": ((wording.fold_answer,) * 2,) * 2,
+# How each version spells four things: the human answers if they all agree, those if they differ,
+# and the prediction in the same two cases. `folded` is for users' own tables.
+_SPELLINGS: dict[str, list[Spelling]] = {
+    "current": [_clean, _normalize, _clean, _normalize],
+    "legacy": [str, wording.strip_punctuation, _normalize, _normalize],
+    "normalised": [_normalize] * 4,
+    "folded": [wording.fold_answer] * 4,
 }
+_ABSENT, _UNKNOWN = -1, -2  # The ids of a missing human answer, and of a prediction that none gave.
 
 
 class Grader:
     """Scores predictions against one split's human answers, which it prepares only once."""
 
     def __init__(self, humans: np.ndarray, version: str, *, scales_lists: bool = True) -> None:
-        (agreed, differing), self._spell = _SPELLINGS[version]
+        if_agreed, if_differing, *self._prediction_spellings = _SPELLINGS[version]
         self._ids: dict[str, int] = {}
         codes, distinct = columns.factorize(humans)
+        agreed = self._human_ids(distinct, if_agreed)[codes]
+        differing = self._human_ids(distinct, if_differing)[codes]
+        self._unanimous = ((agreed == agreed[:, :1]) | (agreed == _ABSENT)).all(axis=1)
+        self._humans = np.where(self._unanimous[:, None], agreed, differing)
+        self._counts = (agreed != _ABSENT).sum(axis=1)
+        self._full_marks = votes.full_marks(humans, if_differing) if scales_lists else 1
 
-        def encode(spell: Spelling) -> np.ndarray:
-            ids = self._ids
-            return np.array(
-                [-1 if a is None else ids.setdefault(spell(a), len(ids)) for a in distinct],
-                np.int32,
-            )[codes]
+    def _human_ids(self, answers: list[str | None], spell: Spelling) -> np.ndarray:
+        ids = np.full(len(answers), _ABSENT, np.int32)
+        for i, answer in enumerate(answers):
+            if answer is not None:
+                ids[i] = self._ids.setdefault(spell(answer), len(self._ids))
+        return ids
 
-        plain = encode(agreed)
-        self._unanimous = ((plain == plain[:, :1]) | (plain < 0)).all(axis=1)
-        self._humans = np.where(self._unanimous[:, None], plain, encode(differing))
-        self._counts = (plain >= 0).sum(axis=1)
-        self._full_marks = votes.full_marks(humans, differing) if scales_lists else 1
-
-    def _known(self, predictions: np.ndarray, spell: Spelling) -> np.ndarray:
-        return columns.mapped(lambda answer: self._ids.get(spell(answer), -2), predictions, int)
+    def _predicted_ids(self, answers: np.ndarray, spell: Spelling) -> np.ndarray:
+        return columns.mapped(lambda answer: self._ids.get(spell(answer), _UNKNOWN), answers, int)
 
     def __call__(self, predictions: np.ndarray) -> Float[np.ndarray, " questions"]:
         """Returns each question's accuracy, from 0 to 1."""
-        agreed, differing = (self._known(predictions, spell) for spell in self._spell)
-        predicted = np.where(self._unanimous, agreed, differing)
+        ids = [self._predicted_ids(predictions, spell) for spell in self._prediction_spellings]
+        predicted = np.where(self._unanimous, ids[0], ids[1])
         agreeing = (self._humans == predicted[:, None]).sum(axis=1)
         return np.minimum(1, votes.soft_score(agreeing, self._counts) / self._full_marks)
 
@@ -80,9 +81,12 @@ def official_id(key: str) -> int | str:
 
 
 class VqaScorer(Scorer):
+    """VQA accuracy: the given `version` for official answers, and else the `folded` one."""
+
     def __init__(self, version: str, *, official: bool, scales_lists: bool = True) -> None:
-        self._version, self.official = version if official else "folded", official
-        self.metric, self._scales_lists = METRIC_NAMES[self._version], scales_lists
+        self.official, self._scales_lists = official, scales_lists
+        self._version = version if official else "folded"
+        self.metric = METRIC_NAMES[self._version]
         # The official code normalises "a" to nothing, and so lets a blank reply match it.
         self.grades_blanks = self._version in ("current", "legacy")
 
@@ -97,13 +101,15 @@ class VqaScorer(Scorer):
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
         """Returns a split's figures before they are averaged, so that they can be resampled."""
         codes, types = columns.factorize(questions["answer_type"])
-        ordered = [name for name in dict.fromkeys([*ANSWER_TYPES, *types]) if name in types]
-        parts = {name: Share(grades["score"], codes == types.index(name)) for name in ordered}
-        return {"overall": Share(grades["score"])} | parts | {"overall": Share(grades["score"])}
+        shares = {"overall": Share(grades["score"])}
+        for name in [*ANSWER_TYPES, *types]:  # The official types come first.
+            if name in types and name not in shares:
+                shares[name] = Share(grades["score"], codes == types.index(name))
+        return shares
 
     def summarize(self, questions: Columns, grades: Grades) -> dict[str, float]:
         shares = self.shares(questions, grades).items()
-        return {name: percent(own.values * own.weights, own.total) for name, own in shares}
+        return {name: percent(share.values * share.weights, share.total) for name, share in shares}
 
     def reweighted(self, questions: Columns, grades: Grades) -> float:
         return percent(grades["score"] * balancing_weights(questions))

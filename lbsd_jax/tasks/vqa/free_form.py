@@ -2,7 +2,6 @@
 
 import collections
 import re
-from collections.abc import Callable
 
 import numpy as np
 
@@ -32,46 +31,51 @@ _LONGEST = 3  # Words.
 
 
 class Extraction:
-    """Knows the answers of a whole split, and never which question each belongs to."""
+    """Applies `RULE`. It knows a whole split's answers, but not which question each belongs to."""
 
     def __init__(self, split: Columns, *, official: bool) -> None:
-        self._spell: Callable[[str], str] = normalize_answer if official else fold_answer
-        said = filter(None, set(split["answers"].ravel().tolist()))
-        self._known, spellings = set(map(self._spell, said)), collections.defaultdict(set)
-        self._main = set(map(self._spell, set(split["answer"].tolist())))
-        for answer in self._main:
-            spellings[normalize_answer(answer)].add(answer)
-        # Where `ER+` and `ER-` fall together, neither is found.
-        self._found = {key: own.pop() for key, own in spellings.items() if key and len(own) == 1}
+        self._spell = normalize_answer if official else fold_answer
+        human_answers = set(split["answers"].ravel().tolist()) - {None, ""}
+        self._human_answers = set(map(self._spell, human_answers))
+        self._main_answers = set(map(self._spell, set(split["answer"].tolist())))
+        # Answers that normalise alike, such as `ER+` and `ER-`, cannot be found in a sentence.
+        forms = {answer: normalize_answer(answer) for answer in self._main_answers}
+        counts = collections.Counter(forms.values())
+        self._by_form = {form: text for text, form in forms.items() if form and counts[form] == 1}
 
-    def _within(self, words: list[str], question: str) -> set[str]:
-        """Returns the longest known answers among the words."""
-        asked = set(normalize_answer(question).split())
-        idle = _FILLERS if "or" in asked else _FILLERS | asked
-        found, start = set(), 0
+    def _answers_among(self, words: list[str], question: str) -> set[str]:
+        """Returns the longest known answers among the words, other than the question's own."""
+        question_words = set(normalize_answer(question).split())
+        ignored = _FILLERS if "or" in question_words else _FILLERS | question_words
+        answers, start = set(), 0
         while start < len(words):
-            spans = (words[start : start + size] for size in range(_LONGEST, 0, -1))
-            span = next((s for s in spans if " ".join(s) in self._found and set(s) - idle), [])
-            found.add(" ".join(span))
-            start += len(span) or 1
-        counts = question.lower().startswith("how many")
-        return {answer for answer in found if answer and (answer.isdigit() or not counts)}
+            for length in range(_LONGEST, 0, -1):  # Without a match it ends at 1: the next word.
+                span = words[start : start + length]
+                if " ".join(span) in self._by_form and set(span) - ignored:
+                    answers.add(" ".join(span))
+                    break
+            start += length
+        if question.lower().startswith("how many"):
+            return {answer for answer in answers if answer.isdigit()}
+        return answers
 
-    def _extract(self, text: str, question: str) -> str | None:
-        if self._spell(text) in self._main:
-            return text
-        rest = _LEAD_IN.sub("", text, count=1).strip()
-        if (opening := _OPENING.match(rest)) and opening[1].lower() in self._found:
-            return self._found[opening[1].lower()]
-        if self._spell(text) in self._known:
-            return text
-        if self._main == {"yes", "no"} and (there := _THERE.match(rest)):  # As POPE is answered.
-            return "no" if there[1] else "yes"
+    def _extract(self, reply: str, question: str) -> str | None:
+        if self._spell(reply) in self._main_answers:
+            return reply
+        rest = _LEAD_IN.sub("", reply, count=1).strip()
+        opening = _OPENING.match(rest)
+        if opening and opening[1].lower() in self._by_form:
+            return self._by_form[opening[1].lower()]
+        if self._spell(reply) in self._human_answers:
+            return reply
+        there_is = _THERE.match(rest)
+        if there_is and self._main_answers == {"yes", "no"}:  # As POPE is answered.
+            return "no" if there_is[1] else "yes"
         sentence = normalize_answer(_SENTENCE_END.split(rest, maxsplit=1)[0])
-        if sentence in self._found or _NEGATION.search(sentence):
-            return self._found.get(sentence)
-        within = self._within(sentence.split(), question)
-        return self._found[within.pop()] if len(within) == 1 else None
+        if sentence in self._by_form or _NEGATION.search(sentence):
+            return self._by_form.get(sentence)
+        answers = self._answers_among(sentence.split(), question)
+        return self._by_form[answers.pop()] if len(answers) == 1 else None
 
     def __call__(self, answers: np.ndarray, questions: np.ndarray) -> np.ndarray:
         """Returns each answer as a known one, or None where the rule finds none."""

@@ -12,6 +12,8 @@ from jaxtyping import Int
 
 from lbsd_jax.data.batches import fit
 
+Ids = Int[np.ndarray, "rows positions"]
+
 
 class PrefixTree(NamedTuple):
     words: Int[np.ndarray, " distinct"]  # The batch's distinct word ids.
@@ -20,7 +22,7 @@ class PrefixTree(NamedTuple):
     leaves: Int[np.ndarray, " rows"]  # Each question's node at the last position.
 
 
-def prefix_ids(words: Int[np.ndarray, "rows positions"]) -> Int[np.ndarray, "rows positions"]:
+def prefix_ids(words: Ids) -> Ids:
     """Numbers the distinct prefixes at each position, once for a whole split."""
     ids, previous = np.empty(words.shape, np.int32), np.zeros(len(words), np.int64)
     for position, column in enumerate(words.T):
@@ -33,19 +35,15 @@ def count_distinct(values: Int[np.ndarray, "*groups items"]) -> Int[np.ndarray, 
     return 1 + np.count_nonzero(np.diff(np.sort(values, axis=-1), axis=-1), axis=-1)
 
 
-def prefix_tree(
-    words: Int[np.ndarray, "rows positions"],
-    prefixes: Int[np.ndarray, "rows positions"],
-    word_capacity: int,
-    node_capacity: Sequence[int],
-) -> PrefixTree:
-    """Builds the tree, filled up to static sizes with nodes that no question reaches."""
-    distinct, places = np.unique(words, return_inverse=True)
-    places = places.reshape(words.shape)
-    nodes, node_words, parents = np.zeros(len(words), np.int32), [], []
-    for position, capacity in enumerate(node_capacity):
+def prefix_tree(words: Ids, prefixes: Ids, max_words: int, max_nodes: Sequence[int]) -> PrefixTree:
+    """Builds the tree, padded to static sizes with nodes that no question reaches."""
+    distinct, word_index = np.unique(words, return_inverse=True)
+    word_index = word_index.reshape(words.shape)
+    nodes = np.zeros(len(words), np.int32)  # Each question's node at the previous position.
+    node_words, parents = [], []
+    for position, capacity in enumerate(max_nodes):
         _, first, inverse = np.unique(prefixes[:, position], return_index=True, return_inverse=True)
-        node_words.append(fit(places[first, position], capacity))
+        node_words.append(fit(word_index[first, position], capacity))
         parents.append(fit(nodes[first], capacity))
         nodes = inverse.astype(np.int32)
-    return PrefixTree(fit(distinct, word_capacity), node_words, parents, nodes)
+    return PrefixTree(fit(distinct, max_words), node_words, parents, nodes)

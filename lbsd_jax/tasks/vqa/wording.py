@@ -26,13 +26,15 @@ def _spaced(text: str) -> str:
     """Makes a word of each letter of a script without spaces, and drops non-ASCII punctuation."""
     if text.isascii():
         return text
-    spaced, alone = [], False
-    for mark in unicodedata.normalize("NFKC", text.replace("\u2019", "'")):
-        kind = unicodedata.category(mark)[0]
-        if kind != "M":  # A vowel sign or an accent stays with its letter.
-            before, alone = alone, unicodedata.name(mark, "").startswith(_UNSPACED)
-            spaced.append(" " * (before or alone))
-        spaced.append(" " if kind == "P" and not mark.isascii() else mark)
+    spaced, after_unspaced = [], False
+    for character in unicodedata.normalize("NFKC", text.replace("\u2019", "'")):
+        category = unicodedata.category(character)[0]
+        if category != "M":  # A vowel sign or an accent stays with its letter.
+            unspaced = unicodedata.name(character, "").startswith(_UNSPACED)
+            if unspaced or after_unspaced:
+                spaced.append(" ")
+            after_unspaced = unspaced
+        spaced.append(" " if category == "P" and not character.isascii() else character)
     return "".join(spaced)
 
 
@@ -45,26 +47,28 @@ TOKENIZERS: dict[str, Callable[[str], list[str]]] = {
     "updn": lambda question: _updn_text(question).split(),
     "unicode": lambda question: _updn_text(_spaced(question)).split(),
     "css": _css_tokens,
-    "mcb": lambda question: [w for w in question.lower().translate(_MCB).split(" ") if w],
+    "mcb": lambda question: re.findall("[^ ]+", question.lower().translate(_MCB)),
 }
 
 
 def strip_punctuation(answer: str) -> str:
-    """The official metric's first step, with its quirks."""
+    """Removes punctuation exactly as the official metric does, quirks included."""
     thousands = _THOUSANDS.search(answer)
-    changes = {
-        ord(mark): "" if thousands or f"{mark} " in answer or f" {mark}" in answer else " "
-        for mark in _MARKS.intersection(answer)
-    }
+    changes = {}
+    for mark in _MARKS.intersection(answer):
+        beside_space = f"{mark} " in answer or f" {mark}" in answer
+        changes[ord(mark)] = "" if thousands or beside_space else " "
+    # The official code passes re.UNICODE, which is 32, as the count.
     return _FULL_STOP.sub("", answer.translate(changes), count=32)
 
 
 @functools.lru_cache(maxsize=1 << 18)
 def normalize_answer(answer: str) -> str:
-    """The official normalisation: punctuation, number words, articles and contractions."""
-    words = (_TABLES["number_words"].get(w, w) for w in strip_punctuation(answer).lower().split())
-    kept = (word for word in words if word not in _TABLES["articles"])
-    return " ".join(_TABLES["contractions"].get(word, word) for word in kept)
+    """Returns the official spelling: of punctuation, number words, articles and contractions."""
+    words = strip_punctuation(answer).lower().split()
+    words = [_TABLES["number_words"].get(word, word) for word in words]
+    words = [word for word in words if word not in _TABLES["articles"]]
+    return " ".join(_TABLES["contractions"].get(word, word) for word in words)
 
 
 def fold_answer(answer: str) -> str:
@@ -73,18 +77,20 @@ def fold_answer(answer: str) -> str:
 
 
 def plain_words(question: str) -> list[str]:
-    text = _spaced(question).lower()
-    signs = (
-        "" if text.isascii() else "".join(m for m in set(text) if unicodedata.category(m)[0] == "M")
-    )
-    return re.findall(rf"[\w{''.join(sorted(signs))}]+", text)
+    """Returns a question's words, in small letters and without punctuation."""
+    text, signs = _spaced(question).lower(), []
+    if not text.isascii():  # \w leaves out vowel signs and accents.
+        signs = sorted(sign for sign in set(text) if unicodedata.category(sign)[0] == "M")
+    return re.findall(rf"[\w{''.join(signs)}]+", text)
 
 
 def official_question_type(question: str) -> str:
     """Returns the longest of the 65 official prefixes that starts the question."""
     words = plain_words(question)
-    starts = (" ".join(words[:count]) for count in range(5, 0, -1))
-    return next((start for start in starts if start in _PREFIXES), NO_TYPE)
+    for count in range(5, 0, -1):
+        if " ".join(words[:count]) in _PREFIXES:
+            return " ".join(words[:count])
+    return NO_TYPE
 
 
 def opening_words(question: str) -> str:
@@ -92,7 +98,7 @@ def opening_words(question: str) -> str:
 
 
 def answer_type(answer: str) -> str:
-    """Derives the type that official annotations state."""
+    """Returns yes/no, number or other, as the official annotations would."""
     folded = fold_answer(answer)
     if folded in ("yes", "no", "true", "false"):
         return "yes/no"
