@@ -1,1 +1,1 @@
-"""Flax backbones and image encoders."""
+"""The layers that backbones and methods share, and the pretrained encoders."""

@@ -9,18 +9,20 @@ from jaxtyping import Array, Float
 from lbsd_jax.batch import Batch
 
 Views = dict[str, Array]
+Hidden = Float[Array, "batch ..."]  # A vector for each example, or one for each token.
+Logits = Float[Array, "batch *slots classes"]
 
 
 class Encoded(NamedTuple):
-    logits: Float[Array, "batch *slots classes"]
-    hidden: Float[Array, "batch ..."]  # What a gate reads: a vector, or one for each token.
+    logits: Logits
+    hidden: Hidden  # What the head and a method's gate read.
     views: Views  # Inner values that methods may need: question, image, attended, attention.
 
 
 class Body(nn.Module):
-    """Returns the hidden state and the views named in `views`.
+    """Encodes a batch. It returns the hidden state, and the views that it names in `views`.
 
-    `masking` is no array. It says that an edit of `words` or `region_mask` hides a thing.
+    The name `masking` has no array. It promises that editing `words` or `region_mask` hides things.
     """
 
     views: ClassVar[frozenset[str]] = frozenset()
@@ -29,7 +31,7 @@ class Body(nn.Module):
 class NoHead(nn.Module):
     """Stands in where a method has a head of its own. Its logits only have the right shape."""
 
-    def __call__(self, hidden: Float[Array, "batch ..."], batch: Batch) -> Array:
+    def __call__(self, hidden: Hidden, batch: Batch) -> Logits:
         return jnp.zeros_like(batch["prior"])
 
 
@@ -42,8 +44,8 @@ class Backbone(nn.Module):
     def __call__(self, batch: Batch) -> Encoded:
         return self.classify(*self.encode(batch), batch)
 
-    def encode(self, batch: Batch) -> tuple[Float[Array, "batch ..."], Views]:
+    def encode(self, batch: Batch) -> tuple[Hidden, Views]:
         return self.body(batch)
 
-    def classify(self, hidden: Float[Array, "batch ..."], views: Views, batch: Batch) -> Encoded:
+    def classify(self, hidden: Hidden, views: Views, batch: Batch) -> Encoded:
         return Encoded(self.head(hidden, batch), hidden, views)

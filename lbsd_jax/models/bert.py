@@ -5,16 +5,15 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from lbsd_jax.batch import TextBatch
-from lbsd_jax.models.backbone import Body, Views
+from lbsd_jax.models.backbone import Body, Hidden, Views
 from lbsd_jax.models.layers import Linear, dropout
 from lbsd_jax.models.pretrained import Params, PretrainedWeights
-from lbsd_jax.models.transformer import INIT_STD, FeedForward, SelfAttention, layer_norm
+from lbsd_jax.models.transformer import INIT_STD, FeedForward, SelfAttention, States, layer_norm
 
-States = Float[Array, "batch tokens width"]
-_TABLES = {
+_TABLES = {  # Each table of embeddings, and the entry of config.json that counts its rows.
     "word": "vocab_size",
     "position": "max_position_embeddings",
     "token_type": "type_vocab_size",
@@ -28,9 +27,9 @@ class _Block(nn.Module):
     def __call__(self, x: States, mask: Bool[Array, "batch tokens"]) -> States:
         config = self.config
         rate, epsilon = config.get("hidden_dropout_prob", 0.1), config.get("layer_norm_eps", 1e-12)
-        heads = config["num_attention_heads"], config.get("attention_probs_dropout_prob", 0.1)
-        attended = SelfAttention(*heads, name="attention")(x, mask)
-        x = layer_norm(epsilon, "norm_1")(x + dropout(self, attended, rate))
+        attention_rate = config.get("attention_probs_dropout_prob", 0.1)
+        attention = SelfAttention(config["num_attention_heads"], attention_rate, name="attention")
+        x = layer_norm(epsilon, "norm_1")(x + dropout(self, attention(x, mask), rate))
         tanh_gelu = config.get("hidden_act", "gelu") != "gelu"
         fed = FeedForward(config["intermediate_size"], tanh_gelu=tanh_gelu, name="feed_forward")(x)
         return layer_norm(epsilon, "norm_2")(x + dropout(self, fed, rate))
@@ -43,7 +42,7 @@ class Bert(Body):
     pooled: bool
 
     @nn.compact
-    def __call__(self, batch: TextBatch) -> tuple[Float[Array, "batch ..."], Views]:
+    def __call__(self, batch: TextBatch) -> tuple[Hidden, Views]:
         config, width, tokens = self.config, self.config["hidden_size"], batch["tokens"]
         word, position, segment = (
             self.param(name, nn.initializers.normal(INIT_STD), (config[size], width))
@@ -60,22 +59,18 @@ class Bert(Body):
 
 
 def bert_params(weights: PretrainedWeights, config: Mapping[str, Any], pooled: bool) -> Params:
+    """Returns the published weights as `Bert`'s parameters."""
     params: Params = {name: weights[f"embeddings.{name}_embeddings.weight"] for name in _TABLES}
     params["norm"] = weights.norm("embeddings.LayerNorm")
     if pooled and "pooler.dense.weight" in weights:
         params["pooler"] = weights.linear("pooler.dense")
+    attention = {name: f"self.{name}" for name in ("query", "key", "value")}
     for i in range(config["num_hidden_layers"]):
         layer = f"encoder.layer.{i}"
-        attention = {
-            n: weights.linear(f"{layer}.attention.self.{n}") for n in ("query", "key", "value")
-        }
         params[f"block_{i}"] = {
-            "attention": attention | {"output": weights.linear(f"{layer}.attention.output.dense")},
+            "attention": weights.linears(f"{layer}.attention", **attention, output="output.dense"),
             "norm_1": weights.norm(f"{layer}.attention.output.LayerNorm"),
-            "feed_forward": {
-                "up": weights.linear(f"{layer}.intermediate.dense"),
-                "down": weights.linear(f"{layer}.output.dense"),
-            },
+            "feed_forward": weights.linears(layer, up="intermediate.dense", down="output.dense"),
             "norm_2": weights.norm(f"{layer}.output.LayerNorm"),
         }
     return params

@@ -11,30 +11,29 @@ from lbsd_jax.models.layers import Linear, uniform
 from lbsd_jax.vectors import unit
 
 
-def signed_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def _signed_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     # The argument is guarded, not the result, so that the gradient at zero is zero.
     return jnp.sign(x) * jnp.sqrt(jnp.where(x == 0, 1, jnp.abs(x)))
 
 
 class _Factors(nn.Module):
+    """Projects one input, cuts it into chunks, and maps each chunk to `rank` factors."""
+
     inner: int
     chunk: int
     rank: int
 
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "*batch inputs"]
-    ) -> Float[Array, "*batch chunks rank chunk"]:
-        # A short last chunk is filled up with zeros, so that all chunks are one product.
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch chunks rank n"]:
+        # A short last chunk is padded with zeros, so that all chunks are one product.
         chunks, init = math.ceil(self.inner / self.chunk), uniform(self.chunk)
-        room = [(0, 0)] * (x.ndim - 1) + [(0, chunks * self.chunk - self.inner)]
-        cut = jnp.pad(Linear(self.inner, name="project")(x), room).reshape(
-            *x.shape[:-1], chunks, -1
-        )
+        padding = [(0, 0)] * (x.ndim - 1) + [(0, chunks * self.chunk - self.inner)]
+        projected = jnp.pad(Linear(self.inner, name="project")(x), padding)
+        chunked = projected.reshape(*x.shape[:-1], chunks, -1)
         kernel = self.param("kernel", init, (chunks, self.chunk, self.rank, self.chunk))
         bias = self.param("bias", init, (chunks, self.rank, self.chunk))
-        real = jnp.arange(chunks * self.chunk).reshape(chunks, 1, -1) < self.inner
-        return jnp.einsum("...ci,cirs->...crs", cut, kernel * real[:, None]) + bias * real
+        mask = jnp.arange(chunks * self.chunk).reshape(chunks, 1, -1) < self.inner
+        return jnp.einsum("...ci,cirs->...crs", chunked, kernel * mask[:, None]) + bias * mask
 
 
 class Block(nn.Module):
@@ -46,20 +45,16 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self,
-        first: Float[Array, "..."],
-        second: Float[Array, "..."],
-        align: Callable[[Array], Array] = lambda factors: factors,
+        self, first: Array, second: Array, align: Callable[[Array], Array] = lambda factors: factors
     ) -> Float[Array, "... features"]:
         """Fuses two inputs. `align` maps the rows of the second's factors to those of the first."""
         sizes = self.inner, math.ceil(self.inner / self.chunks), self.rank
-        factors = (
-            _Factors(*sizes, name="first")(first),
-            align(_Factors(*sizes, name="second")(second)),
-        )
-        fused = signed_sqrt(jnp.sum(factors[0] * factors[1], axis=-2))
-        fused = unit(fused) if self.normalize_chunks else fused
-        joined = fused.reshape(*fused.shape[:-2], -1)[..., : self.inner]
-        return Linear(self.features, name="output")(
-            joined if self.normalize_chunks else unit(joined)
-        )
+        first_factors = _Factors(*sizes, name="first")(first)
+        second_factors = align(_Factors(*sizes, name="second")(second))
+        chunks = _signed_sqrt(jnp.sum(first_factors * second_factors, axis=-2))
+        if self.normalize_chunks:
+            chunks = unit(chunks)
+        fused = chunks.reshape(*chunks.shape[:-2], -1)[..., : self.inner]
+        if not self.normalize_chunks:
+            fused = unit(fused)
+        return Linear(self.features, name="output")(fused)

@@ -1,6 +1,5 @@
 """DINOv2 (Oquab et al., 2023), as a frozen encoder of photographs."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,16 +8,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from lbsd_jax.models.layers import Linear
+from lbsd_jax.models import transformer
 from lbsd_jax.models.pretrained import Params, PretrainedWeights
-from lbsd_jax.models.transformer import FeedForward, SelfAttention, layer_norm
+from lbsd_jax.models.transformer import FeedForward, Pixels, SelfAttention, States, layer_norm
 
 
 class _Block(nn.Module):
     config: Mapping[str, Any]
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch tokens width"]) -> Float[Array, "batch tokens width"]:
+    def __call__(self, x: States) -> States:
         width, epsilon = x.shape[-1], self.config["layer_norm_eps"]
         attention = SelfAttention(self.config["num_attention_heads"], name="attention")
         feed_forward = FeedForward(int(width * self.config["mlp_ratio"]), name="feed_forward")
@@ -34,6 +33,7 @@ class Dinov2(nn.Module):
     config: Mapping[str, Any]  # The model's config.json.
 
     def _positions(self, side: int) -> Float[Array, "tokens width"]:
+        """Returns the position embeddings, resized to a grid with this many patches a side."""
         width = self.config["hidden_size"]
         trained = self.config["image_size"] // self.config["patch_size"]
         table = self.param("positions", nn.initializers.zeros, (1 + trained**2, width))
@@ -46,44 +46,34 @@ class Dinov2(nn.Module):
         return jnp.concatenate([table[:1], grid.reshape(-1, width)])
 
     @nn.compact
-    def __call__(
-        self, pixels: Float[Array, "batch side side 3"]
-    ) -> Float[Array, "batch tokens width"]:
+    def __call__(self, pixels: Pixels) -> States:
         width, patch = self.config["hidden_size"], self.config["patch_size"]
-        batch, side = len(pixels), pixels.shape[1] // patch
-        patches = pixels.reshape(batch, side, patch, side, patch, 3).transpose(0, 1, 3, 5, 2, 4)
-        x = Linear(width, name="patches")(patches.reshape(batch, side * side, -1))
-        first = self.param("class_token", nn.initializers.zeros, (1, 1, width))
-        x = jnp.concatenate([first.repeat(batch, axis=0), x], axis=1) + self._positions(side)
+        patches = transformer.embed_patches(pixels, patch, width)
+        class_token = self.param("class_token", nn.initializers.zeros, (1, 1, width))
+        x = jnp.concatenate([class_token.repeat(len(pixels), axis=0), patches], axis=1)
+        x += self._positions(pixels.shape[1] // patch)
         for i in range(self.config["num_hidden_layers"]):
             x = _Block(self.config, name=f"block_{i}")(x)
         return layer_norm(self.config["layer_norm_eps"], "norm")(x)
 
 
 def dinov2_params(weights: PretrainedWeights, config: Mapping[str, Any]) -> Params:
-    projection = weights["embeddings.patch_embeddings.projection.weight"]
+    """Returns the published weights as `Dinov2`'s parameters."""
     params = {
         "class_token": weights["embeddings.cls_token"],
         "positions": weights["embeddings.position_embeddings"][0],
-        "patches": {
-            "kernel": projection.reshape(len(projection), math.prod(projection.shape[1:])).T,
-            "bias": weights["embeddings.patch_embeddings.projection.bias"],
-        },
+        "patches": weights.linear("embeddings.patch_embeddings.projection"),
         "norm": weights.norm("layernorm"),
     }
+    attention = {name: f"attention.{name}" for name in ("query", "key", "value")}
     for i in range(config["num_hidden_layers"]):
         layer = f"encoder.layer.{i}"
-        attention = {
-            name: weights.linear(f"{layer}.attention.attention.{name}")
-            for name in ("query", "key", "value")
-        }
         params[f"block_{i}"] = {
-            "attention": attention | {"output": weights.linear(f"{layer}.attention.output.dense")},
-            "feed_forward": {
-                "up": weights.linear(f"{layer}.mlp.fc1"),
-                "down": weights.linear(f"{layer}.mlp.fc2"),
-            },
-            **{f"norm_{n}": weights.norm(f"{layer}.norm{n}") for n in (1, 2)},
-            **{f"scale_{n}": weights[f"{layer}.layer_scale{n}.lambda1"] for n in (1, 2)},
+            "attention": weights.linears(f"{layer}.attention", **attention, output="output.dense"),
+            "feed_forward": weights.linears(f"{layer}.mlp", up="fc1", down="fc2"),
+            "norm_1": weights.norm(f"{layer}.norm1"),
+            "norm_2": weights.norm(f"{layer}.norm2"),
+            "scale_1": weights[f"{layer}.layer_scale1.lambda1"],
+            "scale_2": weights[f"{layer}.layer_scale2.lambda1"],
         }
     return params

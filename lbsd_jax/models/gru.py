@@ -15,20 +15,21 @@ from lbsd_jax.models.products import is_mixed, kernel_gradient, matmul, mixed_pr
 Gates = Float[Array, "rows gates"]  # Reset, update and candidate, side by side.
 State = Float[Array, "rows size"]
 Levels = Sequence[Int[Array, " _nodes"]]  # An index for each node, position by position.
+ByLevel = Sequence[Gates]  # A row for each node, position by position.
 
 
 def gru_step(from_input: Gates, from_state: Gates, state: State) -> State:
-    (input_r, input_u, input_n), (state_r, state_u, state_n) = (
-        jnp.split(gates, 3, axis=-1) for gates in (from_input, from_state)
-    )
-    reset, update = nn.sigmoid(input_r + state_r), nn.sigmoid(input_u + state_u)
-    return (1 - update) * jnp.tanh(input_n + reset * state_n) + update * state
+    """Returns the next state, given the projections of the input and of the state."""
+    input_reset, input_update, input_new = jnp.split(from_input, 3, axis=-1)
+    state_reset, state_update, state_new = jnp.split(from_state, 3, axis=-1)
+    reset, update = nn.sigmoid(input_reset + state_reset), nn.sigmoid(input_update + state_update)
+    return (1 - update) * jnp.tanh(input_new + reset * state_new) + update * state
 
 
 def _walk(
-    mixed: bool, kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
+    mixed: bool, kernel: Array, biases: ByLevel, inputs: ByLevel, parents: Levels
 ) -> tuple[State, list[State]]:
-    """Returns the last level's states, and those of the levels before it."""
+    """Runs down a prefix tree. Returns the last level's states, and those of the earlier levels."""
     zeros = jnp.zeros((len(inputs[0]), len(kernel)), kernel.dtype)
     states = [gru_step(inputs[0], biases[0], zeros)]
     for bias, from_input, parent in zip(biases[1:], inputs[1:], parents[1:], strict=True):
@@ -38,34 +39,25 @@ def _walk(
     return states[-1], states[:-1]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def walk_prefixes(
-    mixed: bool, kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
-) -> State:
-    """Runs the recurrence down a tree of prefixes.
-
-    Autodiff would add one kernel-sized gradient per position. This rule forms the kernel's
-    gradient as a single product over all positions, from the gradient of each node's bias.
-    """
-    return _walk(mixed, kernel, biases, inputs, parents)[0]
-
-
 def _walk_forward(
-    mixed: bool, kernel: Array, biases: Sequence[Gates], inputs: Sequence[Gates], parents: Levels
+    mixed: bool, kernel: Array, biases: ByLevel, inputs: ByLevel, parents: Levels
 ) -> tuple[State, tuple]:
     walk = functools.partial(_walk, mixed, kernel, parents=parents)
-    state, pullback, earlier = jax.vjp(walk, biases, inputs, has_aux=True)
-    return state, (pullback, earlier)
+    state, pullback, earlier_states = jax.vjp(walk, biases, inputs, has_aux=True)
+    return state, (pullback, earlier_states)
 
 
-def _walk_backward(mixed: bool, saved: tuple, cotangent: State) -> tuple:
-    pullback, earlier = saved
-    to_biases, to_inputs = pullback(cotangent)
-    to_kernel = kernel_gradient(mixed, jnp.concatenate(earlier), jnp.concatenate(to_biases[1:]))
-    return to_kernel, to_biases, to_inputs, None
+def _walk_backward(mixed: bool, saved: tuple, grad: State) -> tuple:
+    """Forms the kernel's gradient as one product over all positions, from the biases' gradients."""
+    pullback, earlier_states = saved
+    to_biases, to_inputs = pullback(grad)
+    states, to_gates = jnp.concatenate(earlier_states), jnp.concatenate(to_biases[1:])
+    return kernel_gradient(mixed, states, to_gates), to_biases, to_inputs, None
 
 
-walk_prefixes.defvjp(_walk_forward, _walk_backward)
+# Autodiff's own backward pass would add up one kernel-sized gradient for each position.
+_last_states = jax.custom_vjp(lambda *arguments: _walk(*arguments)[0], nondiff_argnums=(0,))
+_last_states.defvjp(_walk_forward, _walk_backward)
 
 
 class Gru(nn.Module):
@@ -97,10 +89,11 @@ class Gru(nn.Module):
         parents: Levels,
         leaves: Int[Array, " rows"],
     ) -> State:
-        """Gives the same states from a prefix tree, projecting each distinct word once."""
+        """Returns the same states from a prefix tree, given the vectors of its distinct words."""
         projected = matmul(vectors, self.input_kernel) + self.input_bias
         ends = np.cumsum([len(level) for level in node_words[:-1]])
         inputs = jnp.split(projected[jnp.concatenate(node_words)], ends)
-        shapes = (level.shape for level in (inputs[0], *inputs[:-1]))  # Those of the parents.
-        biases = [jnp.broadcast_to(self.state_bias, shape) for shape in shapes]
-        return walk_prefixes(is_mixed(), self.state_kernel, biases, inputs, parents)[leaves]
+        # Each parent node has its own copy of the bias, whose gradient `_walk_backward` reads.
+        parent_levels = (inputs[0], *inputs[:-1])
+        biases = [jnp.broadcast_to(self.state_bias, level.shape) for level in parent_levels]
+        return _last_states(is_mixed(), self.state_kernel, biases, inputs, parents)[leaves]

@@ -10,8 +10,11 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from lbsd_jax.models.products import matmul, on_cpu
 
+Activations = Float[Array, "*batch features"]
+
 
 def uniform(fan_in: int) -> nn.initializers.Initializer:
+    """Returns PyTorch's default initialiser for a layer with this many inputs."""
     bound = fan_in**-0.5
     return lambda key, shape, dtype=float: jax.random.uniform(key, shape, dtype, -bound, bound)
 
@@ -48,29 +51,29 @@ class WeightNorm(nn.Module):
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
         kernel, scale, bias = self.weights(x.shape[-1])
-        if x.size < len(kernel) ** 2:  # Fewer rows than inputs: the output is the smaller array.
+        if x.size < len(kernel) ** 2:  # With few rows, the output is cheaper to scale than V.
             return matmul(x, kernel) * scale + bias
         return matmul(x, kernel * scale) + bias
 
 
 class Mlp(nn.Module):
+    """Dense layers with a ReLU between each two."""
+
     sizes: Sequence[int]
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         for i, size in enumerate(self.sizes):
-            x = Linear(size, name=f"layer_{i}")(nn.relu(x) if i else x)
+            if i > 0:
+                x = nn.relu(x)
+            x = Linear(size, name=f"layer_{i}")(x)
         return x
 
 
-def byte_dropout(
-    x: Float[Array, "*shape"], rate: float, key: PRNGKeyArray
-) -> Float[Array, "*shape"]:
-    """Dropout from 8 random bits a unit instead of 32, scaled by the rate really obtained."""
+def byte_dropout(x: Activations, rate: float, key: PRNGKeyArray) -> Activations:
+    """Drops units with 8 random bits each instead of 32, so the rate is rounded to 256ths."""
     dropped = round(256 * rate)
-    if (
-        on_cpu()
-    ):  # It would draw a whole word for each byte. Elsewhere, cutting words up costs more.
+    if on_cpu():  # A CPU would draw a whole word for each byte. Elsewhere, cutting them costs more.
         words = jax.random.bits(key, (math.ceil(x.size / 4),), jnp.uint32)
         draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: x.size].reshape(x.shape)
     else:
@@ -78,17 +81,15 @@ def byte_dropout(
     return jnp.where(draws >= dropped, x * (256 / (256 - dropped)), 0)
 
 
-def dropout(module: nn.Module, x: Float[Array, "*shape"], rate: float) -> Float[Array, "*shape"]:
+def dropout(module: nn.Module, x: Activations, rate: float) -> Activations:
     """Drops units if the caller gave a `dropout` key, as training does and evaluation does not."""
     if not rate or not module.has_rng("dropout"):
         return x
     return byte_dropout(x, rate, module.make_rng("dropout"))
 
 
-def masked_softmax(
-    scores: Float[Array, "*batch items"], mask: Bool[Array, "*#batch items"] | None
-) -> Float[Array, "*batch items"]:
-    """A softmax over the unmasked items of each row; a row without any gives zeros."""
+def masked_softmax(scores: Activations, mask: Bool[Array, "..."] | None) -> Activations:
+    """Returns a softmax over each row's unmasked items, and zeros for a row without any."""
     if mask is None:
         return nn.softmax(scores)
     return nn.softmax(jnp.where(mask, scores, jnp.finfo(scores.dtype).min)) * mask

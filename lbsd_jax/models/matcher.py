@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from lbsd_jax.batch import VqaBatch
 from lbsd_jax.models import regions
-from lbsd_jax.models.backbone import Backbone, Body, Views
+from lbsd_jax.models.backbone import Backbone, Body, Logits, Views
 from lbsd_jax.models.layers import Linear, dropout, masked_softmax
 from lbsd_jax.models.products import matmul
 from lbsd_jax.vectors import unit
@@ -24,15 +24,15 @@ _QUERY_SCALE = 0.03  # The learned part of the query must not outrun the words t
 _BEST_CELL = 2  # About the highest of 49 standard normal matches.
 
 
-def _blank(features: int, name: str) -> Linear:
+def _zero_linear(features: int, name: str) -> Linear:
     return Linear(features, std=0.0, name=name)
 
 
-def _centred(batch: VqaBatch) -> Regions:
+def _standardized(batch: VqaBatch) -> Regions:
     """Scales regions so that their product with an answer has mean 0 and spread 1 over pictures."""
-    tables, kind = batch["tables"], jnp.minimum(jnp.arange(batch["regions"].shape[1]), 1)
-    moved = unit(batch["regions"]) - tables["region_mean"][kind]
-    return regions.own_image(batch, moved / tables["region_spread"][kind, None])
+    kind = jnp.minimum(jnp.arange(batch["regions"].shape[1]), 1)  # The whole picture, then cells.
+    centred = unit(batch["regions"]) - batch["tables"]["region_mean"][kind]
+    return regions.own_image(batch, centred / batch["tables"]["region_spread"][kind, None])
 
 
 class _Mentions(nn.Module):
@@ -40,20 +40,20 @@ class _Mentions(nn.Module):
 
     @nn.compact
     def __call__(
-        self, batch: VqaBatch, question: Float[Array, "batch width"], seen: Regions
+        self, batch: VqaBatch, question: Float[Array, "batch width"], features: Regions
     ) -> tuple[Float[Array, "batch size"], Float[Array, "batch 9"]]:
-        """Returns where to look, and how far those things are in the picture."""
-        named = batch["mentions"] >= 0
-        words = batch["tables"]["answers"][batch["mentions"], : seen.shape[-1]] * named[..., None]
-        by_place = _blank(named.shape[1], "place")(question)
-        weights = masked_softmax(_blank(1, "word")(10 * words)[..., 0] + by_place, named)[:, None]
-        match = jnp.einsum("bwd,brd->bwr", words, seen)
-        whole, cells = match[..., 0], match[..., 1:]
-        present = (
-            jnp.stack([whole, cells.max(-1) - _BEST_CELL, cells.mean(-1)], -1) * named[..., None]
-        )
+        """Returns a query for the cells, and nine measures of whether those things are there."""
+        named, size = batch["mentions"] >= 0, features.shape[-1]
+        words = batch["tables"]["answers"][batch["mentions"], :size] * named[..., None]
+        by_place = _zero_linear(named.shape[1], "place")(question)
+        by_word = _zero_linear(1, "word")(10 * words)[..., 0]
+        weights = masked_softmax(by_word + by_place, named)[:, None]
+        match = jnp.einsum("bwd,brd->bwr", words, features)
+        in_picture, in_cells = match[..., 0], match[..., 1:]
+        present = jnp.stack([in_picture, in_cells.max(-1) - _BEST_CELL, in_cells.mean(-1)], -1)
+        present *= named[..., None]
         evidence = jnp.hstack([(weights @ present)[:, 0], present.min(axis=1), present.max(axis=1)])
-        return (weights @ words)[:, 0] * nn.softplus(_blank(1, "trust")(question)), evidence
+        return (weights @ words)[:, 0] * nn.softplus(_zero_linear(1, "trust")(question)), evidence
 
 
 class MatcherBody(Body):
@@ -64,19 +64,20 @@ class MatcherBody(Body):
 
     @nn.compact
     def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch hidden"], Views]:
-        seen, mask = _centred(batch), batch.get("region_mask")
-        asked = dropout(self, batch["question_vectors"].astype(float), _QUESTION_DROPOUT)
-        question = nn.gelu(nn.LayerNorm(name="norm")(Linear(self.width, name="question")(asked)))
-        query, evidence = _Mentions(name="mentions")(batch, question, seen)
-        query += _QUERY_SCALE * _blank(seen.shape[-1], "query")(question)
-        scores = jnp.einsum("bd,brd->br", query, seen[:, 1:])
+        features, mask = _standardized(batch), batch.get("region_mask")
+        text = dropout(self, batch["question_vectors"].astype(float), _QUESTION_DROPOUT)
+        question = nn.gelu(nn.LayerNorm(name="norm")(Linear(self.width, name="question")(text)))
+        query, evidence = _Mentions(name="mentions")(batch, question, features)
+        query += _QUERY_SCALE * _zero_linear(features.shape[-1], "query")(question)
+        scores = jnp.einsum("bd,brd->br", query, features[:, 1:])
         attention = masked_softmax(scores, None if mask is None else mask[:, 1:])
-        whole, part = seen[:, 0], jnp.einsum("br,brd->bd", attention, seen[:, 1:])
-        image = Linear(self.width, name="image")(dropout(self, jnp.hstack([whole, part]), _DROPOUT))
+        picture, attended = features[:, 0], jnp.einsum("br,brd->bd", attention, features[:, 1:])
+        image = dropout(self, jnp.hstack([picture, attended]), _DROPOUT)
+        image = Linear(self.width, name="image")(image)
         image += Linear(self.width, name="evidence")(evidence)
-        gates = nn.softplus(_blank(2, "gates")(question))
-        probe = gates[:, :1] * whole + gates[:, 1:] * part
-        views = {"question": question, "image": whole, "attended": part}
+        gates = nn.softplus(_zero_linear(2, "gates")(question))
+        probe = gates[:, :1] * picture + gates[:, 1:] * attended
+        views = {"question": question, "image": picture, "attended": attended}
         views["attention"] = jnp.pad(attention, ((0, 0), (1, 0)))
         return jnp.hstack([question, question * image, probe]), views
 
@@ -85,14 +86,13 @@ class MatcherHead(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(
-        self, hidden: Float[Array, "batch hidden"], batch: VqaBatch
-    ) -> Float[Array, "batch answers"]:
-        (joint, probe), answers = jnp.split(hidden, [2 * self.width], 1), batch["tables"]["answers"]
+    def __call__(self, hidden: Float[Array, "batch hidden"], batch: VqaBatch) -> Logits:
+        answers = batch["tables"]["answers"]
+        joint, probe = jnp.split(hidden, [2 * self.width], axis=1)
         suggested = Linear(answers.shape[1], name="output")(dropout(self, joint, _DROPOUT))
-        wanted = suggested.at[:, : probe.shape[1]].add(probe)
+        target = suggested.at[:, : probe.shape[1]].add(probe)
         # The answers are centred, so a sigmoid needs a level of its own. A softmax ignores it.
-        return matmul(wanted, answers.T) + _blank(1, "level")(joint)
+        return matmul(target, answers.T) + _zero_linear(1, "level")(joint)
 
 
 def matcher(width: int) -> Backbone:

@@ -1,4 +1,4 @@
-"""A user's own VQA model, and what makes a backbone of it that every method can train."""
+"""A user's own VQA model, and the wrapper that makes it a backbone for every method."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -42,15 +42,13 @@ class Network(nn.Module):
         return None
 
 
-def _checked(owner: object, what: str, value: Any, shape: tuple[int | None, ...]) -> Array:
-    found = getattr(value, "shape", ())
-    if len(found) != len(shape) or any(
-        b not in (a, None) for a, b in zip(found, shape, strict=True)
-    ):
-        wanted = ", ".join(["batch", *(str(size or "any") for size in shape[1:])])
+def _checked(module: object, what: str, value: Any, rows: int, width: int | None = None) -> Array:
+    """Returns what a user's module returned, if it has this many rows, and this width if given."""
+    shape: tuple[int, ...] = getattr(value, "shape", ())
+    if len(shape) != 2 or shape[0] != rows or width not in (None, shape[1]):
         raise UserError(
-            f"{type(owner).__name__} returned {list(found) or type(value).__name__} as its {what}, "
-            f"for a batch of {shape[0]}. Return an array of shape [{wanted}]."
+            f"{type(module).__name__} returned {list(shape) or type(value).__name__} as its "
+            f"{what}, for a batch of {rows}. Return an array of shape [batch, {width or 'any'}]."
         )
     return value
 
@@ -63,21 +61,21 @@ class _Body(Body):
 
     @nn.compact
     def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch hidden"], Views]:
-        words, real = (
-            WordVectors(self.words, self.word_size, name="question")(batch),
-            batch["words"] != 0,
-        )
-        seen = regions.own_image(batch, batch["regions"])
-        mask = batch.get("region_mask", jnp.ones(seen.shape[:2], bool))
-        returned = self.network(Inputs(words, real, seen, mask, self.has_rng("dropout")))
-        pair = isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)
-        hidden, own = returned if pair else (returned, {})
-        asked = words.sum(axis=1, where=real[..., None]) / jnp.maximum(real.sum(axis=1), 1)[:, None]
-        views = {"question": asked, "image": regions.mean_region(batch), **own}
+        words = WordVectors(self.words, self.word_size, name="question")(batch)
+        word_mask, training = batch["words"] != 0, self.has_rng("dropout")
+        features = regions.own_image(batch, batch["regions"])
+        region_mask = batch.get("region_mask", jnp.ones(features.shape[:2], bool))
+        hidden = self.network(Inputs(words, word_mask, features, region_mask, training))
+        views: Views = {}
+        if isinstance(hidden, tuple) and len(hidden) == 2 and isinstance(hidden[1], dict):
+            hidden, views = hidden
+        word_sum = words.sum(axis=1, where=word_mask[..., None])
+        mean_word = word_sum / jnp.maximum(word_mask.sum(axis=1), 1)[:, None]
+        views = {"question": mean_word, "image": regions.mean_region(batch)} | views
         for name in views.keys() & {"question", "image", "attended", "attention"}:
-            shape = mask.shape if name == "attention" else (len(mask), None)
-            _checked(self.network, f"view {name}", views[name], shape)
-        return _checked(self.network, "hidden state", hidden, (len(mask), None)), views
+            width = region_mask.shape[1] if name == "attention" else None
+            _checked(self.network, f"view {name}", views[name], len(words), width)
+        return _checked(self.network, "hidden state", hidden, len(words)), views
 
 
 class _Head(nn.Module):
@@ -86,10 +84,11 @@ class _Head(nn.Module):
 
     def __call__(self, hidden: Float[Array, "batch hidden"], batch: VqaBatch) -> Array:
         logits = self.classifier(hidden)
-        return _checked(self.classifier, "logits", logits, (len(hidden), self.answers))
+        return _checked(self.classifier, "logits", logits, len(hidden), self.answers)
 
 
 def as_backbone(network: Network, words: int, word_size: int, answers: int) -> Backbone:
-    own = network.classifier(answers)
-    head = UpDnHead(answers) if own is None else _Head(own, answers)
+    """Puts word vectors before a user's network, and its classifier or UpDn's after it."""
+    classifier = network.classifier(answers)
+    head = UpDnHead(answers) if classifier is None else _Head(classifier, answers)
     return Backbone(_Body(words, word_size, network), head)

@@ -1,5 +1,6 @@
 """Reading published PyTorch weights into our parameter trees."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,10 +17,10 @@ class PretrainedWeights:
 
     def __init__(self, model: str, weights: Mapping[str, np.ndarray], prefix: str) -> None:
         self._model = model
-        self._weights = {
-            name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): value
-            for name, value in weights.items()
-        }
+        self._weights = {}
+        for name, value in weights.items():
+            name = name.replace(".gamma", ".weight").replace(".beta", ".bias")  # In older BERTs.
+            self._weights[name.removeprefix(prefix)] = value
 
     def __contains__(self, name: str) -> bool:
         return name in self._weights
@@ -33,7 +34,15 @@ class PretrainedWeights:
         return self._weights[name]
 
     def linear(self, name: str) -> Params:
-        return {"kernel": self[f"{name}.weight"].T, "bias": self[f"{name}.bias"]}
+        """Returns a dense layer, or a convolution over whole patches as one."""
+        weight = self[f"{name}.weight"]
+        if weight.ndim > 2:
+            weight = weight.reshape(len(weight), math.prod(weight.shape[1:]))
+        return {"kernel": weight.T, "bias": self[f"{name}.bias"]}
+
+    def linears(self, prefix: str, **published_names: str) -> Params:
+        """Returns several dense layers, each under its keyword."""
+        return {key: self.linear(f"{prefix}.{name}") for key, name in published_names.items()}
 
     def norm(self, name: str) -> Params:
         return {"scale": self[f"{name}.weight"], "bias": self[f"{name}.bias"]}

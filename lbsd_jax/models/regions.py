@@ -11,14 +11,16 @@ from jaxtyping import Array, Float, Shaped
 
 from lbsd_jax.batch import VqaBatch
 
+Grouped = Float[Array, "images questions n"]
 
-def by_image(batch: VqaBatch, x: Shaped[Array, "batch n"]) -> Shaped[Array, "images questions n"]:
+
+def by_image(batch: VqaBatch, x: Float[Array, "batch n"]) -> Grouped:
+    """Groups the questions' rows by their image."""
     return x[batch["members"]] if "members" in batch else x[:, None]
 
 
-def by_question(
-    batch: VqaBatch, x: Shaped[Array, "images questions n"]
-) -> Shaped[Array, "batch n"]:
+def by_question(batch: VqaBatch, x: Grouped) -> Float[Array, "batch n"]:
+    """Undoes `by_image`."""
     return x.reshape(-1, x.shape[-1])[batch["seat"]] if "members" in batch else x[:, 0]
 
 
@@ -27,24 +29,22 @@ def own_image(batch: VqaBatch, x: Shaped[Array, " images *rest"]) -> Shaped[Arra
     return x[batch["seat"] // batch["members"].shape[1]] if "members" in batch else x
 
 
-def region_dots(
-    vectors: Float[Array, "images questions size"], regions: Float[Array, "images regions size"]
-) -> Float[Array, "images questions regions"]:
-    """Returns each vector's dot product with each region of its image.
-
-    XLA's CPU kernel repacks the right operand, so it is ten times faster with the regions on the
-    left. The barrier keeps the compiler from swapping them back.
-    """
+def region_dots(vectors: Grouped, regions: Float[Array, "images regions size"]) -> Grouped:
+    """Returns each vector's dot product with each region of its image."""
+    # XLA's CPU kernel repacks the right operand, so it is ten times faster with the regions on the
+    # left. The barrier keeps the compiler from swapping them back.
     dots = jax.lax.dot_general(regions, vectors, (((2,), (2,)), ((0,), (0,))))
     return jax.lax.optimization_barrier(dots).swapaxes(1, 2)
 
 
-# A plain product, whose backward pass uses `region_dots`.
+def _sums_backward(saved: tuple[Grouped, Array], grad: Grouped) -> tuple[Grouped, Array]:
+    weights, regions = saved
+    return region_dots(grad, regions), weights.swapaxes(1, 2) @ grad
+
+
+# A plain product, but with the faster `region_dots` in its backward pass.
 _weighted_sums = jax.custom_vjp(lambda weights, regions: weights @ regions)
-_weighted_sums.defvjp(
-    lambda weights, regions: (weights @ regions, (weights, regions)),
-    lambda saved, g: (region_dots(g, saved[1]), saved[0].swapaxes(1, 2) @ g),
-)
+_weighted_sums.defvjp(lambda weights, x: (weights @ x, (weights, x)), _sums_backward)
 
 
 def pooled(batch: VqaBatch, weights: Float[Array, "batch regions"]) -> Float[Array, "batch size"]:
@@ -53,6 +53,7 @@ def pooled(batch: VqaBatch, weights: Float[Array, "batch regions"]) -> Float[Arr
 
 
 def mean_region(batch: VqaBatch) -> Float[Array, "batch size"]:
+    """Returns the mean of each question's unmasked regions."""
     if (mask := batch.get("region_mask")) is None:
         return own_image(batch, batch["regions"].mean(axis=1))
     return pooled(batch, mask / jnp.maximum(mask.sum(axis=1, keepdims=True), 1))
@@ -60,33 +61,31 @@ def mean_region(batch: VqaBatch) -> Float[Array, "batch size"]:
 
 def unshared(batch: VqaBatch) -> VqaBatch:
     """Returns the batch with a copy of its image for every question."""
-    own = batch | {"regions": own_image(batch, batch["regions"])}
-    own.pop("members", None)
-    own.pop("seat", None)
-    return own
+    changed = batch | {"regions": own_image(batch, batch["regions"])}
+    changed.pop("members", None)
+    changed.pop("seat", None)
+    return changed
 
 
 def with_images(
     batch: VqaBatch, images: Float[Array, "batch regions size"], mask: Array | None = None
 ) -> VqaBatch:
-    """Gives each question an image of its own in place of the true one."""
-    own = unshared(batch) | {"regions": images}
-    own.pop("region_mask", None)
-    return own if mask is None else own | {"region_mask": mask}
+    """Gives each question its row of `images` in place of the true image."""
+    changed = unshared(batch) | {"regions": images}
+    changed.pop("region_mask", None)
+    return changed if mask is None else changed | {"region_mask": mask}
 
 
 def with_other_images(batch: VqaBatch) -> VqaBatch:
-    """Gives each image's questions the next image of the shard, whose order is random.
-
-    Where that is the same picture again, as in a shard of one image, the question is masked.
-    """
-    shared = "members" in batch
+    """Gives each image's questions the next image of the shard, whose order is random."""
     rows = jnp.arange(len(batch["regions"]))
-    real = jnp.max(own_image(batch, rows), where=batch["mask"], initial=0) + 1
-    other = (rows + 1) % real
-    changed = batch | {"regions": batch["regions"][other]}
+    real_images = jnp.max(own_image(batch, rows), where=batch["mask"], initial=0) + 1
+    following = (rows + 1) % real_images
+    changed = batch | {"regions": batch["regions"][following]}
+    # A question that gets the same picture again, as in a shard of one image, is masked.
     changed["mask"] &= own_image(batch, (changed["regions"] != batch["regions"]).any(axis=(1, 2)))
     if "region_mask" in batch:
-        masks = batch["region_mask"][batch["members"][:, 0]] if shared else batch["region_mask"]
-        changed["region_mask"] = own_image(batch, masks[other])
+        masks = batch["region_mask"]
+        masks_by_image = masks[batch["members"][:, 0]] if "members" in batch else masks
+        changed["region_mask"] = own_image(batch, masks_by_image[following])
     return changed

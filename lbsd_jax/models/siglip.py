@@ -11,11 +11,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from lbsd_jax.models import transformer
 from lbsd_jax.models.layers import Linear
 from lbsd_jax.models.pretrained import Params, PretrainedWeights
-from lbsd_jax.models.transformer import FeedForward, SelfAttention, layer_norm
-
-States = Float[Array, "batch tokens width"]
+from lbsd_jax.models.transformer import FeedForward, Pixels, SelfAttention, States, layer_norm
 
 
 class Tower(NamedTuple):
@@ -55,7 +54,7 @@ def _encoded(x: States, sizes: Tower) -> States:
 
 
 def _by_cell(x: Float[Array, "batch patches *rest"], grid: int) -> Array:
-    """Returns [batch, cells, a cell's patches, *rest]."""
+    """Groups the patches by their cell of the grid: [batch, cells, a cell's patches, *rest]."""
     cell = math.isqrt(x.shape[1]) // grid
     cut = x.reshape(len(x), grid, cell, grid, cell, *x.shape[2:]).swapaxes(2, 3)
     return cut.reshape(len(x), grid**2, cell**2, *x.shape[2:])
@@ -72,10 +71,8 @@ class _Pooling(nn.Module):
         sizes, (batch, patches, width) = self.sizes, x.shape
         probe = self.param("probe", nn.initializers.zeros, (1, width))
         query = Linear(width, name="query")(probe).reshape(sizes.num_attention_heads, -1)
-        key, value = (
-            Linear(width, name=name)(x).reshape(batch, patches, *query.shape)
-            for name in ("key", "value")
-        )
+        key = Linear(width, name="key")(x).reshape(batch, patches, *query.shape)
+        value = Linear(width, name="value")(x).reshape(batch, patches, *query.shape)
         scores = jnp.sum(key * query, axis=-1, keepdims=True) * query.shape[-1] ** -0.5
         pooled = [
             jnp.sum(nn.softmax(_by_cell(scores, grid), axis=2) * _by_cell(value, grid), axis=2)
@@ -93,20 +90,14 @@ class ImageTower(nn.Module):
     grid: int
 
     @nn.compact
-    def __call__(
-        self, pixels: Float[Array, "batch side side 3"]
-    ) -> Float[Array, "batch regions width"]:
-        width, patch = self.sizes.hidden_size, self.sizes.patch_size
-        batch, side = len(pixels), pixels.shape[1] // patch
-        whole = pixels[:, : side * patch, : side * patch]  # 384 is no multiple of 14.
-        patches = whole.reshape(batch, side, patch, side, patch, 3).transpose(0, 1, 3, 5, 2, 4)
-        x = Linear(width, name="patches")(patches.reshape(batch, side**2, -1))
-        x += self.param("positions", nn.initializers.zeros, (side**2, width))
+    def __call__(self, pixels: Pixels) -> Float[Array, "batch regions width"]:
+        x = transformer.embed_patches(pixels, self.sizes.patch_size, self.sizes.hidden_size)
+        x += self.param("positions", nn.initializers.zeros, x.shape[1:])
         return _Pooling(self.sizes, self.grid, name="pooling")(_encoded(x, self.sizes))
 
 
 class TextTower(nn.Module):
-    """Reads the last position, and masks nothing: the padding is part of what it was trained on."""
+    """Returns a text's vector, from its last position. It was trained with padding unmasked."""
 
     sizes: Tower
 
@@ -117,52 +108,40 @@ class TextTower(nn.Module):
         return Linear(width, name="output")(_encoded(x, self.sizes)[:, -1])
 
 
-def _feed_forward(weights: PretrainedWeights, name: str) -> Params:
-    return {"up": weights.linear(f"{name}.fc1"), "down": weights.linear(f"{name}.fc2")}
-
-
 def _shared_params(weights: PretrainedWeights, sizes: Tower) -> Params:
     params: Params = {"positions": weights["embeddings.position_embedding.weight"]}
-    names = {"query": "q", "key": "k", "value": "v", "output": "out"}
+    attention = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
     for i in range(sizes.num_hidden_layers):
         layer = f"encoder.layers.{i}"
         params[f"block_{i}"] = {
-            "attention": {
-                ours: weights.linear(f"{layer}.self_attn.{theirs}_proj")
-                for ours, theirs in names.items()
-            },
-            "feed_forward": _feed_forward(weights, f"{layer}.mlp"),
-            **{f"norm_{n}": weights.norm(f"{layer}.layer_norm{n}") for n in (1, 2)},
+            "attention": weights.linears(f"{layer}.self_attn", **attention),
+            "feed_forward": weights.linears(f"{layer}.mlp", up="fc1", down="fc2"),
+            "norm_1": weights.norm(f"{layer}.layer_norm1"),
+            "norm_2": weights.norm(f"{layer}.layer_norm2"),
         }
     return params
 
 
 def image_params(weights: PretrainedWeights, sizes: Tower) -> Params:
-    width, projection = sizes.hidden_size, weights["embeddings.patch_embedding.weight"]
-    kernels = weights["head.attention.in_proj_weight"].reshape(3, -1, width)
-    biases = weights["head.attention.in_proj_bias"].reshape(3, -1)
-    pooling: Params = {
-        name: {"kernel": kernels[i].T, "bias": biases[i]}
-        for i, name in enumerate(("query", "key", "value"))
-    }
-    pooling |= {
+    """Returns the published weights as `ImageTower`'s parameters."""
+    pooling = {
         "probe": weights["head.probe"][0],
         "output": weights.linear("head.attention.out_proj"),
         "norm": weights.norm("head.layernorm"),
-        "feed_forward": _feed_forward(weights, "head.mlp"),
+        "feed_forward": weights.linears("head.mlp", up="fc1", down="fc2"),
     }
+    kernels = weights["head.attention.in_proj_weight"].reshape(3, -1, sizes.hidden_size)
+    biases = weights["head.attention.in_proj_bias"].reshape(3, -1)
+    for i, name in enumerate(("query", "key", "value")):
+        pooling[name] = {"kernel": kernels[i].T, "bias": biases[i]}
     return _shared_params(weights, sizes) | {
-        "patches": {
-            "kernel": projection.reshape(len(projection), -1).T,
-            "bias": weights["embeddings.patch_embedding.bias"],
-        },
+        "patches": weights.linear("embeddings.patch_embedding"),
         "norm": weights.norm("post_layernorm"),
         "pooling": pooling,
     }
 
 
 def text_params(weights: PretrainedWeights, sizes: Tower) -> Params:
-    return _shared_params(weights, sizes) | {
-        "norm": weights.norm("final_layer_norm"),
-        "output": weights.linear("head"),
-    }
+    """Returns the published weights as `TextTower`'s parameters."""
+    last_layers = {"norm": weights.norm("final_layer_norm"), "output": weights.linear("head")}
+    return _shared_params(weights, sizes) | last_layers

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from lbsd_jax.batch import VqaBatch
 from lbsd_jax.models import regions
-from lbsd_jax.models.backbone import Backbone, Body, Views
+from lbsd_jax.models.backbone import Backbone, Body, Logits, Views
 from lbsd_jax.models.block import Block
 from lbsd_jax.models.gru import gru_step
 from lbsd_jax.models.layers import Mlp, dropout, masked_softmax, uniform
@@ -26,16 +26,13 @@ class _BayesianGru(nn.Module):
     size: int
 
     @nn.compact
-    def __call__(
-        self, vectors: Float[Array, "batch words inputs"]
-    ) -> Float[Array, "batch words size"]:
+    def __call__(self, vectors: Float[Array, "batch words _"]) -> Float[Array, "batch words size"]:
         (rows, _, inputs), size = vectors.shape, self.size
         input_kernel = self.param("input_kernel", uniform(inputs), (3, inputs, size))
         state_kernel = self.param("state_kernel", uniform(size), (3, size, size))
         bias = self.param("bias", uniform(inputs), (3 * size,))
-        input_masks, state_masks = (
-            dropout(self, jnp.ones((3, rows, n)), 0.25) for n in (inputs, size)
-        )
+        input_masks = dropout(self, jnp.ones((3, rows, inputs)), 0.25)
+        state_masks = dropout(self, jnp.ones((3, rows, size)), 0.25)
 
         def gates(x: Array, masks: Array, kernels: Array) -> Array:
             return jnp.concatenate([matmul(x * masks[i], kernels[i]) for i in range(3)], axis=-1)
@@ -74,9 +71,7 @@ class SmrlHead(nn.Module):
     sizes: Sequence[int]
 
     @nn.compact
-    def __call__(
-        self, joint: Float[Array, "batch joint"], batch: VqaBatch
-    ) -> Float[Array, "batch answers"]:
+    def __call__(self, joint: Float[Array, "batch joint"], batch: VqaBatch) -> Logits:
         return Mlp(self.sizes, name="mlp")(joint)
 
 

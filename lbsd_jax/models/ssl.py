@@ -20,21 +20,20 @@ class SslBody(Body):
 
     @nn.compact
     def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch joint"], Views]:
-        def fc(x: Array, name: str, rate: float) -> Array:
+        def dense(x: Array, name: str, rate: float) -> Array:
             return dropout(self, nn.relu(WeightNorm(self.joint_size, name=name)(x)), rate)
 
         def glimpse(name: str) -> Float[Array, "batch regions"]:
-            keys = regions.own_image(batch, fc(batch["regions"], f"{name}_image", 0.2))
-            joint = fc(keys * fc(question, f"{name}_question", 0.2)[:, None], f"{name}_joint", 0.2)
+            keys = regions.own_image(batch, dense(batch["regions"], f"{name}_image", 0.2))
+            query = dense(question, f"{name}_question", 0.2)
+            joint = dense(keys * query[:, None], f"{name}_joint", 0.2)
             scores = WeightNorm(1, name=f"{name}_score")(joint)[..., 0]
             return masked_softmax(scores, batch.get("region_mask"))
 
-        vectors = dropout(
-            self, WordVectors(self.words, self.word_size, name="question")(batch), 0.4
-        )
-        question = Gru(self.question_size, self.word_size, name="gru")(vectors)
+        vectors = WordVectors(self.words, self.word_size, name="question")(batch)
+        question = Gru(self.question_size, self.word_size, name="gru")(dropout(self, vectors, 0.4))
         attention = glimpse("first") + glimpse("second")
         attended = regions.pooled(batch, attention)
         views = {"question": question, "image": regions.mean_region(batch), "attended": attended}
-        hidden = fc(question, "question_net", 0.1) * fc(attended, "image_net", 0.1)
+        hidden = dense(question, "question_net", 0.1) * dense(attended, "image_net", 0.1)
         return hidden, views | {"attention": attention / 2}

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from lbsd_jax.batch import VqaBatch
 from lbsd_jax.models import regions
-from lbsd_jax.models.backbone import Backbone, Body, Views
+from lbsd_jax.models.backbone import Backbone, Body, Logits, Views
 from lbsd_jax.models.gru import Gru
 from lbsd_jax.models.layers import WeightNorm, dropout, masked_softmax
 
@@ -14,6 +14,8 @@ _BLANK_WORDS = 2  # Padding and the unknown word are zero vectors that never tra
 
 
 class WordVectors(nn.Module):
+    """Embeds the questions' words. CSS differentiates by `word_offsets` to rank them."""
+
     words: int
     word_size: int
 
@@ -29,6 +31,8 @@ class WordVectors(nn.Module):
 
 
 class _Question(WordVectors):
+    """Returns a GRU's last state for each question, through the batch's prefix tree if any."""
+
     size: int
 
     @nn.compact
@@ -43,12 +47,10 @@ class _Attention(nn.Module):
     size: int
 
     @nn.compact
-    def __call__(
-        self, batch: VqaBatch, question: Float[Array, "batch question"]
-    ) -> Float[Array, "batch regions"]:
-        # Dropping a unit of the image drops it from the product with the question. So an
-        # image's questions share a mask, each with the usual distribution, and the product of
-        # every question with every region is never stored.
+    def __call__(self, batch: VqaBatch, question: Array) -> Float[Array, "batch regions"]:
+        # The published code drops units of the product of the question and each region. Dropping
+        # the region's units does the same, with one mask for all of an image's questions, and that
+        # large product is then never stored.
         keys = dropout(self, nn.relu(WeightNorm(self.size, name="image")(batch["regions"])), 0.2)
         kernel, scale, bias = WeightNorm(1, name="score").weights(self.size)
         queries = nn.relu(WeightNorm(self.size, name="question")(question)) * (scale * kernel.T)
@@ -67,21 +69,18 @@ class UpDnBody(Body):
     def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch joint"], Views]:
         question = _Question(self.words, self.word_size, self.question_size, name="question")(batch)
         attention = _Attention(self.joint_size, name="attention")(batch, question)
-        asked = WeightNorm(self.joint_size, name="question_net")(question)
-        seen = WeightNorm(self.joint_size, name="image_net")(
-            attended := regions.pooled(batch, attention)
-        )
+        from_question = WeightNorm(self.joint_size, name="question_net")(question)
+        attended = regions.pooled(batch, attention)
+        from_image = WeightNorm(self.joint_size, name="image_net")(attended)
         views = {"question": question, "image": regions.mean_region(batch), "attention": attention}
-        return nn.relu(asked) * nn.relu(seen), views | {"attended": attended}
+        return nn.relu(from_question) * nn.relu(from_image), views | {"attended": attended}
 
 
 class UpDnHead(nn.Module):
     answers: int
 
     @nn.compact
-    def __call__(
-        self, joint: Float[Array, "batch joint"], batch: VqaBatch
-    ) -> Float[Array, "batch answers"]:
+    def __call__(self, joint: Float[Array, "batch joint"], batch: VqaBatch) -> Logits:
         hidden = nn.relu(WeightNorm(2 * joint.shape[-1], name="hidden")(joint))
         return WeightNorm(self.answers, name="output")(dropout(self, hidden, 0.5))
 
