@@ -9,6 +9,7 @@ from .api.prepare import prepare as prepare
 from .api.run import Run as Run
 from .api.run import load as load
 from .api.training import train as train
+from .backbones.users import Network as Network
 from .backbones.users import register_backbone as register_backbone
 from .config import Config as Config
 from .errors import Interrupted as Interrupted
@@ -28,7 +29,6 @@ from .methods.base import Heads as Heads
 from .methods.base import Method as Method
 from .methods.base import Part as Part
 from .methods.base import register_method as register_method
-from .models.network import Network as Network
 from .report.page import write_report as write_report
 
 __version__: str

@@ -5,10 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from lbsd_jax.backbones.users import check_class
+from lbsd_jax.backbones.users import Network, as_backbone, check_class
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.extractors.base import Extractor, with_options
-from lbsd_jax.models.network import Network, as_backbone
 from lbsd_jax.models.products import for_platform
 from lbsd_jax.training.student import trained_variables
 

@@ -2,19 +2,42 @@
 
 from typing import Any, ClassVar
 
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
+from lbsd_jax.batch import TextBatch
 from lbsd_jax.config import TextSettings
 from lbsd_jax.data import subwords
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, hub
 from lbsd_jax.models import bert, xlnet
-from lbsd_jax.models.backbone import Backbone
+from lbsd_jax.models.backbone import Backbone, Logits
+from lbsd_jax.models.layers import Linear, dropout
 from lbsd_jax.models.pretrained import Params, PretrainedWeights
-from lbsd_jax.models.text_heads import ClassHead, SpanHead
+from lbsd_jax.models.transformer import INIT_STD, States
 from lbsd_jax.tasks.text.task import TextTask
 
 _GELUS = ("gelu", "gelu_new", "gelu_pytorch_tanh")
+
+
+class SpanHead(nn.Module):
+    """Scores each token as the answer's start and as its end. Padding is ruled out."""
+
+    @nn.compact
+    def __call__(self, states: States, batch: TextBatch) -> Float[Array, "batch 2 tokens"]:
+        logits = Linear(2, std=INIT_STD, name="output")(states).swapaxes(1, 2)
+        return jnp.where(batch["token_mask"][:, None], logits, -jnp.inf)
+
+
+class ClassHead(nn.Module):
+    classes: int
+
+    @nn.compact
+    def __call__(self, pooled: Float[Array, "batch width"], batch: TextBatch) -> Logits:
+        return Linear(self.classes, std=INIT_STD, name="output")(dropout(self, pooled, 0.1))
 
 
 class TextEncoder(BackboneSpec):

@@ -1,144 +1,111 @@
-"""A small head on frozen SigLIP 2 features, which reads questions and answers as text."""
+"""A small model on frozen SigLIP vectors. It scores an answer by its text, and not by its class.
 
-import dataclasses
-import functools
-from collections.abc import Sequence
-from typing import Any, ClassVar
+    logit = (what the question and the picture suggest) . answer + gated (picture . answer)
 
-import numpy as np
+The second term is SigLIP's own match, so an answer that training saw once, or never, can win.
+`batch["tables"]` has `answers`, each as SigLIP's vector and then the question encoder's, and the
+`region_mean` and `region_spread` of training's pictures, for whole ones and for cells.
+"""
+
+from typing import ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from lbsd_jax import columns
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
-from lbsd_jax.columns import Columns
+from lbsd_jax.backbones.siglip_text import AsText
+from lbsd_jax.batch import VqaBatch
 from lbsd_jax.config import Recipe, VqaSettings
-from lbsd_jax.data import store
-from lbsd_jax.data.prepared import Dataset, TrainStatistics
-from lbsd_jax.errors import UserError
-from lbsd_jax.features.extractors.base import EXTRACTORS, make_extractor
-from lbsd_jax.features.extractors.siglip import Siglip
-from lbsd_jax.features.texts import Captions, Sentences, TextVectors
-from lbsd_jax.io import hub, paths
-from lbsd_jax.models.backbone import Backbone
-from lbsd_jax.models.matcher import matcher
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.models import regions
+from lbsd_jax.models.backbone import Backbone, Body, Logits, Views
+from lbsd_jax.models.layers import Linear, dropout, masked_softmax
+from lbsd_jax.models.products import matmul
 from lbsd_jax.tasks.vqa.task import Vqa
-from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
-from lbsd_jax.tasks.vqa.wording import plain_words
-from lbsd_jax.tasks.vqa.words import Words
+from lbsd_jax.vectors import unit
 
-_PICTURES = 1000  # Of training's, for the means that centre the match.
+Regions = Float[Array, "batch regions size"]
+_DROPOUT, _QUESTION_DROPOUT = 0.3, 0.1
+_QUERY_SCALE = 0.03  # The learned part of the query must not outrun the words that it starts from.
+_BEST_CELL = 2  # About the highest of 49 standard normal matches.
 _MANY_QUESTIONS = 50_000  # Beyond this, answers that occur once would be most of the work.
 
 
-def _unit(x: np.ndarray) -> np.ndarray:
-    x = x.astype(np.float32)
-    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
+def _zero_linear(features: int, name: str) -> Linear:
+    return Linear(features, std=0.0, name=name)
 
 
-@functools.lru_cache(maxsize=2)  # So that a loaded run reads an encoder's weights once.
-def _encoder(kind: type[TextVectors], model: str, stamp: str) -> tuple[TextVectors, int]:
-    """Returns an encoder and its norms' checksum. `stamp` tells when to read them again."""
-    encoder = kind(model)
-    return encoder, encoder.norms_checksum()
+def _standardized(batch: VqaBatch) -> Regions:
+    """Scales regions so that their product with an answer has mean 0 and spread 1 over pictures."""
+    kind = jnp.minimum(jnp.arange(batch["regions"].shape[1]), 1)  # The whole picture, then cells.
+    centred = unit(batch["regions"]) - batch["tables"]["region_mean"][kind]
+    return regions.own_image(batch, centred / batch["tables"]["region_spread"][kind, None])
 
 
-def _recorded(
-    kind: type[TextVectors], model: str, norms: int, fingerprint: str | None = None
-) -> TextVectors:
-    """Returns the encoder that a run recorded. Earlier releases recorded no fingerprint."""
-    encoder, norms_now = _encoder(kind, model, hub.stamp(model))
-    if norms_now != norms or fingerprint not in (None, encoder.fingerprint):
-        raise UserError(
-            f"{model} no longer has the weights, sizes and tokeniser of this run. Put the original "
-            "back, or train anew in another --workdir."
-        )
-    return encoder
+class _Mentions(nn.Module):
+    """Looks for the things that the question names: its words that are also answers."""
+
+    @nn.compact
+    def __call__(
+        self, batch: VqaBatch, question: Float[Array, "batch width"], features: Regions
+    ) -> tuple[Float[Array, "batch size"], Float[Array, "batch 9"]]:
+        """Returns a query for the cells, and nine measures of whether those things are there."""
+        named, size = batch["mentions"] >= 0, features.shape[-1]
+        words = batch["tables"]["answers"][batch["mentions"], :size] * named[..., None]
+        by_place = _zero_linear(named.shape[1], "place")(question)
+        by_word = _zero_linear(1, "word")(10 * words)[..., 0]
+        weights = masked_softmax(by_word + by_place, named)[:, None]
+        match = jnp.einsum("bwd,brd->bwr", words, features)
+        in_picture, in_cells = match[..., 0], match[..., 1:]
+        present = jnp.stack([in_picture, in_cells.max(-1) - _BEST_CELL, in_cells.mean(-1)], -1)
+        present *= named[..., None]
+        evidence = jnp.hstack([(weights @ present)[:, 0], present.min(axis=1), present.max(axis=1)])
+        return (weights @ words)[:, 0] * nn.softplus(_zero_linear(1, "trust")(question)), evidence
 
 
-def _check_image_tower(features: store.FeatureStore) -> None:
-    """Answers are matched to the stored features, so both must come from one model."""
-    made_by = features.extractor
-    if paths.local(made_by["model"]).is_dir():  # A model on the hub is pinned to its revision.
-        now = make_extractor(made_by["model"], made_by["pixels"], made_by["grid"])
-        if now.description["weights"] != made_by["weights"]:
-            raise UserError(
-                f"{made_by['model']} no longer has the weights that filled {features.folder}. Put "
-                "the original back, or extract the features again into another store."
-            )
+class MatcherBody(Body):
+    """Its hidden state is the joint vector, and then the probe that answers are matched against."""
+
+    width: int
+    views = frozenset({"question", "image", "attended", "attention"})
+
+    @nn.compact
+    def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch hidden"], Views]:
+        features, mask = _standardized(batch), batch.get("region_mask")
+        text = dropout(self, batch["question_vectors"].astype(float), _QUESTION_DROPOUT)
+        question = nn.gelu(nn.LayerNorm(name="norm")(Linear(self.width, name="question")(text)))
+        query, evidence = _Mentions(name="mentions")(batch, question, features)
+        query += _QUERY_SCALE * _zero_linear(features.shape[-1], "query")(question)
+        scores = jnp.einsum("bd,brd->br", query, features[:, 1:])
+        attention = masked_softmax(scores, None if mask is None else mask[:, 1:])
+        picture, attended = features[:, 0], jnp.einsum("br,brd->bd", attention, features[:, 1:])
+        image = dropout(self, jnp.hstack([picture, attended]), _DROPOUT)
+        image = Linear(self.width, name="image")(image)
+        image += Linear(self.width, name="evidence")(evidence)
+        gates = nn.softplus(_zero_linear(2, "gates")(question))
+        probe = gates[:, :1] * picture + gates[:, 1:] * attended
+        views = {"question": question, "image": picture, "attended": attended}
+        views["attention"] = jnp.pad(attention, ((0, 0), (1, 0)))
+        return jnp.hstack([question, question * image, probe]), views
 
 
-def _answer_vectors(
-    captions: TextVectors, sentences: TextVectors, answers: Sequence[str]
-) -> list[np.ndarray]:
-    mean_states = np.split(sentences(answers), 1 + Sentences.OPENING, axis=1)[0]
-    return [_unit(captions([f"a photo of {answer}." for answer in answers])), _unit(mean_states)]
+class MatcherHead(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, hidden: Float[Array, "batch hidden"], batch: VqaBatch) -> Logits:
+        answers = batch["tables"]["answers"]
+        joint, probe = jnp.split(hidden, [2 * self.width], axis=1)
+        suggested = Linear(answers.shape[1], name="output")(dropout(self, joint, _DROPOUT))
+        target = suggested.at[:, : probe.shape[1]].add(probe)
+        # The answers are centred, so a sigmoid needs a level of its own. A softmax ignores it.
+        return matmul(target, answers.T) + _zero_linear(1, "level")(joint)
 
 
-def _region_statistics(dataset: Dataset, answers: np.ndarray) -> Columns:
-    ids = columns.texts(sorted(set(dataset.splits["train"]["image_id"].tolist())))
-    rows = dataset.features.require(ids[:: -(-len(ids) // _PICTURES)])
-    seen = _unit(dataset.features.gather(rows, int(dataset.features.counts[rows].max())))
-    kinds = seen[:, 0], seen[:, 1:].reshape(-1, seen.shape[-1])
-    # The mean square of every product of a centred region and an answer, without forming them.
-    squares = [
-        np.sum(np.cov(own.T, bias=True) * (answers.T @ answers)) / len(answers) for own in kinds
-    ]
-    spread = np.sqrt(np.maximum(squares, 1e-8)).astype(np.float32)
-    return {"region_mean": np.stack([own.mean(axis=0) for own in kinds]), "region_spread": spread}
-
-
-@dataclasses.dataclass(frozen=True)
-class AsText(Words):
-    sizes = ("joint_size",)
-
-    def learn(
-        self, settings: VqaSettings, dataset: Dataset, vocabulary: Vocabulary
-    ) -> tuple[dict[str, Any], Columns]:
-        extractor = dataset.features.extractor
-        if EXTRACTORS.classes.get(extractor["kind"]) is not Siglip:
-            raise UserError(
-                f"--backbone=siglip matches answers to SigLIP's features, and "
-                f"{dataset.features.folder} has {extractor['kind']} ones. Prepare the data from "
-                "its photographs with --model=google/siglip2-base-patch16-224."
-            )
-        _check_image_tower(dataset.features)
-        encoders = {
-            "captions": Captions(extractor["model"]),
-            "sentences": Sentences(settings.encoder),
-        }
-        parts = _answer_vectors(encoders["captions"], encoders["sentences"], vocabulary.answers)
-        mean = np.hstack([part.mean(axis=0) for part in parts])
-        scale = np.hstack([np.full(p.shape[1], np.sqrt(p.var(axis=0).sum()) + 1e-6) for p in parts])
-        answers = ((np.hstack(parts) - mean) / scale).astype(np.float32)
-        tables = {"answers": answers, "answer_mean": mean, "answer_scale": scale}
-        kept = {
-            role: [encoder.model, encoder.norms_checksum(), encoder.fingerprint]
-            for role, encoder in encoders.items()
-        }
-        seen = _region_statistics(dataset, answers[:, : parts[0].shape[1]])
-        return kept | {"words": settings.max_words}, tables | seen
-
-    def question_columns(self, statistics: TrainStatistics, questions: np.ndarray) -> Columns:
-        kept = statistics.vocabulary["text"]
-        classes = {answer: i for i, answer in enumerate(statistics.vocabulary["answers"])}
-        codes, distinct = columns.factorize(questions)
-        mentions = np.full((len(distinct), kept["words"]), -1, np.int32)
-        for row, question in zip(mentions, distinct, strict=True):
-            words = plain_words(question)[: len(row)]
-            row[: len(words)] = [
-                classes.get(w, classes.get(w.removesuffix("s"), -1)) for w in words
-            ]
-        encoder = _recorded(Sentences, *kept["sentences"])
-        vectors = encoder(distinct, cache=len(distinct) > 1)
-        return {"question_vectors": vectors[codes], "mentions": mentions[codes]}
-
-    def answer_rows(self, statistics: TrainStatistics, answers: Sequence[str]) -> Columns:
-        kept, tables = statistics.vocabulary["text"], statistics.arrays
-        encoders = _recorded(Captions, *kept["captions"]), _recorded(Sentences, *kept["sentences"])
-        moved = np.hstack(_answer_vectors(*encoders, answers)) - tables["tables/answer_mean"]
-        return {"answers": (moved / tables["tables/answer_scale"]).astype(np.float32)}
-
-    def unread(self, vocabulary: Vocabulary, question: str) -> list[str]:
-        return []
+def matcher(width: int) -> Backbone:
+    return Backbone(MatcherBody(width), MatcherHead(width))
 
 
 @BACKBONES.register("siglip")

@@ -1,49 +1,96 @@
-"""S-MRL, as Cadene et al. (2019) train it, from skip-thought weights if they are given."""
+"""S-MRL (Cadene et al., 2019): a skip-thought question, fused with each object, and a maximum."""
 
-import math
+import functools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
-from jaxtyping import Float
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from lbsd_jax import console
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
+from lbsd_jax.backbones.block import Block
+from lbsd_jax.backbones.skip_thoughts import read_skip_thoughts
+from lbsd_jax.batch import VqaBatch
 from lbsd_jax.config import Recipe, VqaSettings
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.io import files, pickles
-from lbsd_jax.models.backbone import Backbone
+from lbsd_jax.models import regions
+from lbsd_jax.models.backbone import Backbone, Body, Logits, Views
+from lbsd_jax.models.gru import gru_step
+from lbsd_jax.models.layers import Mlp, dropout, masked_softmax, uniform
 from lbsd_jax.models.pretrained import Params
-from lbsd_jax.models.smrl import NARROWEST, smrl
+from lbsd_jax.models.products import matmul
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS
 from lbsd_jax.tasks.vqa.words import Words
 
-
-def _word_table(folder: Path, words: Sequence[str]) -> Float[np.ndarray, "words size"]:
-    names = files.read_text(files.single(folder / "dictionary.txt")).split("\n")
-    rows = {name.strip(): row for row, name in enumerate(names)}
-    source = files.single(folder / "utable.npy")
-    with files.opened(source) as stream:
-        table = pickles.read_npy(stream, source, math.inf)
-    with files.decoding(source, "Download it and dictionary.txt again"):
-        picked = (pickles.plain(table[rows.get(word, rows["UNK"])]) for word in words)
-        return np.stack([np.asarray(vector, np.float32).ravel() for vector in picked])
+# Under this joint size each chunk of the fusion is one number, whose norm passes no gradient.
+NARROWEST = 44
 
 
-def read_skip_thoughts(path: str, words: Sequence[str]) -> dict:
-    """Returns the embedding of `words` and the uni-skip GRU, as S-MRL's parameters."""
-    folder = Path(path)
-    weights = files.single(folder / "uni_skip.npz").path
-    with files.decoding(weights), weights.open("rb") as file, np.load(file) as arrays:
-        # The reset and update gates come side by side, and the candidate apart.
-        input_kernel, state_kernel, bias = (
-            np.stack([*np.split(arrays[f"encoder_{k}"], 2, axis=-1), arrays[f"encoder_{k}x"]])
-            for k in "WUb"
-        )
-    gru = {"input_kernel": input_kernel, "state_kernel": state_kernel, "bias": bias.ravel()}
-    return {"embedding": _word_table(folder, words), "gru": gru}
+class _BayesianGru(nn.Module):
+    """Each gate drops its own units of the input and of the state, the same ones at every word."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, vectors: Float[Array, "batch words _"]) -> Float[Array, "batch words size"]:
+        (rows, _, inputs), size = vectors.shape, self.size
+        input_kernel = self.param("input_kernel", uniform(inputs), (3, inputs, size))
+        state_kernel = self.param("state_kernel", uniform(size), (3, size, size))
+        bias = self.param("bias", uniform(inputs), (3 * size,))
+        input_masks = dropout(self, jnp.ones((3, rows, inputs)), 0.25)
+        state_masks = dropout(self, jnp.ones((3, rows, size)), 0.25)
+
+        def gates(x: Array, masks: Array, kernels: Array) -> Array:
+            return jnp.concatenate([matmul(x * masks[i], kernels[i]) for i in range(3)], axis=-1)
+
+        def step(state: Array, from_input: Array) -> tuple[Array, Array]:
+            state = gru_step(from_input, gates(state, state_masks, state_kernel), state)
+            return state, state
+
+        from_inputs = gates(vectors.swapaxes(0, 1), input_masks, input_kernel) + bias
+        return jax.lax.scan(step, jnp.zeros((rows, size)), from_inputs)[1].swapaxes(0, 1)
+
+
+class SmrlBody(Body):
+    words: int
+    word_size: int
+    question_size: int
+    attention_size: int
+    fusion: Block
+    views = frozenset({"question", "image"})
+
+    @nn.compact
+    def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch joint"], Views]:
+        table = self.param("embedding", nn.initializers.normal(1), (self.words, self.word_size))
+        states = _BayesianGru(self.question_size, name="gru")(table[batch["words"]])
+        scores = Mlp((self.attention_size, 2), name="attention")(states).swapaxes(1, 2)
+        glimpses = masked_softmax(scores, batch["words"][:, None] != 0) @ states
+        question = glimpses.reshape(len(states), -1)
+        align = functools.partial(regions.own_image, batch)
+        fused = self.fusion(question[:, None], batch["regions"], align)
+        if "region_mask" in batch:
+            fused = jnp.where(batch["region_mask"][..., None], fused, -jnp.inf)
+        return fused.max(axis=1), {"question": question, "image": regions.mean_region(batch)}
+
+
+class SmrlHead(nn.Module):
+    sizes: Sequence[int]
+
+    @nn.compact
+    def __call__(self, joint: Float[Array, "batch joint"], batch: VqaBatch) -> Logits:
+        return Mlp(self.sizes, name="mlp")(joint)
+
+
+def smrl(words: int, answers: int, word_size: int, question_size: int, joint_size: int) -> Backbone:
+    """At a joint size of 2048 the inner widths are the published ones; they scale with it."""
+    inner, attention, hidden = (max(1, joint_size * width // 2048) for width in (1000, 512, 1024))
+    fusion = Block(inner, chunks=20, rank=15, features=joint_size)
+    body = SmrlBody(words, word_size, question_size, attention, fusion)
+    return Backbone(body, SmrlHead((hidden, hidden, answers)))
 
 
 @BACKBONES.register("smrl")

@@ -1,12 +1,45 @@
-"""SSL's UpDn, which is D-VQA's published backbone."""
+"""The UpDn of SSL (Zhu et al., 2020), which D-VQA builds on: two glimpses, and more dropout."""
+
+import flax.linen as nn
+from jaxtyping import Array, Float
 
 from lbsd_jax.backbones.base import BACKBONES
-from lbsd_jax.backbones.updn import UpDn
-from lbsd_jax.models.backbone import Backbone
-from lbsd_jax.models.ssl import SslBody
-from lbsd_jax.models.updn import UpDnHead
+from lbsd_jax.backbones.updn import UpDn, UpDnHead, WordVectors
+from lbsd_jax.batch import VqaBatch
+from lbsd_jax.models import regions
+from lbsd_jax.models.backbone import Backbone, Body, Views
+from lbsd_jax.models.gru import Gru
+from lbsd_jax.models.layers import WeightNorm, dropout, masked_softmax
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.words import Words
+
+
+class SslBody(Body):
+    words: int
+    word_size: int
+    question_size: int
+    joint_size: int
+    views = frozenset({"question", "image", "attended", "attention", "masking"})
+
+    @nn.compact
+    def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch joint"], Views]:
+        def dense(x: Array, name: str, rate: float) -> Array:
+            return dropout(self, nn.relu(WeightNorm(self.joint_size, name=name)(x)), rate)
+
+        def glimpse(name: str) -> Float[Array, "batch regions"]:
+            keys = regions.own_image(batch, dense(batch["regions"], f"{name}_image", 0.2))
+            query = dense(question, f"{name}_question", 0.2)
+            joint = dense(keys * query[:, None], f"{name}_joint", 0.2)
+            scores = WeightNorm(1, name=f"{name}_score")(joint)[..., 0]
+            return masked_softmax(scores, batch.get("region_mask"))
+
+        vectors = WordVectors(self.words, self.word_size, name="question")(batch)
+        question = Gru(self.question_size, self.word_size, name="gru")(dropout(self, vectors, 0.4))
+        attention = glimpse("first") + glimpse("second")
+        attended = regions.pooled(batch, attention)
+        views = {"question": question, "image": regions.mean_region(batch), "attended": attended}
+        hidden = dense(question, "question_net", 0.1) * dense(attended, "image_net", 0.1)
+        return hidden, views | {"attention": attention / 2}
 
 
 @BACKBONES.register("ssl")

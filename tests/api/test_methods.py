@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lbsd_jax
-from lbsd_jax.backbones.smrl import read_skip_thoughts
+from lbsd_jax.backbones.skip_thoughts import read_skip_thoughts
 from lbsd_jax.losses.random_image import random_image_loss
 from lbsd_jax.models.regions import own_image, with_other_images
 from lbsd_jax.training import checkpoints

@@ -13,8 +13,8 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax.backbones.base import BACKBONES
+from lbsd_jax.backbones.updn import updn
 from lbsd_jax.losses.objectives import Sigmoid
-from lbsd_jax.models.updn import updn
 from lbsd_jax.training.student import StepContext
 from tests import toy
 from tests.training.bare import bare_step, bare_student

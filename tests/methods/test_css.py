@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from lbsd_jax.backbones import updn
 from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods import css
-from lbsd_jax.models import updn
 from lbsd_jax.tasks.vqa.examples import VqaExamples
 from lbsd_jax.training.student import StepContext
 from tests import golden

@@ -3,12 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from lbsd_jax.backbones.ssl import SslBody
+from lbsd_jax.backbones.updn import UpDnHead
 from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods.base import Context
 from lbsd_jax.methods.dvqa import DVqa
 from lbsd_jax.models.backbone import Backbone
-from lbsd_jax.models.ssl import SslBody
-from lbsd_jax.models.updn import UpDnHead
 from lbsd_jax.training.student import StepContext
 from tests import golden
 from tests.golden import close, trees_close

@@ -2,10 +2,10 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from lbsd_jax.backbones.updn import updn
 from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods import genb
 from lbsd_jax.models.backbone import Encoded
-from lbsd_jax.models.updn import updn
 from tests import golden
 from tests.golden import close, linear, trees_close
 from tests.training.bare import bare_step, bare_student

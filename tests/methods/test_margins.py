@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from lbsd_jax import columns
+from lbsd_jax.backbones.updn import UpDnHead
 from lbsd_jax.losses import margins
 from lbsd_jax.losses.entropy import softmax_cross_entropy
 from lbsd_jax.losses.objectives import Softmax
 from lbsd_jax.methods.base import Context
 from lbsd_jax.methods.margins import AdaVqa, RmlVqa
 from lbsd_jax.models.backbone import Encoded
-from lbsd_jax.models.updn import UpDnHead
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
 from lbsd_jax.training.parts import global_norm
 from tests import golden

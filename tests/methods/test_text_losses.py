@@ -3,10 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from lbsd_jax.backbones.encoders import SpanHead
 from lbsd_jax.losses.objectives import Softmax, Span
 from lbsd_jax.methods.base import make_method
 from lbsd_jax.models.backbone import Encoded
-from lbsd_jax.models.text_heads import SpanHead
 from tests import golden
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from lbsd_jax import UserError
+from lbsd_jax.backbones.encoders import SpanHead
 from lbsd_jax.data import subwords
 from lbsd_jax.io import hub
 from lbsd_jax.losses.objectives import Span
 from lbsd_jax.models import bert, xlnet
 from lbsd_jax.models.backbone import Backbone
 from lbsd_jax.models.pretrained import PretrainedWeights
-from lbsd_jax.models.text_heads import SpanHead
 from tests import golden
 from tests.tasks.text import toy
 

@@ -4,9 +4,9 @@ import numpy as np
 import optax
 
 from lbsd_jax import Config
-from lbsd_jax.models import smrl
+from lbsd_jax.backbones import smrl
+from lbsd_jax.backbones.block import Block
 from lbsd_jax.models.backbone import Backbone
-from lbsd_jax.models.block import Block
 from lbsd_jax.training.optimizers import learning_rates
 from lbsd_jax.training.spec import resolve
 from tests import golden

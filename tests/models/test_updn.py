@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from lbsd_jax.backbones.updn import updn
 from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.models.layers import WeightNorm, byte_dropout
-from lbsd_jax.models.updn import updn
 from lbsd_jax.tasks.vqa.examples import VqaExamples
 from tests import golden
 

@@ -4,9 +4,9 @@ import optax
 import pytest
 
 import lbsd_jax
+from lbsd_jax.backbones.updn import updn
 from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods.base import make_method
-from lbsd_jax.models.updn import updn
 from lbsd_jax.training.student import StepContext
 from tests import golden
 from tests.training.bare import bare_step, bare_student
