@@ -13,6 +13,7 @@ from lbsd_jax.io.cells import composed
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _SUFFIX = re.compile("(?:" + "|".join(map(re.escape, PHOTO_SUFFIXES)) + ")$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(COCO_[a-z-]+\d{4}_)?0*(\d+?)(?:\.0+)?", re.IGNORECASE | re.ASCII)
+_SLASH = re.compile(r"[/\\]")
 
 
 class _Name(NamedTuple):
@@ -37,7 +38,7 @@ class _Name(NamedTuple):
         return cls(path, file, stem, key, inside, file[len(stem) :].lower())
 
     def shares_folder(self, other: "_Name") -> bool:
-        """`x/a/1` may be `a/1`, seen from further up. It is not `b/1`."""
+        """Tells whether one path's folders end in the other's: `x/a/1` and `a/1`, not `b/1`."""
         return all(a == b for a, b in zip(self.folders[::-1], other.folders[::-1], strict=False))
 
     def may_be(self, other: "_Name") -> bool:
@@ -45,17 +46,14 @@ class _Name(NamedTuple):
 
 
 class ImageIndex:
-    """Knows each image by its path below its source, and by the id that annotations gave it.
-
-    `places` are the files' whole paths.
-    """
+    """Finds an image by its name below its source, its file's whole path, or its annotated id."""
 
     def __init__(
         self, names: Iterable[str], places: Iterable[str] | None = None, ids: Iterable[str] = ()
     ) -> None:
         self._names = list(names)
         self._places = list(places or self._names)
-        self._found = {name: row for row, name in enumerate(self._names)}
+        self._matches = {name: row for row, name in enumerate(self._names)}
         self._rows_by_id = collections.defaultdict(list)
         for row, image_id in enumerate(ids):
             if image_id:
@@ -73,33 +71,35 @@ class ImageIndex:
 
         Data from the first release relies on matches that `missing` would not let through.
         """
-        if name not in self._found:
+        if name not in self._matches:
             rows = sorted({self._search(name), *self._rows_by_id.get(name, ())} - {-1})
             if len(rows) > 1:
                 raise self._ambiguous(name, rows)
-            self._found[name] = rows[0] if rows else -1
-        return self._found[name]
+            self._matches[name] = rows[0] if rows else -1
+        return self._matches[name]
 
     def _ambiguous(self, name: str, rows: list[int]) -> UserError:
+        names = some([self._names[row] for row in rows])
         return UserError(
-            f"The image id {name!r} fits several images: {some([self._names[r] for r in rows])}. "
-            "Use the full name in the table."
+            f"The image id {name!r} fits several images: {names}. Use the full name in the table."
         )
 
     def _search(self, name: str) -> int:
         wanted = _Name.of(name)
-        own = {row: _Name.of(self._names[row]) for row in self._rows.get(wanted.key, [])}
-        rows = [row for row in own if wanted.shares_folder(own[row])] or list(own)
-        if len(rows) < 2:
-            return rows[0] if rows else -1
-        nearer = [[row for row in rows if own[row].path == wanted.path]]
-        for level, spelling in enumerate((wanted.file, wanted.stem), 1):
-            if not spelling.isdigit():  # A bare number is no nearer to 42.png than to 042.
-                nearer.append([row for row in rows if own[row][level] == spelling])
+        rows = self._rows.get(wanted.key, [-1])
+        if len(rows) == 1:
+            return rows[0]
+        stored = {row: _Name.of(self._names[row]) for row in rows}
+        rows = [row for row in rows if wanted.shares_folder(stored[row])] or rows
+        nearer = [rows, [row for row in rows if stored[row].path == wanted.path]]
+        if not wanted.file.isdigit():  # A bare number is no nearer to 42.png than to 042.
+            nearer.append([row for row in rows if stored[row].file == wanted.file])
+        if not wanted.stem.isdigit():
+            nearer.append([row for row in rows if stored[row].stem == wanted.stem])
         nearer.append([row for row in rows if wanted.may_be(_Name.of(self._places[row]))])
-        for found in nearer:
-            if len(found) == 1:
-                return found[0]
+        for candidates in nearer:
+            if len(candidates) == 1:
+                return candidates[0]
         raise self._ambiguous(name, rows)
 
     def missing(self, ids: Iterable[str]) -> list[str]:
@@ -108,23 +108,21 @@ class ImageIndex:
         for name in dict.fromkeys(ids):
             claims[self.find(name)].append(name)
         lacking = claims.pop(-1, [])
-        wanted = {name: _Name.of(name) for names in claims.values() for name in names}
-        places = {row: _Name.of(self._places[row]) for row in claims}
+        # An image's only id cannot be wrong unless it names a folder.
+        doubtful = [row for row, names in claims.items() if names[1:] or _SLASH.search(names[0])]
+        wanted = {row: {name: _Name.of(name) for name in claims[row]} for row in doubtful}
+        places = {row: _Name.of(self._places[row]) for row in doubtful}
         # Where some id names a folder rightly, one that names it otherwise means another.
-        named = {
-            places[row].folders
-            for row, names in claims.items()
-            if any(wanted[n].folders and wanted[n].shares_folder(places[row]) for n in names)
+        named_folders = {
+            place.folders
+            for row, place in places.items()
+            if any(name.folders and name.shares_folder(place) for name in wanted[row].values())
         }
-        for row, names in claims.items():
-            own, place = _Name.of(self._names[row]), places[row]
-            rivals = not all(
-                wanted[a].may_be(wanted[b]) for a, b in itertools.combinations(names, 2)
-            )
-            lacking += [
-                name
-                for name in names
-                if not wanted[name].shares_folder(place if place.folders in named else own)
-                or (rivals and not wanted[name].may_be(place))
-            ]
+        for row, place in places.items():
+            stored = place if place.folders in named_folders else _Name.of(self._names[row])
+            pairs = itertools.combinations(wanted[row].values(), 2)
+            are_rivals = not all(first.may_be(second) for first, second in pairs)
+            for text, name in wanted[row].items():
+                if not name.shares_folder(stored) or (are_rivals and not name.may_be(place)):
+                    lacking.append(text)
         return lacking

@@ -19,7 +19,7 @@ def _plain(text: str) -> str:
 
 
 def _pairs(dataset: Dataset, split: Columns, asks: tuple[str, str]) -> list[Pair]:
-    """An image counts as its row in the store, since tables may spell its name differently."""
+    """Returns each question's pair. An image is its row in the store, however it is spelt."""
     if dataset.store:
         subjects = dataset.store.find(split["image_id"])
     else:

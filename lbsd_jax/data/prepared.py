@@ -66,7 +66,7 @@ def check_split_names(names: Collection[str]) -> None:
 
 
 def folder_of(data_dir: str | Path, name: str) -> Path:
-    """TFDS takes only small letters, digits and underscores."""
+    """Returns a data set's folder. TFDS allows only small letters, digits and underscores."""
     return local(data_dir).absolute() / name.lower().replace("-", "_") / TFDS_VERSION
 
 
@@ -83,16 +83,16 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 def own_files(folder: Path) -> list[Path]:
     """Lists what a prepared data set consists of. Any other file in its folder is the user's."""
     records = f"{folder.parent.name}-*.*-?????-of-?????"
-    found = {path: path.name.split("-", 1)[1].partition(".")[0] for path in folder.glob(records)}
-    arrays = (folder / "arrays" / f"{name}.npz" for name in {*found.values(), "word_vectors"})
-    return [*found, *arrays]
+    shards = list(folder.glob(records))
+    splits = {path.name.split("-", 1)[1].partition(".")[0] for path in shards}
+    return [*shards, *(folder / "arrays" / f"{name}.npz" for name in {*splits, "word_vectors"})]
 
 
 def save(dataset: Dataset, draft: Path, folder: Path, sources: Any) -> None:
     """Writes the arrays and the manifest into `draft`, which is about to become `folder`."""
-    tables = dataset.splits | (
-        {"word_vectors": dataset.word_vectors} if dataset.word_vectors else {}
-    )
+    tables = dict(dataset.splits)
+    if dataset.word_vectors:
+        tables["word_vectors"] = dataset.word_vectors
     for name, table in tables.items():
         columns.save(draft / "arrays" / f"{name}.npz", table)
     manifest = {
@@ -118,26 +118,24 @@ def load(
     tfds_name: str = "",
     command: str = "",
 ) -> Dataset:
+    """Opens a prepared data set, with the store `features` in the place of the recorded one."""
     folder = folder_of(data_dir, tfds_name or name)
     manifest = read_manifest(folder)
     if manifest is None:
         others = ", ".join(names_in(data_dir))
+        choice = f" Or choose what it has with --dataset: {others}." if others else ""
         raise UserError(
-            f"{data_dir} has no prepared {name}. Run `lbsd prepare {command or name} "
-            f"--data_dir={data_dir}` with your files first; `lbsd prepare --help` lists them."
-            + f" Or choose what it has with --dataset: {others}."
-            * bool(others)
+            f"{data_dir} has no prepared {name}. Run `lbsd prepare {command or name} --data_dir="
+            f"{data_dir}` with your files first; `lbsd prepare --help` lists them.{choice}"
         )
     store = None
     if "store" in manifest:
-        places = [Path(os.path.normpath(folder / place)) for place in manifest["store"]]
-        store = FeatureStore(Path(features or next(filter(is_store, places), places[-1])))
-    splits = {s: columns.load(folder / "arrays" / f"{s}.npz") for s in manifest["splits"]}
-    vectors = folder / "arrays" / "word_vectors.npz"
-    word_vectors = columns.load(vectors) if "word_vectors" in manifest["fingerprints"] else None
-    return Dataset(
-        manifest["name"], splits, manifest["about"], store, word_vectors, manifest["fingerprints"]
-    )
+        relative, absolute = (Path(os.path.normpath(folder / path)) for path in manifest["store"])
+        store = FeatureStore(Path(features or (relative if is_store(relative) else absolute)))
+    arrays, fingerprints = folder / "arrays", manifest["fingerprints"]
+    splits = {split: columns.load(arrays / f"{split}.npz") for split in manifest["splits"]}
+    vectors = columns.load(arrays / "word_vectors.npz") if "word_vectors" in fingerprints else None
+    return Dataset(manifest["name"], splits, manifest["about"], store, vectors, fingerprints)
 
 
 def _drawn(split: Columns, count: int) -> Bool[np.ndarray, " rows"]:

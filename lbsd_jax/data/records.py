@@ -27,21 +27,28 @@ visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
 FILE_FORMAT = "array_record" if importlib.util.find_spec("array_record") else "parquet"
 
 
-_LISTS = {"[]": np.str_, "#": np.int64}
+def _cell(split: Columns, field: str, row: int) -> Any:
+    """Returns a text, or a list without its padding. Either is empty if the column is absent."""
+    name = field.rstrip("[]#")
+    cell = split[name][row] if name in split else ""
+    if name == field:
+        return cell
+    items = [item for item in cell if item not in (None, -1)]
+    return np.array(items, np.int64 if field.endswith("#") else object)
 
 
 class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version(prepared.TFDS_VERSION)
-    fields: ClassVar[dict[str, Any]]  # Each column's type if it is a list; None for one text.
+    fields: ClassVar[list[str]]  # `[]` after a column's name marks texts, and `#` numbers.
     read: Callable[[], dict[str, Columns]]
 
     def _info(self) -> tfds.core.DatasetInfo:
-        features = {
-            name: tfds.features.Tensor(shape=(None,), dtype=dtype)
-            if dtype
-            else tfds.features.Text()
-            for name, dtype in self.fields.items()
-        }
+        features: dict[str, Any] = {}
+        for field in self.fields:
+            name = field.rstrip("[]#")
+            dtype = np.int64 if field.endswith("#") else np.str_
+            listed = tfds.features.Tensor(shape=(None,), dtype=dtype)
+            features[name] = tfds.features.Text() if name == field else listed
         layout = tfds.features.FeaturesDict(features)
         return tfds.core.DatasetInfo(builder=self, features=layout, disable_shuffling=True)
 
@@ -49,33 +56,26 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
         return {name: self._generate_examples(name, split) for name, split in self.read().items()}
 
     def _generate_examples(self, name: str, split: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
-        def cell(key: str, row: int) -> Any:
-            if not (dtype := self.fields[key]):
-                return split[key][row] if key in split else ""
-            items = [x for x in (split[key][row] if key in split else ()) if x not in (None, -1)]
-            return np.array(items, object if dtype is np.str_ else dtype)
-
-        rows = range(columns.length(split))
-        for row in console.progress(f"writing {name}", iterable=rows, unit=" questions"):
-            yield row, {key: cell(key, row) for key in self.fields}
+        count = columns.length(split)
+        for row in console.progress(f"writing {name}", iterable=range(count), unit=" questions"):
+            yield row, {field.rstrip("[]#"): _cell(split, field, row) for field in self.fields}
 
 
 def build(name: str, fields: str, read: Callable[[], dict[str, Columns]], folder: Path) -> None:
     """Has TFDS read the splits, and write their records straight into `folder`."""
-    kinds = {f.rstrip("[]#"): _LISTS.get(f[len(f.rstrip("[]#")) :]) for f in fields.split()}
     audibly = contextlib.redirect_stdout(sys.stdout)
 
     def splits(builder: _Builder) -> dict[str, Columns]:
         with audibly:  # Only TFDS's own lines are hidden.
             return read()
 
-    own = {"name": name, "fields": kinds, "read": splits, "__module__": __name__}
-    kind = type(name, (_Builder,), own, skip_registration=True)
+    attributes = {"name": name, "fields": fields.split(), "read": splits, "__module__": __name__}
+    builder_class = type(name, (_Builder,), attributes, skip_registration=True)
     offline = tfds.download.DownloadConfig(try_download_gcs=False)
     logging.getLogger("absl").setLevel(logging.ERROR)
     tfds.disable_progress_bar()
     with plainly_named(folder) as plain, contextlib.redirect_stdout(io.StringIO()):
-        builder = kind(data_dir=plain / ".tfds", file_format=FILE_FORMAT)
+        builder = builder_class(data_dir=plain / ".tfds", file_format=FILE_FORMAT)
         builder.download_and_prepare(download_config=offline)
         for file in Path(builder.data_dir).iterdir():
             file.rename(folder / file.name)

@@ -88,11 +88,9 @@ class Request(FeatureOptions, Reading):
 
     def tables(self, most: int, /, **paths: Paths) -> dict[str, list[files.Source]]:
         """Returns each split's files, of which it may have `most`. Shards count as one."""
-        found = {split: parquet.sources_of(own) for split, own in paths.items() if own}
-        for split, own in found.items():
-            if len(own) > most:
-                pair = ", or its questions and its annotations" * (most == 2)
-                raise UserError(
-                    f"{split} has {len(own)} files ({some(own)}). Give one table{pair}."
-                )
-        return found
+        by_split = {split: parquet.sources_of(given) for split, given in paths.items() if given}
+        remedy = "one table" if most == 1 else "one table, or its questions and its annotations"
+        for split, tables in by_split.items():
+            if len(tables) > most:
+                raise UserError(f"{split} has {len(tables)} files ({some(tables)}). Give {remedy}.")
+        return by_split

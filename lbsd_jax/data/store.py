@@ -85,9 +85,9 @@ def _read_index(folder: Path) -> tuple[list[dict[str, Any]], int]:
     """Returns the index's whole lines, and their length in bytes."""
     path = folder / "index.jsonl"
     data = path.read_bytes() if path.exists() else b""
-    whole = data[: data.rfind(b"\n") + 1]
+    lines = data[: data.rfind(b"\n") + 1]
     try:
-        return json.loads(b"[" + whole.rstrip().replace(b"\n", b",") + b"]"), len(whole)
+        return json.loads(b"[" + lines.rstrip().replace(b"\n", b",") + b"]"), len(lines)
     except ValueError as error:
         raise storage.Damaged(path, error, _remedy(folder)) from error
 
@@ -104,10 +104,15 @@ def _check_length(path: Path, needed: int) -> None:
 
 
 def index_of(entries: Sequence[Mapping[str, Any]]) -> ImageIndex:
-    """An image with a file of its own is also known by where that lay."""
-    places = (e["name"] if e["row"] else e["source"] for e in entries)
+    """Returns an index of these images. One that is a file by itself is also known by its path."""
+    places = (entry["name"] if entry["row"] else entry["source"] for entry in entries)
     names = (entry["name"] for entry in entries)
     return ImageIndex(names, places, (entry.get("id", "") for entry in entries))
+
+
+def _latest(lines: Iterable[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Returns each image's last line in the index, by its name."""
+    return {line["name"]: line for line in lines if "name" in line}
 
 
 class FeatureStore:
@@ -123,7 +128,7 @@ class FeatureStore:
         self.folder = folder
         self.size: int = header["size"]
         self.extractor: dict[str, Any] = header["extractor"]
-        self.entries = list({e["name"]: e for e in _read_index(folder)[0] if "name" in e}.values())
+        self.entries = list(_latest(_read_index(folder)[0]).values())
         if not self.entries:
             raise Absent(f"{folder} holds no images yet. Run `lbsd features` again to fill it.")
         self._starts = np.array([entry["start"] for entry in self.entries])
@@ -164,6 +169,7 @@ class FeatureStore:
         return columns.mapped(self.index.find, image_ids, np.int32)
 
     def require(self, image_ids: np.ndarray) -> Int[np.ndarray, " images"]:
+        """Returns each image's row in the store, refusing an image that it lacks."""
         rows = self.find(image_ids)
         if missing := list(dict.fromkeys(image_ids[rows < 0].tolist())):
             raise UserError(
@@ -193,7 +199,7 @@ class FeatureStore:
         return out
 
     def fingerprint(self, rows: Int[np.ndarray, " images"]) -> str:
-        """Covers only these images, so that adding others to a store changes nothing."""
+        """Returns a digest of only these images, so that adding others changes nothing."""
         return storage.digest([self.entries[row]["checksum"] for row in rows])
 
 
@@ -218,7 +224,7 @@ def as_half(image: Image, place: str) -> Float[np.ndarray, "regions size"]:
         problem = f"is {regions.dtype} {list(regions.shape)}, not numbers as [regions, size]"
     elif len(regions) > limits.REGIONS:
         problem = f"has {len(regions):,} regions, over the limit of {limits.REGIONS:,}"
-    elif not np.isfinite(largest := np.abs(regions).max()):
+    elif not math.isfinite(largest := np.abs(regions).max()):
         problem = "holds NaN or infinity"
     elif largest > 65504:
         problem = f"holds {largest:g}, beyond float16's 65504"
@@ -244,10 +250,11 @@ class StoreWriter:
                 )
             self._size = header["size"]
         lines, index_bytes = _read_index(folder)
-        self._entries = {line["name"]: line for line in lines if "name" in line}
-        self._end = max((e["start"] + e["count"] for e in self._entries.values()), default=0)
+        self.entries = _latest(lines)
+        entries = self.entries.values()
+        self._end = max((entry["start"] + entry["count"] for entry in entries), default=0)
         self._progress = {(line["source"], *line["stamp"]): line["row"] for line in lines}
-        self._names = {e["source"]: name for name, e in self._entries.items() if not e["row"]}
+        self._names = {entry["source"]: entry["name"] for entry in entries if not entry["row"]}
         self._lengths = {
             "regions.f16": self._end * (self._size or 0) * _HALF.itemsize,
             "boxes.f16": self._end * 4 * _HALF.itemsize,
@@ -260,34 +267,28 @@ class StoreWriter:
     def bytes_from(self, origins: Iterable[Origin]) -> int:
         """Returns how much of these sources the store holds already."""
         sources = {origin.source for origin in origins}
-        held = [entry["count"] for entry in self._entries.values() if entry["source"] in sources]
+        held = [entry["count"] for entry in self.entries.values() if entry["source"] in sources]
         return sum(held) * (self._size or 0) * _HALF.itemsize
 
     def rows_done(self, origin: Origin) -> int | None:
         """Returns how far into this source the store has got, or None if it has all of it."""
         return self._progress.get((origin.source, *origin.stamp), 0)
 
-    def holds(self, name: str) -> bool:
-        return name in self._entries
-
-    @property
-    def entries(self) -> list[dict[str, Any]]:
-        return list(self._entries.values())
-
     def _replaces(self, origin: Origin, known: dict[str, Any]) -> bool:
-        """A changed file replaces its image. So does a moved photograph, which may round anew."""
-        if Path(origin.source) == (old := Path(known["source"])):
+        """Tells whether a known image's file has changed, or is a photograph that has moved."""
+        old_path = Path(known["source"])
+        if Path(origin.source) == old_path:
             return origin.stamp != known["stamp"]
-        moved = not any(path.is_file() for path in (old, *old.parents))
+        moved = not any(path.is_file() for path in (old_path, *old_path.parents))
         same_size = origin.stamp[0] == known["stamp"][0]
-        return moved and same_size and reads_photographs(self._extractor)
+        return moved and same_size and reads_photographs(self._extractor)  # It may round anew.
 
     def _note(self, line: dict[str, Any]) -> None:
         self._waiting["index.jsonl"] += json.dumps(line).encode() + b"\n"
 
     def add(self, image: Image, origin: Origin, row: int | None) -> None:
         """Adds the image in row `row` of a source; None says that the source has no others."""
-        place = origin.source + (f", row {row}" if row else "")
+        place = f"{origin.source}, row {row}" if row else origin.source
         regions = as_half(image, place)
         if self._size is None:
             self._size = regions.shape[1]
@@ -302,13 +303,13 @@ class StoreWriter:
             )
         name = self._names.get(origin.source, image.name)  # A file keeps its first name.
         boxes = np.zeros((len(regions), 4)) if image.boxes is None else image.boxes
-        corners = np.nan_to_num(boxes).clip(0, 1).astype(_HALF).tobytes()
+        corners = np.where(np.isnan(boxes), 0, boxes).clip(0, 1).astype(_HALF).tobytes()
         entry = {"name": name, "start": self._end, "count": len(regions)}
         entry |= {"checksum": zlib.crc32(regions.data), "boxes": zlib.crc32(corners)}
         entry |= {**origin._asdict(), "row": row}
         if image.image_id:
             entry["id"] = image.image_id
-        known = self._entries.get(name, {})
+        known = self.entries.get(name, {})
         same = known.get("checksum") == entry["checksum"]
         if same and (image.boxes is None or known.get("boxes", entry["boxes"]) == entry["boxes"]):
             entry["start"] = known["start"]
@@ -322,7 +323,7 @@ class StoreWriter:
             self._waiting["regions.f16"] += regions.tobytes()
             self._waiting["boxes.f16"] += corners
             self._end += len(regions)
-        self._entries[name] = entry
+        self.entries[name] = entry
         self._note(entry)
         if len(self._waiting["regions.f16"]) > _COMMIT_BYTES:
             self.commit()
@@ -347,8 +348,8 @@ class StoreWriter:
 @contextlib.contextmanager
 def appending(folder: Path, extractor: dict[str, Any]) -> Iterator[StoreWriter]:
     """Opens a store for writing, making it if need be. A bad row keeps the rows before it."""
-    others = folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*"))
-    if others and not is_store(folder):
+    is_in_use = folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*"))
+    if is_in_use and not is_store(folder):
         raise UserError(f"{folder} exists and is not a feature store. Choose another --out.")
     with storage.locked(folder / ".lock"):
         writer = StoreWriter(folder, extractor)

@@ -65,14 +65,13 @@ class WordPieces(Subwords):
     def _pieces(self, word: str) -> list[Piece]:
         if self._lower and len(word.lower()) == len(word):
             word = word.lower()  # Python knows Greek's final sigma, and the library does not.
-        found = self._tokenizer.encode(word, add_special_tokens=False)
-        return [Piece(i, *span) for i, span in zip(found.ids, found.offsets, strict=True)]
+        encoded = self._tokenizer.encode(word, add_special_tokens=False)
+        return [Piece(i, *span) for i, span in zip(encoded.ids, encoded.offsets, strict=True)]
 
     def lay_out(self, first: Sequence[int], second: Sequence[int]) -> Laid:
         tokens = [self._cls, *first, self._sep, *second, self._sep]
-        return Laid(
-            tokens, [0] * (len(first) + 2) + [1] * (len(second) + 1), (1, len(first) + 2), 0
-        )
+        segments = [0] * (len(first) + 2) + [1] * (len(second) + 1)
+        return Laid(tokens, segments, (1, len(first) + 2), 0)
 
 
 class SentencePieces(Subwords):
@@ -91,9 +90,8 @@ class SentencePieces(Subwords):
         for text in self._model.encode(word, out_type=str):
             if text.endswith(",") and text[-2:-1].isdigit():  # XLNet keeps a comma off a number.
                 first, *rest = self._model.encode(text[:-1].lstrip("▁"), out_type=str)
-                texts += filter(
-                    None, [first if text.startswith("▁") else first.lstrip("▁"), *rest, ","]
-                )
+                first = first if text.startswith("▁") else first.lstrip("▁")
+                texts += [piece for piece in (first, *rest, ",") if piece]
             else:
                 texts.append(text)
         return texts
@@ -117,7 +115,8 @@ class SentencePieces(Subwords):
 def read_word_pieces(model: str) -> dict[str, Any]:
     if hub.lacks_locally(model, "vocab.txt") and not hub.lacks_locally(model, "tokenizer.json"):
         saved = json_files.read_json(files.Source(hub.model_file(model, "tokenizer.json")))
-        return {"word_pieces": sorted(ids := saved["model"]["vocab"], key=ids.get)}
+        ids = saved["model"]["vocab"]
+        return {"word_pieces": sorted(ids, key=ids.get)}
     text = files.read_text(files.Source(hub.model_file(model, "vocab.txt")))
     return {"word_pieces": text.replace("\r\n", "\n").removesuffix("\n").split("\n")}
 

@@ -64,8 +64,9 @@ def _is_transposed(features: store.FeatureStore, row: int) -> bool:
 def _remedy(features: store.FeatureStore, row: int) -> str:
     sources = [entry["source"] for entry in features.entries]
     # Only `x` was turned round. Any other array was kept as its file has it.
-    arrays = _source_arrays(source := Path(sources[row]))
-    turned = "x" in arrays if _on_disk(source).exists() else ".npz" in source.suffixes
+    source = Path(sources[row])
+    still_there = _on_disk(source).exists()
+    turned = "x" in _source_arrays(source) if still_there else ".npz" in source.suffixes
     axes = "regions,size" if turned else "size,regions"
     folder, out = _on_disk(Path(os.path.commonpath(sources))), f"{features.folder}-mended"
     command = shlex.join(["lbsd", "features", str(folder), f"--axes={axes}", f"--out={out}"])
