@@ -16,7 +16,8 @@ from lbsd_jax.data.prepared import Dataset, check_split_names
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation.replies import Replies
 from lbsd_jax.features import coco
-from lbsd_jax.features.fill import Check, fill_store
+from lbsd_jax.features.base import Check
+from lbsd_jax.features.fill import fill_store
 from lbsd_jax.io import storage, word_vectors
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import Table

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from jaxtyping import Float
@@ -23,7 +23,9 @@ Arrays = Mapping[str, Any]
 
 
 def _first(arrays: Arrays, names: tuple[str, ...]) -> Any:
-    return next((np.asarray(arrays[n]) for n in names if arrays.get(n) is not None), None)
+    """Returns the array under the first of these names that there is, or None."""
+    present = [name for name in names if arrays.get(name) is not None]
+    return np.asarray(arrays[present[0]]) if present else None
 
 
 def grid_boxes(height: int, width: int) -> Float[np.ndarray, "regions 4"]:
@@ -32,24 +34,23 @@ def grid_boxes(height: int, width: int) -> Float[np.ndarray, "regions 4"]:
 
 
 def _corners(arrays: Arrays) -> Float[np.ndarray, "boxes columns"] | None:
-    if (boxes := _first(arrays, (*_SHARES, *_PIXELS))) is None or not boxes.size:
+    boxes = _first(arrays, (*_SHARES, *_PIXELS))
+    if boxes is None or not boxes.size:
         return None
     boxes = np.atleast_2d(boxes[0] if boxes.ndim == 3 else boxes).astype(float)
     boxes = boxes.T if len(boxes) == 4 and not 4 <= boxes.shape[1] <= 7 else boxes
-    # A detector's own five columns open with the picture's number in its batch.
-    return (
-        boxes[:, 1:]
-        if boxes.shape[1] == 5 and _first(arrays, ("rois",)) is not None and not np.ptp(boxes[:, 0])
-        else boxes
-    )
+    if boxes.shape[1] == 5 and arrays.get("rois") is not None and not np.ptp(boxes[:, 0]):
+        return boxes[:, 1:]  # A detector's five columns open with the picture's place in its batch.
+    return boxes
 
 
 def with_boxes(name: str, regions: np.ndarray, arrays: Arrays) -> Image:
-    if (boxes := _corners(arrays)) is None:
+    """Returns an image with its boxes as shares of it, or with the reason why it has none."""
+    boxes = _corners(arrays)
+    if boxes is None:
         unread = [key for key in arrays if re.search("box|bb|roi", str(key)) and key not in KNOWN]
-        return Image(
-            name, regions, None, f"{some(unread)} is no name known for them" * bool(unread)
-        )
+        cause = f"{some(unread)} is no name known for them" if unread else ""
+        return Image(name, regions, None, cause)
     if len(boxes) != len(regions) or boxes.shape[1] < 4:
         return Image(name, regions, None, "there is not one for each region")
     if _first(arrays, _SHARES) is not None or boxes[:, :4].max() <= 1.5:
@@ -62,15 +63,16 @@ def with_boxes(name: str, regions: np.ndarray, arrays: Arrays) -> Image:
 
 
 def _evident_axes(key: str, shape: tuple[int, ...], arrays: Arrays) -> str | None:
-    """Goes by the number of boxes. Without any, by the format's custom, unless that is absurd."""
+    """Returns the order that the count of boxes shows, or else the usual one if it is plausible."""
     if len(shape) == 4:  # As PyTorch's convolutions give a grid.
         return "size,height,width" if shape[3] < shape[1] != shape[2] else None
     if len(shape) == 3:
         return None
-    boxes, count = _corners(arrays), _first(arrays, _COUNTS)
-    count = count.item() if count is not None else None if boxes is None else len(boxes)
-    if count is not None and shape != (count, count):
-        return {shape[0]: "regions,size", shape[1]: "size,regions"}.get(count)
+    boxes, stated = _corners(arrays), _first(arrays, _COUNTS)
+    if stated is not None or boxes is not None:
+        count = np.shape(boxes)[0] if stated is None else stated.item()
+        if shape != (count, count):
+            return {shape[0]: "regions,size", shape[1]: "size,regions"}.get(count)
     absurd = shape[1] < _WIDE <= shape[0] or (shape[0] > shape[1] and not shape[0] % _WIDE)
     return None if key == "x" or absurd else "regions,size"  # `x` is saved either way round.
 
@@ -82,31 +84,28 @@ def _unpadded(values: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, Arrays]:
     if values.ndim != 2 or not 0 < count < len(values) or values[count:].any():
         return values, arrays
     names = [name for name in (*_SHARES, *_PIXELS) if name in arrays]
-    return values[:count], {**arrays, **({names[0]: boxes[:count]} if boxes is not None else {})}
+    return values[:count], arrays if boxes is None else {**arrays, names[0]: boxes[:count]}
 
 
 def image_of(name: str, arrays: Arrays, axes: Axes | None, source: object) -> Image:
+    """Returns the image in a file's arrays, refusing features whose axes are in doubt."""
     keys = [key for key in (*FEATURES, "arr_1") if key in arrays]
     if len(keys) != 1:
         raise UserError(
             f"{source} holds {some([*arrays])}. Save the features, and no other array, under one "
             f"of the names {some(FEATURES[:-1], 9)}."
         )
-    values = np.asarray(arrays[key := keys[0]])
+    values = np.asarray(arrays[keys[0]])
     shape = list(values.shape)
     if values.ndim == 3 and len(values) == 1 and "height" not in (axes or ""):
         values = values[0]  # A batch of one image.
     if values.ndim not in (2, 3, 4) or (values.ndim == 4 and len(values) > 1):
         return Image(name, values)  # The store refuses it.
     values, arrays = _unpadded(values, arrays)
-    order = axes or _evident_axes(key, values.shape, arrays)
+    order = axes or _evident_axes(keys[0], values.shape, arrays)
     values = values[0] if values.ndim == 4 else values
     if not order or order.count(",") + 1 != values.ndim:
-        orders = (
-            ("regions,size", "size,regions")
-            if values.ndim == 2
-            else ("size,height,width", "height,width,size")
-        )
+        orders = [order for order in get_args(Axes) if order.count(",") + 1 == values.ndim]
         raise UserError(
             f"{source}: image {name} has features as {shape}, and no count of boxes shows which "
             f"axis is which. Give --axes={' or --axes='.join(orders)}."

@@ -11,8 +11,6 @@ from lbsd_jax.io.cells import id_text
 ANNOTATIONS_URL = "http://images.cocodataset.org/annotations/annotations_trainval2014.zip"
 # COCO's archives hold these beside `instances_*.json`, about the same images.
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
-
-
 Corners = tuple[float, float, float, float]  # x1, y1, x2, y2, as shares of the image.
 
 
@@ -51,33 +49,24 @@ def _share(pixels: float, side: float) -> float:
 
 
 class CocoFile:
-    """One file's images, each with its objects.
-
-    Attributes:
-        categories: Each category's name, by its id.
-        images: The records of `images`.
-    """
+    """One file's records of `images`, each with its objects, and its categories' names by id."""
 
     def __init__(self, source: files.Source, contents: dict[str, Any]) -> None:
         self.source = source
         with files.decoding(source, "Give every image an id, and every category an id and a name"):
-            self.categories = {id_text(c["id"]): str(c["name"]) for c in contents["categories"]}
-            self.images: list[dict[str, Any]] = list(contents["images"])
-            self._annotations: dict[str, list[Annotation]] = {
-                id_text(image["id"]): [] for image in self.images
-            }
+            categories, self.images = contents["categories"], contents["images"]
+            self.categories = {id_text(record["id"]): str(record["name"]) for record in categories}
+            self._annotations = {id_text(image["id"]): list[Annotation]() for image in self.images}
         if len(self._annotations) < len(self.images):
             raise UserError(f"{source} gives one id to several images. Give each its own.")
         for number, annotation in enumerate(contents["annotations"], 1):
-            self._add(number, annotation)
-
-    def _add(self, number: int, annotation: Any) -> None:
-        place = f"{self.source}, annotation {number:,}"
-        if not isinstance(annotation, Annotation):
-            raise UserError(f"{place} lacks image_id or category_id. Give it both, and a bbox.")
-        if (image_id := id_text(annotation.image_id)) not in self._annotations:
-            raise UserError(f"{place}: `images` has no image {image_id}. Add it there.")
-        self._annotations[image_id].append(annotation)
+            place = f"{source}, annotation {number:,}"
+            if not isinstance(annotation, Annotation):
+                raise UserError(f"{place} lacks image_id or category_id. Give it both, and a bbox.")
+            image_id = id_text(annotation.image_id)
+            if image_id not in self._annotations:
+                raise UserError(f"{place}: `images` has no image {image_id}. Add it there.")
+            self._annotations[image_id].append(annotation)
 
     def objects_in(self, image: dict[str, Any]) -> list[AnnotatedObject]:
         """Returns the objects of one of `images`, with their boxes clipped to it."""
@@ -121,7 +110,7 @@ def file_name(image: dict[str, Any]) -> str:
 def read(source: files.Source) -> CocoFile | None:
     """Returns a file's annotations, or None if it is JSON of another kind."""
     with files.decoding(source):
-        contents = json.loads(files.read_bytes(source), object_hook=_without_polygons)
+        contents = json.loads(files.read_text(source), object_hook=_without_polygons)
     lists = ("images", "categories", "annotations")
     if isinstance(contents, dict) and all(isinstance(contents.get(key), list) for key in lists):
         return CocoFile(source, contents)

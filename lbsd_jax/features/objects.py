@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from lbsd_jax.data.store import OBJECTS, Image
-from lbsd_jax.features import coco
+from lbsd_jax.data import store
+from lbsd_jax.data.store import Image
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.features import coco, importing
+from lbsd_jax.features.base import FeatureFile, Job, Row, origin_of
 from lbsd_jax.features.coco import AnnotatedObject, CocoFile
-from lbsd_jax.features.rows import Row
+from lbsd_jax.io import files
 from lbsd_jax.io.cells import id_text
 
 ENCODING = 1
@@ -22,11 +25,6 @@ MOST_OBJECTS = 11
 _MOST_COUNTED = 8  # More objects of one class, or a crowd of them, count as this many.
 _SCALE = 3.0  # A region has so few features that are not zero that, at 1, it is learned slowly.
 _WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
-
-
-def description(categories: Sequence[str]) -> dict[str, Any]:
-    """Returns what a store records in the place of an extractor."""
-    return {"kind": OBJECTS, "encoding": ENCODING, "categories": sorted(set(categories))}
 
 
 def most_telling(objects: Sequence[AnnotatedObject]) -> list[AnnotatedObject]:
@@ -64,7 +62,7 @@ def encode(name: str, objects: Sequence[AnnotatedObject], class_ids: dict[str, i
     return Image(name, _SCALE * np.hstack([classes, boxes, about]), boxes)
 
 
-def rows(annotations: CocoFile, categories: Sequence[str]) -> Iterator[Row]:
+def _rows(annotations: CocoFile, categories: Sequence[str]) -> Iterator[Row]:
     """Yields each image of a file, encoded with a store's categories."""
     class_ids = {category: number for number, category in enumerate(categories)}
 
@@ -74,3 +72,36 @@ def rows(annotations: CocoFile, categories: Sequence[str]) -> Iterator[Row]:
 
     for number, image in enumerate(annotations.images, 1):
         yield Row(number, partial(decode, image))
+
+
+def find(sources: list[files.Source], job: Job) -> dict[files.Source, CocoFile | None]:
+    """Returns the files in COCO's layout: parsed, or None if the store has all of one."""
+    if len(sources) < len(job.names):  # Beside photographs or features, only a named file counts.
+        sources = [source for source in sources if source.path in job.roots and not source.member]
+    sources = list(filter(coco.may_hold_objects, sources))
+    finished = store.finished_sources(job.out) if sources else []
+    recognised: dict[files.Source, CocoFile | None] = {}
+    for source in sources:
+        if origin_of(source) in finished:
+            recognised[source] = None
+        elif annotations := coco.read(source):
+            recognised[source] = annotations
+    return recognised
+
+
+def add(recognised: list[CocoFile | None], job: Job) -> None:
+    """Adds annotated objects to a new store, or to one that has all their categories."""
+    annotated = [file for file in recognised if file]
+    if not annotated:
+        return
+    needed = {name for file in annotated for name in file.categories.values()}
+    extractor = store.read_header(job.out)["extractor"] if store.is_store(job.out) else {}
+    categories = extractor.get("categories", sorted(needed))
+    if new := sorted(needed.difference(categories)):
+        raise UserError(
+            f"{job.out} was made without the categories {some(new)}, so its regions have no "
+            "feature for them. Give all the annotation files in one command, with another --out."
+        )
+    todo = [FeatureFile(origin_of(f.source), partial(_rows, f, categories)) for f in annotated]
+    extractor = {"kind": store.OBJECTS, "encoding": ENCODING, "categories": categories}
+    importing.add_files(todo, job, extractor)

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -23,17 +24,14 @@ Tokens = Sequence[Sequence[int]]
 
 
 class TextVectors(abc.ABC):
-    """An encoder. Its network is built only if the cache lacks a text.
-
-    Attributes:
-        fingerprint: Of all that decides a vector: the weights, the sizes and the tokeniser.
-    """
+    """An encoder. Its network is built only if the cache lacks a text."""
 
     batch_size: ClassVar[int]
     norms: ClassVar[str]  # Part of the names of its norms.
 
     def __init__(self, model: str) -> None:
         self._sizes, self.model = hub.model_config(model), hub.pinned(model)
+        # Of all that decides a vector: the tokeniser, the sizes and the weights.
         self.fingerprint = storage.digest([self._tokenizer(), hub.fingerprint(model)])
         name = f"{type(self).__name__}-{self.fingerprint}"
         self._folder = storage.cache_folder() / "texts" / name
@@ -55,39 +53,37 @@ class TextVectors(abc.ABC):
         """Encodes at most `batch_size` texts."""
 
     def _cached(self, wanted: set[str]) -> dict[str, np.ndarray]:
-        found: dict[str, np.ndarray] = {}
+        vectors: dict[str, np.ndarray] = {}
         for path in sorted(self._folder.glob("*.npz")):
             with contextlib.suppress(storage.Damaged):  # Its texts are computed again.
                 part = columns.load(path)
                 rows = columns.mapped(wanted.__contains__, part["text"], bool)
-                found |= dict(zip(part["text"][rows], part["vector"][rows], strict=True))
-        return found
+                vectors |= dict(zip(part["text"][rows], part["vector"][rows], strict=True))
+        return vectors
 
     def __call__(self, texts: Sequence[str], *, cache: bool = True) -> Vectors:
-        """Returns float16, so that a cached vector equals a fresh one."""
-        found = self._cached(set(texts)) if cache else {}
-        tokens = {text: self.tokens(text) for text in dict.fromkeys(texts) if text not in found}
+        """Returns each text's vector, as float16, so that a cached one equals a fresh one."""
+        vectors = self._cached(set(texts)) if cache else {}
+        tokens = {text: self.tokens(text) for text in dict.fromkeys(texts) if text not in vectors}
         todo = sorted(tokens, key=lambda text: len(tokens[text]))
         if len(todo) > 20 * self.batch_size:
             console.say(f"Encoding {len(todo):,} texts with {self.model}, once for all runs.")
         with console.progress("encoding", total=len(todo), unit=" texts") as bar:
             for part in _cut(todo, 32 * self.batch_size):  # A stop loses one part at most.
                 for batch in _cut(part, self.batch_size):
-                    vectors = self.encode([tokens[text] for text in batch]).astype(np.float16)
-                    found |= dict(zip(batch, vectors[: len(batch)], strict=True))
+                    encoded = self.encode([tokens[text] for text in batch]).astype(np.float16)
+                    vectors |= dict(zip(batch, encoded[: len(batch)], strict=True))
                     bar.update(len(batch))
                 if cache:
-                    saved = {
-                        "text": columns.texts(part),
-                        "vector": np.stack([found[t] for t in part]),
-                    }
+                    stacked = np.stack([vectors[text] for text in part])
+                    saved = {"text": columns.texts(part), "vector": stacked}
                     columns.save(self._folder / f"{storage.digest(part)}.npz", saved)
-        return np.stack([found[text] for text in texts])
+        return np.stack([vectors[text] for text in texts])
 
     def _padded(self, tokens: Tokens, length: int) -> np.ndarray:
         batch = np.zeros((self.batch_size if len(tokens) > 1 else 1, length), np.int32)
-        for row, own in zip(batch, tokens, strict=False):
-            row[: len(own)] = own
+        for row, ids in zip(batch, tokens, strict=False):
+            row[: len(ids)] = ids
         return batch
 
 
@@ -111,7 +107,8 @@ class Captions(TextVectors):
     def _pieces(self) -> Any:
         import sentencepiece
 
-        with files.decoding(path := hub.model_file(self.model, "tokenizer.model")):
+        path = hub.model_file(self.model, "tokenizer.model")
+        with files.decoding(path):
             return sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
 
     @functools.cached_property
@@ -160,8 +157,8 @@ class Sentences(TextVectors):
         return self._pieces.lay_out(self._pieces.ids(text)[: self._LONGEST - 2], []).tokens[:-1]
 
     def encode(self, tokens: Tokens) -> Vectors:
-        ids = self._padded(tokens, -(-max(map(len, tokens)) // 4) * 4)
-        real = self._padded([[1] * len(own) for own in tokens], ids.shape[1]) > 0
+        ids = self._padded(tokens, 4 * math.ceil(max(map(len, tokens)) / 4))  # Few shapes compile.
+        real = self._padded([[1] * len(text) for text in tokens], ids.shape[1]) > 0
         batch = {"tokens": ids, "segments": np.zeros_like(ids), "token_mask": real}
         states = np.asarray(self._network(batch)[0]) * real[..., None]
         mean = states.sum(axis=1) / np.maximum(real.sum(axis=1, keepdims=True), 1)

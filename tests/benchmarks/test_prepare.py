@@ -115,6 +115,14 @@ def test_tfds_reads_prepared_data_without_us_or_tensorflow(toy_data):
     assert printed.stdout.strip() == "30 b'Is it blue?' [b'no'] False", printed.stderr
 
 
+def test_tfds_does_not_look_a_data_set_up_online(monkeypatch):
+    """Fails if TFDS stops heeding its private `_is_gcs_disabled`."""
+    monkeypatch.setattr(records.gcs_utils, "exists", lambda path: True)  # As if it were online.
+    assert not records.gcs_utils.is_dataset_on_gcs("custom/1.0.0")
+    monkeypatch.setattr(records.gcs_utils, "_is_gcs_disabled", False)
+    assert records.gcs_utils.is_dataset_on_gcs("another/1.0.0")
+
+
 def test_records_are_parquet_where_array_record_is_missing(tmp_path, prepare, monkeypatch):
     monkeypatch.setattr(records, "FILE_FORMAT", "parquet")
     write_vqa(tmp_path)

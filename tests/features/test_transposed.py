@@ -9,7 +9,7 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax.data import store, transposed
-from lbsd_jax.features import layouts
+from lbsd_jax.features.base import origin_of
 from lbsd_jax.io import files
 from tests import toy
 
@@ -25,7 +25,7 @@ def fill_as_first_release(folder, size, images=range(1, 4), packed=False, **more
         for source in files.walk(sources):
             name = source.name.removesuffix(".npz")
             image = store.Image(name, toy.features(int(name), 12, size).T)
-            writer.add(image, layouts.origin_of(source), None)
+            writer.add(image, origin_of(source), None)
     return store.FeatureStore(folder / "old")
 
 

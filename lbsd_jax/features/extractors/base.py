@@ -37,12 +37,8 @@ class Extractor(abc.ABC):
     def __init__(self, kind: str, model: str, pixels: int, grid: int) -> None:
         self.pixels, self.grid, self.regions = pixels, grid, grid**2
         # Enough to make this extractor again.
-        self.description: dict[str, Any] = {
-            "kind": kind,
-            "model": hub.pinned(model),
-            "pixels": pixels,
-            "grid": grid,
-        }
+        self.description: dict[str, Any] = {"kind": kind, "model": hub.pinned(model)}
+        self.description |= {"pixels": pixels, "grid": grid}
         self.setup()
 
     def setup(self) -> None:  # noqa: B027
@@ -68,12 +64,13 @@ class Extractor(abc.ABC):
     def round_like(self, description: Mapping[str, Any]) -> None:
         """Takes the precision of earlier features, whatever this device would choose."""
         self.description.pop("precision", None)
-        self.description |= {k: v for k, v in description.items() if k == "precision"}
+        if "precision" in description:
+            self.description["precision"] = description["precision"]
         if "files" not in description:  # Earlier releases did not record them.
             self.description.pop("files", None)
 
     def boxes(self) -> Float[np.ndarray, "regions 4"]:
-        """Regions that make no square have no places."""
+        """Returns the grid's cells, or zeros if the regions make no square."""
         side = math.isqrt(self.regions)
         return grid_boxes(side, side) if side**2 == self.regions else np.zeros((self.regions, 4))
 
@@ -93,6 +90,7 @@ EXTRACTORS: Registry[Extractor] = Registry("extractor", Extractor)
 
 
 def with_options(extractor: Any, options: Mapping[str, Any]) -> type[Extractor]:
+    """Returns a subclass that has these options' values, refusing what is no extractor."""
     if not (isinstance(extractor, type) and issubclass(extractor, Extractor)):
         raise UserError("An extractor must be a subclass of lbsd_jax.Extractor.")
     if extractor.__abstractmethods__:
@@ -113,34 +111,30 @@ def register_extractor(name: str, extractor: type[Extractor] | None = None) -> A
 
 def _files_among(options: Mapping[str, Any]) -> dict[str, str]:
     """Returns a digest for each option that names a file, such as a network's weights."""
-    paths = {name: value for name, value in options.items() if isinstance(value, str | Path)}
     return {
-        name: storage.file_digest(Path(path))
-        for name, path in paths.items()
-        if os.path.isfile(path)
+        name: storage.file_digest(Path(value))
+        for name, value in options.items()
+        if isinstance(value, str | Path) and os.path.isfile(value)
     }
 
 
 def make_extractor(
     model: str = DEFAULT_MODEL, pixels: int = 168, grid: int = 6, options: Mapping[str, Any] = {}
 ) -> Extractor:
-    """Takes an extractor's own name, or a pretrained model whose `model_type` is one."""
+    """Returns the extractor of this name, or that of a pretrained model's `model_type`."""
     if min(pixels, grid) < 1:
         raise UserError("--pixels and --grid must be at least 1.")
     kind = model if model in EXTRACTORS.classes else str(hub.model_config(model).get("model_type"))
     if kind not in EXTRACTORS.classes:
         raise UserError(f"{model} is a {kind}, which cannot extract features. Try {DEFAULT_MODEL}.")
-    options, own = EXTRACTORS.options([kind], options), EXTRACTORS[kind]
-    extractor = with_options(own, EXTRACTORS.arguments(kind, options))(kind, model, pixels, grid)
-    if (
-        kind not in EXTRACTORS.built_in
-    ):  # Stores and runs keep the user's file, to read photographs.
+    options = EXTRACTORS.options([kind], options)
+    configured = with_options(EXTRACTORS[kind], EXTRACTORS.arguments(kind, options))
+    extractor = configured(kind, model, pixels, grid)
+    if kind not in EXTRACTORS.built_in:  # Stores and runs keep its code, to read new photographs.
         extractor.measure()
         extractor.description.setdefault("weights", storage.digest(EXTRACTORS.fingerprints([kind])))
-        extractor.description |= {
-            "options": json.loads(json.dumps(options, default=str)),
-            "code": registry.file_text(own),
-        }
+        extractor.description["options"] = json.loads(json.dumps(options, default=str))
+        extractor.description["code"] = registry.file_text(EXTRACTORS[kind])
         if digests := _files_among(options):
             extractor.description["files"] = digests
     return extractor
@@ -154,10 +148,8 @@ def extractor_of(description: Mapping[str, Any], model: str | None = None) -> Ex
         registry.run_code(code.encode(), f"the extractor {kind}")
     if "code" in description:
         EXTRACTORS[kind]  # One from a notebook must not be looked for on the hub.
-    sizes = description["pixels"], description["grid"]
-    extractor = make_extractor(
-        model or description["model"], *sizes, description.get("options", {})
-    )
+    settings = description["pixels"], description["grid"], description.get("options", {})
+    extractor = make_extractor(model or description["model"], *settings)
     extractor.round_like(description)
     if any(extractor.description.get(key) != description.get(key) for key in ("weights", "files")):
         raise UserError(
@@ -173,8 +165,8 @@ def extractor_for(out: Path, options: FeatureOptions) -> Extractor:
     settings = options.pixels, options.grid, options.options or {}
     if not store.is_store(out):
         return make_extractor(options.model, *settings)
-    began = store.read_header(out)["extractor"]
-    same = began.get("model", "").rpartition("@")[0] == options.model
-    extractor = make_extractor(began["model"] if same else options.model, *settings)
-    extractor.round_like(began)
+    stored = store.read_header(out)["extractor"]
+    is_same_model = stored.get("model", "").rpartition("@")[0] == options.model
+    extractor = make_extractor(stored["model"] if is_same_model else options.model, *settings)
+    extractor.round_like(stored)
     return extractor

@@ -14,7 +14,7 @@ from lbsd_jax.models.products import frozen_network, gains_from_bfloat16
 
 
 def _geometry(model: str, tower: siglip.Tower, pixels: int, grid: int) -> tuple[int, int]:
-    """The flags' defaults suit DINOv2. In their place: the model's own size, and about 7 cells."""
+    """Returns pixels and grid. DINOv2's defaults give way to the model's size and about 7 cells."""
     side, usual = tower.image_size // tower.patch_size, FeatureOptions()
     grids = [cells for cells in range(1, side + 1) if side % cells == 0]
     if pixels not in (usual.pixels, tower.image_size):
