@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,6 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation import predictions, replies
 from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.evaluation.replies import ROW, Replies
-from lbsd_jax.io import files
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name
 from lbsd_jax.io.tables import File, Table, is_file
@@ -32,14 +33,14 @@ class Annotations:
 
     def replies(self, paths: Sequence[File], renames: Renames) -> list[Replies]:
         """Returns the ways to read one model's files. Those with no id in common are its shards."""
-        read = [replies.read(path, renames, self.chosen) for path in paths]
-        shards = []
-        for alike in zip(*read, strict=False):
-            ids = [set(own.rows["id"].tolist()) for own in alike]
-            apart = len(set().union(*ids)) == sum(map(len, ids))
-            shards += [replies.merged(alike)] * (len(alike) > 1 and apart)
-        found = [*shards, *(own for ways in read for own in ways)]
-        return [part for own in found for part in self.benchmark.parts_of(own)]
+        by_file = [replies.read(path, renames, self.chosen) for path in paths]
+        readings = []
+        for shards in zip(*by_file, strict=False):
+            ids = [set(shard.rows["id"].tolist()) for shard in shards]
+            if len(shards) > 1 and len(set().union(*ids)) == sum(map(len, ids)):
+                readings.append(replies.merged(shards))
+        readings += itertools.chain(*by_file)
+        return [part for reading in readings for part in self.benchmark.parts_of(reading)]
 
     @functools.cached_property
     def ids(self) -> set[str]:
@@ -54,57 +55,53 @@ class Annotations:
         strict: bool = False,
         partial: bool = False,
     ) -> Predictions:
-        """With `strict`, only the benchmark can excuse extra ids; a `partial` split excuses any."""
-        split = self.splits[name]
-        found = predictions.match(
-            given,
-            split,
-            allow,
-            split=self.known_as[name],
-            spare=partial or self.benchmark.ignores_extra or (not strict and self.ids),
-            hint=" With --only_answered, only answered questions are judged." * (not strict),
-        )
-        return dataclasses.replace(found, answers=choices.chosen(found.answers, split))
+        """Returns a split's predictions. Other splits' ids may be among them, unless `strict`."""
+        split, known_as = self.splits[name], self.known_as[name]
+        spare: bool | set[str] = partial or self.benchmark.ignores_extra  # True excuses any id.
+        if not (spare or strict):
+            spare = self.ids
+        hint = "" if strict else " With --only_answered, only answered questions are judged."
+        matched = predictions.match(given, split, allow, split=known_as, spare=spare, hint=hint)
+        return dataclasses.replace(matched, answers=choices.chosen(matched.answers, split))
 
 
-def _recognised(table: Table) -> tuple[type[VqaBenchmark], dict[str, Table]]:
-    for benchmark in BENCHMARKS.classes.values():
-        if issubclass(benchmark, VqaBenchmark) and (found := benchmark.splits_in(table)):
-            return benchmark, found
-    return VqaBenchmark, {"": table}
+class _Part(NamedTuple):
+    """One split's rows of an annotation file."""
+
+    benchmark: type[VqaBenchmark]
+    given_name: str  # By the user, if at all.
+    known_name: str  # By its benchmark, if at all.
+    table: Table
+    rows: np.ndarray
 
 
-def _stem(source: files.Source) -> str:
-    return re.sub(r"\.\w+$", "", source.name)
+def _parts(table: Table, given_name: str) -> Iterator[_Part]:
+    """Yields a file's splits, by the rules of whichever benchmark recognises it."""
+    benchmark, splits = VqaBenchmark, {"": table}
+    for candidate in BENCHMARKS.classes.values():
+        if issubclass(candidate, VqaBenchmark) and (recognised := candidate.splits_in(table)):
+            benchmark, splits = candidate, recognised
+            break
+    row_of = {place: row for row, (place, _) in enumerate(table.records)}
+    for known_name, split in splits.items():
+        rows = np.array([row_of[place] for place, _ in split.records])
+        yield _Part(benchmark, given_name if len(splits) == 1 else "", known_name, split, rows)
 
 
 def _with_questions(split: Columns, asked: Sequence[Columns], origin: object) -> Columns:
     """Adds the text and the images from the file of questions that has these ids."""
-    for own in asked:
-        places = {key: row for row, key in enumerate(own["question_id"].tolist())}
-        rows = np.array([places.get(key, -1) for key in split["question_id"].tolist()])
+    if (split["question_type"] == "").all():  # Then that file's types count.
+        split = {key: column for key, column in split.items() if key != "question_type"}
+    for file in asked:
+        row_of = {key: row for row, key in enumerate(file["question_id"].tolist())}
+        rows = np.array([row_of.get(key, -1) for key in split["question_id"].tolist()])
         if (rows >= 0).all():
-            typed = {"question_type"} if (split["question_type"] == "").all() else set()
-            return columns.take(own, rows) | {k: split[k] for k in split if k not in typed}
+            return columns.take(file, rows) | split
     lacking = split["question_id"][rows < 0].tolist()
     raise UserError(
         f"--questions lacks {len(lacking):,} questions of {origin} (ids {some(lacking)}). "
         "Give the two files of one split."
     )
-
-
-def _tables(
-    paths: Sequence[File], renames: Renames, numbered: bool
-) -> Iterator[tuple[type[VqaBenchmark], str, str, Table, np.ndarray]]:
-    """Yields each split's benchmark, given name, known name, table, and rows in its file."""
-    for name, own in by_name(paths, "", "--annotations").items():
-        for path in own:
-            whole = questions.read_loosely(path, renames, numbered=numbered or not is_file(path))
-            benchmark, parts = _recognised(whole)
-            rows = {place: row for row, (place, _) in enumerate(whole.records)}
-            for known, table in parts.items():
-                places = np.array([rows[place] for place, _ in table.records])
-                yield benchmark, name * (len(parts) == 1), known, table, places
 
 
 def read_annotations(
@@ -116,14 +113,16 @@ def read_annotations(
     answered: bool = True,
 ) -> Annotations:
     """Reads `[SPLIT=]FILE`s. A lone split is `test`; others are named after their files."""
-    found = list(_tables(paths, renames, numbered))
-    texts = functools.cache(
-        lambda: [questions.loose_columns(questions.read_loosely(own, renames)) for own in asked]
-    )
-    splits, known_as, rules = dict[str, Columns](), {}, set()
-    for benchmark, given, known, table, rows in found:
-        name = given or ("test" if len(found) == 1 else known or _stem(table.source))
-        if name in splits or (name == "all" and benchmark.pooled and len(found) > 1):
+    parts: list[_Part] = []
+    for given_name, group in by_name(paths, "", "--annotations").items():
+        for path in group:
+            table = questions.read_loosely(path, renames, numbered=numbered or not is_file(path))
+            parts += _parts(table, given_name)
+    splits, known_as, rules, texts = dict[str, Columns](), {}, set(), list[Columns]()
+    for benchmark, given_name, known_name, table, rows in parts:
+        stem = re.sub(r"\.\w+$", "", table.source.name)
+        name = given_name or ("test" if len(parts) == 1 else known_name or stem)
+        if name in splits or (name == "all" and benchmark.pooled and len(parts) > 1):
             raise UserError(
                 f"{table.source} cannot be the split {name}, since another is. Give each split "
                 "once, and name them as --annotations=NAME=FILE."
@@ -133,11 +132,11 @@ def read_annotations(
         if asked and {"question", "image_id"} <= set(split):
             console.note(f"{table.source} has its own questions, so --questions is not read.")
         elif asked:
-            split = _with_questions(split, texts(), table.source)
-        splits[name], known_as[name] = (
-            choices.with_options(split, read.origin),
-            given or known or name,
-        )
+            tables = (questions.read_loosely(path, renames) for path in asked)
+            texts = texts or list(map(questions.loose_columns, tables))  # Read only once.
+            split = _with_questions(split, texts, table.source)
+        splits[name] = choices.with_options(split, read.origin)
+        known_as[name] = given_name or known_name or name
         rules.add((benchmark, read.official))
     if len(rules) > 1:
         raise UserError(

@@ -12,7 +12,6 @@ from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation.outcomes import Grades
-from lbsd_jax.evaluation.predictions import names_split
 from lbsd_jax.evaluation.statistics import Share
 from lbsd_jax.io.headers import field
 from lbsd_jax.io.tables import Table
@@ -50,8 +49,8 @@ class GqaScorer(VqaScorer):
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
         is_open = questions[EXTRA + "structure"] == "query"
         kinds = {"binary": ~is_open, "open": is_open}
-        own = {name: Share(grades["score"], rows) for name, rows in kinds.items() if rows.any()}
-        return super().shares(questions, grades) | own
+        by_kind = {name: Share(grades["score"], rows) for name, rows in kinds.items() if rows.any()}
+        return super().shares(questions, grades) | by_kind
 
 
 @BENCHMARKS.register("gqa_ood")
@@ -65,12 +64,12 @@ class GqaOod(VqaBenchmark):
     def splits_in(cls, table: Table) -> dict[str, Table] | None:
         if "is_balanced" not in table.names or not field(table.records[0][1], "types.structural"):
             return None
-        table = table.taking({k: v for k, v in _FIELDS.items() if k not in table.chosen})
+        table = table.taking({name: _FIELDS[name] for name in _FIELDS if name not in table.chosen})
         table = table.having(lambda record: bool(record["is_balanced"]), without=_BULKY)
-        for _, record in table.records if "question_type" not in table.chosen else ():
-            record["question_type"] = _CORRUPTED.sub("", record["question_type"] or "")
-        name = next((own for own in cls.roles if names_split(table.source.name, own)), "")
-        return {name: table} if table.records else None
+        if "question_type" not in table.chosen:
+            for _, record in table.records:
+                record["question_type"] = _CORRUPTED.sub("", record["question_type"] or "")
+        return {cls.split_named_by(table, cls.roles): table} if table.records else None
 
     @classmethod
     def scorer(cls, version: str, *, official: bool) -> VqaScorer:

@@ -36,13 +36,18 @@ class Mnli(Benchmark):
         sources = request.tables(1, train=request.train, matched=request.test)
         if request.source or request.download or len(sources) < 2:
             sources = pairs.find(request.folders(pairs.URLS), known=sources)
-        return sources | ({"glove": [word_vectors.locate(request.glove)]} if request.glove else {})
+        if request.glove:
+            sources["glove"] = [word_vectors.locate(request.glove)]
+        return sources
 
     def read(self, request: Request, sources: Sources) -> Dataset:
-        splits = pairs.read({k: v for k, v in sources.items() if k != "glove"}, request.renames)
+        tables = {role: files for role, files in sources.items() if role != "glove"}
+        splits = pairs.read(tables, request.renames)
         if "glove" not in sources:
             return Dataset(self.name, splits, {})
-        texts = {t for s in splits.values() for key in ("premise", "hypothesis") for t in s[key]}
+        texts: set[str] = set()
+        for split in splits.values():
+            texts.update(split["premise"], split["hypothesis"])
         words = {word for text in texts for word in bias_models.tokens(f"{text} {text.lower()}")}
         vectors = word_vectors.read_vectors(sources["glove"][0], words)
         return Dataset(self.name, splits, {}, word_vectors=vectors)

@@ -15,6 +15,11 @@ from lbsd_jax.io import files, id_lists
 from lbsd_jax.tasks.vqa.files import questions
 
 _VQA_URL = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
+_ARCHIVES = ("Questions_Train", "Questions_Val", "Annotations_Train", "Annotations_Val")
+_FILES = {
+    "train": ("OpenEnded_mscoco_train2014_questions.json", "mscoco_train2014_annotations.json"),
+    "val": ("OpenEnded_mscoco_val2014_questions.json", "mscoco_val2014_annotations.json"),
+}
 
 
 def _concatenated(first: Columns, second: Columns) -> Columns:
@@ -47,31 +52,28 @@ class OfficialVqa(VqaBenchmark):
 
     def files(self, request: Request) -> tuple[dict[str, list[str]], list[str]]:
         """Returns the names of each split's files, and the addresses that have them."""
-        prefix = "v2_" * (self.version == 2)
-        names = ("OpenEnded_mscoco_{}2014_questions", "mscoco_{}2014_annotations")
-        parts = (f"{kind}_{s}" for kind in ("Questions", "Annotations") for s in ("Train", "Val"))
-        wanted = {s: [f"{prefix}{name.format(s)}.json" for name in names] for s in ("train", "val")}
-        return wanted, [f"{_VQA_URL}/{prefix}{part}_mscoco.zip" for part in parts]
+        prefix = "v2_" if self.version == 2 else ""
+        wanted = {split: [prefix + name for name in names] for split, names in _FILES.items()}
+        return wanted, [f"{_VQA_URL}/{prefix}{archive}_mscoco.zip" for archive in _ARCHIVES]
 
     def find_questions(self, request: Request) -> Sources:
         """Finds the files by name, in folders, their subfolders and their zip archives."""
         wanted, urls = self.files(request)
         folders = request.folders(urls)
-        found = [source for folder in folders for source in files.walk(folder)]
-        # The first copy wins, and an unpacked one over one in an archive.
-        present = {s.name: s for s in sorted(found, key=lambda s: bool(s.member))[::-1]}
+        copies = [source for folder in folders for source in files.walk(folder)]
+        copies.sort(key=lambda source: bool(source.member))  # Unpacked ones first.
+        present = {source.name: source for source in reversed(copies)}  # The first copy wins.
         if missing := [file for pair in wanted.values() for file in pair if file not in present]:
-            rebuild = ", or rebuild the split from VQA's files with --test_ids=FILE"
-            raise UserError(
-                f"{some(folders)} lacks {', '.join(missing)}. Put them there, zipped or not"
-                f"{rebuild * ('test_ids' in self.options and not request.test_ids)}."
-            )
+            remedy = "Put them there, zipped or not"
+            if "test_ids" in self.options and not request.test_ids:
+                remedy += ", or rebuild the split from VQA's files with --test_ids=FILE"
+            raise UserError(f"{some(folders)} lacks {', '.join(missing)}. {remedy}.")
         wanted |= {split: [file] for split, file in self.unanswered.items() if file in present}
         sources = {split: [present[file] for file in pair] for split, pair in wanted.items()}
         return sources | request.given(test_ids=request.test_ids)
 
     def _check_version(self, read: questions.Questions) -> None:
-        """Other repositories keep VQA v2 under v1's file names. The ids tell them apart."""
+        """Refuses the other version's ids. Other repositories keep v2 under v1's file names."""
         ids = zip(read.columns["question_id"], read.columns["image_id"], strict=True)
         other, digits = (1, 1) if self.version == 2 else (2, 3)
         if all(question[:-digits] == image for question, image in ids):
@@ -81,7 +83,7 @@ class OfficialVqa(VqaBenchmark):
             )
 
     def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
-        paths = {split: found for split, found in sources.items() if split != "test_ids"}
+        paths = {role: pair for role, pair in sources.items() if role != "test_ids"}
         splits = {}
         for name, read in questions.read_splits(paths, request.renames).items():
             self._check_version(read)
@@ -89,9 +91,10 @@ class OfficialVqa(VqaBenchmark):
         if "test_ids" in sources:
             splits = _resplit(splits, sources["test_ids"][0])
         for name, count in self.counts.items():
-            if (found := columns.length(splits[name])) != count:
+            size = columns.length(splits[name])
+            if size != count:
                 console.warn(
-                    f"{name} has {found:,} questions, and the published {self.name} has {count:,}. "
+                    f"{name} has {size:,} questions, and the published {self.name} has {count:,}. "
                     "Scores will not be comparable with published ones."
                 )
         return splits, True
@@ -104,9 +107,9 @@ class ChangingPriors(OfficialVqa):
     def files(self, request: Request) -> tuple[dict[str, list[str]], list[str]]:
         if request.test_ids:
             return super().files(request)
-        kinds = ("questions", "annotations")
-        wanted = {s: [f"{self.name}_{s}_{kind}.json" for kind in kinds] for s in ("train", "test")}
-        return wanted, []
+        stems = {split: f"{self.name}_{split}" for split in ("train", "test")}
+        endings = ("_questions.json", "_annotations.json")
+        return {split: [stem + ending for ending in endings] for split, stem in stems.items()}, []
 
     def find_questions(self, request: Request) -> Sources:
         """VQA-CP's own server is gone, so --download rebuilds the split from VQA's files."""
@@ -116,9 +119,9 @@ class ChangingPriors(OfficialVqa):
 
     def _for_download(self, request: Request) -> Request:
         wanted, _ = self.files(request)
-        own_files = [request.download_path(name) for pair in wanted.values() for name in pair]
-        if all(path.exists() for path in own_files):  # Fetched earlier, or put there by hand.
-            return dataclasses.replace(request, source=tuple(map(str, own_files)))
+        published = [request.download_path(name) for pair in wanted.values() for name in pair]
+        if all(path.exists() for path in published):  # Fetched earlier, or put there by hand.
+            return dataclasses.replace(request, source=tuple(map(str, published)))
         path = request.fetch(self.test_ids_url)
         count = len(set(id_lists.read_ids(files.Source(path))))
         if count != self.counts["test"]:

@@ -12,7 +12,6 @@ from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import Columns
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.outcomes import Grades
-from lbsd_jax.evaluation.predictions import names_split
 from lbsd_jax.evaluation.replies import ROW, Replies
 from lbsd_jax.evaluation.statistics import Share
 from lbsd_jax.io.tables import Table
@@ -56,6 +55,10 @@ class PopeScorer(VqaScorer):
         }
 
 
+def _category(table: Table, name: str) -> Table:
+    return table.having(lambda record: record["category"] == name)
+
+
 @BENCHMARKS.register("pope")
 class Pope(VqaBenchmark):
     title, stand_in = "POPE", None
@@ -67,17 +70,17 @@ class Pope(VqaBenchmark):
     @classmethod
     def splits_in(cls, table: Table) -> dict[str, Table] | None:
         column = "answer" if "answer" in table.names else "label"
-        labels, asked = {text.lower() for text in table.texts(column)}, table.texts("question")
-        if labels != {"yes", "no"} or np.mean([bool(_QUESTION.match(q)) for q in asked]) < 0.9:
+        if {text.lower() for text in table.texts(column)} != {"yes", "no"}:
             return None
-        table, kinds = table.taking({"answer": column}), dict.fromkeys(table.texts("category"))
-        for (_, record), question in zip(table.records, asked, strict=True):
-            found = _QUESTION.match(question)  # The prior that a blind model has is the object's.
-            record.setdefault("question_type", found[1] if found else "")
-        table = dataclasses.replace(table)
-        if kinds.keys() <= {*_SPLITS}:  # As on Hugging Face.
-            return {k: table.having(lambda row, k=k: row["category"] == k) for k in kinds}  # type: ignore[misc]
-        return {next((s for s in _SPLITS if names_split(table.source.name, s)), ""): table}
+        matches = [_QUESTION.match(question) for question in table.texts("question")]
+        if np.mean([match is not None for match in matches]) < 0.9:
+            return None
+        for (_, record), match in zip(table.records, matches, strict=True):
+            record.setdefault("question_type", match[1] if match else "")  # The object's prior.
+        table, categories = table.taking({"answer": column}), dict.fromkeys(table.texts("category"))
+        if categories.keys() <= {*_SPLITS}:  # As on Hugging Face.
+            return {name: _category(table, name) for name in categories}
+        return {cls.split_named_by(table, _SPLITS): table}
 
     @classmethod
     def scorer(cls, version: str, *, official: bool) -> VqaScorer:
@@ -90,8 +93,8 @@ class Pope(VqaBenchmark):
         blocks, ids = np.divmod(columns.mapped(int, replies.rows["id"], np.int64), _OFFSET)
         replies = dataclasses.replace(replies, rows=replies.rows | {"id": columns.mapped(str, ids)})
         if blocks.any():
-            named = ((name, replies.take(blocks == i)) for i, name in enumerate(_SPLITS))
-            return [dataclasses.replace(own, split=n) for n, own in named if len(own.rows["id"])]
+            parts = {name: blocks == block for block, name in enumerate(_SPLITS) if block in blocks}
+            return [dataclasses.replace(replies.take(parts[name]), split=name) for name in parts]
         again = np.flatnonzero(ids[1:] == ids[0]) + 1  # Where lmms-eval begins the next split.
         return [replies.take(rows) for rows in np.split(np.arange(len(ids)), again)]
 

@@ -105,9 +105,8 @@ def _true_questions(things: list[Thing]) -> Iterator[Question]:
         if len(alike) == 1:
             yield Question("what color is the", f"What color is the {shape}?", alike[0].color)
             for color in COLORS:
-                yield Question(
-                    "is the", f"Is the {shape} {color}?", yes_no(alike[0].color == color)
-                )
+                answer = yes_no(alike[0].color == color)
+                yield Question("is the", f"Is the {shape} {color}?", answer)
     for color in COLORS:
         alike = [thing for thing in things if thing.color == color]
         yield Question("is there a", f"Is there a {color} thing?", yes_no(bool(alike)))
@@ -132,8 +131,9 @@ def _scene(
         possible, asked = list(_true_questions(things)), []
         for kind, favoured in wishes:
             favourite = _FAVOURITES[kind][side]
-            of_kind = [q for q in possible if q.kind == kind]
-            if fits := [q for q in of_kind if (q.answer == favourite) == favoured]:
+            of_kind = [question for question in possible if question.kind == kind]
+            fits = [question for question in of_kind if (question.answer == favourite) == favoured]
+            if fits:
                 asked.append(pick(fits))
         if len(asked) == len(wishes):
             return things, asked
@@ -151,7 +151,8 @@ def generate(
             things, questions = _scene(draws, side, difficulty.favoured_share)
             number = len(pictures)
             pictures[f"{number}.png"] = render(things, number, difficulty)
-            rows += [(f"{number * 10 + i}", f"{number}.png", *q) for i, q in enumerate(questions)]
+            for question_id, question in enumerate(questions, 10 * number):
+                rows.append((str(question_id), f"{number}.png", *question))
         names = ("question_id", "image_id", "question_type", "question", "answer")
         table = dict(zip(names, map(columns.texts, zip(*rows, strict=True)), strict=True))
         table["answers"] = table["answer"][:, None]

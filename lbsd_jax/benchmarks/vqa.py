@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,6 +14,7 @@ from lbsd_jax.data import store
 from lbsd_jax.data.image_ids import ImageIndex
 from lbsd_jax.data.prepared import Dataset, check_split_names
 from lbsd_jax.errors import UserError, some
+from lbsd_jax.evaluation.predictions import names_split
 from lbsd_jax.evaluation.replies import Replies
 from lbsd_jax.features import coco
 from lbsd_jax.features.base import Check
@@ -59,12 +60,8 @@ def feature_store(request: Request, check: Check | None = None) -> store.Feature
     paths = [local(path).resolve() for path in sources]
     if len(paths) == 1 and store.is_store(paths[0]):
         return store.FeatureStore(paths[0])
-    options = [
-        request.model,
-        request.pixels,
-        request.grid,
-        *filter(None, [request.axes, request.options]),
-    ]
+    given = [option for option in (request.axes, request.options) if option]
+    options = [request.model, request.pixels, request.grid, *given]
     tag = storage.digest([sorted(map(str, paths)), *options])
     out = request.data_dir / "features" / f"{paths[0].name.partition('.')[0][:40]}-{tag[:8]}"
     if store.is_store(out) and not (os.access(out, os.W_OK) and any(map(Path.exists, paths))):
@@ -80,7 +77,7 @@ def _missing(
     missing = index.missing(name for ids in asked for name in ids)
     droppable = all(ids.keys() - missing for ids in asked)
     if missing and not (request.skip_missing_images and droppable):
-        drop = ", or drop their questions with --skip_missing_images" * droppable
+        drop = ", or drop their questions with --skip_missing_images" if droppable else ""
         raise UserError(
             f"{len(missing):,} images have no features ({some(missing)}). {some(request.features)} "
             f"has {len(names):,}, such as {some(names)}. Add the others to --features, or name the "
@@ -115,6 +112,12 @@ class VqaBenchmark(Benchmark):
         """Recognises its annotations, and returns them under our names, by split if it can tell."""
         return None
 
+    @staticmethod
+    def split_named_by(table: Table, splits: Sequence[str]) -> str:
+        """Returns the first of these splits that the table's file is named after, or nothing."""
+        named = [split for split in splits if names_split(table.source.name, split)]
+        return named[0] if named else ""
+
     @classmethod
     def scorer(cls, version: str, *, official: bool) -> VqaScorer:
         return VqaScorer(version, official=official)
@@ -142,7 +145,7 @@ class VqaBenchmark(Benchmark):
     def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
         """Returns the splits, and whether their answers are VQA's own."""
         read = questions.read_splits(sources, request.renames)
-        splits = {name: own.columns for name, own in read.items()}
+        splits = {name: split.columns for name, split in read.items()}
         for split in splits.values():
             if "answer" in split and not read["train"].official:
                 split["answer"] = columns.mapped(wording.fold_answer, split["answer"])
@@ -162,20 +165,24 @@ class VqaBenchmark(Benchmark):
         return {**sources, **({"glove": [word_vectors.locate(glove)]} if glove else {})}
 
     def read(self, request: Request, sources: Sources) -> Dataset:
-        asked = {role: found for role, found in sources.items() if role != "glove"}
-        (splits, official), vectors = self.read_questions(request, asked), None
+        tables = {role: files for role, files in sources.items() if role != "glove"}
+        splits, official = self.read_questions(request, tables)
         about = {"official": official, "question_types": questions.fill_question_types(splits)}
-        for name, split in splits.items() if request.group else ():
-            questions.mark_groups(split, str(request.group), f"the {name} split")
+        if request.group:
+            for name, split in splits.items():
+                questions.mark_groups(split, request.group, f"the {name} split")
+        vectors = None
         if "glove" in sources:
             texts = {text for split in splits.values() for text in split["question"].tolist()}
             words = {word for rule in wording.TOKENIZERS for word in word_list(texts, rule)}
             vectors = word_vectors.read_vectors(sources["glove"][0], words)
-        features = feature_store(request, missing := functools.partial(_missing, request, splits))
-        lost = missing(features.index, [entry["name"] for entry in features.entries])
+        features = feature_store(request, functools.partial(_missing, request, splits))
+        names = [entry["name"] for entry in features.entries]
+        lost = _missing(request, splits, features.index, names)
         splits = {name: _without(lost, name, split) for name, split in splits.items()}
         about["stored"] = len(features.entries)
-        about |= {"ood": list(request.ood)} if request.ood else {}
+        if request.ood:
+            about["ood"] = list(request.ood)
         return Dataset(self.name, splits, about, features, vectors)
 
     def is_current(self, request: Request, dataset: Dataset) -> bool:
@@ -187,12 +194,12 @@ class VqaBenchmark(Benchmark):
         count = self.suited_to(dataset).get("min_answer_count", 9)
         vectors = f"{len(dataset.word_vectors['word']):,} words" if dataset.word_vectors else "none"
         train, declared = dataset.splits["train"], dataset.about.get("ood", [])
-        ood = [
-            f"{name} ({'declared' if name in declared else 'its priors differ from training'})"
-            for name, split in dataset.splits.items()
-            if name in declared
-            or (split is not train and "answer" in split and shift.priors_differ(train, split))
-        ]
+        ood = []
+        for name, split in dataset.splits.items():
+            if name in declared:
+                ood.append(f"{name} (declared)")
+            elif name != "train" and "answer" in split and shift.priors_differ(train, split):
+                ood.append(f"{name} (its priors differ from training)")
         return (
             f"{summary.summary(dataset, count)}\n"
             f"Out of distribution: {', '.join(ood) or 'no split'}.\nWord vectors: {vectors}.\n"

@@ -20,22 +20,25 @@ Answers = list[list[str]]  # For each question.
 
 def with_chosen(table: Table) -> Table:
     """Sets the other answer columns aside, if --columns names one."""
-    if not (chosen := set(filter(COLUMN.fullmatch, table.chosen))):
+    kept = set(filter(COLUMN.fullmatch, table.chosen))
+    if not kept:
         return table
-    kept = chosen | ({"multiple_choice_answer"} if "answer" not in chosen else set())
-    if "multiple_choice_answer" in chosen:
+    if "multiple_choice_answer" in kept:
         kept.add("answers")
+    if "answer" not in kept:
+        kept.add("multiple_choice_answer")
     return table.taking({}, set(filter(COLUMN.fullmatch, table.names)) - kept)
 
 
 def _texts(table: Table, cells: list[Any]) -> Answers:
-    found = []
+    """Returns each cell's answers, be it one answer, a list, or a list of records."""
+    answers = []
     for index, cell in enumerate(cells):
         if isinstance(cell, dict):  # Hugging Face's struct of lists.
             cell = cell.get("answer", cell.get("text", [cell]))
-        listed = cell if isinstance(cell, list) else [cell]
-        listed = [a.get("answer", a.get("text", a)) if isinstance(a, dict) else a for a in listed]
-        if len(listed) > limits.ANSWERS or any(isinstance(a, list | dict) for a in listed):
+        items = cell if isinstance(cell, list) else [cell]
+        items = [x.get("answer", x.get("text", x)) if isinstance(x, dict) else x for x in items]
+        if len(items) > limits.ANSWERS or any(isinstance(item, list | dict) for item in items):
             raise table.error(
                 index,
                 f"give a flat list of at most {limits.ANSWERS} answers, or name their field, as in "
@@ -43,51 +46,60 @@ def _texts(table: Table, cells: list[Any]) -> Answers:
             )
         if isinstance(cell, str) and CUT_LIST.match(cell):
             raise table.error(index, f"the list {cell[:60]} is cut short or damaged. Mend it.")
-        found.append([sys.intern(composed(a)) for a in map(cell_text, listed) if a.strip()])
-    return found
+        texts = map(cell_text, items)
+        answers.append([sys.intern(composed(text)) for text in texts if text.strip()])
+    return answers
 
 
 def _separated(cells: list[Any]) -> list[Any]:
-    """A cell may also be a|b, a;b or lines. Commas count only if some answer then repeats."""
+    """Splits cells such as a|b, a;b or lines, and at commas if some answer then repeats."""
     cells = list(map(unprinted, cells))
     texts = {cell for cell in cells if isinstance(cell, str) and not CUT_LIST.match(cell)}
     parts = {text: re.split(r",\s*(?!\d{3}\b)", text.strip("[] ")) for text in texts}
-    commas = any(len(set(own)) < len(own) for own in parts.values())
+    if all(len(set(answers)) == len(answers) for answers in parts.values()):
+        parts = {text: [text] for text in texts}
     for text in texts:
-        mark = next((mark for mark in "|;\n" if mark in text), None)
-        parts[text] = text.split(mark) if mark else parts[text] if commas else [text]
+        if marks := [mark for mark in "|;\n" if mark in text]:
+            parts[text] = text.split(marks[0])
     return [parts.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]
 
 
-def _are_behind(main: Answers, several: Answers) -> bool:
-    """People's answers include the main one and often repeat. Options to choose from never do."""
-    folded = ([[*map(wording.fold_answer, own)] for own in side] for side in (main, several))
-    pairs = [(a, b) for a, b in zip(*folded, strict=True) if a and b]
-    if all(a == b for a, b in pairs):
+def _are_votes_for(main: Answers, lists: Answers) -> bool:
+    """Tells whether lists include the main answer and often repeat, which options never do."""
+    pairs = [
+        ([*map(wording.fold_answer, answer)], [*map(wording.fold_answer, listed)])
+        for answer, listed in zip(main, lists, strict=True)
+        if answer and listed
+    ]
+    if all(answer == listed for answer, listed in pairs):
         return True
-    repeat = any(len(set(b)) < len(b) for _, b in pairs)
-    return repeat and 2 * sum(a[0] in b for a, b in pairs) > len(pairs)
+    some_repeat = any(len(set(listed)) < len(listed) for _, listed in pairs)
+    return some_repeat and 2 * sum(answer[0] in listed for answer, listed in pairs) > len(pairs)
 
 
 def _human_answers(table: Table) -> Answers:
+    """Returns each question's answers from the first of the answer columns that has any."""
     numbered = [name for name in table.names if COLUMN.fullmatch(name) and name[-1].isdigit()]
-    found = {}
+    by_column = {}
     if "answers" in table.names:
-        found["answers"] = _texts(table, _separated(table.cells("answers")))
+        by_column["answers"] = _texts(table, _separated(table.cells("answers")))
     if numbered:
-        found["answer*"] = _texts(table, [[r.get(n) for n in numbered] for _, r in table.records])
+        series = [[record.get(name) for name in numbered] for _, record in table.records]
+        by_column["answer*"] = _texts(table, series)
     if "answer" in table.names:
-        found["answer"] = _texts(table, lists_among(table.cells("answer")))
-    names = list(found)
+        by_column["answer"] = _texts(table, lists_among(table.cells("answer")))
+    names = list(by_column)
     for other in names[1:]:
-        if other not in table.chosen and not _are_behind(found[other], found[names[0]]):
-            first, second = (some(numbered) if n == "answer*" else n for n in (names[0], other))
+        if other not in table.chosen and not _are_votes_for(by_column[other], by_column[names[0]]):
+            rivals = f"{other} and {names[0]}".replace("answer*", some(numbered))
             raise UserError(
-                f"{table.source}: {second} and {first} could each hold the true answers. Choose "
-                f"with --columns=answer={other} or --columns=answers={names[0]}."
+                f"{table.source}: {rivals} could each hold the true answers. Choose with "
+                f"--columns=answer={other} or --columns=answers={names[0]}."
             )
-    stated = ([text] if text.strip() else [] for text in table.texts("multiple_choice_answer"))
-    return [next(filter(None, own), []) for own in zip(*found.values(), stated, strict=True)]
+    answers = [[text] if text.strip() else [] for text in table.texts("multiple_choice_answer")]
+    for column in reversed(by_column.values()):
+        answers = [listed or fallback for listed, fallback in zip(column, answers, strict=True)]
+    return answers
 
 
 def _commonest(answers: list[str]) -> str:
@@ -107,11 +119,12 @@ def _tell_assumptions(table: Table, answers: np.ndarray) -> None:
     else:
         column = table.origins.get("answer", "answer")
         mark, remedy = "|", f"If it lists several, give --columns=answers={column}."
-    if example := next((answer for answer in answers[:, 0] if mark in answer), None):
-        console.note(f"{table.source}: {example[:60]!r} is taken as one answer. {remedy}")
+    if examples := [answer for answer in answers[:, 0] if mark in answer]:
+        console.note(f"{table.source}: {examples[0][:60]!r} is taken as one answer. {remedy}")
 
 
 def answer_columns(table: Table) -> Columns:
+    """Returns `answer`, `answers` and `answer_type`, or nothing if no question is answered."""
     answers = _human_answers(table)
     if not any(answers):
         return {}
@@ -125,11 +138,6 @@ def answer_columns(table: Table) -> Columns:
     _tell_assumptions(table, padded)
     stated = table.texts("multiple_choice_answer")
     main = [text or _commonest(listed) for text, listed in zip(stated, answers, strict=True)]
-    types = (text.strip().lower() for text in table.texts("answer_type"))
-    return {
-        "answer": columns.texts(main),
-        "answers": padded,
-        "answer_type": columns.texts(
-            kind or wording.answer_type(answer) for kind, answer in zip(types, main, strict=True)
-        ),
-    }
+    typed = zip(table.texts("answer_type"), main, strict=True)
+    types = (kind.strip().lower() or wording.answer_type(answer) for kind, answer in typed)
+    return {"answer": columns.texts(main), "answers": padded, "answer_type": columns.texts(types)}

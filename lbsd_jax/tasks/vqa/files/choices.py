@@ -36,14 +36,16 @@ def _options(split: Columns) -> np.ndarray | None:
         lists = [[*map(_option_text, cell)] if isinstance(cell, list) else [] for cell in cells]
         return columns.padded(lists) if 0 < max(map(len, lists)) <= len(LETTERS) else None
     for prefix in ("", "option_", "choice_"):
-        names = [name for a in LETTERS if (name := EXTRA + prefix + a.lower()) in split]
-        if names[:2] == [f"{EXTRA}{prefix}a", f"{EXTRA}{prefix}b"]:
-            return columns.mapped(_option_text, np.stack([split[name] for name in names], axis=1))
+        names = [EXTRA + prefix + letter for letter in string.ascii_lowercase]
+        if names[0] in split and names[1] in split:
+            table = np.stack([split[name] for name in names if name in split], axis=1)
+            return columns.mapped(_option_text, table)
     return None
 
 
 def _by_letter(text: str, options: np.ndarray) -> int | None:
-    if not (match := _LETTER.match(text)):
+    match = _LETTER.match(text)
+    if not match:
         return None
     place = LETTERS.index(match[match.lastindex or 0].upper())
     return place if place < len(options) else None
@@ -58,7 +60,7 @@ def _by_text(text: str, options: np.ndarray) -> int | None:
     folded = {place: wording.fold_answer(option) for place, option in enumerate(options) if option}
     places = [place for place, option in folded.items() if option == said]
     if said:
-        places += [p for p, option in folded.items() if option.rstrip(".") == said.rstrip(".")]
+        places += [place for place in folded if folded[place].rstrip(".") == said.rstrip(".")]
     return places[0] if places else None
 
 
@@ -78,12 +80,10 @@ _RULES: dict[str, Sequence[Rule]] = {
 
 
 def _place(answer: str, options: np.ndarray, form: str) -> int | None:
-    places = (rule(answer, options) for rule in _RULES[form])
-    return next((place for place in places if place is not None), None)
-
-
-def _blank_name(place: int) -> str:
-    return f"option {LETTERS[place]}"
+    for rule in _RULES[form]:
+        if (place := rule(answer, options)) is not None:
+            return place
+    return None
 
 
 def chosen(answers: np.ndarray, split: Columns) -> np.ndarray:
@@ -93,7 +93,7 @@ def chosen(answers: np.ndarray, split: Columns) -> np.ndarray:
     named = []
     for answer, options, form in zip(answers, split["options"], split[_FORM], strict=True):
         place = _place(answer, options, form)
-        named.append(answer if place is None else options[place] or _blank_name(place))
+        named.append(answer if place is None else options[place] or f"option {LETTERS[place]}")
     return columns.texts(named)
 
 
@@ -136,13 +136,11 @@ def _form_of_truth(truth: np.ndarray, options: np.ndarray, ids: np.ndarray, orig
 
 def with_options(split: Columns, origin: str) -> Columns:
     """Adds `options` and the true one's `letter`, and makes that option's text the true answer."""
-    several = "answers" in split and split["answers"].shape[1] > 1  # People answered freely.
-    if several or (options := _options(split)) is None:
+    answered_freely = "answers" in split and split["answers"].shape[1] > 1
+    options = None if answered_freely else _options(split)
+    if options is None or not columns.present(options).any():
         return split
-    asked = columns.present(options).any(axis=1)
-    if not asked.any():
-        return split
-    form = "letter"
+    asked, form = columns.present(options).any(axis=1), "letter"
     if "answer" in split:
         truth = columns.mapped(str.strip, split["answers"][:, 0])
         form = _form_of_truth(truth[asked], options[asked], split["question_id"][asked], origin)

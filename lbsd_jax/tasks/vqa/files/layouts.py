@@ -10,7 +10,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/=]{65,}")
 
 
 def _is_encoded(cell: object) -> bool:
-    return bool(_BASE64.fullmatch(cell_text(cell)[:200]) and len(cell_text(cell)) > 64)
+    return bool(_BASE64.fullmatch(cell_text(cell)[:200]))
 
 
 def _from_llava(table: Table) -> Table:
@@ -28,12 +28,13 @@ def _from_vlmevalkit(table: Table) -> Table:
         if _is_encoded(record.get("image_id")):
             record["image_id"] = id_text(record["index"])
     origins = {"image_id": "image_path"} if "image_path" in table.names else {}
-    return table.taking(
-        origins | ({} if "question_id" in table.names else {"question_id": "index"})
-    )
+    if "question_id" not in table.names:
+        origins["question_id"] = "index"
+    return table.taking(origins)
 
 
 def as_ours(table: Table) -> Table:
+    """Returns a table in either tool's layout under our names, and any other as it is."""
     names = set(table.names)
     if {"text", "image_id"} <= names and "question" not in names:
         return _from_llava(table)

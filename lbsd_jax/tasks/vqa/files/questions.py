@@ -1,6 +1,5 @@
 """Questions with their answers, from a user's table or from an official pair of files."""
 
-import contextlib
 import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,6 @@ from lbsd_jax.io.headers import MissingColumn, Renames, column_name
 from lbsd_jax.io.tables import File, Table, read_table
 from lbsd_jax.tasks.vqa import votes, wording
 from lbsd_jax.tasks.vqa.files import answers, layouts
-from lbsd_jax.tasks.vqa.files.answers import answer_columns
 
 ALIASES = {
     "image_id": ("image", "image_name", "img_id", "img", "file_name", "filename"),
@@ -42,60 +40,61 @@ def _table(path: File, required: Sequence[str], renames: Renames | None) -> Tabl
     return table
 
 
-def _announced(table: Table) -> Table:
+def _announce(table: Table) -> None:
     table.announce(*_OURS, *filter(answers.COLUMN.fullmatch, table.names))
-    return table
-
-
-def _read(path: File, required: Sequence[str], renames: Renames | None) -> Table:
-    return _announced(_table(path, required, renames))
 
 
 def _optional_columns(table: Table) -> Columns:
-    found = {"question_type": columns.texts(map(wording.fold_answer, table.texts("question_type")))}
+    """Returns the question types, any groups, and the columns that only the user has a use for."""
+    split = {"question_type": columns.texts(map(wording.fold_answer, table.texts("question_type")))}
     if "split_group" in table.names:
-        found["group"] = columns.texts(map(id_text, table.required("split_group")))
+        split["group"] = columns.texts(map(id_text, table.required("split_group")))
     for name in table.names:
         if name not in _OURS and not answers.COLUMN.fullmatch(name):
-            found[EXTRA + name] = columns.texts(map(sys.intern, table.texts(name)))
-    return found
+            split[EXTRA + name] = columns.texts(map(sys.intern, table.texts(name)))
+    return split
 
 
 def _one_line(text: str) -> str:
     return composed(" ".join(text.split()))
 
 
-def _question_columns(table: Table, id_prefix: str) -> Columns:
-    numbers = (f"{id_prefix}{number}" for number in range(1, len(table.records) + 1))
+def _question_ids(table: Table, prefix: str = "") -> np.ndarray:
+    if "question_id" in table.names:
+        return columns.texts(table.ids("question_id"))
+    return columns.texts(f"{prefix}{row + 1}" for row in range(len(table.records)))
+
+
+def _question_columns(table: Table, id_prefix: str = "") -> Columns:
     return {
-        "question_id": columns.texts(
-            table.ids("question_id") if "question_id" in table.names else numbers
-        ),
+        "question_id": _question_ids(table, id_prefix),
         "image_id": columns.texts(map(id_text, table.required("image_id"))),
         "question": columns.texts(map(_one_line, table.required("question"))),
     }
 
 
-def _is_official(table: Table, found: Columns) -> bool:
-    """VQA's annotations name a main answer, or else have ten and stand apart from the questions."""
-    ten = "answers" in found and votes.are_ten_votes(found["answers"])
-    return "multiple_choice_answer" in table.names or (ten and "question" not in table.names)
+def _is_official(table: Table, split: Columns) -> bool:
+    """Tells whether a table names a main answer, or has ten votes and no questions, as VQA's do."""
+    has_ten = "answers" in split and votes.are_ten_votes(split["answers"])
+    return "multiple_choice_answer" in table.names or (has_ten and "question" not in table.names)
 
 
 def _joined(first: File, second: File, renames: Renames | None) -> Questions:
     """Joins a file of questions to a file of annotations, given in either order."""
-    tables = [_read(path, ["question_id"], renames) for path in (first, second)]
+    tables = [_table(path, ["question_id"], renames) for path in (first, second)]
+    for table in tables:
+        _announce(table)
     asked, annotated = sorted(tables, key=lambda table: "question" not in table.names)
     if "question" not in asked.names or not any(map(answers.COLUMN.fullmatch, annotated.names)):
         raise UserError(
             f"{asked.source} and {annotated.source} are not a file of questions and a file of "
             "their annotations. Give such a pair, or one table that holds both."
         )
-    found = _question_columns(asked, "")
+    split = _question_columns(asked)
     rows = {key: row for row, key in enumerate(annotated.ids("question_id"))}
-    order = np.array([rows.pop(key, -1) for key in found["question_id"]])
+    order = np.array([rows.pop(key, -1) for key in split["question_id"]])
     if (order < 0).any():
-        lacking = found["question_id"][order < 0].tolist()
+        lacking = split["question_id"][order < 0].tolist()
         raise UserError(
             f"{annotated.source} has no annotation for {len(lacking):,} questions of "
             f"{asked.source} (ids {some(lacking)}). Give the two files of one split."
@@ -105,17 +104,17 @@ def _joined(first: File, second: File, renames: Renames | None) -> Questions:
             f"{asked.source} has no question for {len(rows):,} annotations of {annotated.source} "
             f"(ids {some(list(rows))}). Give the two files of one split."
         )
-    notes = columns.take(answer_columns(annotated) | _optional_columns(annotated), order)
-    own = _optional_columns(asked)
+    truth = columns.take(answers.answer_columns(annotated) | _optional_columns(annotated), order)
     if "question_type" not in annotated.names:
-        del notes["question_type"]
-    return Questions(found | own | notes, _is_official(annotated, notes), str(asked.source))
+        del truth["question_type"]
+    split |= _optional_columns(asked) | truth
+    return Questions(split, _is_official(annotated, truth), str(asked.source))
 
 
 def column_key(split: Columns, column: str, origin: object, flag: str) -> str:
     """Returns the key under which a split keeps a column that the user names."""
     name = column_name(column)
-    for key in (EXTRA + name, name, *(ours for ours in ALIASES if name in ALIASES[ours])):
+    for key in (EXTRA + name, name, *(usual for usual in ALIASES if name in ALIASES[usual])):
         if key in split and split[key].ndim == 1:
             return key
     known = [key.removeprefix(EXTRA) for key in split if "/" not in key.removeprefix(EXTRA)]
@@ -137,12 +136,15 @@ def mark_groups(split: Columns, column: str, origin: object) -> None:
 
 
 def questions_of(table: Table, id_prefix: str = "") -> Questions:
-    found = _question_columns(table, id_prefix) | _optional_columns(table) | answer_columns(table)
-    return Questions(found, _is_official(table, found), str(table.source))
+    split = _question_columns(table, id_prefix) | _optional_columns(table)
+    split |= answers.answer_columns(table)
+    return Questions(split, _is_official(table, split), str(table.source))
 
 
 def read_question_table(path: File, renames: Renames | None = None) -> Table:
-    return _read(path, ["image_id", "question"], renames)
+    table = _table(path, ["image_id", "question"], renames)
+    _announce(table)
+    return table
 
 
 def read_questions(
@@ -160,39 +162,38 @@ def read_questions(
 
 
 def read_loosely(path: File, renames: Renames | None = None, *, numbered: bool = False) -> Table:
-    """Reads questions or annotations with ids, or else with images, in any tool's layout.
-
-    With `numbered`, questions alone will do.
-    """
-    try:
-        return layouts.as_ours(_table(path, ["question_id"], renames))
-    except MissingColumn as no_ids:
-        for required in (["image_id"], ["index"], *[[]] * numbered):
-            with contextlib.suppress(MissingColumn):
-                return layouts.as_ours(_table(path, [*required, "question"], renames))
-        raise no_ids from None
+    """Reads any tool's table that has ids or images; with `numbered`, questions alone will do."""
+    attempts = [["question_id"], ["image_id", "question"], ["index", "question"]]
+    if numbered:
+        attempts.append(["question"])
+    errors = []
+    for required in attempts:
+        try:
+            return layouts.as_ours(_table(path, required, renames))
+        except MissingColumn as error:
+            errors.append(error.with_traceback(None))  # Its frames hold the whole table.
+    raise errors[0]
 
 
 def loose_columns(table: Table) -> Columns:
     """Returns whichever of its columns a table has, but for the answers."""
-    numbers = map(str, range(1, len(_announced(table).records) + 1))
-    ids = table.ids("question_id") if "question_id" in table.names else numbers
-    found = {"question_id": columns.texts(ids)}
+    _announce(table)
+    split = {"question_id": _question_ids(table)}
     if "image_id" in table.names:
-        found["image_id"] = columns.texts(map(id_text, table.cells("image_id")))
+        split["image_id"] = columns.texts(map(id_text, table.cells("image_id")))
     if "question" in table.names:
-        found["question"] = columns.texts(map(_one_line, table.texts("question")))
-    return found | _optional_columns(table)
+        split["question"] = columns.texts(map(_one_line, table.texts("question")))
+    return split | _optional_columns(table)
 
 
 def annotations_of(table: Table, *, answered: bool = True) -> Questions:
-    found = loose_columns(table) | answer_columns(table)
-    if answered and "answers" not in found:
+    split = loose_columns(table) | answers.answer_columns(table)
+    if answered and "answers" not in split:
         raise UserError(
             f"{table.source} has no answers to score against. Give the annotations, or name "
             f"their column with --columns=answer=YOUR_NAME; it has {some(table.names, 12)}."
         )
-    return Questions(found, _is_official(table, found), str(table.source))
+    return Questions(split, _is_official(table, split), str(table.source))
 
 
 def read_annotations(path: File, renames: Renames | None = None) -> Questions:
@@ -219,15 +220,16 @@ def check_ids_apart(train: Questions, test: Questions) -> None:
 
 
 def read_splits(sources: Mapping[str, Sequence[File]], renames: Renames) -> dict[str, Questions]:
-    read = {
-        split: read_questions(paths, renames, id_prefix="train-" * (split == "train"))
-        for split, paths in sources.items()
+    """Reads every split, refusing unanswered training questions and ids on both sides."""
+    splits = {
+        name: read_questions(paths, renames, id_prefix="train-" if name == "train" else "")
+        for name, paths in sources.items()
     }
     renames.check_used()
-    check_answered(read["train"])
-    for split in read.keys() - {"train"}:
-        check_ids_apart(read["train"], read[split])
-    return read
+    check_answered(splits["train"])
+    for name in splits.keys() - {"train"}:
+        check_ids_apart(splits["train"], splits[name])
+    return splits
 
 
 def fill_question_types(splits: Mapping[str, Columns]) -> str:
