@@ -4,8 +4,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -65,27 +64,12 @@ class Annotations:
         return dataclasses.replace(matched, answers=choices.chosen(matched.answers, split))
 
 
-class _Part(NamedTuple):
-    """One split's rows of an annotation file."""
-
-    benchmark: type[VqaBenchmark]
-    given_name: str  # By the user, if at all.
-    known_name: str  # By its benchmark, if at all.
-    table: Table
-    rows: np.ndarray
-
-
-def _parts(table: Table, given_name: str) -> Iterator[_Part]:
-    """Yields a file's splits, by the rules of whichever benchmark recognises it."""
-    benchmark, splits = VqaBenchmark, {"": table}
-    for candidate in BENCHMARKS.classes.values():
-        if issubclass(candidate, VqaBenchmark) and (recognised := candidate.splits_in(table)):
-            benchmark, splits = candidate, recognised
-            break
-    row_of = {place: row for row, (place, _) in enumerate(table.records)}
-    for known_name, split in splits.items():
-        rows = np.array([row_of[place] for place, _ in split.records])
-        yield _Part(benchmark, given_name if len(splits) == 1 else "", known_name, split, rows)
+def _recognised(table: Table) -> tuple[type[VqaBenchmark], dict[str, Table]]:
+    """Returns a table's benchmark, and its splits under the names that they have there, if any."""
+    for benchmark in BENCHMARKS.classes.values():
+        if issubclass(benchmark, VqaBenchmark) and (splits := benchmark.splits_in(table)):
+            return benchmark, splits
+    return VqaBenchmark, {"": table}
 
 
 def _with_questions(split: Columns, asked: Sequence[Columns], origin: object) -> Columns:
@@ -113,11 +97,16 @@ def read_annotations(
     answered: bool = True,
 ) -> Annotations:
     """Reads `[SPLIT=]FILE`s. A lone split is `test`; others are named after their files."""
-    parts: list[_Part] = []
+    parts = []
     for given_name, group in by_name(paths, "", "--annotations").items():
         for path in group:
-            table = questions.read_loosely(path, renames, numbered=numbered or not is_file(path))
-            parts += _parts(table, given_name)
+            file = questions.read_loosely(path, renames, numbered=numbered or not is_file(path))
+            benchmark, in_file = _recognised(file)
+            row_of = {place: row for row, (place, _) in enumerate(file.records)}
+            for known_name, table in in_file.items():
+                rows = np.array([row_of[place] for place, _ in table.records])
+                name = given_name if len(in_file) == 1 else ""
+                parts.append((benchmark, name, known_name, table, rows))
     splits, known_as, rules, texts = dict[str, Columns](), {}, set(), list[Columns]()
     for benchmark, given_name, known_name, table, rows in parts:
         stem = re.sub(r"\.\w+$", "", table.source.name)

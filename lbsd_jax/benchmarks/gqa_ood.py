@@ -10,7 +10,6 @@ from lbsd_jax import columns
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
-from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation.outcomes import Grades
 from lbsd_jax.evaluation.statistics import Share
 from lbsd_jax.io.headers import field
@@ -58,6 +57,7 @@ class GqaOod(VqaBenchmark):
     title, roles, private = "GQA", ("head", "tail"), False
     options: ClassVar = VqaBenchmark.options | {"train", "val", "test"}
     how = "--train=FILE --test=head=FILE --test=tail=FILE --features=PATH"
+    files_per_split = 1
     pooled = ignores_extra = True
 
     @classmethod
@@ -65,7 +65,7 @@ class GqaOod(VqaBenchmark):
         if "is_balanced" not in table.names or not field(table.records[0][1], "types.structural"):
             return None
         table = table.taking({name: _FIELDS[name] for name in _FIELDS if name not in table.chosen})
-        table = table.having(lambda record: bool(record["is_balanced"]), without=_BULKY)
+        table = table.having(table.cells("is_balanced"), without=_BULKY)
         if "question_type" not in table.chosen:
             for _, record in table.records:
                 record["question_type"] = _CORRUPTED.sub("", record["question_type"] or "")
@@ -83,8 +83,6 @@ class GqaOod(VqaBenchmark):
     def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
         read, with_ids = {}, []
         for name, files in sources.items():
-            if len(files) > 1:
-                raise UserError(f"{name} has {len(files)} files ({some(files)}). Give one table.")
             table = questions.read_question_table(files[0], request.renames)
             (table,) = (self.splits_in(table) or {"": table}).values()
             read[name] = questions.questions_of(table)
@@ -92,7 +90,6 @@ class GqaOod(VqaBenchmark):
                 with_ids.append(name)
         request.renames.check_used()
         questions.check_answered(read["train"])
-        for name in with_ids:
-            if name != "train" and "train" in with_ids:
-                questions.check_ids_apart(read["train"], read[name])
+        if "train" in with_ids:
+            questions.check_ids_apart({name: read[name] for name in with_ids})
         return {name: split.columns for name, split in read.items()}, False

@@ -55,10 +55,6 @@ class PopeScorer(VqaScorer):
         }
 
 
-def _category(table: Table, name: str) -> Table:
-    return table.having(lambda record: record["category"] == name)
-
-
 @BENCHMARKS.register("pope")
 class Pope(VqaBenchmark):
     title, stand_in = "POPE", None
@@ -77,9 +73,9 @@ class Pope(VqaBenchmark):
             return None
         for (_, record), match in zip(table.records, matches, strict=True):
             record.setdefault("question_type", match[1] if match else "")  # The object's prior.
-        table, categories = table.taking({"answer": column}), dict.fromkeys(table.texts("category"))
-        if categories.keys() <= {*_SPLITS}:  # As on Hugging Face.
-            return {name: _category(table, name) for name in categories}
+        table, categories = table.taking({"answer": column}), columns.texts(table.texts("category"))
+        if set(categories) <= set(_SPLITS):  # As on Hugging Face.
+            return {name: table.having(categories == name) for name in dict.fromkeys(categories)}
         return {cls.split_named_by(table, _SPLITS): table}
 
     @classmethod

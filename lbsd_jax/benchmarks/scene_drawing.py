@@ -16,6 +16,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.tasks.vqa import wording
 
 T = TypeVar("T")
+Picture = UInt8[np.ndarray, "side side 3"]
 SIDE, GRID, FEATURE_PIXELS = 72, 3, 24
 SCENES = {"train": 3000, "test": 600}
 QUESTIONS_PER_SCENE = 5
@@ -74,9 +75,7 @@ def _distance(shape: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     }[shape]
 
 
-def render(
-    things: list[Thing], seed: int, difficulty: Difficulty
-) -> UInt8[np.ndarray, "side side 3"]:
+def render(things: list[Thing], seed: int, difficulty: Difficulty) -> Picture:
     draws = np.random.RandomState(seed)  # The one NumPy generator whose stream is frozen.
     opacities = np.random.RandomState([seed, 1]).uniform(difficulty.faintest, 1, len(things))
     cell = SIDE / GRID
@@ -139,9 +138,7 @@ def _scene(
             return things, asked
 
 
-def generate(
-    version: int,
-) -> tuple[dict[str, Columns], dict[str, UInt8[np.ndarray, "side side 3"]]]:
+def generate(version: int) -> tuple[dict[str, Columns], dict[str, Picture]]:
     """Returns the splits, and each picture by its file name."""
     pictures: dict[str, np.ndarray] = {}
     draws, difficulty, splits = random.Random(version), VERSIONS[version], {}

@@ -69,9 +69,7 @@ def feature_store(request: Request, check: Check | None = None) -> store.Feature
     return fill_store(sources, out, request, check)
 
 
-def _missing(
-    request: Request, splits: Mapping[str, Columns], index: ImageIndex, names: list[str]
-) -> set[str]:
+def _missing(request: Request, splits: Mapping[str, Columns], index: ImageIndex) -> set[str]:
     """Returns the image ids without features, which are refused unless they may be dropped."""
     asked = [dict.fromkeys(split["image_id"].tolist()) for split in splits.values()]
     missing = index.missing(name for ids in asked for name in ids)
@@ -80,17 +78,10 @@ def _missing(
         drop = ", or drop their questions with --skip_missing_images" if droppable else ""
         raise UserError(
             f"{len(missing):,} images have no features ({some(missing)}). {some(request.features)} "
-            f"has {len(names):,}, such as {some(names)}. Add the others to --features, or name the "
-            f"right column with --columns=image_id=YOUR_NAME{drop}."
+            f"has {len(index.names):,}, such as {some(index.names)}. Add the others to --features, "
+            f"or name the right column with --columns=image_id=YOUR_NAME{drop}."
         )
     return set(missing)
-
-
-def _without(missing: set[str], name: str, split: Columns) -> Columns:
-    lost = columns.mapped(missing.__contains__, split["image_id"], bool)
-    if lost.any():
-        console.warn(f"Dropped {lost.sum():,} questions of {name}: their images have no features.")
-    return columns.take(split, ~lost)
 
 
 class VqaBenchmark(Benchmark):
@@ -102,6 +93,7 @@ class VqaBenchmark(Benchmark):
     fields = "question_id image_id question question_type answer answer_type answers[]"
     stand_in: str | None = "scenes"
     how = f"--download --features={COCO_OBJECTS}"
+    files_per_split = 2  # At most: its questions, and their annotations.
 
     # For scoring anyone's predictions.
     pooled = False  # Whether its splits are also reported together, as `all`.
@@ -140,7 +132,7 @@ class VqaBenchmark(Benchmark):
         check_split_names(tests)
         if unknown := [name for name in request.ood if name not in tests]:
             raise UserError(f"--ood has {some(unknown)}. Name test splits: {some([*tests], 20)}.")
-        return request.tables(2, train=request.train, **tests, val=request.val)
+        return request.tables(self.files_per_split, train=request.train, **tests, val=request.val)
 
     def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
         """Returns the splits, and whether their answers are VQA's own."""
@@ -177,9 +169,13 @@ class VqaBenchmark(Benchmark):
             words = {word for rule in wording.TOKENIZERS for word in word_list(texts, rule)}
             vectors = word_vectors.read_vectors(sources["glove"][0], words)
         features = feature_store(request, functools.partial(_missing, request, splits))
-        names = [entry["name"] for entry in features.entries]
-        lost = _missing(request, splits, features.index, names)
-        splits = {name: _without(lost, name, split) for name, split in splits.items()}
+        missing = _missing(request, splits, features.index)
+        for name, split in splits.items():
+            lost = columns.mapped(missing.__contains__, split["image_id"], bool)
+            if lost.any():
+                cause = "their images have no features"
+                console.warn(f"Dropped {lost.sum():,} questions of {name}: {cause}.")
+            splits[name] = columns.take(split, ~lost)
         about["stored"] = len(features.entries)
         if request.ood:
             about["ood"] = list(request.ood)

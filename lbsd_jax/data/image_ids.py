@@ -51,9 +51,9 @@ class ImageIndex:
     def __init__(
         self, names: Iterable[str], places: Iterable[str] | None = None, ids: Iterable[str] = ()
     ) -> None:
-        self._names = list(names)
-        self._places = list(places or self._names)
-        self._matches = {name: row for row, name in enumerate(self._names)}
+        self.names = list(names)
+        self._places = list(places or self.names)
+        self._matches = {name: row for row, name in enumerate(self.names)}
         self._rows_by_id = collections.defaultdict(list)
         for row, image_id in enumerate(ids):
             if image_id:
@@ -62,7 +62,7 @@ class ImageIndex:
     @functools.cached_property
     def _rows(self) -> dict[str, list[int]]:
         rows = collections.defaultdict(list)
-        for row, name in enumerate(self._names):
+        for row, name in enumerate(self.names):
             rows[_Name.of(name).key].append(row)
         return rows
 
@@ -79,7 +79,7 @@ class ImageIndex:
         return self._matches[name]
 
     def _ambiguous(self, name: str, rows: list[int]) -> UserError:
-        names = some([self._names[row] for row in rows])
+        names = some([self.names[row] for row in rows])
         return UserError(
             f"The image id {name!r} fits several images: {names}. Use the full name in the table."
         )
@@ -89,7 +89,7 @@ class ImageIndex:
         rows = self._rows.get(wanted.key, [-1])
         if len(rows) == 1:
             return rows[0]
-        stored = {row: _Name.of(self._names[row]) for row in rows}
+        stored = {row: _Name.of(self.names[row]) for row in rows}
         rows = [row for row in rows if wanted.shares_folder(stored[row])] or rows
         nearer = [rows, [row for row in rows if stored[row].path == wanted.path]]
         if not wanted.file.isdigit():  # A bare number is no nearer to 42.png than to 042.
@@ -119,10 +119,10 @@ class ImageIndex:
             if any(name.folders and name.shares_folder(place) for name in wanted[row].values())
         }
         for row, place in places.items():
-            stored = place if place.folders in named_folders else _Name.of(self._names[row])
+            stored = place if place.folders in named_folders else _Name.of(self.names[row])
             pairs = itertools.combinations(wanted[row].values(), 2)
             are_rivals = not all(first.may_be(second) for first, second in pairs)
-            for text, name in wanted[row].items():
-                if not name.shares_folder(stored) or (are_rivals and not name.may_be(place)):
-                    lacking.append(text)
+            for name, parsed in wanted[row].items():
+                if not parsed.shares_folder(stored) or (are_rivals and not parsed.may_be(place)):
+                    lacking.append(name)
         return lacking

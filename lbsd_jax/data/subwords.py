@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lbsd_jax.io import files, hub, json_files
+from lbsd_jax.io import files, hub, json_files, paths
 
 
 class Piece(NamedTuple):
@@ -113,9 +113,10 @@ class SentencePieces(Subwords):
 
 
 def read_word_pieces(model: str) -> dict[str, Any]:
-    if hub.lacks_locally(model, "vocab.txt") and not hub.lacks_locally(model, "tokenizer.json"):
-        saved = json_files.read_json(files.Source(hub.model_file(model, "tokenizer.json")))
-        ids = saved["model"]["vocab"]
+    """Returns BERT's vocabulary. A model in a folder may have it only in `tokenizer.json`."""
+    saved = paths.local(model) / "tokenizer.json"
+    if saved.is_file() and not saved.with_name("vocab.txt").is_file():
+        ids = json_files.read_json(files.Source(saved))["model"]["vocab"]
         return {"word_pieces": sorted(ids, key=ids.get)}
     text = files.read_text(files.Source(hub.model_file(model, "vocab.txt")))
     return {"word_pieces": text.replace("\r\n", "\n").removesuffix("\n").split("\n")}

@@ -23,7 +23,8 @@ _WIDE = 256  # Feature sizes are multiples of this, and numbers of regions hardl
 
 def _on_disk(path: Path) -> Path:
     """Returns the path itself, or the archive that it leads into."""
-    return next((parent for parent in path.parents if parent.is_file()), path)
+    archives = [parent for parent in path.parents if parent.is_file()]
+    return archives[0] if archives else path
 
 
 def _source_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -69,10 +69,10 @@ def _evident_axes(key: str, shape: tuple[int, ...], arrays: Arrays) -> str | Non
     if len(shape) == 3:
         return None
     boxes, stated = _corners(arrays), _first(arrays, _COUNTS)
-    if stated is not None or boxes is not None:
-        count = np.shape(boxes)[0] if stated is None else stated.item()
-        if shape != (count, count):
-            return {shape[0]: "regions,size", shape[1]: "size,regions"}.get(count)
+    count = None if boxes is None else len(boxes)
+    count = count if stated is None else stated.item()
+    if count is not None and shape != (count, count):
+        return {shape[0]: "regions,size", shape[1]: "size,regions"}.get(count)
     absurd = shape[1] < _WIDE <= shape[0] or (shape[0] > shape[1] and not shape[0] % _WIDE)
     return None if key == "x" or absurd else "regions,size"  # `x` is saved either way round.
 

@@ -11,8 +11,7 @@ from lbsd_jax.data.store import Image, Origin
 from lbsd_jax.io import files
 
 NOT_FEATURES = (".xlsx", ".docx", "_info.npy")  # Although they start as saved arrays do.
-# May refuse the images that the store would hold, given with their names, before any is read.
-Check = Callable[[ImageIndex, list[str]], object]
+Check = Callable[[ImageIndex], object]  # May refuse the images that a store would hold, early.
 
 
 class Job(NamedTuple):

@@ -10,7 +10,7 @@ from lbsd_jax.io.cells import id_text
 
 ANNOTATIONS_URL = "http://images.cocodataset.org/annotations/annotations_trainval2014.zip"
 # COCO's archives hold these beside `instances_*.json`, about the same images.
-_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
+OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
 Corners = tuple[float, float, float, float]  # x1, y1, x2, y2, as shares of the image.
 
 
@@ -32,20 +32,12 @@ class AnnotatedObject(NamedTuple):
         return (x2 - x1) * (y2 - y1)
 
 
-def may_hold_objects(source: files.Source) -> bool:
-    return source.suffix == ".json" and not source.name.startswith(_OTHER_TASKS)
-
-
 def _without_polygons(record: dict[str, Any]) -> Any:
     """Shrinks each annotation as it is parsed. With their polygons, COCO's take gigabytes."""
     if "image_id" in record and "category_id" in record:
         is_crowd = record.get("iscrowd") in (1, "1")
         return Annotation(record["image_id"], record["category_id"], record.get("bbox"), is_crowd)
     return record
-
-
-def _share(pixels: float, side: float) -> float:
-    return min(max(pixels / side, 0.0), 1.0)
 
 
 class CocoFile:
@@ -96,8 +88,8 @@ def _corners(bbox: Any, image_width: float, image_height: float) -> Corners:
     is_finite = math.isfinite(x + y + width + height + image_width + image_height)
     if not is_finite or min(width, height) < 0 or min(image_width, image_height) <= 0:
         raise ValueError
-    left, right = _share(x, image_width), _share(x + width, image_width)
-    top, bottom = _share(y, image_height), _share(y + height, image_height)
+    left, right = (min(max(edge / image_width, 0.0), 1.0) for edge in (x, x + width))
+    top, bottom = (min(max(edge / image_height, 0.0), 1.0) for edge in (y, y + height))
     return left, top, right, bottom
 
 

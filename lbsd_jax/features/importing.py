@@ -26,8 +26,7 @@ def check_images(writer: store.StoreWriter, coming: Iterable[tuple[str, str]], j
     """Runs the job's check on the stored images and the coming ones, each a name and a path."""
     if job.check:
         new = {name: {"name": name, "source": path, "row": None} for name, path in coming}
-        entries = writer.entries | new
-        job.check(store.index_of(list(entries.values())), list(entries))
+        job.check(store.index_of(list((writer.entries | new).values())))
 
 
 @contextlib.contextmanager

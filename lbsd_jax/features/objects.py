@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax.data import store
-from lbsd_jax.data.store import Image
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.features import coco, importing
 from lbsd_jax.features.base import FeatureFile, Job, Row, origin_of
@@ -39,7 +38,7 @@ def most_telling(objects: Sequence[AnnotatedObject]) -> list[AnnotatedObject]:
     return [*largest_of_class.values(), *others][:MOST_OBJECTS]
 
 
-def encode(name: str, objects: Sequence[AnnotatedObject], class_ids: dict[str, int]) -> Image:
+def encode(name: str, objects: list[AnnotatedObject], class_ids: dict[str, int]) -> store.Image:
     """Returns an image's regions.
 
     A region's features are, in order: its class, one-hot; its four corners; the root of its area;
@@ -59,14 +58,14 @@ def encode(name: str, objects: Sequence[AnnotatedObject], class_ids: dict[str, i
         classes[region, class_ids[thing.category]] = 1
         about[region, 0] = thing.area**0.5
         about[region, 1 + min(counts[thing.category], _MOST_COUNTED)] = 1
-    return Image(name, _SCALE * np.hstack([classes, boxes, about]), boxes)
+    return store.Image(name, _SCALE * np.hstack([classes, boxes, about]), boxes)
 
 
 def _rows(annotations: CocoFile, categories: Sequence[str]) -> Iterator[Row]:
     """Yields each image of a file, encoded with a store's categories."""
     class_ids = {category: number for number, category in enumerate(categories)}
 
-    def decode(image: dict[str, Any]) -> Image:
+    def decode(image: dict[str, Any]) -> store.Image:
         encoded = encode(coco.file_name(image), annotations.objects_in(image), class_ids)
         return encoded._replace(image_id=id_text(image["id"]))
 
@@ -78,7 +77,8 @@ def find(sources: list[files.Source], job: Job) -> dict[files.Source, CocoFile |
     """Returns the files in COCO's layout: parsed, or None if the store has all of one."""
     if len(sources) < len(job.names):  # Beside photographs or features, only a named file counts.
         sources = [source for source in sources if source.path in job.roots and not source.member]
-    sources = list(filter(coco.may_hold_objects, sources))
+    sources = [source for source in sources if source.suffix == ".json"]
+    sources = [source for source in sources if not source.name.startswith(coco.OTHER_TASKS)]
     finished = store.finished_sources(job.out) if sources else []
     recognised: dict[files.Source, CocoFile | None] = {}
     for source in sources:

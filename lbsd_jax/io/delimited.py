@@ -74,8 +74,7 @@ def read(text: str, header: Header) -> Records:
     csv.field_size_limit(limits.LINE_BYTES)
     lines = io.StringIO(text, newline="").readlines()
     for number, line in enumerate(lines, 1):
-        if len(line) > limits.LINE_BYTES:
-            raise files.line_too_long(header.source, number)
+        files.check_line(header.source, number, line)
     nearest: list[str] = []
     filled = (start for start, line in enumerate(lines) if line.strip())
     # By our own names first, since a title may have a cell such as `id`.

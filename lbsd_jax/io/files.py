@@ -257,11 +257,10 @@ def read_text(source: Source) -> str:
     return text.lstrip("\ufeff")
 
 
-def line_too_long(source: Source, number: int) -> UserError:
-    return UserError(
-        f"{source}, line {number}: over the limit of {limits.LINE_BYTES >> 20} MiB for a line. "
-        "Is it the right file?"
-    )
+def check_line(source: Source, number: int, line: str) -> None:
+    if len(line) > limits.LINE_BYTES:
+        limit = f"the limit of {limits.LINE_BYTES >> 20} MiB for a line"
+        raise UserError(f"{source}, line {number}: over {limit}. Is it the right file?")
 
 
 def stream_lines(source: Source) -> Iterator[tuple[int, str]]:
@@ -273,8 +272,7 @@ def stream_lines(source: Source) -> Iterator[tuple[int, str]]:
     with opened(source) as stream:
         text = io.TextIOWrapper(stream, encoding, errors="replace")
         for number, line in enumerate(iter(lambda: text.readline(limits.LINE_BYTES + 1), ""), 1):
-            if len(line) > limits.LINE_BYTES:
-                raise line_too_long(source, number)
+            check_line(source, number, line)
             if not line.isspace():
                 yield number, line.rstrip("\n")
 

@@ -26,10 +26,6 @@ def column_name(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", words).strip("_")
 
 
-def _is_in_series(name: str, pattern: str) -> bool:
-    return bool(pattern.endswith("*") and re.fullmatch(re.escape(pattern[:-1]) + r"_?\d+", name))
-
-
 def field(value: Any, path: str) -> Any:
     """Follows a path such as `types.semantic` or `turns.1.text`. `rater*` is rater1, rater2, ..."""
     step, _, rest = path.partition(".")
@@ -44,8 +40,10 @@ def field(value: Any, path: str) -> Any:
     if path in value:
         return value[path]
     folded = {column_name(str(name)): item for name, item in value.items()}
-    if series := [item for name, item in folded.items() if _is_in_series(name, path)]:
-        return series
+    if path.endswith("*"):
+        numbered = re.compile(re.escape(path[:-1]) + r"_?\d+")
+        if series := [item for name, item in folded.items() if numbered.fullmatch(name)]:
+            return series
     return field(folded.get(step), rest) if rest else folded.get(step)
 
 

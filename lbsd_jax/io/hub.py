@@ -18,7 +18,8 @@ _commits: dict[str, str] = {}  # A model's first file fixes the revision of all 
 
 def model_file(model: str, name: str) -> Path:
     """Returns one file of a model, downloading it the first time."""
-    if (folder := paths.local(model)).is_dir():
+    folder = paths.local(model)
+    if folder.is_dir():
         if not (folder / name).is_file():
             raise UserError(
                 f"{folder} has no {name}. Save the model and its tokeniser there with "
@@ -46,11 +47,6 @@ def model_file(model: str, name: str) -> Path:
 def pinned(model: str) -> str:
     """Returns a name that will always give the files that this one has given."""
     return f"{model.partition('@')[0]}@{_commits[model]}" if model in _commits else model
-
-
-def lacks_locally(model: str, name: str) -> bool:
-    """Tells whether the model is a folder without this file."""
-    return (folder := paths.local(model)).is_dir() and not (folder / name).is_file()
 
 
 def model_config(model: str) -> dict[str, Any]:

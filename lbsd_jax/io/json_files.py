@@ -13,17 +13,13 @@ _NOT_SPACE = re.compile(r"[^ \t\n\r]")
 _ANSWER_KEYS = frozenset({"answer", "answer_id", "answer_confidence"})
 
 
-class _RepeatedKey(Exception):
-    pass
-
-
 def _compact(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Shrinks VQA's ten answer records to their texts: as dictionaries they take gigabytes."""
     record = dict(pairs)
     if len(record) < len(pairs):
         for key, value in pairs:
             if value != record[key]:
-                raise _RepeatedKey(key)
+                raise KeyError(key)
     answers = record.get("answers")
     if isinstance(answers, list) and all(
         isinstance(answer, dict) and answer and answer.keys() <= _ANSWER_KEYS for answer in answers
@@ -54,10 +50,10 @@ def values(source: files.Source, text: str) -> Iterator[tuple[int, Any]]:
             value, position = decoder.raw_decode(text, start)
             if isinstance(value, dict | list) and _too_deep(value):
                 raise RecursionError
-        except _RepeatedKey as key:
+        except KeyError as repeated:
             raise UserError(
-                f"{source}, from line {line}: one object gives {str(key)[:60]!r} two different "
-                "values. Keep one."
+                f"{source}, from line {line}: one object gives {repeated.args[0][:60]!r} two "
+                "different values. Keep one."
             ) from None
         except RecursionError:
             raise UserError(

@@ -123,16 +123,14 @@ def locked(path: Path, *, refusal: str | None = None) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path)
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except filelock.Timeout:
         if refusal:
             raise UserError(refusal) from None
         console.say(f"Waiting for another process that is writing in {path.parent}.")
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def digest(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import os
 import re
@@ -53,12 +54,11 @@ class Table:
             records = [(place, renamed(record)) for place, record in records]
         return dataclasses.replace(self, records=records, origins={**self.origins, **origins})
 
-    def having(self, keep: Callable[[Record], bool], without: Collection[str] = ()) -> "Table":
-        """Returns the rows that pass `keep`, without some of the columns."""
+    def having(self, keep: Iterable[object], without: Collection[str] = ()) -> "Table":
+        """Returns the rows for which `keep` is true, without some of the columns."""
         records = [
             (place, {name: cell for name, cell in record.items() if name not in without})
-            for place, record in self.records
-            if keep(record)
+            for place, record in itertools.compress(self.records, keep)
         ]
         return dataclasses.replace(self, records=records)
 

@@ -1,6 +1,7 @@
 """A table's true answers: one or several for each question, under any of their usual names."""
 
 import re
+import statistics
 import sys
 from typing import Any
 
@@ -102,11 +103,6 @@ def _human_answers(table: Table) -> Answers:
     return answers
 
 
-def _commonest(answers: list[str]) -> str:
-    folded = [wording.fold_answer(answer) for answer in answers]
-    return max(folded, key=folded.count)
-
-
 def _tell_assumptions(table: Table, answers: np.ndarray) -> None:
     """Says how cells were read that could also have been meant otherwise."""
     if assumption := votes.assumption(answers):
@@ -137,7 +133,10 @@ def answer_columns(table: Table) -> Columns:
     padded = columns.padded(answers)
     _tell_assumptions(table, padded)
     stated = table.texts("multiple_choice_answer")
-    main = [text or _commonest(listed) for text, listed in zip(stated, answers, strict=True)]
+    main = [
+        text or statistics.mode(map(wording.fold_answer, listed))
+        for text, listed in zip(stated, answers, strict=True)
+    ]
     typed = zip(table.texts("answer_type"), main, strict=True)
     types = (kind.strip().lower() or wording.answer_type(answer) for kind, answer in typed)
     return {"answer": columns.texts(main), "answers": padded, "answer_type": columns.texts(types)}

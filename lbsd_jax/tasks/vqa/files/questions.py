@@ -209,14 +209,16 @@ def check_answered(train: Questions) -> None:
         )
 
 
-def check_ids_apart(train: Questions, test: Questions) -> None:
-    taken = set(train.columns["question_id"].tolist())
-    if shared := [key for key in test.columns["question_id"].tolist() if key in taken]:
-        raise UserError(
-            f"{len(shared):,} question ids are in both {train.origin} and {test.origin} "
-            f"({some(shared)}). Keep each question on one side or, if they differ, give each "
-            "an id of its own."
-        )
+def check_ids_apart(splits: Mapping[str, Questions]) -> None:
+    taken = set(splits["train"].columns["question_id"].tolist())
+    for name, split in splits.items():
+        shared = [key for key in split.columns["question_id"].tolist() if key in taken]
+        if shared and name != "train":
+            raise UserError(
+                f"{len(shared):,} question ids are in both {splits['train'].origin} and "
+                f"{split.origin} ({some(shared)}). Keep each question on one side or, if they "
+                "differ, give each an id of its own."
+            )
 
 
 def read_splits(sources: Mapping[str, Sequence[File]], renames: Renames) -> dict[str, Questions]:
@@ -227,8 +229,7 @@ def read_splits(sources: Mapping[str, Sequence[File]], renames: Renames) -> dict
     }
     renames.check_used()
     check_answered(splits["train"])
-    for name in splits.keys() - {"train"}:
-        check_ids_apart(splits["train"], splits[name])
+    check_ids_apart(splits)
     return splits
 
 
