@@ -28,7 +28,7 @@ FLAGS = {
         None,
         "PyTorch's settings. By default eager and compile, in bfloat16 too if the hardware has it.",
     ),
-    "precision": Flag(Literal["auto", "float32", "bfloat16"], "auto", "Ours."),
+    "precision": Flag(Literal["auto", "float32", "bfloat16"], "auto", "That of lbsd-jax."),
     "batch_size": Flag(int, 512, "Questions in a step."),
     "width": Flag(int, 1024, "The question size and the joint size."),
     "full_size": Flag(float, None, "Instead, measure the commands on this share of VQA-CP v2."),
@@ -55,14 +55,14 @@ def _benchmark() -> None:
             return full_size.measure(folder, flags["full_size"], flags["steps"] or 100)
         sizes = {"question_size": flags["width"], "joint_size": flags["width"]}
         config = workload.reference_config(batch_size=flags["batch_size"], **sizes)
-        hardware, rivals = Devices(config), flags["pytorch"]
-        if rivals is None:
-            # Without instructions for it, bfloat16 is emulated, and far slower than float32.
-            kinds = ("float32", "bfloat16") if hardware.mixed_precision else ("float32",)
-            rivals = tuple(f"{mode} {kind}" for kind in kinds for mode in ("eager", "compile"))
+        hardware, pytorch = Devices(config), flags["pytorch"]
+        if pytorch is None:
+            pytorch = ("eager float32", "compile float32")
+            if hardware.mixed_precision:  # Elsewhere bfloat16 is emulated, and far slower.
+                pytorch += ("eager bfloat16", "compile bfloat16")
         steps = flags["steps"] or (2 if hardware.is_cpu else 40)
         config = config.replace(precision=flags["precision"])
-        compare.compare(config, Path(temporary), steps=steps, turns=flags["turns"], settings=rivals)
+        compare.compare(config, Path(temporary), steps=steps, turns=flags["turns"], pytorch=pytorch)
 
 
 if __name__ == "__main__":

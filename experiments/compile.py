@@ -29,8 +29,9 @@ def _compile() -> int:
     arguments = parsing.read_arguments(
         sys.argv[1:], __doc__, _FLAGS, [FLAG_FILES], experiment.FLAGS
     )
-    flags = parsing.assign([a for a in arguments if a.name in _FLAGS], _FLAGS)
-    config = experiment.to_config([a for a in arguments if a.name not in _FLAGS], "vqacp_v2")
+    flags = parsing.assign([flag for flag in arguments if flag.name in _FLAGS], _FLAGS)
+    run_flags = [flag for flag in arguments if flag.name not in _FLAGS]
+    config = experiment.to_config(run_flags, "vqacp_v2")
     if unknown := set(flags["targets"]) - set(TARGETS):
         raise UserError(f"--targets has {', '.join(unknown)}. Choose among {', '.join(TARGETS)}.")
     leave_network()
@@ -40,7 +41,7 @@ def _compile() -> int:
 
     with tempfile.TemporaryDirectory() as folder:
         job = compiling.Job.of(config, flags["feature_size"], Path(folder))
-        rows, fine = zip(*(compiling.examine(job, name) for name in flags["targets"]), strict=True)
+        rows, fits = zip(*(compiling.examine(job, name) for name in flags["targets"]), strict=True)
     console.say(
         f"\n{console.table([compiling.HEADER, *rows], labels=4)}\n\n"
         "Compiled, not run. Figures are for one device, and the time is that of the matrix "
@@ -48,7 +49,7 @@ def _compile() -> int:
     )
     if any(row[1] == "no compiler" for row in rows):
         console.warn("A compiler is not installed. docs/accelerators.md says how to get each.")
-    return int(not all(fine))
+    return 0 if all(fits) else 1
 
 
 if __name__ == "__main__":

@@ -33,19 +33,22 @@ _RUN: dict[str, Any] = {
 
 
 def _product_error() -> float:
-    """About 1e-7 in float32, 3e-4 in TF32 and 2e-3 in bfloat16."""
+    """Returns a product's relative error: about 1e-7 in float32, 3e-4 in TF32, 2e-3 in bfloat16."""
     devices = Devices(Config(devices=1, precision="float32"))
     a, b = np.random.default_rng(0).normal(size=(2, 512, 512)).astype(np.float32)
-    found = devices.compile(lambda a, b, _: a @ b, "product")(a, b, None)
+    product = devices.compile(lambda a, b, _: a @ b, "product")(a, b, None)
     exact = a.astype(float) @ b
-    return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
+    return float(np.linalg.norm(product - exact) / np.linalg.norm(exact))
 
 
 class _Runs:
+    """Named runs in one folder. A name that has been trained is resumed, not trained again."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def loss(self, name: str, **changes: Any) -> float:
+        """Trains quietly, and returns the last epoch's loss."""
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             run = train(Config(workdir=str(self._folder / name), **_RUN | changes))
         return run.metrics[-1]["loss_1"]
@@ -55,20 +58,22 @@ class _Runs:
         return abs(self.loss(name, **changes) / self.loss("one", devices=1) - 1)
 
     def gap_to_cpu(self) -> float:
-        flags = [f"--{k}={v}" for k, v in (_RUN | {"workdir": self._folder / "cpu"}).items()]
-        command = [sys.executable, "-m", "experiments.custom", "--devices=1", *flags]
+        settings = _RUN | {"workdir": self._folder / "cpu", "devices": 1}
+        flags = [f"--{name}={value}" for name, value in settings.items()]
+        command = [sys.executable, "-m", "experiments.custom", *flags]
         environment = os.environ | {"JAX_PLATFORMS": "cpu"}
         subprocess.run(command, env=environment, check=True, capture_output=True)
-        return abs(
-            load(self._folder / "cpu").metrics[-1]["loss_1"] / self.loss("one", devices=1) - 1
-        )
+        cpu_loss = load(self._folder / "cpu").metrics[-1]["loss_1"]
+        return abs(cpu_loss / self.loss("one", devices=1) - 1)
 
     def gap_after_moving(self) -> float:
+        """Compares a run that moves from all devices to one with a run that stays on one."""
         self.loss("moved")
-        moved, unbroken = (self.loss(name, devices=1, epochs=2) for name in ("moved", "unbroken"))
-        return abs(moved / unbroken - 1)
+        moved = self.loss("moved", devices=1, epochs=2)
+        return abs(moved / self.loss("unbroken", devices=1, epochs=2) - 1)
 
     def bytes_left(self) -> float:
+        """Returns the size of the arrays that a finished run leaves on the devices."""
         gc.collect()
         before = sum(array.nbytes for array in jax.live_arrays())
         gc.disable()  # A cycle would hold the device until the collector happened to run.
@@ -96,13 +101,13 @@ def main() -> int:
             "loss with bfloat16 products": (lambda: runs.gap("half", precision="bfloat16"), 2e-2),
             "bytes left on the device by a run of CSS": (runs.bytes_left, 1e4),
         }
-        for name, (measure, most) in checks.items():
+        for name, (measure, limit) in checks.items():
             try:
                 value = measure()
-                passed, found = value <= most, f"{value:.2g}, of at most {most:g}"
-            except Exception:  # Whatever it is, it is what the report is for.
-                passed, found = False, traceback.format_exc()
-            console.say(f"{'passed' if passed else 'FAILED'}  {name}: {found}")
+                passed, result = value <= limit, f"{value:.2g}, of at most {limit:g}"
+            except Exception:  # Any error belongs in the report.
+                passed, result = False, traceback.format_exc()
+            console.say(f"{'passed' if passed else 'FAILED'}  {name}: {result}")
             failed |= not passed
     return int(failed)
 

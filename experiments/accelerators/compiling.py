@@ -39,6 +39,7 @@ HEADER = [
 
 
 def _hardware(target: Target, count: int) -> list[Any]:
+    """Returns devices that the target's compiler accepts, although they do not exist."""
     if target.platform == "gpu":
         options = {"target_config": target.description, "topology": f"1x1x{count}"}
         return get_topology_desc("", "cuda", **options).devices
@@ -74,6 +75,8 @@ class Imagined(Devices):
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """A run with its data, from which a trainer can be built for any devices."""
+
     spec: RunSpec
     dataset: Dataset
     task: Task
@@ -91,12 +94,14 @@ class Job:
             task: Task = workload.full_vocabulary_task(spec, dataset, all_images=True)
             return cls(spec, dataset, task, workload.QUESTIONS)
         config = with_data(config)
-        spec = RunSpec.of(resolve(config, dataset := benchmark.open(config)))
+        dataset = benchmark.open(config)
+        spec = RunSpec.of(resolve(config, dataset))
         dataset = spec.with_holdouts(dataset)
         task = spec.task(spec.learn(dataset))
         return cls(spec, dataset, task, len(task.examples(dataset, "train")))
 
     def _teacher(self, devices: Devices) -> teachers.FrozenTeacher | None:
+        """Returns the run's teacher, if any. One that is yet to be trained has zeros as weights."""
         config = self.spec.config
         if config.teacher:
             folder = RunFolder(config.teacher)
@@ -104,8 +109,8 @@ class Job:
         if not config.train_teacher:
             return None
         spec = self.spec._replace(config=teachers.teacher_config(config))
-        own = dataclasses.replace(self, spec=spec).trainer(devices)[0]
-        student, state = own.step.students[0], _zeros(own.state_shapes()[0])
+        teacher_trainer = dataclasses.replace(self, spec=spec).trainer(devices)[0]
+        student, state = teacher_trainer.step.students[0], _zeros(teacher_trainer.state_shapes()[0])
         devices.programs = {}
         return teachers.FrozenTeacher(RunFolder(""), student, state.params)
 
@@ -122,39 +127,46 @@ def _zeros(shapes: PyTree) -> PyTree:
     return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
+def _compiled_cells(trainer: Trainer, name: str, micro_batches: int | None) -> dict[str, str]:
+    """Compiles the step, and returns the cells of the table that need the compiler."""
+    began = time.process_time()
+    try:
+        memory = trainer.memory() if micro_batches else trainer.accumulate_to_fit()
+    except jax.errors.JaxRuntimeError as error:
+        console.warn(f"{name}: {error}")
+        return {"compiles": "no"}
+    resident, temporary = memory
+    return {
+        "compiles": "yes" if math.isfinite(temporary) else "out of memory",
+        "fits": "yes" if trainer.fits(memory) else "no",
+        "micro-batches": str(trainer.step.micro_batches.count),
+        "resident GB": f"{resident / 1e9:.2f}",
+        "temporary GB": f"{temporary / 1e9:.2f}",
+        "compiling, CPU s": f"{time.process_time() - began:.0f}",
+    }
+
+
 def examine(job: Job, name: str) -> tuple[list[str], bool]:
-    """Returns a row under `HEADER`, and whether the step compiled and fits."""
+    """Returns a target's row under `HEADER`, and whether the step compiled and fits."""
     target, config = TARGETS[name], job.spec.config
-    compiler = bool(importlib.util.find_spec(_COMPILERS[target.platform]))
-    devices = Imagined(config, target, compiler)
+    has_compiler = bool(importlib.util.find_spec(_COMPILERS[target.platform]))
+    devices = Imagined(config, target, has_compiler)
     trainer, resident = job.trainer(devices)
-    began, memory, compiles = time.process_time(), None, "no compiler"
-    if not compiler:
-        trainer.traced().lower(lowering_platforms=({"gpu": "cuda"}.get(target.platform, "tpu"),))
+    row = dict.fromkeys(HEADER, "")
+    row["target"] = f"{devices.count} x {name}"
+    if target.approximated:
+        row["target"] += " (approximated)"
+    row["features"] = "on the device" if resident else "from the host"
+    row["of GB"] = f"{target.memory / 1e9:.2f}"
+    if has_compiler:
+        row |= _compiled_cells(trainer, name, config.micro_batches)
     else:
-        try:
-            memory = trainer.memory() if config.micro_batches else trainer.accumulate_to_fit()
-            compiles = "yes" if math.isfinite(memory.temporary) else "out of memory"
-        except jax.errors.JaxRuntimeError as error:
-            compiles = "no"
-            console.warn(f"{name}: {error}")
-    took, traced = time.process_time() - began, trainer.traced()
-    flops, fits = (
-        products.flops(products.products_of(traced)),
-        bool(memory and trainer.fits(memory)),
-    )
-    seconds = flops / target.flops[devices.mixed_precision] * job.questions / config.batch_size
-    sizes = [f"{size / 1e9:.2f}" for size in memory] if memory else ["", ""]
-    row = [
-        f"{devices.count} x {name}{' (approximated)' * target.approximated}",
-        compiles,
-        ("yes" if fits else "no") if memory else "",
-        "on the device" if resident else "from the host",
-        str(trainer.step.micro_batches.count) if memory else "",
-        *sizes,
-        f"{target.memory / 1e9:.2f}",
-        f"{flops / 1e9:,.0f}",
-        f"{seconds:,.1f} s",
-        f"{took:.0f}" if memory else "",
-    ]
-    return row, fits
+        row["compiles"] = "no compiler"
+        platform = "cuda" if target.platform == "gpu" else "tpu"
+        trainer.traced().lower(lowering_platforms=(platform,))
+    flops = products.flops(products.products_of(trainer.traced()))
+    float32_rate, bfloat16_rate = target.flops
+    step_seconds = flops / (bfloat16_rate if devices.mixed_precision else float32_rate)
+    row["GFLOP"] = f"{flops / 1e9:,.0f}"
+    row["epoch, at least"] = f"{step_seconds * job.questions / config.batch_size:,.1f} s"
+    return list(row.values()), row["fits"] == "yes"

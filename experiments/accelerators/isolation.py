@@ -9,7 +9,7 @@ import sys
 from lbsd_jax.errors import UserError
 
 _SETTINGS = {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1", "HF_HUB_OFFLINE": "1"}
-_MARK = "LBSD_NETWORK_LEFT"  # The namespace that this command started in.
+_FIRST_NAMESPACE = "LBSD_NETWORK_LEFT"  # Holds the namespace that this command started in.
 
 
 def _namespace() -> str:
@@ -20,17 +20,20 @@ def unshare() -> list[str] | None:
     """Returns the command that runs another without a network, if this machine allows it."""
     if not shutil.which("unshare"):
         return None
-    command = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
-    return None if subprocess.run([*command, "true"], capture_output=True).returncode else command
+    command = ["unshare", "--net"]
+    if os.geteuid() != 0:
+        command.append("--map-root-user")
+    trial = subprocess.run([*command, "true"], capture_output=True)
+    return command if trial.returncode == 0 else None
 
 
 def leave_network() -> None:
-    """Starts this command again in an empty network namespace. Only CUDA may go without."""
+    """Restarts this command without a network. If that is impossible, it refuses libtpu."""
     os.environ.update(_SETTINGS)
-    if _MARK in os.environ and os.environ[_MARK] != _namespace():
+    if _FIRST_NAMESPACE in os.environ and os.environ[_FIRST_NAMESPACE] != _namespace():
         return
     if command := unshare():
-        os.environ[_MARK] = _namespace()
+        os.environ[_FIRST_NAMESPACE] = _namespace()
         os.execvp(command[0], [*command, sys.executable, *sys.orig_argv[1:]])
     if importlib.util.find_spec("libtpu"):
         raise UserError(

@@ -15,6 +15,7 @@ class Target(NamedTuple):
 
 
 def _gpu(capability: str, memory: int, flops: tuple[float, float], **sizes: float) -> Target:
+    """Describes a GPU to XLA. `sizes` are the fields of its `gpu_device_info`."""
     major, minor = capability.split(".")
     sizes |= {
         "device_memory_size": memory,

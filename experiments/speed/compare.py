@@ -3,8 +3,8 @@
 import collections
 import functools
 import itertools
+import math
 import resource
-import statistics
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from experiments.speed import products, workload
-from experiments.speed.timing import by_turns, ratio, seconds
+from experiments.speed.timing import by_turns, median, ratio, seconds
 from lbsd_jax import Config, columns, console
 from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.data.prepared import Dataset
@@ -30,9 +30,8 @@ from lbsd_jax.training.spec import RunSpec
 
 Turn = Callable[[], None]
 Times = dict[tuple[str, str], float]  # By contestant, and `train` or `infer`.
-_OURS, _FLOOR = "lbsd-jax", "its matrix products alone"
+_OURS, _PRODUCTS = "lbsd-jax", "its matrix products alone"
 _EPOCHS = 2  # The data is large enough for all turns to fit into these.
-_FULL_EPOCH, _HOLDOUT = workload.QUESTIONS, 8_000
 
 
 class Ours:
@@ -40,7 +39,8 @@ class Ours:
 
     def __init__(self, config: Config, dataset: Dataset, steps: int) -> None:
         self.config, self.steps, self.devices = config, steps, Devices(config)
-        task = workload.full_vocabulary_task(spec := RunSpec.of(config), dataset)
+        spec = RunSpec.of(config)
+        task = workload.full_vocabulary_task(spec, dataset)
         predictor = Predictor(spec, task, self.devices, dataset)
         self.trainer = make_trainer(predictor, dataset)
         self.trainer.start(self.trainer.fresh_state([{}, {}], ""), Progress())
@@ -48,14 +48,16 @@ class Ours:
         self._steps = itertools.chain.from_iterable(self.trainer.epoch() for _ in itertools.count())
 
     def compile(self) -> float:
-        """Meets every shape that the turns will, and returns the seconds spent compiling."""
+        """Compiles every shape that the turns will meet, and returns the seconds that it took."""
         trainer, spent, seen = self.trainer, [], set()
 
         def note(event: str, duration_secs: float, **details: str | int) -> None:
-            spent.append(duration_secs * ("/compile/" in event and "trace" not in event))
+            if "/compile/" in event and "trace" not in event:
+                spent.append(duration_secs)
 
         jax.monitoring.register_event_duration_secs_listener(note)
-        for draw in (EpochSeed(self.config.seed, epoch) for epoch in range(_EPOCHS)):
+        for epoch in range(_EPOCHS):
+            draw = EpochSeed(self.config.seed, epoch)
             plan = trainer.plan(draw)
             for step, shape in enumerate(trainer.examples.shapes(plan, draw)):
                 if shape not in seen:
@@ -67,7 +69,8 @@ class Ours:
         return sum(spent)
 
     def train(self) -> None:
-        collections.deque(itertools.islice(self._steps, self.steps), maxlen=0)
+        for _ in range(self.steps):
+            next(self._steps)
         self.trainer.wait()
 
     def infer(self) -> None:
@@ -80,6 +83,7 @@ class Ours:
         return feed(examples, examples.plan(self.config.batch_size, 1, draw), draw, alone)
 
     def direct_batch(self, shard: dict[str, Any]) -> dict[str, Any]:
+        """Returns a shard as PyTorch's code takes it, with an image for each question."""
         constants = jax.device_put(self.trainer.constants, jax.local_devices()[0])  # As the shard.
         batch: Any = self.trainer.step.expand(shard, constants, jax.random.key(0))
         batch = unshared(batch)
@@ -94,9 +98,7 @@ class Ours:
         return first_part + seconds(saver.close)
 
 
-def _repeated(
-    steps: int, action: Callable[[], Any], wait: Callable[[], Any] = lambda: None
-) -> Turn:
+def _repeated(steps: int, action: Callable[[], Any], wait: Turn = lambda: None) -> Turn:
     def turn() -> None:
         for _ in range(steps):
             action()
@@ -105,7 +107,8 @@ def _repeated(
     return turn
 
 
-def _rivals(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str], Turn]:
+def _pytorch_turns(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str], Turn]:
+    """Returns a turn for each of PyTorch's settings that runs here."""
     try:
         from experiments.speed.pytorch import Baseline
     except ImportError:
@@ -113,20 +116,21 @@ def _rivals(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str], Turn
         return {}
     batch = ours.direct_batch(next(ours.shards()))
     params = jax.device_get(ours.devices.whole(ours.trainer.params))
-    rivals = {}
+    turns = {}
     for setting in settings:
-        rival = Baseline(params, setting)
-        if rival.device == "cpu" and not ours.devices.is_cpu:
+        baseline = Baseline(params, setting)
+        if baseline.device == "cpu" and not ours.devices.is_cpu:
             console.warn("This PyTorch cannot use the accelerator, so it is left out.")
             return {}
-        for work in ("train", "infer") if setting == "eager float32" else ("train",):
-            step = functools.partial(getattr(rival, work), rival.load(batch))
+        works = ("train", "infer") if setting == "eager float32" else ("train",)
+        for work in works:
+            step = functools.partial(getattr(baseline, work), baseline.load(batch))
             try:
                 console.say(f"PyTorch {setting}, {work}: first step {seconds(step):.0f} s.")
-                rivals[f"PyTorch {setting}", work] = _repeated(ours.steps, step, rival.wait)
+                turns[f"PyTorch {setting}", work] = _repeated(ours.steps, step, baseline.wait)
             except RuntimeError as error:  # torch.compile needs a C++ compiler.
                 console.warn(f"PyTorch {setting} does not run here: {str(error)[:200]}")
-    return rivals
+    return turns
 
 
 def _peak_memory(devices: Devices) -> str:
@@ -134,73 +138,78 @@ def _peak_memory(devices: Devices) -> str:
         peak = jax.local_devices()[0].memory_stats()["peak_bytes_in_use"]
         return f"{peak / 1e9:.1f} GB on the device"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return f"{peak / (1e9 if sys.platform == 'darwin' else 1e9 / 1024):.1f} GB resident"
+    if sys.platform != "darwin":  # Only macOS counts it in bytes.
+        peak *= 1024
+    return f"{peak / 1e9:.1f} GB resident"
 
 
 def _best_product_rate(devices: Devices) -> float:
-    shape = (2048 if devices.is_cpu else 8192,) * 2
-    dtype, rates = np.dtype("bfloat16" if devices.mixed_precision else "float32"), []
+    """Returns the FLOP/s of a large square product, in the faster of two layouts."""
+    shape = (2048, 2048) if devices.is_cpu else (8192, 8192)
+    dtype = np.dtype("bfloat16" if devices.mixed_precision else "float32")
+    rates = []
     for axis in (0, 1):
-        product: products.Product = (shape, shape, (((1,), (axis,)), ((), ())), dtype)
+        product = products.Product(shape, shape, (((1,), (axis,)), ((), ())), dtype)
         twice = collections.Counter({product: 2})
         run = products.runner(twice)
         rates.append(products.flops(twice) / min(seconds(run) for _ in range(4)))
     return max(rates)
 
 
-def _table(rounds: list[Times], took: Times, batch_size: int) -> str:
+def _table(rounds: list[Times], step_seconds: Times, batch_size: int) -> str:
     rows = [["", "", "questions/s", "s a batch", "its time over ours (range)"]]
-    for name, work in sorted(took, key=lambda key: key[1] != "train"):
-        spread = ratio(rounds, (name, work), (_OURS, work))
-        rows.append(
-            [work, name, f"{batch_size / took[name, work]:,.0f}", f"{took[name, work]:.3f}", spread]
-        )
+    for name, work in sorted(step_seconds, key=lambda key: key[1] != "train"):
+        step, spread = step_seconds[name, work], ratio(rounds, (name, work), (_OURS, work))
+        rows.append([work, name, f"{batch_size / step:,.0f}", f"{step:.3f}", spread])
     return console.table(rows, labels=2)
 
 
-def _full_epoch(ours: Ours, took: Times, folder: Path) -> str:
+def _full_epoch(ours: Ours, step_seconds: Times, folder: Path) -> str:
     """Scales what was timed up to an epoch of VQA-CP v2."""
     batch_size, shards = ours.config.batch_size, ours.shards()
     next(shards)
     reading = seconds(_repeated(20, lambda: next(shards))) / 20
-    epoch = took[_OURS, "train"] * _FULL_EPOCH / batch_size
-    beside = {
-        "preparing input (on another thread)": reading * _FULL_EPOCH / batch_size,
-        "the holdout": took[_OURS, "infer"] * _HOLDOUT / batch_size,
+    epoch = step_seconds[_OURS, "train"] * workload.QUESTIONS / batch_size
+    side_costs = {
+        "preparing input (on another thread)": reading * workload.QUESTIONS / batch_size,
+        "the holdout": step_seconds[_OURS, "infer"] * workload.HOLDOUT / batch_size,
         "saving": ours.saving_seconds(folder) * (1 + epoch // ours.config.checkpoint_seconds),
     }
-    shares = ", ".join(f"{name} {cost / epoch:.1%}" for name, cost in beside.items())
+    shares = ", ".join(f"{name} {cost / epoch:.1%}" for name, cost in side_costs.items())
     return f"A full-size epoch would take {epoch / 60:.1f} minutes; {shares}."
 
 
 def compare(
-    config: Config, folder: Path, *, steps: int, turns: int, settings: tuple[str, ...]
+    config: Config, folder: Path, *, steps: int, turns: int, pytorch: tuple[str, ...]
 ) -> None:
-    batch_size, batches = config.batch_size, max(24, steps, -(-steps * (1 + turns) // _EPOCHS))
+    """Times every contestant for `turns` turns of `steps` steps, and prints the comparison."""
+    batch_size = config.batch_size
+    batches = max(24, steps, math.ceil(steps * (1 + turns) / _EPOCHS))
     dataset = workload.make_dataset(folder / "features", batches * batch_size)
     dataset.splits["holdout"] = columns.take(dataset.splits["train"], slice(steps * batch_size))
     ours = Ours(config, dataset, steps)
     ours.devices.announce()
     compiling, memory = ours.compile(), _peak_memory(ours.devices)  # Before PyTorch adds its own.
-    needed = products.products_of(ours.trainer.traced())
-    floor = products.runner(needed)
-    floor()
+    step_products = products.products_of(ours.trainer.traced())
+    run_products = products.runner(step_products)
+    run_products()
     contestants: dict[tuple[str, str], Turn] = {
         (_OURS, "train"): ours.train,
-        (_FLOOR, "train"): _repeated(steps, floor),
+        (_PRODUCTS, "train"): _repeated(steps, run_products),
         (_OURS, "infer"): ours.infer,
-        **_rivals(ours, settings),
+        **_pytorch_turns(ours, pytorch),
     }
     rounds = by_turns(contestants, turns)
-    took = {key: statistics.median(found[key] for found in rounds) / steps for key in contestants}
-    flops, step = products.flops(needed) * ours.devices.count, took[_OURS, "train"]
-    overhead = ratio(rounds, (_OURS, "train"), (_FLOOR, "train"))
-    best = _best_product_rate(ours.devices) * ours.devices.count
+    step_seconds = {name: median(rounds, name) / steps for name in contestants}
+    flops = products.flops(step_products) * ours.devices.count
+    rate = flops / step_seconds[_OURS, "train"]
+    best_rate = _best_product_rate(ours.devices) * ours.devices.count
+    overhead = ratio(rounds, (_OURS, "train"), (_PRODUCTS, "train"))
     console.say(
-        f"\n{_table(rounds, took, batch_size)}\n\n"
+        f"\n{_table(rounds, step_seconds, batch_size)}\n\n"
         f"A step takes {overhead} times its products.\n"
-        f"{flops / batch_size / 2e9:.3f} GFLOP a question and student, at "
-        f"{flops / step / 1e9:,.0f} GFLOP/s: {flops / step / best:.0%} of the best product's "
-        f"{best / 1e9:,.0f}.\n"
-        f"Compiling: {compiling:.0f} s. Peak memory: {memory}.\n{_full_epoch(ours, took, folder)}"
+        f"{flops / batch_size / 2e9:.3f} GFLOP a question and student, at {rate / 1e9:,.0f} "
+        f"GFLOP/s: {rate / best_rate:.0%} of the best product's {best_rate / 1e9:,.0f}.\n"
+        f"Compiling: {compiling:.0f} s. Peak memory: {memory}.\n"
+        f"{_full_epoch(ours, step_seconds, folder)}"
     )

@@ -19,8 +19,6 @@ from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.errors import Interrupted, LbsdError
 
-_IMAGES, _TRAIN, _TEST = 123_287, 438_183, 219_928
-
 # The product's own command, with a mark before it compiles the first weights, and at each step.
 _TRAINING = """
 import sys, time
@@ -48,31 +46,29 @@ def _write_split(folder: Path, name: str, split: Columns) -> None:
             file.write("]")
 
     def annotation(row: int) -> dict:
-        humans = enumerate(split["answers"][row], 1)
-        return {
-            "answers": [
-                {"answer": a, "answer_confidence": "yes", "answer_id": i} for i, a in humans
-            ],
-            "multiple_choice_answer": split["answer"][row],
-            **{key: split[key][row] for key in ("question_type", "answer_type")},
-        }
+        answers = [
+            {"answer": answer, "answer_confidence": "yes", "answer_id": number}
+            for number, answer in enumerate(split["answers"][row], 1)
+        ]
+        types = {key: split[key][row] for key in ("question_type", "answer_type")}
+        return {"answers": answers, "multiple_choice_answer": split["answer"][row], **types}
 
     write("questions", lambda row: {"question": split["question"][row], "coco_split": "train2014"})
     write("annotations", annotation)
 
 
 def generate(folder: Path, share: float) -> None:
+    """Writes this share of the stand-in, with predictions to score, unless it is there already."""
     if (folder / "predictions.json").exists():
         return
     folder.mkdir(parents=True, exist_ok=True)
-    random, count = np.random.default_rng(0), round(share * (_TRAIN + _TEST))
-    images = workload.image_numbers(count, random, (_TRAIN + _TEST) / _IMAGES)
+    full_count = workload.TRAIN + workload.TEST
+    random, count = np.random.default_rng(0), round(share * full_count)
+    images = workload.image_numbers(count, random, full_count / workload.IMAGES)
     workload.make_store(folder / "features", images.max() + 1)
-    everything = workload.make_questions(images, random)
-    train, test = (
-        columns.take(everything, rows)
-        for rows in np.split(random.permutation(count), [round(share * _TRAIN)])
-    )
+    questions = workload.make_questions(images, random)
+    train_rows, test_rows = np.split(random.permutation(count), [round(share * workload.TRAIN)])
+    train, test = columns.take(questions, train_rows), columns.take(questions, test_rows)
     (folder / "source").mkdir(exist_ok=True)
     _write_split(folder / "source", "train", train)
     _write_split(folder / "source", "test", test)
@@ -89,8 +85,8 @@ class _Cost(NamedTuple):
 
 def _anonymous_bytes(pid: int) -> int:
     with contextlib.suppress(OSError):
-        if found := re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
-            return 1024 * int(found[1])
+        if match := re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return 1024 * int(match[1])
     return 0
 
 
@@ -112,18 +108,19 @@ def _cost(log: Path, *words: str, steps: int | None = None) -> _Cost:
 
 
 def measure(folder: Path, share: float, steps: int) -> None:
+    """Prints the time and memory that preparing, scoring and `steps` of training take."""
     generate(folder, share)
     source, log = folder / "source", folder / "log.txt"
-    with tempfile.TemporaryDirectory(dir=folder) as made:
-        data = f"--data_dir={made}/data"
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        data = f"--data_dir={scratch}/data"
         files = f"--source={source}", f"--features={folder / 'features'}"
         prepare = _cost(log, "-m", "lbsd_jax", "prepare", "vqacp_v2", data, *files)
         truth = f"--annotations={source / 'vqacp_v2_test_annotations.json'}"
         guesses = f"--predictions={folder / 'predictions.json'}"
         score = _cost(log, "-m", "lbsd_jax", "score", truth, guesses)
         command = "-c", _TRAINING, "--flagfile=lmh.flags", data
-        first = _cost(log, *command, f"--workdir={made}/first", steps=steps)
-        later = _cost(log, *command, f"--workdir={made}/later", steps=0)
+        first = _cost(log, *command, f"--workdir={scratch}/first", steps=steps)
+        later = _cost(log, *command, f"--workdir={scratch}/later", steps=0)
     costs = {"prepare": prepare, "score": score, f"{steps} training steps": first}
     rows = [[name, f"{cost.seconds:.1f}", f"{cost.gigabytes:.2f}"] for name, cost in costs.items()]
     console.say(

@@ -23,7 +23,8 @@ torch._dynamo.config.recompile_limit = 64
 class WeightNorm(nn.Module):
     def __init__(self, params: Mapping[str, Any]) -> None:
         super().__init__()
-        self.v, self.g, self.bias = (_parameter(params[k].T) for k in ("kernel", "gain", "bias"))
+        self.v = _parameter(params["kernel"].T)
+        self.g, self.bias = _parameter(params["gain"]), _parameter(params["bias"])
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.v * (self.g / self.v.norm()), self.bias)
@@ -41,21 +42,22 @@ class Student(nn.Module):
         body, gru = params["body"], params["body"]["question"]["gru"]
         self.embedding = _parameter(body["question"]["embedding"])
         self.gru = nn.GRU(len(gru["input_kernel"]), len(gru["state_kernel"]), batch_first=True)
-        for ours, theirs in (("input", "ih"), ("state", "hh")):
-            setattr(self.gru, f"weight_{theirs}_l0", _parameter(gru[f"{ours}_kernel"].T))
-            setattr(self.gru, f"bias_{theirs}_l0", _parameter(gru[f"{ours}_bias"]))
+        for side, suffix in (("input", "ih"), ("state", "hh")):
+            setattr(self.gru, f"weight_{suffix}_l0", _parameter(gru[f"{side}_kernel"].T))
+            setattr(self.gru, f"bias_{suffix}_l0", _parameter(gru[f"{side}_bias"]))
         nets = {name: body[name] for name in ("question_net", "image_net")}
         layers = body["attention"] | nets | params["head"]
         self.layers = nn.ModuleDict({name: WeightNorm(layer) for name, layer in layers.items()})
         method = params["method"]
         self.smoothing = _parameter(method["smoothing"])
-        self.gate_weight, self.gate_bias = (
-            _parameter(method["gate"][k].T) for k in ("kernel", "bias")
-        )
+        self.gate_weight = _parameter(method["gate"]["kernel"].T)
+        self.gate_bias = _parameter(method["gate"]["bias"])
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Returns the logits and LMH's gate."""
         layers, words, regions = self.layers, batch["words"], batch["regions"]
-        question = self.gru(F.embedding(words, self.embedding) * (words > 1)[..., None])[0][:, -1]
+        states, _ = self.gru(F.embedding(words, self.embedding) * (words > 1)[..., None])
+        question = states[:, -1]
         both = layers["image"](regions).relu() * layers["question"](question).relu()[:, None]
         attention = layers["score"](F.dropout(both, 0.2, self.training)).softmax(dim=1)
         image = (attention * regions).sum(dim=1)
@@ -99,9 +101,9 @@ class Baseline:
     def __init__(self, params: tuple[Mapping[str, Any], ...], setting: str) -> None:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self._pair = Pair(params).to(self.device)
-        self._losses: Callable[[Batch], Tensor] = (
-            torch.compile(self._pair) if "compile" in setting else self._pair
-        )
+        self._losses: Callable[[Batch], Tensor] = self._pair
+        if "compile" in setting:
+            self._losses = torch.compile(self._pair)
         self._half = "bfloat16" in setting
         self._optimizer = torch.optim.Adamax(self._pair.parameters(), 0.002)
 

@@ -1,16 +1,14 @@
 """Times BERT's fine-tuning on SQuAD by turns with `transformers`, on the same batches."""
 
-import collections
 import functools
 import itertools
-import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from experiments.speed.timing import by_turns, ratio
+from experiments.speed.timing import by_turns, median, ratio
 from lbsd_jax import Config, console
 from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.data.batches import EpochSeed
@@ -24,6 +22,7 @@ from lbsd_jax.training.spec import RunSpec, resolve
 
 
 def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callable[[bool], None]:
+    """Returns a function that trains on each shard once, in bfloat16 if its argument is true."""
     try:
         import torch
         import transformers
@@ -34,14 +33,13 @@ def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callab
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model: Any = transformers.AutoModelForQuestionAnswering.from_pretrained(encoder)
     optimizer = torch.optim.Adam(model.to(device).train().parameters(), 3e-5, fused=True)
-    names = {"tokens": "input_ids", "segments": "token_type_ids", "token_mask": "attention_mask"}
+    keys = {"input_ids": "tokens", "token_type_ids": "segments", "attention_mask": "token_mask"}
     batches = []
     for shard in jax.device_get(shards):
-        arrays = {theirs: shard[ours] for ours, theirs in names.items()}
+        arrays = {name: shard[key] for name, key in keys.items()}
         arrays["start_positions"], arrays["end_positions"] = shard["positions"].T
-        batches.append(
-            {k: torch.tensor(np.array(v, np.int64), device=device) for k, v in arrays.items()}
-        )
+        arrays = {name: np.array(array, np.int64) for name, array in arrays.items()}
+        batches.append({name: torch.tensor(array, device=device) for name, array in arrays.items()})
 
     def turn(autocast: bool) -> None:
         for batch in batches:
@@ -57,8 +55,10 @@ def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callab
 
 
 def compare(config: Config, *, steps: int, turns: int) -> None:
+    """Prints the seconds that a step takes here and in `transformers`."""
     dataset = benchmark_of(config.dataset).open(config)
-    spec = RunSpec.of(config := resolve(config, dataset))
+    config = resolve(config, dataset)
+    spec = RunSpec.of(config)
     dataset, devices, draw = spec.with_holdouts(dataset), Devices(config), EpochSeed(0, 0)
     task = spec.task(spec.learn(dataset))
     trainer = make_trainer(Predictor(spec, task, devices, dataset), dataset)
@@ -67,21 +67,22 @@ def compare(config: Config, *, steps: int, turns: int) -> None:
     plan = trainer.examples.plan(config.batch_size, 1, draw)
     shards = list(itertools.islice(feed(trainer.examples, plan, draw, devices), steps))
 
-    def ours() -> None:
-        collections.deque(map(trainer.advance, shards), maxlen=0)
+    def lbsd_turn() -> None:
+        for shard in shards:
+            trainer.advance(shard)
         trainer.wait()
 
     devices.announce()
-    theirs = _transformers_turn(config.encoder, shards)
-    contestants: dict[str, Callable[[], None]] = {"lbsd-jax": ours}
-    contestants["transformers float32"] = functools.partial(theirs, False)
+    transformers_turn = _transformers_turn(config.encoder, shards)
+    contestants: dict[str, Callable[[], None]] = {"lbsd-jax": lbsd_turn}
+    contestants["transformers float32"] = functools.partial(transformers_turn, False)
     if devices.mixed_precision:
-        contestants["transformers bfloat16"] = functools.partial(theirs, True)
+        contestants["transformers bfloat16"] = functools.partial(transformers_turn, True)
     rounds = by_turns(contestants, turns)
     rows = [["", "s a step", "its time over ours (range)"]]
     for name in contestants:
-        took = statistics.median(found[name] for found in rounds) / steps
-        rows.append([name, f"{took:.2f}", ratio(rounds, name, "lbsd-jax")])
+        step_seconds = median(rounds, name) / steps
+        rows.append([name, f"{step_seconds:.2f}", ratio(rounds, name, "lbsd-jax")])
     lengths = sorted({shard["tokens"].shape[1] for shard in shards})
     console.say(f"{config.encoder}, batches of {config.batch_size} at lengths {lengths}")
     console.say(console.table(rows))

@@ -20,7 +20,11 @@ def by_turns(contestants: Mapping[Name, Callable[[], Any]], turns: int) -> list[
     return rounds[1:]
 
 
+def median(rounds: Sequence[Mapping[Name, float]], name: Name) -> float:
+    return statistics.median(times[name] for times in rounds)
+
+
 def ratio(rounds: Sequence[Mapping[Name, float]], above: Name, below: Name) -> str:
     """Returns the median and the range of one contestant's time over another's."""
-    ratios = [found[above] / found[below] for found in rounds]
+    ratios = [times[above] / times[below] for times in rounds]
     return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"

@@ -16,7 +16,8 @@ from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
 from lbsd_jax.training.spec import RunSpec, resolve
 
 REGIONS, FEATURE_SIZE, WORDS, ANSWERS = 36, 2048, 19_901, 2_274
-QUESTIONS, IMAGES, QUESTIONS_PER_IMAGE = 438_183 - 8_000, 123_287, 3.6  # Less the holdout.
+TRAIN, TEST, HOLDOUT = 438_183, 219_928, 8_000
+QUESTIONS, IMAGES, QUESTIONS_PER_IMAGE = TRAIN - HOLDOUT, 123_287, 3.6
 # Questions of 0 to 14 or more words, per thousand, in a sample of VQA v2.
 _LENGTHS = np.array([0, 0, 0, 30, 140, 259, 208, 152, 96, 49, 27, 16, 9, 5, 9])
 
@@ -28,7 +29,8 @@ def _zipf(random: np.random.Generator, count: int, size: int | tuple, power: flo
 
 def image_numbers(questions: int, random: np.random.Generator, mean: float) -> np.ndarray:
     """Assigns questions to images: most have a few, and some have dozens."""
-    weights = random.lognormal(0, 0.7, images := round(questions / mean))
+    images = round(questions / mean)
+    weights = random.lognormal(0, 0.7, images)
     more = random.choice(images, questions - images, p=weights / weights.sum())
     return np.sort(np.concatenate([np.arange(images), more]))
 
@@ -39,15 +41,14 @@ def make_questions(images: np.ndarray, random: np.random.Generator) -> Columns:
     types = columns.texts(wording.QUESTION_TYPES)[_zipf(random, 65, count, 0.9)]
     lengths = random.choice(len(_LENGTHS), count, p=_LENGTHS / _LENGTHS.sum())
     tails = _zipf(random, WORDS, (count, len(_LENGTHS)), 1.25)
-    texts = (
-        " ".join([*kind.split()[: length - 1], *(f"w{word}" for word in tail)][:length])
-        for kind, length, tail in zip(types, lengths, tails, strict=True)
-    )
+    texts = []
+    for question_type, length, tail in zip(types, lengths, tails, strict=True):
+        words = question_type.split()[: length - 1] + [f"w{word}" for word in tail]
+        texts.append(" ".join(words[:length]))
     names = columns.texts(f"a{number}" for number in range(ANSWERS))
     main = _zipf(random, ANSWERS, (count, 1), 1.0)
-    humans = np.where(
-        random.random((count, 10)) < 0.7, main, _zipf(random, ANSWERS, (count, 10), 1.0)
-    )
+    agrees = random.random((count, 10)) < 0.7
+    humans = np.where(agrees, main, _zipf(random, ANSWERS, (count, 10), 1.0))
     numbers = zip(images, columns.rank_within(images), strict=True)
     return {
         "question_id": columns.texts(str(1000 * (image + 1) + rank) for image, rank in numbers),
@@ -73,23 +74,23 @@ def make_store(folder: Path, images: int, size: int = FEATURE_SIZE) -> store.Fea
 
 
 def make_dataset(folder: Path, questions: int, size: int = FEATURE_SIZE) -> Dataset:
+    """Returns a training split of made-up questions, whose features it writes to `folder`."""
     random = np.random.default_rng(0)
     images = image_numbers(questions, random, QUESTIONS_PER_IMAGE)
     features = make_store(folder, images.max() + 1, size)
-    return Dataset(
-        "vqacp_v2", {"train": make_questions(images, random)}, {"official": True}, features
-    )
+    splits = {"train": make_questions(images, random)}
+    return Dataset("vqacp_v2", splits, {"official": True}, features)
 
 
 def reference_config(**changes: object) -> Config:
-    """LBSD with LMH, at the sizes of the published LMH code."""
+    """Returns the settings of LBSD with LMH, at the sizes of the published LMH code."""
     sizes = {"question_size": 1024, "joint_size": 1024, "batch_size": 512}
     return resolve(Config(students=("lmh", "lmh")).replace(**sizes | changes))
 
 
 class _FullSize(Vqa):
     def resident(self, dataset: Dataset) -> store.RegionTable | None:
-        """Has the size of all the benchmark's images."""
+        """Returns a table as large as that of all the benchmark's images."""
         return store.RegionTable(dataset.features, np.zeros(IMAGES, int), REGIONS)
 
 
