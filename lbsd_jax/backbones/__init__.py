@@ -1,1 +1,1 @@
-"""A `BackboneSpec` in each file: all that the rest of the package knows of a backbone."""
+"""The backbones. Each file that registers one has its network, its recipe and its weights."""

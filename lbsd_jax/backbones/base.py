@@ -1,4 +1,4 @@
-"""What a backbone declares, and their table."""
+"""What a backbone declares, and the table of backbones."""
 
 import abc
 import dataclasses
@@ -15,8 +15,10 @@ from lbsd_jax.tasks.base import Task
 
 @dataclasses.dataclass(frozen=True)
 class BackboneSpec(abc.ABC):
+    """All that the rest of the package knows of a backbone. A subclass's fields are its options."""
+
     tasks: ClassVar[tuple[type[Task], ...]]
-    recipe: ClassVar[Recipe]
+    recipe: ClassVar[Recipe]  # Values for the settings that the user leaves out.
     lacks: ClassVar[Mapping[str, str]] = {}  # Why it cannot offer a view that some method needs.
 
     @property
@@ -25,10 +27,11 @@ class BackboneSpec(abc.ABC):
         """How the task encodes questions for it."""
 
     @abc.abstractmethod
-    def build(self, task: Any) -> Backbone: ...
+    def build(self, task: Any) -> Backbone:
+        """Returns the network, sized for the task's vocabulary and settings."""
 
     def suited_to(self, settings: Any, dataset: Dataset) -> Recipe:
-        """Returns the sizes that pretrained parts dictate."""
+        """Returns the changes to the recipe that this data or pretrained weights call for."""
         return {}
 
     def pretrained(self, task: Any, dataset: Dataset) -> Params:

@@ -1,4 +1,4 @@
-"""Pretrained text encoders. Each scores classes from one pooled vector, or else spans."""
+"""BERT and XLNet as backbones, with a head that scores classes or one that scores spans."""
 
 from typing import Any, ClassVar
 
@@ -33,6 +33,8 @@ class SpanHead(nn.Module):
 
 
 class ClassHead(nn.Module):
+    """Scores the classes from the encoder's pooled vector."""
+
     classes: int
 
     @nn.compact
@@ -41,61 +43,81 @@ class ClassHead(nn.Module):
 
 
 class TextEncoder(BackboneSpec):
+    """A pretrained encoder from `models/`. A subclass says how its published files are laid out."""
+
     tasks = (TextTask,)
     model_type: ClassVar[str]
-    sizes: ClassVar[str]  # The whole numbers that its config.json must have.
+    required_sizes: ClassVar[str]  # The names of the whole numbers that its config.json must have.
     prefix: ClassVar[str]  # Of its weights' names, in a model saved with a head.
-    embedding: ClassVar[str]
+    embedding: ClassVar[str]  # The published name of its table of tokens.
     body: ClassVar[Any]
-    params_of: ClassVar[Any]
-    read_pieces: ClassVar[Any]
+    params_of: ClassVar[Any]  # From published weights to the body's parameters.
+    read_pieces: ClassVar[Any]  # From the model's name to a description of its tokeniser.
 
     @property
     def text(self) -> "TextEncoder":
         return self
 
-    def read(self, settings: TextSettings) -> dict[str, Any]:
-        model, wanted, sizes = settings.encoder, self.model_type, hub.model_config(settings.encoder)
-        kind = sizes.get("model_type", wanted)
-        if kind != wanted or not all(isinstance(sizes.get(n), int) for n in self.sizes.split()):
+    def _check_config(self, config: dict[str, Any], model: str, max_length: int) -> None:
+        """Refuses a config.json that describes another model than this class builds."""
+        described = config.get("model_type", self.model_type)
+        has_sizes = all(isinstance(config.get(name), int) for name in self.required_sizes.split())
+        if described == self.model_type and not has_sizes:
+            described = f"no whole {described}"
+        if described != self.model_type:
             raise UserError(
-                f"--backbone is {wanted}, and the config.json of {model} describes "
-                f"{'no whole ' * (kind == wanted)}{kind}. Give an --encoder of that backbone."
+                f"--backbone is {self.model_type}, and the config.json of {model} describes "
+                f"{described}. Give an --encoder of that backbone."
             )
-        if (
-            activation := sizes.get("hidden_act", sizes.get("ff_activation", "gelu"))
-        ) not in _GELUS:
+        activation = config.get("hidden_act", config.get("ff_activation", "gelu"))
+        if activation not in _GELUS:
             raise UserError(f"{model} uses {activation}, and only GELU is built. Choose another.")
-        if 0 < (most := sizes.get("max_position_embeddings", 0)) < settings.max_length:
-            raise UserError(f"{model} has {most} positions. Lower --max_length to that.")
+        positions = config.get("max_position_embeddings", 0)
+        if 0 < positions < max_length:
+            raise UserError(f"{model} has {positions} positions. Lower --max_length to that.")
+
+    def read(self, settings: TextSettings) -> dict[str, Any]:
+        """Returns the encoder's config.json and its tokeniser, for the run to keep."""
+        model = settings.encoder
+        config = hub.model_config(model)
+        self._check_config(config, model, settings.max_length)
         with files.decoding(f"The tokeniser of {model}"):
             pieces = type(self).read_pieces(model)
-            if (size := subwords.subwords_of(pieces).size) > sizes["vocab_size"]:
-                raise ValueError(f"{size:,} pieces for {sizes['vocab_size']:,} rows of weights")
-        return {"encoder": sizes, "subwords": pieces}
+            count, rows = subwords.subwords_of(pieces).size, config["vocab_size"]
+            if count > rows:
+                raise ValueError(f"{count:,} pieces for {rows:,} rows of weights")
+        return {"encoder": config, "subwords": pieces}
 
     def build(self, task: TextTask) -> Backbone:
         body = self.body(task.statistics.vocabulary["encoder"], task.pooled)
         return Backbone(body, ClassHead(task.classes) if task.pooled else SpanHead())
 
     def pretrained(self, task: TextTask, dataset: Dataset) -> Params:
-        model, sizes = task.settings.encoder, task.statistics.vocabulary["encoder"]
+        model, config = task.settings.encoder, task.statistics.vocabulary["encoder"]
         weights = PretrainedWeights(model, hub.model_weights(model), self.prefix)
-        return type(self).params_of(weights, sizes, task.pooled)
+        return type(self).params_of(weights, config, task.pooled)
 
 
 @BACKBONES.register("bert")
 class Bert(TextEncoder):
     recipe: ClassVar = {"encoder": "google-bert/bert-base-uncased"}
-    model_type, prefix, embedding = "bert", "bert.", "word_embeddings.weight"
-    body, params_of, read_pieces = bert.Bert, bert.bert_params, subwords.read_word_pieces
-    sizes = """vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size
-        max_position_embeddings type_vocab_size"""
+    model_type = "bert"
+    required_sizes = """vocab_size hidden_size num_hidden_layers num_attention_heads
+        intermediate_size max_position_embeddings type_vocab_size"""
+    prefix = "bert."
+    embedding = "word_embeddings.weight"
+    body = bert.Bert
+    params_of = bert.bert_params
+    read_pieces = subwords.read_word_pieces
 
 
 @BACKBONES.register("xlnet")
 class Xlnet(TextEncoder):
     recipe: ClassVar = {"encoder": "xlnet/xlnet-base-cased"}
-    model_type, prefix, embedding = "xlnet", "transformer.", "word_embedding.weight"
-    body, params_of, read_pieces = xlnet.Xlnet, xlnet.xlnet_params, subwords.read_sentence_pieces
-    sizes = "vocab_size d_model n_layer n_head d_inner"
+    model_type = "xlnet"
+    required_sizes = "vocab_size d_model n_layer n_head d_inner"
+    prefix = "transformer."
+    embedding = "word_embedding.weight"
+    body = xlnet.Xlnet
+    params_of = xlnet.xlnet_params
+    read_pieces = subwords.read_sentence_pieces

@@ -1,10 +1,10 @@
-"""A small model on frozen SigLIP vectors. It scores an answer by its text, and not by its class.
+"""A small model on frozen SigLIP 2 vectors. It scores an answer by its text, not by its class.
 
     logit = (what the question and the picture suggest) . answer + gated (picture . answer)
 
 The second term is SigLIP's own match, so an answer that training saw once, or never, can win.
-`batch["tables"]` has `answers`, each as SigLIP's vector and then the question encoder's, and the
-`region_mean` and `region_spread` of training's pictures, for whole ones and for cells.
+An image's first region is the whole picture, and the others are the cells of a grid.
+`siglip_text.py` makes the batch's `tables`, `question_vectors` and `mentions`.
 """
 
 from typing import ClassVar
@@ -92,6 +92,8 @@ class MatcherBody(Body):
 
 
 class MatcherHead(nn.Module):
+    """Scores each answer by its product with the probe and with what the joint vector suggests."""
+
     width: int
 
     @nn.compact
@@ -110,7 +112,8 @@ def matcher(width: int) -> Backbone:
 
 @BACKBONES.register("siglip")
 class SiglipHead(BackboneSpec):
-    tasks, text = (Vqa,), AsText()
+    tasks = (Vqa,)
+    text = AsText()
     lacks: ClassVar = {
         "masking": "Its frozen encoders have seen the whole question and picture before the step, "
         "so no word or object can be hidden from it."
@@ -133,8 +136,9 @@ class SiglipHead(BackboneSpec):
     }
 
     def suited_to(self, settings: VqaSettings, dataset: Dataset) -> Recipe:
-        few = columns.length(dataset.splits["train"]) <= _MANY_QUESTIONS
-        return {"min_answer_count": 1} if few else {}
+        if columns.length(dataset.splits["train"]) <= _MANY_QUESTIONS:
+            return {"min_answer_count": 1}
+        return {}
 
     def build(self, task: Vqa) -> Backbone:
         return matcher(task.settings.joint_size)

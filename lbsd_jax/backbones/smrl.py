@@ -1,4 +1,4 @@
-"""S-MRL (Cadene et al., 2019): a skip-thought question, fused with each object, and a maximum."""
+"""S-MRL (Cadene et al., 2019): the question is fused with each region, then max-pooled."""
 
 import functools
 from collections.abc import Sequence
@@ -27,11 +27,11 @@ from lbsd_jax.tasks.vqa.vocabulary import SPECIAL_WORDS
 from lbsd_jax.tasks.vqa.words import Words
 
 # Under this joint size each chunk of the fusion is one number, whose norm passes no gradient.
-NARROWEST = 44
+_NARROWEST = 44
 
 
 class _BayesianGru(nn.Module):
-    """Each gate drops its own units of the input and of the state, the same ones at every word."""
+    """A GRU whose gates each have their own dropout masks, which are the same at every word."""
 
     size: int
 
@@ -86,7 +86,7 @@ class SmrlHead(nn.Module):
 
 
 def smrl(words: int, answers: int, word_size: int, question_size: int, joint_size: int) -> Backbone:
-    """At a joint size of 2048 the inner widths are the published ones; they scale with it."""
+    """Returns S-MRL. Its inner widths scale with the joint size, and are as published at 2048."""
     inner, attention, hidden = (max(1, joint_size * width // 2048) for width in (1000, 512, 1024))
     fusion = Block(inner, chunks=20, rank=15, features=joint_size)
     body = SmrlBody(words, word_size, question_size, attention, fusion)
@@ -122,10 +122,10 @@ class Smrl(BackboneSpec):
         return {"question_size": 2400, "word_size": 620} if settings.skip_thoughts else {}
 
     def pretrained(self, task: Vqa, dataset: Dataset) -> Params:
-        if task.settings.joint_size < NARROWEST:
+        if task.settings.joint_size < _NARROWEST:
             console.warn(
                 "At this size S-MRL cannot learn its fusion or its question encoder. Give a "
-                f"--joint_size of {NARROWEST} or more."
+                f"--joint_size of {_NARROWEST} or more."
             )
         if folder := task.settings.skip_thoughts:
             return read_skip_thoughts(folder, [*SPECIAL_WORDS, *task.vocabulary.words])

@@ -1,4 +1,4 @@
-"""Bottom-up and top-down attention (Anderson et al., 2018), as Clark et al. (2019) train it."""
+"""UpDn (Anderson et al., 2018), as the debiasing papers build it and Clark et al. train it."""
 
 from typing import ClassVar
 
@@ -55,6 +55,8 @@ class _Question(WordVectors):
 
 
 class _Attention(nn.Module):
+    """Returns each question's weights over the regions of its image."""
+
     size: int
 
     @nn.compact
@@ -70,6 +72,8 @@ class _Attention(nn.Module):
 
 
 class UpDnBody(Body):
+    """Returns the product of the question's projection and the attended image's."""
+
     words: int
     word_size: int
     question_size: int
@@ -125,6 +129,7 @@ class UpDn(BackboneSpec):
         return {"word_size": vectors["vector"].shape[1]} if vectors else {}
 
     def pretrained(self, task: Vqa, dataset: Dataset) -> Params:
+        """Returns word embeddings from the data's GloVe vectors, if it has any."""
         if not dataset.word_vectors:
             console.say("Word embeddings start at random: the data was prepared without --glove.")
             return {}

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -31,7 +32,7 @@ class Inputs(NamedTuple):
 
 
 class Network(nn.Module):
-    """The base of a user's own backbone. A subclass's own fields are its options.
+    """The base of a user's own backbone. The fields that a subclass adds are its options.
 
     Its `__call__` takes `Inputs`, and returns a vector for each question, which the classifier
     reads. It may return a dictionary of views after it.
@@ -100,7 +101,7 @@ def as_backbone(network: Network, words: int, word_size: int, answers: int) -> B
     return Backbone(_Body(words, word_size, network), head)
 
 
-class _Users(UpDn):
+class _UserBackbone(UpDn):
     text = Words(pretrained=True)
     made_from: ClassVar[type[Network]]
 
@@ -111,26 +112,30 @@ class _Users(UpDn):
 
 
 def check_class(network: Any) -> None:
+    """Refuses a class that is no `Network`, has no `__call__`, or has an impossible recipe."""
     if not (isinstance(network, type) and issubclass(network, Network)):
         raise UserError("A backbone must be a subclass of lbsd_jax.Network.")
-    if not any(
-        "__call__" in vars(base) for base in network.__mro__[: network.__mro__.index(Network)]
-    ):
+    user_classes = network.__mro__[: network.__mro__.index(Network)]
+    if not any("__call__" in vars(user_class) for user_class in user_classes):
         raise UserError(f"{network.__name__} has no __call__(self, inputs). Define it.")
+    settable = [name for name in (*UpDn.recipe, *SETTINGS) if SETTINGS[name].default is None]
     for name in network.recipe:
-        if name not in SETTINGS or SETTINGS[name].default is not None:
-            free = [key for key in (*UpDn.recipe, *SETTINGS) if SETTINGS[key].default is None]
+        if name not in settable:
             raise UserError(
                 f"{network.__name__}.recipe has {name}, which no recipe can set."
-                f"{did_you_mean(name, free)} Give it as a flag."
+                f"{did_you_mean(name, settable)} Give it as a flag."
             )
 
 
-def _fits_a_flag(field: dataclasses.Field) -> bool:
-    """A function or a dtype stays as the file has it."""
-    values = field.default if isinstance(field.default, tuple) else [field.default]
-    plain = all(isinstance(value, bool | int | float | str | None) for value in values)
-    return plain or field.default is field.default_factory  # Both are missing.
+def _options(network: type[Network]) -> Iterator[tuple[str, Any, Any]]:
+    """Yields the name, type and default of each field that a flag can set, so not of a function."""
+    for field in dataclasses.fields(network):
+        if field.name in Network.__dataclass_fields__ or field.default_factory is not MISSING:
+            continue
+        default = None if field.default is MISSING else field.default
+        values = default if isinstance(default, tuple) else [default]
+        if all(isinstance(value, bool | int | float | str | None) for value in values):
+            yield field.name, field.type, default
 
 
 def register_backbone(name: str, network: type[Network] | None = None) -> Any:
@@ -138,14 +143,9 @@ def register_backbone(name: str, network: type[Network] | None = None) -> Any:
     if network is None:
         return functools.partial(register_backbone, name)
     check_class(network)
-    options = [
-        (own.name, own.type, None if own.default is dataclasses.MISSING else own.default)
-        for own in dataclasses.fields(network)
-        if own.name not in Network.__dataclass_fields__ and _fits_a_flag(own)
-    ]
     members = {"made_from": network, "recipe": {**UpDn.recipe, **network.recipe}}
     spec = dataclasses.make_dataclass(
-        network.__name__, options, bases=(_Users,), namespace=members, frozen=True
+        network.__name__, _options(network), bases=(_UserBackbone,), namespace=members, frozen=True
     )
     spec.__module__ = network.__module__
     BACKBONES.register(name, spec)

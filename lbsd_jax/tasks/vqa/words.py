@@ -1,4 +1,4 @@
-"""How a VQA backbone wants its questions and answers."""
+"""How a VQA backbone needs its questions and answers encoded."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
 
 @dataclasses.dataclass(frozen=True)
 class Words:
-    """Every batch has word ids. A backbone with frozen text encoders overrides the methods."""
+    """Plain word ids. A backbone with frozen text encoders overrides the methods to add more."""
 
     pad_front: bool = False
     packed: bool = False  # Whether it can read a tree of prefixes.
