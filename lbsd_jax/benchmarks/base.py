@@ -57,7 +57,7 @@ class Benchmark(abc.ABC):
         return {}
 
     def open(self, config: Data) -> Dataset:
-        command = f"custom --dataset={self.name}" * (self.name not in BENCHMARKS.classes)
+        command = self.name if self.name in BENCHMARKS.classes else f"custom --dataset={self.name}"
         folder = str(config.data_dir)
         return prepared.load(folder, self.name, config.features, self.tfds_name, command)
 
@@ -65,18 +65,18 @@ class Benchmark(abc.ABC):
     def roles_among(cls, splits: Collection[str]) -> tuple[str, str]:
         """Returns the roles. Where test splits have names of their own, the first is judged."""
         inside, outside = cls.roles
-        tests = (name for name in splits if name not in (inside, *prepared.NOT_TESTS))
-        return inside, outside if outside in splits else next(tests, outside)
+        tests = [name for name in splits if name not in (inside, *prepared.NOT_TESTS)]
+        return (inside, tests[0]) if tests and outside not in splits else cls.roles
 
 
 BENCHMARKS: Registry[Benchmark] = Registry("data set", Benchmark)
 
 
 def benchmark_of(name: str, data_dir: str | Path | None = None) -> Benchmark:
-    """In a data folder, any other name is one that the user gave to `custom` data."""
+    """Returns a benchmark. In a data folder, an unknown name is one given to `custom` data."""
     return (reported_as(name) if data_dir else BENCHMARKS[name])(name)
 
 
 def reported_as(name: str) -> type[Benchmark]:
-    """A report runs none of the user's code, so an unknown benchmark counts as a usual one."""
+    """Returns the class to report by. That runs no user's code, so unknown names are `custom`."""
     return BENCHMARKS.classes.get(name, BENCHMARKS["custom"])

@@ -31,6 +31,7 @@ class Scenes(VqaBenchmark):
         return _SIZES | _SIZES_BY_VERSION[version] | {"min_answer_count": 1}
 
     def open(self, config: Data) -> Dataset:
+        """Returns the chosen version of the scenes, drawing it into the cache if need be."""
         version = config.scenes_version or scene_drawing.NEWEST
         if version not in scene_drawing.VERSIONS:
             raise UserError(f"--scenes_version is at most {scene_drawing.NEWEST}. Lower it.")
@@ -43,8 +44,8 @@ class Scenes(VqaBenchmark):
                     for name, pixels in pictures.items():
                         Image.fromarray(pixels).save(draft / name, compress_level=1)
                 options = FeatureOptions("pixels", scene_drawing.FEATURE_PIXELS, scene_drawing.GRID)
-                filled = fill_store([str(root / "images")], root / "features", options)
+                stored = fill_store([str(root / "images")], root / "features", options)
                 about = {"official": False, "question_types": "as given", "version": version}
                 with storage.replacing_folder(folder) as draft:
-                    prepared.save(Dataset(self.name, splits, about, filled), draft, folder, None)
+                    prepared.save(Dataset(self.name, splits, about, stored), draft, folder, None)
         return prepared.load(root, self.name, config.features)
