@@ -1,66 +1,71 @@
 """`audit` and `lbsd audit`: does a model see, or does it guess?"""
 
 import dataclasses
+import functools
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lbsd_jax.auditing import asking, evidence, page, tables
-from lbsd_jax.auditing.findings import judged_splits
+from lbsd_jax.auditing import asking, evidence
 from lbsd_jax.auditing.procedure import run_audit
 from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
-from lbsd_jax.auditing.results import RULES, Results
 from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError
+from lbsd_jax.evaluation.analysis import Analysis
 from lbsd_jax.io.paths import Named, local
 from lbsd_jax.io.tables import is_file
 from lbsd_jax.report import notebook, output
+from lbsd_jax.report.audit import SCORE_SECTIONS, as_json, scope, score_tables
 from lbsd_jax.report.formats import as_text, without_intervals
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Audit:
-    """What an audit found.
+    """What an audit found. `page` is the path of index.html, if a folder was given to write in."""
 
-    Attributes:
-        results: The contents of audit.json.
-        page: The path of index.html, if a folder was given to write in.
-    """
-
-    results: Results
+    _analysis: Analysis
     page: Path | None = None
+
+    @functools.cached_property
+    def results(self) -> dict[str, Any]:
+        """The contents of audit.json."""
+        return as_json(self._analysis)
 
     def to_frame(self) -> Any:
         """Returns a pandas DataFrame, with a row for each split, model and kind of score."""
-        return notebook.frame(self.results, (*evidence.PASSES, *RULES, "controls"))
+        frame = notebook.frame(self.results, SCORE_SECTIONS)
+        if "collapse" in self.results:
+            is_model = frame["section"] != "controls"
+            frame["collapsed"] = is_model & frame["model"].isin(list(self.results["collapse"]))
+        return frame
 
     def __str__(self) -> str:
-        results = self.results
-        scores = (tables.scores_table(results, split) for split in results["splits"])
-        shown = [without_intervals(table, but="overall") for table in scores]  # To fit a terminal.
-        parts = [as_text(table) for table in (*shown, tables.across_table(results)) if table]
-        for heading, sentences in results["findings"].items():
-            lines = (
-                textwrap.fill(s, 100, initial_indent="- ", subsequent_indent="  ")
-                for s in sentences
-            )
-            parts.append("\n".join([f"{heading}:", *lines]))
-        return "\n\n".join([page.scope(results), *parts, *[f"Page: {self.page}"] * bool(self.page)])
+        parts = [scope(self._analysis)]
+        for table in score_tables(self._analysis):
+            parts.append(as_text(without_intervals(table, but="overall")))  # To fit a terminal.
+        wrapper = textwrap.TextWrapper(100, initial_indent="- ", subsequent_indent="  ")
+        for heading, sentences in self.results["findings"].items():
+            parts.append("\n".join([f"{heading}:", *map(wrapper.fill, sentences)]))
+        if self.page:
+            parts.append(f"Page: {self.page}")
+        return "\n\n".join(parts)
 
     def __repr__(self) -> str:
-        return f"<Audit of {', '.join(self.results['models'])}>"
+        return f"<Audit of {', '.join(self._analysis.models)}>"
 
     def _repr_html_(self) -> str:
-        said = [f"{heading}: {' '.join(own)}" for heading, own in self.results["findings"].items()]
-        shown = [tables.scores_table(self.results, split) for split in judged_splits(self.results)]
-        return output.render("inline.html", sentences=said, tables=shown)
+        findings = self.results["findings"]
+        sentences = [f"{heading}: {' '.join(findings[heading])}" for heading in findings]
+        return output.render(
+            "inline.html", sentences=sentences, tables=score_tables(self._analysis)
+        )
 
 
 def _several(value: Any) -> tuple[Any, ...]:
     """Returns one or more files or tables as the command line gives them."""
     if isinstance(value, Mapping):
-        return tuple(Named(str(name), part) for name, own in value.items() for part in _source(own))
+        return tuple(Named(str(name), part) for name in value for part in _source(value[name]))
     if isinstance(value, list | tuple) and not any(isinstance(row, Mapping) for row in value):
         return tuple(value)
     return () if value is None else (value,)
@@ -74,9 +79,11 @@ def _source(model: Any) -> Any:
 
 
 def _models(model: Any) -> dict[str, Any]:
+    """Returns each model's callable, files or tables, by its name."""
     if isinstance(model, Mapping):
-        return {str(name): _source(own) for name, own in model.items()}
-    if callable(source := _source(model)):
+        return {str(name): _source(model[name]) for name in model}
+    source = _source(model)
+    if callable(source):
         return {asking.name_of(source): source}
     return evidence.by_model(source) if all(map(is_file, source)) else {"model": source}
 
@@ -110,17 +117,18 @@ def audit(
     fields = {field.name: field for field in dataclasses.fields(AuditRequest)}
     if unknown := options.keys() - (fields.keys() - {"predictions"}):
         raise TypeError(f"audit() got an unexpected keyword argument {unknown.pop()!r}")
-    if batch_size < 1 or not (models := _models(model)):
+    models = _models(model)
+    if batch_size < 1 or not models:
         raise UserError("Give at least one model, and a batch_size of at least 1.")
     given = options | {"annotations": annotations, "images": images, "out": out}
-    values: dict[str, Any] = {
-        name: _several(value)
-        if "repeats" in fields[name].metadata
-        else parse_value(name, value, fields[name].type)
-        for name, value in given.items()
-    }
+    values: dict[str, Any] = {}
+    for name, value in given.items():
+        if "repeats" in fields[name].metadata:
+            values[name] = _several(value)
+        else:
+            values[name] = parse_value(name, value, fields[name].type)
     probing = ProbeRequest(
         images=values["images"], sample=sample, skip_missing_images=skip_missing_images
     )
-    results = run_audit(AuditRequest(**values), models, probing, batch_size)
-    return Audit(results, local(out) / "index.html" if out else None)
+    analysis = run_audit(AuditRequest(**values), models, probing, batch_size)
+    return Audit(analysis, local(out) / "index.html" if out else None)

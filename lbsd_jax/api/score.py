@@ -3,9 +3,8 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,21 +14,18 @@ from lbsd_jax.config import setting
 from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation import predictions, replies
-from lbsd_jax.evaluation.outcomes import MAIN, Scorer, grade
+from lbsd_jax.evaluation.outcomes import Scorer
 from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.io import files, id_lists, json_files
 from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.headers import column_name
+from lbsd_jax.report.formats import as_text, score_table
 from lbsd_jax.tasks.nli import pairs as nli_files
 from lbsd_jax.tasks.nli.accuracy import LabelScorer
 from lbsd_jax.tasks.squad import questions as squad_files
 from lbsd_jax.tasks.squad.accuracy import SpanScorer
 from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
 from lbsd_jax.tasks.vqa.files import questions as vqa_files
-
-
-class _Unsaid(str):
-    """A default that can be told from the same word, typed."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,8 +35,8 @@ class Request(Reading):
     task: Literal["vqa", "squad", "hans"] = setting("vqa", "Whose metric to use.")
     annotations: str = setting(None, "The true answers: official, or a table.", once=True)
     predictions: str = setting(None, "A table, or an object from id to answer.", once=True)
-    metric: Literal["current", "legacy", "normalised", "folded"] = setting(
-        _Unsaid("current"), "VQA's. Unless it is given, tables of your own are folded."
+    metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
+        None, "A version of VQA's accuracy. The default is current, or folded for your own tables."
     )
     allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
         (), "Go on despite such predictions: any of missing, extra and repeated.", adds=True
@@ -69,8 +65,8 @@ def _read_vqa(request: Request) -> Read:
     given = truth.replies([request.predictions], request.renames)
     request.renames.check_used()
     ((name, split),) = truth.splits.items()
-    official = truth.official or not isinstance(request.metric, _Unsaid)
-    scorer = truth.benchmark.scorer(request.metric, official=official)
+    official = truth.official or bool(request.metric)
+    scorer = truth.benchmark.scorer(request.metric or "current", official=official)
     return split, scorer, truth.match(given, name, request.allow, strict=True)
 
 
@@ -96,36 +92,28 @@ def _as_labels(request: Request, truth: Columns, given: Predictions) -> Predicti
     def error(row: int, message: str) -> UserError:
         return UserError(f"{request.predictions}, pair {truth['question_id'][row]}: {message}")
 
-    nli_files.check_labels(
-        [a or "-" for a in labels], (*nli_files.LABELS, nli_files.TWO_WAY[0]), error
-    )
+    allowed = (*nli_files.LABELS, nli_files.TWO_WAY[0])
+    nli_files.check_labels([label or "-" for label in labels], allowed, error)
     return dataclasses.replace(given, answers=labels, missing=labels == "")
 
 
-class _Task(NamedTuple):
-    read: Callable[[Request], Read]
-    columns: tuple[str, ...]
-
-
+# Each task's reader, and the names that --columns can give.
 _TASKS = {
-    "vqa": _Task(_read_vqa, vqa_files.NAMES),
-    "squad": _Task(_read_squad, squad_files.NAMES),
-    "hans": _Task(_read_hans, (*nli_files.NAMES, "question_id")),
+    "vqa": (_read_vqa, vqa_files.NAMES),
+    "squad": (_read_squad, squad_files.NAMES),
+    "hans": (_read_hans, (*nli_files.NAMES, "question_id")),
 }
 
 
-def _warn_of_spelling(
-    truth: Columns, given: Predictions, scorer: Scorer, scores: np.ndarray
-) -> None:
-    if isinstance(scorer, VqaScorer):
-        loose = Grader(truth["answers"], "normalised")(given.answers)
-        if len(lost := given.answers[(loose > scores + 1e-6) & (given.answers != "")]):
-            console.warn(
-                f"{len(lost):,} answers lose by their spelling alone "
-                f"({some([*dict.fromkeys(lost)])}). "
-                "--metric=normalised normalises every answer, as lmms-eval does, and `lbsd audit` "
-                "also finds an answer in a sentence."
-            )
+def _warn_of_spelling(truth: Columns, answers: np.ndarray, scores: np.ndarray) -> None:
+    loose = Grader(truth["answers"], "normalised")(answers)
+    lost = answers[(loose > scores + 1e-6) & (answers != "")]
+    if len(lost):
+        console.warn(
+            f"{len(lost):,} answers lose by their spelling alone ({some([*dict.fromkeys(lost)])}). "
+            "--metric=normalised normalises every answer, as lmms-eval does, and `lbsd audit` "
+            "also finds an answer in a sentence."
+        )
 
 
 def _id_lists(argument: str) -> dict[str, list[str]]:
@@ -141,46 +129,46 @@ def _id_lists(argument: str) -> dict[str, list[str]]:
 
 
 def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
+    """Returns the rows of each list of --subset, and of each value of the columns of --by."""
     rows, subsets = {key: row for row, key in enumerate(truth["question_id"].tolist())}, {}
     for argument in request.subset:
         for name, ids in _id_lists(argument).items():
-            if (unknown := [key for key in ids if key not in rows]) or not ids:
+            unknown = [key for key in ids if key not in rows]
+            if unknown or not ids:
                 raise UserError(
                     f"--subset={argument}: of {name}'s ids, {len(unknown):,} are not in "
                     f"{request.annotations} ({some(unknown)}). Give the ids of this split."
                 )
             subsets[name] = np.unique([rows[key] for key in ids])
     for column in request.by:
-        codes, values = columns.factorize(
-            vqa_files.values_of(truth, column, request.annotations, "--by")
-        )
-        subsets |= {
-            f"{column}={value}": np.flatnonzero(codes == i) for i, value in enumerate(values)
-        }
+        cells = vqa_files.values_of(truth, column, request.annotations, "--by")
+        codes, values = columns.factorize(cells)
+        for code, value in enumerate(values):
+            subsets[f"{column}={value}"] = np.flatnonzero(codes == code)
     return subsets
 
 
 def score(request: Request) -> str:
-    task, renames = _TASKS[request.task], request.renames
-    if request.metric != "current" and request.task != "vqa":
+    """Returns the scores of the predictions and of their subsets, as a table or as JSON."""
+    read, names = _TASKS[request.task]
+    if request.metric not in (None, "current") and request.task != "vqa":
         raise UserError(f"--metric is VQA's, and {request.task} has only one. Leave it out.")
-    renames.check_ours([*task.columns, "prediction", *map(column_name, request.by)], others=False)
+    request.renames.check_ours([*names, "prediction", *map(column_name, request.by)], others=False)
     with files.encoding(request.encoding):
-        truth, scorer, given = task.read(request)
+        truth, scorer, given = read(request)
         subsets = _subsets(request, truth)
-    outcomes = grade({MAIN: given.answers}, truth, scorer)
-    for grades in outcomes.grades[MAIN].values():
-        grades[given.absent if scorer.grades_blanks else given.missing] = 0
-    _warn_of_spelling(truth, given, scorer, outcomes.score())
-    figures: dict[str, Any] = outcomes.figures(scorer)[MAIN]
-    if subsets:
-        figures["subsets"] = {
-            name: {"questions": len(rows), **outcomes.take(rows).figures(scorer)[MAIN]}
-            for name, rows in subsets.items()
-        }
+    questions, grades = scorer.questions(truth), given.graded(scorer.grader(truth), scorer)
+    if isinstance(scorer, VqaScorer):
+        _warn_of_spelling(truth, given.answers, grades["score"])
+    figures: dict[str, Any] = scorer.summarize(questions, grades)
+    parts = {
+        name: scorer.summarize(columns.take(questions, rows), columns.take(grades, rows))
+        for name, rows in subsets.items()
+    }
     if request.json:
+        for name, rows in subsets.items():
+            figures.setdefault("subsets", {})[name] = {"questions": len(rows), **parts[name]}
         return json.dumps(figures)
-    parts = {"all": figures, **figures.pop("subsets", {})}
-    rows = [[n, *(f"{p[k]:.2f}" if k in p else "" for k in figures)] for n, p in parts.items()]
     title = f"{scorer.metric}, in percent, on {len(given.answers):,} questions."
-    return f"{title}\n{console.table([['', *figures], *rows])}"
+    scores = [([name], part) for name, part in {"all": figures, **parts}.items()]
+    return as_text(score_table([""], scores, title=title))

@@ -1,1 +1,1 @@
-"""Whether anyone's model sees or guesses, judged from its answers alone. No JAX."""
+"""Gathers outside models' answers, from files or from a callable, into `Outcomes`."""

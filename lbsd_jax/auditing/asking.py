@@ -6,6 +6,7 @@ import inspect
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -44,11 +45,10 @@ def _is_reply(reply: object) -> bool:
 
 def _texts(answers: object, count: int, name: str) -> list[str]:
     """Returns what a callable returned as texts, with an empty one for a call that failed."""
-    listed = answers.tolist() if hasattr(answers, "tolist") else answers
+    listed: Any = answers.tolist() if hasattr(answers, "tolist") else answers
     listed = list(listed) if inspect.isgenerator(listed) else listed
-    if not (
-        isinstance(listed, list | tuple) and len(listed) == count and all(map(_is_reply, listed))
-    ):
+    is_list = isinstance(listed, list | tuple)
+    if not (is_list and len(listed) == count and all(map(_is_reply, listed))):
         raise UserError(
             f"{name} was given lists of {count} photographs and questions, and returned "
             f"{repr(answers)[:80]}. Return a list with one text for each question."
@@ -124,8 +124,9 @@ class Interview:
 
     def ask(self, model: Model, name: str, path: Path | None) -> Replies:
         """Returns the answers that the model gave. The file at `path` keeps them."""
-        lock = path and storage.locked(path.with_name(f".{path.name}.lock"))
-        with lock or contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            if path:
+                stack.enter_context(storage.locked(path.with_name(f".{path.name}.lock")))
             saved = SavedAnswers(path, self._pictures)
             has_answered = bool(saved.answers)
             answers = self._reusable(model, name, saved)

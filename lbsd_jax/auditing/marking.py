@@ -1,100 +1,67 @@
-"""One split's answers, graded under each rule."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""One split's replies as `Outcomes`: graded under each rule, beside the blind controls."""
 
 import numpy as np
-from jaxtyping import Bool, Float
 
 from lbsd_jax import columns
-from lbsd_jax.auditing.evidence import Evidence, Key
-from lbsd_jax.auditing.guesses import Priors, blind_guesses, folds_of
+from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.columns import Columns
-from lbsd_jax.evaluation import statistics
-from lbsd_jax.evaluation.outcomes import Grades
-from lbsd_jax.evaluation.predictions import Predictions
-from lbsd_jax.evaluation.statistics import Gain, Interval, Share
+from lbsd_jax.evaluation.outcomes import BOUND, CONTROL, LETTER, SEEN, WRITTEN, Outcomes
 from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
+from lbsd_jax.tasks.vqa.files import choices
 from lbsd_jax.tasks.vqa.free_form import Extraction
-
-Scores = Float[np.ndarray, " questions"]
-HELD_OUT = "held_out_prior"  # That of the annotations' other images, whatever --train is.
-BOUND = "best_fixed"  # It reads the labels that it is scored on, so it is no guess.
-
-
-class Marks(NamedTuple):
-    """One pass of one model."""
-
-    written: np.ndarray
-    short: np.ndarray  # As the rule `extracted` leaves each answer, in one spelling.
-    answered: Bool[np.ndarray, " questions"]
-    unknown: Bool[np.ndarray, " questions"]  # Neither a number nor an answer that the split has.
-    grades: Grades  # By the official rule.
-    normalised: Scores
-    extracted: Scores
-    right: Bool[np.ndarray, " questions"]
-
-    @property
-    def official(self) -> Scores:
-        return self.grades["score"]
+from lbsd_jax.tasks.vqa.shortcuts.guesses import Priors, blind_guesses, folds_of
 
 
 def _is_number(reply: str) -> bool:
     return wording.answer_type(wording.normalize_answer(reply)) == "number"
 
 
-class Marked:
-    """A split with every model's marks, and the blind guesses' scores."""
+def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) -> Outcomes:
+    """Returns each pass's extracted answers, in one spelling, with their grades.
 
-    def __init__(self, evidence: Evidence, scorer: VqaScorer, train: Columns | None) -> None:
-        self.truth, self.scorer = evidence.truth, scorer
-        truth, ids = evidence.truth, evidence.truth["question_id"]
-        groups = truth.get("group", truth.get("image_id", ids))
-        self.clusters = columns.factorize(np.where(groups == "", "?" + ids, groups))[0]
-        self._spell: Callable[[str], str] = (
-            wording.normalize_answer if scorer.official else wording.fold_answer
-        )
-        self._official = scorer.grader(truth)
-        self._normalised = Grader(truth["answers"], "normalised")
-        self._loose = self._normalised if scorer.official else Grader(truth["answers"], "folded")
-        self._extract = Extraction(truth, official=scorer.official)
-        self.main = columns.mapped(self._spell, truth["answer"])
-        # People agree less on rare answers, and that must not pass for a lean on the prior.
-        self._enough = np.clip(self._loose(truth["answer"]), 0.01, 0.5)
+    Beside the official `score`, those are `normalised` and `extracted`, and whether a question was
+    `answered` at all, and with a `readable` reply: a number, or an answer that the split has.
+    """
+    truth = evidence.truth
+    spell = wording.normalize_answer if scorer.official else wording.fold_answer
+    official, normalised = scorer.grader(truth), Grader(truth["answers"], "normalised")
+    loose = normalised if scorer.official else Grader(truth["answers"], "folded")
+    extract = Extraction(truth, official=scorer.official)
+    asked = truth.get("question", np.full(columns.length(truth), "", object))
 
-        self.marks: dict[Key, Marks] = {k: self._mark(own) for k, own in evidence.said.items()}
-        self.priors = Priors(train or truth, truth)
-        folds = folds_of(self.clusters)
-        guesses, chance = blind_guesses(train or truth, truth, folds)
-        self.prior = columns.mapped(self._spell, guesses["prior"])
-        held_out = blind_guesses(truth, truth, folds).answers if train else guesses
-        guesses = guesses | {HELD_OUT: held_out["prior"], BOUND: self.priors.best_fixed()}
-        self.controls = {name: self._official(said)["score"] for name, said in guesses.items()}
-        self.controls["chance"] = chance
-
-    def _mark(self, given: Predictions) -> Marks:
+    answers, grades = {}, {}
+    for (view, model), given in evidence.said.items():
         written, answered = given.answers, ~given.missing
-        questions = self.truth.get("question", np.full(len(written), "", object))
-        found = self._extract(written, questions)
-        # A number is a clear reply, even if no question has it.
-        counted = columns.mapped(_is_number, written, bool)
-        unknown = answered & ~columns.present(found) & ~counted
-        short = np.where(columns.present(found), found, written)
-        extracted = answered * self._loose(short)
-        return Marks(
-            written,
-            np.where(answered, columns.mapped(self._spell, short), ""),
-            answered,
-            unknown,
-            {name: answered * grades for name, grades in self._official(written).items()},
-            answered * self._normalised(written),
-            extracted,
-            extracted >= self._enough - 1e-6,
-        )
+        extracted = extract(written, asked)
+        is_known = columns.present(extracted)
+        extracted = np.where(is_known, extracted, written)
+        answers[view, model] = np.where(answered, columns.mapped(spell, extracted), "")
+        grades[view, model] = given.graded(official, scorer) | {
+            "normalised": np.where(answered, normalised(written), 0),
+            "extracted": np.where(answered, loose(extracted), 0),
+            "answered": answered,
+            "readable": answered & (is_known | columns.mapped(_is_number, written, bool)),
+        }
+        if view == SEEN:
+            answers[WRITTEN, model] = written
+        if view == SEEN and "letter" in truth:
+            letters = choices.letters_of(written, truth)
+            answers[LETTER, model] = columns.mapped(wording.fold_answer, letters)
 
-    def interval(self, share: Share) -> Interval:
-        return statistics.interval(share, self.clusters)
+    ids = truth["question_id"]
+    groups = truth.get("group", truth.get("image_id", ids))
+    clusters = columns.factorize(np.where(groups == "", "?" + ids, groups))[0]
+    priors, folds = Priors(train or truth, truth), folds_of(clusters)
+    guesses, chance = blind_guesses(train or truth, truth, folds)
+    held_out = blind_guesses(truth, truth, folds).answers if train else guesses
+    for name, guessed in (guesses | {"held_out_prior": held_out["prior"]}).items():
+        grades[CONTROL, name] = {"score": official(guessed)["score"]}
+    grades[CONTROL, "chance"] = {"score": chance}
+    grades[BOUND, "best_fixed"] = {"score": official(priors.best_fixed())["score"]}
+    answers[CONTROL, "prior"] = columns.mapped(spell, guesses["prior"])
 
-    def difference(self, share: Share, less: Share) -> Gain:
-        return statistics.difference(share, less, self.clusters)
+    questions = scorer.questions(truth) | priors.rarity | {"cluster": clusters}
+    questions["short_answer"] = columns.mapped(spell, truth["answer"])
+    questions["enough"] = np.clip(loose(truth["answer"]), 0.01, 0.5)
+    return Outcomes(questions, answers, grades, {})

@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 
 from lbsd_jax import columns, console
-from lbsd_jax.auditing.evidence import BLIND, SEEN, SHUFFLED
 from lbsd_jax.auditing.request import ProbeRequest
 from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
+from lbsd_jax.evaluation.outcomes import BLIND, SEEN, SHUFFLED
 from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
@@ -49,7 +49,7 @@ def askable(truth: Annotations, album: Album, request: ProbeRequest) -> Annotati
         missing = album.missing(split["image_id"].tolist())
         rows = np.flatnonzero(~columns.mapped(set(missing).__contains__, split["image_id"], bool))
         if missing and not (request.skip_missing_images and len(rows)):
-            skip = ", or leave their questions out with --skip_missing_images" * bool(len(rows))
+            skip = ", or leave their questions out with --skip_missing_images" if len(rows) else ""
             raise UserError(
                 f"{request.images} lacks {len(missing):,} images of {name} ({some(missing)}). "
                 f"Give the folder that has them{skip}."
@@ -62,13 +62,14 @@ def askable(truth: Annotations, album: Album, request: ProbeRequest) -> Annotati
 
 
 def passes(split: Columns) -> dict[str, list[Probe]]:
+    """Returns what is shown and asked in each pass. Options follow their question."""
     texts = split.get(EXTRA + PROMPT, split["question"]).tolist()
     for row, options in enumerate(split.get("options", ())):
-        lines = (f"\n{letter}. {own}" for letter, own in zip(LETTERS, options, strict=False) if own)
-        texts[row] += "".join(lines)
+        lettered = zip(LETTERS, options, strict=False)
+        texts[row] += "".join(f"\n{letter}. {option}" for letter, option in lettered if option)
     images = split["image_id"]
     shown = {SEEN: images, SHUFFLED: other_images(images), BLIND: np.full_like(images, "")}
-    return {view: list(map(Probe, own, texts)) for view, own in shown.items()}
+    return {view: list(map(Probe, ids, texts)) for view, ids in shown.items()}
 
 
 def _path(album: Album, image_id: str) -> Path:
@@ -88,7 +89,8 @@ def write_probes(request: ProbeRequest) -> None:
             request.annotations, request.questions, request.renames, numbered=True, answered=False
         )
     request.renames.check_used()
-    blank_image().save(picture := io.BytesIO(), "PNG")
+    picture = io.BytesIO()
+    blank_image().save(picture, "PNG")
     written, truth = {"blank.png": picture.getvalue()}, askable(truth, album, request)
     for name, split in truth.splits.items():
         for view, probes in passes(split).items():
@@ -97,12 +99,12 @@ def write_probes(request: ProbeRequest) -> None:
                 image = _path(album, image_id) if image_id else out.absolute() / "blank.png"
                 record = {"question_id": official_id(key), "image": str(image), "text": text}
                 lines.append(json.dumps(record, ensure_ascii=False) + "\n")
-            stem = FILE_NAMES[view] + f"-{name}" * (len(truth.splits) > 1)
-            stem = output.file_name(stem, [own.partition(".")[0] for own in written])
+            stem = f"{FILE_NAMES[view]}-{name}" if len(truth.splits) > 1 else FILE_NAMES[view]
+            stem = output.file_name(stem, [taken.partition(".")[0] for taken in written])
             written[f"{stem}.jsonl"] = output.encoded("".join(lines))
     folder.write(out, written, folder.PROBES)
     count = sum(map(columns.length, truth.splits.values()))
-    partly = " --only_answered" * bool(request.sample or request.skip_missing_images)
+    partly = " --only_answered" if request.sample or request.skip_missing_images else ""
     console.say(
         f"{out}: {', '.join([*written][1:])}, each pass with {count:,} questions.\n"
         "Answer each file as you would any other, keeping question_id. Then add to `lbsd audit`:\n"

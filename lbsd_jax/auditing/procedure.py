@@ -1,85 +1,94 @@
-"""An audit from start to end: read, ask, mark, measure and write."""
+"""An audit from start to end: read, ask, grade, analyse and write."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lbsd_jax import columns, console
-from lbsd_jax.auditing import asking, evidence, page, probes
-from lbsd_jax.auditing.asking import Model
-from lbsd_jax.auditing.evidence import BLIND, SEEN, SHUFFLED, Evidence, Key
-from lbsd_jax.auditing.findings import findings
-from lbsd_jax.auditing.marking import Marked
+from lbsd_jax.auditing import asking, evidence, probes
+from lbsd_jax.auditing.evidence import Evidence
+from lbsd_jax.auditing.marking import outcomes_of
 from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
-from lbsd_jax.auditing.results import Results, as_stored, measure
 from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
-from lbsd_jax.columns import Columns
+from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError
+from lbsd_jax.evaluation.analysis import Analysis, analyze
 from lbsd_jax.evaluation.failures import Failures
+from lbsd_jax.evaluation.models import Design, Model, Pairs
+from lbsd_jax.evaluation.outcomes import BLIND, SEEN, SHUFFLED
 from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.io import files
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import folder, output
+from lbsd_jax.report import audit, folder, output
 from lbsd_jax.report.examples import Album
 from lbsd_jax.tasks.vqa.files import choices, questions
 
-Said = dict[str, dict[Key, Predictions]]  # By split.
+# Any other column may be private, and is shown only if --by names it.
+_CATEGORIES = {"GQA": ("structure", "subject", "global_group"), "POPE": ("category",)}
 
 
 def _fill_types(splits: Mapping[str, Columns], train: Columns | None) -> None:
-    everything = {**({"train": train} if train else {}), **{f"/{k}": v for k, v in splits.items()}}
-    if worded := {name: own for name, own in everything.items() if "question" in own}:
+    """Gives every table question types, by one rule."""
+    tables = {"train": train or {}} | {f"/{name}": split for name, split in splits.items()}
+    if worded := {name: table for name, table in tables.items() if "question" in table}:
         questions.fill_question_types(worded)
     if not train:
         return
     known = set(train["question_type"].tolist())
     for name, split in splits.items():
-        if columns.mapped(known.__contains__, split["question_type"], bool).mean() < 0.5:
+        if np.mean([kind in known for kind in split["question_type"]]) < 0.5:
             console.warn(
                 f"Most question types of {name} are not in --train, so they get the prior of all "
                 "questions. Give both a column question_type, or both their questions."
             )
 
 
-def _asked(
-    models: Mapping[str, Model], truth: Annotations, album: Album, out: Path | None, batch_size: int
-) -> Said:
-    """Returns the answers from three passes of each callable."""
-    found: Said = {name: {} for name in truth.splits}
-    passes = {name: probes.passes(split) for name, split in truth.splits.items() if models}
-    everything = [probe for own in passes.values() for asked in own.values() for probe in asked]
-    interview = asking.Interview(everything, album, batch_size, Failures(*truth.splits.values()))
+def _ask(
+    models: Mapping[str, asking.Model],
+    splits: Mapping[str, Evidence],
+    album: Album,
+    out: Path | None,
+    batch_size: int,
+) -> None:
+    """Adds three passes of each callable to the evidence."""
+    passes: dict[tuple[str, str], list[probes.Probe]] = {}
+    for name, split in splits.items():
+        passes |= {(name, view): asked for view, asked in probes.passes(split.truth).items()}
+    failures = Failures(*(split.truth for split in splits.values()))
+    interview = asking.Interview(itertools.chain(*passes.values()), album, batch_size, failures)
     stems: list[str] = []
     for model, function in models.items():
         stems.append(output.file_name(model, stems))
-        path = out and out / "answers" / f"{stems[-1]}.jsonl"
-        answers = interview.ask(function, model, path)
-        for name, own in passes.items():
-            for view, asked in own.items():
-                written = columns.texts(answers.get(probe, "") for probe in asked)
-                said, absent = (
-                    choices.chosen(written, truth.splits[name]),
-                    np.zeros(len(asked), bool),
-                )
-                places = np.full_like(said, "")
-                found[name][view, model] = Predictions(said, written == "", absent, places)
-    return found
+        answers = interview.ask(
+            function, model, out / f"answers/{stems[-1]}.jsonl" if out else None
+        )
+        for (name, view), asked in passes.items():
+            written = columns.texts(answers.get(probe, "") for probe in asked)
+            said, failed = choices.chosen(written, splits[name].truth), written == ""
+            never, places = np.zeros_like(failed), np.full_like(said, "")
+            splits[name].said[view, model] = Predictions(said, failed, never, never, places)
 
 
-def _marked(
-    request: AuditRequest, truth: Annotations, said: Said, train: Columns | None
-) -> dict[str, Marked]:
-    splits = {name: Evidence(split, said[name]) for name, split in truth.splits.items()}
-    if request.only_answered:
-        splits = {name: evidence.only_answered(own, name) for name, own in splits.items()}
-    if truth.benchmark.pooled and (whole := evidence.pooled([*splits.values()])):
-        splits["all"] = whole
-    official = truth.official or bool(request.metric)
-    scorer = truth.benchmark.scorer(request.metric or "current", official=official)
-    return {name: Marked(own, scorer, train) for name, own in splits.items()}
+def _grouping(truth: Columns, by: Sequence[str], benchmark: str) -> Columns:
+    """Returns the columns asked for, the question type, and a benchmark's that have few values."""
+    names = list(by)
+    if len(set(truth["question_type"].tolist())) > 1:
+        names.append("question_type")
+    for name in _CATEGORIES.get(benchmark, ()):
+        values = truth.get(EXTRA + name, ())
+        if 2 <= len(set(values)) <= min(20, len(values) / 5):
+            names.append(name)
+    return {name: questions.values_of(truth, name, "The annotations", "--by") for name in names}
+
+
+def _paired_rows(truth: Columns, pairs: Sequence[Sequence[str]]) -> Pairs:
+    rows = {key: row for row, key in enumerate(truth["question_id"].tolist())}
+    inside = [(rows[a], rows[b]) for a, b in pairs if a in rows and b in rows]
+    return np.array(inside, int).reshape(-1, 2)
 
 
 def run_audit(
@@ -87,19 +96,20 @@ def run_audit(
     models: Mapping[str, Any],
     probing: ProbeRequest | None = None,
     batch_size: int = 1,
-) -> Results:
-    """`models` has, by name, a callable or a model's files. `probing` chooses what to ask."""
+) -> Analysis:
+    """Audits `models`, each a callable or a model's files. `probing` chooses what to ask."""
     renames, out = request.renames, local(request.out) if request.out else None
     renames.check_ours([*questions.NAMES, "prediction", *map(column_name, request.by)], others=True)
-    called = {name: own for name, own in models.items() if callable(own)}
+    called = {name: source for name, source in models.items() if callable(source)}
     given = {
-        SEEN: {name: own for name, own in models.items() if name not in called},
+        SEEN: {name: source for name, source in models.items() if name not in called},
         SHUFFLED: evidence.of_models(request.shuffled, [*models], "--shuffled"),
         BLIND: evidence.of_models(request.blind, [*models], "--blind"),
     }
+
     # All that can be refused is, before a callable spends hours.
     if out:
-        folder.check_free(out, page.FIXED_NAMES, "audit")
+        folder.check_free(out, audit.FIXED_NAMES, "audit")
     if request.embed_images and not request.images:
         raise UserError("--embed_images needs the photographs. Give their folder with --images.")
     album, numbered = Album(request.images), bool(called)
@@ -107,29 +117,66 @@ def run_audit(
         truth = read_annotations(request.annotations, request.questions, renames, numbered=numbered)
         replies = evidence.read_replies(given, truth, renames)
         train = evidence.read_train(request.train, truth, renames) if request.train else None
-        pairs = evidence.read_pairs(request.pairs, truth)
+        pairs = evidence.read_pairs(request.pairs, truth) if request.pairs else []
     renames.check_used()
+    known = {name: evidence.known_about(given[SEEN].get(name, ())) for name in models}
     _fill_types(truth.splits, train)
     for name, split in truth.splits.items():
         for column in request.by:
             questions.column_key(split, column, f"The split {name}", "--by")
-    partial = bool(probing and (called or probing.sample or probing.skip_missing_images))
-    if probing and partial:
-        truth = probes.askable(truth, album, probing)
-    allow = [*request.allow, *["missing", "unanswered"] * request.only_answered]
-    said = {
-        name: {key: truth.match(own, name, allow, partial=partial) for key, own in replies.items()}
-        for name in truth.splits
-    }
-    evidence.check_splits_apart(truth, said)
-    for name, own in _asked(called, truth, album, out, batch_size).items():
-        said[name] |= own
-    marked = _marked(request, truth, said, train)
+    partial = False
+    if probing and (called or probing.sample or probing.skip_missing_images):
+        truth, partial = probes.askable(truth, album, probing), True
+    allow = [*request.allow, "missing", "unanswered"] if request.only_answered else request.allow
+    splits = {}
+    for name, split in truth.splits.items():
+        said = {k: truth.match(ways, name, allow, partial=partial) for k, ways in replies.items()}
+        splits[name] = Evidence(split, said)
+    evidence.check_splits_apart(splits)
+
+    if called:
+        _ask(called, splits, album, out, batch_size)
+    if request.only_answered:
+        splits = {name: evidence.only_answered(split, name) for name, split in splits.items()}
     shown = album if request.embed_images else Album(None)
-    results = measure(marked, [*models], truth.benchmark, pairs, request.by, shown.has)
-    results["pooled"] = len(marked) > len(truth.splits)
-    results["priors_from"] = "train" if train else "annotations"
-    results["findings"] = findings(results)
+    analysis = _analyze(request, truth, splits, known, train, pairs, shown)
     if out:
-        folder.write(out, page.files_of(results, shown), "audit")
-    return as_stored(results)
+        folder.write(out, audit.files_of(analysis, shown), "audit")
+    return analysis
+
+
+def _analyze(
+    request: AuditRequest,
+    truth: Annotations,
+    splits: dict[str, Evidence],
+    known: Mapping[str, Mapping[str, Any]],
+    train: Columns | None,
+    pairs: Sequence[Sequence[str]],
+    album: Album,
+) -> Analysis:
+    benchmark, tests = truth.benchmark, list(splits)
+    if benchmark.pooled and (pooled := evidence.pooled([*splits.values()])):
+        splits, tests = (
+            splits | {"all": pooled},
+            ["all"],
+        )  # A benchmark's parts are judged together.
+    official = truth.official or bool(request.metric)
+    scorer = benchmark.scorer(request.metric or "current", official=official)
+    outcomes = {name: outcomes_of(split, scorer, train) for name, split in splits.items()}
+    models = [Model(name, {0: outcomes}, name, **fields) for name, fields in known.items()]
+    design = Design(
+        splits=list(splits),
+        tests=tests,
+        metric=scorer.metric,
+        benchmark=benchmark.title or None,
+        shares=scorer.shares,
+        across=benchmark.across,
+        compared=[(later, first) for first, later in itertools.combinations(models, 2)],
+        priors_from="train" if train else "annotations",
+        groups={
+            name: _grouping(splits[name].truth, request.by, benchmark.title) for name in splits
+        },
+        pairs={name: _paired_rows(splits[name].truth, pairs) for name in splits},
+        has_photo=album.has,
+    )
+    return analyze(models, design)

@@ -74,6 +74,7 @@ class SavedAnswers:
         self.answers, self._needs_new_file = dict(answers), True
 
     def add(self, answers: Mapping[Asked, str]) -> None:
+        """Remembers more answers, and appends them to the file."""
         self.answers |= answers
         if not (self.path and answers):
             return

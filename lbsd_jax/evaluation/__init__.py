@@ -1,1 +1,1 @@
-"""How answers are judged, and what can be said of the outcome. No JAX."""
+"""Every statistic about models' answers. `analysis.analyze` is where they come together."""

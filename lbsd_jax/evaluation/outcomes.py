@@ -6,14 +6,19 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 
 Grades = dict[str, Float[np.ndarray, " questions"]]  # From 0 to 1; `score` is the main one.
 Key = tuple[str, str]  # A view, such as `fused` or `control`, and a model.
-MAIN: Key = ("debiased", "student_1")
+Splits = Mapping[str, "Outcomes"]
+# A model's answers to the questions as they are, with other images, and with a blank image.
+SEEN, SHUFFLED, BLIND = PASSES = ("debiased", "shuffled_images", "blind")
+WRITTEN, LETTER = "written", "letter"  # An outside model's raw replies, and the options they name.
+CONTROL, BOUND = "control", "bound"  # A bound reads the labels that it is scored on.
+MAIN: Key = (SEEN, "student_1")
 _SIGNALS = ("confidence", "uncertainty", "gu")
 # All that is stored of a question. A run is handed to others, and any other column may be private.
 _STORED = frozenset(
@@ -22,13 +27,24 @@ _STORED = frozenset(
 )
 
 
+def section_of(view: str) -> str:
+    """Returns the name of a view's section in results.json and audit.json."""
+    return {SEEN: "scores", CONTROL: "controls", BOUND: "controls"}.get(view, view)
+
+
+def rounded(value: float, digits: int = 2) -> float:
+    """Rounds halves up, as the official scorers do."""
+    step = decimal.Decimal(10) ** -digits
+    return float(decimal.Decimal(value).quantize(step, decimal.ROUND_HALF_UP))
+
+
 def percent(values: np.ndarray, total: float | None = None) -> float:
-    """Returns a mean in percent, to two decimals, with halves rounded up as the official code."""
-    exact = decimal.Decimal(100 * float(np.sum(values, dtype=np.float64)) / (total or len(values)))
-    return float(exact.quantize(decimal.Decimal("0.01"), decimal.ROUND_HALF_UP))
+    """Returns a mean in percent, rounded to two decimals."""
+    return rounded(100 * float(np.sum(values, dtype=np.float64)) / (total or len(values)))
 
 
 def breakdown(values: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Returns the mean, in percent, of the values of each label."""
     codes, names = columns.factorize(labels)
     return {name: percent(values[codes == code]) for code, name in enumerate(names)}
 
@@ -40,14 +56,16 @@ class Scorer(abc.ABC):
     grades_blanks = False  # Whether the benchmark's own code can give a blank reply marks.
 
     @abc.abstractmethod
-    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]: ...
+    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
+        """Returns a function that grades one answer for each of the split's questions."""
 
     @abc.abstractmethod
     def summarize(self, questions: Columns, grades: Grades) -> dict[str, float]:
         """Returns a split's figures, in percent."""
 
     @abc.abstractmethod
-    def submission(self, questions: Columns, answers: np.ndarray) -> Any: ...
+    def submission(self, questions: Columns, answers: np.ndarray) -> Any:
+        """Returns the answers in the benchmark's submission format."""
 
     def reweighted(self, questions: Columns, grades: Grades) -> float | None:
         """Returns the score with the shortcut's answers weighted down, if the task has one."""
@@ -71,17 +89,27 @@ class Outcomes(NamedTuple):
     grades: Mapping[Key, Grades]  # Empty if the split has no true answers.
     signals: Columns  # `confidence/MODEL`, `uncertainty/MODEL` and `gu`; any may be missing.
 
+    @property
+    def truths(self) -> np.ndarray:
+        """Each question's main true answer, spelled as `answers` are."""
+        return self.questions.get("short_answer", self.questions["answer"])
+
+    def of_answer_type(self, answer_type: str) -> Bool[np.ndarray, " questions"]:
+        if "answer_type" not in self.questions:
+            return np.zeros(columns.length(self.questions), bool)
+        return self.questions["answer_type"] == answer_type
+
     def score(self, key: Key = MAIN) -> Float[np.ndarray, " questions"]:
         return self.grades[key]["score"]
 
     def figures(self, scorer: Scorer) -> dict[Key, dict[str, float]]:
-        return {key: scorer.summarize(self.questions, own) for key, own in self.grades.items()}
+        return {key: scorer.summarize(self.questions, self.grades[key]) for key in self.grades}
 
     def take(self, rows: np.ndarray) -> "Outcomes":
         questions, signals = columns.take(self.questions, rows), columns.take(self.signals, rows)
-        grades = {key: columns.take(own, rows) for key, own in self.grades.items()}
-        answers = {key: own[rows] for key, own in self.answers.items()}
-        return Outcomes(questions, answers, grades, signals)
+        graded = {key: columns.take(grades, rows) for key, grades in self.grades.items()}
+        said = {key: answers[rows] for key, answers in self.answers.items()}
+        return Outcomes(questions, said, graded, signals)
 
     def as_columns(self) -> Columns:
         """Returns what a run stores. Clusters become numbers, as their names may be patients'."""
@@ -106,12 +134,17 @@ class Outcomes(NamedTuple):
                     answers[view, model] = column
                 case "score" | "exact_match" as kind, view, model:
                     grades.setdefault((view, model), {})[kind] = column
-                case kind, *_:
-                    (signals if kind in _SIGNALS else questions)[name] = column
+                case kind, *_ if kind in _SIGNALS:
+                    signals[name] = column
+                case _:
+                    questions[name] = column
         return cls(questions, answers, grades, signals)
 
 
 def grade(answers: Mapping[Key, np.ndarray], split: Columns, scorer: Scorer) -> Outcomes:
     """Judges each model's answers to a split, if it has true ones."""
-    grades = map(scorer.grader(split), answers.values()) if "answer" in split else ()
-    return Outcomes(scorer.questions(split), answers, dict(zip(answers, grades, strict=False)), {})
+    grades = {}
+    if "answer" in split:
+        grader = scorer.grader(split)
+        grades = {key: grader(said) for key, said in answers.items()}
+    return Outcomes(scorer.questions(split), answers, grades, {})

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from lbsd_jax import columns, console
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation.failures import Failures, is_blank
+from lbsd_jax.evaluation.outcomes import Grades, Scorer
 from lbsd_jax.evaluation.replies import ROW, Replies, either
 from lbsd_jax.io.cells import composed, id_text
 
@@ -25,7 +26,13 @@ class Predictions:
     answers: np.ndarray  # In the order of the true answers.
     missing: Bool[np.ndarray, " questions"]  # Absent, blank or failed.
     absent: Bool[np.ndarray, " questions"]
+    blank: Bool[np.ndarray, " questions"]  # In the file, but empty.
     places: np.ndarray  # Where each answer was read; empty if its prompt confirms it, or if absent.
+
+    def graded(self, grader: Callable[[np.ndarray], Grades], scorer: Scorer) -> Grades:
+        """Returns the official grades. No reply scores 0, but some scorers do grade a blank."""
+        void = self.missing & ~self.blank if scorer.grades_blanks else self.missing
+        return {name: np.where(void, 0, grades) for name, grades in grader(self.answers).items()}
 
 
 class _Join(NamedTuple):
@@ -71,32 +78,33 @@ def _join(replies: Replies, truth: Columns) -> _Join:
 
 
 def names_split(path: str, split: str) -> bool:
-    return bool(
-        split and re.search(rf"(?<![a-z]){re.escape(split.lower())}(?![a-z])", path.lower())
-    )
+    """Tells whether a path has the split's name as a word of its own."""
+    word = rf"(?<![a-z]){re.escape(split.lower())}(?![a-z])"
+    return bool(split and re.search(word, path.lower()))
 
 
 def _best(candidates: Sequence[Replies], truth: Columns, split: str) -> _Join:
     """Chooses by the prompts, then by the split's name, and then by the ids."""
 
-    def merit(own: _Join) -> tuple[int, ...]:
-        found, name = (own.rows >= 0).sum(), own.replies.split.rpartition("/")[2]
-        named = names_split(name, split), names_split(own.replies.split, split)
-        return own.agree.sum(), found > 0, not own.replies.doubtful, *named, found
+    def merit(join: _Join) -> tuple[int, ...]:
+        matched, path = (join.rows >= 0).sum(), join.replies.split
+        named = names_split(path.rpartition("/")[2], split), names_split(path, split)
+        return join.agree.sum(), matched > 0, not join.replies.doubtful, *named, matched
 
-    first, *rest = sorted((_join(own, truth) for own in candidates), key=merit, reverse=True)
-    for own in rest:
-        if merit(own) == merit(first) and (own.answers != first.answers).any():
+    first, *rest = sorted((_join(way, truth) for way in candidates), key=merit, reverse=True)
+    for join in rest:
+        if merit(join) == merit(first) and (join.answers != first.answers).any():
+            origins = some([*dict.fromkeys([first.replies.origin, join.replies.origin])], width=200)
             raise UserError(
-                f"{some([*dict.fromkeys([first.replies.origin, own.replies.origin])], width=200)}: "
-                f"several sets of answers have the ids of the split {split}. Give a file for each "
-                "split, named after it, and name the splits as --annotations=NAME=FILE."
+                f"{origins}: several sets of answers have the ids of the split {split}. Give a "
+                "file for each split, named after it, and name the splits as "
+                "--annotations=NAME=FILE."
             )
     return first
 
 
 def _check_prompts(join: _Join, truth: Columns) -> None:
-    replies, found = join.replies, join.rows >= 0
+    replies, matched = join.replies, join.rows >= 0
     unproven = replies.doubtful and replies.key not in truth.keys() - {ROW} and not join.confirmed
     if unproven and not ("question" in truth and replies.rows["prompt"].any()):
         raise UserError(
@@ -104,26 +112,26 @@ def _check_prompts(join: _Join, truth: Columns) -> None:
             "sides to check their order by. Give annotations with their questions, or name the "
             "ids with --columns=question_id=NAME."
         )
-    if (wrong := np.flatnonzero(found & ~join.agree if unproven else join.other)).size:
+    wrong = np.flatnonzero(matched & ~join.agree if unproven else join.other)
+    if wrong.size:
         row = join.rows[wrong[0]]
         message = (
             f"{replies.rows['place'][row]}: the prompt is {replies.rows['prompt'][row][:80]!r}, "
             f"and the annotations ask {truth['question'][wrong[0]][:80]!r} ({len(wrong):,} differ)."
         )
-        if unproven or len(wrong) > 0.01 * found.sum():
+        if unproven or len(wrong) > 0.01 * matched.sum():
             raise UserError(f"{message} Give the annotations that the model was asked, in order.")
         console.warn(message)
 
 
 def _check_repeats(replies: Replies) -> None:
     given: dict[str, str] = {}
-    for row, (key, answer) in enumerate(
-        zip(replies.rows["id"], replies.rows["answer"], strict=True)
-    ):
+    rows = replies.rows
+    for key, answer, place in zip(rows["id"], rows["answer"], rows["place"], strict=True):
         if given.setdefault(key, answer) != answer:
             raise UserError(
-                f"{replies.rows['place'][row]}: question {key} is repeated, with {given[key]!r} "
-                f"and {answer!r}. Keep one."
+                f"{place}: question {key} is repeated, with {given[key]!r} and {answer!r}. "
+                "Keep one."
             )
 
 
@@ -137,8 +145,8 @@ def _check_ids(
         "extra": [key for key in seen if key not in known],
         "repeated": [key for key, count in seen.items() for _ in range(count - 1)],
     }
-    found = {kind: f"{len(keys):,} {kind} ({some(keys)})" for kind, keys in faults.items() if keys}
-    counted = f"{origin} does not match the annotations. Question ids: {'; '.join(found.values())}."
+    tally = {kind: f"{len(keys):,} {kind} ({some(keys)})" for kind, keys in faults.items() if keys}
+    counted = f"{origin} does not match the annotations. Question ids: {'; '.join(tally.values())}."
     if faults["extra"] == ["0"] and faults["missing"] == [str(len(wanted))]:
         raise UserError(
             f"{counted} One file counts from 0 and the other from 1. Name the annotations' own ids "
@@ -147,19 +155,18 @@ def _check_ids(
     if known.isdisjoint(seen):
         raise UserError(f"{counted} Give the files of one split, or name the ids with --columns.")
     if spare is True or (spare and all(key in spare for key in faults["extra"])):
-        found.pop("extra", None)
-    if found.keys() - set(allow):
-        effects = ", and ".join(f"{kind} ones {_FAULTS[kind]}" for kind in found)
-        raise UserError(
-            f"{counted} With --allow={','.join(found)}, {effects}.{hint * ('missing' in found)}"
-        )
-    for kind, count in found.items():
+        tally.pop("extra", None)
+    if tally.keys() - set(allow):
+        effects = ", and ".join(f"{kind} ones {_FAULTS[kind]}" for kind in tally)
+        hint = hint if "missing" in tally else ""
+        raise UserError(f"{counted} With --allow={','.join(tally)}, {effects}.{hint}")
+    for kind, count in tally.items():
         if not (kind == "missing" and "unanswered" in allow):
             console.warn(f"{origin}: {count}. They {_FAULTS[kind]}.")
 
 
 def _check_copy(replies: Replies, given: Predictions, truth: Columns) -> None:
-    """The truth under the name `answer`, beside a column of unknown name, would score 100."""
+    """Refuses, or warns of, predictions that only copy the truth while another column has text."""
     if given.missing.all():
         return
     pairs = zip(given.answers[~given.missing], truth["answer"][~given.missing], strict=True)
@@ -199,7 +206,9 @@ def match(
     _check_repeats(join.replies)
     if (join.rows >= 0).any():
         _check_prompts(join, truth)
-    _check_ids(join, allow, spare is not False and (join.confirmed or spare), hint)
+    if spare is not False and join.confirmed:
+        spare = True
+    _check_ids(join, allow, spare, hint)
     answers, absent = join.answers, join.rows < 0
     missing = columns.mapped(Failures(truth), answers, bool)
     blank = columns.mapped(is_blank, answers, bool)
@@ -209,6 +218,6 @@ def match(
                 f"{join.replies.origin}: {len(ids):,} {kind} ({some(ids)}), which answer nothing."
             )
     places = np.where(absent | join.agree, "", join.replies.rows["place"][join.rows])
-    found = Predictions(np.where(missing, "", answers), missing, absent, places)
-    _check_copy(join.replies, found, truth)
-    return found
+    given = Predictions(np.where(missing, "", answers), missing, absent, blank & ~absent, places)
+    _check_copy(join.replies, given, truth)
+    return given

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,9 @@ _WRITTEN = re.compile(
     r"(\w+_)?(output|response|result|completion|generation|answer)s?|text|generated(_\w+)?"
 )
 ANSWER = re.compile(r"answers?|(gold_)?label")
+# As in our own and POPE's files.
+_TRUTH_BESIDE_ANSWER = re.compile(r"\w*label|answers|(gt|true|gold|full|multiple_choice)_\w+")
+_ONE_TEXT = re.compile(r"""\[\s*(['"])((?!\1).)*\1\s*\]""", re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +65,7 @@ def _is_numeric(table: Table, column: str) -> bool:
 
 
 def either(origin: object, names: Sequence[str]) -> UserError:
+    """Returns the error for a file in which several columns could hold the predictions."""
     flags = " or ".join(f"--columns=prediction={name}" for name in names[:6])
     return UserError(
         f"{origin}: {' or '.join(names[:6])} could be the prediction. Choose with {flags}."
@@ -71,33 +76,39 @@ def _choose(table: Table, for_truth: Collection[str]) -> str:
     """Returns the column of predictions. `for_truth` has what --columns took as true answers."""
     if "prediction" in table.chosen:
         return "prediction"
-    for ours, theirs in table.chosen.items():
-        if ANSWER.fullmatch(ours) and theirs not in for_truth:
-            return ours
+    for name, origin in table.chosen.items():
+        if ANSWER.fullmatch(name) and origin not in for_truth:
+            return name
     # By the file's own names, since a choice that was meant for the annotations settles nothing.
-    own = {table.origins.get(n, n.removeprefix("original_")): n for n in table.names}
-    for name in own.keys() & set(for_truth):
+    names = {table.origins.get(name, name.removeprefix("original_")): name for name in table.names}
+    for name in names.keys() & set(for_truth):
         if not ANSWER.fullmatch(name) and (_PREDICTED.fullmatch(name) or _WRITTEN.fullmatch(name)):
             raise UserError(
                 f"Both files have a column {name}, so it could be the truth or the prediction. "
                 f"Name the model's as --columns=prediction={name}."
             )
-    usual = [name for name in own if ANSWER.fullmatch(name) or _WRITTEN.fullmatch(name)]
-    if "answer" in own:  # Then these are the truth, as in our own and POPE's files.
-        usual = [
-            n
-            for n in usual
-            if not re.match(r"(\w*label|answers|(gt|true|gold|full|multiple_choice)_\w+)$", n)
-        ]
-    found = list(filter(_PREDICTED.fullmatch, own))
-    if all(_is_numeric(table, own[name]) for name in found):  # It may be a class's number.
-        found += [n for n in usual if n not in found and not (found and _is_numeric(table, own[n]))]
-    found = found or [name for name in own if name in for_truth]
-    if not found or any(table.cells(own[n]) != table.cells(own[found[0]]) for n in found[1:]):
-        raise either(
-            table.source, found or [n for n in own if own[n] != "question_id"] or ["YOUR_NAME"]
-        )
-    return own[found[0]]
+    usual = [name for name in names if ANSWER.fullmatch(name) or _WRITTEN.fullmatch(name)]
+    if "answer" in names:
+        usual = [name for name in usual if not _TRUTH_BESIDE_ANSWER.fullmatch(name)]
+    likely = list(filter(_PREDICTED.fullmatch, names))
+    if not likely:
+        likely = usual or [name for name in names if name in for_truth]
+    elif all(_is_numeric(table, names[name]) for name in likely):  # It may be a class's number.
+        likely += [name for name in usual if not _is_numeric(table, names[name])]
+    cells = [table.cells(names[name]) for name in likely]
+    if not likely or any(other != cells[0] for other in cells[1:]):
+        others = [name for name in names if names[name] != "question_id"]
+        raise either(table.source, likely or others or ["YOUR_NAME"])
+    return names[likely[0]]
+
+
+def _unwrapped(cell: Any) -> Any:
+    """Returns what a list of at most one item holds, even if it was printed as text."""
+    if isinstance(cell, str) and _ONE_TEXT.fullmatch(cell):
+        cell = unprinted(cell)
+    if isinstance(cell, list) and len(cell) < 2:
+        return cell[0] if cell else None
+    return cell
 
 
 def _answers(table: Table, column: str) -> list[str]:
@@ -105,27 +116,20 @@ def _answers(table: Table, column: str) -> list[str]:
     # Only a whole column is taken for printed lists: a model may write anything in one cell.
     if all(isinstance(unprinted(cell), list) or not cell_text(cell) for cell in cells):
         cells = list(map(unprinted, cells))
-    single = re.compile(r"""\[\s*(['"])((?!\1).)*\1\s*\]""", re.DOTALL)
-    cells = [unprinted(c) if isinstance(c, str) and single.fullmatch(c) else c for c in cells]
-    cells = [(c or [None])[0] if isinstance(c, list) and len(c) < 2 else c for c in cells]
+    cells = list(map(_unwrapped, cells))
     for index, cell in enumerate(cells):
         if isinstance(cell, list | dict):
-            inner = (
-                [k for k, v in cell.items() if isinstance(v, str)]
-                if isinstance(cell, dict)
-                else [0]
-            )
-            path = f"{table.origins.get(column, column)}.{(inner or ['FIELD'])[0]}"
-            raise table.error(
-                index,
-                f"the prediction is not one text. Name the part that is, as in "
-                f"--columns=prediction={path}.",
-            )
+            parts = ["0"]
+            if isinstance(cell, dict):
+                parts = [key for key in cell if isinstance(cell[key], str)] or ["FIELD"]
+            flag = f"--columns=prediction={table.origins.get(column, column)}.{parts[0]}"
+            message = f"the prediction is not one text. Name the part that is, as in {flag}."
+            raise table.error(index, message)
     return [composed(cell_text(cell)) for cell in cells]
 
 
 def _table(path: File, renames: Renames) -> Table:
-    named = tuple(theirs for ours, theirs in renames.pairs if ours == "pair_id")
+    named = tuple(origin for name, origin in renames.pairs if name == "pair_id")
     try:
         aliases = {"question_id": (*_IDS, *named)}
         return read_table(path, ["question_id"], aliases=aliases, renames=renames)
@@ -136,7 +140,7 @@ def _table(path: File, renames: Renames) -> Table:
         raise no_ids from None
 
 
-def _whole(table: Table, paths: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+def _full_columns(table: Table, paths: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
     """Yields each of these columns or nested fields that has a text in every row."""
     for path in paths:
         if field(table.records[0][1], path) is not None:
@@ -151,7 +155,8 @@ def _keys(table: Table) -> Iterator[tuple[str, str, list[str]]]:
         origin = table.origins.get("question_id", "question_id")
         yield origin, EXTRA + origin, table.required("question_id")
     elif "doc_id" in table.names:  # A row's number. Some versions also keep its id, further in.
-        for path, ids in _whole(table, [*(f"{n}.question_id" for n in table.names), "doc.id"]):
+        paths = [*(f"{name}.question_id" for name in table.names), "doc.id"]
+        for path, ids in _full_columns(table, paths):
             yield path, EXTRA + path.partition(".")[2], ids
         yield "doc_id", ROW, table.required("doc_id")
     elif "index" in table.names:
@@ -169,10 +174,10 @@ def read(path: File, renames: Renames, for_truth: Collection[str]) -> list[Repli
     origin = table.origins.get(column, column.removeprefix("original_"))
     origins = {"question_id": keys[0][0], "prediction": origin}
     dataclasses.replace(table, origins=origins, chosen={}).announce(*origins)
-    prompts = next(_whole(table, _PROMPTS), ("", [""] * len(table.records)))[1]
+    _, prompts = next(_full_columns(table, _PROMPTS), ("", [""] * len(table.records)))
     places = (f"{table.source}, {table.unit} {place}" for place, _ in table.records)
     texts = {"answer": _answers(table, column), "prompt": prompts, "place": places}
-    rows = {name: columns.texts(own) for name, own in texts.items()}
+    rows = {name: columns.texts(cells) for name, cells in texts.items()}
     known = (column, "question_id", "question", "image_id")
     rivals = tuple(n for n in table.names if n not in known and not _is_numeric(table, n))
     guessed = column if ANSWER.fullmatch(column) and column not in table.chosen else ""
@@ -192,4 +197,4 @@ def read(path: File, renames: Renames, for_truth: Collection[str]) -> list[Repli
 
 def truth_columns(renames: Renames) -> set[str]:
     """Returns what --columns has taken as true answers. Ask before reading any prediction."""
-    return {theirs for ours, theirs in renames.used if ANSWER.fullmatch(ours)}
+    return {origin for name, origin in renames.used if ANSWER.fullmatch(name)}

@@ -1,10 +1,12 @@
 """Whether the students' uncertainty tells when they are wrong: Theorem 1 of the LBSD paper."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
 from jaxtyping import Float
+
+from lbsd_jax.evaluation.outcomes import MAIN, SEEN, Outcomes
 
 PerQuestion = Float[np.ndarray, " questions"]
 _BINS = 10
@@ -17,6 +19,7 @@ class Calibration(NamedTuple):
 
 
 def calibration(confidence: PerQuestion, accuracy: PerQuestion) -> Calibration:
+    """Returns the mean confidence and accuracy in ten bins of confidence, and their mean gap."""
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     counts = np.bincount(bins)
     used = counts > 0
@@ -38,5 +41,35 @@ def error_auroc(doubt: PerQuestion, accuracy: PerQuestion) -> float | None:
     wrong, right = doubt[accuracy < 0.5], doubt[accuracy >= 0.5]
     if not (len(wrong) and len(right)):
         return None
-    ranks = scipy.stats.rankdata(np.concatenate([wrong, right]))[: len(wrong)]
-    return float((ranks.mean() - (len(wrong) + 1) / 2) / len(right))
+    right = np.sort(right)
+    below, up_to = np.searchsorted(right, wrong, "left"), np.searchsorted(right, wrong, "right")
+    return float(np.mean(below + up_to) / 2 / len(right))  # A tie counts half.
+
+
+def doubts(outcomes: Outcomes) -> dict[str, PerQuestion]:
+    """Returns the signals by which a run could withhold an answer; higher is less sure."""
+    signals = {"low confidence": -outcomes.signals["confidence/student_1"]}
+    signals["C"] = outcomes.signals["uncertainty/student_1"]
+    if "gu" in outcomes.signals:
+        differ = outcomes.answers[MAIN] != outcomes.answers[SEEN, "student_2"]
+        signals |= {"GU": outcomes.signals["gu"], "disagreement": differ.astype(float)}
+    return signals
+
+
+def theorem(seeds: Sequence[Outcomes]) -> dict[str, float | None]:
+    """Returns a pair's error and what should foretell it, as means over its seeds."""
+    by_seed = []
+    for outcomes in seeds:
+        accuracy, signals = outcomes.score(), doubts(outcomes)
+        confidence = outcomes.signals["confidence/student_1"]
+        measures = {
+            "error": 100 * (1 - accuracy.mean()),
+            "disagreement": 100 * signals["disagreement"].mean(),
+            "calibration error": 100 * calibration(confidence, accuracy).error,
+            "mean GU": signals["GU"].mean(),
+        }
+        for name, doubt in signals.items():
+            measures[f"AUROC {name.removeprefix('low ')}"] = error_auroc(doubt, accuracy)
+        by_seed.append(measures)
+    values = {name: [measures[name] for measures in by_seed] for name in by_seed[0]}
+    return {name: None if None in row else float(np.mean(row)) for name, row in values.items()}

@@ -1,1 +1,1 @@
-"""Tables and figures, from what runs saved about each question. No JAX."""
+"""Renders an analysis as sentences, tables, figures and one page."""

@@ -20,6 +20,7 @@ _MOST, _MAKER = 8, "lbsd-jax"
 def draw_answer(
     question: str, answers: Sequence[tuple[str, float]], looked: Image.Image
 ) -> Image.Image:
+    """Returns one picture of the attention, `looked`, beside bars for the top answers."""
     texts, shares = zip(*answers[:_MOST], strict=True)
     with style():
         figure = Figure((8, 4.4), layout="constrained")
@@ -35,7 +36,8 @@ def draw_answer(
         right.set_frame_on(False)
         right.tick_params(length=0)
         make_legible(figure)
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=120)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=120)
     return Image.open(buffer).convert("RGB")
 
 
@@ -48,9 +50,11 @@ def _is_free(path: Path) -> bool:
 def save_picture(picture: Image.Image, out: Path) -> Path:
     """Replaces only an earlier picture of ours. Beside any other file, it takes a new name."""
     others = (out.with_name(f"{out.stem}-{number}.png") for number in itertools.count(2))
-    if (path := next(filter(_is_free, itertools.chain([out], others)))) != out:
+    path = next(filter(_is_free, itertools.chain([out], others)))
+    if path != out:
         console.warn(f"{out} is not a picture of ours, and stays as it is.")
-    (about := PngImagePlugin.PngInfo()).add_text("Software", _MAKER)
+    about = PngImagePlugin.PngInfo()
+    about.add_text("Software", _MAKER)
     with storage.replacing(path) as file:
         picture.save(file, "PNG", pnginfo=about)
     return path

@@ -25,9 +25,9 @@ def draw_attention(
     if boxes is None or not boxes.any():  # Places on a photograph would be made up.
         photo, boxes = None, _grid(len(attention))
     photo = photo or Image.new("RGB", (side, side), (215, 225, 240))
-    size = tuple(max(1, round(own * side / max(photo.size))) for own in photo.size)
-    pixels = np.asarray(photo.resize((size[0], size[1]), Image.Resampling.BICUBIC), np.float32)
-    corners = np.rint(boxes.astype(float) * np.tile(size, 2)).astype(int)
+    width, height = (max(1, round(length * side / max(photo.size))) for length in photo.size)
+    pixels = np.asarray(photo.resize((width, height), Image.Resampling.BICUBIC), np.float32)
+    corners = np.rint(boxes.astype(float) * [width, height, width, height]).astype(int)
     heat = np.zeros(pixels.shape[:2])
     for (x1, y1, x2, y2), weight in zip(corners, attention, strict=True):
         heat[y1:y2, x1:x2] += weight

@@ -1,7 +1,6 @@
 """Finds runs, pools those that differ only by seed, and parts those that cannot be compared."""
 
 import collections
-import dataclasses
 import functools
 import re
 from collections.abc import Iterable, Sequence
@@ -11,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.benchmarks.base import Benchmark, reported_as
+from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import format_value
 from lbsd_jax.data.prepared import NOT_TESTS
 from lbsd_jax.errors import UserError
-from lbsd_jax.evaluation import collapse
-from lbsd_jax.evaluation.outcomes import Outcomes
+from lbsd_jax.evaluation.models import Model
+from lbsd_jax.evaluation.outcomes import Outcomes, section_of
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
-from lbsd_jax.runs.scores import ScoreFiles, features_in_words, variant_flags
+from lbsd_jax.runs.scores import ScoreFiles, features_in_words, variant_flags, variant_remark
 from lbsd_jax.tasks.vqa.shortcuts import shift
 
 
@@ -35,7 +34,6 @@ class FinishedRun:
         if files is folder.scores and "logit_adjustment" not in self.variant:
             self.variant = {}
         self._files, self.examples = files, files.examples
-        self.outcomes = functools.cache(self._outcomes)
         self.history, self.statistics = folder.metrics, folder.statistics
         path, students = folder.path.parent.parent.parent / "study.json", self.results["students"]
         self.study = storage.read_versioned(path, STUDY_FORMAT) if path.exists() else {}
@@ -46,93 +44,86 @@ class FinishedRun:
 
     def _outcomes(self, split: str) -> Outcomes:
         outcomes = self._files.outcomes(split)
-        clusters = columns.factorize(outcomes.questions["cluster"])[0]  # Older runs have names.
-        return outcomes._replace(questions=outcomes.questions | {"cluster": clusters})
+        # Older runs have the clusters' names.
+        outcomes.questions["cluster"] = columns.factorize(outcomes.questions["cluster"])[0]
+        for (view, model), grades in outcomes.grades.items():
+            recorded = self.results[section_of(view)][split][model].get("exact_match")
+            if recorded is not None and "exact_match" not in grades:
+                # They also kept only F1. An exact match makes that 1, and the total is known.
+                exact = grades["score"] == 1
+                grades["exact_match"] = exact * recorded / max(100 * exact.mean(), 1e-9)
+        return outcomes
 
     @functools.cached_property
-    def diagnosis(self) -> dict[str, dict[str, Any]]:
-        """Its `collapse` and `trade_off`, from the details, since older results lack them."""
-        return collapse.diagnose({split: self.outcomes(split) for split in self.results["scores"]})
+    def splits(self) -> dict[str, Outcomes]:
+        return {split: self._outcomes(split) for split in self.results["scores"]}
 
 
-@dataclasses.dataclass(frozen=True)
-class SeedGroup:
+class SeedGroup(Model):
     """One model of one recipe, over its seeds."""
 
-    label: str
-    runs: list[FinishedRun]
-    model: str = "student_1"
+    plain: "SeedGroup | None"
+
+    def __init__(self, label: str, runs: Sequence[FinishedRun], name: str = "student_1") -> None:
+        seeds = {run.identity.config.seed: run.splits for run in runs}
+        curves = [run.results.get("adjustment_curve", {}).get(name) for run in runs]
+        super().__init__(label, seeds, name, curves=[curve for curve in curves if curve])
+        self.runs, self.config = runs, runs[0].identity.config
+        self.variant = runs[0].variant  # The settings of its scoring that were not its training's.
+        self.is_pair = len(self.config.students) == 2
+        # A variant with estimated priors adds a column, and otherwise has its run's scores.
+        self.scores_only = name == "ensemble" or list(self.variant) == ["estimate_priors"]
 
     @property
-    def is_pair(self) -> bool:
-        return len(self.runs[0].results["students"]) == 2
-
-    @property
-    def variant(self) -> dict[str, Any]:
-        """The settings that it was evaluated with, where they are not those of its training."""
-        return self.runs[0].variant
-
-    def diagnosed(self, kind: str) -> dict[int, Any]:
-        """Returns, by seed, the signs of a `collapse` or what a `trade_off` gave up."""
-        entries = {run.identity.config.seed: run.diagnosis.get(kind, {}) for run in self.runs}
-        return {seed: entry[self.model] for seed, entry in entries.items() if self.model in entry}
-
-    @property
-    def collapsed(self) -> bool:
-        """One collapsed seed is enough, since its score is in the mean."""
-        return bool(self.diagnosed("collapse"))
-
-    @property
-    def mark(self) -> str:
-        """What follows its name wherever its scores are shown."""
-        count = len(self.diagnosed("collapse"))
-        if count == len(self.runs):
-            return " (collapsed)"
-        return f" (collapsed in {count} of {len(self.runs)} seeds)" if count else ""
-
-    @property
-    def marked(self) -> str:
-        return self.label + self.mark
-
-    def shares_seeds(self, other: "SeedGroup") -> bool:
-        """Runs of one seed see the same batches, so they are compared as pairs."""
-        ours, theirs = ([run.identity.config.seed for run in g.runs] for g in (self, other))
-        return ours == theirs
-
-    def recorded(self, split: str, name: str) -> list[float]:
-        """Returns each seed's figure as results.json has it, which is rounded."""
-        return [run.results["scores"][split][self.model][name] for run in self.runs]
-
-    def outcomes(self, split: str) -> list[Outcomes]:
-        return [run.outcomes(split) for run in self.runs]
-
-    def scores(self, split: str, view: str = "debiased") -> np.ndarray:
-        """Returns [seeds, questions], in percent."""
-        scores = [own.score((view, self.model)) for own in self.outcomes(split)]
-        return 100 * np.array(scores, float)
+    def is_plain(self) -> bool:
+        """Whether it does nothing about the prior."""
+        alone = self.config.students == ("plain",) and self.config.use_images
+        return alone and not (self.config.random_image_weight or self.config.logit_adjustment)
 
 
-@dataclasses.dataclass(frozen=True)
-class Comparison:
-    """Recipes that share data, features and rules, and so may be compared."""
+class Section:
+    """Recipes that share data, features and rules, and so may be compared.
 
-    title: str
-    data: dict[str, Any]  # Of the runs' identities.
-    recipes: list[SeedGroup]  # Each one's first student. Variants come last.
-    baseline: str | None
-    # Variants that add a column of estimated priors, and whose scores are their runs' own.
-    estimates: Sequence[SeedGroup] = ()
+    Attributes:
+        recipes: Each recipe's first student. Variants come last.
+        trained: The recipes without their variants, unless nothing else is there.
+        groups: The recipes, each pair followed by its ensemble.
+        estimates: The variants with estimated priors.
+        roles: The ID split and the OOD split, of those that have scores.
+        splits: Every scored split, the OOD one first.
+        tests: The splits to be judged by. A benchmark has one, and a user's own data any number.
+    """
 
-    @property
-    def trained(self) -> list[SeedGroup]:
-        """The recipes without their variants, unless nothing else is there."""
-        return [group for group in self.recipes if not group.variant] or self.recipes
+    def __init__(self, title: str, groups: Sequence[SeedGroup], baseline: str | None) -> None:
+        self.title, self._baseline = title, baseline
+        self.recipes = [group for group in groups if not group.scores_only]
+        self.estimates = [group for group in groups if group.scores_only]
+        self.trained = [group for group in self.recipes if not group.variant] or self.recipes
+        self.groups = []
+        for group in self.recipes:
+            for other in reversed(self.trained):
+                if other.is_plain and other.config.backbone == group.config.backbone:
+                    group.plain = other
+            self.groups.append(group)
+            if group.is_pair:
+                self.groups.append(SeedGroup(f"{group.label} (ensemble)", group.runs, "ensemble"))
+        self.runs = [run for group in self.recipes for run in group.runs]
+        self.data, self.results = self.runs[0].identity.data, self.runs[0].results
+        self.benchmark = reported_as(self.data["dataset"])
+
+        scored = list(self.results["scores"])
+        self.roles = [s for s in self.benchmark.roles_among(scored) if s in scored] or scored[:1]
+        self.splits = list(dict.fromkeys([*reversed(self.roles), *scored]))
+        self.tests = [split for split in self.splits if split not in NOT_TESTS]
+        if self.benchmark.shifted is not None or not self.tests:
+            self.tests = self.roles[-1:]
+        self.main_splits = list(dict.fromkeys([*self.roles[:-1], *self.tests]))
 
     @property
     def baseline_group(self) -> SeedGroup:
         """The row that was named, or else the first. A variant is only ever it by its name."""
-        named = [group for group in self.groups if self.baseline in (group.label, group.marked)]
-        named += [group for group in self.trained if group.runs[0].name == self.baseline]
+        named = [group for group in self.groups if self._baseline in (group.label, group.marked)]
+        named += [group for group in self.trained if group.runs[0].name == self._baseline]
         return (named or self.trained)[0]
 
     @property
@@ -143,66 +134,29 @@ class Comparison:
             return ""
         return f"The features are {features_in_words(extractor)}."
 
-    @property
-    def benchmark(self) -> type[Benchmark]:
-        return reported_as(self.data["dataset"])
-
-    @property
-    def results(self) -> dict[str, Any]:
-        return self.recipes[0].runs[0].results
-
-    @property
-    def groups(self) -> list[SeedGroup]:
-        """The recipes, each pair followed by its ensemble."""
-        both = ((g, SeedGroup(f"{g.label} (ensemble)", g.runs, "ensemble")) for g in self.recipes)
-        return [group for pair in both for group in pair[: 1 + pair[0].is_pair]]
-
-    @property
-    def roles(self) -> list[str]:
-        """The ID split and the OOD split, of those that have scores."""
-        scored = list(self.results["scores"])
-        return [s for s in self.benchmark.roles_among(scored) if s in scored] or scored[:1]
-
-    @property
-    def tests(self) -> list[str]:
-        """The splits to be judged by. A benchmark has one, and a user's own data any number."""
-        own = [s for s in self.splits if s not in NOT_TESTS and self.benchmark.shifted is None]
-        return own or self.roles[-1:]
-
-    @functools.cached_property
-    def ood(self) -> list[str]:
-        """Those of them that are declared out of distribution, or whose priors prove to be."""
+    def is_ood(self, split: str) -> bool:
+        """Tells whether a test is declared out of distribution, or its priors prove to be."""
+        if split not in self.tests:
+            return False
         if self.benchmark.shifted is not None:
-            return self.tests * self.benchmark.shifted
-        declared, inside = self.results.get("ood", []), self.questions(self.roles[0])
-        return [
-            split
-            for split in self.tests
-            if split in declared or shift.priors_differ(inside, self.questions(split))
-        ]
-
-    @property
-    def splits(self) -> list[str]:
-        """Every scored split, the OOD one first."""
-        return list(dict.fromkeys([*self.roles[::-1], *self.results["scores"]]))
-
-    @property
-    def headline(self) -> str:
-        return self.benchmark.task.headline
+            return self.benchmark.shifted
+        if split in self.results.get("ood", []):
+            return True
+        return shift.priors_differ(self.questions(self.roles[0]), self.questions(split))
 
     def questions(self, split: str) -> Columns:
-        return self.recipes[0].runs[0].outcomes(split).questions
+        return self.runs[0].splits[split].questions
 
 
 def _scorings(folder: RunFolder, name: Path, notices: list[str]) -> list[FinishedRun]:
     """Returns a finished run's own scoring, and then its variants."""
-    own, *variants = (FinishedRun(folder, files) for files in (folder.scores, *folder.variants()))
-    if own.variant:
+    run, *variants = (FinishedRun(folder, files) for files in (folder.scores, *folder.variants()))
+    if run.variant:
         notices.append(
-            f"{name} has only the scores of --{' --'.join(variant_flags(own.variant))}, so its "
+            f"{name} has only the scores of --{' --'.join(variant_flags(run.variant))}, so its "
             "own row lacks this seed. Running `lbsd evaluate` on it brings its own scores back."
         )
-    return [own, *(variant for variant in variants if variant.variant != own.variant)]
+    return [run, *(other for other in variants if other.variant != run.variant)]
 
 
 def _is_outdated(failure: Path) -> bool:
@@ -245,10 +199,10 @@ def _brief(value: Any) -> str:
 def _distinguished(names: list[str], settings: Sequence[dict[str, Any]]) -> list[str]:
     """Adds, to names that are alike, the settings in which they differ."""
     labels: list[str] = []
-    for name, own in zip(names, settings, strict=True):
+    for name, values in zip(names, settings, strict=True):
         alike = [other for n, other in zip(names, settings, strict=True) if n == name]
-        keys = [key for key in own if any(other.get(key) != own[key] for other in alike)]
-        shown = (f"{k}={_brief(own[k])}" for k in keys)
+        keys = [key for key in values if any(other.get(key) != values[key] for other in alike)]
+        shown = (f"{key}={_brief(values[key])}" for key in keys)
         label = f"{name} [{', '.join(shown)}]" if keys else name
         labels.append(f"{label} #{len(labels) + 1}" if label in labels else label)
     return labels
@@ -257,7 +211,7 @@ def _distinguished(names: list[str], settings: Sequence[dict[str, Any]]) -> list
 def _recipes(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
     """Pools seeds. Each variant gets a row of its own, after all the rows as they were trained."""
     defaults = {k: v for run in runs for k, v in run.identity.defaults.items()}
-    known_weights: dict[str, str] = {}  # By recipe, for older runs, which did not record theirs.
+    known_weights: dict[str, str] = {}  # By recipe, for older runs, which did not record other.
     for run in runs:
         run.identity = run.identity.knowing(defaults)
         if run.identity.weights:
@@ -273,8 +227,9 @@ def _recipes(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]
         key = storage.digest(recipe)
         recipes[key] = recipe
         names.setdefault(key, run.name)
-        seeds = pools[key, ", ".join(variant_flags(run.variant))]
-        if seeds.setdefault(seed := run.identity.config.seed, run) is not run:
+        seeds = pools[key, variant_remark(run.variant)]
+        seed = run.identity.config.seed
+        if seeds.setdefault(seed, run) is not run:
             notices.append(f"{run.name} has seed {seed} twice; it counts once.")
 
     order = runs[0].study.get("rows", [])
@@ -282,9 +237,7 @@ def _recipes(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]
     labels = _distinguished([names[key] for key in keys], [recipes[key] for key in keys])
     groups = []
     for key, variant in sorted(pools, key=lambda pool: (bool(pool[1]), keys.index(pool[0]))):
-        label, seeds = labels[keys.index(key)], pools[key, variant]
-        if variant:
-            label += f" [evaluated with {variant}]"
+        label, seeds = labels[keys.index(key)] + variant, pools[key, variant]
         groups.append(SeedGroup(label, [seeds[seed] for seed in sorted(seeds)]))
     return groups
 
@@ -295,12 +248,12 @@ def _graded_alike(first: FinishedRun, second: FinishedRun) -> bool:
     A run keeps the marking that it began with, and a later release may have corrected that.
     """
     for split in first.results["scores"].keys() & second.results["scores"].keys():
-        ours, theirs = first.outcomes(split), second.outcomes(split)
-        if not np.array_equal(ours.questions["question_id"], theirs.questions["question_id"]):
+        one, other = first.splits[split], second.splits[split]
+        if not np.array_equal(one.questions["question_id"], other.questions["question_id"]):
             continue  # SQuAD's parts of dev depend on what a run was trained on.
-        for key in ours.grades.keys() & theirs.grades.keys():
-            same = ours.answers[key] == theirs.answers[key]
-            if not np.allclose(ours.score(key)[same], theirs.score(key)[same]):
+        for key in one.grades.keys() & other.grades.keys():
+            same = one.answers[key] == other.answers[key]
+            if not np.allclose(one.score(key)[same], other.score(key)[same]):
                 return False
     return True
 
@@ -320,7 +273,8 @@ def _comparable(runs: Iterable[FinishedRun]) -> list[list[FinishedRun]]:
 
 def collect(
     paths: Iterable[str | Path], baseline: str | None = None
-) -> tuple[list[Comparison], list[str]]:
+) -> tuple[list[Section], list[str]]:
+    """Returns the sections of the runs under these paths, and notices of what was left out."""
     notices: list[str] = []
     alike = _comparable(run for run in _find(paths, notices) if run.results["scores"])
     if not alike:
@@ -333,14 +287,11 @@ def collect(
             "separate sections, and are neither pooled nor compared."
         )
     sections = []
-    for title, data, runs in zip(titles, settings, alike, strict=True):
+    for title, runs in zip(titles, alike, strict=True):
         chosen = baseline or runs[0].study.get("baseline")
-        groups = _recipes(runs, notices)
-        estimates = [group for group in groups if list(group.variant) == ["estimate_priors"]]
-        recipes = [group for group in groups if group not in estimates]
-        sections.append(Comparison(title, data, recipes, chosen, estimates))
-    known = [group.label for section in sections for group in section.groups]
-    marked = [group.marked for section in sections for group in section.groups]
-    if baseline and baseline not in known + marked:
+        sections.append(Section(title, _recipes(runs, notices), chosen))
+    groups = [group for section in sections for group in section.groups]
+    if baseline and not any(baseline in (group.label, group.marked) for group in groups):
+        known = [group.label for group in groups]
         raise UserError(f"--baseline is {baseline!r}, and the rows are: {'; '.join(known)}.")
     return sections, notices

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-import itertools
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from matplotlib.text import Text
 
 from lbsd_jax import console
 from lbsd_jax.report import fonts
-from lbsd_jax.report.collection import Comparison, SeedGroup
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -82,29 +81,15 @@ def short(text: str, width: int = 32) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def short_label(group: SeedGroup, width: int = 32) -> str:
-    """Returns a row's name, cut so that what marks a variant or a collapse stays in sight."""
-    marks = ""
-    if "logit_adjustment" in group.variant:
-        marks += f" at t={group.variant['logit_adjustment']:g}"
-    if group.collapsed:
-        marks += " (collapsed)"
-    name = group.label.partition(" [evaluated with")[0]
-    return short(name, max(width - len(marks), 10)) + marks
-
-
 def named(label: str) -> dict[str, Any]:
     """Marks a line for the legend. Matplotlib's own rule would drop a label that starts with _."""
     return {"label": short(label), "gid": "named"}
 
 
 def legend(figure: Figure, axes: Sequence[Axes]) -> None:
+    """Adds one legend of the `named` lines below the panels, and makes room for it."""
     lines = (line for panel in axes for line in panel.lines if line.get_gid() == "named")
     shown = {str(line.get_label()): line for line in lines}
     ncols = min(len(shown), 56 // (6 + max(map(len, shown), default=0))) or 1
-    figure.set_figheight(figure.get_figheight() + _LINE * -(-len(shown) // ncols))
+    figure.set_figheight(figure.get_figheight() + _LINE * math.ceil(len(shown) / ncols))
     figure.legend([*shown.values()], [*shown], loc="outside lower center", ncols=ncols)
-
-
-def colored(section: Comparison) -> Iterator[tuple[int, SeedGroup, str]]:
-    return zip(itertools.count(), section.recipes, itertools.cycle(COLORS), strict=False)

@@ -1,83 +1,204 @@
-"""The report's figures."""
+"""The figures of reports and audits."""
 
 import collections
+import itertools
+import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from lbsd_jax.evaluation import uncertainty
-from lbsd_jax.evaluation.outcomes import MAIN
-from lbsd_jax.report import intervals
-from lbsd_jax.report.collection import Comparison
-from lbsd_jax.report.drawing import (
-    COLORS,
-    GREY,
-    MARKERS,
-    Drawing,
-    colored,
-    legend,
-    named,
-    panels,
-    short,
-    short_label,
-)
-from lbsd_jax.report.seeing import tradeoff_figure
-from lbsd_jax.report.tables import uncertainty_signals
+from lbsd_jax.evaluation.analysis import Analysis
+from lbsd_jax.evaluation.models import Model
+from lbsd_jax.evaluation.outcomes import BLIND, BOUND, CONTROL, MAIN, SEEN, SHUFFLED
+from lbsd_jax.evaluation.statistics import Interval
+from lbsd_jax.report.collection import Section, SeedGroup
+from lbsd_jax.report.drawing import COLORS, GREY, MARKERS, Drawing, legend, named, panels, short
+from lbsd_jax.report.output import file_name
+from lbsd_jax.report.tables import OVER_SEEDS
 
 _LINES = ("-", "--", ":")
+_WITHOUT = {SHUFFLED: ("x", "images shuffled"), BLIND: ("+", "blank image")}
 _TYPES_SHOWN, _ANSWERS_SHOWN, _MODELS_SHOWN = 4, 5, 5
+Drawings = Iterator[Drawing]
 
 
-def scores_figure(section: Comparison) -> Drawing:
-    groups = section.recipes
-    figure, axes = panels(len(section.roles), 0.65 + 0.18 * len(groups))
+def _short_label(model: Model, width: int = 32) -> str:
+    """Returns a model's name, cut so that what marks a variant or a collapse stays in sight."""
+    name, _, variant = (model.label + model.remark).partition(" [evaluated with")
+    marks = "".join(f" at t={t}" for t in re.findall(r"logit_adjustment=([^,\]]+)", variant))
+    if model.collapse:
+        marks += " (collapsed)"
+    return short(name, max(width - len(marks), 10)) + marks
+
+
+def _styled(section: Section) -> Iterator[tuple[SeedGroup, str, str]]:
+    """Yields each recipe with its colour and marker."""
+    return zip(section.recipes, itertools.cycle(COLORS), itertools.cycle(MARKERS), strict=False)
+
+
+def _error_bar(score: Interval) -> list[list[float]] | None:
+    if score.low is None or score.high is None:
+        return None
+    return [[max(score.value - score.low, 0)], [max(score.high - score.value, 0)]]
+
+
+def _list_models(panel: Axes, models: Sequence[Model], width: int) -> None:
+    panel.set_ylim(len(models) - 0.5, -0.5)
+    panel.set_yticks(range(len(models)), [_short_label(model, width) for model in models])
+
+
+def _draw_against_guesses(panel: Axes, analysis: Analysis, split: str) -> None:
+    result = analysis.splits[split]
+    coarse = result.about["types_are_coarse"]
+    if coarse and (BOUND, "best_fixed") in result.scores:
+        panel.axvspan(0, analysis.score(split, "best_fixed", BOUND).value, color="#E4E4E4", lw=0)
+        panel.plot([], [], "s", color="#D0D0D0", **named("a fixed guess's reach"))
+    if coarse or analysis.design.priors_from == "train":
+        prior = analysis.score(split, "prior", CONTROL).value
+        panel.axvline(prior, color=GREY, ls=":", **named("the prior"))
+    for row, (label, diagnosis) in enumerate(result.diagnosis.items()):
+        score = analysis.score(split, label, "extracted" if label in result.changes else SEEN)
+        panel.errorbar(score.value, row, xerr=_error_bar(score), color="black")
+        panel.plot(score.value, row, "o", color="black", **named("score"))
+        for view, (marker, title) in _WITHOUT.items():
+            if view in diagnosis:
+                kept = diagnosis[view].value
+                panel.plot([kept, score.value], [row, row], ":", color="black", lw=0.6)
+                panel.plot(kept, row, marker, color=COLORS[2], ms=6, **named(title))
+    panel.set_title("Against blind guesses", loc="left")
+
+
+def _draw_lean(panel: Axes, analysis: Analysis, split: str) -> None:
+    for row, diagnosis in enumerate(analysis.splits[split].diagnosis.values()):
+        if "common" in diagnosis:
+            common, rare = diagnosis["common"].value, diagnosis["rare"].value
+            panel.plot([common, rare], [row, row], color=GREY)
+            panel.plot(common, row, "o", color=COLORS[0], **named("common answers"))
+            panel.plot(rare, row, "D", color=COLORS[1], **named("rare answers"))
+    panel.set_title("Common and rare answers", loc="left")
+
+
+def guessing_figures(analysis: Analysis, name: str) -> Drawings:
+    """Draws, for each VQA test, the scores against blind guesses and on common and rare answers."""
+    names: list[str] = []
+    for split in analysis.design.tests:
+        result, drawn = analysis.splits[split], [_draw_against_guesses]
+        if "types_are_coarse" not in result.about:
+            continue
+        if any("common" in diagnosis for diagnosis in result.diagnosis.values()):
+            drawn.append(_draw_lean)
+        figure, axes = panels(len(drawn), 0.55 + 0.2 * len(analysis.judged))
+        for panel, draw in zip(axes, drawn, strict=True):
+            draw(panel, analysis, split)
+            panel.set_xlim(-2, 102)
+            _list_models(panel, analysis.judged, 16)
+        axes[-1].set_xlabel("percent")
+        legend(figure, axes)
+        names.append(file_name(split, names))
+        note = "The score has its 95% interval."
+        if result.changes:
+            note = f"Extracted answers. {note}"
+        yield Drawing(f"{name}-{names[-1]}", f"Seeing or guessing, on {split}", note, figure)
+
+
+def _draw_rivals(panel: Axes, section: Section, corners: np.ndarray | None) -> None:
+    """Draws the blind ceiling, and each plain model's curve of logit adjustment."""
+    if corners is not None and len(corners):
+        x, y = np.vstack([[0, corners[0, 1]], corners, [corners[-1, 0], 0]]).T
+        panel.fill_between(x, y, color="#E4E4E4", lw=0)
+        panel.plot([], [], "s", color="#D0D0D0", markersize=7, **named("a blind guess's reach"))
+    inside, outside = section.roles
+    for group, color, _ in _styled(section):
+        if group.plain is group and group.curves:
+            seeds = []
+            for curve in group.curves:
+                seeds.append([(p[inside], p[outside]) for p in curve if p["adjustment"] >= 0])
+            label = named(f"{group.label}, logits adjusted")
+            panel.plot(*np.mean(seeds, axis=0).T, color=color, **label)
+
+
+def tradeoff_figure(section: Section, analysis: Analysis) -> Drawings:
+    """Draws each method's test score against its holdout score."""
+    if len(section.roles) < 2:
+        return
+    (figure, (panel,)), note = panels(1, 3), OVER_SEEDS
+    if analysis.design.tests_seeing:
+        _draw_rivals(panel, section, analysis.design.ceiling)
+        note += (
+            " A method sees more if it lies beyond the grey region and the plain model's curve, "
+            "and falls further than the plain model when the images are shuffled."
+        )
+    for group, color, marker in _styled(section):
+        x, y = (analysis.score(split, group.label) for split in section.roles)
+        panel.errorbar(x.value, y.value, _error_bar(y), _error_bar(x), color=color, lw=1, alpha=0.6)
+        label = named(_short_label(group))
+        panel.plot(x.value, y.value, marker, color=color, markersize=6, zorder=4, **label)
+        if all(SHUFFLED in group.views(split) for split in section.roles):
+            a, b = (analysis.score(split, group.label, SHUFFLED).value for split in section.roles)
+            panel.plot([x.value, a], [y.value, b], ":", color=color, linewidth=1.2)
+            panel.plot(a, b, marker, color=color, markerfacecolor="white", markersize=4.5, zorder=3)
+    if section.results["shuffled_images"]:
+        panel.plot([], [], "o:", color=GREY, markerfacecolor="white", **named("images shuffled"))
+    (left, right), (low, high), (inside, outside) = (
+        panel.get_xlim(),
+        panel.get_ylim(),
+        section.roles,
+    )
+    panel.set(xlim=(max(left, 0), min(right, 101)), ylim=(max(low, 0), min(high, 101)))
+    panel.set(xlabel=f"{inside} (%)", ylabel=f"{outside} (%)")
+    legend(figure, [panel])
+    yield Drawing("tradeoff", f"{inside.capitalize()} against {outside}", note, figure)
+
+
+def scores_figure(section: Section, analysis: Analysis) -> Drawings:
+    """Draws each method's mean score and its seeds, beside the prior's score."""
+    figure, axes = panels(len(section.roles), 0.65 + 0.18 * len(section.recipes))
     for panel, split in zip(axes, section.roles, strict=True):
-        for row, group in enumerate(groups):
-            values = intervals.by_seed(group, split, section.headline)
-            mean = intervals.score(group, split, section.headline)
-            assert mean  # The roles are splits with scores.
-            bar = intervals.error_bar(mean)
-            panel.errorbar(mean.value, row, xerr=bar, color=COLORS[0], linewidth=1.5)
+        result = analysis.splits[split]
+        for row, group in enumerate(section.recipes):
+            seeds = result.by_seed[group.label][analysis.design.headline]
+            mean = analysis.score(split, group.label)
+            panel.errorbar(mean.value, row, xerr=_error_bar(mean), color=COLORS[0], linewidth=1.5)
             panel.plot(mean.value, row, "o", color=COLORS[0], **named("mean, 95% interval"))
-            panel.plot(values, [row] * len(values), "|", color="black", **named("a seed"))
-            if blind := intervals.by_seed(group, split, section.headline, "shuffled_images"):
-                panel.plot(np.mean(blind), row, "x", color=COLORS[1], **named("images shuffled"))
-        if prior := section.results["controls"].get(split, {}).get("prior"):
-            panel.axvline(prior[section.headline], color=GREY, ls=":", **named("the prior alone"))
-        panel.set(title=split, xlabel="score (%)", ylim=(len(groups) - 0.5, -0.5))
-        panel.set_yticks(range(len(groups)), [short_label(group, 20) for group in groups])
+            panel.plot(seeds, [row] * len(seeds), "|", color="black", **named("a seed"))
+            if (SHUFFLED, group.label) in result.scores:
+                kept = analysis.score(split, group.label, SHUFFLED).value
+                panel.plot(kept, row, "x", color=COLORS[1], **named("images shuffled"))
+        if (CONTROL, "prior") in result.scores:
+            prior = analysis.score(split, "prior", CONTROL).value
+            panel.axvline(prior, color=GREY, ls=":", **named("the prior alone"))
+        panel.set(title=split, xlabel="score (%)")
+        _list_models(panel, section.recipes, 20)
     legend(figure, axes)
     note = "Each pair is shown by its first student."
-    return Drawing("scores", "Scores, with their controls", note, figure)
+    yield Drawing("scores", "Scores, with their controls", note, figure)
 
 
-def curves_figure(section: Comparison) -> Drawing:
-    titles = {
-        "loss_1": "training loss",
-        "holdout/student_1": "holdout (%)",
-        "kl": "KL between students",
-        "gu": "GU",
-    }
+def curves_figure(section: Section, analysis: Analysis) -> Drawings:
+    """Draws the loss, the holdout score, KL and GU over the epochs."""
+    titles = {"loss_1": "training loss", "holdout/student_1": "holdout (%)"}
+    titles |= {"kl": "KL between students", "gu": "GU"}
     histories = [[run.history() for run in group.runs] for group in section.recipes]
-    titles = {k: v for k, v in titles.items() if any(k in seeds[0][0] for seeds in histories)}
-    figure, axes = panels(len(titles), 1.35)
-    for panel, (key, title) in zip(axes, titles.items(), strict=False):
-        for (i, group, color), seeds in zip(colored(section), histories, strict=True):
-            if key in seeds[0][0] and group in section.trained:
-                curves = np.array([[line[key] for line in history] for history in seeds])
+    keys = [key for key in titles if any(key in seeds[0][0] for seeds in histories)]
+    figure, axes = panels(len(keys), 1.35)
+    for panel, key in zip(axes, keys, strict=True):
+        for i, (group, color, _) in enumerate(_styled(section)):
+            if key in histories[i][0][0] and group in section.trained:
+                curves = np.array([[epoch[key] for epoch in history] for history in histories[i]])
                 epochs, low, high = np.arange(len(curves.T)) + 1, curves.min(0), curves.max(0)
                 line = "." + _LINES[i // len(COLORS) % len(_LINES)]
                 panel.plot(epochs, curves.mean(0), line, ms=3, color=color, **named(group.label))
                 panel.fill_between(epochs, low, high, color=color, alpha=0.15, lw=0)
-        panel.set(title=title)
+        panel.set(title=titles[key])
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes[-1].set_xlabel("epoch")
     legend(figure, axes)
     note = "Means over seeds, with their range shaded. Methods' losses are on different scales."
-    return Drawing("curves", "Learning curves", note, figure)
+    yield Drawing("curves", "Learning curves", note, figure)
 
 
 def _shares(answers: np.ndarray) -> dict[str, float]:
@@ -85,10 +206,11 @@ def _shares(answers: np.ndarray) -> dict[str, float]:
 
 
 def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
+    """Draws a bar of answers' shares for each name. The first two, the truths, choose the most."""
     totals: dict[str, float] = collections.defaultdict(float)
-    for weight, (_, shares) in zip([2, 2, *[1] * len(bars)], bars, strict=False):
+    for _, shares in [*bars[:2], *bars]:
         for answer in filter(shares.get, shares):
-            totals[answer] += weight * shares[answer]
+            totals[answer] += shares[answer]
     shown, left = sorted(totals, key=lambda a: -totals[a])[:_ANSWERS_SHOWN], np.zeros(len(bars))
     handles = []
     for answer, color in zip(shown, COLORS, strict=False):
@@ -99,88 +221,87 @@ def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
     panel.set(xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5), xticks=[])
     panel.set_yticks(range(len(bars)), [short(name, 14) for name, _ in bars])
     panel.spines["bottom"].set_visible(False)
-    labels = [short(answer, 10) for answer in shown]
-    panel.legend(
-        handles,
-        labels,
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-        handlelength=0.8,
-        labelspacing=0.1,
+    labels, spacing = (
+        [short(answer, 10) for answer in shown],
+        {"handlelength": 0.8, "labelspacing": 0.1},
     )
+    panel.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), **spacing)
 
 
-def answers_figure(section: Comparison) -> Drawing | None:
+def answers_figure(section: Section, analysis: Analysis) -> Drawings:
+    """Draws the true answers and each method's, for the commonest question types."""
     split = section.roles[-1]
     questions, groups = section.questions(split), section.recipes[:_MODELS_SHOWN]
     vocabulary, arrays = groups[0].runs[0].statistics()
     if "question_types" not in vocabulary:
-        return None
+        return
     priors = dict(zip(vocabulary["question_types"], arrays["priors"], strict=False))
     counts = collections.Counter(t for t in questions["question_type"].tolist() if t in priors)
-    if not (types := [name for name, _ in counts.most_common(_TYPES_SHOWN)]):
-        return None
+    if not counts:
+        return
     said = [(split, questions["answer"])]
-    said += [(a.label, a.runs[0].outcomes(split).answers[MAIN]) for a in groups]
-    figure, axes = panels(len(types), 0.3 + 0.14 * max(len(groups) + 2, _ANSWERS_SHOWN))
-    for panel, name in zip(axes, types, strict=False):
+    said += [(group.label, group.first(split).answers[MAIN]) for group in groups]
+    height = 0.3 + 0.14 * max(len(groups) + 2, _ANSWERS_SHOWN)
+    figure, axes = panels(min(len(counts), _TYPES_SHOWN), height)
+    for panel, (name, count) in zip(axes, counts.most_common(), strict=False):
         asked, prior = questions["question_type"] == name, priors[name]
         train = dict(zip(vocabulary["answers"], prior / max(prior.sum(), 1), strict=True))
         _stacked(panel, [("train", train), *((label, _shares(a[asked])) for label, a in said)])
-        title = textwrap.shorten(name, 30, placeholder="…")
-        panel.set_title(f"{title} ({counts[name]:,})", loc="left")
+        panel.set_title(f"{textwrap.shorten(name, 30, placeholder='…')} ({count:,})", loc="left")
     note = f"True answers in train and {split}, and each method's (first seed). Grey: the rest."
-    return Drawing("answers", "Answers by question type", note, figure)
+    yield Drawing("answers", "Answers by question type", note, figure)
 
 
-def uncertainty_figure(section: Comparison) -> Drawing:
-    split, coverage = section.roles[-1], np.linspace(0.05, 1, 20)
+def uncertainty_figure(section: Section, analysis: Analysis) -> Drawings:
+    """Draws the last pair's calibration, and its score when unsure answers are withheld."""
+    test, coverage = section.roles[-1], np.linspace(0.05, 1, 20)
     group = ([group for group in section.trained if group.is_pair] or section.trained)[-1]
-    figure, (left, right) = panels(2, 2)
-    left.plot([0, 100], [0, 100], ":", color=GREY)
-    for name, color in zip(section.roles, COLORS, strict=False):
-        seeds = [(own.signals["confidence/student_1"], own.score()) for own in group.outcomes(name)]
-        pooled = np.concatenate(seeds, axis=1)
-        claimed, real, _ = uncertainty.calibration(*pooled)
-        left.plot(100 * claimed, 100 * real, "o-", color=color, markersize=3, label=name)
-    left.set(title="calibration", xlabel="confidence (%)", ylabel="score (%)")
-    signals = [(uncertainty_signals(own), own.score()) for own in group.outcomes(split)]
-    for name, color in zip(signals[0][0], COLORS[2:], strict=False):
-        curves = [uncertainty.accuracy_at_coverage(s[name], y, coverage) for s, y in signals]
-        right.plot(
-            100 * coverage, 100 * np.mean(curves, axis=0), color=color, **named(f"by {name}")
-        )
-    right.set(
-        title=f"withholding answers on {split}", xlabel="questions answered (%)", ylabel="score (%)"
-    )
-    left.legend()
-    legend(figure, [right])
+    figure, (top, bottom) = panels(2, 2)
+    top.plot([0, 100], [0, 100], ":", color=GREY)
+    for split, color in zip(section.roles, COLORS, strict=False):
+        confidence = [seed.signals["confidence/student_1"] for seed in group.outcomes(split)]
+        scores = group.grades(split)["score"]
+        claimed, real, _ = uncertainty.calibration(np.concatenate(confidence), scores.ravel())
+        top.plot(100 * claimed, 100 * real, "o-", color=color, markersize=3, label=split)
+    top.set(title="calibration", xlabel="confidence (%)", ylabel="score (%)")
+    seeds = [(uncertainty.doubts(seed), seed.score()) for seed in group.outcomes(test)]
+    for name, color in zip(seeds[0][0], COLORS[2:], strict=False):
+        curves = [
+            uncertainty.accuracy_at_coverage(d[name], scores, coverage) for d, scores in seeds
+        ]
+        bottom.plot(100 * coverage, 100 * np.mean(curves, 0), color=color, **named(f"by {name}"))
+    bottom.set_title(f"withholding answers on {test}")
+    bottom.set(xlabel="questions answered (%)", ylabel="score (%)")
+    top.legend()
+    legend(figure, [bottom])
     note = (
         f"The first student of {group.marked}, over its seeds. Confidence is the top probability."
     )
-    return Drawing("uncertainty", "Calibration and coverage", note, figure)
+    yield Drawing("uncertainty", "Calibration and coverage", note, figure)
 
 
-def position_figure(section: Comparison) -> Drawing | None:
+def position_figure(section: Section, analysis: Analysis) -> Drawings:
+    """Draws SQuAD's F1 by the sentence that holds the answer."""
     if "dev" not in section.splits or "answer_sentence" not in section.questions("dev"):
-        return None
+        return
     sentences = np.minimum(section.questions("dev")["answer_sentence"], 5)
-    places = [k for k in range(1, 6) if (sentences == k).any()]
+    places = [place for place in range(1, 6) if (sentences == place).any()]
     figure, (panel,) = panels(1, 2.2)
-    for i, group, color in colored(section):
-        scores = group.scores("dev")
-        means = [scores[:, sentences == k].mean() for k in places]
-        marker = MARKERS[i % len(MARKERS)]
-        panel.plot(places, means, marker=marker, color=color, **named(short_label(group)))
+    for group, color, marker in _styled(section):
+        scores = 100 * group.grades("dev")["score"]
+        means = [scores[:, sentences == place].mean() for place in places]
+        panel.plot(places, means, marker=marker, color=color, **named(_short_label(group)))
     panel.set(xlabel="the sentence that holds the answer", ylabel="F1 (%)", ylim=(0, None))
-    panel.set_xticks(places, ["5+" if k == 5 else str(k) for k in places])
+    panel.set_xticks(places, ["5+" if place == 5 else str(place) for place in places])
     legend(figure, [panel])
     note = "On dev, by each question's earliest gold answer. Means over seeds."
-    return Drawing("position", "F1 by answer position", note, figure)
+    yield Drawing("position", "F1 by answer position", note, figure)
 
 
-FIGURES = (
+# A report's figures. The first two stand beside its findings.
+FIGURES: Sequence[Callable[[Section, Analysis], Drawings]] = (
     tradeoff_figure,
+    lambda _, analysis: guessing_figures(analysis, "guessing"),
     scores_figure,
     position_figure,
     curves_figure,

@@ -17,12 +17,14 @@ _FORMAT = 2
 _LIST, _LOCK = ".report.json", ".report.lock"
 PROBES = "probes"  # They are questions and no result, so they may lie beside one.
 _WRITING_TIME = 10  # Seconds. Format 1 had no digests, and a file much newer than it was edited.
-Listed = dict[str, dict[str, list[str]]]  # By command and then by name, the digests that are ours.
+Listed = dict[str, dict[str, list[str]]]  # By command and then by name, the digests that we wrote.
 
 
 def _page_kind(out: Path) -> str | None:
     page = out / "index.html"
-    title = page.is_file() and re.search(rb"<title>lbsd-jax (\w+)</title>", page.read_bytes())
+    if not page.is_file():
+        return None
+    title = re.search(rb"<title>lbsd-jax (\w+)</title>", page.read_bytes())
     return title[1].decode() if title else None
 
 
@@ -44,7 +46,7 @@ def _unchanged(out: Path, name: str, digests: Collection[str]) -> bool:
     return inside and (out / name).is_file() and storage.file_digest(out / name) in digests
 
 
-def _ours(out: Path, names: Collection[str]) -> Listed:
+def _written_by_us(out: Path, names: Collection[str]) -> Listed:
     """Returns the files that are still as we wrote them."""
     if (out / _LIST).exists():
         stored = storage.read_versioned(out / _LIST, _FORMAT)
@@ -62,21 +64,20 @@ def _ours(out: Path, names: Collection[str]) -> Listed:
 
 def _checked(out: Path, names: Collection[str], kind: str) -> Listed:
     """Refuses to write over the user's files or another kind of result. Returns our files."""
-    ours = _ours(out, names)
-    for other in ours:
-        if ours[other] and other != kind and PROBES not in (kind, other):
+    written = _written_by_us(out, names)
+    for other in written:
+        if written[other] and other != kind and PROBES not in (kind, other):
             raise UserError(
                 f"{out} holds the result of `lbsd {other}`, which `lbsd {kind}` does not replace. "
                 "Choose another --out."
             )
-    if taken := [
-        name for name in names if name not in ours.get(kind, {}) and (out / name).exists()
-    ]:
+    taken = [name for name in names if name not in written.get(kind, {}) and (out / name).exists()]
+    if taken:
         raise UserError(
             f"{out} has files of yours, or that you have changed ({some(taken)}). "
             "Move them away, or choose another --out."
         )
-    return ours
+    return written
 
 
 def check_free(out: Path, names: Collection[str], kind: str) -> None:
@@ -101,8 +102,8 @@ def write(out: Path, files: Mapping[str, bytes], kind: str) -> None:
     """Replaces all that the command `kind` wrote in `out` before. A second writer waits."""
     check_free(out, files, kind)
     with storage.locked(out / _LOCK):
-        ours = _checked(out, files, kind)
-        old, draft = ours.get(kind, {}), out / ".report.draft"
+        written = _checked(out, files, kind)
+        old, draft = written.get(kind, {}), out / ".report.draft"
         try:
             # Everything is on the disk before the old result is touched.
             for name, data in files.items():
@@ -111,12 +112,12 @@ def write(out: Path, files: Mapping[str, bytes], kind: str) -> None:
             new = {name: [storage.file_digest(draft / name)] for name in files}
             # After a kill, the files of both results must be known as ours.
             both = {name: old.get(name, []) + new.get(name, []) for name in old | new}
-            _save_list(out, ours | {kind: both})
+            _save_list(out, written | {kind: both})
             for name in old:
                 _remove(out, name)
             for name in files:
                 (out / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(draft / name, out / name)
-            _save_list(out, ours | {kind: new})
+            _save_list(out, written | {kind: new})
         finally:
             shutil.rmtree(draft, ignore_errors=True)

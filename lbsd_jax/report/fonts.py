@@ -13,21 +13,19 @@ def script_of(mark: str) -> str:
 
 @functools.cache
 def _installed() -> list[tuple[str, str]]:
-    """Asks the system, since Matplotlib's own list misses fonts that were installed later."""
-    found = []
+    """Returns each font's family and path. Matplotlib's own list misses those installed later."""
+    ranked = []
     for path in font_manager.findSystemFonts():
         with contextlib.suppress(RuntimeError, OSError):
             font = ft2font.FT2Font(path)
             if font.scalable and "last resort" not in font.family_name.lower():
                 plain = font.style_name in ("Regular", "Book")
-                found.append((not plain, "Sans" not in font.family_name, font.family_name, path))
-    return [entry[2:] for entry in sorted(found)]
+                ranked.append((not plain, "Sans" not in font.family_name, font.family_name, path))
+    return [(family, path) for _, _, family, path in sorted(ranked)]
 
 
 def is_built_in(mark: str) -> bool:
-    return bool(
-        font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_char_index(ord(mark))
-    )
+    return ord(mark) in _letters(font_manager.findfont("DejaVu Sans"))
 
 
 @functools.cache
@@ -43,5 +41,7 @@ def _registered(family: str, path: str) -> str:
 
 def family_with(text: str) -> str | None:
     """Returns an installed font that has every character of `text`."""
-    wanted = set(map(ord, text))
-    return next((_registered(*font) for font in _installed() if wanted <= _letters(font[1])), None)
+    for family, path in _installed():
+        if _letters(path).issuperset(map(ord, text)):
+            return _registered(family, path)
+    return None

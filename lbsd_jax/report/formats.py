@@ -1,14 +1,17 @@
-"""A table as text, Markdown and CSV, in each of which the user's text stays text."""
+"""Figures as text, and a table as text, Markdown and CSV, where the user's text stays text."""
 
 import csv
 import io
 import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tabulate import tabulate
-
 from lbsd_jax import console
+from lbsd_jax.evaluation.outcomes import rounded
+from lbsd_jax.evaluation.statistics import Gain, Interval
 
+Figure = Interval | Gain | float | None
+Figures = dict[str, Figure]
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?%?")
 _INTERVAL = re.compile(r"(\S+) \((\S+) to (\S+)\)")
 
@@ -21,9 +24,47 @@ class Table(NamedTuple):
     rows: list[list[str]]
     labels: int = 1  # Leading columns that hold text.
 
+    def without_empty_columns(self) -> "Table":
+        kept = [i for i in range(len(self.header)) if any(row[i] for row in self.rows)]
+        header, *rows = ([row[i] for i in kept] for row in (self.header, *self.rows))
+        return self._replace(header=header, rows=rows, labels=sum(i < self.labels for i in kept))
+
+
+def shown(figure: Figure, digits: int = 2) -> str:
+    """Returns text such as `100.0 (83.9 to 100.0)`, with signs for a gain. Give it unrounded."""
+    if figure is None:
+        return ""
+    form = f".{digits}f"
+    if isinstance(figure, Gain):
+        figure, form = figure.interval, f"+{form}"
+    value, low, high = figure if isinstance(figure, Interval) else (figure, None, None)
+    text = format(rounded(value, digits) or 0.0, form)  # Never "-0.0".
+    return text if low is None else f"{text} ({low:{form}} to {high:{form}})"
+
 
 def p_value(p: float | None) -> str:
-    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+    if p is None:
+        return ""
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def control_title(name: str, *, in_sentence: bool = False) -> str:
+    if name == "question_only" and in_sentence:
+        return "question-only control"
+    return "prior of other test images" if name == "held_out_prior" else name.replace("_", " ")
+
+
+def score_table(
+    corner: Sequence[str],
+    rows: Sequence[tuple[Sequence[str], Mapping[str, Figure]]],
+    name: str = "",
+    title: str = "",
+    note: str = "",
+) -> Table:
+    """Returns rows of labels and figures, with a column for each figure that any row has."""
+    names = dict.fromkeys(figure for _, figures in rows for figure in figures)
+    cells = [[*labels, *(shown(figures.get(n)) for n in names)] for labels, figures in rows]
+    return Table(name, title, note, [*corner, *names], cells, len(corner)).without_empty_columns()
 
 
 def without_intervals(table: Table, *, but: str) -> Table:
@@ -37,19 +78,18 @@ def without_intervals(table: Table, *, but: str) -> Table:
 
 
 def as_text(table: Table) -> str:
-    return f"{table.title}\n{console.table([table.header, *table.rows], labels=table.labels)}"
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    aligned = console.table([table.header, *table.rows], labels=table.labels)
+    return f"{table.title}\n{aligned}" if table.title else aligned
 
 
 def markdown_text(text: str) -> str:
-    escaped = re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", _one_line(text))
+    escaped = re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", " ".join(text.split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def as_markdown(table: Table) -> str:
+    from tabulate import tabulate  # A tenth of a second that --help need not wait.
+
     align = ["left" if i < table.labels else "right" for i in range(len(table.header))]
     header, *rows = ([*map(markdown_text, row)] for row in (table.header, *table.rows))
     lines = tabulate(rows, header, "pipe", colalign=align, disable_numparse=True)
@@ -62,26 +102,20 @@ def csv_text(text: str) -> str:
     return f"'{text}" if risky else text
 
 
-def _csv_columns(name: str, cells: list[str]) -> list[list[str]]:
+def _csv_columns(name: str, cells: list[str]) -> list[Sequence[str]]:
     """Returns a column of figures as one column for each of its numbers, each under a heading."""
-    matches = [_INTERVAL.fullmatch(cell) for cell in cells]
-    if any(matches):
-        parts = [
-            m.groups() if m else (cell, "", "") for m, cell in zip(matches, cells, strict=True)
-        ]
-        return [
-            list(column)
-            for column in zip((name, f"{name} low", f"{name} high"), *parts, strict=True)
-        ]
-    if any(" ± " in cell for cell in cells):
-        halves = (cell.partition(" ± ")[::2] for cell in cells)
-        return [list(column) for column in zip((name, f"{name} ±"), *halves, strict=True)]
-    return [[name, *cells]]
+    if not any(map(_INTERVAL.fullmatch, cells)):
+        return [[name, *cells]]
+    rows: list[Sequence[str]] = [(name, f"{name} low", f"{name} high")]
+    for cell in cells:
+        match = _INTERVAL.fullmatch(cell)
+        rows.append(match.groups() if match else (cell, "", ""))
+    return list(zip(*rows, strict=True))
 
 
 def as_csv(table: Table) -> str:
     """Gives an interval's bounds columns of their own, so that a spreadsheet sees numbers."""
-    columns = []
+    columns: list[Sequence[str]] = []
     for i, name in enumerate(table.header):
         cells = [row[i] for row in table.rows]
         columns += [[name, *cells]] if i < table.labels else _csv_columns(name, cells)

@@ -1,5 +1,6 @@
 """Tables in LaTeX, in which the user's text stays text: bare, as a document, or for a paper."""
 
+import collections
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -43,13 +44,7 @@ _SCRIPTS = r"""\usepackage{iftex}
 \newcommand{\script}[3][]{\IfFontExistsTF{#2}{{\fontspec{#2}[#1]#3}}{#3}}
 \fi
 """
-_HEADINGS = {
-    "overall": "Overall",
-    "yes/no": "Yes/No",
-    "f1": "F1",
-    "exact_match": "EM",
-    "hans": "HANS",
-}
+_HEADINGS = {"yes/no": "Yes/No", "exact_match": "EM", "hans": "HANS"}
 _FLOAT = r"""% Needs booktabs. With graphicx too, a table that is too wide shrinks to fit.
 \begin{FLOAT}[t]
 \centering\small\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{6pt}
@@ -72,10 +67,12 @@ Row = tuple[str, Sequence[Cell | None]]
 
 
 def latex_text(text: str) -> str:
+    """Returns text that LaTeX prints as it stands."""
+
     def escape(mark: str) -> str:
-        return _LATEX.get(mark) or (
-            mark if mark.isprintable() or mark in "\u200c\u200d" else f"{{[U+{ord(mark):04X}]}}"
-        )
+        if mark.isprintable() or mark in "\u200c\u200d":
+            return _LATEX.get(mark, mark)
+        return f"{{[U+{ord(mark):04X}]}}"
 
     escaped = "".join(map(escape, " ".join(text.split()))).replace("--", "-{}-")
     escaped = _SYMBOL.sub(lambda letter: f"$\\{_GREEK[letter[0]]}$", escaped)
@@ -96,11 +93,12 @@ def as_latex(table: Table) -> str:
 
 def _in_its_font(run: re.Match[str]) -> str:
     script, family = fonts.script_of(run[0][0]), fonts.family_with(run[0]) or "Noto Sans"
-    shaping = f"[Script={script}]" * (script in _SHAPED.split())
+    shaping = f"[Script={script}]" if script in _SHAPED.split() else ""
     return f"\\script{shaping}{{{latex_text(family)}}}{{{run[0]}}}"
 
 
 def latex_document(tables: list[Table]) -> str:
+    """Returns a whole document of tables, which any engine compiles."""
     parts = [
         f"\\subsection*{{{latex_text(table.title)}}}\n\\fit{{{as_latex(table)}}}\n\n"
         f"\\medskip\\noindent {latex_text(table.note)}\n\n"
@@ -139,7 +137,7 @@ def _number(cell: Cell | None, best: float | None) -> str:
 
 def paper_table(
     corner: str,
-    groups: Mapping[str, Sequence[str]],
+    places: Sequence[tuple[str, str]],
     blocks: Mapping[str, Sequence[Row]],
     caption: str,
     label: str,
@@ -147,14 +145,15 @@ def paper_table(
 ) -> str:
     """Returns a float to \\input. The first block's best are bold, and later ones have headings.
 
-    `remarks` has a text for each row of the first block. They stand in a last column.
+    `places` has each column's split and figure. `remarks` has a text for each row of the first
+    block, and they stand in a last column.
     """
-    names = [name for own in groups.values() for name in own]
+    names = [figure for _, figure in places]
     spans, rules, start = [""], [], 2
-    for group, own in groups.items():
-        spans.append(rf"\multicolumn{{{len(own)}}}{{c}}{{{_heading(group)}}}")
-        rules.append(rf"\cmidrule(lr){{{start}-{start + len(own) - 1}}}")
-        start += len(own)
+    for split, width in collections.Counter(split for split, _ in places).items():
+        spans.append(rf"\multicolumn{{{width}}}{{c}}{{{_heading(split)}}}")
+        rules.append(rf"\cmidrule(lr){{{start}-{start + width - 1}}}")
+        start += width
     alignment = "l" + "c" * len(names) + ("l" if any(remarks) else "")
     lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", " & ".join(spans) + r" \\"]
     lines += ["".join(rules), " & ".join([corner, *map(_heading, names)]) + r" \\"]

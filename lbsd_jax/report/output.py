@@ -6,19 +6,19 @@ import itertools
 import logging
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import jinja2
 from PIL import Image
 
 from lbsd_jax import __version__
-from lbsd_jax.report import folder, formats, latex
+from lbsd_jax.report import formats, latex
 from lbsd_jax.report.drawing import Drawing, make_legible, style
 from lbsd_jax.report.formats import Table
 
 Files = dict[str, bytes]
+Parts = dict[str, list[Table | None]]  # Tables under their headings.
 _PICTURES: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "png": {"dpi": 300}}
 
 
@@ -27,7 +27,8 @@ def _data_url(data: bytes, kind: str) -> str:
 
 
 def _jpeg_url(picture: Image.Image) -> str:
-    picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=85)
     return _data_url(buffer.getvalue(), "jpeg")
 
 
@@ -35,46 +36,83 @@ def file_name(text: str, taken: Collection[str]) -> str:
     """Keeps the letters of any script, and numbers a name that is taken in any case."""
     kept = (m if m == "_" or unicodedata.category(m)[0] in "LMN" else "-" for m in text)
     name = re.sub("-+", "-", "".join(kept)).strip("-")[:80].encode()[:200].decode(errors="ignore")
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(own for own in names if own.casefold() not in map(str.casefold, taken))
-
-
-def write(out: Path, files: Files) -> None:
-    """Writes a report's files in place of the last report's."""
-    folder.write(out, files, "report")
-
-
-def add_figures(drawings: Iterable[Drawing | None], files: Files, prefix: str = "") -> list[dict]:
-    """Saves figures into `files`, and returns them for a page. Give a generator: it is styled."""
-    shown = []
-    logging.getLogger("fontTools").setLevel(logging.ERROR)
-    with style():
-        for name, title, note, figure in filter(None, drawings):
-            make_legible(figure)
-            stem = f"figures/{prefix}{name}"
-            for kind, options in _PICTURES.items():
-                figure.savefig(buffer := io.BytesIO(), format=kind, **options)
-                files[f"{stem}.{kind}"] = buffer.getvalue()
-            url = _data_url(files[f"{stem}.png"], "png")
-            shown.append({"title": title, "note": note, "url": url})
-    return shown
+    numbered, number = name, 1
+    while numbered.casefold() in map(str.casefold, taken):
+        number += 1
+        numbered = f"{name}-{number}"
+    return numbered
 
 
 def encoded(text: str) -> bytes:
     return text.encode("utf-8", "replace")
 
 
-def table_files(named: dict[str, Table], notices: Sequence[str]) -> Files:
-    writers = {"md": formats.as_markdown, "csv": formats.as_csv, "tex": latex.as_latex}
-    texts = {
-        f"tables/{n}.{kind}": write(t) for n, t in named.items() for kind, write in writers.items()
-    }
-    parts = [*map(formats.markdown_text, notices), *map(formats.as_markdown, named.values())]
-    texts |= {
-        "tables.md": "\n\n".join(parts),
-        "tables.tex": latex.latex_document([*named.values()]),
-    }
-    return {name: encoded(text) for name, text in texts.items()}
+class Page:
+    """Gathers the sections of a report or an audit, and the files that go with them."""
+
+    def __init__(self, kind: str, notices: Sequence[str] = ()) -> None:
+        self._kind, self._notices = kind, notices
+        self._sections: list[dict[str, Any]] = []
+        self._tables: dict[str, Table] = {}
+        self._files: Files = {}
+
+    def add_file(self, name: str, text: str) -> None:
+        self._files[name] = encoded(text)
+
+    def _add_figures(self, drawings: Iterable[Drawing], prefix: str) -> list[dict[str, str]]:
+        """Saves figures as PDF and PNG, and returns them as the page shows them."""
+        shown = []
+        logging.getLogger("fontTools").setLevel(logging.ERROR)
+        with style():
+            for name, title, note, figure in drawings:
+                make_legible(figure)
+                for kind, options in _PICTURES.items():
+                    buffer = io.BytesIO()
+                    figure.savefig(buffer, format=kind, **options)
+                    self._files[f"figures/{prefix}{name}.{kind}"] = buffer.getvalue()
+                url = _data_url(self._files[f"figures/{prefix}{name}.png"], "png")
+                shown.append({"title": title, "note": note, "url": url})
+        return shown
+
+    def add_section(
+        self,
+        *,
+        parts: Parts,
+        title: str = "",
+        prefix: str = "",
+        introduction: str = "",
+        findings: Mapping[str, Sequence[str]] | None = None,
+        main_figures: Iterable[Drawing] = (),
+        more_figures: Iterable[Drawing] = (),
+        galleries: Iterable[Any] = (),
+    ) -> None:
+        """Adds one analysis. Give figures as generators, so that they are drawn in our style."""
+        present = {heading: [table for table in parts[heading] if table] for heading in parts}
+        for table in itertools.chain(*present.values()):
+            titled = table._replace(title=f"{title}: {table.title}") if title else table
+            self._tables[file_name(prefix + table.name, self._tables)] = titled
+        section: dict[str, Any] = {
+            "title": title,
+            "introduction": introduction,
+            "findings": findings or {},
+        }
+        section["main_figures"] = self._add_figures(main_figures, prefix)
+        section["more_figures"] = self._add_figures(more_figures, prefix)
+        self._sections.append(section | {"parts": present, "galleries": list(galleries)})
+
+    def files(self) -> Files:
+        """Returns every file by its path, with each table as Markdown, CSV and LaTeX."""
+        for name, table in self._tables.items():
+            self.add_file(f"tables/{name}.md", formats.as_markdown(table))
+            self.add_file(f"tables/{name}.csv", formats.as_csv(table))
+            self.add_file(f"tables/{name}.tex", latex.as_latex(table))
+        tables = list(self._tables.values())
+        parts = [*map(formats.markdown_text, self._notices), *map(formats.as_markdown, tables)]
+        self.add_file("tables.md", "\n\n".join(parts))
+        self.add_file("tables.tex", latex.latex_document(tables))
+        contents = {"kind": self._kind, "notices": self._notices, "sections": self._sections}
+        self.add_file("index.html", render("page.html", **contents))
+        return self._files
 
 
 def render(template: str, **contents: Any) -> str:

@@ -1,52 +1,58 @@
 """`lbsd report`: one self-contained HTML page, with its tables and figures as files beside it."""
 
+import itertools
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from lbsd_jax import console
+from lbsd_jax.evaluation.analysis import Analysis
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import examples, figures, output, paper, seeing, tables, verdicts
-from lbsd_jax.report.breakdown import breakdown_table
-from lbsd_jax.report.collection import Comparison, collect
+from lbsd_jax.report import examples, figures, findings, folder, output, paper, run_tables, tables
+from lbsd_jax.report.collection import Section, collect
+from lbsd_jax.report.design import analysis_of
 from lbsd_jax.report.formats import Table, as_text, without_intervals
-from lbsd_jax.report.protocol import protocol_tables
 from lbsd_jax.runs.folder import SELECTIONS
 
 
-def _remarks(section: Comparison) -> list[str]:
-    """Returns what a reader must know before any score."""
-    sentences = [*verdicts.diagnoses(section), *verdicts.against_the_blind(section)]
-    return [section.features_note, *sentences] if section.features_note else sentences
+def _comparison_table(section: Section, analysis: Analysis) -> Table | None:
+    splits = dict.fromkeys([*section.tests, *reversed(section.roles)])
+    return tables.comparison_table(analysis, list(splits), "comparison")
 
 
-def summary(section: Comparison) -> str:
+def summary(section: Section, analysis: Analysis | None = None) -> str:
     """Returns the scores and the verdicts, for a terminal."""
-    shown = []
+    analysis, shown = analysis or analysis_of(section), []
     if len(section.tests) == 1:  # A terminal has no room for the interval of every column.
-        shown = [without_intervals(t, but=section.roles[-1]) for t in protocol_tables(section)]
-    shown = shown or [tables.headline_table(section)]
-    if comparison := verdicts.comparison_table(section):
+        for table in run_tables.protocol_tables(section, analysis):
+            shown.append(without_intervals(table, but=section.roles[-1]))
+    shown = shown or [run_tables.headline_table(section, analysis)]
+    if comparison := _comparison_table(section, analysis):
         shown.append(comparison)
+    sentences = [section.features_note, *findings.verdicts(analysis)]
+    sentences += findings.missing_rivals(analysis)
     parts = [f"{section.title}: {as_text(table)}" for table in shown]
-    sentences = [*_remarks(section), *seeing.verdicts(section)[0]]
-    return "\n\n".join([*parts, *(textwrap.fill(sentence, 100) for sentence in sentences)])
+    return "\n\n".join(parts + [textwrap.fill(sentence, 100) for sentence in sentences if sentence])
 
 
-def _tables(section: Comparison, by: Sequence[str]) -> list[Table]:
-    main, *others = (tables.results_table(section, split) for split in section.splits)
-    found = [
-        *protocol_tables(section),
-        main,
-        verdicts.comparison_table(section),
-        tables.tradeoff_table(section),
-        *others,
-        *(breakdown_table(section, column) for column in by),
-        tables.theorem_table(section),
-        tables.published_table(section),
-    ]
-    return [table for table in found if table]
+def _tables(section: Section, analysis: Analysis) -> output.Parts:
+    remark = f"A pair is its first student. {section.features_note}"
+    scores = [tables.scores_table(analysis, s, f"results-{s}", remark) for s in section.splits]
+    return {
+        "Seeing or guessing": [
+            run_tables.seeing_table(analysis),
+            *run_tables.protocol_tables(section, analysis),
+            _comparison_table(section, analysis),
+            *(tables.diagnosis_table(analysis, split) for split in section.tests),
+        ],
+        "Scores": [
+            *scores,
+            run_tables.tradeoff_table(section, analysis),
+            run_tables.published_table(section),
+        ],
+        "Groups": [*tables.group_tables(analysis, section.roles[-1])],
+        "Uncertainty": [run_tables.theorem_table(analysis)],
+    }
 
 
 def write_report(
@@ -70,42 +76,36 @@ def write_report(
     """
     workdirs = [workdirs] if isinstance(workdirs, str | Path) else workdirs
     sections, notices = collect(workdirs, baseline)
-    album, gap = examples.Album(images), tables.gap_table(sections)
-    named: dict[str, Table] = {"gap": gap} if gap else {}
-    files: output.Files = {}
-    parts: list[dict[str, Any]] = []
+    page, photographs = output.Page("report", notices), examples.Album(images)
+    analyses: list[tuple[Section, Analysis]] = []
     for section in sections:
         dataset = section.data["dataset"]
-        repeats = sum(part["dataset"] == dataset for part in parts)
+        repeats = sum(earlier.data["dataset"] == dataset for earlier, _ in analyses)
         prefix = f"{dataset}-{repeats + 1}" if repeats else dataset
-        sentences, seen = seeing.verdicts(section)
-        own = [*filter(None, [seen]), *_tables(section, [by] if isinstance(by, str) else by)]
-        for table in own:
-            title = f"{section.title}: {table.title}"
-            named[output.file_name(f"{prefix}-{table.name}", named)] = table._replace(title=title)
-        files[f"tables/{prefix}-paper.tex"] = output.encoded(paper.of_runs(section, prefix))
-        drawn = (draw(section) for draw in figures.FIGURES)
-        private = section.benchmark.private and not embed_images
-        group, shown = examples.examples(section, None if private else album)
-        parts.append(
-            {
-                "dataset": dataset,
-                "title": section.title,
-                "selection": SELECTIONS[section.data["select"]],
-                "verdicts": [*_remarks(section), *sentences],
-                "tables": own,
-                "figures": output.add_figures(drawn, files, f"{prefix}-"),
-                "examples": shown,
-                "examples_of": group.marked,
-                "private": private,
-            }
+        album = photographs if embed_images or not section.benchmark.private else None
+        analysis = analysis_of(section, [by] if isinstance(by, str) else by, album)
+        analyses.append((section, analysis))
+        introduction = f"Epoch: {SELECTIONS[section.data['select']]}. {section.features_note}"
+        if dataset == "scenes":
+            introduction += " These are the built-in, generated scenes, and no benchmark."
+        drawings = [draw(section, analysis) for draw in figures.FIGURES]
+        page.add_section(
+            title=section.title,
+            prefix=f"{prefix}-",
+            introduction=introduction,
+            findings=findings.findings(analysis),
+            main_figures=itertools.chain(*drawings[:2]),
+            parts=_tables(section, analysis),
+            more_figures=itertools.chain(*drawings[2:]),
+            galleries=[examples.attention(section, album), *examples.worst_groups(analysis, album)],
         )
-    files |= output.table_files(named, notices)
-    page = output.render("report.html", sections=parts, notices=notices, gap=gap)
-    output.write(out := local(out), files | {"index.html": output.encoded(page)})
+        page.add_file(f"tables/{prefix}-paper.tex", paper.of_runs(section, analysis, prefix))
+    if gap := run_tables.gap_table(analyses):
+        page.add_section(parts={"Both benchmarks": [gap]})
+    folder.write(local(out), page.files(), "report")
     for notice in notices:
         console.warn(notice)
-    for section in sections:
-        console.say(summary(section) + "\n")
-    console.say(f"Report: {out / 'index.html'}")
-    return out / "index.html"
+    for section, analysis in analyses:
+        console.say(summary(section, analysis) + "\n")
+    console.say(f"Report: {local(out) / 'index.html'}")
+    return local(out) / "index.html"

@@ -1,138 +1,157 @@
-"""A comparison's main table, as a paper prints it."""
+"""The main table of a report or an audit, as a paper prints it."""
 
 import csv
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from lbsd_jax.report import intervals
-from lbsd_jax.report.collection import Comparison, SeedGroup
+from lbsd_jax.evaluation.analysis import Analysis
+from lbsd_jax.evaluation.models import Model
+from lbsd_jax.evaluation.outcomes import CONTROL, SEEN, Key, rounded
+from lbsd_jax.report.collection import Section, SeedGroup
+from lbsd_jax.report.formats import control_title
 from lbsd_jax.report.latex import Cell, Row, paper_table
+from lbsd_jax.report.tables import PRIOR_SOURCES, controls_of
 from lbsd_jax.runs.folder import SELECTIONS
 
-_BACKBONES = {
-    "updn": "UpDn",
-    "smrl": "S-MRL",
-    "ssl": "SSL's UpDn",
-    "siglip": "SigLIP 2",
-    "bert": "BERT",
-    "xlnet": "XLNet",
-}
-_METHODS = {
-    **{
-        name.lower(): name
-        for name in "Reweight LM LMH RUBi CSS GGE IntroD AdaVQA RMLVQA GenB".split()
-    },
+_TITLES = {  # Of backbones and methods, as the papers write them.
+    **{title.lower(): title for title in "UpDn BERT XLNet Reweight LM LMH RUBi CSS GGE".split()},
+    **{title.lower(): title for title in "IntroD AdaVQA RMLVQA GenB".split()},
+    **{"smrl": "S-MRL", "ssl": "SSL's UpDn", "siglip": "SigLIP 2"},
     **{"bias_product": "Bias Product", "cfvqa": "CF-VQA", "dvqa": "D-VQA"},
 }
-_MOST = 4  # Figures of one split.
+Places = list[tuple[str, str]]  # Each column's split and figure.
 
 
-def _name(group: SeedGroup, backbones: int) -> str:
+def _name(group: SeedGroup, several_backbones: bool) -> str:
     """Returns "UpDn", "LMH + LBSD" or "LMH + IntroD". A user's method keeps its name."""
-    run = group.runs[0]
-    config, teacher = run.identity.config, run.identity.teacher
-    backbone = _BACKBONES.get(config.backbone, config.backbone)
-
-    def named(students: Any) -> str:
-        own = (backbone if s == "plain" else _METHODS.get(s, s) for s in dict.fromkeys(students))
-        return "/".join(own) + " + LBSD" * (len(students) == 2)
-
-    name = " + ".join(map(named, [*([teacher["students"]] if teacher else []), config.students]))
-    return name + f" ({backbone})" * (backbones > 1 and backbone not in name)
-
-
-def _names(section: Comparison) -> list[str]:
-    """Where the papers' names do not tell rows apart, the rows' own are added."""
-    backbones = len({group.runs[0].identity.config.backbone for group in section.recipes})
-    names = [_name(group, backbones) for group in section.recipes]
-    trained = [_name(group, backbones) for group in section.trained]
-    shown = []
-    for name, group in zip(names, section.recipes, strict=True):
-        if group.variant or trained.count(name) > 1:
-            settings = (
-                group.label.removeprefix(group.runs[0].name).replace("] [", ", ").strip(" []")
-            )
-            if trained.count(name) > 1 and (not settings or settings.startswith("evaluated")):
-                settings = group.label
-            name += f" ({settings})"
-        shown.append(name)
-    return shown
+    backbone, parts = _TITLES.get(group.config.backbone, group.config.backbone), []
+    teacher = group.runs[0].identity.teacher
+    for students in (teacher["students"] if teacher else (), group.config.students):
+        titles = (backbone if name == "plain" else _TITLES.get(name, name) for name in students)
+        if students:
+            parts.append("/".join(dict.fromkeys(titles)))
+        if len(students) == 2:
+            parts.append("LBSD")
+    name = " + ".join(parts)
+    return f"{name} ({backbone})" if several_backbones and backbone not in name else name
 
 
-def _cell(group: SeedGroup, split: str, figure: str) -> Cell | None:
-    if not (seeds := intervals.by_seed(group, split, figure)):
-        return None
-    spread = float(np.std(seeds, ddof=1)) if len(seeds) > 1 else None
-    return Cell(float(np.mean(seeds)) + intervals.HALF_UP, spread, not group.collapsed)
+def _names(section: Section) -> list[str]:
+    """Returns the papers' names, with the rows' settings where those do not tell them apart."""
+    several_backbones = len({group.config.backbone for group in section.recipes}) > 1
+    trained, names = [_name(group, several_backbones) for group in section.trained], []
+    for group in section.recipes:
+        name = _name(group, several_backbones)
+        settings = group.label.removeprefix(group.runs[0].name).replace("] [", ", ").strip(" []")
+        is_shared = trained.count(name) > 1
+        if is_shared and (not settings or settings.startswith("evaluated")):
+            settings = group.label
+        names.append(f"{name} ({settings})" if group.variant or is_shared else name)
+    return names
 
 
-def _published(section: Comparison, places: list[tuple[str, str]]) -> dict[str, list[Row]]:
-    blocks: dict[str, list[Row]] = {}
-    path, judged = section.benchmark.published, section.roles[-1]
-    for row in csv.DictReader(path.read_text("utf-8").splitlines()) if path else ():
-        keys = (
-            name if split == judged and name in row else split * (name == section.headline)
-            for split, name in places
-        )
-        cells = [Cell(float(row[key])) if row.get(key) else None for key in keys]
-        if any(cells):
-            heading = f"Published in {row['source']}"
-            blocks.setdefault(heading, []).append((row["method"], cells))
-    return blocks
+def _model_cells(analysis: Analysis, model: Model, places: Places) -> list[Cell | None]:
+    """Returns the mean over seeds, with their standard deviation, for each column."""
+    cells: list[Cell | None] = []
+    for split, figure in places:
+        seeds = analysis.splits[split].by_seed[model.label][figure]
+        spread = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
+        cells.append(Cell(rounded(seeds.mean()), spread, not model.collapse))
+    return cells
 
 
-def _caption(section: Comparison, has_published: bool) -> str:
-    counts = sorted({len(group.runs) for group in section.recipes})
-    seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
-    spread = "One seed" if seeds == "1" else f"Mean ± standard deviation over {seeds} seeds"
-    title = section.benchmark.title or section.data["dataset"]
-    sentences = [
-        f"Results on {title}, in percent: {section.results['metric']}.",
-        f"{spread}; the epoch is {SELECTIONS[section.data['select']]}.",
-        section.features_note,
+def _cells(analysis: Analysis, key: Key, places: Places, part: str = "value") -> list[Cell | None]:
+    """Returns the value, or one bound, of a model's or a control's score in each column."""
+    scores = [analysis.splits[split].scores.get(key, {}).get(figure) for split, figure in places]
+    values = [getattr(score, part) if score else None for score in scores]
+    return [None if value is None else Cell(rounded(value)) for value in values]
+
+
+def _control_rows(analysis: Analysis, split: str, places: Places) -> list[Row]:
+    return [
+        (control_title(name).capitalize(), _cells(analysis, (CONTROL, name), places))
+        for name in controls_of(analysis, split)
     ]
-    if len(section.recipes) > 1:
-        sentences.append("The best mean is in bold.")
-    if any(group.collapsed for group in section.recipes):
+
+
+def _ranking_caption(models: Sequence[Model]) -> list[str]:
+    sentences = ["The best score is in bold."] if len(models) > 1 else []
+    if any(model.collapse for model in models):
         sentences.append(
             "A collapsed model, such as one that gives nearly all questions the same answer, is "
             "not ranked."
         )
+    return sentences
+
+
+def _published(section: Section, places: Places) -> dict[str, list[Row]]:
+    """Returns the published figures, in a block for each source."""
+    blocks: dict[str, list[Row]] = {}
+    # The papers' scores come from a detector's features, and are no rivals of those from others.
+    if section.features_note or not section.benchmark.published:
+        return blocks
+    for row in csv.DictReader(section.benchmark.published.read_text("utf-8").splitlines()):
+        cells = []
+        for split, figure in places:
+            value = row.get(split) if figure == section.benchmark.task.headline else None
+            if split == section.roles[-1]:
+                value = row.get(figure, value)
+            cells.append(Cell(float(value)) if value else None)
+        if any(cells):
+            blocks.setdefault(f"Published in {row['source']}", []).append((row["method"], cells))
+    return blocks
+
+
+def _caption(section: Section, has_published: bool) -> str:
+    counts = sorted({len(group.runs) for group in section.recipes})
+    seeds = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
+    spread = "One seed" if seeds == "1" else f"Mean ± standard deviation over {seeds} seeds"
+    title = section.benchmark.title or section.data["dataset"]
+    sentences = [f"Results on {title}, in percent: {section.results['metric']}."]
+    sentences.append(f"{spread}; the epoch is {SELECTIONS[section.data['select']]}.")
+    sentences += [section.features_note, *_ranking_caption(section.recipes)]
     if any(group.is_pair for group in section.recipes):
         sentences.append("LBSD is scored by its first student.")
     if has_published:
         sentences.append(
             "Published figures were not measured here, and follow their own protocols."
         )
-    return " ".join(filter(None, sentences))
+    return " ".join(sentences)
 
 
-def of_runs(section: Comparison, label: str) -> str:
-    results, splits = section.results, [*dict.fromkeys([*section.roles[:-1], *section.tests])]
-    groups = {s: [*results["scores"][s]["student_1"]][:_MOST] for s in splits}
-    if len(splits) > 2:
-        groups = {
-            s: own if s == section.roles[-1] else [section.headline] for s, own in groups.items()
-        }
-    places = [(split, name) for split, names in groups.items() for name in names]
-    rows: list[Row] = [
-        (name, [_cell(group, *place) for place in places])
-        for name, group in zip(_names(section), section.recipes, strict=True)
-    ]
-    controls = results["controls"]
-    blind: list[Row] = [
-        (
-            control.replace("_", " ").capitalize(),
-            [
-                Cell(controls[s][control][name]) if control in controls.get(s, ()) else None
-                for s, name in places
-            ],
-        )
-        for control in controls.get(section.roles[-1], ())
-    ]
-    # The papers' scores come from a detector's features, and are no rivals of those from others.
-    published = {} if section.features_note else _published(section, places)
-    blocks = {"": rows, "Blind controls": blind, **published}
+def of_runs(section: Section, analysis: Analysis, label: str) -> str:
+    """Returns the LaTeX of a section's methods, blind controls and published figures."""
+    places = []
+    for split in section.main_splits:
+        figures = list(analysis.splits[split].by_seed[section.recipes[0].label])[:4]
+        if len(section.main_splits) > 2 and split != section.roles[-1]:
+            figures = [analysis.design.headline]
+        places += [(split, figure) for figure in figures]
+    rows = [_model_cells(analysis, group, places) for group in section.recipes]
+    published = _published(section, places)
+    blocks: dict[str, Sequence[Row]] = {"": list(zip(_names(section), rows, strict=True))}
+    blocks |= {"Blind controls": _control_rows(analysis, section.roles[-1], places), **published}
     marks = [group.mark.strip() for group in section.recipes]
-    return paper_table("Method", groups, blocks, _caption(section, bool(published)), label, marks)
+    return paper_table("Method", places, blocks, _caption(section, bool(published)), label, marks)
+
+
+def of_audit(analysis: Analysis) -> str:
+    """Returns the LaTeX of outside models' scores, their intervals and the blind controls."""
+    design, models, places = analysis.design, analysis.judged, []
+    for split, result in analysis.splits.items():
+        figures = list(result.by_seed[models[0].label])
+        preferred = sorted(figures, key=lambda figure: figure not in ("overall", "f1"))
+        preferred = preferred[: 5 if len(analysis.splits) < 3 else 2]
+        places += [(split, figure) for figure in figures if figure in preferred]
+    bounds = []
+    for label in analysis.models:
+        bounds.append((f"{label}, from", _cells(analysis, (SEEN, label), places, "low")))
+        bounds.append((f"{label}, to", _cells(analysis, (SEEN, label), places, "high")))
+    blocks: dict[str, Sequence[Row]] = {
+        "": [(model.label, _model_cells(analysis, model, places)) for model in models],
+        "95% interval": bounds,
+        "Without the image": _control_rows(analysis, design.tests[0], places),
+    }
+    caption = [f"In percent: {design.metric}.", PRIOR_SOURCES[design.priors_from]]
+    caption += _ranking_caption(models)
+    marks = [model.mark.strip() for model in models]
+    return paper_table("Model", places, blocks, " ".join(caption), "audit", marks)

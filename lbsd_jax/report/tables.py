@@ -1,149 +1,205 @@
-"""The report's tables."""
+"""The tables that any analysis has, whether of runs or of outside models."""
 
-import csv
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lbsd_jax import columns
-from lbsd_jax.evaluation import statistics, uncertainty
-from lbsd_jax.evaluation.outcomes import MAIN, Outcomes
-from lbsd_jax.report import intervals
-from lbsd_jax.report.collection import Comparison, SeedGroup
-from lbsd_jax.report.formats import Table
+from lbsd_jax.evaluation.analysis import RULES, Analysis
+from lbsd_jax.evaluation.groups import MOST_GROUPS
+from lbsd_jax.evaluation.outcomes import BLIND, BOUND, CONTROL, SEEN, SHUFFLED
+from lbsd_jax.evaluation.statistics import Interval
+from lbsd_jax.report.formats import Figures, Table, control_title, p_value, score_table, shown
 from lbsd_jax.runs.folder import EXTRA_VIEWS
+from lbsd_jax.tasks.vqa.free_form import RULE
 
-_GAP_RULES = ("extractor", "select", "holdout", "metric")  # What two benchmarks' runs must share.
-
-
-def _cell(group: SeedGroup, split: str, figure: str, view: str = "debiased") -> str:
-    return intervals.shown(intervals.score(group, split, figure, view))
-
-
-def results_table(section: Comparison, split: str) -> Table:
-    names, headline = list(section.results["scores"][split]["student_1"]), section.headline
-    groups = [*section.groups, *section.estimates]
-    runs = [group.runs[0] for group in groups]
-    extras = {k: v for k, v in EXTRA_VIEWS.items() if any(r.results.get(k) for r in runs)}
-    rows = []
-    for group in groups:
-        median = float(np.median(intervals.by_seed(group, split, headline)))
-        rows.append(
-            [
-                group.marked,
-                str(len(group.runs)),
-                *(_cell(group, split, name) for name in names),
-                intervals.shown(statistics.Interval(median, None, None)),
-                *(_cell(group, split, headline, view) for view in extras),
-            ]
-        )
-    for control, figures in section.results["controls"].get(split, {}).items():
-        cells = [f"{figures[name]:.2f}" for name in names]
-        label, blanks = f"control: {control.replace('_', ' ')}", [""] * (1 + len(extras))
-        rows.append([label, "", *cells, *blanks])
-    note = f"In percent: {section.results['metric']}. A pair is its first student. {intervals.NOTE}"
-    note = f"{note} {section.features_note}".strip()
-    header = ["method", "seeds", *names, f"median {headline}", *extras.values()]
-    count = columns.length(section.questions(split))
-    return Table(f"results-{split}", f"Scores on {split} ({count:,} questions)", note, header, rows)
+OVER_SEEDS = (
+    "Mean over seeds, with a 95% interval that covers new seeds and new questions. With one seed, "
+    "it covers only new questions."
+)
+_OVER_IMAGES = "In brackets is the 95% interval, which covers the choice of images."
+PRIOR_SOURCES = {
+    "train": "The priors are those of the training set.",
+    "annotations": "Each image's priors are taken from other images of these annotations.",
+}
+_MEASURES = {
+    "common": "right on common answers",
+    "rare": "right on rare answers",
+    "says_prior": "answers that are the prior's",
+    "wrong_is_prior": "wrong answers that are the prior's",
+    "wrong_is_prior_by_chance": "the same, by chance",
+    "over_best_fixed": "lead over the best fixed answers",
+    "over_question_only": "lead over the question-only control",
+    SHUFFLED: "score, images shuffled",
+    f"over_{SHUFFLED}": "points lost to shuffling",
+    f"same_{SHUFFLED}": "answers unchanged by shuffling",
+    BLIND: "score, blank image",
+    f"over_{BLIND}": "points lost to a blank image",
+    f"same_{BLIND}": "answers unchanged by a blank image",
+    "pairs_both_right": "pairs with both right",
+    "pairs_same_answer": "pairs with one answer to both",
+}
 
 
-def headline_table(section: Comparison) -> Table:
-    splits = [*dict.fromkeys([*section.roles[:-1], *section.tests])]
-    rows = [
-        [group.marked, str(len(group.runs)), *(_cell(group, s, section.headline) for s in splits)]
-        for group in section.recipes
-    ]
-    return Table("scores", "Scores", intervals.NOTE, ["method", "seeds", *splits], rows)
+def _intervals_note(analysis: Analysis) -> str:
+    return OVER_SEEDS if analysis.design.over_seeds else _OVER_IMAGES
 
 
-def tradeoff_table(section: Comparison) -> Table | None:
-    if len(section.roles) < 2 or section.benchmark.shifted is False:
+def _corner(analysis: Analysis) -> str:
+    return "method" if analysis.design.over_seeds else "model"
+
+
+def controls_of(analysis: Analysis, split: str) -> list[str]:
+    """Returns the controls to show. Without training's priors, the prior is the held-out one."""
+    names = [name for view, name in analysis.splits[split].scores if view == CONTROL]
+    if analysis.design.priors_from == "train":
+        return names
+    return [name for name in names if name != "held_out_prior"]
+
+
+def _model_figures(analysis: Analysis, split: str, label: str) -> Figures:
+    """Returns a model's figures, and then its headline figure in every other view."""
+    result, headline = analysis.splits[split], analysis.design.headline
+    figures: Figures = {**result.scores[SEEN, label]}
+    if analysis.design.over_seeds:
+        figures[f"median {headline}"] = float(np.median(result.by_seed[label][headline]))
+    if ("extracted", label) not in result.scores:
+        for view, title in EXTRA_VIEWS.items():
+            figures[title] = result.scores.get((view, label), {}).get(headline)
+        return figures
+    figures |= {rule: result.scores[rule, label][headline].value for rule in RULES}
+    for view, title in ((SHUFFLED, "extracted, shuffled"), (BLIND, "extracted, blank image")):
+        score = result.diagnosis[label].get(view)
+        figures[title] = score.value if score else None
+    return figures
+
+
+def scores_table(analysis: Analysis, split: str, name: str, remark: str = "") -> Table:
+    """Returns every model's figures on a split, above those of the controls."""
+    design, result, rows = analysis.design, analysis.splits[split], []
+    for label, model in analysis.models.items():
+        seeds = str(len(model.seeds)) if design.over_seeds else ""
+        rows.append(([model.marked, seeds], _model_figures(analysis, split, label)))
+    note = f"In percent: {design.metric}. {_intervals_note(analysis)} {remark}".strip()
+    blind = {f"control: {control_title(c)}": (CONTROL, c) for c in controls_of(analysis, split)}
+    if (BOUND, "best_fixed") in result.scores and result.about["types_are_coarse"]:
+        blind["bound: best fixed answers"] = (BOUND, "best_fixed")
+        note += " The bound chooses one answer for each question type with the truth in hand."
+    for title, key in blind.items():
+        rows.append(([title, ""], {k: score.value for k, score in result.scores[key].items()}))
+    title = f"Scores on {split} ({result.about['questions']:,} questions)"
+    return score_table([_corner(analysis), "seeds"], rows, name, title, note)._replace(labels=1)
+
+
+def across_table(analysis: Analysis) -> Table | None:
+    """Returns the benchmark's own figures over all its splits, if it has any."""
+    if not any(analysis.across.values()):
         return None
-    rows = []
-    for group in section.groups:
-        both = (_cell(group, split, section.headline) for split in section.roles)
-        mean = intervals.harmonic_mean(group, section.roles, section.headline)
-        rows.append([group.marked, *both, intervals.shown(mean)])
-    (inside, outside), note = section.roles, f"The same weights on both. {intervals.NOTE}"
-    title = f"{inside.capitalize()} and {outside}"
-    if outside in section.ood:
-        title, inside, outside = "In and out of distribution", f"ID ({inside})", f"OOD ({outside})"
-    else:
-        note += f" The priors of {outside} do not measurably differ from those of {inside}."
-    return Table("tradeoff", title, note, ["method", inside, outside, "harmonic mean"], rows)
+    rows = [([model.marked], analysis.across[label]) for label, model in analysis.models.items()]
+    title = f"{analysis.design.benchmark}, across splits"
+    return score_table(["model"], rows, "across", title, "The benchmark's figures over its splits.")
 
 
-def gap_table(sections: Sequence[Comparison]) -> Table | None:
-    """Pairs each recipe's models on a benchmark of changing priors with those on its twin."""
-    rows, note = [], f"Two models for each row, unlike the holdout's ID score. {intervals.NOTE}"
-    for changed, usual in itertools.permutations(sections, 2):
-        alike = all(changed.data.get(rule) == usual.data.get(rule) for rule in _GAP_RULES)
-        if not (alike and changed.benchmark.twin == usual.data["dataset"]):
-            continue
-        titles = (f"{s.benchmark.title} {s.roles[-1]}" for s in (changed, usual))
-        header = ["method", *titles, "gap index", "harmonic mean"]
-        for group, twin in itertools.product(changed.recipes, usual.recipes):
-            same_recipe = group.runs[0].identity.recipe == twin.runs[0].identity.recipe
-            test = intervals.score(group, changed.roles[-1], changed.headline)
-            val = intervals.score(twin, usual.roles[-1], usual.headline)
-            if same_recipe and group.variant == twin.variant and test and val:
-                gap = statistics.gap_index(val.value, test.value)
-                mean = statistics.harmonic_mean(val.value, test.value)
-                cells = intervals.shown(test), intervals.shown(val), f"{gap:.2f}", f"{mean:.2f}"
-                rows.append([group.label + (group.mark or twin.mark), *cells])
-    return Table("gap", "Across the two benchmarks", note, header, rows) if rows else None
-
-
-def published_table(section: Comparison) -> Table | None:
-    if not (path := section.benchmark.published):
-        return None
-    header, *listed = csv.reader(path.read_text("utf-8").splitlines())
-    rows = [[f"{method} (published)", *rest] for method, *rest in listed]
-    note = (
-        "Published figures, not measured here. They compare with the runs above only if those "
-        "used the whole benchmark, the same features or encoder, and the paper's protocol."
-    )
-    if section.features_note:
+def wording_tables(analysis: Analysis, split: str) -> Iterator[Table]:
+    """Yields outside models' scores under the looser rules, and what extraction changed."""
+    result, scores, changes = analysis.splits[split], [], []
+    for label, changed in result.changes.items():
+        name = analysis.models[label].marked
+        scores += [([name, rule], result.scores[rule, label]) for rule in RULES]
+        listed = [(written, short[:40], count) for written, short, count in changed["commonest"]]
+        if changed["changed"]:
+            listed.append(("(all that changed)", "", changed["changed"]))
+        listed += [(text, "(none found)", count) for text, count in changed["commonest_unknown"]]
+        changes += [[name, written[:60], short, f"{count:,}"] for written, short, count in listed]
+    if scores:
         note = (
-            "Published figures, not measured here. They come from a detector's features, and so do "
-            f"not compare with the runs above. {section.features_note}"
+            "normalised: VQA's normalisation of case, punctuation, articles and numbers, always on "
+            f"both sides. extracted: {RULE} The findings use extracted answers."
         )
-    return Table("published", "Published figures", note, header, rows, 2)
+        title = f"Under looser rules, on {split}"
+        yield score_table(["model", "rule"], scores, f"rules-{split}", title, note)
+    if changes:
+        note = (
+            "The commonest answers whose score it changed, and those in which it found no answer."
+        )
+        header = ["model", "written", "taken as", "questions"]
+        title = f"What extraction changed on {split}"
+        yield Table(f"changes-{split}", title, note, header, changes, labels=3)
 
 
-def uncertainty_signals(own: Outcomes) -> dict[str, np.ndarray]:
-    """Returns the signals by which a run could withhold an answer; higher is less sure."""
-    found = {"low confidence": -own.signals["confidence/student_1"]}
-    found["C"] = own.signals["uncertainty/student_1"]
-    if "gu" in own.signals:
-        differ = own.answers[MAIN] != own.answers["debiased", "student_2"]
-        found |= {"GU": own.signals["gu"], "disagreement": differ.astype(float)}
-    return found
-
-
-def _theorem_row(group: SeedGroup, split: str) -> list[str]:
-    seeds = []
-    for own in group.outcomes(split):
-        accuracy, signals = own.score(), uncertainty_signals(own)
-        ece = uncertainty.calibration(own.signals["confidence/student_1"], accuracy).error
-        shares = [1 - accuracy.mean(), signals["disagreement"].mean(), ece]
-        aurocs = [uncertainty.error_auroc(signal, accuracy) for signal in signals.values()]
-        seeds.append([*(100 * share for share in shares), own.signals["gu"].mean(), *aurocs])
-    means = [np.mean(found) if None not in found else None for found in zip(*seeds, strict=True)]
-    cells = ("" if m is None else f"{m:.{1 if i < 3 else 3}f}" for i, m in enumerate(means))
-    return [split, group.marked, *cells]
-
-
-def theorem_table(section: Comparison) -> Table | None:
-    rows = [_theorem_row(g, s) for s in section.roles[::-1] for g in section.recipes if g.is_pair]
-    signals = [f"AUROC {name}" for name in ("confidence", "C", "GU", "disagreement")]
-    header = ["split", "method", "error", "disagreement", "calibration error", "mean GU", *signals]
+def diagnosis_table(analysis: Analysis, split: str) -> Table | None:
+    """Returns what each model makes of the prior and of the image, with a row for each measure."""
+    diagnoses, rows = analysis.splits[split].diagnosis, []
+    for measure, title in _MEASURES.items():
+        cells = [shown(diagnosis.get(measure), 1) for diagnosis in diagnoses.values()]
+        if any(cells):
+            rows.append([title, *cells])
     note = (
-        "Theorem 1 of the LBSD paper says that, for calibrated students, their disagreement is "
-        "proportional to their error. The first three columns are in percent. AUROC is how well "
-        "a signal ranks the first student's wrong answers above its right ones; 0.5 is chance. "
-        "Means over seeds."
+        f"In percent. {_intervals_note(analysis)} An answer is common if its question type has it "
+        "over 1.2 times as often as its average answer of that kind, and each type weighs the same "
+        "on both sides. Rare answers may also be harder to see."
     )
-    return Table("theorem", "Theorem 1, measured", note, header, rows, 2) if rows else None
+    header = ["", *(model.marked for model in analysis.judged)]
+    title = f"Prior and image, on {split}"
+    return Table(f"diagnosis-{split}", title, note, header, rows) if rows else None
+
+
+def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Table | None:
+    """Returns the comparisons on these splits. A rival that all rows share is in the title."""
+    design, rows = analysis.design, []
+    for split in splits:
+        for pair in analysis.splits[split].comparisons:
+            where = f'{split}, "{pair.subset}"' if pair.subset else split
+            verdict, shuffled, share = pair.verdict, "", ""
+            if pair.unbeaten:
+                verdict += f", but not than the {control_title(pair.unbeaten, in_sentence=True)}"
+            if pair.shuffled_gain is not None:
+                shuffled = f"{pair.shuffled_gain:+.2f}"
+                if pair.gain.value >= 0.5:  # A share of a gain that is about zero means nothing.
+                    share = f"{max(pair.shuffled_gain, 0) / pair.gain.value:.0%}"
+            model, rival = analysis.models[pair.model].marked, analysis.models[pair.against].marked
+            against = ["", ""] if design.over_seeds else [rival, pair.rule]
+            gain = shown(pair.gain) if pair.questions else ""
+            rows.append(
+                [where, model, *against, verdict, gain, p_value(pair.gain.p), shuffled, share]
+            )
+    if not rows:
+        return None
+    title = f"Compared on {', '.join(splits)}"
+    note = (
+        f"Paired, on the questions that both answered. {_OVER_IMAGES} It speaks of these very "
+        "models, and not of training them again."
+    )
+    if design.over_seeds:
+        title = f"Against {rival}"
+        note = (
+            "Paired by question, and by seed where the seeds are the same. The 95% interval covers "
+            "both new seeds and new questions, which count as whole images or groups."
+        )
+    note += " On each set of questions, p is corrected for the number of comparisons (Holm)."
+    if any(row[-2] for row in rows):
+        note += " A gain that survives shuffling the images did not come from seeing."
+    header = ["questions", _corner(analysis), "against", "rule", "verdict", "gain", "p"]
+    header += ["gain, images shuffled", "share that survives"]
+    return Table(name, title, note, header, rows, labels=5).without_empty_columns()
+
+
+def group_tables(analysis: Analysis, split: str, suffix: str = "") -> Iterator[Table]:
+    """Yields the scores by each column. `suffix` ends the tables' names."""
+    for column, groups in analysis.splits[split].groups.items():
+        note = f"The largest groups first (at most {MOST_GROUPS}). {_intervals_note(analysis)}"
+        if analysis.splits[split].changes:
+            note = f"Extracted answers. {note}"
+        sides: tuple[str, ...] = ()
+        if column == "question_type":
+            sides = ("common", "rare")
+            note += " After each model: how often it is right on common and on rare answers."
+        header, rows = [column, "questions"], []
+        for model in analysis.judged:
+            header += [model.marked, *sides]
+        for group in groups:
+            row = [str(group["value"]), f"{group['questions']:,}"]
+            for scores in group["scores"].values():
+                row.append(shown(Interval(scores["extracted"], scores["low"], scores["high"])))
+                row += [shown(scores.get(side), 0) for side in sides]
+            rows.append(row)
+        yield Table(f"by-{column}{suffix}", f"Scores on {split} by {column}", note, header, rows)

@@ -29,6 +29,11 @@ def variant_flags(changes: Mapping[str, Any]) -> list[str]:
     return [f"{name}={str(value).lower().removesuffix('.0')}" for name, value in changes.items()]
 
 
+def variant_remark(changes: Mapping[str, Any]) -> str:
+    """Returns what follows a variant's name in a table."""
+    return f" [evaluated with {', '.join(variant_flags(changes))}]" if changes else ""
+
+
 def features_in_words(extractor: Mapping[str, Any]) -> str:
     """Returns what a VQA run saw in the place of the pictures."""
     if extractor["kind"] == "imported":
@@ -57,6 +62,7 @@ class ScoreFiles:
     def write(
         self, results: Mapping[str, Any], scored: Mapping[str, Scored], scorer: Scorer
     ) -> None:
+        """Saves each split's predictions and details, and then the results."""
         for split, (outcomes, examples, _) in scored.items():
             predictions, details, illustrated = self._files_of(split)
             submission = scorer.submission(outcomes.questions, outcomes.answers[MAIN])
@@ -78,6 +84,7 @@ class ScoreFiles:
         storage.write_json(target.results_file, results)
 
     def clear(self) -> None:
+        """Removes the scoring's files, and none of the user's."""
         self.results_file.unlink(missing_ok=True)
         for path in self._split_files():
             path.unlink()

@@ -1,7 +1,7 @@
 """results.json, and the table that a run ends with."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from lbsd_jax import console
@@ -9,7 +9,9 @@ from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.evaluation import collapse
+from lbsd_jax.evaluation.outcomes import SEEN, section_of
 from lbsd_jax.methods.base import METHODS
+from lbsd_jax.report.formats import control_title, score_table
 from lbsd_jax.runs.folder import EXTRA_VIEWS, SELECTIONS, RunFolder
 from lbsd_jax.runs.scores import RESULTS_FORMAT, Scored, features_in_words
 from lbsd_jax.tasks.base import Task
@@ -17,45 +19,42 @@ from lbsd_jax.training import checkpoints
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.scoring import score_splits
 
-_SECTIONS = {"debiased": "scores", "control": "controls"}  # Other views keep their names.
 _NEAR = 5  # Points below the blind prior.
 _ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
 
 
 def _against_the_prior(
-    task: Task, adjustment: float, dataset: Dataset, scored: Mapping[str, Scored]
+    task: Task, dataset: Dataset, scored: Mapping[str, Scored]
 ) -> dict[str, Any]:
-    """Returns what tells seeing from a shifted prior: the dial's curve, and the blind ceiling."""
+    """Returns the curves of logit adjustment, the reweighted holdout and the blind ceiling."""
     inside, outside = reported_as(dataset.name).roles_among(scored)
     wanted = ("holdout", inside, outside)  # A benchmark's usual split may be a part of its test.
     graded = {name: scored[name] for name in wanted if "answer" in dataset.splits.get(name, ())}
     points: dict[str, dict[float, dict[str, float]]] = {}
-    for split, own in graded.items():
-        for model, curve in own.curves.items():
-            for t, figures in curve.items():
-                point = points.setdefault(model, {}).setdefault(t, {"adjustment": t})
+    for split, (_, _, curves) in graded.items():
+        for model, curve in curves.items():
+            for strength, figures in curve.items():
+                point = points.setdefault(model, {}).setdefault(strength, {"adjustment": strength})
                 point[split] = figures[task.headline]
                 if split == outside and "other" in figures:
                     point["other"] = figures["other"]
-    found: dict[str, Any] = {"logit_adjustment": adjustment}
-    found["adjustment_curve"] = {model: list(curve.values()) for model, curve in points.items()}
+    results: dict[str, Any] = {"adjustment_curve": {m: [*points[m].values()] for m in points}}
     if "holdout" in graded:
-        questions, _, grades, _ = graded["holdout"].outcomes
-        own_grades = {model: g for (view, model), g in grades.items() if view == "debiased"}
-        found["reweighted_holdout"] = {
-            m: task.scorer.reweighted(questions, g) for m, g in own_grades.items()
+        holdout = graded["holdout"].outcomes
+        results["reweighted_holdout"] = {
+            model: task.scorer.reweighted(holdout.questions, grades)
+            for (view, model), grades in holdout.grades.items()
+            if view == SEEN
         }
     if outside in graded:
-        found["blind_ceiling"] = task.ceiling(dataset.splits["train"], dataset.splits[outside])
-    return found
+        results["blind_ceiling"] = task.ceiling(dataset.splits["train"], dataset.splits[outside])
+    return results
 
 
-def _changes(own: Config, used: Config) -> dict[str, Any]:
-    """Returns the settings of a scoring that differ from the run's own."""
-    names = ("logit_adjustment", "estimate_priors")
-    return {
-        name: getattr(used, name) for name in names if getattr(used, name) != getattr(own, name)
-    }
+def _changes(trained: Config, used: Config) -> dict[str, Any]:
+    """Returns the settings of a scoring that differ from those of the run's training."""
+    values = {name: getattr(used, name) for name in ("logit_adjustment", "estimate_priors")}
+    return {name: value for name, value in values.items() if value != getattr(trained, name)}
 
 
 def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> dict[str, Any]:
@@ -80,13 +79,13 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         results["features"] = features_in_words(dataset.store.extractor)
     if changes := _changes(folder.config, config):
         results["variant"] = changes
-    results |= collapse.diagnose({split: own.outcomes for split, own in scored.items()})
+    results |= collapse.diagnose({split: scored[split].outcomes for split in scored})
     for split, (outcomes, *_) in scored.items():
         for (view, model), figures in outcomes.figures(scorer).items():
-            section = results.setdefault(_SECTIONS.get(view, view), {})
-            section.setdefault(split, {})[model] = figures
+            results.setdefault(section_of(view), {}).setdefault(split, {})[model] = figures
     if predictor.task.supports_logit_adjustment:
-        results |= _against_the_prior(predictor.task, config.logit_adjustment, dataset, scored)
+        results["logit_adjustment"] = config.logit_adjustment
+        results |= _against_the_prior(predictor.task, dataset, scored)
     if len(progress.history) < config.epochs:  # Its results would mark the run as finished.
         console.warn(
             f"{folder} has {len(progress.history)} of {config.epochs} epochs; nothing is written."
@@ -104,33 +103,30 @@ def _model_names(results: Mapping[str, Any]) -> dict[str, str]:
     return {f"student_{i}": f"student {i} ({n})" for i, n in enumerate(results["students"], 1)}
 
 
-def _rows(
-    results: Mapping[str, Any], split: str, extras: Iterable[str], headline: str
-) -> Iterator[list[str]]:
-    controls = results["controls"].get(split, {})
-    names = _model_names(results)
-    for model in results.get("collapse", ()):
-        names[model] = f"{names.get(model, model)}, collapsed"
-    names |= {control: f"control: {control.replace('_', ' ')}" for control in controls}
-    label = split + _ROLES.get(split, "")
-    for model, figures in (results["scores"][split] | controls).items():
-        beside = (
-            results[section].get(split, {}).get(model, {}).get(headline) for section in extras
-        )
-        values = ("" if value is None else f"{value:.2f}" for value in (*figures.values(), *beside))
-        yield [label, names.get(model, model), *values]
-        label = ""
-
-
 def score_rows(results: Mapping[str, Any]) -> list[list[list[str]]]:
     """Returns tables, each with its header first. Splits with the same figures share one."""
-    headline = reported_as(results["dataset"]).task.headline
-    extras = {section: title for section, title in EXTRA_VIEWS.items() if results.get(section)}
-    tables: dict[tuple[str, ...], list[list[str]]] = {}
+    headline, names = reported_as(results["dataset"]).task.headline, _model_names(results)
+    for model in results.get("collapse", ()):
+        names[model] = f"{names.get(model, model)}, collapsed"
+    tables: dict[tuple[str, ...], list] = {}
     for split, models in results["scores"].items():
-        header = ("split", "model", *models["student_1"], *extras.values())
-        tables.setdefault(header, [[*header]]).extend(_rows(results, split, extras, headline))
-    return list(tables.values())
+        rows = {}
+        for model, figures in models.items():
+            rows[names.get(model, model)] = figures | {
+                title: results.get(view, {}).get(split, {}).get(model, {}).get(headline)
+                for view, title in EXTRA_VIEWS.items()
+            }
+        for control, figures in results["controls"].get(split, {}).items():
+            rows[f"control: {control_title(control)}"] = figures
+        table, label = (
+            tables.setdefault(tuple(models["student_1"]), []),
+            split + _ROLES.get(split, ""),
+        )
+        for name, figures in rows.items():
+            table.append(([label, name], figures))
+            label = ""
+    shown = [score_table(["split", "model"], rows) for rows in tables.values()]
+    return [[table.header, *table.rows] for table in shown]
 
 
 def heading(results: Mapping[str, Any]) -> str:

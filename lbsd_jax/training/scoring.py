@@ -7,7 +7,7 @@ import numpy as np
 
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.evaluation.outcomes import MAIN, Key, grade
+from lbsd_jax.evaluation.outcomes import CONTROL, MAIN, SEEN, Key, grade
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.runs.scores import Scored
 from lbsd_jax.tasks.base import Decoded
@@ -36,42 +36,40 @@ class Split:
     def headlines(self, params: tuple[Params, ...], reweighted: bool = False) -> dict[str, Any]:
         """Returns each model's main figure."""
         task, outputs = self._task, self._predictor(params, self._examples)["debiased"]
-        answers = {key: own.answers for key, own in self._decoded({"": outputs}).items()}
-        found = grade(answers, self._columns, task.scorer)
+        answers = {key: said.answers for key, said in self._decoded({SEEN: outputs}).items()}
+        questions, _, by_key, _ = grade(answers, self._columns, task.scorer)
+        graded = {model: grades for (_, model), grades in by_key.items()}
         if reweighted:
-            return {
-                k[1]: task.scorer.reweighted(found.questions, g) for k, g in found.grades.items()
-            }
-        return {key[1]: own[task.headline] for key, own in found.figures(task.scorer).items()}
+            return {model: task.scorer.reweighted(questions, graded[model]) for model in graded}
+        return {m: task.scorer.summarize(questions, graded[m])[task.headline] for m in graded}
 
     def _curves(self, classes: Mapping[str, np.ndarray]) -> dict[str, dict[float, Any]]:
-        """Grades what each model would answer at each adjustment."""
-        task, split, points = self._task, self._columns, self._predictor.adjustments
-        grader = task.scorer.grader(split)
-        return {
-            model: {
-                t: task.scorer.summarize(split, grader(task.labels[own]))
-                for t, own in zip(points, classes[model].T, strict=True)
-            }
-            for model in sorted(classes, key=_ensemble_last)
-        }
+        """Grades what each model would answer at each strength of logit adjustment."""
+        task, split, strengths = self._task, self._columns, self._predictor.adjustments
+        grader, curves = task.scorer.grader(split), {}
+        for model in sorted(classes, key=_ensemble_last):
+            figures = [
+                task.scorer.summarize(split, grader(task.labels[c])) for c in classes[model].T
+            ]
+            curves[model] = dict(zip(strengths, figures, strict=True))
+        return curves
 
     def score(self, params: tuple[Params, ...], controls: Callable[[Columns], Columns]) -> Scored:
+        """Returns every model's outcomes in every view, beside those of the controls."""
         task, split = self._task, self._columns
         outputs = self._predictor(params, self._examples, final=True)
-        views = {"debiased": outputs["debiased"], "fused": outputs["fused"]}
-        for view, other in task.perturbed(self._examples).items() if "answer" in split else ():
-            views[view] = self._predictor(params, other, final=True)["debiased"]
-        decoded = self._decoded(views)
-        signals = {
-            f"{name}/{model}": own[name][decoded["debiased", model].rows]
-            for model, own in outputs["debiased"].items()
-            for name in ("confidence", "uncertainty")
-        }
+        views = {SEEN: outputs["debiased"], "fused": outputs["fused"]}
+        if "answer" in split:
+            for view, examples in task.perturbed(self._examples).items():
+                views[view] = self._predictor(params, examples, final=True)["debiased"]
+        decoded, signals = self._decoded(views), {}
+        for model, output in views[SEEN].items():
+            for name in ("confidence", "uncertainty"):
+                signals[f"{name}/{model}"] = output[name][decoded[SEEN, model].rows]
         if "gu" in outputs:
             signals["gu"] = outputs["gu"][decoded[MAIN].rows]
-        answers = {key: own.answers for key, own in decoded.items()}
-        answers |= {("control", name): own for name, own in controls(split).items()}
+        answers = {key: said.answers for key, said in decoded.items()}
+        answers |= {(CONTROL, name): guessed for name, guessed in controls(split).items()}
         for model, likeliest in outputs["likeliest"].items():
             answers["estimated_priors", model] = task.reestimated(split, likeliest)
         outcomes = grade(answers, split, task.scorer)._replace(signals=signals)
@@ -86,7 +84,7 @@ def score_splits(
     controls, scored = predictor.task.controls(dataset), {}
     for name, split in dataset.splits.items():
         if name != "train":
-            scored[name] = whole = Split(predictor, dataset, name).score(params, controls)
-            parts = predictor.task.scorer.parts(name, split).items()
-            scored |= {part: Scored(whole.outcomes.take(rows), []) for part, rows in parts}
+            scored[name] = Split(predictor, dataset, name).score(params, controls)
+            for part, rows in predictor.task.scorer.parts(name, split).items():
+                scored[part] = Scored(scored[name].outcomes.take(rows), [])
     return scored

@@ -1,4 +1,4 @@
-"""The prior's dial in training, `evaluate` and `ask`, its variants, and a collapsed run."""
+"""Logit adjustment in training, `evaluate` and `ask`, its variants, and a collapsed run."""
 
 import json
 import re
@@ -11,6 +11,7 @@ import pytest
 import lbsd_jax
 from lbsd_jax.report import tables
 from lbsd_jax.report.collection import collect
+from lbsd_jax.report.design import analysis_of
 from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training.results import warn_of_collapse
 from lbsd_jax.training.spec import RunSpec, resolve
@@ -77,7 +78,7 @@ def test_more_epochs_remove_the_variants_and_nothing_of_the_users(run):
     assert list(toy.snapshot(run.workdir / "variants")) == [notes]
 
 
-def test_asking_turns_the_dial_as_evaluating_does(run):
+def test_asking_adjusts_the_logits_as_evaluating_does(run):
     run.evaluate(logit_adjustment=4)
     said = json.loads(
         (run.workdir / "variants/logit_adjustment=4/predictions/test.json").read_text()
@@ -103,12 +104,12 @@ def test_estimated_priors_stand_beside_the_scores_and_are_labelled(run, lbsd):
     assert run.results == before and variant["scores"] == before["scores"]
     assert list(variant["estimated_priors"]["test"]) == ["student_1", "student_2"]
     (section,), _ = collect([run.workdir])
-    own, _, estimated, *_ = tables.results_table(section, "test").rows
+    own, _, estimated, *_ = tables.scores_table(analysis_of(section), "test", "").rows
     assert "estimate_priors" in estimated[0] and estimated[-1] and not own[-1]
     assert "estimated_priors" in lbsd_jax.train(run.config.replace(estimate_priors=True)).results
 
 
-def test_the_reweighted_holdout_selects_with_the_dial_turned(trained):
+def test_the_reweighted_holdout_selects_with_the_logits_adjusted(trained):
     run = trained
     curve = [line["reweighted_holdout/student_1"] for line in run.metrics]
     assert run.results["epoch"] == 1 + np.argmax(curve)
@@ -116,7 +117,7 @@ def test_the_reweighted_holdout_selects_with_the_dial_turned(trained):
     assert point(run.results, 0.07)["test"] == run.results["scores"]["test"]["student_1"]["overall"]
 
 
-def test_a_task_without_question_types_has_no_dial():
+def test_a_task_without_question_types_has_no_logit_adjustment():
     with pytest.raises(lbsd_jax.UserError, match="squad has no question types"):
         RunSpec.of(resolve(lbsd_jax.Config(dataset="squad", logit_adjustment=1)))
 

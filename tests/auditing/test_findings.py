@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 
 import numpy as np
@@ -6,10 +7,11 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax import columns
-from lbsd_jax.auditing.findings import UNJUDGED, sign
-from lbsd_jax.auditing.guesses import blind_guesses, folds_of
+from lbsd_jax.report.findings import UNJUDGED, VERDICTS
+from lbsd_jax.tasks.vqa.shortcuts.guesses import blind_guesses, folds_of
 from tests.auditing import planted
 from tests.auditing.planted import half, inverse, oracle, prior
+from tests.report import planted as runs
 
 ROWS = planted.questions(range(1, 301))
 TRAIN = planted.questions(range(1001, 1301), seed=1)
@@ -159,8 +161,10 @@ def test_models_without_a_lean_or_a_lead_are_seldom_given_one():
             for i, s in enumerate(seen)
         }
         found = planted.audit(rows, **models)
-        leans += [sign(own["common_over_rare"]) != 0 for own in found["diagnosis"]["test"].values()]
-        leads += [any(sign(entry["extracted"]) for entry in found["comparisons"]["test"])]
+        leans += [
+            own["common_over_rare"]["p"] < 0.05 for own in found["diagnosis"]["test"].values()
+        ]
+        leads += [any(entry["extracted"]["p"] < 0.05 for entry in found["comparisons"]["test"])]
     assert 0.01 <= np.mean(leans) <= 0.09 and sum(leads) <= 3
 
 
@@ -226,3 +230,59 @@ def test_an_images_guess_does_not_depend_on_its_own_labels():
 def test_the_bound_is_shown_as_no_control():
     text = str(lbsd_jax.audit({"m": planted.said(oracle, ROWS)}, ROWS))
     assert "bound: best fixed answers" in text and "control: best" not in text
+
+
+def test_trainings_questions_give_a_control_that_reads_them():
+    def table(images):
+        asked = {"red": "What color is the rose?", "green": "What color is the grass?"}
+        pairs = zip(images, itertools.cycle(asked.items()))
+        return [
+            {"question_id": n, "image_id": n, "question": q, "answer": a} for n, (a, q) in pairs
+        ]
+
+    rows = table(range(100))
+    for train in (table(range(100, 200)), rows):
+        results = planted.audit(rows, {"train": train}, m=oracle)
+        assert results["controls"]["test"]["question_only"]["overall"] == 100
+        assert results["controls"]["test"]["prior"]["overall"] <= 50
+        assert (
+            "question-only control (100.00) is not clearly behind m"
+            in results["findings"][VERDICTS][0]
+        )
+    assert "question_only" not in planted.audit(rows, m=oracle)["controls"]["test"]
+
+
+def test_the_question_only_control_never_sees_the_label_that_it_is_scored_on():
+    rows = planted.pope(60)  # Each question has a word of its own.
+    answers = {"m": {str(row["question_id"]): row["label"] for row in rows}}
+    controls = lbsd_jax.audit(answers, rows, train=rows).results["controls"]["test"]
+    assert controls["question_only"]["overall"] < 70
+
+
+def test_a_collapsed_model_is_marked_and_never_called_better(tmp_path):
+    models = {"fixed": prior, "weak": lambda row: "?" if row["image_id"] % 3 else oracle(row)}
+    answers = {name: planted.said(model, ROWS) for name, model in models.items()}
+    audit = lbsd_jax.audit(answers, ROWS, out=tmp_path)
+    assert audit.results["collapse"] == {
+        "fixed": ['says "yes" to 100% of test\'s yes/no questions']
+    }
+    assert audit.results["findings"]["Compared"][0].startswith("fixed has collapsed")
+    assert "fixed (collapsed)" in str(audit)
+    assert "worse" not in (tmp_path / "tables/comparison-test.md").read_text()
+    paper = (tmp_path / "tables/paper.tex").read_text().splitlines()
+    assert not any("textbf" in line for line in paper if line.startswith("fixed"))
+
+
+def test_a_run_folder_brings_its_collapse_and_an_overwritten_variant(toy_run, tmp_path):
+    truths = ["yes"] * 80 + ["no"] * 20
+    splits = {"holdout": runs.outcomes(truths, ["no"] * 100), "test": runs.outcomes(truths, truths)}
+    run = runs.run(toy_run, tmp_path / "run", splits)
+    results = json.loads((run / "results.json").read_text())
+    (run / "results.json").write_text(json.dumps(results | {"logit_adjustment": 4}))
+    rows = [
+        {"question_id": n, "image_id": n, "question": "is it", "answer": answer}
+        for n, answer in enumerate(truths)
+    ]
+    text = str(lbsd_jax.audit(run, rows))
+    assert "run [evaluated with logit_adjustment=4] (collapsed)  100.00" in text
+    assert 'it says "no" to 100% of holdout' in text

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import lbsd_jax
@@ -11,9 +11,10 @@ from lbsd_jax.api import score
 from tests.auditing import planted
 
 ABSENT = object()
+BLANKS = [None, float("nan"), "", " \n", "\u200b"]
 NO_REPLY = st.sampled_from(
     [
-        *(ABSENT, None, float("nan"), "", " \n", "\u200b", "None", "nan", "</s>", "[ERROR]"),
+        *(ABSENT, *BLANKS, "None", "nan", "</s>", "[ERROR]"),
         *("Error: not found", "openai.RateLimitError: no", "Failed to obtain answer via API."),
     ]
 )
@@ -48,6 +49,8 @@ BENCHMARKS = {
 
 @pytest.mark.parametrize("benchmark", BENCHMARKS)
 @settings(max_examples=15)
+@example(lost={2: ""})
+@example(lost={2: "[ERROR]"})
 @given(lost=st.dictionaries(st.integers(0, 3), NO_REPLY))
 def test_only_the_replies_that_were_given_score(benchmark, lost, tmp_path_factory):
     (rows, answers), folder = BENCHMARKS[benchmark], tmp_path_factory.mktemp("replies")
@@ -65,10 +68,14 @@ def test_only_the_replies_that_were_given_score(benchmark, lost, tmp_path_factor
         found = lbsd_jax.audit(predictions, truth, allow="missing").results
         figures += [found[rule]["test"]["m"] for rule in ("scores", "normalised", "extracted")]
         assert found["failed"]["test"]["m"] == {"scores": len(lost)}
-    for own in figures:
-        assert own["f1" if task == "squad" else "overall"] == expected
+    # VQA's official code lets a blank match "the". The looser rules, which come last, do not.
+    official = expected + 25 if benchmark == "vqa" and lost.get(2, ABSENT) in BLANKS else expected
+    for scores, overall in zip(figures, [official, official, expected, expected], strict=False):
+        assert scores["f1" if task == "squad" else "overall"] == overall
         if benchmark == "pope":
-            assert own["yes_share"] == 25 * sum(answers[n] == "yes" for n in {0, 1, 2, 3} - {*lost})
+            assert scores["yes_share"] == 25 * sum(
+                answers[n] == "yes" for n in {0, 1, 2, 3} - {*lost}
+            )
 
 
 @pytest.mark.parametrize("reply", ["", "..."])

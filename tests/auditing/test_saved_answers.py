@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import lbsd_jax
-from lbsd_jax.auditing import page
-from lbsd_jax.report import output
+from lbsd_jax.report import figures
+from lbsd_jax.report import folder as report_folder
 
 STORED = Path(__file__).parents[1] / "stored"
 COLORS = ("red", "green", "blue")
@@ -23,7 +23,7 @@ CALLS = 31  # One question, on each photograph and on the blank one.
 
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
-    monkeypatch.setattr(page, "_figures", lambda results: iter(()))
+    monkeypatch.setattr(figures, "guessing_figures", lambda *_: ())
 
 
 def paint(folder, shift=0):
@@ -153,7 +153,7 @@ def test_stored_answers_serve_no_other_model_or_photograph(stored):
 def test_a_stored_audit_keeps_a_later_edit_and_is_no_reports_folder(stored):
     out = stored / "audit"
     with pytest.raises(lbsd_jax.UserError, match="result of `lbsd audit`"):
-        output.write(out, {"index.html": b""})
+        report_folder.write(out, {"index.html": b""}, "report")
     edited = out / "tables/by-site-test.md"
     edited.write_text("mine")
     os.utime(edited, (edited.stat().st_mtime + 3600,) * 2)

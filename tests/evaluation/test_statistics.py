@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from lbsd_jax.evaluation import statistics, uncertainty
-from lbsd_jax.evaluation.statistics import Share
+from lbsd_jax.evaluation.statistics import Gain, Share
+from lbsd_jax.report.formats import shown
 
 CLUSTERS = np.arange(240) // 4
 
@@ -10,9 +11,9 @@ CLUSTERS = np.arange(240) // 4
 def simulated(random, difficulty, seeds, seed_spread, affinity, gain=0.0):
     """A method's runs on one test set: images suit it or not, and seeds are lucky or not."""
     chance = difficulty + gain + affinity * random.normal(size=60)[CLUSTERS]
-    return 100 * (
+    return Share(
         random.random((seeds, 240)) < chance + seed_spread * random.normal(size=(seeds, 1))
-    ).astype(float)
+    )
 
 
 def share_called_different(trials, gain=0.0, **noise):
@@ -50,7 +51,7 @@ def test_runs_that_share_lucky_seeds_are_compared_as_pairs(gain, least, most):
         chance = 0.45 + 0.1 * random.normal(size=(5, 1))
         draws = random.random((5, 240))
         other = np.where(random.random((5, 240)) < 0.2, random.random((5, 240)), draws)
-        pair = 100.0 * (other < chance + gain), 100.0 * (draws < chance)
+        pair = Share(other < chance + gain), Share(draws < chance)
         called.append(
             [statistics.compare(*pair, CLUSTERS, paired=p).p < 0.05 for p in (True, False)]
         )
@@ -93,17 +94,17 @@ def test_a_real_lead_is_found_on_unequal_images():
     for _ in range(100):
         clusters = np.repeat(np.arange(40), SIZES["log-normal"](random))
         pair = (answered(random, clusters, accuracy, 10) for accuracy in (0.8, 0.55))
-        called.append(statistics.sign(statistics.difference(*pair, clusters)))
+        called.append(statistics.difference(*pair, clusters).sign)
     assert np.mean(called) >= 0.8
 
 
 def test_all_right_is_not_certain():
     right, alone = Share(np.ones(20)), np.arange(20)
-    assert statistics.shown(statistics.interval(right, alone)) == "100.0 (83.9 to 100.0)"
+    assert shown(statistics.interval(right, alone), 1) == "100.0 (83.9 to 100.0)"
     assert statistics.interval(right, alone // 5).low == pytest.approx(100 * 4 / 7.84, abs=0.1)
     assert statistics.interval(right, 0 * alone) == (100, None, None)
     tie = statistics.difference(right, right, alone)
-    assert statistics.shown(tie.interval, "+.1f") == "+0.0 (-16.1 to +16.1)" and tie.p == 1
+    assert shown(tie, 1) == "+0.0 (-16.1 to +16.1)" and tie.p == 1
 
 
 def test_many_equal_clusters_give_the_textbook_interval():
@@ -112,12 +113,12 @@ def test_many_equal_clusters_give_the_textbook_interval():
 
 
 def test_seeds_that_agree_still_leave_the_choice_of_questions():
-    perfect, alone = np.full((2, 20), 100.0), np.arange(20)
-    gain = statistics.compare(perfect, perfect * (alone > 0), alone)
-    assert gain.gain == pytest.approx(5) and gain.margin > 10 and statistics.sign(gain) == 0
-    assert statistics.sign(statistics.compare(perfect, perfect * (alone % 2), alone)) == 1
-    assert statistics.score_interval(perfect, alone) == pytest.approx((100, 83.9, 100), abs=0.05)
-    assert statistics.over_seeds([5, 5]) == (5, None, None)
+    perfect, alone = Share(np.ones((2, 20))), np.arange(20)
+    gain = statistics.compare(perfect, Share(perfect.values * (alone > 0)), alone)
+    assert gain.value == pytest.approx(5) and gain.margin > 10 and gain.sign == 0
+    assert statistics.compare(perfect, Share(perfect.values * (alone % 2)), alone).sign == 1
+    assert statistics.interval(perfect, alone) == pytest.approx((100, 83.9, 100), abs=0.05)
+    assert statistics.over_seeds(np.array([5, 5])) == (5, None, None)
 
 
 @pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0), (2, 0.03), (3, 0.06), (5, 0)])
@@ -125,24 +126,23 @@ def test_a_methods_interval_covers_seeds_and_questions(seeds, seed_spread):
     random, covered = np.random.default_rng(0), []
     for _ in range(400):
         scores = simulated(random, 0.6, seeds, seed_spread, affinity=0.15)
-        _, low, high = statistics.score_interval(scores, CLUSTERS)
+        _, low, high = statistics.interval(scores, CLUSTERS)
         covered.append(low <= 60 <= high)
     assert 0.92 <= np.mean(covered) < 0.995
 
 
 def test_one_seed_gives_no_interval_and_no_verdict():
-    comparison = statistics.compare(np.full((1, 240), 100), np.zeros((3, 240)), CLUSTERS)
-    assert comparison == (100, None, None) and "no verdict" in statistics.verdict(1, comparison.p)
-    assert statistics.summarize([3.0]).margin is None
+    comparison = statistics.compare(Share(np.ones((1, 240))), Share(np.zeros((3, 240))), CLUSTERS)
+    assert comparison == (100, None, None) and comparison.sign == 0
+    assert statistics.over_seeds(np.array([3.0])).margin is None
 
 
 def test_numbers_that_one_can_check_on_paper():
-    assert statistics.summarize([1, 2, 6]) == pytest.approx(
-        (3, 2, 4.3027 * (7 / 3) ** 0.5), rel=1e-4
-    )
-    assert statistics.holm([0.04, None, 0.01, 0.03]) == pytest.approx([0.06, None, 0.03, 0.06])
+    mean, margin, _ = statistics.over_seeds(np.array([1, 2, 6]))
+    assert (mean, margin) == pytest.approx((3, 4.3027 * (7 / 3) ** 0.5), rel=1e-4)
+    corrected = statistics.holm([Gain(1, 1, p) for p in (0.04, None, 0.01, 0.03)])
+    assert [gain.p for gain in corrected] == pytest.approx([0.06, None, 0.03, 0.06])
     assert statistics.harmonic_mean(56.35, 52.01) == pytest.approx(54.09, abs=0.005)
-    assert statistics.gap_index(57.95, 54.27) == pytest.approx(3.68)
 
 
 def test_calibration_coverage_and_auroc():

@@ -7,8 +7,9 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax.evaluation.collapse import diagnose
-from lbsd_jax.report import figures, page, seeing, tables, verdicts
+from lbsd_jax.report import figures, findings, page, run_tables, tables
 from lbsd_jax.report.collection import collect
+from lbsd_jax.report.design import analysis_of
 from tests.report import planted
 
 HOLDOUT = ["yes"] * 80 + ["no"] * 20
@@ -98,14 +99,19 @@ def test_a_collapsed_run_is_marked_in_every_table_and_is_never_the_best(toy_run,
         assert {row["verdict"] for row in csv.DictReader(file)} == {"collapsed"}
     assert "student 1 (lm), collapsed" in str(lbsd_jax.load(tmp_path / "runs/b0"))
     (section,), _ = collect([tmp_path / "runs"], baseline="lm")
-    assert "worse" not in [row[2] for row in verdicts.comparison_table(section).rows]
+    assert "worse" not in [
+        row[2] for row in tables.comparison_table(analysis_of(section), ["test"], "").rows
+    ]
 
 
 def test_one_collapsed_seed_marks_its_row(toy_run, tmp_path):
     for seed, answers in enumerate((SOUND, COLLAPSED)):
         planted.run(toy_run, tmp_path / str(seed), answers, seed=seed)
     (section,), _ = collect([tmp_path])
-    assert tables.headline_table(section).rows[0][0] == "plain (collapsed in 1 of 2 seeds)"
+    assert (
+        run_tables.headline_table(section, analysis_of(section)).rows[0][0]
+        == "plain (collapsed in 1 of 2 seeds)"
+    )
 
 
 def test_seeds_that_agree_on_twenty_questions_prove_nothing(toy_run, tmp_path):
@@ -114,9 +120,12 @@ def test_seeds_that_agree_on_twenty_questions_prove_nothing(toy_run, tmp_path):
     for seed in (0, 1):
         planted.run(toy_run, tmp_path / str(seed), perfect, ceiling=[[95, 95]], seed=seed)
     (section,), _ = collect([tmp_path])
-    assert tables.headline_table(section).rows[0][-1] == "100.00 (83.89 to 100.00)"
     assert (
-        "plain is not clearly above the blind ceiling, at +5.0 (-" in seeing.verdicts(section)[0][0]
+        run_tables.headline_table(section, analysis_of(section)).rows[0][-1]
+        == "100.00 (83.89 to 100.00)"
+    )
+    assert "plain is not clearly above the blind ceiling, at +5.0 (-" in " ".join(
+        findings.verdicts(analysis_of(section))
     )
     assert "blind prior (95.00) is not clearly behind plain" in page.summary(section)
 

@@ -54,7 +54,7 @@ def test_the_page_is_self_contained_and_users_text_stays_text(report):
     assert "<script" not in (report / "tables.md").read_text("utf-8")
     with (report / "tables/custom-by-site.csv").open(encoding="utf-8") as file:
         assert {row[0] for row in csv.reader(file)} == {"site", *HOSTILE[:2], "'=1+1", HOSTILE[3]}
-    assert len(list((report / "figures").glob("*.pdf"))) == 5
+    assert len(list((report / "figures").glob("*.pdf"))) == 6
 
 
 def pdflatex(path):
@@ -85,7 +85,7 @@ def test_only_the_best_measured_figure_is_bold():
     cell = latex.Cell
     measured = [("A", [cell(1, 0.5), cell(4)]), ("B_", [cell(2, 0.25), cell(3)])]
     blocks = {"": measured, "Published": [("C", [cell(9), None])]}
-    text = latex.paper_table("Method", {"test": ["overall", "other"]}, blocks, "50%", "x")
+    text = latex.paper_table("Method", [("test", "overall"), ("test", "other")], blocks, "50%", "x")
     assert r"B\_ & \textbf{2.00}{\scriptsize\,$\pm$\,0.25} & 3.00 \\" in text
     assert r"C & 9.00 & -- \\" in text and r"\multicolumn{2}{c}{Test}" in text
     assert latex.latex_text('λ=1, "no", ναι') == r"$\lambda$=1, ``no'', ναι"
@@ -99,13 +99,11 @@ def test_a_run_predicts_a_table_from_photographs(photo_run):
 
 
 def test_formats_on_paper():
-    table = formats.Table(
-        "t", "T", "", ["name", "gain"], [["@x", "-1.50 ± 0.20"], ["50% & _x_", "+2.00"]]
-    )
+    table = formats.Table("t", "T", "", ["name", "gain"], [["@x", "-1.50"], ["50% & _x_", "+2.00"]])
     assert formats.as_csv(table).splitlines() == [
-        "name,gain,gain ±",
-        "'@x,-1.50,0.20",
-        "50% & _x_,+2.00,",
+        "name,gain",
+        "'@x,-1.50",
+        "50% & _x_,+2.00",
     ]
     bounded = table._replace(rows=[["a (1 to 2)", "+1.5 (-0.5 to +3.5)"], ["b", ""]])
     assert formats.as_csv(bounded).splitlines() == [
@@ -217,7 +215,8 @@ def test_stored_boxes_are_drawn_on_the_photographs_of_a_folder(toy_run, photo_ru
     from lbsd_jax.report import collection, examples
 
     (section,), _ = collection.collect([toy_run.workdir])
-    _, shown = examples.examples(section, examples.Album(photo_run.workdir.parent / "images"))
+    album = examples.Album(photo_run.workdir.parent / "images")
+    (shown,) = examples.attention(section, album).rows.values()
     assert shown and all(example.picture.size == (360, 180) for example in shown)
 
 

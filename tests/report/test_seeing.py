@@ -1,21 +1,21 @@
 """Planted methods get the right answers to the three questions."""
 
-import types
-
 import numpy as np
 import pytest
 
-from lbsd_jax import Config, columns
+from lbsd_jax import columns
+from lbsd_jax.evaluation.analysis import analyze
+from lbsd_jax.evaluation.models import Design, Model
 from lbsd_jax.evaluation.outcomes import MAIN, Outcomes
-from lbsd_jax.report import seeing
-from lbsd_jax.report.collection import Comparison, SeedGroup
-from lbsd_jax.runs.identity import RunIdentity
+from lbsd_jax.evaluation.tradeoff import best_adjusted
+from lbsd_jax.report import findings, run_tables
 
 QUESTIONS = {"cluster": np.arange(4000), "answer_type": columns.texts(["other", "yes/no"] * 2000)}
+QUESTIONS["answer"] = columns.texts(["red", "yes", "blue", "no"] * 1000)
 CURVE = [(-1, 44, 9, 6), (0, 46, 14, 12), (1, 40, 20, 16), (2, 30, 24, 18)]
 
 
-def planted(students, holdout, test, other, shuffled, seeds=3, ceiling=((42, 1), (22, 51))):
+def planted(students, holdout, test, other, shuffled, seeds=3):
     def scores(overall, other, seed):
         """Half the questions are "other" ones."""
         draws = np.random.default_rng(seed).permutation(2000) / 20
@@ -30,25 +30,26 @@ def planted(students, holdout, test, other, shuffled, seeds=3, ceiling=((42, 1),
                 ("shuffled_images", "student_1"): scores(shuffled, shuffled, seed),
             },
         }
-        names = ("adjustment", "holdout", "test", "other")
-        results = {
-            "scores": dict.fromkeys(grades),
-            "adjustment_curve": {"student_1": [dict(zip(names, p, strict=True)) for p in CURVE]},
-            "blind_ceiling": ceiling,
+        return {
+            split: Outcomes(QUESTIONS, dict.fromkeys(graded, QUESTIONS["answer"]), graded, {})
+            for split, graded in grades.items()
         }
-        return types.SimpleNamespace(
-            identity=RunIdentity(Config(students=students, seed=seed)),
-            results=results,
-            outcomes=lambda split: Outcomes(QUESTIONS, {}, grades[split], {}),
-            variant={},
-            diagnosis={},
-        )
 
-    return SeedGroup(students, [run(seed) for seed in range(seeds)])
+    curve = [dict(zip(("adjustment", "holdout", "test", "other"), p, strict=True)) for p in CURVE]
+    return Model(students, {seed: run(seed) for seed in range(seeds)}, curves=[curve] * seeds)
 
 
-def judged(*groups):
-    return seeing.verdicts(Comparison("", {"dataset": "custom"}, list(groups), None))
+def judged(*models, ceiling=((22, 51), (42, 1))):
+    for model in models:
+        model.plain = models[0] if models[0].label == "plain" else None
+    roles = ["holdout", "test"]
+    design = Design(
+        splits=roles, tests=["test"], roles=roles, tests_seeing=True, ceiling=np.array(ceiling)
+    )
+    analysis = analyze(models, design)
+    analysis.gave_up.clear()  # The planted yes/no scores are low.
+    sentences = [*findings.verdicts(analysis), *findings.missing_rivals(analysis)]
+    return sentences, run_tables.seeing_table(analysis)
 
 
 def test_a_seer_a_guesser_and_a_single_seed():
@@ -73,7 +74,7 @@ def test_a_seer_a_guesser_and_a_single_seed():
 
 
 def test_what_cannot_be_judged_is_said():
-    sentences, _ = judged(planted("lmh", 35, 45, 25, 30, ceiling=[]))
+    sentences, _ = judged(planted("lmh", 35, 45, 25, 30), ceiling=[])
     assert (
         len(sentences) == 2
         and "--students=plain" in sentences[0]
@@ -82,13 +83,13 @@ def test_what_cannot_be_judged_is_said():
 
 
 @pytest.mark.parametrize(("holdout", "test"), [(50, 14), (43, 17), (10, 24)])
-def test_the_dial_is_read_past_the_curves_peak_and_stops_at_its_ends(holdout, test):
+def test_the_adjustment_is_read_past_the_curves_peak_and_stops_at_its_ends(holdout, test):
     curve = [{"holdout": h, "test": t} for _, h, t, _ in CURVE]
-    assert seeing.turned_to(curve, "holdout", holdout, "test") == test
+    assert best_adjusted(curve, "holdout", holdout, "test") == test
 
 
 @pytest.mark.parametrize(("holdout", "other"), [(52, 55), (45, 58), (30, 58), (0, 58)])
-def test_a_dial_turned_until_it_ruins_plain_is_not_the_rival(holdout, other):
+def test_an_adjustment_that_ruins_plain_is_not_the_rival(holdout, other):
     points = [(54, 52), (50, 58), (40, 20), (20, 0)]
     curve = [{"holdout": h, "other": o} for h, o in points]
-    assert seeing.turned_to(curve, "holdout", holdout, "other") == other
+    assert best_adjusted(curve, "holdout", holdout, "other") == other

@@ -6,28 +6,27 @@ from jaxtyping import Float
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
+from lbsd_jax.evaluation.diagnosis import types_are_coarse
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
 from lbsd_jax.tasks.vqa.wording import fold_answer
 
-_FEWEST_OF_A_TYPE = 5  # On average. With fewer, the type all but names the question.
-
-
-def types_are_coarse(split: Columns) -> bool:
-    return len(set(split["question_type"].tolist())) * _FEWEST_OF_A_TYPE <= columns.length(split)
-
 
 def _everything(*splits: Columns) -> Vocabulary:
-    said = {a for split in splits for a in set(split["answers"].ravel().tolist()) if a is not None}
-    types = sorted({name for split in splits for name in split["question_type"].tolist()})
-    return Vocabulary([], sorted(set(map(fold_answer, said))), types, "updn", official=False)
+    """Returns a vocabulary of all the splits' answers and question types."""
+    answers, types = set(), set()
+    for split in splits:
+        answers.update(split["answers"][columns.present(split["answers"])].tolist())
+        types.update(split["question_type"].tolist())
+    folded = sorted(set(map(fold_answer, answers)))
+    return Vocabulary([], folded, sorted(types), "updn", official=False)
 
 
 def best_answers(split: Columns) -> np.ndarray:
     """Returns, for each question, the one answer that would score most on its whole type."""
     everything = _everything(split)
-    (ids, scores), kinds = everything.targets(split), everything.type_ids(split)
-    totals = scipy.sparse.csr_array((scores.ravel(), (kinds.repeat(ids.shape[1]), ids.ravel())))
-    return columns.texts(everything.answers)[totals.argmax(axis=1)][kinds]
+    (ids, scores), types = everything.targets(split), everything.type_ids(split)
+    totals = scipy.sparse.csr_array((scores.ravel(), (types.repeat(ids.shape[1]), ids.ravel())))
+    return columns.texts(everything.answers)[totals.argmax(axis=1)][types]
 
 
 def _gains(splits: tuple[Columns, Columns]) -> list[Float[np.ndarray, "answers 2"]]:
@@ -36,11 +35,11 @@ def _gains(splits: tuple[Columns, Columns]) -> list[Float[np.ndarray, "answers 2
     said = everything.answers
     cells, gains = [], []
     for side, split in zip(np.eye(2), splits, strict=True):
-        (ids, scores), kinds = everything.targets(split), everything.type_ids(split)
-        cells.append((kinds[:, None].astype(int) * len(said) + ids)[scores > 0])
+        (ids, scores), types = everything.targets(split), everything.type_ids(split)
+        cells.append((types[:, None].astype(int) * len(said) + ids)[scores > 0])
         gains.append(100 / len(ids) * scores[scores > 0, None] * side)
     distinct, places = np.unique(np.concatenate(cells), return_inverse=True)
-    sums = np.stack([np.bincount(places, own) for own in np.concatenate(gains).T], axis=1)
+    sums = np.stack([np.bincount(places, side) for side in np.concatenate(gains).T], axis=1)
     return np.split(sums, np.flatnonzero(np.diff(distinct // len(said))) + 1)
 
 
@@ -52,5 +51,6 @@ def blind_ceiling(train: Columns, test: Columns) -> Float[np.ndarray, "corners 2
     if not types_are_coarse(test):
         return np.zeros((0, 2))
     share = np.linspace(1e-6, 1 - 1e-6, 201)  # Of test, in what each type's answer is chosen by.
-    best = sum(own[(own @ [1 - share, share]).argmax(axis=0)] for own in _gains((train, test)))
+    weights = np.array([1 - share, share])
+    best = sum(gains[(gains @ weights).argmax(axis=0)] for gains in _gains((train, test)))
     return np.unique(np.round(best, 2), axis=0)[::-1]

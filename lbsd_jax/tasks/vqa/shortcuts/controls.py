@@ -5,7 +5,8 @@ import scipy.sparse
 from jaxtyping import Float, Int
 
 from lbsd_jax import columns
-from lbsd_jax.tasks.vqa.vocabulary import PAD
+from lbsd_jax.columns import Columns
+from lbsd_jax.tasks.vqa.vocabulary import PAD, SPECIAL_WORDS, Vocabulary
 from lbsd_jax.tasks.vqa.wording import answer_type
 
 _CHUNK = 4096
@@ -60,3 +61,33 @@ class QuestionOnly:
         chunks = (seen[start : start + _CHUNK] for start in range(0, len(words), _CHUNK))
         scores = (chunk @ self._log_likelihood + self._log_prior for chunk in chunks)
         return np.concatenate([score.argmax(axis=1) for score in scores])
+
+
+class Controls:
+    """The one list of blind controls. Called with a split, it returns each one's answers."""
+
+    def __init__(self, vocabulary: Vocabulary, priors: Float[np.ndarray, "types answers"]) -> None:
+        self._vocabulary, self._priors = vocabulary, priors
+        self._labels = columns.texts(vocabulary.answers)
+        self._question_only: QuestionOnly | None = None
+
+    def _words(self, split: Columns) -> Int[np.ndarray, "questions length"]:
+        return self._vocabulary.encode(split["question"], self._length, pad_front=False)
+
+    def learn_questions(self, train: Columns, length: int, most_answers: int | None = None) -> None:
+        """Adds the control that reads `length` words and chooses among the commonest answers."""
+        self._length, classes = length, len(self._labels[:most_answers])
+        ids, scores = self._vocabulary.targets(train)
+        ids, scores = np.minimum(ids, classes - 1), np.where(ids < classes, scores, 0)
+        shape = (len(SPECIAL_WORDS) + len(self._vocabulary.words), classes)
+        self._question_only = QuestionOnly(self._words(train), ids, scores, shape)
+
+    def __call__(self, split: Columns) -> dict[str, np.ndarray]:
+        types = self._vocabulary.type_ids(split)
+        classes = {
+            "prior": prior_answers(self._priors)[types],
+            "inverted_prior": inverted_prior_answers(self._priors, self._labels)[types],
+        }
+        if self._question_only:
+            classes["question_only"] = self._question_only(self._words(split))
+        return {name: self._labels[ids] for name, ids in classes.items()}

@@ -13,34 +13,35 @@ _LEAST = 0.05  # As if one answer had handed five points of its share to another
 Codes = Int[np.ndarray, " questions"]
 
 
-def _distance(types: Codes, cells: Codes, second: np.ndarray) -> float:
-    """Estimates half the squared distance between two sides' priors, without bias."""
+def _distance(types: Codes, cells: Codes, is_second: np.ndarray) -> float:
+    """Estimates half the squared distance between two splits' priors, without bias.
+
+    A cell is a question type with an answer. The splits have a and b questions in each cell, and
+    m and n of each type.
+    """
     type_of = np.zeros(cells.max() + 1, int)
     type_of[cells] = types
-    a, b = (np.bincount(cells, side) for side in (~second, second))
-    m, n, aa, bb, ab = (np.bincount(type_of, x) for x in (a, b, a * (a - 1), b * (b - 1), a * b))
-    m, n, aa, bb, ab = (x[(m > 1) & (n > 1)] for x in (m, n, aa, bb, ab))
+    a, b = np.bincount(cells, ~is_second), np.bincount(cells, is_second)
+    sums = np.array([np.bincount(type_of, x) for x in (a, b, a * (a - 1), b * (b - 1), a * b)])
+    m, n, aa, bb, ab = sums[:, (sums[0] > 1) & (sums[1] > 1)]
     squared = aa / (m * (m - 1)) + bb / (n * (n - 1)) - 2 * ab / (m * n)
     return float(np.average(squared, weights=m * n / (m + n))) / 2 if len(m) else 0.0
 
 
 def priors_differ(first: Columns, second: Columns) -> bool:
-    """A permutation test within question types, of a difference that is large enough to matter."""
+    """Tells whether a permutation test within types finds a difference large enough to matter."""
     random = np.random.default_rng(0)
-    sides = [
-        columns.take(s, random.permutation(len(s["answer"]))[:_SAMPLE]) for s in (first, second)
-    ]
-    types, answers = (
-        np.concatenate([s[key] for s in sides]) for key in ("question_type", "answer")
-    )
-    types, answers = (
-        columns.factorize(x)[0] for x in (types, columns.mapped(fold_answer, answers))
-    )
+    first = columns.take(first, random.permutation(len(first["answer"]))[:_SAMPLE])
+    second = columns.take(second, random.permutation(len(second["answer"]))[:_SAMPLE])
+    types = columns.factorize(np.append(first["question_type"], second["question_type"]))[0]
+    answers = columns.mapped(fold_answer, np.append(first["answer"], second["answer"]))
+    answers = columns.factorize(answers)[0]
     order = np.argsort(types, kind="stable")
-    types, later = types[order], order >= len(sides[0]["answer"])
+    types, is_second = types[order], order >= len(first["answer"])
     cells = np.unique(types * (answers.max() + 1.0) + answers[order], return_inverse=True)[1]
-    if (seen := _distance(types, cells, later)) < _LEAST**2:
+    distance = _distance(types, cells, is_second)
+    if distance < _LEAST**2:
         return False
     shuffles = (np.argsort(types + random.random(len(types))) for _ in range(_PERMUTATIONS))
-    as_far = sum(_distance(types, cells, later[shuffle]) >= seen for shuffle in shuffles)
+    as_far = sum(_distance(types, cells, is_second[shuffle]) >= distance for shuffle in shuffles)
     return (1 + as_far) / (1 + _PERMUTATIONS) <= _LEVEL

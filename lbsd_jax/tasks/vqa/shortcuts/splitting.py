@@ -24,6 +24,7 @@ _PASSES = ((0.0, False), (0.1, False), (0.1, True))
 
 
 def at_random(groups: Codes, share: float, random: np.random.Generator) -> Marks:
+    """Marks whole groups, drawn at random, that make up about `share` of the questions."""
     order = random.permutation(groups.max() + 1)
     sizes = np.bincount(groups)[order]
     count = np.sum(sizes.cumsum() - sizes / 2 < share * len(groups))
@@ -55,9 +56,8 @@ def by_priors(split: Columns, share: float, random: np.random.Generator) -> Mark
         for group in random.permutation(np.flatnonzero(~moved)):
             (kind, answer), need = keys[group], needs[group]
             lost = sum(times for word, times in need.items() if words_left[word] == 1)
-            covered = lost <= allowed_loss * need.total() and (
-                may_lose_answer or answers_left[answer] > 1
-            )
+            keeps_answer = may_lose_answer or answers_left[answer] > 1
+            covered = keeps_answer and lost <= allowed_loss * need.total()
             if covered and types_left[kind] > 1 and count + sizes[group] / 2 <= target:
                 moved[group], count = True, count + sizes[group]
                 words_left.subtract(need.keys())
@@ -86,9 +86,8 @@ def _coverage(split: Columns, train: Marks, test: Marks) -> str:
     words = _words(split)
     known = {word for question in words[train] for word in question}
     covered = np.mean([word in known for question in words[test] for word in question] or [True])
-    answered = np.mean(
-        columns.mapped(set(split["answer"][train]).__contains__, split["answer"][test], bool)
-    )
+    answers = set(split["answer"][train])
+    answered = np.mean([answer in answers for answer in split["answer"][test]])
     return f"Training covers {covered:.1%} of test's words and {answered:.1%} of its answers."
 
 
@@ -149,15 +148,13 @@ def split_table(
         json.dumps(record | {k: v[row] for k, v in added.items()}, default=cell_text) + "\n"
         for row, (_, record) in enumerate(table.records)
     )
-    _write(
-        out, {f"{name}.jsonl": "".join(lines[rows]) for name, rows in parts.items() if rows.any()}
-    )
+    parts = {name: rows for name, rows in parts.items() if rows.any()}
+    _write(out, {f"{name}.jsonl": "".join(lines[rows]) for name, rows in parts.items()})
     for name, rows in parts.items():
-        if rows.any():
-            console.say(f"{out / name}.jsonl: {rows.sum():,} questions ({rows.mean():.0%}).")
+        console.say(f"{out / name}.jsonl: {rows.sum():,} questions ({rows.mean():.0%}).")
     console.say(f"{_coverage(split, parts['train'], parts['test'])} Question types: {rule}.")
     console.say(_shared_images(split, parts["train"], parts["test"]))
-    if parts["left_out"].any():
+    if "left_out" in parts:
         console.warn(
             "The left-out questions would have put a group, or a type and answer, on both sides."
         )

@@ -8,7 +8,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.evaluation.outcomes import percent
 from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.accuracy import Grader
-from lbsd_jax.tasks.vqa.shortcuts import controls
+from lbsd_jax.tasks.vqa.shortcuts.controls import Controls
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary, learn_vocabulary
 
 _LOW_CEILING = 70
@@ -40,7 +40,7 @@ def _column(vocabulary: Vocabulary, priors: np.ndarray, split: Columns) -> dict[
     column = {label: f"{count:,}" for label, count in counts.items()}
     if "answers" in split:
         grade = Grader(split["answers"], "current" if vocabulary.official else "folded")
-        guesses = columns.texts(vocabulary.answers)[controls.prior_answers(priors)[types]]
+        guesses = Controls(vocabulary, priors)(split)["prior"]
         column["distinct answers"] = f"{len(set(split['answer'].tolist())):,}"
         column["vocabulary ceiling"] = f"{ceiling(vocabulary, split):.1f}%"
         column["question type alone scores"] = f"{percent(grade(guesses)):.1f}%"
@@ -48,22 +48,20 @@ def _column(vocabulary: Vocabulary, priors: np.ndarray, split: Columns) -> dict[
 
 
 def summary(dataset: Dataset, min_answer_count: int) -> str:
+    """Returns a table with a column for each split, and lines on the vocabulary and the types."""
     train, official = dataset.splits["train"], dataset.about["official"]
-    vocabulary = learn_vocabulary(
-        train, official=official, tokenizer="unicode", min_answer_count=min_answer_count
-    )
-    if not vocabulary.answers:
-        min_answer_count = 1
+    for least in (min_answer_count, 1):
         vocabulary = learn_vocabulary(
-            train, official=official, tokenizer="unicode", min_answer_count=1
+            train, official=official, tokenizer="unicode", min_answer_count=least
         )
+        if vocabulary.answers:
+            break
     warn_of_low_ceiling(vocabulary, train)
     priors = vocabulary.priors(train)
     table = [_column(vocabulary, priors, split) for split in dataset.splits.values()]
     rows = [[label, *(column.get(label, "-") for column in table)] for label in table[0]]
     return (
         f"{console.table([['', *dataset.splits], *rows])}\n"
-        f"Vocabulary: {len(vocabulary.answers):,} answers at "
-        f"--min_answer_count={min_answer_count}.\n"
+        f"Vocabulary: {len(vocabulary.answers):,} answers at --min_answer_count={least}.\n"
         f"Question types: {len(vocabulary.question_types):,}, {dataset.about['question_types']}."
     )

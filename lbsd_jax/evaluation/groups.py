@@ -1,0 +1,109 @@
+"""Scores by any column, the worst groups, and what the rule `extracted` changed."""
+
+import collections
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.columns import Columns
+from lbsd_jax.evaluation import statistics
+from lbsd_jax.evaluation.models import GRADES, Model
+from lbsd_jax.evaluation.outcomes import SEEN, WRITTEN
+from lbsd_jax.evaluation.statistics import Share
+
+MOST_GROUPS = 100  # Of one column.
+_WORST, _EXAMPLES, _LARGE, _CHANGES = 3, 4, 20, 8
+
+
+class Group(NamedTuple):
+    column: str
+    value: str
+    rows: np.ndarray
+
+
+def groups_of(grouping: Columns) -> list[Group]:
+    """Returns the largest groups of each column, largest first."""
+    groups = []
+    for column, cells in grouping.items():
+        codes, values = columns.factorize(cells)
+        for code in np.argsort(-np.bincount(codes), kind="stable")[:MOST_GROUPS]:
+            groups.append(Group(column, values[code], np.flatnonzero(codes == code)))
+    return groups
+
+
+def _scores_by_group(model: Model, split: str, groups: Sequence[Group]) -> list[dict[str, Any]]:
+    """Returns each group's score by each rule, with the bounds of the extracted one."""
+    grades, questions = model.grades(split), model.first(split).questions
+    rules = {rule: grade for rule, grade in GRADES.items() if grade in grades}
+    right, sides = model.is_right(split), {}
+    if "is_common" in questions:
+        answered, is_common = model.answered(split), questions["is_common"]
+        sides = {"common": is_common & answered, "rare": ~is_common & answered}
+    by_group = []
+    for _, _, rows in groups:
+        scores = {rule: Share(grades[grade][:, rows]).percent for rule, grade in rules.items()}
+        for side, members in sides.items():
+            if members[rows].any():
+                scores[side] = Share(right[:, rows], members[rows]).percent
+        clusters = np.unique(questions["cluster"][rows], return_inverse=True)[1]
+        score = statistics.interval(Share(grades["extracted"][:, rows]), clusters)
+        by_group.append(scores | {"margin": score.margin, "low": score.low, "high": score.high})
+    return by_group
+
+
+def breakdown(models: Sequence[Model], split: str, groups: Sequence[Group]) -> dict[str, list]:
+    """Returns, by column, each group's value, its size and every model's scores on it."""
+    if not groups:
+        return {}
+    by_model = {model.label: _scores_by_group(model, split, groups) for model in models}
+    by_column = collections.defaultdict(list)
+    for place, (column, value, rows) in enumerate(groups):
+        scores = {label: by_group[place] for label, by_group in by_model.items()}
+        by_column[column].append({"value": value, "questions": len(rows), "scores": scores})
+    return dict(by_column)
+
+
+def worst(
+    model: Model, split: str, groups: Sequence[Group], has_photo: Callable[[str], bool] | None
+) -> list[dict[str, Any]]:
+    """Returns a model's lowest groups, each with some of its first seed's wrong answers."""
+    outcomes, scores = model.first(split), model.grades(split)["extracted"]
+    questions, right = outcomes.questions, model.is_right(split)[0]
+    blank = np.full(len(right), "", object)
+    shown = {key: questions.get(key, blank) for key in ("question_id", "image_id", "question")}
+    said = outcomes.answers.get((WRITTEN, model.name), outcomes.answers[SEEN, model.name])
+    shown |= {"answer": said, "truth": questions["answer"]}
+
+    least = min(_LARGE, len(right) // 10)
+    groups = groups or [Group("questions", "all", np.arange(len(right)))]
+    groups = [group for group in groups if len(group.rows) >= least and not right[group.rows].all()]
+    lowest = []
+    for column, value, rows in sorted(groups, key=lambda g: scores[:, g.rows].mean())[:_WORST]:
+        wrong = np.random.default_rng(0).permutation(rows[~right[rows]])
+        pictured = (row for row in wrong if has_photo and has_photo(str(shown["image_id"][row])))
+        chosen = [*dict.fromkeys([*itertools.islice(pictured, _EXAMPLES), *wrong[:_EXAMPLES]])]
+        examples = [{key: cells[row] for key, cells in shown.items()} for row in chosen[:_EXAMPLES]]
+        about = {"column": column, "value": value, "questions": len(rows)}
+        lowest.append(about | {"extracted": Share(scores[:, rows]).percent, "examples": examples})
+    return lowest
+
+
+def changes(model: Model, split: str) -> dict[str, Any]:
+    """Returns how many of an outside model's answers score otherwise once extracted, and which."""
+    outcomes = model.first(split)
+    grades, written = outcomes.grades[SEEN, model.name], outcomes.answers[WRITTEN, model.name]
+    moved = np.abs(grades["extracted"] - grades["score"]) > 1e-6
+    moved &= grades["answered"]
+    short = outcomes.answers[SEEN, model.name]
+    changed = collections.Counter(zip(written[moved], short[moved], strict=True))
+    unknown = collections.Counter(written[grades["answered"] & ~grades["readable"]].tolist())
+    return {
+        "unanswered": int(np.sum(~grades["answered"])),
+        "changed": changed.total(),
+        "commonest": [[*texts, count] for texts, count in changed.most_common(_CHANGES)],
+        "unknown": unknown.total(),
+        "commonest_unknown": [[text, count] for text, count in unknown.most_common(3)],
+    }
