@@ -96,7 +96,7 @@ class Answerer:
         if not answers and adjustment is None:
             return self
         config, task = self._spec.config, self.task
-        check_adjustable(config, adjustment)
+        check_adjustable(config.students, adjustment)
         spec = RunSpec.of(
             config if adjustment is None else config.replace(logit_adjustment=adjustment)
         )

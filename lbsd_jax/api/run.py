@@ -110,7 +110,7 @@ class Run:
         if data_dir or features:
             changes |= {"data_dir": data_dir or self.config.data_dir, "features": features}
         spec = self._spec(**changes)
-        check_adjustable(spec.config, logit_adjustment)
+        check_adjustable(spec.config.students, logit_adjustment)
         dataset, devices = self._dataset(spec), Devices(spec.config)
         devices.announce()
         predictor = Predictor(spec, spec.task(self._folder.statistics()), devices, dataset)

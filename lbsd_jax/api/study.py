@@ -17,9 +17,9 @@ from lbsd_jax.io import storage
 from lbsd_jax.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.runs.identity import RunIdentity
 from lbsd_jax.training import teachers
-from lbsd_jax.training.inputs import code_inputs, weights_fingerprint
+from lbsd_jax.training.inputs import planned_identity
 from lbsd_jax.training.results import warn_of_collapse
-from lbsd_jax.training.spec import file_inputs, identity_of, resolve, with_data
+from lbsd_jax.training.spec import resolve, with_data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,12 +76,6 @@ class Job:
         return f"unfinished, after {done} of {epochs} epochs"
 
 
-def _identity(config: Config) -> RunIdentity:
-    """Returns a planned run's identity, which is without its data and its teacher."""
-    identity = identity_of(config, file_inputs(config) | code_inputs(config))
-    return dataclasses.replace(identity, weights=weights_fingerprint(config))
-
-
 def _jobs_on(
     rows: Mapping[str, Config], seeds: Sequence[int], folder: Path, teacher_seed: int | None
 ) -> list[Job]:
@@ -104,7 +98,7 @@ def _jobs_on(
         if (place := (config.data_dir, config.features)) not in fingerprints:
             task = benchmark_of(config.dataset, config.data_dir).task
             fingerprints[place] = task.inputs(dataset)
-        return Job(name, config, _identity(whole), fingerprints[place], teacher)
+        return Job(name, config, planned_identity(whole), fingerprints[place], teacher)
 
     def plan_teacher(config: Config) -> Job:
         """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
@@ -113,7 +107,7 @@ def _jobs_on(
             if (job := plan(path.name, config)).is_finished:
                 return job
         registry.import_files(config.imports)
-        return plan(prefix + _identity(resolve(config, dataset)).digest(seed=0)[:6], config)
+        return plan(prefix + planned_identity(resolve(config, dataset)).digest(seed=0)[:6], config)
 
     wanted = [(name, config.replace(seed=seed)) for seed in seeds for name, config in rows.items()]
     jobs = [plan(name, config) for name, config in wanted if not config.train_teacher]

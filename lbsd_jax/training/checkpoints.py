@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import dataclasses
-import json
 import logging
 import platform
 import shutil
@@ -48,7 +47,7 @@ def _name(path: Any) -> str:
 
 
 def named(tree: PyTree) -> Arrays:
-    """On a CPU these are views, not copies. Orbax makes its own before a save returns."""
+    """Returns a tree's arrays by their paths. On a CPU they are views, which Orbax will copy."""
     return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
@@ -61,7 +60,8 @@ def fill(template: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
     return jax.tree.map_with_path(lambda path, _: arrays[_name(path)], template)
 
 
-def as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:
+def _as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:
+    """Returns each student's parameters, from their named arrays."""
     nested = traverse_util.unflatten_dict(dict(arrays), sep=":")
     return tuple(
         {"body": {}, "head": {}, "method": {}} | nested[student] for student in sorted(nested)
@@ -69,11 +69,11 @@ def as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:
 
 
 class Damaged(Exception):
-    pass
+    """A checkpoint cannot be read, or is not what was saved."""
 
 
 def _only_this_host() -> Any:
-    """One host writes, from its own whole copy, so Orbax must not wait for the others."""
+    """Returns options under which Orbax waits for no other host, since one writes everything."""
     host = jax.process_index()
     return ocp.options.MultiprocessingOptions(
         primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
@@ -81,6 +81,7 @@ def _only_this_host() -> Any:
 
 
 def saved_steps(folder: Path) -> list[int]:
+    """Returns the saved steps in order, damaged ones too, which Orbax's own list can pass over."""
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdigit())
 
 
@@ -88,15 +89,15 @@ def read(folder: Path, step: int, *items: str) -> tuple[Progress, list[Arrays]]:
     """Reads a step's progress and the named items, `params` or `optimizer`, checking each."""
     options = {"multiprocessing_options": _only_this_host()}
     try:
-        meta = json.loads((folder / f"{step}/meta/metadata").read_bytes())
+        meta = ocp.JsonCheckpointHandler(**options).restore(folder / f"{step}/meta")
         if meta["format"] > FORMAT:
             raise UserError(f"{folder} has checkpoints of a later release. Upgrade lbsd-jax.")
         reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), **options)
         with plainly_named(folder) as plain, reader:
-            found = [reader.restore(plain / f"{step}/{item}") for item in items]
-        if any(checksum(a) != meta["checksums"][i] for i, a in zip(items, found, strict=True)):
+            restored = {item: reader.restore(plain / f"{step}/{item}") for item in items}
+        if any(checksum(arrays) != meta["checksums"][item] for item, arrays in restored.items()):
             raise ValueError("a checksum differs")
-        return Progress(**meta["progress"]), found
+        return Progress(**meta["progress"]), list(restored.values())
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         if isinstance(error, UserError) or is_out_of_memory(error):
             raise
@@ -137,7 +138,7 @@ def read_selected(folder: Path) -> tuple[Progress, tuple[Params, ...]]:
             raise UserError(
                 f"{error}, and it is the selected one. Restore it from a copy."
             ) from error
-    return progress, as_params(params)
+    return progress, _as_params(params)
 
 
 def _return_freed_memory() -> None:
@@ -166,13 +167,9 @@ class Saver:
         _discard(folder / _OUTDATED)
         self._folder, self._saved = folder, progress.step
         self._selected = [progress.best["step"]] if progress.best else []
+        kept = [ocp.checkpoint_managers.LatestN(2), _Selected(self._selected)]
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=ocp.checkpoint_managers.AnyPreservationPolicy(
-                [
-                    ocp.checkpoint_managers.LatestN(2),
-                    _Selected(self._selected),
-                ]
-            ),
+            preservation_policy=ocp.checkpoint_managers.AnyPreservationPolicy(kept),
             cleanup_tmp_directories=True,
             todelete_subdir=_OUTDATED,
             create=False,
@@ -183,6 +180,7 @@ class Saver:
         self._manager = ocp.CheckpointManager(plain, options=options)
 
     def save(self, progress: Progress, params: PyTree, optimizer: PyTree) -> None:
+        """Starts to save a step. Raises `FloatingPointError` if a weight is not finite."""
         if progress.step == self._saved:
             return
         items = {"params": named(params), "optimizer": named(optimizer)}
@@ -198,8 +196,8 @@ class Saver:
             self._manager.wait_until_finished()
             _discard(self._folder / _OUTDATED)
             storage.require_space(self._folder, size)
-            whole = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)
-            self._manager.save(progress.step, args=whole, force=True)
+            composite = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)
+            self._manager.save(progress.step, args=composite, force=True)
             if size > _LARGE_BYTES and jax.default_backend() == "cpu":
                 # Otherwise Orbax's copy would lie beside the next steps' scratch memory.
                 self._manager.wait_until_finished()

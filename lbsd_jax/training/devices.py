@@ -24,9 +24,7 @@ from lbsd_jax.training import parts
 from lbsd_jax.training.parts import AXIS
 
 _UPLOAD_BYTES = 256 << 20
-Programs = dict[
-    Hashable, Any
-]  # Compiled functions by name. Runs that differ by seed can share them.
+Programs = dict[Hashable, Any]  # Compiled functions by name, which a run's seeds can share.
 
 
 def join_hosts(config: Machine) -> None:
@@ -60,6 +58,7 @@ def join_hosts(config: Machine) -> None:
 
 
 def cache_compilations() -> None:
+    """Keeps compiled programs in our cache folder, unless the user has named another."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -126,7 +125,7 @@ class Devices:
     # Inside a step.
 
     def key(self, seed: Any) -> PRNGKeyArray:
-        """Threefry is the faster generator on a CPU, and the hardware's own elsewhere."""
+        """Returns a key of the faster generator: Threefry on a CPU, or else the hardware's."""
         return jax.random.key(seed, impl="threefry2x32" if self.is_cpu else "rbg")
 
     @property
@@ -140,17 +139,19 @@ class Devices:
         """Sums over the devices, and leaves each the part of which it has the parameters."""
         return jax.tree.map(parts.sum_and_cut, grads) if self.sharded else self.sum(grads)
 
-    def mean_state(self, state: PyTree, turns: int) -> PyTree:
-        """Averages untrained state over devices and their turns, and cuts it as `scatter` does."""
+    def mean_state(self, state: PyTree, micro_batches: int) -> PyTree:
+        """Averages untrained state over devices and micro-batches, and shards it as `scatter`."""
+        shards = self.count * micro_batches
 
-        def mean(own: jax.Array) -> Any:
-            if jnp.issubdtype(own.dtype, jnp.floating):
-                return self.sum_gradients(own / (self.count * turns))
-            return (self.sum(own) // (self.count * turns)).astype(own.dtype)
+        def mean(array: jax.Array) -> Any:
+            if jnp.issubdtype(array.dtype, jnp.floating):
+                return self.sum_gradients(array / shards)
+            return (self.sum(array) // shards).astype(array.dtype)
 
         return jax.tree.map(mean, state)
 
     def concatenate(self, tree: PyTree) -> PyTree:
+        """Returns all devices' rows."""
         return jax.lax.all_gather(tree, AXIS, tiled=True) if self.count > 1 else tree
 
     # Around a step.
@@ -185,8 +186,9 @@ class Devices:
 
     def put_shards(self, shards: Sequence[PyTree]) -> PyTree:
         """Sends this host's shards to its devices. A device's several are its micro-batches."""
-        turns = len(shards) // len(self.local)
-        axes = (len(self.local),) * (self.count > 1) + (turns,) * (turns > 1)
+        axes = [len(self.local)] if self.count > 1 else []
+        if len(shards) > len(self.local):
+            axes.append(len(shards) // len(self.local))
 
         def stacked(*arrays: np.ndarray) -> np.ndarray:
             return np.stack(arrays).reshape(*axes, *arrays[0].shape)
@@ -194,12 +196,14 @@ class Devices:
         return self._put(jax.tree.map(stacked, *shards) if axes else shards[0], AXIS)
 
     def scatter(self, state: PyTree) -> PyTree:
-        """Gives each device its part of every array, or else a copy, as of every counter."""
+        """Gives each device its part of every array. Counters are copied, as is unsharded state."""
 
         def place(array: np.ndarray) -> Any:
-            cut = self.sharded and jnp.issubdtype(array.dtype, jnp.floating)
-            each = parts.cut(array, self.count) if cut else np.stack([array] * self.count)
-            return self._put(jax.tree.map(lambda x: x[self.local], each), AXIS)
+            if self.sharded and jnp.issubdtype(array.dtype, jnp.floating):
+                by_device: Any = parts.cut(array, self.count)
+            else:
+                by_device = np.stack([array] * self.count)
+            return self._put(jax.tree.map(lambda stack: stack[self.local], by_device), AXIS)
 
         return self._put(state) if self.count == 1 else jax.tree.map(place, state)
 
@@ -208,7 +212,7 @@ class Devices:
         if self.count == 1:
             return state
         return parts.joined(
-            state, lambda own: multihost_utils.process_allgather(np.asarray(own), tiled=True)
+            state, lambda local: multihost_utils.process_allgather(np.asarray(local), tiled=True)
         )
 
     def replicate(self, tree: PyTree) -> PyTree:
@@ -218,11 +222,11 @@ class Devices:
     def _replicate(self, table: Any) -> jax.Array:
         if isinstance(table, np.ndarray | np.generic | jax.Array):
             return self._put(table)
-        whole = jnp.zeros(table.shape, table.dtype, device=self._sharding())
-        rows = max(1, _UPLOAD_BYTES * len(whole) // table.nbytes)
-        for start in range(0, len(whole), rows):
-            whole = _write(whole, table[start : start + rows], start).block_until_ready()
-        return whole
+        array = jnp.zeros(table.shape, table.dtype, device=self._sharding())
+        rows = max(1, _UPLOAD_BYTES * len(array) // table.nbytes)
+        for start in range(0, len(array), rows):
+            array = _write(array, table[start : start + rows], start).block_until_ready()
+        return array
 
     def barrier(self) -> None:
         """Waits until every host has come this far."""
@@ -236,5 +240,5 @@ class Devices:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _write(whole: jax.Array, part: np.ndarray, start: int) -> jax.Array:
-    return jax.lax.dynamic_update_slice_in_dim(whole, part, start, axis=0)
+def _write(array: jax.Array, rows: np.ndarray, start: int) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(array, rows, start, axis=0)

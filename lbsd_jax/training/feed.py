@@ -19,8 +19,9 @@ def feed(
     shapes = examples.shapes(plan, draw)
 
     def prepare(step: int) -> Shard:
-        rows = np.vstack(plan[step].reshape(devices.count, -1, plan.shape[-1])[devices.local])
-        return devices.put_shards([examples.padded_shard(r, shapes[step]) for r in rows])
+        by_device = plan[step].reshape(devices.count, -1, plan.shape[-1])
+        local = np.vstack(by_device[devices.local])
+        return devices.put_shards([examples.padded_shard(rows, shapes[step]) for rows in local])
 
     pool = ThreadPoolExecutor(_AHEAD)  # Its threads end with this generator, however that ends.
     coming: collections.deque[Future[Shard]] = collections.deque()

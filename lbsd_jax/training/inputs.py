@@ -2,20 +2,28 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
 from lbsd_jax.backbones.base import BACKBONES
 from lbsd_jax.config import Config
-from lbsd_jax.io import storage
+from lbsd_jax.io import files, storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.methods.base import METHODS
+from lbsd_jax.runs.identity import RunIdentity
 
 _SKIP_THOUGHTS = ("dictionary.txt", "utable.npy", "uni_skip.npz")
 _ENCODER = ("config.json", "*.safetensors", "*.bin", "vocab.txt", "tokenizer.json", "spiece.model")
 
 
-def code_inputs(config: Config) -> dict[str, str]:
-    """Returns a fingerprint of each of the run's methods and backbones that is the user's own."""
-    return METHODS.fingerprints(config.students) | BACKBONES.fingerprints([config.backbone])
+def planned_identity(config: Config) -> RunIdentity:
+    """Returns a run's identity, as far as it is known without its data and its teacher."""
+    inputs: dict[str, Any] = {}
+    inputs |= METHODS.fingerprints(config.students) | BACKBONES.fingerprints([config.backbone])
+    inputs["hints"] = storage.file_digest(files.single(config.hints).path) if config.hints else None
+    inputs["skip-thought weights"] = True if config.skip_thoughts else None
+    users_methods = set(config.students + config.train_teacher).difference(METHODS.built_in)
+    defaults = METHODS.options(sorted(users_methods), {})
+    return RunIdentity(config, inputs, None, defaults, weights_fingerprint(config))
 
 
 def used_imports(config: Config) -> tuple[str, ...]:
@@ -27,7 +35,7 @@ def used_imports(config: Config) -> tuple[str, ...]:
 
 @functools.cache
 def _digest(path: Path, size: int, changed: int) -> str:
-    """A study asks about the same gigabytes for each run, so they are read once until changed."""
+    """Returns a file's digest. A study asks for each run, so it is read once until it changes."""
     return storage.file_digest(path)
 
 
@@ -38,6 +46,6 @@ def weights_fingerprint(config: Config) -> str | None:
         if not folder:
             continue
         for path in sorted(path for pattern in patterns for path in local(folder).glob(pattern)):
-            about = path.stat()
-            digests.append(_digest(path.absolute(), about.st_size, about.st_ctime_ns))
+            status = path.stat()
+            digests.append(_digest(path.absolute(), status.st_size, status.st_ctime_ns))
     return storage.digest(digests) if digests else None

@@ -1,24 +1,24 @@
 """The epoch loop: what is reported, selected and saved, and how training stops."""
 
 import contextlib
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from lbsd_jax import console
-from lbsd_jax.config import Config, Machine
+from lbsd_jax.config import Machine
 from lbsd_jax.errors import Interrupted, LbsdError, missing_extra
 from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training.checkpoints import Saver
 from lbsd_jax.training.scoring import Split
-from lbsd_jax.training.signals import stop_requests
 from lbsd_jax.training.trainer import Trainer
 
-_AGREE_EVERY = (
-    20  # Steps between two times that several hosts ask each other about saving or stopping.
-)
+_AGREE_EVERY = 20  # Several hosts ask each other about saving or stopping after this many steps.
 
 
-def _line(metrics: Mapping[str, float], epochs: int, splits: Mapping[str, Split]) -> str:
+def _epoch_line(metrics: Mapping[str, float], epochs: int, splits: Mapping[str, Split]) -> str:
     def both(name: str, digits: int) -> str:
         keys = (key for key in (f"{name}_1", f"{name}_2") if key in metrics)
         return " ".join(f"{metrics[key]:.{digits}f}" for key in keys)
@@ -52,7 +52,7 @@ def _close_epoch(trainer: Trainer, splits: Mapping[str, Split], select: str) -> 
 
 @contextlib.contextmanager
 def _recording(
-    trainer: Trainer, folder: RunFolder, config: Machine
+    trainer: Trainer, folder: RunFolder, machine: Machine
 ) -> Iterator[Callable[[], object]]:
     """Yields a function that saves the state and the logs. Only the first host writes."""
     if not trainer.devices.is_main_host:
@@ -61,18 +61,18 @@ def _recording(
     with contextlib.ExitStack() as stack:
         saver = stack.enter_context(contextlib.closing(Saver(folder.checkpoints, trainer.progress)))
         board = None
-        if config.tensorboard:
+        if machine.tensorboard:
             try:
                 import tensorboardX
             except ImportError as error:
                 raise missing_extra("--tensorboard", "tensorboard") from error
-            board = stack.enter_context(
-                tensorboardX.SummaryWriter(str(folder.path / "tensorboard"))
-            )
+            writer = tensorboardX.SummaryWriter(str(folder.path / "tensorboard"))
+            board = stack.enter_context(writer)
 
         def save() -> None:
             params, optimizers = zip(*trainer.settled(), strict=True)
-            saver.save(progress := trainer.progress, params, optimizers)
+            progress = trainer.progress
+            saver.save(progress, params, optimizers)
             folder.write_metrics(progress.history)
             if board and not progress.sums:
                 for name, value in progress.history[-1].items():
@@ -81,14 +81,35 @@ def _recording(
         yield save
 
 
-def fit(trainer: Trainer, splits: Mapping[str, Split], folder: RunFolder, config: Config) -> None:
+@contextlib.contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Yields an event that SIGTERM or Ctrl-C sets. A second Ctrl-C stops at once."""
+    requested = threading.Event()
+
+    def handle(number: int, frame: Any) -> None:
+        if requested.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        requested.set()
+
+    on_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield requested
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def fit(
+    trainer: Trainer, splits: Mapping[str, Split], folder: RunFolder, select: str, machine: Machine
+) -> None:
     """Trains to the last epoch, scoring `splits` after each."""
-    devices, progress = trainer.devices, trainer.progress
-    steps = config.epochs * trainer.steps_per_epoch
+    devices, progress, steps = trainer.devices, trainer.progress, trainer.total_steps
     stride = _AGREE_EVERY if devices.hosts > 1 else 1
     with (
-        stop_requests() as requested,
-        _recording(trainer, folder, config) as save,
+        _stop_requests() as requested,
+        _recording(trainer, folder, machine) as save,
         console.progress("training", total=steps, initial=progress.step, unit="step") as bar,
     ):
 
@@ -109,14 +130,14 @@ def fit(trainer: Trainer, splits: Mapping[str, Split], folder: RunFolder, config
                         continue  # An epoch's last state is saved with its scores, or not at all.
                     if progress.step % stride:
                         continue
-                    if devices.any_host(time.monotonic() - saved > config.checkpoint_seconds):
+                    if devices.any_host(time.monotonic() - saved > machine.checkpoint_seconds):
                         save()
                         saved = time.monotonic()
                     stop_if_asked()
-                metrics = _close_epoch(trainer, splits, config.select)
+                metrics = _close_epoch(trainer, splits, select)
                 metrics["seconds"] = round(time.monotonic() - began, 2)
                 save()
-                console.say(_line(metrics, config.epochs, splits))
+                console.say(_epoch_line(metrics, trainer.settings.epochs, splits))
                 stop_if_asked()
         except FloatingPointError:
             raise LbsdError(

@@ -18,19 +18,22 @@ AXIS = "devices"
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class ShardedArray:
-    """A slice along the longest axis, which zeros have made a multiple of the devices' number."""
+    """A device's slice of an array's longest axis, which zeros have padded to equal slices."""
 
     value: Any
-    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # Of the whole.
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # Uncut.
 
 
 def _axis(shape: tuple[int, ...]) -> int:
     return int(np.argmax(shape or (1,)))
 
 
-def _padded(whole: Any, count: int, xp: Any) -> Any:
-    axis, array = _axis(whole.shape), xp.atleast_1d(whole)
-    return xp.pad(array, [(0, -size % count * (i == axis)) for i, size in enumerate(array.shape)])
+def _padded(array: Any, count: int, numpy: Any) -> Any:
+    """Pads the longest axis to a multiple of `count`, with NumPy or with `jax.numpy`."""
+    axis, array = _axis(array.shape), numpy.atleast_1d(array)
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (0, -array.shape[axis] % count)
+    return numpy.pad(array, widths)
 
 
 def _trimmed(padded: Any, shape: tuple[int, ...]) -> Any:
@@ -41,29 +44,24 @@ def _is_sharded(node: Any) -> bool:
     return isinstance(node, ShardedArray)
 
 
-def _map(
-    for_part: Callable[[ShardedArray], Any], otherwise: Callable[[Any], Any], tree: PyTree
-) -> PyTree:
-    return jax.tree.map(
-        lambda x: for_part(x) if _is_sharded(x) else otherwise(x), tree, is_leaf=_is_sharded
-    )
-
-
 # On the host, where a first axis runs over the devices.
 
 
-def cut(whole: np.ndarray, count: int) -> ShardedArray:
-    pieces = np.split(_padded(whole, count, np), count, _axis(whole.shape))
-    return ShardedArray(np.stack(pieces), whole.shape)
+def cut(array: np.ndarray, count: int) -> ShardedArray:
+    """Returns the array as `count` parts."""
+    pieces = np.split(_padded(array, count, np), count, _axis(array.shape))
+    return ShardedArray(np.stack(pieces), array.shape)
 
 
 def joined(tree: PyTree, fetch: Callable[[Any], np.ndarray]) -> PyTree:
     """Returns whole arrays. `fetch` gives all devices' values of an array."""
 
-    def join(part: ShardedArray) -> np.ndarray:
-        return _trimmed(np.concatenate(fetch(part.value), _axis(part.shape)), part.shape)
+    def join(node: Any) -> np.ndarray:
+        if not _is_sharded(node):
+            return np.asarray(node[0])  # Every device has a copy.
+        return _trimmed(np.concatenate(fetch(node.value), _axis(node.shape)), node.shape)
 
-    return _map(join, lambda copies: np.asarray(copies[0]), tree)
+    return jax.tree.map(join, tree, is_leaf=_is_sharded)
 
 
 # Inside a step.
@@ -72,23 +70,25 @@ def joined(tree: PyTree, fetch: Callable[[Any], np.ndarray]) -> PyTree:
 def gathered(tree: PyTree) -> PyTree:
     """Returns whole arrays, from all devices' parts."""
 
-    def gather(part: ShardedArray) -> Array:
-        padded = jax.lax.all_gather(part.value, AXIS, axis=_axis(part.shape), tiled=True)
-        return _trimmed(padded, part.shape)
+    def gather(node: Any) -> Array:
+        if not _is_sharded(node):
+            return node
+        padded = jax.lax.all_gather(node.value, AXIS, axis=_axis(node.shape), tiled=True)
+        return _trimmed(padded, node.shape)
 
-    return _map(gather, lambda whole: whole, tree)
+    return jax.tree.map(gather, tree, is_leaf=_is_sharded)
 
 
-def sum_and_cut(whole: Array) -> ShardedArray:
+def sum_and_cut(array: Array) -> ShardedArray:
     """Returns this device's part of the sum over all devices: a reduce-scatter."""
-    padded, axis = _padded(whole, jax.lax.axis_size(AXIS), jnp), _axis(whole.shape)
-    return ShardedArray(
-        jax.lax.psum_scatter(padded, AXIS, scatter_dimension=axis, tiled=True), whole.shape
-    )
+    padded = _padded(array, jax.lax.axis_size(AXIS), jnp)
+    part = jax.lax.psum_scatter(padded, AXIS, scatter_dimension=_axis(array.shape), tiled=True)
+    return ShardedArray(part, array.shape)
 
 
 def global_norm(tree: PyTree) -> Float[Array, ""]:
-    """Returns the norm of a tree of whole arrays, or of what a tree of parts is cut from."""
+    """Returns the norm of a tree's whole arrays, whether they are sharded or not."""
     squares = sum(jnp.sum(jnp.square(leaf)) for leaf in jax.tree.leaves(tree))
-    is_cut = any(map(_is_sharded, jax.tree.leaves(tree, _is_sharded)))
-    return jnp.sqrt(jax.lax.psum(squares, AXIS) if is_cut else squares)
+    if any(map(_is_sharded, jax.tree.leaves(tree, _is_sharded))):
+        squares = jax.lax.psum(squares, AXIS)
+    return jnp.sqrt(squares)

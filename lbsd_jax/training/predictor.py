@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.losses import lbsd
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.tasks.base import Task
+from lbsd_jax.tasks.device import OnDevice
 from lbsd_jax.tasks.vqa.priors import ADJUSTMENTS
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
@@ -37,54 +39,63 @@ def ensemble(one: Float[Array, "*shape"], two: Float[Array, "*shape"]) -> Float[
 class _Pass:
     """One pass of the students over a shard, as a pure function."""
 
-    task: Task
+    task: OnDevice
     top_k: int
     estimate_priors: bool
     students: tuple[Student, ...]
     devices: Devices
     keep_logits: bool
-    final: bool
+    with_adjustments: bool  # Whether to answer at every logit adjustment too.
 
     def __call__(self, params: tuple[Params, ...], shard: Shard, shared: Any) -> Outputs:
         constants, adjustment, adjustments = shared
-        task, k = self.task.on_device(), min(self.top_k, self.task.classes)
-        batch: Any = task.expand(shard, constants, None)
-        logits: dict[str, Array] = {}
+        batch: Any = self.task.expand(shard, constants, None)
+        outputs, logits = self._run_students(gathered(params), batch)
+
+        def adjusted(logits: Array, strength: Array) -> Array:
+            return logits - strength * batch.get("prior_excess", 0) + constants.get("ruled_out", 0)
+
+        def answers_at(logits: Array, strengths: Array) -> Array:
+            return jax.lax.map(lambda strength: adjusted(logits, strength).argmax(-1), strengths).T
+
+        adjustable = not any(student.method.why_not_adjusted for student in self.students)
+        for model, unadjusted in logits.items():
+            outputs["debiased"][model] = self._read_out(adjusted(unadjusted, adjustment))
+            if self.with_adjustments and adjustable:
+                outputs["curve"][model] = answers_at(unadjusted, adjustments)
+        return self.devices.concatenate(outputs)
+
+    def _run_students(self, params: Sequence[Params], batch: Any) -> tuple[Outputs, Outputs]:
+        """Returns the outputs that need no adjustment, and each model's debiased logits."""
         outputs: Outputs = {"fused": {}, "likeliest": {}, "curve": {}, "debiased": {}}
-        for i, (student, own) in enumerate(zip(self.students, gathered(params), strict=True), 1):
-            model, encoded = f"student_{i}", student.encode(own, batch, {})
-            fused, logits[model] = student.heads(own, encoded, batch)
+        logits = {}
+        for i, student in enumerate(self.students):
+            model, encoded = f"student_{i + 1}", student.encode(params[i], batch, {})
+            fused, logits[model] = student.heads(params[i], encoded, batch)
             if student.method.fuses:
-                outputs["fused"][model] = task.read_out(fused)
-            if self.final and self.estimate_priors:
-                best = jax.lax.top_k(fused, min(_LIKELIEST, self.task.classes))
-                outputs["likeliest"][model] = dict(zip(("logits", "classes"), best, strict=True))
-            if i == 1 and "attention" in encoded.views:
+                outputs["fused"][model] = self.task.read_out(fused)
+            if self.with_adjustments and self.estimate_priors:
+                values, classes = jax.lax.top_k(fused, min(_LIKELIEST, self.task.classes))
+                outputs["likeliest"][model] = {"logits": values, "classes": classes}
+            if i == 0 and "attention" in encoded.views:
                 outputs["attention"] = encoded.views["attention"].astype(jnp.float16)
         if len(logits) == 2:
             first, second = logits.values()
-            outputs["gu"] = per_example(lbsd.generalization_uncertainty(first, second, k))
+            outputs["gu"] = per_example(lbsd.generalization_uncertainty(first, second, self.top_k))
             logits["ensemble"] = ensemble(first, second)
-        for model, raw in logits.items():
+        return outputs, logits
 
-            def adjusted(t: Array, raw: Array = raw) -> Array:
-                return raw - t * batch.get("prior_excess", 0) + constants.get("ruled_out", 0)
-
-            z = adjusted(adjustment)
-            outputs["debiased"][model] = task.read_out(z) | {
-                "confidence": per_example(jax.nn.softmax(z).max(axis=-1)),
-                "uncertainty": per_example(lbsd.topk_uncertainty(z, k)),
-                **({"logits": z} if self.keep_logits else {}),
-            }
-            if self.final and not any(s.method.why_not_adjusted for s in self.students):
-                outputs["curve"][model] = jax.lax.map(
-                    lambda t: adjusted(t).argmax(-1), adjustments
-                ).T
-        return self.devices.concatenate(outputs)
+    def _read_out(self, logits: Array) -> Outputs:
+        outputs = self.task.read_out(logits)
+        outputs["confidence"] = per_example(jax.nn.softmax(logits).max(axis=-1))
+        outputs["uncertainty"] = per_example(lbsd.topk_uncertainty(logits, self.top_k))
+        if self.keep_logits:
+            outputs["logits"] = logits
+        return outputs
 
 
 class Predictor:
-    """Given a data set, it keeps that set's inputs on the device if they fit."""
+    """Answers examples. Given a data set, it keeps its features on the device if they fit."""
 
     def __init__(
         self, spec: RunSpec, task: Task, devices: Devices, dataset: Dataset | None = None
@@ -103,7 +114,8 @@ class Predictor:
         self.constants = devices.replicate(tables)
         self.adjustments = sorted({*ADJUSTMENTS, spec.config.logit_adjustment})
         # The compiled function must not refer to this object, or its tables would outlive it.
-        fixed = task, spec.config.top_k, spec.config.estimate_priors, self.students, devices
+        top_k = min(spec.config.top_k, task.classes)
+        fixed = task.on_device(), top_k, spec.config.estimate_priors, self.students, devices
         self._compiled = {
             mode: devices.compile(_Pass(*fixed, *mode), ("pass", *mode))
             for mode in itertools.product((False, True), repeat=2)
@@ -121,20 +133,21 @@ class Predictor:
         *,
         ranked: bool = False,
     ) -> Outputs:
-        """Returns every example's outputs, in their own order.
+        """Returns every example's outputs, in the examples' order.
 
-        If `final`, they include the dial's; if `ranked`, the logits of all answers.
+        If `final`, they include the answers at each logit adjustment; if `ranked`, all logits.
         """
         batch_size = min(self.config.batch_size, len(examples))
         plan = examples.plan(batch_size, self.devices.count, None)
-        parts: list[Outputs] = []
-        dial = np.float32(self.config.logit_adjustment), np.array(self.adjustments, np.float32)
+        adjustment = np.float32(self.config.logit_adjustment)
+        shared = self.constants, adjustment, np.array(self.adjustments, np.float32)
         compiled = self._compiled[ranked, final and self.task.supports_logit_adjustment]
         shards = feed(examples, plan, None, self.devices)
+        batches: list[Outputs] = []
         for shard in console.progress("answering", iterable=shards, total=len(plan)):
-            parts.append(compiled(params, shard, (self.constants, *dial)))
-            if len(parts) > _IN_FLIGHT:
-                parts[-1 - _IN_FLIGHT] = jax.device_get(parts[-1 - _IN_FLIGHT])
+            batches.append(compiled(params, shard, shared))
+            if len(batches) > _IN_FLIGHT:  # Frees the device of older outputs.
+                batches[-1 - _IN_FLIGHT] = jax.device_get(batches[-1 - _IN_FLIGHT])
         rows = plan.ravel()
-        places = np.argsort(rows)[np.sum(rows < 0) :]
-        return jax.tree.map(lambda *x: np.concatenate(x)[places], *jax.device_get(parts))
+        order = np.argsort(rows)[np.sum(rows < 0) :]  # Padding has negative rows.
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *jax.device_get(batches))

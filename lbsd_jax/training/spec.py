@@ -7,15 +7,14 @@ from lbsd_jax import console
 from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.benchmarks import scene_drawing
 from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
-from lbsd_jax.config import SETTINGS, Config, Recipe
+from lbsd_jax.config import SETTINGS, Config, Optimisation, Recipe
 from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import files, storage
 from lbsd_jax.methods.base import METHODS, Method, make_method
 from lbsd_jax.models.backbone import Backbone, NoHead
 from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.runs.identity import RunIdentity, default_workdir
+from lbsd_jax.runs.identity import default_workdir
 from lbsd_jax.runs.migrate import first_options
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.vqa.task import Vqa
@@ -25,14 +24,14 @@ from lbsd_jax.training.student import Student
 # A teacher reads its student's batches, so these must agree. The others only default to its.
 SHARED_WITH_TEACHER = """backbone tokenizer max_words min_answer_count max_answers sample_targets
     encoder max_length doc_stride answer_sentence bias_model""".split()
-_MODEL = ("objective", "question_size", "joint_size", "word_size")
+_LIKE_THE_TEACHERS = ("objective", "question_size", "joint_size", "word_size")
 
 
 def with_data(config: Config) -> Config:
     """Points a run that has no data folder to the built-in data, and says so."""
     name, benchmark = config.dataset, benchmark_of(config.dataset, config.data_dir)
     if name == benchmark.stand_in:
-        return with_scenes_version(config)
+        return _with_scenes_version(config)
     if config.data_dir:
         return config
     how = f"run `lbsd prepare {name} --data_dir=data {benchmark.how}`, then add --data_dir=data"
@@ -42,112 +41,131 @@ def with_data(config: Config) -> Config:
         f"No --data_dir: training on the built-in {benchmark.stand_in}, not on {name}.\n"
         f"For the real data, {how}. See docs/data.md."
     )
-    return with_scenes_version(config.replace(dataset=benchmark.stand_in))
+    return _with_scenes_version(config.replace(dataset=benchmark.stand_in))
 
 
-def with_scenes_version(config: Config) -> Config:
+def _with_scenes_version(config: Config) -> Config:
     """Keeps a begun run or study, or a teacher's student, on the scenes that it began with."""
     if config.scenes_version:
         return config
-    for place in filter(None, [config.workdir or default_workdir(config), config.teacher]):
-        folder = RunFolder(place).path
-        for record in [*folder.glob("run.json"), *folder.glob(f"{config.dataset}/*/*/run.json")]:
-            return config.replace(scenes_version=RunFolder(record.parent).config.scenes_version)
+    for place in (config.workdir or default_workdir(config), config.teacher):
+        if place:
+            folder = RunFolder(place).path
+            records = [*folder.glob("run.json"), *folder.glob(f"{config.dataset}/*/*/run.json")]
+            if records:
+                begun = RunFolder(records[0].parent).config
+                return config.replace(scenes_version=begun.scenes_version)
     return config.replace(scenes_version=scene_drawing.NEWEST)
 
 
-def _options(config: Config, recipe: Recipe) -> dict[str, Any]:
-    """Parses the options. Those newer than the first release are left out at their defaults."""
-    names, first = config.students + config.train_teacher, first_options(config)
-    chosen = {k: value for k, value in recipe.items() if "." in k} | dict(config.options)
-    if config.backbone in names:
-        raise UserError(f"A method and a backbone are both called {config.backbone}. Rename one.")
-    models = BACKBONES.classes.keys() - names
-    of_backbones = {k: chosen.pop(k) for k in [*chosen] if k.partition(".")[0] in models}
-    usual, given = METHODS.options(names, {}), METHODS.options(names, chosen)
-    newer = {k for k in given.keys() - first if k.partition(".")[0] in METHODS.built_in}
-    given = {k: value for k, value in given.items() if k not in newer or value != usual[k]}
-    return given | BACKBONES.options([config.backbone], of_backbones)
+def _owner(flag: str) -> str:
+    """Returns the method or backbone that an option such as `lmh.gate_cap` belongs to."""
+    return flag.partition(".")[0]
 
 
-def file_inputs(config: Config) -> dict[str, Any]:
-    """Returns what tells apart runs that differ only by a file beside their data."""
-    hints = config.hints and storage.file_digest(files.single(config.hints).path)
-    return {"hints": hints, "skip-thought weights": config.skip_thoughts and True}
-
-
-def identity_of(config: Config, inputs: Any = (), teacher: Any = None) -> RunIdentity:
-    own = set(config.students + config.train_teacher).difference(METHODS.built_in)
-    return RunIdentity(config, dict(inputs), teacher, METHODS.options(sorted(own), {}))
-
-
-def check_adjustable(config: Config, adjustment: float | None) -> None:
-    """Refuses a logit adjustment that the run's methods cannot take."""
-    for name in config.students:
-        if adjustment and (reason := METHODS[name].why_not_adjusted):
-            raise UserError(f"--logit_adjustment cannot work on {name}. {reason} Leave it out.")
-
-
-def make_student(
-    config: Config, backbone: Backbone, method: Method, mixed_precision: bool = False
-) -> Student:
-    settings = (
-        config.replace(
-            **{k: v for k in ("optimizer", "clip_norm") if (v := getattr(part, k)) is not None}
+def _default_recipe(
+    config: Config, backbone_name: str, dataset: Dataset | None, begun: RunFolder | None
+) -> dict[str, Any]:
+    """Returns the benchmark's recipe, under the backbone's, under what suits the data."""
+    benchmark = benchmark_of(config.dataset, config.data_dir)
+    task, backbone = benchmark.task, BACKBONES[backbone_name]()
+    if not issubclass(task, backbone.tasks):
+        able = [name for name, spec in BACKBONES.classes.items() if issubclass(task, spec.tasks)]
+        raise UserError(
+            f"--backbone is {backbone_name!r}; {config.dataset} takes {' or '.join(able)}."
         )
-        for part in method.parts
-    )
-    return Student(
-        backbone.clone(head=NoHead()) if method.own_head else backbone,
-        method,
-        make_optimizer(config, trains_body=method.trains_body),
-        mixed_precision,
-        tuple(map(make_optimizer, settings)),
-    )
+    recipe = {**benchmark.recipe, **backbone.recipe, "backbone": backbone_name}
+    if dataset:
+        recipe |= benchmark.suited_to(dataset)
+        recipe |= backbone.suited_to(config.group(task.settings_group), dataset)
+        for name, value in task.suited_to(dataset).items():
+            # A begun run reads its questions as it always has, even if it recorded no recipe.
+            recipe[name] = getattr(begun.config, name) if begun else value
+    # The options of a built-in method mean nothing to a user's one that has taken its name.
+    users = METHODS.classes.keys() - METHODS.built_in
+    return {k: value for k, value in recipe.items() if k in SETTINGS or _owner(k) not in users}
+
+
+def _teachers_recipe(teacher: Config, backbone_name: str) -> dict[str, Any]:
+    recipe = {name: getattr(teacher, name) for name in (*SHARED_WITH_TEACHER, *_LIKE_THE_TEACHERS)}
+    return recipe | {k: value for k, value in teacher.options.items() if _owner(k) == backbone_name}
+
+
+def _settings_in(recipe: Recipe) -> dict[str, Any]:
+    return {name: value for name, value in recipe.items() if name in SETTINGS}
+
+
+def _options(config: Config, recipe: Recipe) -> dict[str, Any]:
+    """Returns the parsed options of the run's methods and backbone."""
+    methods = config.students + config.train_teacher
+    if config.backbone in methods:
+        raise UserError(f"A method and a backbone are both called {config.backbone}. Rename one.")
+    chosen = {flag: value for flag, value in recipe.items() if "." in flag} | dict(config.options)
+    backbones = BACKBONES.classes.keys() - methods
+    of_backbones = {flag: value for flag, value in chosen.items() if _owner(flag) in backbones}
+    of_methods = {flag: value for flag, value in chosen.items() if flag not in of_backbones}
+    options, always_listed = METHODS.options(methods, of_methods), first_options(config)
+    for flag, default in METHODS.options(methods, {}).items():
+        is_newer = _owner(flag) in METHODS.built_in and flag not in always_listed
+        if is_newer and options[flag] == default:
+            del options[flag]  # So that it changes no older run's identity.
+    return options | BACKBONES.options([config.backbone], of_backbones)
 
 
 def resolve(
     config: Config, dataset: Dataset | None = None, teacher: Config | None = None
 ) -> Config:
     """Fills in unset settings. Later wins: benchmark, backbone, data, teacher, an earlier start."""
-    benchmark = benchmark_of(config.dataset, config.data_dir)
-    name = config.backbone or (teacher and teacher.backbone) or benchmark.recipe["backbone"]
-    if not issubclass(benchmark.task, (backbone := BACKBONES[name]()).tasks):
-        fit = [k for k, own in BACKBONES.classes.items() if issubclass(benchmark.task, own.tasks)]
-        raise UserError(f"--backbone is {name!r}; {config.dataset} takes {' or '.join(fit)}.")
-    recipe = {**benchmark.recipe, **backbone.recipe, "backbone": name}
-    folder = RunFolder(config.workdir or "")
-    if dataset:
-        recipe |= benchmark.suited_to(dataset)
-        recipe |= backbone.suited_to(config.group(benchmark.task.settings_group), dataset)
-        worded = benchmark.task.suited_to(dataset)
-        begun = config.workdir and folder.exists  # The first release recorded no recipe.
-        recipe |= {k: getattr(folder.config, k) for k in worded} if begun else worded
-    recipe |= {k: getattr(teacher, k) for k in (*SHARED_WITH_TEACHER, *_MODEL) if teacher}
-    recipe |= (
-        {k: v for k, v in teacher.options.items() if k.startswith(f"{name}.")} if teacher else {}
-    )
-    whole = all(
-        getattr(config, k) is not None for k in recipe if k in SETTINGS and recipe[k] is not None
-    )
-    if whole or (config.workdir and folder.exists):  # Saved flags and begun runs gain no option.
-        recipe = {k: value for k, value in recipe.items() if k in SETTINGS}
-    if config.workdir:
-        recipe |= folder.recipe()
-    filled = config.filled({k: value for k, value in recipe.items() if k in SETTINGS})
+    usual_backbone = benchmark_of(config.dataset, config.data_dir).recipe["backbone"]
+    backbone_name = config.backbone or (teacher.backbone if teacher else usual_backbone)
+    begun = None
+    if config.workdir and RunFolder(config.workdir).exists:
+        begun = RunFolder(config.workdir)
+    recipe = _default_recipe(config, backbone_name, dataset, begun)
+    if teacher:
+        recipe |= _teachers_recipe(teacher, backbone_name)
+    # A begun run gains no option, and nor do its saved flags, which leave nothing to a recipe.
+    if begun:
+        recipe = _settings_in(recipe) | begun.recipe()
+    elif config.filled(_settings_in(recipe)) == config:
+        recipe = {}
+    filled = config.filled(_settings_in(recipe))
     return filled.replace(options=_options(filled, recipe))
 
 
+def check_adjustable(students: tuple[str, ...], adjustment: float | None) -> None:
+    """Refuses a logit adjustment that these methods cannot take."""
+    for name in students:
+        if adjustment and (reason := METHODS[name].why_not_adjusted):
+            raise UserError(f"--logit_adjustment cannot work on {name}. {reason} Leave it out.")
+
+
+def make_student(
+    settings: Optimisation, backbone: Backbone, method: Method, mixed_precision: bool = False
+) -> Student:
+    """Returns a student with its main optimiser, and one for each of its method's parts."""
+    optimizers = [make_optimizer(settings.optimizer, settings.clip_norm, method.trains_body)]
+    for part in method.parts:
+        checked = Config(optimizer=part.optimizer, clip_norm=part.clip_norm)  # As flags are.
+        clip_norm = settings.clip_norm if checked.clip_norm is None else checked.clip_norm
+        optimizers.append(make_optimizer(checked.optimizer or settings.optimizer, clip_norm))
+    if method.own_head:
+        backbone = backbone.clone(head=NoHead())
+    return Student(backbone, method, tuple(optimizers), mixed_precision)
+
+
 class RunSpec(NamedTuple):
-    config: Config  # With nothing left to a recipe.
+    """A run's settings, with nothing left to a recipe, and the parts that they name."""
+
+    config: Config
     benchmark: Benchmark
     backbone: BackboneSpec
 
     @classmethod
     def of(cls, config: Config) -> "RunSpec":
         benchmark = benchmark_of(config.dataset, config.data_dir)
-        turned = config.logit_adjustment or config.estimate_priors or "reweighted" in config.select
-        if turned and not benchmark.task.supports_logit_adjustment:
+        adjusts = config.logit_adjustment or config.estimate_priors or "reweighted" in config.select
+        if adjusts and not benchmark.task.supports_logit_adjustment:
             raise UserError(
                 f"{config.dataset} has no question types, which --logit_adjustment, "
                 "--estimate_priors and --select=reweighted_holdout go by. Leave them out."
@@ -172,26 +190,30 @@ class RunSpec(NamedTuple):
         return dataclasses.replace(dataset, splits=splits)
 
     def learn(self, dataset: Dataset) -> TrainStatistics:
+        """Counts vocabularies and priors on the training split."""
         return self.benchmark.task.learn(self.task_settings, dataset, self.backbone.text)
 
     def task(self, statistics: TrainStatistics) -> Task:
         return self.benchmark.task(self.task_settings, statistics, self.backbone.text)
 
     def students(self, task: Task, mixed_precision: bool = False) -> tuple[Student, ...]:
+        """Returns the students. Refuses a method that needs more than the task or backbone has."""
         config, backbone, students = self.config, self.backbone.build(task), []
-        views = backbone.body.views
+        views, optimisation = backbone.body.views, config.group(Optimisation)
         for name in config.students:
             method = make_method(name, config.options, task.on_device().objective, backbone)
             if method.needs & (Vqa.offers - task.offers):
                 raise UserError(f"{name} is for VQA, and {config.dataset} is not. Choose another.")
             if lacking := method.needs - views - task.offers:
+                reasons = [
+                    f"{why} " for view, why in self.backbone.lacks.items() if view in lacking
+                ]
                 raise UserError(
                     f"{name} needs a backbone with the views {', '.join(sorted(lacking))}, and "
                     f"{config.backbone} has {', '.join(sorted(views)) or 'none'}. "
-                    + "".join(f"{why} " for k, why in self.backbone.lacks.items() if k in lacking)
-                    + "Choose another method or --backbone."
+                    f"{''.join(reasons)}Choose another method or --backbone."
                 )
-            students.append(make_student(config, backbone, method, mixed_precision))
+            students.append(make_student(optimisation, backbone, method, mixed_precision))
         if config.random_image_weight and "image" not in views:
             raise UserError(f"--random_image_weight needs images, and {config.dataset} has none.")
         return tuple(students)

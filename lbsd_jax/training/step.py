@@ -8,24 +8,35 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.random import fold_in
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
 from lbsd_jax.batch import Batch
 from lbsd_jax.config import Optimisation, Peer
 from lbsd_jax.data.batches import Shard
-from lbsd_jax.errors import UserError
 from lbsd_jax.losses.entropy import kl_divergence
 from lbsd_jax.losses.lbsd import generalization_uncertainty, mutual_loss
 from lbsd_jax.methods.base import Teacher
 from lbsd_jax.models.pretrained import Params
-from lbsd_jax.training import groups
 from lbsd_jax.training.devices import Devices
-from lbsd_jax.training.micro_batches import MicroBatches
-from lbsd_jax.training.parts import gathered, global_norm
-from lbsd_jax.training.student import Output, StepContext, Student, StudentState, per_example
+from lbsd_jax.training.extra_updates import ExtraUpdates
+from lbsd_jax.training.gradients import (
+    Gradient,
+    Loss,
+    Metrics,
+    MicroBatches,
+    masked_mean_gradient,
+    masked_sum,
+)
+from lbsd_jax.training.student import Given, Output, StepContext, Student, StudentState, per_example
 
-Metrics = dict[str, Float[Array, ""]]  # Sums over the batch's examples.
 State = tuple[StudentState, ...]
+
+# A key depends on the seed, its stream and the step alone, so a resumed run draws the same.
+_DROPOUT_STREAMS = (0, 1)  # One for each student.
+_BATCH_STREAM = 2
+_EXAMPLE_STREAMS = (3, 4)  # One for each student.
+_MAIN_PASS, _FOLLOW_UPS, _PASS_AS_PEER = range(3)  # Within a student's dropout stream.
 
 
 class Shared(NamedTuple):
@@ -39,45 +50,17 @@ class Shared(NamedTuple):
     epoch: ScalarLike = 0
 
 
-def lbsd_loss(own: Output, peer: Output, c: Peer) -> Float[Array, " batch"]:
-    """Eq. 11 and 12: CE + coefficient * GU * KL(peer || own). No gradient reaches peer or GU."""
-    options: Any = {"k": c.top_k, "use_gu": c.use_gu, "divergence": c.divergence}
-    gu_kl = mutual_loss(own.logits, peer.logits, **options)
-    return own.cross_entropy + c.kl_coefficient * per_example(gu_kl)
-
-
-def joint_loss(outputs: Sequence[Output], c: Peer) -> Float[Array, " batch"]:
-    """Both students' losses. Each term trains one student, so one gradient serves the two."""
-    if len(outputs) == 1 or not c.kl_coefficient:
-        return jnp.stack([own.cross_entropy for own in outputs]).sum(axis=0)
-    one, two = outputs
-    return lbsd_loss(one, two, c) + lbsd_loss(two, one, c)
-
-
-def total(values: Float[Array, " batch *slots"], batch: Batch) -> Float[Array, ""]:
-    return jnp.where(batch["mask"], per_example(values), 0).sum()
-
-
-def _metrics(outputs: Sequence[Output], batch: Batch, k: int) -> Metrics:
-    metrics = {"examples": batch["mask"].sum()}
-    metrics |= {f"loss_{i}": total(own.cross_entropy, batch) for i, own in enumerate(outputs, 1)}
-    if len(outputs) == 2:
-        one, two = (output.logits for output in outputs)
-        metrics["kl"] = total(kl_divergence(one, two) + kl_divergence(two, one), batch) / 2
-        metrics["gu"] = total(generalization_uncertainty(one, two, k), batch)
-    return metrics
-
-
-def _given(shared: Shared, student: int, place: Any, size: int) -> dict[str, Any]:
-    """Padding comes last, so an example's row, and with it its key, is the same on any devices."""
-    fold_in, rows = jax.random.fold_in, place * size + jnp.arange(size)
-    key = fold_in(fold_in(jax.random.key(shared.seed), 3 + student), shared.step)
-    keys = jax.vmap(fold_in, (None, 0))(key, rows)
-    return {"step": shared.step, "epoch": shared.epoch, "keys": keys, "rows": rows}
+def lbsd_loss(student: Output, peer: Output, settings: Peer) -> Float[Array, " batch"]:
+    """Returns CE + coefficient * GU * KL(peer || student): Eq. 11 and 12."""
+    k, use_gu, divergence = settings.top_k, settings.use_gu, settings.divergence
+    gu_kl = mutual_loss(student.logits, peer.logits, k=k, use_gu=use_gu, divergence=divergence)
+    return student.cross_entropy + settings.kl_coefficient * per_example(gu_kl)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Step:
+    """Trains one student, or two that teach each other, on one batch."""
+
     students: tuple[Student, ...]
     expand: Callable[[Shard, Any, PRNGKeyArray], Batch]
     peer: Peer
@@ -86,115 +69,89 @@ class Step:
     teacher: Student | None = None
     micro_batches: MicroBatches = MicroBatches()
 
-    def __post_init__(self) -> None:
-        joined = (dataclasses.replace(own, gather=self._whole_batch) for own in self.students)
-        object.__setattr__(self, "students", tuple(joined))
+    def loss(self, params: list[Params], batch: Batch, contexts: Sequence[StepContext]) -> Loss:
+        """Returns the sum of the students' losses, each of which trains only its student."""
+        outputs = [
+            student.apply(student_params, batch, context)
+            for student, student_params, context in zip(
+                self.students, params, contexts, strict=True
+            )
+        ]
+        metrics = _metrics(jax.lax.stop_gradient(outputs), batch, self.peer.top_k)
+        if len(outputs) == 2 and self.peer.kl_coefficient:
+            one, two = outputs
+            losses = lbsd_loss(one, two, self.peer) + lbsd_loss(two, one, self.peer)
+        else:
+            losses = jnp.stack([output.cross_entropy for output in outputs]).sum(axis=0)
+        return Loss(losses, [output.state for output in outputs], metrics)
 
     def __call__(self, states: State, shard: Shard, shared: Shared) -> tuple[State, Metrics]:
-        begin, rate = functools.partial(self._begin, shared), shared.learning_rate
-        batch, contexts = self.micro_batches.map(begin, shard, self.micro_batches.numbers)
-        passes = [own.folded(0) for own in contexts]
-        each = zip(self.students, states, passes, strict=True)
-        states, kept = zip(*(self._first_update(*own, batch, rate) for own in each), strict=True)
-        params = [own.params for own in states]
-        found, metrics = self.gradients(self.students, params, batch, passes)
-        updated: list[StudentState] = []
-        for i, student in enumerate(self.students):
-            if updated and self.peer.update_order == "sequential":  # Algorithm 1, line 3.
-                params[0], passes[0] = updated[0].params, contexts[0].folded(2)
-                found[i] = self.gradients(self.students, params, batch, passes)[0][i]
-            if kept[i]:
-                found[i]["method"] = optax.tree.add(found[i]["method"], kept[i])
-            own = states[i], found[i], batch, contexts[i].folded(1), rate
-            updated.append(self._update(student, *own))
-            norm = global_norm(groups.split(found[i], student.method.parts)[0])
-            metrics[f"grad_norm_{i + 1}"] = norm * metrics["examples"]
-        return tuple(updated), self.devices.sum(metrics)
+        """Returns the students' states after one update (Eq. 5), and the batch's metrics."""
+        batch, contexts = self._make_batch(shard, shared)
+        rate = shared.learning_rate
+        extras = [
+            ExtraUpdates(student, batch, rate, self.devices, self.micro_batches)
+            for student in self.students
+        ]
+        passes = [context.folded(_MAIN_PASS) for context in contexts]
+        # GenB first updates its bias model.
+        states, first_grads = zip(*map(ExtraUpdates.before, extras, states, passes), strict=True)
+        gradients, metrics = self._gradients(states, batch, passes)
 
-    def _unsplit(self, tree: Any) -> Any:
-        if self.micro_batches.count > 1:
-            raise UserError(
-                "This method looks at the whole batch at once, so it cannot add up micro-batches. "
-                "Leave out --micro_batches; if memory is short, lower --batch_size or add devices."
-            )
-        return tree
+        def update(i: int, gradient: Gradient) -> StudentState:
+            student, (grads, method_state) = self.students[i], gradient
+            if first_grads[i]:
+                grads = grads | {"method": optax.tree.add(grads["method"], first_grads[i])}
+            metrics[f"grad_norm_{i + 1}"] = student.gradient_norm(grads) * metrics["examples"]
+            updated = student.update(states[i], grads, rate, method_state)
+            return extras[i].after(states[i], updated, contexts[i].folded(_FOLLOW_UPS))  # CSS.
 
-    def _whole_batch(self, tree: Any) -> Any:
-        return self.devices.concatenate(self._unsplit(tree))
+        if len(states) == 2 and self.peer.update_order == "sequential":
+            updated = self._update_in_turn(update, gradients[0], states[1], batch, contexts)
+        else:
+            updated = tuple(update(i, gradient) for i, gradient in enumerate(gradients))
+        return updated, self.devices.sum(metrics)
 
-    def _count(self, batch: Batch) -> Array:
-        """Losses are sums over this count, not means: padding leaves devices with unequal ones."""
-        return jnp.maximum(self.devices.sum(batch["mask"].sum()), 1)
-
-    def gradients(
+    def _update_in_turn(
         self,
-        students: Sequence[Student],
-        params: list[Params],
+        update: Callable[[int, Gradient], StudentState],
+        first_gradient: Gradient,
+        second: StudentState,
         batch: Batch,
         contexts: Sequence[StepContext],
-    ) -> tuple[list[Params], Metrics]:
-        """Takes this device's parts of the parameters, and returns its parts of the gradients.
+    ) -> State:
+        """Updates the first student, then the second against the updated first (Algorithm 1)."""
+        first = update(0, first_gradient)
+        passes = [contexts[0].folded(_PASS_AS_PEER), contexts[1].folded(_MAIN_PASS)]
+        gradients, _ = self._gradients((first, second), batch, passes)
+        return first, update(1, gradients[1])
 
-        Under `state` stands not a gradient, but the new state: its mean over the shards.
-        """
-        count, whole = self._count(batch), gathered(params)
+    def _gradients(
+        self, states: State, batch: Batch, contexts: Sequence[StepContext]
+    ) -> tuple[list[Gradient], Metrics]:
+        inputs = [state.params for state in states], batch, contexts
+        return masked_mean_gradient(self.loss, *inputs, self.devices, self.micro_batches)
 
-        def loss(trained: list[Params], batch: Batch, contexts: Any) -> tuple[Array, Any]:
-            each = zip(students, whole, trained, contexts, strict=True)
-            outputs = [
-                student.apply(rest | own, batch, context) for student, rest, own, context in each
-            ]
-            metrics = _metrics(jax.lax.stop_gradient(outputs), batch, self.peer.top_k)
-            mean = total(joint_loss(outputs, self.peer), batch) / count
-            return mean, (metrics, [own.state for own in outputs])
+    def _make_batch(self, shard: Shard, shared: Shared) -> tuple[Batch, list[StepContext]]:
+        """Returns this device's batch, and each student's random keys and teacher."""
+        make = functools.partial(self._make_micro_batch, shared)
+        return self.micro_batches.map(make, shard, self.micro_batches.numbers)
 
-        trained = [{tree: own[tree] for tree in groups.TREES} for own in whole]
-        gradient = functools.partial(jax.grad(loss, has_aux=True), trained)
-        grads, (metrics, states) = self.micro_batches.sum(gradient, batch, contexts)
-        states = self.devices.mean_state(states, self.micro_batches.count)
-        pairs = zip(self.devices.sum_gradients(grads), states, strict=True)
-        return [own | ({"state": state} if state else {}) for own, state in pairs], metrics
-
-    def _first_update(
-        self, student: Student, state: StudentState, context: StepContext, batch: Batch, rate: Any
-    ) -> tuple[StudentState, Params | None]:
-        """Steps the parts that go first, and keeps the gradient for the method's others."""
-        if not student.has_first_loss:
-            return state, None
-        count, whole = self._count(batch), gathered(state.params)
-
-        def loss(method: Params, batch: Batch, context: StepContext) -> Array:
-            return (
-                total(student.first_loss(whole | {"method": method}, batch, context), batch) / count
-            )
-
-        gradient = functools.partial(jax.grad(loss), whole["method"])
-        grads = self.devices.sum_gradients(self.micro_batches.sum(gradient, batch, context))
-        return student.update(
-            state, {"body": {}, "head": {}, "method": grads}, rate, first=True
-        ), grads
-
-    def _update(
-        self,
-        student: Student,
-        before: StudentState,
-        grads: Params,
-        batch: Batch,
-        context: StepContext,
-        rate: ScalarLike,
-    ) -> StudentState:
-        """Applies the gradients, then trains the student alone on its method's follow-ups."""
-        state = student.update(before, grads, rate)
-        old, new = gathered([before.params, state.params])
-
-        def follow_ups(batch: Batch, own: StepContext) -> list[Batch]:
-            was, now = (student.context(p, own.folded(i), batch) for i, p in enumerate((old, new)))
-            return list(student.method.follow_ups(was, now, batch))
-
-        for number, extra in enumerate(self.micro_batches.map(follow_ups, batch, context), 2):
-            (grads,), _ = self.gradients([student], [state.params], extra, [context.folded(number)])
-            state = student.update(state, grads, rate)
-        return state
+    def _make_micro_batch(
+        self, shared: Shared, shard: Shard, number: Any
+    ) -> tuple[Batch, list[StepContext]]:
+        batch_key = _step_key(jax.random.key(shared.seed), _BATCH_STREAM, shared)
+        batch = self.expand(shard, shared.constants, batch_key)
+        teacher = self._teacher_view(shared.constants, batch)
+        weight = shared.random_image_weight if self.optimisation.random_image_weight else None
+        shard_index = self.devices.index * self.micro_batches.count + number
+        contexts = []
+        for i in range(len(self.students)):
+            key = _step_key(self.devices.key(shared.seed), _DROPOUT_STREAMS[i], shared)
+            dropout_key = fold_in(key, shard_index) if self.optimisation.dropout else None
+            given = _given(shared, i, shard_index, len(batch["mask"]))
+            contexts.append(StepContext(dropout_key, batch_key, teacher, weight, given))
+        return batch, contexts
 
     def _teacher_view(self, constants: dict[str, Any], batch: Batch) -> Teacher | None:
         if self.teacher is None:
@@ -203,30 +160,44 @@ class Step:
         weights = method.introd_weights or method.objective.introd_weights
         return Teacher(self.teacher.predict(constants["teacher"], batch), method.objective, weights)
 
-    def _begin(self, shared: Shared, shard: Shard, turn: Any) -> tuple[Batch, list[StepContext]]:
-        """Keys depend on seed, stream and step alone, so a resumed run draws the same."""
-        fold_in, config, contexts = jax.random.fold_in, self.optimisation, []
-        # The students have streams 0 and 1, the batch has 2, and their examples have 3 and 4.
-        batch_key = fold_in(fold_in(jax.random.key(shared.seed), 2), shared.step)
-        batch = self.expand(shard, shared.constants, batch_key)
-        teacher = self._teacher_view(shared.constants, batch)
-        weight = shared.random_image_weight if config.random_image_weight else None
-        place = self.devices.index * self.micro_batches.count + turn
-        for i in range(len(self.students)):
-            key = fold_in(fold_in(self.devices.key(shared.seed), i), shared.step)
-            dropout = fold_in(key, place) if config.dropout else None
-            given = _given(shared, i, place, len(batch["mask"]))
-            contexts.append(StepContext(dropout, batch_key, teacher, weight, given))
-        return batch, contexts
+    def __post_init__(self) -> None:
+        def whole_batch(rows: Any) -> Any:
+            return self.devices.concatenate(self.micro_batches.require_one(rows))
+
+        students = [dataclasses.replace(student, gather=whole_batch) for student in self.students]
+        object.__setattr__(self, "students", tuple(students))
 
     def init(self, shard: Shard, shared: Shared) -> tuple[Params, ...]:
-        key = jax.random.key(shared.seed)
-        batch = self.expand(shard, shared.constants, key)
+        """Returns each student's random starting parameters. It runs on one device."""
+        seed_key = jax.random.key(shared.seed)
+        batch = self.expand(shard, shared.constants, seed_key)
         teacher = self._teacher_view(shared.constants, batch)
         given = _given(shared, 0, 0, len(batch["mask"]))
-        students = (dataclasses.replace(own, gather=self._unsplit) for own in self.students)
-        keys = (jax.random.fold_in(key, i) for i in range(len(self.students)))
-        return tuple(
-            student.init(own, batch, StepContext(None, own, teacher, None, given))
-            for student, own in zip(students, keys, strict=True)
-        )
+        params = []
+        for i, student in enumerate(self.students):
+            key = fold_in(seed_key, i)
+            student = dataclasses.replace(student, gather=self.micro_batches.require_one)
+            params.append(student.init(key, batch, StepContext(None, key, teacher, None, given)))
+        return tuple(params)
+
+
+def _step_key(seed_key: PRNGKeyArray, stream: int, shared: Shared) -> PRNGKeyArray:
+    return fold_in(fold_in(seed_key, stream), shared.step)
+
+
+def _given(shared: Shared, student: int, shard_index: Any, size: int) -> Given:
+    """Returns each example's row and random key, independent of the device count."""
+    rows = shard_index * size + jnp.arange(size)  # Padding comes last, so it moves no example.
+    key = _step_key(jax.random.key(shared.seed), _EXAMPLE_STREAMS[student], shared)
+    return Given(shared.step, shared.epoch, jax.vmap(fold_in, (None, 0))(key, rows), rows)
+
+
+def _metrics(outputs: Sequence[Output], batch: Batch, top_k: int) -> Metrics:
+    metrics = {"examples": batch["mask"].sum()}
+    for number, output in enumerate(outputs, 1):
+        metrics[f"loss_{number}"] = masked_sum(output.cross_entropy, batch)
+    if len(outputs) == 2:
+        one, two = (output.logits for output in outputs)
+        metrics["kl"] = masked_sum(kl_divergence(one, two) + kl_divergence(two, one), batch) / 2
+        metrics["gu"] = masked_sum(generalization_uncertainty(one, two, top_k), batch)
+    return metrics

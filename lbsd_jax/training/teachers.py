@@ -27,12 +27,12 @@ def _check_can_teach(name: str, origin: object) -> None:
 
 def check_request(config: Students) -> None:
     """Refuses, before anything trains, a run whose students and teacher do not go together."""
-    needy = [name for name in config.students if METHODS[name].needs_teacher]
+    pupils = [name for name in config.students if METHODS[name].needs_teacher]
     if config.teacher and config.train_teacher:
         raise UserError("Give --teacher or --train_teacher, not both. An empty value undoes one.")
-    if needy and not (config.teacher or config.train_teacher):
-        raise UserError(f"{needy[0]} needs a teacher. Add --train_teacher=lmh, or --teacher=RUN.")
-    if not needy and (config.teacher or config.train_teacher):
+    if pupils and not (config.teacher or config.train_teacher):
+        raise UserError(f"{pupils[0]} needs a teacher. Add --train_teacher=lmh, or --teacher=RUN.")
+    if not pupils and (config.teacher or config.train_teacher):
         raise UserError("There is a teacher, and no student that uses one. Add --students=introd.")
     if config.train_teacher:
         _check_can_teach(config.train_teacher[0], "--train_teacher")
@@ -55,6 +55,7 @@ class FrozenTeacher:
 
     @classmethod
     def open(cls, folder: RunFolder, dataset: str, mixed_precision: bool) -> "FrozenTeacher":
+        """Loads a finished run on this data set, and refuses any other."""
         folder.results()  # Refuses an unfinished run.
         config = folder.config
         if config.dataset != dataset:
@@ -66,15 +67,17 @@ class FrozenTeacher:
         _check_can_teach(config.students[0], folder)
         spec = RunSpec.of(config)
         student, *_ = spec.students(spec.task(folder.statistics()), mixed_precision)
-        return cls(folder, student, checkpoints.read_selected(folder.checkpoints)[1][0])
+        _, params = checkpoints.read_selected(folder.checkpoints)
+        return cls(folder, student, params[0])
 
     def fingerprint(self) -> int:
         return checkpoints.checksum(checkpoints.named(self.params))
 
     def check_data(self, config: Config, inputs: Mapping[str, Any]) -> None:
         """Refuses a teacher that saw other questions, the student's holdout among them."""
-        theirs, names = self.folder.config, ("holdout", *SHARED_WITH_TEACHER)
-        before, now = ({name: getattr(c, name) for name in names} for c in (theirs, config))
+        names, teachers = ("holdout", *SHARED_WITH_TEACHER), self.folder.config
+        before = {name: getattr(teachers, name) for name in names}
+        now = {name: getattr(config, name) for name in names}
         changed = differences(before, now, "--") + self.folder.identity.other_inputs(inputs)
         if changed:
             raise UserError(

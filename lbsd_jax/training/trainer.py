@@ -14,16 +14,16 @@ from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard
 from lbsd_jax.models.pretrained import Params, overlay
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.feed import feed
-from lbsd_jax.training.micro_batches import MicroBatches
+from lbsd_jax.training.gradients import MicroBatches
 from lbsd_jax.training.optimizers import learning_rates
 from lbsd_jax.training.step import Shared, State, Step
+from lbsd_jax.training.student import Student
 
 _STEP_SHARE = 0.95  # Of a device's memory. The rest is for the batches that wait their turn.
 
 
 def _with_optimizers(step: Step, params: tuple[Params, ...]) -> State:
-    pairs = zip(step.students, params, strict=True)
-    return tuple(student.start(own) for student, own in pairs)
+    return tuple(map(Student.start, step.students, params))
 
 
 class Memory(NamedTuple):
@@ -43,9 +43,10 @@ class Trainer:
     def __init__(self, step: Step, examples: Examples, constants: dict[str, Any]) -> None:
         self.examples, self.constants = examples, constants
         self._use(step)
-        self.config, self.devices = step.optimisation, step.devices
-        self.steps_per_epoch = math.ceil(len(examples) / self.config.batch_size)
-        self._rates = learning_rates(self.config, self.steps_per_epoch)
+        self.settings, self.devices = step.optimisation, step.devices
+        self.steps_per_epoch = math.ceil(len(examples) / self.settings.batch_size)
+        self.total_steps = self.settings.epochs * self.steps_per_epoch
+        self._rates = learning_rates(self.settings, self.steps_per_epoch)
         self.state: State = ()
         self.progress = Progress()
         self._queue: collections.deque[dict[str, Any]] = collections.deque()
@@ -58,19 +59,20 @@ class Trainer:
 
     @property
     def params(self) -> tuple[Params, ...]:
-        """As the devices hold them."""
+        """The students' parameters, sharded as the devices hold them."""
         return tuple(student.params for student in self.state)
 
     def shared(self) -> Shared:
-        config, step = self.config, self.progress.step
-        started = step >= config.random_image_start * self.steps_per_epoch
+        """Returns the numbers that the next step needs, beside the state and the batch."""
+        settings, step = self.settings, self.progress.step
+        epoch = step // self.steps_per_epoch
         return Shared(
             self.constants,
-            np.uint32(config.seed),
+            np.uint32(settings.seed),
             np.int32(step),
             np.float32(self._rates[min(step, len(self._rates) - 1)]),
-            np.float32(config.random_image_weight * started),
-            np.int32(step // self.steps_per_epoch),
+            np.float32(settings.random_image_weight if epoch >= settings.random_image_start else 0),
+            np.int32(epoch),
         )
 
     def _initial_arguments(self) -> tuple[Any, Shared]:
@@ -87,8 +89,8 @@ class Trainer:
         jitted = jax.jit(self.step.init), jax.jit(functools.partial(_with_optimizers, self.step))
         draw, with_optimizers = self.devices.programs.setdefault("init", jitted)
         drawn = draw(*self._initial_arguments())
-        for own, body in zip(drawn, bodies, strict=True):
-            for model in (own, own["method"].get("twin", {})):
+        for params, body in zip(drawn, bodies, strict=True):
+            for model in (params, params["method"].get("twin", {})):
                 if "body" in model:
                     model["body"] = overlay(model["body"], body, origin)
         return jax.device_get(with_optimizers(drawn))
@@ -98,11 +100,12 @@ class Trainer:
 
     def plan(self, draw: EpochSeed) -> Plan:
         shards = self.devices.count * self.step.micro_batches.count
-        return self.examples.plan(self.config.batch_size, shards, draw)
+        return self.examples.plan(self.settings.batch_size, shards, draw)
 
     def largest_shard(self) -> Shard:
-        draw = EpochSeed(self.config.seed, 0)
-        shapes = self.examples.shapes(plan := self.plan(draw), draw)
+        draw = EpochSeed(self.settings.seed, 0)
+        plan = self.plan(draw)
+        shapes = self.examples.shapes(plan, draw)
         return next(feed(self.examples, plan, draw, self.devices, shapes.index(max(shapes))))
 
     def lowered(self) -> jax.stages.Lowered:
@@ -112,28 +115,29 @@ class Trainer:
         return jax.jit(self._compiled).trace(self.state, self.largest_shard(), self.shared())
 
     def memory(self) -> Memory:
-        """Compiles the step for an epoch's largest batch."""
+        """Returns what the step needs for an epoch's largest batch, by compiling it."""
         try:
-            found: Any = self.lowered().compile().memory_analysis()
+            usage: Any = self.lowered().compile().memory_analysis()
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             return Memory(0, math.inf)  # A TPU's compiler refuses what does not fit.
-        new = found.output_size_in_bytes - found.alias_size_in_bytes
-        return Memory(found.argument_size_in_bytes, found.temp_size_in_bytes + new)
+        new_outputs = usage.output_size_in_bytes - usage.alias_size_in_bytes
+        return Memory(usage.argument_size_in_bytes, usage.temp_size_in_bytes + new_outputs)
 
     def fits(self, memory: Memory) -> bool:
         return not self.devices.exceeds(sum(memory), _STEP_SHARE)
 
     def accumulate_to_fit(self) -> Memory:
         """Doubles the micro-batches until the step fits, or each has one example."""
-        rows = math.ceil(self.config.batch_size / self.devices.count)
+        rows = math.ceil(self.settings.batch_size / self.devices.count)
         while not self.fits(memory := self.memory()) and self.step.micro_batches.count < rows:
             more = MicroBatches(min(2 * self.step.micro_batches.count, rows))
             self._use(dataclasses.replace(self.step, micro_batches=more))
         return memory
 
     def _collect(self, keep: int) -> None:
+        """Adds up the metrics that are ready, and waits until at most `keep` steps are queued."""
         queue, sums = self._queue, self.progress.sums
         while len(queue) > keep or (queue and queue[0]["examples"].is_ready()):
             for name, value in jax.device_get(queue.popleft()).items():
@@ -151,6 +155,7 @@ class Trainer:
         return self.devices.whole(self.state)
 
     def advance(self, shard: Shard) -> None:
+        """Queues one step."""
         self.state, metrics = self._compiled(self.state, shard, self.shared())
         self._queue.append(metrics)
         self.progress.step += 1
@@ -159,7 +164,7 @@ class Trainer:
     def epoch(self) -> Iterator[None]:
         """Trains to the end of the current epoch, yielding after each step is queued."""
         epoch, start = divmod(self.progress.step, self.steps_per_epoch)
-        draw = EpochSeed(self.config.seed, epoch)
+        draw = EpochSeed(self.settings.seed, epoch)
         for shard in feed(self.examples, self.plan(draw), draw, self.devices, start):
             self.advance(shard)
             yield

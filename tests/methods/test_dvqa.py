@@ -9,7 +9,7 @@ from lbsd_jax.losses.objectives import Sigmoid
 from lbsd_jax.methods.base import Context
 from lbsd_jax.methods.dvqa import DVqa
 from lbsd_jax.models.backbone import Backbone
-from lbsd_jax.training.student import StepContext
+from lbsd_jax.training.student import Given, StepContext
 from tests import golden
 from tests.golden import close, trees_close
 from tests.training.bare import bare_student
@@ -56,12 +56,12 @@ def ours(theirs):
 def test_the_whole_model_before_and_after_the_pairs_start(case, float64):
     inputs, expected = golden.arrays(GOLDEN["inputs"]), case["outputs"]
 
-    class Given(DVqa):
+    class Fixed(DVqa):
         def draw(self, context):
             return jnp.stack([inputs["image_order"], jnp.argsort(inputs["question_order"])])
 
     backbone = Backbone(SslBody(8, 3, 5, 5), UpDnHead(7))
-    student = bare_student(backbone, Given(Sigmoid(), twin=backbone))
+    student = bare_student(backbone, Fixed(Sigmoid(), twin=backbone))
     batch = {
         "regions": inputs["v"],
         "words": golden.updn_words(inputs["q"], 6),
@@ -74,7 +74,7 @@ def test_the_whole_model_before_and_after_the_pairs_start(case, float64):
         output = student.apply(
             params | state,
             batch,
-            StepContext(None, None, given=case["config"] | {"rows": np.arange(6)}),
+            StepContext(None, None, given=Given(epoch=case["config"]["epoch"], rows=np.arange(6))),
         )
         return output.cross_entropy.mean(), output.state
 

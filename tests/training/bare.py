@@ -6,6 +6,7 @@ from lbsd_jax import Config
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.spec import make_student, resolve
 from lbsd_jax.training.step import Shared, Step
+from lbsd_jax.training.student import Student
 
 CONFIG = resolve(Config(devices=1, dropout=False))
 
@@ -26,4 +27,4 @@ def bare_step(students, params, epoch=0, **settings):
     def advance(states, batch):
         return compiled(states, batch | {"mask": jnp.ones(len(batch["targets"]), bool)}, shared)
 
-    return advance, tuple(student.start(own) for student, own in zip(students, params, strict=True))
+    return advance, tuple(map(Student.start, students, params))
