@@ -14,10 +14,11 @@ import sys
 import traceback
 import types
 import typing
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from lbsd_jax import console
 from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.io import storage
@@ -28,7 +29,7 @@ _running: list[str] = []  # The user's file that is being run, while it is.
 
 
 def file_text(entry: type) -> str | None:
-    """Returns the file that defines a class, unless that is a script or a notebook."""
+    """Returns the text of the file that defines a class, unless that is a script or a notebook."""
     module = sys.modules.get(entry.__module__)
     path = Path(getattr(module, "__file__", None) or "")
     if entry.__module__ != "__main__" and path.is_file():
@@ -37,8 +38,9 @@ def file_text(entry: type) -> str | None:
 
 
 def _code_of(entry: type) -> str:
-    """Returns the file that defines a class; in a notebook, its functions."""
-    if text := file_text(entry := vars(entry).get("made_from", entry)):
+    """Returns the text of the file that defines a class; in a notebook, of its functions."""
+    entry = vars(entry).get("made_from", entry)
+    if text := file_text(entry):
         return text
     parts = []
     for value in map(inspect.unwrap, filter(inspect.isfunction, vars(entry).values())):
@@ -71,6 +73,7 @@ def run_code(code: bytes, origin: str) -> None:
 
 
 def import_files(paths: Iterable[str | Path]) -> None:
+    """Runs each of the user's Python files."""
     for path in map(local, paths):
         if path.suffix != ".py" or not path.is_file():
             raise UserError(f"--import: {path} is not a Python file. Check the path.")
@@ -81,9 +84,7 @@ def import_files(paths: Iterable[str | Path]) -> None:
 class Registry(Generic[T]):
     """Holds subclasses of `base`. The fields that one adds are its options, as `--NAME.FIELD`."""
 
-    def __init__(self, kind: str, base: Any, first: str | None = None) -> None:
-        """`first` has the first release's names. A user's entry may take any later one's place."""
-        self._first = first
+    def __init__(self, kind: str, base: Any) -> None:
         self._kind, self._base, self._package = kind, base, base.__module__.rpartition(".")[0]
         self._classes: dict[str, type[T]] = {}
         self._code: dict[str, str] = {}  # Of the user's entries, as they were registered.
@@ -100,6 +101,7 @@ class Registry(Generic[T]):
         return sorted(self.classes.keys() - self._code.keys())
 
     def register(self, name: str, entry: Any = None) -> Any:
+        """Adds a class to the table, and returns it. Without one, returns a decorator."""
         if entry is None:
             return functools.partial(self.register, name)
         if not (isinstance(entry, type) and issubclass(entry, self._base)):
@@ -107,10 +109,15 @@ class Registry(Generic[T]):
                 f"The {self._kind} {name!r} must be a subclass of {self._base.__name__}."
             )
         if not entry.__module__.startswith(self._package) or entry in self._classes.values():
-            if name in self.reserved or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
                 raise UserError(
                     f"A {self._kind} cannot be called {name!r}. Choose a name of small letters, "
-                    f"digits and underscores that no built-in {self._kind} has."
+                    "digits and underscores."
+                )
+            if name in self.built_in:  # Allowed, since a stored run's name may be older than ours.
+                console.warn(
+                    f"Your {self._kind} {name} replaces the built-in one in this process. To use "
+                    "both, rename yours."
                 )
             self._code[name] = _code_of(entry)
             self._files[name] = _running[-1] if _running else ""
@@ -125,12 +132,8 @@ class Registry(Generic[T]):
             )
         return self.classes[name]
 
-    @property
-    def reserved(self) -> Collection[str]:
-        return [name for name in self.built_in if not self._first or name in self._first.split()]
-
     def lacks(self, name: str, code: str) -> bool:
-        """Tells whether `code` must run before `name` means what it defines."""
+        """Returns true unless `name` was registered from this code."""
         return self._code.get(name) != code
 
     def files(self, names: Iterable[str]) -> set[str]:
@@ -138,9 +141,9 @@ class Registry(Generic[T]):
         return {self._files[name] for name in names if name in self._files}
 
     def fingerprints(self, names: Iterable[str]) -> dict[str, str]:
-        """Returns a fingerprint of each of these that is the user's own."""
-        own = (name for name in names if name in self._code)
-        return {f"the code of {name}": storage.digest(self._code[name]) for name in own}
+        """Returns a fingerprint of each of these that is the user's."""
+        users = [name for name in names if name in self._code]
+        return {f"the code of {name}": storage.digest(self._code[name]) for name in users}
 
     def _fields(self, name: str) -> dict[str, dataclasses.Field]:
         entry: Any = self[name]
@@ -150,8 +153,10 @@ class Registry(Generic[T]):
 
     def arguments(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         """Returns one entry's options by their bare names, passing over those of others."""
-        own = {flag: value for flag, value in given.items() if flag.startswith(f"{name}.")}
-        return {k.partition(".")[2]: v for k, v in self.options([name], own).items()}
+        prefix = f"{name}."
+        chosen = {flag: value for flag, value in given.items() if flag.startswith(prefix)}
+        options = self.options([name], chosen)
+        return {flag.removeprefix(prefix): value for flag, value in options.items()}
 
     def options(self, names: Iterable[str], given: Mapping[str, Any]) -> dict[str, Any]:
         """Returns every option of these entries, as `name.option`, with the given ones parsed."""
@@ -162,7 +167,8 @@ class Registry(Generic[T]):
         }
         for flag, value in given.items():
             name, _, option = flag.partition(".")
-            if option not in (fields := self._fields(name)):
+            fields = self._fields(name)
+            if option not in fields:
                 raise UserError(
                     f"--{flag}: {name} has no such option.{did_you_mean(option, fields)} "
                     f"Its options are: {', '.join(fields) or 'none'}."

@@ -31,7 +31,7 @@ class Teacher(NamedTuple):
 
 
 jax.tree_util.register_pytree_node(  # Only its heads are arrays.
-    Teacher, lambda own: (own[:1], own[1:]), lambda rest, heads: Teacher(*heads, *rest)
+    Teacher, lambda view: (view[:1], view[1:]), lambda rest, heads: Teacher(*heads, *rest)
 )
 
 
@@ -61,8 +61,9 @@ class Context:
 
     def mean(self, x: Float[Array, " batch *rest"]) -> Float[Array, "*rest"]:
         """Returns the mean over the whole batch's examples, on all devices and without padding."""
-        own = x.sum(axis=0, keepdims=True, where=self.mask.reshape(-1, *[1] * (x.ndim - 1)))
-        return self.gather(own).sum(axis=0) / jnp.maximum(self.gather(self.mask).sum(), 1)
+        mask = self.mask.reshape(-1, *[1] * (x.ndim - 1))
+        local_sum = x.sum(axis=0, keepdims=True, where=mask)
+        return self.gather(local_sum).sum(axis=0) / jnp.maximum(self.gather(self.mask).sum(), 1)
 
 
 class Method(nn.Module):
@@ -130,9 +131,7 @@ class Method(nn.Module):
         return ()
 
 
-METHODS: Registry[Method] = Registry(
-    "method", Method, first="plain reweight bias_product lm lmh rubi cfvqa css gge introd"
-)
+METHODS: Registry[Method] = Registry("method", Method)
 METHODS.register("plain", Method)
 
 
@@ -144,7 +143,8 @@ def register_method(name: str, method: type[Method] | None = None) -> Any:
 def make_method(
     name: str, options: Mapping[str, Any], objective: Objective, twin: nn.Module | None = None
 ) -> Method:
-    own = METHODS.arguments(name, options)
-    objective = METHODS[name].choose_objective(objective, own)
-    own.setdefault("twin", twin)
-    return METHODS[name](objective=objective, **own)
+    """Returns the method called `name`, with those of the run's `options` that belong to it."""
+    arguments = METHODS.arguments(name, options)
+    objective = METHODS[name].choose_objective(objective, arguments)
+    arguments.setdefault("twin", twin)
+    return METHODS[name](objective=objective, **arguments)

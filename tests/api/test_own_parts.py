@@ -113,11 +113,16 @@ def test_only_fields_that_a_flag_can_hold_are_options():
     assert BACKBONES.options(["fields"], {"fields.sizes": "3,1"}) == {"fields.sizes": (3, 1)}
 
 
-def test_a_users_older_method_keeps_a_name_that_is_now_built_in():
+def test_a_users_method_replaces_a_built_in_one_with_a_warning(toy_data):
     code = (
         "import lbsd_jax; from lbsd_jax.methods.base import METHODS\n"
         "class Mine(lbsd_jax.Method): pass\n"
-        "mine = lbsd_jax.register_method('genb', Mine)\n"
-        "assert METHODS['genb'] is mine and 'genb' not in METHODS.built_in"
+        "lbsd_jax.register_method('lmh', Mine)\n"
+        "assert METHODS['lmh'] is Mine and 'lmh' not in METHODS.built_in\n"
+        # The recipe of a user's own data has an option for the built-in one, which this one lacks.
+        "from lbsd_jax.training.spec import resolve\n"
+        f"assert not resolve(lbsd_jax.Config(dataset='custom', data_dir={str(toy_data)!r})).options"
     )
-    subprocess.run([sys.executable, "-c", code], check=True)
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("Your method lmh replaces the built-in one") == 1
