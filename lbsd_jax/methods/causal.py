@@ -19,6 +19,8 @@ _WHOLE_BENCHMARK = 200_000  # Questions. The sigmoid version is published only o
 
 @register_method("rubi")
 class Rubi(Method):
+    """Masks the logits with the question branch's, which so decides what is worth learning."""
+
     question_weight: float = 1.0
     # Under a sigmoid, a mask of 0 is an even chance. The branch alone can then hedge between yes
     # and no, and the backbone need never learn to say either.
@@ -56,6 +58,8 @@ class Rubi(Method):
 
 @register_method("cfvqa")
 class CfVqa(Method):
+    """Trains on the total effect of all branches, and predicts without the question's part."""
+
     fusion: causal.Fusion = "sum"
     vision_branch: bool | None = None  # By default there is one, unless the fusion is RUBi's.
     effect: Literal["tie", "nie"] = "tie"
@@ -84,10 +88,10 @@ class CfVqa(Method):
     def heads(self, encoded: Encoded, batch: Batch) -> Heads:
         question, vision = self._shortcuts(encoded)
         fused = causal.total_effect(encoded.logits, question, vision, self.fusion)
-        rest = vision, jax.lax.stop_gradient(self.constant), self.fusion  # Only L_c trains c.
+        z, c = encoded.logits, jax.lax.stop_gradient(self.constant)  # Only L_c trains c.
         if self.effect == "nie":
-            return Heads(fused, causal.natural_indirect_effect(encoded.logits, *rest))
-        return Heads(fused, causal.total_indirect_effect(encoded.logits, question, *rest))
+            return Heads(fused, causal.natural_indirect_effect(z, vision, c, self.fusion))
+        return Heads(fused, causal.total_indirect_effect(z, question, vision, c, self.fusion))
 
     def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Float[Array, " batch"]:
         fused = self.heads(encoded, batch).fused

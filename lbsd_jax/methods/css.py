@@ -33,8 +33,9 @@ def word_scores(context: Context, batch: VqaBatch) -> Float[Array, "batch words"
 
 def object_scores(context: Context, batch: VqaBatch) -> Float[Array, "batch regions"]:
     """Returns the gradient of the true answers' logits, summed over each object's features."""
-    own = regions.unshared(batch)  # A shared image would sum over its questions.
-    return jax.grad(lambda x: _evidence(context, own | {"regions": x}))(own["regions"]).sum(axis=-1)
+    batch = regions.unshared(batch)  # A shared image would sum over its questions.
+    gradient = jax.grad(lambda x: _evidence(context, batch | {"regions": x}))(batch["regions"])
+    return gradient.sum(axis=-1)
 
 
 def _ranks(
@@ -47,6 +48,7 @@ def _ranks(
 def dynamic_count(
     scores: Float[Array, "batch regions"], candidates: Bool[Array, "batch regions"]
 ) -> Int[Array, "batch 1"]:
+    """Returns how many of the best objects together stay within the critical share; at least 1."""
     shares = jnp.sort(nn.softmax(10 * scores, where=candidates), axis=1, descending=True)
     return jnp.maximum(1, jnp.sum(shares.cumsum(axis=1) <= _CRITICAL_SHARE, axis=1, keepdims=True))
 
@@ -69,6 +71,7 @@ class Css(LearnedMixinH):
 
     @nn.nowrap
     def critical_mask(self, scores: Float[Array, "batch regions"], batch: VqaBatch) -> Array:
+        """Marks each question's critical objects."""
         candidates = batch.get("region_mask", jnp.ones(scores.shape, bool))
         order = scores
         if "hints" in batch:

@@ -22,21 +22,21 @@ _THREE_OF_TEN = 0.9  # VQA's accuracy where three people agree. D-VQA's targets 
 
 
 class BatchNorm(nn.Module):
-    """Without scale or shift. Given a context it trains, and then `moves` its running figures."""
+    """Has no scale or shift. With a context it uses the batch's statistics, else running ones."""
 
     @nn.compact
     def __call__(self, x: Features, context: Context | None = None, moves: Any = True) -> Features:
-        running = [
-            self.variable("state", name, start, x.shape[-1:])
-            for name, start in (("mean", jnp.zeros), ("variance", jnp.ones))
-        ]
-        mean, variance = (own.value for own in running)
+        running_mean = self.variable("state", "mean", jnp.zeros, x.shape[-1:])
+        running_variance = self.variable("state", "variance", jnp.ones, x.shape[-1:])
+        mean, variance = running_mean.value, running_variance.value
         if context:
             mean = context.mean(x)
             variance, count = context.mean((x - mean) ** 2), context.gather(context.mask).sum()
             unbiased = variance * count / jnp.maximum(count - 1, 1)
-            for own, now in zip(running, (mean, unbiased), strict=True):
-                own.value += 0.1 * moves * (not self.is_initializing()) * (now - own.value)
+            if not self.is_initializing():
+                momentum = jnp.where(moves, 0.1, 0)
+                running_mean.value += momentum * (mean - running_mean.value)
+                running_variance.value += momentum * (unbiased - running_variance.value)
         return (x - mean) * jax.lax.rsqrt(variance + 1e-5)
 
 
@@ -48,13 +48,20 @@ class Branches(nn.Module):
         def fc(x: Features, name: str) -> Features:
             return nn.relu(WeightNorm(h.shape[-1], name=name)(x))
 
-        e = {k: fc(fc(stop_gradient(x), f"{k}_0"), f"{k}_1") for k, x in (("q", q), ("v", v))}
-        b = jnp.stack([nn.sigmoid(WeightNorm(1, name=f"{k}_gate")(e[k])) * e[k] for k in e])
-        e_b = jnp.sum(nn.softmax(WeightNorm(1, name="mix")(b), axis=0) * b, axis=0)
-        e["d"] = fc(stop_gradient(h) - e_b, "d_0")
-        contrastive = nn.softplus(jnp.sum(unit(h) * (unit(e_b) - unit(e["d"])), axis=-1))
-        logits = (WeightNorm(targets.shape[-1], name=f"{k}_answers")(e[k]) for k in e)
-        return contrastive + sum(plain_loss(z, targets) for z in logits)
+        def gated(e: Features, name: str) -> Features:
+            return nn.sigmoid(WeightNorm(1, name=name)(e)) * e
+
+        def loss(e: Features, name: str) -> Losses:
+            return plain_loss(WeightNorm(targets.shape[-1], name=name)(e), targets)
+
+        e_q = fc(fc(stop_gradient(q), "q_0"), "q_1")
+        e_v = fc(fc(stop_gradient(v), "v_0"), "v_1")
+        biases = jnp.stack([gated(e_q, "q_gate"), gated(e_v, "v_gate")])
+        e_b = jnp.sum(nn.softmax(WeightNorm(1, name="mix")(biases), axis=0) * biases, axis=0)
+        e_d = fc(stop_gradient(h) - e_b, "d_0")
+        contrastive = nn.softplus(jnp.sum(unit(h) * (unit(e_b) - unit(e_d)), axis=-1))
+        branches = loss(e_q, "q_answers") + loss(e_v, "v_answers") + loss(e_d, "d_answers")
+        return contrastive + branches
 
 
 @register_method("dvqa")
@@ -78,7 +85,8 @@ class DVqa(Method):
         return self.twin.head(self.norm(hidden, *training) if self.batch_norm else hidden, batch)
 
     def heads(self, encoded: Encoded, batch: Any) -> Heads:
-        return Heads(z := self.classify(encoded.hidden, batch), z)
+        logits = self.classify(encoded.hidden, batch)
+        return Heads(logits, logits)
 
     @nn.nowrap
     def draw(self, context: Context) -> Int[Array, "2 batch"]:
@@ -89,25 +97,26 @@ class DVqa(Method):
         return jnp.argsort(draws, axis=0)[rank[context.rows]].T
 
     def mismatch_loss(self, encoded: Encoded, batch: Any, context: Context) -> Losses:
-        """Permuting the questions is permuting the images back, with the targets going along."""
-        rows, on = self.draw(context), context.epoch >= self.start
+        """Returns the probability of the best answer under another image, or another question."""
+        rows, started = self.draw(context), context.epoch >= self.start
 
         def mismatched(rows: Array) -> tuple[Features, Array]:
-            own = regions.unshared(batch)
-            images = jax.tree.map(
-                lambda x: x[rows], context.gather((own["regions"], own.get("region_mask")))
-            )
+            unshared = regions.unshared(batch)
+            all_images = context.gather((unshared["regions"], unshared.get("region_mask")))
+            features, mask = jax.tree.map(lambda x: x[rows], all_images)
             # Batches hold an image's questions together, which must not add pairs that do match.
-            counts = (images[0] != own["regions"]).any(axis=(1, 2)) | (rows == context.rows)
-            return context.encode(regions.with_images(batch, *images)).hidden, counts
+            counted = (features != unshared["regions"]).any(axis=(1, 2)) | (rows == context.rows)
+            return context.encode(regions.with_images(batch, features, mask)).hidden, counted
+
+        def loss(hidden: Features, counted: Array, targets: Array) -> Losses:
+            logits = self.classify(hidden, batch, context, started)
+            return counted * random_image_loss(logits, targets)
 
         idle = jnp.zeros_like(encoded.hidden), jnp.zeros_like(context.mask)
-        passes = jax.lax.cond(on, lambda: [*map(mismatched, rows)], lambda: [idle] * 2)
-        targets = batch["targets"], context.gather(batch["targets"])[rows[1]]
-        of_image, of_question = (
-            counts * random_image_loss(self.classify(hidden, batch, context, on), own)
-            for (hidden, counts), own in zip(passes, targets, strict=True)
-        )
+        first, second = jax.lax.cond(started, lambda: [*map(mismatched, rows)], lambda: [idle] * 2)
+        of_image = loss(*first, batch["targets"])
+        # Permuting the questions is permuting the images back, with the targets going along.
+        of_question = loss(*second, context.gather(batch["targets"])[rows[1]])
         return of_image + self.question_weight * of_question
 
     def loss(self, encoded: Encoded, batch: Any, context: Context) -> Losses:

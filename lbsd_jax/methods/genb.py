@@ -27,7 +27,7 @@ def _kaiming(x: Float[Array, "*batch inputs"], size: int, name: str) -> Float[Ar
 
 
 class Generator(nn.Module):
-    """G. Its running statistics would never be read, so it keeps none."""
+    """G: turns noise into regions. Its batch norms keep no statistics, as it only ever trains."""
 
     @nn.compact
     def __call__(
@@ -44,7 +44,7 @@ class Generator(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """D, before its sigmoid."""
+    """D: tells the student's logits from the bias model's. It returns a logit."""
 
     @nn.compact
     def __call__(self, x: Scores, size: int) -> Losses:
@@ -80,8 +80,9 @@ class GenB(Method):
         return jax.vmap(lambda key: jax.random.normal(key, (count, self.noise_size)))(context.keys)
 
     def first_loss(self, encoded: Encoded, batch: Any, context: Context) -> Losses:
-        """L_bias, and that z_g is fake. D learns from both, and so is also told that it is real."""
-        size, (_, count, features) = self.size or encoded.hidden.shape[-1], batch["regions"].shape
+        """Returns L_bias, and D's loss on z_g. D learns from both, as in the released code."""
+        size = self.size or encoded.hidden.shape[-1]
+        _, count, features = batch["regions"].shape
         fake = self.generator(self.draw(context, count), size, features, context)
         z_g = self.twin(regions.with_images(batch, fake)).logits
         as_real = nn.softplus(-self.discriminator(z_g, size))
@@ -90,7 +91,7 @@ class GenB(Method):
         return plain_loss(z_g, batch["targets"]) + distilled + as_real + as_fake
 
     def loss(self, encoded: Encoded, batch: Any, context: Context) -> Losses:
-        """L_target, and twice that z is real, which trains both D and the student."""
+        """Returns L_target, and twice D's loss on z, which trains both D and the student."""
         twin, weights = self.twin.unbind()  # Outside this module it has no key, and so no dropout.
         z, z_b = encoded.logits, twin.apply(weights, batch).logits
         as_real = nn.softplus(-self.discriminator(z, self.size or encoded.hidden.shape[-1]))

@@ -34,7 +34,8 @@ class Gge(Method):
         self.question = Branch("question", self.branch_size)
 
     def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Float[Array, " batch"]:
-        targets, prior, (_, blind) = batch["targets"], batch["prior"], self.question(encoded)
-        first = self.objective.loss(blind, reduced_targets(targets, prior))
-        left = reduced_targets(targets, prior + jax.nn.sigmoid(blind))
-        return first + self.objective.loss(encoded.logits, left)
+        targets, prior = batch["targets"], batch["prior"]
+        _, blind = self.question(encoded)
+        blind_loss = self.objective.loss(blind, reduced_targets(targets, prior))
+        unexplained = reduced_targets(targets, prior + jax.nn.sigmoid(blind))
+        return blind_loss + self.objective.loss(encoded.logits, unexplained)

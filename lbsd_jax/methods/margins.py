@@ -59,8 +59,8 @@ class AdaVqa(_Margin):
     def heads(self, encoded: Encoded, batch: Any) -> Heads:
         size, answers = 2 * encoded.hidden.shape[-1], encoded.logits.shape[-1]
         x = dropout(self, nn.relu(WeightNorm(size, name="fusion")(encoded.hidden)), 0.5)
-        c = cosine(x, self.param("kernel", uniform(size**2), (size, answers)))
-        return Heads(self.scale * (c + self.frequency(batch)), self.scale * c)
+        cosines = cosine(x, self.param("kernel", uniform(size**2), (size, answers)))
+        return Heads(self.scale * (cosines + self.frequency(batch)), self.scale * cosines)
 
     def loss(self, encoded: Encoded, batch: Any, context: Context) -> Losses:
         return softmax_cross_entropy(self.heads(encoded, batch).fused, batch["targets"])
@@ -80,13 +80,12 @@ class RmlVqa(_Margin):
     @nn.compact
     def cosine(self, encoded: Encoded) -> Scores:
         shape = encoded.hidden.shape[-1], encoded.logits.shape[-1]
-        return cosine(
-            encoded.hidden, self.param("arc", nn.initializers.xavier_uniform(), shape, float)
-        )
+        kernel = self.param("arc", nn.initializers.xavier_uniform(), shape, float)
+        return cosine(encoded.hidden, kernel)
 
     def heads(self, encoded: Encoded, batch: Any) -> Heads:
-        both = self.cosine(encoded), encoded.logits
-        log_p = jnp.log(margins.two_head_prediction(*both, self.alpha, self.temperature))
+        two_heads = self.cosine(encoded), encoded.logits
+        log_p = jnp.log(margins.two_head_prediction(*two_heads, self.alpha, self.temperature))
         return Heads(log_p, log_p)
 
     @nn.nowrap
@@ -94,6 +93,7 @@ class RmlVqa(_Margin):
         return jax.vmap(lambda key: jax.random.normal(key, (answers,)))(context.keys)
 
     def margin_logits(self, encoded: Encoded, batch: Any, context: Context) -> Scores:
+        """Returns u, the cosine head's logits with each answer's angular margin."""
         m, z = self.frequency(batch), encoded.logits
         r = margins.learned_margin(z, m, self.temperature)
         beta = 1 - 0.1 * (context.epoch // self.margin_epochs) if self.margin_epochs else 1
@@ -104,6 +104,6 @@ class RmlVqa(_Margin):
     def loss(self, encoded: Encoded, batch: Any, context: Context) -> Losses:
         targets, u = batch["targets"], self.margin_logits(encoded, batch, context)
         seen = targets * (batch["answer_counts"] > 0)
-        whole = context.gather((encoded.hidden, targets.argmax(axis=-1), batch["mask"]))
-        both = softmax_cross_entropy(u, seen) + softmax_cross_entropy(encoded.logits, seen)
-        return both + margins.contrastive_loss(*whole)
+        all_rows = context.gather((encoded.hidden, targets.argmax(axis=-1), batch["mask"]))
+        heads_loss = softmax_cross_entropy(u, seen) + softmax_cross_entropy(encoded.logits, seen)
+        return heads_loss + margins.contrastive_loss(*all_rows)

@@ -29,9 +29,8 @@ class BiasProduct(Method):
         """Returns what fusion adds to the logits."""
         smoothing: Array | float = self.constant_smoothing
         if self.objective.smoothed and self.learn_smoothing:
-            smoothing += nn.sigmoid(
-                self.param("smoothing", nn.initializers.constant(-1), (), float)
-            )
+            learned = self.param("smoothing", nn.initializers.constant(-1), (), float)
+            smoothing += nn.sigmoid(learned)
         return self.gate(encoded) * self.objective.prior_logits(batch["prior"], smoothing)
 
     def gate(self, encoded: Encoded) -> Array | float:
@@ -46,9 +45,8 @@ class LearnedMixin(BiasProduct):
     """LM: a gate decides, for each example, how far to trust the prior."""
 
     entropy_weight: float | None = 0.0
-    gate_cap: float = (
-        0.0  # Above 1 the model learns the prior's opposite. 0 is no cap, as published.
-    )
+    # A gate above 1 teaches the model the prior's opposite. 0 is no cap, as published.
+    gate_cap: float = 0.0
 
     def gate(self, encoded: Encoded) -> Array:
         gate = self._free_gate(encoded)
@@ -64,8 +62,9 @@ class LearnedMixin(BiasProduct):
         return nn.softplus(scores.max(axis=1, keepdims=True, where=real, initial=-float("inf")))
 
     def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Losses:
-        given, shift = self.entropy_weight, self.shift(encoded, batch)
-        weight = self.objective.entropy_weight if given is None else given
+        shift, weight = self.shift(encoded, batch), self.entropy_weight
+        if weight is None:
+            weight = self.objective.entropy_weight
         return self.objective.learned_mixin_loss(encoded.logits, batch["targets"], shift, weight)
 
 
