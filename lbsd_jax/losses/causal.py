@@ -21,9 +21,8 @@ def total_effect(logits: Logits, question: Logits, vision: Logits | None, fusion
     """Returns TE, the fusion of all branches, less a term that is the same for every answer."""
     if fusion == "rubi":
         return logits * jax.nn.sigmoid(question)
-    branches = jnp.stack(
-        jnp.broadcast_arrays(logits, question, *([] if vision is None else [vision]))
-    )
+    present = [logits, question] if vision is None else [logits, question, vision]
+    branches = jnp.stack(jnp.broadcast_arrays(*present))
     if fusion == "sum":
         return jnp.log(jax.nn.sigmoid(branches.sum(axis=0)) + _EPSILON)
     product = jax.nn.sigmoid(branches).prod(axis=0)

@@ -19,7 +19,7 @@ def entropy(logits: Logits) -> PerExample:
 
 
 def binary_entropy(logits: Logits) -> Logits:
-    """Returns the entropy of each class's own yes-or-no distribution."""
+    """Returns the entropy of each class's yes-or-no distribution."""
     # The entropy is even in the logit, and this form needs one exponential instead of three.
     size = jnp.abs(logits)
     odds = jnp.exp(-size)

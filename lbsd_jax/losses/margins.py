@@ -18,7 +18,7 @@ def frequency(counts: Scores, min_count: float, entropy_bits: float) -> Scores:
 
 
 def learned_margin(logits: Scores, m: Scores, temperature: float) -> Scores:
-    """Returns r, the second head's own shares of the frequent answers."""
+    """Returns r, the second head's shares of the frequent answers."""
     return jax.nn.softmax(jnp.where(m > 1e-12, logits, -1000) / temperature)
 
 
@@ -47,5 +47,5 @@ def contrastive_loss(
 
 def two_head_prediction(cosine: Scores, logits: Scores, alpha: float, temperature: float) -> Scores:
     """Returns RMLVQA's p. Here `unit` runs across the answers."""
-    heads = jax.nn.softmax(unit(cosine)), jax.nn.softmax(unit(logits) / temperature)
-    return alpha * heads[0] + (1 - alpha) * heads[1]
+    cosine_head = jax.nn.softmax(unit(cosine))
+    return alpha * cosine_head + (1 - alpha) * jax.nn.softmax(unit(logits) / temperature)

@@ -53,7 +53,9 @@ class Objective(abc.ABC):
     ) -> PerExample:
         """Returns LM's loss, given the gated prior logits `shift`; LMH's, given a weight."""
         loss = self.loss(logits + shift, targets)
-        return loss + entropy_weight * self.entropy(shift) if entropy_weight else loss
+        if entropy_weight:
+            loss += entropy_weight * self.entropy(shift)
+        return loss
 
 
 @dataclasses.dataclass(frozen=True)
