@@ -18,11 +18,14 @@ A method's own option is written --METHOD.OPTION, as in --lmh.entropy_weight=0.3
 
 
 def to_config(arguments: Sequence[Argument], dataset: str) -> Config:
+    """Returns the run that these flags describe, on `dataset` unless they name another."""
     options = parsing.dotted(arguments)
-    own = [Argument("dataset", dataset), *(a for a in arguments if a.name not in options)]
-    values = parsing.assign(own, FLAGS)
-    listed = ([own] if Path(own).is_file() else own.split(",") for own in values.pop("import"))
-    imports = dict.fromkeys(path.strip() for paths in listed for path in paths)
+    settings = [argument for argument in arguments if argument.name not in options]
+    values = parsing.assign([Argument("dataset", dataset), *settings], FLAGS)
+    paths = []
+    for given in values.pop("import"):
+        paths += [given] if Path(given).is_file() else given.split(",")
+    imports = dict.fromkeys(path.strip() for path in paths)
     return Config(**values, imports=tuple(imports), options=options)
 
 

@@ -60,20 +60,21 @@ def _lines(path: Path) -> Iterator[Argument]:
         if not line or line.startswith(("#", "//")):
             continue
         # A study's row is flags itself. Elsewhere, several flags on a line are several flags.
-        whole = line.startswith("--row") or re.search(r"""=\s*\$?["']""", line)
-        for part in [line] if whole else _NEXT_FLAG.split(_unquoted(line)):
-            if not (match := _FLAG.fullmatch(part if whole else part.strip())):
+        if line.startswith("--row") or re.search(r"""=\s*\$?["']""", line):
+            flags = [line]
+        else:
+            flags = [flag.strip() for flag in _NEXT_FLAG.split(_unquoted(line))]
+        for match in map(_FLAG.fullmatch, flags):
+            if not match:
                 raise UserError(f"{place}{line[:80]!r} is not a flag. Write --name=value.")
-            value = match[2] if match[2] is not None else match[3]
-            yield Argument(
-                match[1].replace("-", "_"), value and _unquoted(value), place, path.parent
-            )
+            name, value = match[1].replace("-", "_"), match[3] if match[2] is None else match[2]
+            yield Argument(name, _unquoted(value) if value else value, place, path.parent)
 
 
 def expand(
     arguments: Sequence[Argument], folders: Sequence[Path], within: Sequence[Path] = ()
 ) -> list[Argument]:
-    """Replaces each flag file by its flags: found as given, beside its includer, or packaged."""
+    """Replaces each flag file by its flags. It may also lie beside its includer or in `folders`."""
     expanded: list[Argument] = []
     for argument in arguments:
         if argument.name != "flagfile":

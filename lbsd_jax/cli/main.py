@@ -192,7 +192,7 @@ COMMANDS = {
         {
             "out": Flag(str, "report", "The report's folder."),
             "baseline": Flag(str, None, "The row to compare with; by default the study's."),
-            "by": Flag(str, (), "A column to break the scores down by.", True),
+            "by": Flag(str, (), "A column to break the scores down by.", repeats=True),
             "embed_images": Flag(bool, False, "Show your own photographs, which may be private."),
             "images": Flag(
                 str, None, "The photographs' folder, if moved or never extracted.", once=True
@@ -218,7 +218,10 @@ COMMANDS = {
 
 
 def _overview() -> str:
-    rows = [[f"  {name}", str(c.run.__doc__).partition("\n")[0]] for name, c in COMMANDS.items()]
+    rows = [
+        [f"  {name}", str(command.run.__doc__).partition("\n")[0]]
+        for name, command in COMMANDS.items()
+    ]
     return (
         f"Usage: lbsd COMMAND [--help]\n\n{console.table(rows, labels=2)}\n\n"
         "To train: python -m experiments.vqacp_v2 --flagfile=lmh.flags"
@@ -239,17 +242,16 @@ def _dispatch(argv: Sequence[str]) -> None:
     arguments = parsing.read_arguments(argv[1:], usage, command.flags)
     words = [str(argument.value) for argument in arguments if not argument.name]
     options = parsing.dotted(arguments) if "import" in command.flags else {}
-    values = parsing.assign(
-        [a for a in arguments if a.name and a.name not in options], command.flags
-    )
+    flags = [argument for argument in arguments if argument.name and argument.name not in options]
+    values = parsing.assign(flags, command.flags)
     if "import" in values:
         values |= {"imports": tuple(values.pop("import")), "options": options or None}
     missing = [f"--{flag}" for flag in command.required if not values[flag]]
     forms = usage.partition("\n\n")[2]
     if missing:
         raise UserError(f"lbsd {name} needs {' and '.join(missing)}. Usage:\n{forms}")
-    if (count := len(words)) not in command.positional:
-        raise UserError(f"lbsd {name} got {count} plain arguments. Usage:\n{forms}")
+    if len(words) not in command.positional:
+        raise UserError(f"lbsd {name} got {len(words)} plain arguments. Usage:\n{forms}")
     quiet_libraries()
     command.run(words, values)
 

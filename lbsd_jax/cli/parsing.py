@@ -37,7 +37,7 @@ class Flag(NamedTuple):
 
 
 class HelpShown(Exception):
-    pass
+    """Ends a command that only had to print its help."""
 
 
 class _Typed(flags.ArgumentParser):
@@ -53,13 +53,14 @@ class _Shown(flags.ArgumentSerializer):
 
 def flags_of(settings: Any) -> dict[str, Flag]:
     """Returns a flag for each field of a dataclass that is declared with `setting`."""
-    return {
-        flag_name(f.name): Flag(
-            f.type, f.default, f.metadata["help"], *(k in f.metadata for k in Flag._fields[3:])
-        )
-        for f in dataclasses.fields(settings)
-        if f.metadata
-    }
+    declared = {}
+    for field in dataclasses.fields(settings):
+        if about := field.metadata:
+            rules = {rule: rule in about for rule in ("repeats", "adds", "once")}
+            declared[flag_name(field.name)] = Flag(
+                field.type, field.default, about["help"], **rules
+            )
+    return declared
 
 
 def booleans_of(declared: Mapping[str, Flag]) -> set[str]:
@@ -67,7 +68,7 @@ def booleans_of(declared: Mapping[str, Flag]) -> set[str]:
 
 
 def _define(declared: Mapping[str, Flag]) -> flags.FlagValues:
-    """Fresh values each time, since a notebook or a study parses again and again."""
+    """Returns new absl flags. A notebook or a study parses again and again, so none is global."""
     values, booleans = flags.FlagValues(), booleans_of(declared)
     where = {"flag_values": values, "module_name": "Flags"}
     for name, (kind, default, help, repeats, *_) in declared.items():
@@ -92,7 +93,7 @@ def dotted(arguments: Sequence[Argument]) -> dict[str, str]:
 
 
 def assign(arguments: Sequence[Argument], declared: Mapping[str, Flag]) -> dict[str, Any]:
-    """Has absl parse the flags one by one, so that an error can name its file and line."""
+    """Returns every flag's value. absl parses them one by one, so an error can name its line."""
     values, earlier = _define(declared), dict[str, str | None]()
     for argument in arguments:
         flag, before = declared.get(argument.name), earlier.get(argument.name)
@@ -109,7 +110,8 @@ def assign(arguments: Sequence[Argument], declared: Mapping[str, Flag]) -> dict[
         try:
             if argument.name == "undefok":  # absl would pass it over.
                 raise flags.UnrecognizedFlagError(argument.name)
-            values(["", f"--{argument.name}" + f"={argument.value}" * (argument.value is not None)])
+            suffix = "" if argument.value is None else f"={argument.value}"
+            values(["", f"--{argument.name}{suffix}"])
         except (flags.Error, ValueError) as error:
             cause = error.__context__ if isinstance(error.__context__, UserError) else error
             raise argument.error(
@@ -136,7 +138,7 @@ def read_arguments(
 
 @contextlib.contextmanager
 def _stopping_on_sigterm() -> Iterator[None]:
-    """Ends at once, which loses nothing. An exception could be swallowed, or taken for damage."""
+    """Makes SIGTERM exit at once. An exception could be swallowed, or taken for a damaged file."""
 
     def stop(number: int, frame: Any) -> None:
         os.write(2, f"{_STOPPED}\n".encode())
@@ -166,15 +168,18 @@ def run(command: Callable[[], int | None]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
-        if not (is_out_of_memory(error) or isinstance(error, OSError)):
+        if is_out_of_memory(error):
+            message, status = _NO_MEMORY, 1
+        elif isinstance(error, OSError):
+            message, status = describe_os_error(error)
+        else:
             raise
-        known = isinstance(error, OSError) and not is_out_of_memory(error)
-        message, status = describe_os_error(error) if known else (_NO_MEMORY, 1)
     print(message if status > 2 else f"error: {message}", file=sys.stderr)
     return status
 
 
-def describe_os_error(error: Any) -> tuple[str, int]:
+def describe_os_error(error: OSError) -> tuple[str, int]:
+    """Returns a message with a remedy, and an exit status."""
     place = error.filename or "The output"
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         remedy = "What was saved before is whole: free some space, and run the same command again."

@@ -24,14 +24,14 @@ def quiet_libraries() -> None:
 
 
 def _is_the_command() -> bool:
-    """Tells `python -m MODULE` from that module inside a notebook, a test or a debugger."""
+    """Tells whether this process is `python -m experiments.NAME`, and no notebook or test."""
     spec = getattr(sys.modules["__main__"], "__spec__", None)
     name = spec.name if spec else ""
     return name.startswith("experiments.") and sys.orig_argv[1:3] == ["-m", name]
 
 
 def _trains_on_cpu() -> bool:
-    """Tells without importing JAX: an accelerator needs a plug-in, and a device file."""
+    """Tells, without importing JAX, whether it lacks an accelerator's plug-in or device file."""
     if platforms := os.environ.get("JAX_PLATFORMS"):
         return platforms.startswith("cpu")
     plugin = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
@@ -47,8 +47,8 @@ def keep_freed_memory() -> None:
     settings = os.environ.get("GLIBC_TUNABLES", "")
     helps = platform.libc_ver()[0] == "glibc" and _trains_on_cpu()
     if helps and _is_the_command() and "glibc.malloc." not in settings:
-        own = (f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
-        os.environ["GLIBC_TUNABLES"] = ":".join(filter(None, [settings, *own]))
+        added = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
+        os.environ["GLIBC_TUNABLES"] = f"{settings}:{added}" if settings else added
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 

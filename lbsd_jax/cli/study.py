@@ -17,11 +17,11 @@ from lbsd_jax.io.paths import local
 
 FLAGS = {
     "workdir": Flag(str, "runs/study", "The study's folder."),
-    "row": Flag(str, (), "A name, then the flags of that row.", True),
+    "row": Flag(str, (), "A name, then the flags of that row.", repeats=True),
     "rows": Flag(tuple[str, ...], (), "Run only these rows."),
     "benchmarks": Flag(tuple[str, ...], ("vqacp_v2",), "The data sets to train every row on."),
     "seeds": Flag(tuple[int, ...], (0, 1, 2), "The seeds to train every row with."),
-    "sweep": Flag(str, (), "FLAG=VALUE,VALUE...: a row for each value.", True),
+    "sweep": Flag(str, (), "FLAG=VALUE,VALUE...: a row for each value.", repeats=True),
     "baseline": Flag(str, None, "The row that the report compares with; by default the first."),
     "teacher_seed": Flag(int, None, "Give all seeds the one teacher of this seed."),
     "preview": Flag(bool, False, "Show the plan and its status, and train nothing."),
@@ -37,19 +37,23 @@ _PAIR_ONLY = {"kl_coefficient", "top_k", "use_gu", "divergence", "update_order"}
 
 
 def _row(argument: Argument, folders: Sequence[Path]) -> tuple[str, list[Argument]]:
+    """Returns the name and the flags of one `--row`."""
     try:
         name, *words = shlex.split(argument.value or "")
     except ValueError:
         name, words = "", []
     if not re.fullmatch(r"\w[\w.+-]*", name):
         raise argument.error("Write --row=NAME FLAGS..., with a name of letters, digits and _.")
-    own = split_command(words, parsing.booleans_of(experiment.FLAGS), argument.place)
-    return name, expand(own, [*filter(None, [argument.folder]), *folders])
+    if argument.folder:
+        folders = [argument.folder, *folders]
+    flags = split_command(words, parsing.booleans_of(experiment.FLAGS), argument.place)
+    return name, expand(flags, folders)
 
 
 def _swept(
     name: str, arguments: list[Argument], sweeps: Sequence[str]
 ) -> Iterator[tuple[str, Config]]:
+    """Yields a row's name and config for each combination of the swept values."""
     alone, axes = len(experiment.to_config(arguments, "").students) == 1, []
     for sweep in sweeps:
         flag, _, values = sweep.lstrip("-").partition("=")
@@ -63,21 +67,21 @@ def _swept(
 
 
 def _rows(arguments: Sequence[Argument], flags: dict, folders: Sequence[Path]) -> dict[str, Config]:
+    """Returns the config of each row that is to be trained, by name."""
     common = [a for a in arguments if a.name == "row" or a.name not in FLAGS]
-    variants = {}
+    rows = {}
     for place, argument in enumerate(common):
         if argument.name == "row":
-            name, own = _row(argument, folders)
-            if name in variants:
+            name, row_flags = _row(argument, folders)
+            if name in rows:
                 raise argument.error(f"Two rows are called {name}. Rename one.")
-            variants[name] = [
-                a for a in (*common[:place], *own, *common[place:]) if a.name != "row"
-            ]
-    variants = variants or {"-".join(experiment.to_config(common, "").students): common}
-    if unknown := set(flags["rows"]) - set(variants):
-        raise UserError(f"--rows has {', '.join(unknown)}, and the rows are {', '.join(variants)}.")
-    chosen = flags["rows"] or variants
-    return dict(row for name in chosen for row in _swept(name, variants[name], flags["sweep"]))
+            in_order = [*common[:place], *row_flags, *common[place:]]
+            rows[name] = [flag for flag in in_order if flag.name != "row"]
+    rows = rows or {"-".join(experiment.to_config(common, "").students): common}
+    if unknown := set(flags["rows"]) - set(rows):
+        raise UserError(f"--rows has {', '.join(unknown)}, and the rows are {', '.join(rows)}.")
+    chosen = flags["rows"] or rows
+    return dict(row for name in chosen for row in _swept(name, rows[name], flags["sweep"]))
 
 
 def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
