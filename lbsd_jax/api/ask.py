@@ -85,32 +85,31 @@ class Answer:
 
 
 class Answerer:
+    """A trained run, ready to answer questions that its data set does not have."""
+
     def __init__(self, spec: RunSpec, task: Task, params: tuple[Params, ...]) -> None:
         self._spec, self.task = spec, task
         self._predictor = Predictor(spec, task, Devices(spec.config))
         self._params = self._predictor.devices.scatter(params)
-        self._extractor = functools.cache(lambda at: extractor_of(self._image["extractor"], at))
+        self._extractor = functools.cache(lambda path: extractor_of(self._image["extractor"], path))
 
     def offering(self, answers: Sequence[str], adjustment: float | None) -> "Answerer":
-        """Returns an answerer that chooses among `answers`, with its dial at `adjustment`."""
+        """Returns an answerer that chooses among `answers`, with this logit adjustment."""
         if not answers and adjustment is None:
             return self
-        config, task = self._spec.config, self.task
-        check_adjustable(config.students, adjustment)
-        spec = RunSpec.of(
-            config if adjustment is None else config.replace(logit_adjustment=adjustment)
-        )
-        task = spec.task(task.statistics)
+        spec, task = self._spec, self.task
+        if adjustment is not None:
+            check_adjustable(spec.config.students, adjustment)
+            spec = RunSpec.of(spec.config.replace(logit_adjustment=adjustment))
         offered = parse_value("answers", answers, tuple[str, ...])
         offered = list(dict.fromkeys(map(fold_answer, offered)))
-        if offered and not (isinstance(task, Vqa) and len(offered) > 1):
-            raise UserError(
-                "--answers takes two or more, and only for a VQA run. Give more, or none."
-            )
-        if isinstance(task, Vqa) and (
-            new := [a for a in offered if a not in task.vocabulary.answers]
-        ):
-            task = task.with_answers(new)
+        if offered:
+            if not isinstance(task, Vqa) or len(offered) < 2:
+                raise UserError(
+                    "--answers takes two or more, and only for a VQA run. Give more, or none."
+                )
+            if new := [answer for answer in offered if answer not in task.vocabulary.answers]:
+                task = task.with_answers(new)
         other = Answerer(spec, task, self._params)
         other._extractor = self._extractor
         if offered:
@@ -135,19 +134,19 @@ class Answerer:
         return self._extractor(model)
 
     def features(self, place: str | Path | None) -> store.FeatureStore:
-        config = self._spec.config
-        found = (
-            store.FeatureStore(local(place))
-            if place
-            else self._spec.benchmark.open(config).features
-        )
-        if store.identity(found.extractor) != store.identity(self._image["extractor"]):
+        """Returns the feature store at `place`, or else that of the run's data."""
+        if place:
+            features = store.FeatureStore(local(place))
+        else:
+            features = self._spec.benchmark.open(self._spec.config).features
+        if store.identity(features.extractor) != store.identity(self._image["extractor"]):
             raise UserError(
-                f"{found.folder} is from another extractor than the run's. Give its own."
+                f"{features.folder} is from another extractor than the run's. Give its own."
             )
-        return found
+        return features
 
     def best(self, examples: Examples) -> list[str]:
+        """Returns the first student's answer to each question."""
         outputs = self._predictor(self._params, examples)
         return self.task.decode(examples, outputs["debiased"]["student_1"]).answers.tolist()
 
@@ -167,7 +166,8 @@ class Answerer:
             raise UserError(
                 f"{name} is neither a file nor an image in {features.folder}. Check it."
             )
-        path = Path(features.photo(row := features.index.find(name)) or "")
+        row = features.index.find(name)
+        path = Path(features.photo(row) or "")
         photo = photos.read_photo(files.Source(path)) if path.is_file() else None
         return features.image(row), photo
 
@@ -187,6 +187,7 @@ class Answerer:
         return image, photo
 
     def _see(self, image: Any, model: str | None, place: Any) -> Seen:
+        """Returns the features of a photograph, an array, an image id or a .npy file."""
         if isinstance(image, Image.Image):
             return self._extract(photos.as_rgb(image), model)
         if not isinstance(image, str | Path | int | np.integer):
@@ -199,9 +200,9 @@ class Answerer:
         with files.opened(source) as stream:
             array = pickles.read_npy(stream, source, limits.IMAGE_FEATURE_BYTES)
         array = np.asarray(array)
-        size = self._image["size"]  # The run's own tells which axis is which.
-        turned = array.ndim == 2 and len(array) == size != array.shape[1]
-        return store.Image(str(source), array.T if turned else array), None
+        if array.ndim == 2 and len(array) == self._image["size"] != array.shape[1]:
+            array = array.T  # It was saved as [size, regions].
+        return store.Image(str(source), array), None
 
     def _reply(self, examples: Examples, top: int) -> tuple[Answer, dict[str, Any]]:
         try:
@@ -213,8 +214,8 @@ class Answerer:
             ) from None
         task, models = self.task, outputs["debiased"]
         row = task.decode(examples, models["student_1"]).rows[0]
-        ranked = [pair for pair in task.ranked(examples, models["student_1"]) if pair[1] > 0][:top]
-        answer = Answer(ranked, float(models["student_1"]["uncertainty"][row]))
+        possible = [(text, p) for text, p in task.ranked(examples, models["student_1"]) if p > 0]
+        answer = Answer(possible[:top], float(models["student_1"]["uncertainty"][row]))
         if "student_2" in models:
             peer = task.decode(examples, models["student_2"]).answers[0]
             answer = dataclasses.replace(answer, peer_answer=peer, gu=float(outputs["gu"][row]))
@@ -229,8 +230,9 @@ class Answerer:
         if isinstance(task, TextTask):
             if not (isinstance(about, str) and about.strip()):
                 raise UserError(f"This run reads text. Give its {task.asks[0]}.")
-            pair = dict(zip(task.asks, columns.texts([about, question])[:, None], strict=True))
-            return self._reply(task.examples_of(pair), top)[0]
+            first, second = task.asks
+            split = {first: columns.texts([about]), second: columns.texts([question])}
+            return self._reply(task.examples_of(split), top)[0]
         assert isinstance(task, Vqa)
         image, photo = self._see(about, model, features)
         regions = store.as_half(image, "ask")

@@ -31,26 +31,34 @@ def _extracted(extractor: Extractor, album: Album, ids: list[str]) -> Regions:
 def predict_table(
     answerer: Answerer, table: Any, images: str | Path | None, model: str | None, features: Any
 ) -> list[str]:
+    """Returns an answer for each row. The arguments are those of `Run.predict`."""
     task = answerer.task
     if isinstance(task, TextTask):
-        read = read_table(table, task.asks)
-        return answerer.best(
-            task.examples_of({k: columns.texts(read.required(k)) for k in task.asks})
-        )
+        rows = read_table(table, task.asks)
+        split = {name: columns.texts(rows.required(name)) for name in task.asks}
+        return answerer.best(task.examples_of(split))
     assert isinstance(task, Vqa)
-    read = read_table(table, ["image_id", "question"], aliases=questions.ALIASES)
-    ids, asked = columns.texts(map(id_text, read.required("image_id"))), read.required("question")
-    stated = map(wording.fold_answer, read.texts("question_type"))
-    types = (own or task.vocabulary.type_of(text) for own, text in zip(stated, asked, strict=True))
+    rows = read_table(table, ["image_id", "question"], aliases=questions.ALIASES)
+    ids, asked = columns.texts(map(id_text, rows.required("image_id"))), rows.required("question")
+    types = [
+        wording.fold_answer(stated) or task.vocabulary.type_of(question)
+        for stated, question in zip(rows.texts("question_type"), asked, strict=True)
+    ]
     split = {"question": columns.texts(asked), "question_type": columns.texts(types)}
-    rows, distinct = columns.factorize(ids)
-    place = Album(images) if images else answerer.features(features)
-    if missing := (place if isinstance(place, Album) else place.index).missing(distinct):
+    codes, distinct = columns.factorize(ids)
+    if images:
+        album = Album(images)
+        _refuse_missing(album.missing(distinct), images)
+        regions = _extracted(answerer.extractor(model), album, distinct)
+        return answerer.best(task.examples_about(split, codes, regions))
+    store = answerer.features(features)
+    _refuse_missing(store.index.missing(distinct), "the feature store")
+    return answerer.best(task.examples_about(split, store.require(ids), store))
+
+
+def _refuse_missing(missing: list[str], place: str | Path) -> None:
+    if missing:
         raise UserError(
-            f"{len(missing):,} images are not in {images or 'the feature store'} "
-            f"({some(missing)}). Give a folder that has every photograph as `images`."
+            f"{len(missing):,} images are not in {place} ({some(missing)}). Give a folder that has "
+            "every photograph as `images`."
         )
-    if isinstance(place, Album):
-        regions = _extracted(answerer.extractor(model), place, distinct)
-        return answerer.best(task.examples_about(split, rows, regions))
-    return answerer.best(task.examples_about(split, place.require(ids), place))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lbsd_jax import console
-from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources, benchmark_of
+from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import flag_name, parse_value
 from lbsd_jax.data import overlap, prepared, store
@@ -22,32 +22,30 @@ _ALWAYS = ("name", "data_dir", "download", "mirror", "encoding", "replace")
 
 
 def _signature(request: Request, sources: Sources) -> dict[str, Any]:
-    """Changes whenever preparing again could give other questions."""
-    stamps = {
-        role: [[str(source.path.resolve()), source.member, *source.stamp()] for source in found]
-        for role, found in sources.items()
-    }
+    """Returns a record that changes whenever preparing again could give other questions."""
+    stamps, paths = {}, []
+    for role, group in sources.items():
+        stamps[role] = [[str(file.path.resolve()), file.member, *file.stamp()] for file in group]
+        for file in group:
+            paths += [file.path, *file.shards]
     features = [str(local(path).resolve()) for path in request.features]
-    extraction = {f.name: getattr(request, f.name) for f in dataclasses.fields(FeatureOptions)}
-    extraction = {
-        name: value for name, value in extraction.items() if value is not None and name != "imports"
-    }
-    renames = {theirs: ours for ours, theirs in request.renames.pairs}
+    names = [field.name for field in dataclasses.fields(FeatureOptions) if field.name != "imports"]
+    extraction = {k: getattr(request, k) for k in names if getattr(request, k) is not None}
+    renames = {users_name: our_name for our_name, users_name in request.renames.pairs}
     options = [renames, request.group, request.skip_missing_images, extraction]
-    options += [request.encoding] * bool(request.encoding)
-    options += [{"ood": list(request.ood)}] * bool(request.ood)
+    if request.encoding:
+        options.append(request.encoding)
+    if request.ood:
+        options.append({"ood": list(request.ood)})
     # A copy may keep a file's size and time. The order of the splits says which test is judged.
-    paths = (path for own in sources.values() for s in own for path in (s.path, *s.shards))
-    contents = [storage.file_digest(path) for path in dict.fromkeys(paths)]
-    exact = storage.digest(
-        [contents, list(sources), sorted(request.renames.pairs), request.dataset]
-    )
+    digests = [storage.file_digest(path) for path in dict.fromkeys(paths)]
+    exact = storage.digest([digests, list(sources), sorted(request.renames.pairs), request.dataset])
     return {"files": stamps, "features": features, "options": options, "exact": exact}
 
 
 @contextlib.contextmanager
 def _one_at_a_time(folder: Path) -> Iterator[None]:
-    """Jobs that start together take turns. A read-only folder needs no turns."""
+    """Makes jobs that start together take turns, unless the folder is read-only."""
     existing = next(parent for parent in folder.parents if parent.exists())
     writable = os.access(existing, os.W_OK)
     with storage.locked(folder.parent / ".lock") if writable else contextlib.nullcontext():
@@ -63,25 +61,29 @@ def _up_to_date(benchmark: Benchmark, request: Request, folder: Path, signature:
     return False
 
 
+def _stamps(signature: dict[str, Any]) -> Iterator[tuple[str, str, Any, list]]:
+    """Yields the role, path, archive member and stamp of each file of questions."""
+    for role, stamps in signature["files"].items():
+        if role != "glove":
+            yield from ((role, path, member, stamp) for path, member, *stamp in stamps)
+
+
 def _check_replaceable(request: Request, folder: Path, now: dict[str, Any]) -> None:
-    """The same paths ask for a data set to be replaced, and so do the same files, moved."""
-    if any(folder.glob("*")) and not any(
-        (folder / n).exists() for n in ("lbsd.json", "arrays/train.npz")
-    ):
+    """Refuses to replace data, unless it came from the same paths, or the same files, moved."""
+    is_ours = (folder / "lbsd.json").exists() or (folder / "arrays/train.npz").exists()
+    if any(folder.glob("*")) and not is_ours:
         raise UserError(f"{folder} holds files that are not ours. Choose another --data_dir.")
     before = None
     with contextlib.suppress(storage.Damaged):
         before = (prepared.read_manifest(folder) or {}).get("sources")
     if not before or request.replace:
         return
-    old, new = (
-        [(role, *file) for role, found in own["files"].items() for file in found if role != "glove"]
-        for own in (before, now)
-    )
+    places = [(role, path, member) for role, path, member, _ in _stamps(now)]
+    contents = [(role, member, stamp) for role, _, member, stamp in _stamps(now)]
     lost = [
-        file[1]
-        for file in old
-        if not any(file[:3] == n[:3] or (file[0], file[2:]) == (n[0], n[2:]) for n in new)
+        path
+        for role, path, member, stamp in _stamps(before)
+        if (role, path, member) not in places and (role, member, stamp) not in contents
     ]
     lost += [p for p in before["features"] if p not in now["features"] and Path(p).exists()]
     if lost:
@@ -104,7 +106,8 @@ def _name(request: Request) -> str:
 
 
 def _prepare(request: Request) -> None:
-    benchmark = type(benchmark_of(request.name))(name := _name(request))
+    kind, name = BENCHMARKS[request.name], _name(request)
+    benchmark = kind(name)
     folder = prepared.folder_of(request.data_dir, benchmark.tfds_name or name)
     for field in dataclasses.fields(Request):
         taken = field.name in {*benchmark.options, *_ALWAYS}
@@ -116,7 +119,7 @@ def _prepare(request: Request) -> None:
     request.renames.check_ours(benchmark.columns, others=True)
     sources = benchmark.find(request)
     signature = _signature(request, sources)
-    origins = {role: own[0] for role, own in sources.items()}
+    origins = {role: group[0] for role, group in sources.items()}
 
     def read() -> dict[str, Columns]:
         dataset = benchmark.read(request, sources)
@@ -152,7 +155,7 @@ def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
         if option not in fields:
             raise UserError(f"prepare has no option {option}.{did_you_mean(option, fields)}")
         if "repeats" in fields[option].metadata and isinstance(value, str | Path):
-            value = [value] * bool(value)  # One path, whatever commas it has.
+            value = [value] if value else []  # One path, whatever commas it has.
         options[option] = None if value is None else parse_value(option, value, fields[option].type)
     with files.encoding(options.get("encoding")):
         _prepare(Request(name=name, data_dir=local(data_dir), **options))

@@ -70,7 +70,7 @@ class Run:
         return f"Run({str(self.workdir)!r})"
 
     def _spec(self, **changes: Any) -> RunSpec:
-        """Looks the run's parts up, in the folder's own copy of any code of the user's."""
+        """Returns the run's parts, after running the folder's copy of any code of the user's."""
         cache_compilations()
         if files := self._folder.imported_files():
             console.say(f"Running this run's own code: {', '.join(map(str, files))}")
@@ -79,11 +79,10 @@ class Run:
 
     def _dataset(self, spec: RunSpec) -> Dataset:
         """Opens the run's data, wherever it is now, and refuses any other."""
-        config, dataset = spec.config, spec.with_holdouts(spec.benchmark.open(spec.config))
-        found = spec.benchmark.task.inputs(dataset)
-        if changed := self._folder.identity.other_inputs(found):
+        dataset = spec.with_holdouts(spec.benchmark.open(spec.config))
+        if changed := self._folder.identity.other_inputs(spec.benchmark.task.inputs(dataset)):
             raise UserError(
-                f"The data in {config.data_dir} is not what {self.workdir} was made with:\n  "
+                f"The data in {spec.config.data_dir} is not what {self.workdir} was made with:\n  "
                 + "\n  ".join(changed)
                 + "\nGive the run's own data with --data_dir and --features."
             )
@@ -102,11 +101,8 @@ class Run:
         `logit_adjustment` and `estimate_priors` are by default those that it was trained with. With
         others, the run's own results stay, and these are saved beside them, in `variants/`.
         """
-        changes: dict[str, Any] = {
-            "logit_adjustment": logit_adjustment,
-            "estimate_priors": estimate_priors,
-        }
-        changes = {name: value for name, value in changes.items() if value is not None}
+        given = {"logit_adjustment": logit_adjustment, "estimate_priors": estimate_priors}
+        changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
         if data_dir or features:
             changes |= {"data_dir": data_dir or self.config.data_dir, "features": features}
         spec = self._spec(**changes)
@@ -120,7 +116,8 @@ class Run:
 
     @functools.cached_property
     def _answerer(self) -> Answerer:
-        spec, params = self._spec(devices=1), checkpoints.read_selected(self._folder.checkpoints)[1]
+        spec = self._spec(devices=1)
+        _, params = checkpoints.read_selected(self._folder.checkpoints)
         return Answerer(spec, spec.task(self._folder.statistics()), params)
 
     def ask(

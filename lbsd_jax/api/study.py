@@ -24,6 +24,8 @@ from lbsd_jax.training.spec import resolve, with_data
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """One planned run of a study."""
+
     name: str  # Its folder within the study.
     config: Config  # As typed.
     identity: RunIdentity
@@ -64,6 +66,7 @@ class Job:
         return folder.config.epochs == self.identity.config.epochs
 
     def status(self) -> str:
+        """Returns how far the run has come, in a few words."""
         if self.is_finished:  # Even if it once failed, and was then finished by its own command.
             return "finished"
         if self.failure.exists():
@@ -84,27 +87,32 @@ def _jobs_on(
     fingerprints: dict[tuple, dict[str, Any]] = {}
 
     def data_of(config: Config) -> Dataset:
-        if (place := (config.data_dir, config.features)) not in opened:
-            opened[place] = benchmark_of(config.dataset, config.data_dir).open(config)
+        place = config.data_dir, config.features
+        if place not in opened:
+            benchmark = benchmark_of(config.dataset, config.data_dir)
+            opened[place] = benchmark.open(config)
+            fingerprints[place] = benchmark.task.inputs(opened[place])
         return opened[place]
 
     def plan(name: str, config: Config, teacher: Job | None = None) -> Job:
         registry.import_files(config.imports)  # Two rows may give one name to different code.
         dataset = data_of(config)
-        given = RunFolder(config.teacher).config if config.teacher and not teacher else None
+        teacher_config = None
+        if teacher:
+            teacher_config = teacher.identity.config
+        elif config.teacher:
+            teacher_config = RunFolder(config.teacher).config
         name = f"{dataset.name}/{name}/seed{config.seed}"
         config = config.replace(workdir=folder / name, dataset=dataset.name)
-        whole = resolve(config, dataset, teacher.identity.config if teacher else given)
-        if (place := (config.data_dir, config.features)) not in fingerprints:
-            task = benchmark_of(config.dataset, config.data_dir).task
-            fingerprints[place] = task.inputs(dataset)
-        return Job(name, config, planned_identity(whole), fingerprints[place], teacher)
+        identity = planned_identity(resolve(config, dataset, teacher_config))
+        return Job(name, config, identity, fingerprints[config.data_dir, config.features], teacher)
 
     def plan_teacher(config: Config) -> Job:
         """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
         prefix, dataset = f"teacher-{'-'.join(config.students)}-", data_of(config)
         for path in sorted((folder / dataset.name).glob(f"{prefix}*")):
-            if (job := plan(path.name, config)).is_finished:
+            job = plan(path.name, config)
+            if job.is_finished:
                 return job
         registry.import_files(config.imports)
         return plan(prefix + planned_identity(resolve(config, dataset)).digest(seed=0)[:6], config)
@@ -115,16 +123,19 @@ def _jobs_on(
     for name, config in wanted:
         if config.train_teacher:
             seed = config.seed if teacher_seed is None else teacher_seed
-            own = plan_teacher(teachers.teacher_config(config).replace(seed=seed))
-            teacher = planned.setdefault(own.key, own)
-            alone = {"teacher": teacher.config.workdir, "train_teacher": (), "teacher_epochs": None}
-            jobs += [own] * (teacher is own) + [plan(name, config.replace(**alone), teacher)]
+            teacher = plan_teacher(teachers.teacher_config(config).replace(seed=seed))
+            if teacher.key not in planned:
+                planned[teacher.key] = teacher
+                jobs.append(teacher)
+            teacher = planned[teacher.key]
+            student = config.replace(train_teacher=(), teacher_epochs=None)
+            jobs.append(plan(name, student.replace(teacher=teacher.config.workdir), teacher))
     return jobs
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """Attributes: `rows` by name, each with every setting but the benchmark and the seed."""
+    """Named rows of settings, each to be trained on every benchmark with every seed."""
 
     workdir: Path
     rows: Mapping[str, Config]
@@ -134,6 +145,7 @@ class Study:
     teacher_seed: int | None = None
 
     def jobs(self) -> list[Job]:
+        """Returns every run of the study, each teacher before its students."""
         if self.baseline and self.baseline not in self.rows:
             raise UserError(
                 f"--baseline is {self.baseline!r}, and the rows are {', '.join(self.rows)}."
@@ -175,7 +187,8 @@ def findings(jobs: Sequence[Job]) -> str:
     from lbsd_jax.report import collection, page  # Matplotlib is slow to import.
 
     done = [job.folder for job in jobs if job.is_finished]
-    if not (scored := [folder.path for folder in done if folder.results()["scores"]]):
+    scored = [folder.path for folder in done if folder.results()["scores"]]
+    if not scored:
         return ""
     return "".join(f"{page.summary(section)}\n\n" for section in collection.collect(scored)[0])
 
