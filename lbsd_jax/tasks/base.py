@@ -25,10 +25,10 @@ class Decoded(NamedTuple):
 
 
 class Task(abc.ABC):
-    """A task is whole without its data, so that a loaded run can answer new questions."""
+    """Encodes questions and decodes answers. It holds no data set, so a loaded run can use it."""
 
     headline: ClassVar[str] = "overall"  # The figure of `summarize` that stands for a split.
-    asks: ClassVar[tuple[str, str]] = ("image", "question")  # What one asks about, and what.
+    asks: ClassVar[tuple[str, str]] = ("image", "question")  # The two inputs of a question.
     device_module: ClassVar[str]  # Has its `OnDevice`, and is the only one that needs JAX.
     settings_group: ClassVar[type[TaskSettings]]  # The only settings that it is given.
     scorer: Scorer
@@ -76,7 +76,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def examples(self, dataset: Dataset, split: str, resident: bool = False) -> Examples:
-        """With `resident`, shards point into that table on the device instead of copying it."""
+        """Returns a split's examples. With `resident`, they point into the table on the device."""
 
     def constants(self) -> dict[str, np.ndarray]:
         """Returns the tables that `OnDevice.expand` reads."""
@@ -89,12 +89,13 @@ class Task(abc.ABC):
     # From outputs to answers.
 
     def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:
+        """Returns each question's answer, from what `OnDevice.read_out` gave."""
         return Decoded(self.labels[outputs["class"]], np.arange(len(examples)))
 
     def ranked(
         self, examples: Examples, outputs: Mapping[str, np.ndarray]
     ) -> list[tuple[str, float]]:
-        """Returns a lone question's answers with their probabilities, best first."""
+        """Returns a single question's answers with their probabilities, best first."""
         probabilities = scipy.special.softmax(outputs["logits"][0])
         order = np.argsort(-probabilities, kind="stable")
         return list(zip(self.labels[order], probabilities[order].tolist(), strict=True))
@@ -108,14 +109,15 @@ class Task(abc.ABC):
         return lambda split: {}
 
     def reestimated(self, split: Columns, likeliest: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Answers a split under priors estimated from it. Only a task with a dial can."""
+        """Answers a split under priors estimated from it, if logit adjustment is supported."""
         raise NotImplementedError
 
     def ceiling(self, train: Columns, test: Columns) -> list[list[float]] | None:
-        """Returns the corners of what blind guesses can score on the two, if the task has any."""
+        """Returns the corners of the region of train and test scores that blind guesses reach."""
         return None
 
     def illustrations(
         self, dataset: Dataset, outcomes: Outcomes, attention: np.ndarray | None
     ) -> list[dict[str, Any]]:
+        """Returns a few questions with their attention, for the report."""
         return []

@@ -31,13 +31,14 @@ _COLLAPSE = {
 def _word_vectors(
     model: str, dataset: Dataset, encoder: Mapping[str, Any], embedding: str
 ) -> bias_models.Vectors:
-    """The user's vectors, in the word's own case if they have it; or else the encoder's."""
+    """Returns a lookup of the user's word vectors, if the data has them, or else the encoder's."""
     if dataset.word_vectors:
         known = dict(zip(dataset.word_vectors["word"], dataset.word_vectors["vector"], strict=True))
         return lambda word: known.get(word, known.get(word.lower()))
     tables = hub.model_weights(model, only=embedding)
     pieces = subwords.subwords_of(encoder["subwords"])
-    if not tables or len(table := next(iter(tables.values()))) < pieces.size:
+    table = next(iter(tables.values()), None)
+    if table is None or len(table) < pieces.size:
         raise UserError(f"The weights of {model} do not fit its tokeniser. Download it again.")
     return lambda word: table[pieces.ids(word)].sum(axis=0)
 
@@ -56,20 +57,20 @@ class Nli(TextTask):
 
     @classmethod
     def learn(cls, settings: TextSettings, dataset: Dataset, text: Encoder) -> TrainStatistics:
-        """Fits the bias model on `train`, and keeps its verdict on every pair of every split."""
+        """Fits the bias model on `train`, and keeps its prediction for every pair."""
         splits, encoder = dataset.splits, text.read(settings)
         pairs = {
-            key: np.concatenate([s[key] for s in splits.values()])
+            key: np.concatenate([split[key] for split in splits.values()])
             for key in ("premise", "hypothesis", "row")
         }
         train = np.isin(pairs["row"], splits["train"]["row"])
         labels = columns.mapped(LABELS.index, splits["train"]["answer"], int)
         if settings.bias_model == "overlap":
             vectors = _word_vectors(settings.encoder, dataset, encoder, text.embedding)
-            found = bias_models.overlap(pairs, train, labels, vectors)
+            predicted = bias_models.overlap(pairs, train, labels, vectors)
         else:
-            found = bias_models.hypothesis_only(pairs, train, labels)
-        priors = found[np.argsort(pairs["row"])].astype(np.float32)
+            predicted = bias_models.hypothesis_only(pairs, train, labels)
+        priors = predicted[np.argsort(pairs["row"])].astype(np.float32)
         return TrainStatistics(encoder, {"priors": priors})
 
     def constants(self) -> dict[str, np.ndarray]:
@@ -95,6 +96,7 @@ class Nli(TextTask):
         return Decoded(self._answers(probabilities, examples.two_way), np.arange(len(examples)))
 
     def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
-        return lambda split: {
-            "bias_model": self._answers(self._priors(split), "heuristic" in split)
-        }
+        def answer(split: Columns) -> dict[str, np.ndarray]:
+            return {"bias_model": self._answers(self._priors(split), two_way="heuristic" in split)}
+
+        return answer

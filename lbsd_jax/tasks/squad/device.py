@@ -25,4 +25,5 @@ class Device(OnDevice):
         return cast(TextBatch, batch)
 
     def read_out(self, logits: Float[Array, "batch 2 tokens"]) -> dict[str, Array]:
-        return dict(zip(("values", "places"), jax.lax.top_k(logits, self.classes), strict=True))
+        values, places = jax.lax.top_k(logits, self.classes)
+        return {"values": values, "places": places}

@@ -1,6 +1,5 @@
 """Extractive QA with position bias: training answers lie in one sentence (Ko et al., 2020)."""
 
-import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -25,8 +24,9 @@ _BEST = 20  # Starts and ends considered in each window, and spans kept for a qu
 def sentence_priors(train: Columns) -> Float[np.ndarray, "2 sentences"]:
     """Returns the share of answers that start, and that end, in each sentence; then a zero."""
     answers = zip(train["context"], train["answer_starts"][:, 0], train["answer"], strict=True)
-    found = np.array(list(itertools.starmap(sentences.answer_sentences, answers))).T
-    return np.stack([np.bincount(own, minlength=found.max() + 2) / len(own) for own in found])
+    starts_and_ends = np.array([sentences.answer_sentences(*answer) for answer in answers]).T
+    size = starts_and_ends.max() + 2
+    return np.stack([np.bincount(row, minlength=size) / len(row) for row in starts_and_ends])
 
 
 class Squad(TextTask):
@@ -42,11 +42,12 @@ class Squad(TextTask):
 
     @classmethod
     def training_questions(cls, settings: TextSettings, train: Columns) -> Columns:
-        k = settings.answer_sentence
-        kept = in_sentence(train["sentences"][:, 0], k) | (k == 0)
-        if k > 5 or not kept.any():
+        sentence = settings.answer_sentence
+        kept = in_sentence(train["sentences"][:, 0], sentence) | (sentence == 0)
+        if sentence > 5 or not kept.any():
             raise UserError(
-                f"--answer_sentence={k} selects no training question. Use 1 to 5, or 0 for all."
+                f"--answer_sentence={sentence} selects no training question. Use 1 to 5, or 0 for "
+                "all."
             )
         return columns.take(train, kept)
 

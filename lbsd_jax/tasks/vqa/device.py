@@ -41,7 +41,8 @@ class Device(OnDevice):
         return blank.at[jnp.arange(len(ids))[:, None], ids].add(scores)
 
     def expand(self, shard: Shard, constants: Shard, key: PRNGKeyArray | None) -> VqaBatch:
-        if (stored := shard.get("regions")) is None:
+        stored = shard.get("regions")
+        if stored is None:
             stored = constants["resident"][shard["image_rows"]]
         batch = shard | {
             # Without the barrier, XLA converts the features again for each of their uses.
@@ -50,12 +51,14 @@ class Device(OnDevice):
             "prior_excess": constants["prior_excess"][shard["question_type"]],
             "packed_words": shard["words"],
         }
-        if "answer_counts" in constants:  # Runs of the first release have none.
+        if "answer_counts" in constants:  # Older runs did not count them.
             batch["answer_counts"] = constants["answer_counts"][shard["question_type"]]
-        if tables := {k.removeprefix("tables/"): v for k, v in constants.items() if "tables/" in k}:
-            batch["tables"] = tables
+        for name, table in constants.items():
+            if name.startswith("tables/"):
+                batch.setdefault("tables", {})[name.removeprefix("tables/")] = table
         if key is not None:
-            real = shard["words"] != PAD
-            batch["content_mask"] = real & (real.cumsum(axis=1) > shard["type_length"][:, None])
+            is_word = shard["words"] != PAD
+            after_type = is_word.cumsum(axis=1) > shard["type_length"][:, None]
+            batch["content_mask"] = is_word & after_type
             batch |= {"targets": self._targets(shard, key), "mask_word": MASK}
         return cast(VqaBatch, batch)

@@ -45,7 +45,7 @@ class Vqa(Task):
         super().__init__(settings, statistics, text)
         fields = dict(statistics.vocabulary)
         self.image = fields.pop("image")  # The extractor, and the regions' number and size.
-        fields.pop("text", None)  # The backbone's own.
+        fields.pop("text", None)  # Only the backbone reads it.
         self.vocabulary = Vocabulary(**fields)
         self.labels = columns.texts(self.vocabulary.answers)
         self.classes, self.words = len(self.labels), len(SPECIAL_WORDS) + len(fields["words"])
@@ -56,13 +56,14 @@ class Vqa(Task):
 
     @classmethod
     def suited_to(cls, dataset: Dataset) -> Recipe:
-        """The papers' tokenisers know only English punctuation, and only words between spaces."""
+        """Chooses the Unicode tokeniser for text that the papers' English one splits otherwise."""
         sample = dataset.splits["train"]["question"]
         sample = sample[:: 1 + len(sample) // 2000]
-        old, new = (columns.mapped(wording.TOKENIZERS[n], sample) for n in ("updn", "unicode"))
-        if np.mean([a != b for a, b in zip(old, new, strict=True)]) < 0.05:
+        english = columns.mapped(wording.TOKENIZERS["updn"], sample)
+        unicode = columns.mapped(wording.TOKENIZERS["unicode"], sample)
+        if np.mean([one != two for one, two in zip(english, unicode, strict=True)]) < 0.05:
             return {}
-        return {"tokenizer": "unicode", "max_words": min(max(14, *map(len, new)), 40)}
+        return {"tokenizer": "unicode", "max_words": min(max(14, *map(len, unicode)), 40)}
 
     @classmethod
     def learn(cls, settings: VqaSettings, dataset: Dataset, text: Words) -> TrainStatistics:
@@ -87,21 +88,22 @@ class Vqa(Task):
         image = {"extractor": features.extractor, "size": features.size}
         image["regions"] = int(features.counts[_stored_rows(dataset)].max())
         fields = dataclasses.asdict(vocabulary) | {"image": image}
-        kept, tables = text.learn(settings, dataset, vocabulary)
+        about_text, tables = text.learn(settings, dataset, vocabulary)
+        if about_text:
+            fields["text"] = about_text
         tables = {f"tables/{name}": table for name, table in tables.items()}
         tables |= {"priors": vocabulary.priors(dataset.splits["train"])}
         tables |= {"answer_counts": vocabulary.answer_counts(dataset.splits["train"])}
-        return TrainStatistics(fields | ({"text": kept} if kept else {}), tables)
+        return TrainStatistics(fields, tables)
 
     def with_answers(self, new: Sequence[str]) -> "Vqa":
         """Returns the task with more classes, which training never saw."""
-        (kept, arrays), rows = self.statistics, self.text.answer_rows(self.statistics, new)
-        arrays = arrays | {
-            f"tables/{k}": np.vstack([arrays[f"tables/{k}"], v]) for k, v in rows.items()
-        }
+        fields, arrays = self.statistics.vocabulary, dict(self.statistics.arrays)
+        for name, rows in self.text.answer_rows(self.statistics, new).items():
+            arrays[f"tables/{name}"] = np.vstack([arrays[f"tables/{name}"], rows])
         for name in arrays.keys() & {"priors", "answer_counts"}:
             arrays[name] = np.pad(arrays[name], ((0, 0), (0, len(new))))
-        statistics = TrainStatistics(kept | {"answers": [*kept["answers"], *new]}, arrays)
+        statistics = TrainStatistics(fields | {"answers": [*fields["answers"], *new]}, arrays)
         return Vqa(self.settings, statistics, self.text)
 
     @classmethod
