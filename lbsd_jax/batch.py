@@ -39,6 +39,8 @@ class TextBatch(Batch):
 
 
 def without_stale_prefixes(batch: Any) -> Any:
-    """Keeps the prefix tree only while `words` is the very array that it was built from."""
-    fresh = batch.get("words") is batch.get("packed_words") and "word_offsets" not in batch
-    return {name: value for name, value in batch.items() if fresh or name != "prefixes"}
+    """Returns a copy of the batch, without its prefix tree if a method has edited the words."""
+    batch = dict(batch)
+    if batch.get("words") is not batch.get("packed_words") or "word_offsets" in batch:
+        batch.pop("prefixes", None)
+    return batch

@@ -18,6 +18,7 @@ EXTRA = "column:"  # Marks a column of the user's own, kept for breaking scores 
 
 
 def texts(values: Iterable[Any]) -> np.ndarray:
+    """Returns a column of Python objects, which are usually strings."""
     return np.fromiter(values, dtype=object)
 
 
@@ -78,6 +79,7 @@ def _as_numbers(columns: Columns) -> Columns:
 
 
 def fingerprint(columns: Columns) -> str:
+    """Returns a digest of a table's names and values."""
     state = hashlib.sha256()
     for name, array in sorted(_as_numbers(columns).items()):
         state.update(f"{name}{array.shape}".encode() + array.tobytes())
@@ -91,6 +93,7 @@ def save(path: Path, columns: Columns) -> None:
 
 
 def load(path: Path) -> Columns:
+    """Reads a table that `save` wrote."""
     columns = {}
     try:
         with path.open("rb") as file, np.load(file) as arrays:

@@ -1,4 +1,4 @@
-"""Every setting of a run, in parts, so that a function can ask for just the part that it needs.
+"""Every setting of a run, in groups, so that a function can ask for just the group that it needs.
 
 The command line's flags are made from these fields.
 """
@@ -25,11 +25,10 @@ Group = TypeVar("Group")
 
 
 def setting(default: Any, help: str, **about: Any) -> Any:
-    """Declares a field.
+    """Returns a dataclass field that is also a flag.
 
-    `least` bounds it. One that `repeats` keeps every value of its flag, one that `adds` joins their
-    lists, and an input file is given `once`. A `free` one may change when a run resumes. A `path`
-    is free, and made absolute.
+    `least` is its lowest value. A `free` one may change when a run resumes. A `path` is free, and
+    is made absolute. `repeats`, `adds` and `once` are those of `cli.parsing.Flag`.
     """
     usual = {"help": help, "least": None, "path": False, "free": "path" in about}
     return dataclasses.field(default=default, metadata=usual | about)
@@ -185,8 +184,7 @@ class Config(Machine, TextSettings, VqaSettings, Scoring, Optimisation, Peer, St
             if least is not None and value is not None and value < least:
                 raise UserError(f"--{name} is {value}, and must be at least {least}.")
             if field.metadata["path"] and value:
-                many = isinstance(value, tuple)
-                value = tuple(map(_absolute, value)) if many else _absolute(value)
+                value = _absolute(value)
             object.__setattr__(self, name, value)
         object.__setattr__(self, "options", dict(self.options))
         if self.seed >= 2**32:
@@ -211,18 +209,24 @@ class Config(Machine, TextSettings, VqaSettings, Scoring, Optimisation, Peer, St
     def to_flags(self) -> str:
         """Returns a flag file that repeats the run, in any folder and on any machine."""
         local = ("workdir", "devices", "coordinator", "process_count", "process_id")
-        values = {flag_name(k): getattr(self, k) for k in SETTINGS if k not in local}
-        chosen = {k: v for k, v in (values | dict(self.options)).items() if v not in (None, ())}
-        # A line for each file, whose name may have a comma.
-        lines = ((k, v) for k, own in chosen.items() for v in (own if k == "import" else [own]))
-        return "".join(f"--{name}={format_value(value)}\n" for name, value in lines)
+        values = {name: getattr(self, name) for name in SETTINGS if name not in local}
+        lines = []
+        for name, value in (values | dict(self.options)).items():
+            if name == "imports":  # A line for each file, whose name may have a comma.
+                lines += [f"--import={format_value(path)}\n" for path in value]
+            elif value not in (None, ()):
+                lines.append(f"--{name}={format_value(value)}\n")
+        return "".join(lines)
 
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config) if field.metadata}
-_BOOLEANS = {word: word[0] in "ty1" for word in "true t yes 1 false f no 0".split()}
+_BOOLEANS = dict.fromkeys(["true", "t", "yes", "1"], True)
+_BOOLEANS |= dict.fromkeys(["false", "f", "no", "0"], False)
 
 
-def _absolute(path: str) -> str:
+def _absolute(path: str | tuple[str, ...]) -> Any:
+    if isinstance(path, tuple):
+        return tuple(map(_absolute, path))
     return os.path.abspath(paths.local(path))
 
 
@@ -231,7 +235,7 @@ def flag_name(setting: str) -> str:
 
 
 def format_value(value: Any) -> str:
-    """Writes a value as a flag file holds it, in quotes if it would read differently without."""
+    """Returns a value as a flag file holds it, in quotes if it would read differently without."""
     text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
     if isinstance(value, bool):
         return text.lower()
@@ -253,8 +257,9 @@ def parse_value(flag: str, value: Any, kind: Any) -> Any:
             raise UserError(f"--{flag} is {value!r}, and must be {' or '.join(choices)}.{hint}")
         return value
     if typing.get_origin(kind) in (tuple, Sequence):
-        items = os.fspath(value).split(",") if isinstance(value, str | os.PathLike) else value
-        texts = (str(item) if items is value else item.strip() for item in items)
+        if isinstance(value, str | os.PathLike):
+            value = [item.strip() for item in os.fspath(value).split(",")]
+        texts = map(str, value)
         return tuple(parse_value(flag, text, typing.get_args(kind)[0]) for text in texts if text)
     if kind not in (bool, int, float, str):
         return value

@@ -32,7 +32,7 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    """Tells how input was understood. It stays out of a result that is piped on."""
+    """Prints how input was understood, to stderr, so that it stays out of a piped result."""
     _print(text, sys.stderr)
 
 

@@ -24,11 +24,9 @@ class Interrupted(LbsdError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Python, the system, a library's loader and XLA each report that in a way of their own."""
-    words = (
-        "RESOURCE_EXHAUSTED|out of memory|cannot allocate memory|bad_alloc|failed to map segment"
-    )
-    return isinstance(error, MemoryError) or bool(re.search(words, str(error), re.IGNORECASE))
+    """Tells whether Python, the system, a library's loader or XLA has run out of memory."""
+    sign = "RESOURCE_EXHAUSTED|out of memory|cannot allocate memory|bad_alloc|failed to map segment"
+    return isinstance(error, MemoryError) or bool(re.search(sign, str(error), re.IGNORECASE))
 
 
 def some(items: Sequence[object], limit: int = 5, width: int = 60) -> str:
