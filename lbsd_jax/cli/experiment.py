@@ -22,7 +22,7 @@ def to_config(arguments: Sequence[Argument], dataset: str) -> Config:
     options = parsing.dotted(arguments)
     settings = [argument for argument in arguments if argument.name not in options]
     values = parsing.assign([Argument("dataset", dataset), *settings], FLAGS)
-    paths = []
+    paths: list[str] = []
     for given in values.pop("import"):
         paths += [given] if Path(given).is_file() else given.split(",")
     imports = dict.fromkeys(path.strip() for path in paths)

@@ -22,7 +22,7 @@ _CRITICAL_SHARE = 0.65
 
 
 def _evidence(context: Context, batch: VqaBatch) -> Float[Array, ""]:
-    return jnp.sum(context.encode(batch).logits * (batch["targets"] > 0))
+    return jnp.sum(context.encode(batch).logits, where=batch["targets"] > 0)
 
 
 def word_scores(context: Context, batch: VqaBatch) -> Float[Array, "batch words"]:

@@ -108,15 +108,16 @@ class DVqa(Method):
             counted = (features != unshared["regions"]).any(axis=(1, 2)) | (rows == context.rows)
             return context.encode(regions.with_images(batch, features, mask)).hidden, counted
 
-        def loss(hidden: Features, counted: Array, targets: Array) -> Losses:
+        def loss(pairs: tuple[Features, Array], targets: Array) -> Losses:
+            hidden, counted = pairs
             logits = self.classify(hidden, batch, context, started)
             return counted * random_image_loss(logits, targets)
 
         idle = jnp.zeros_like(encoded.hidden), jnp.zeros_like(context.mask)
         first, second = jax.lax.cond(started, lambda: [*map(mismatched, rows)], lambda: [idle] * 2)
-        of_image = loss(*first, batch["targets"])
+        of_image = loss(first, batch["targets"])
         # Permuting the questions is permuting the images back, with the targets going along.
-        of_question = loss(*second, context.gather(batch["targets"])[rows[1]])
+        of_question = loss(second, context.gather(batch["targets"])[rows[1]])
         return of_image + self.question_weight * of_question
 
     def loss(self, encoded: Encoded, batch: Any, context: Context) -> Losses:

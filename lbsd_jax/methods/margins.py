@@ -103,7 +103,7 @@ class RmlVqa(_Margin):
 
     def loss(self, encoded: Encoded, batch: Any, context: Context) -> Losses:
         targets, u = batch["targets"], self.margin_logits(encoded, batch, context)
-        seen = targets * (batch["answer_counts"] > 0)
+        seen = jnp.where(batch["answer_counts"] > 0, targets, 0)
         all_rows = context.gather((encoded.hidden, targets.argmax(axis=-1), batch["mask"]))
         heads_loss = softmax_cross_entropy(u, seen) + softmax_cross_entropy(encoded.logits, seen)
         return heads_loss + margins.contrastive_loss(*all_rows)

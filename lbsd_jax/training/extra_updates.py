@@ -37,7 +37,7 @@ class ExtraUpdates:
         (gradient,), _ = masked_mean_gradient(
             first_loss, *inputs, self.devices, self.micro_batches, with_respect_to=["method"]
         )
-        grads = {"body": {}, "head": {}} | gradient.grads
+        grads: Params = {"body": {}, "head": {}} | gradient.grads
         return self.student.update(state, grads, self.learning_rate, first=True), grads["method"]
 
     def after(

@@ -47,8 +47,8 @@ def test_a_preview_lists_sweeps_and_trains_nothing(study, tmp_path):
 def test_rows_that_run_later_keep_the_studys_baseline(tmp_path):
     for rows, baseline in (("ab", "b"), ("c", None)):
         Study(tmp_path, {row: {} for row in rows}, ["custom"], [0], baseline).record()
-    found = json.loads((tmp_path / "study.json").read_text())
-    assert (found["rows"], found["baseline"]) == (["a", "b", "c"], "b")
+    recorded = json.loads((tmp_path / "study.json").read_text())
+    assert (recorded["rows"], recorded["baseline"]) == (["a", "b", "c"], "b")
 
 
 @pytest.mark.parametrize(

@@ -15,12 +15,12 @@ from tests import golden
 
 def renamed(params):
     branches = {"c": "question", "q": "question", "v": "vision"}
-    found = {
+    branches = {
         ours: {"mlp": golden.mlp(params, f"{name}_1"), "output": golden.linear(params, f"{name}_2")}
         for name, ours in branches.items()
         if f"{name}_2.bias" in params
     }
-    return found | ({"constant": jnp.array(params["constant"])} if "constant" in params else {})
+    return branches | ({"constant": jnp.array(params["constant"])} if "constant" in params else {})
 
 
 def check(method, case):

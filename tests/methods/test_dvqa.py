@@ -16,9 +16,9 @@ from tests.training.bare import bare_student
 
 GOLDEN = golden.load("newer/dvqa")
 BODY = {"question_net": "q_net.main.0", "image_net": "gv_net.main.0"} | {
-    f"{glimpse}_{ours}": f"gv_att_{number}.{theirs}"
+    f"{glimpse}_{name}": f"gv_att_{number}.{published}"
     for number, glimpse in ((1, "first"), (2, "second"))
-    for ours, theirs in {
+    for name, published in {
         "image": "v_proj.main.0",
         "question": "q_proj.main.0",
         "joint": "nonlinear.main.0",
@@ -30,9 +30,9 @@ BRANCHES = {
     "d_0": "debias_only.main.0",
     "d_answers": "debias_cls",
 } | {
-    f"{k}_{ours}": f"{k}_{theirs}"
+    f"{k}_{name}": f"{k}_{published}"
     for k in "qv"
-    for ours, theirs in {
+    for name, published in {
         "0": "only.main.0",
         "1": "only.main.3",
         "gate": "detect.0",
@@ -42,12 +42,12 @@ BRANCHES = {
 HEAD = {"hidden": "classifier.main.0", "output": "classifier.main.3"}
 
 
-def ours(theirs):
+def converted(reference):
     body, branches, head = (
-        {name: golden.weight_norm(theirs, own) for name, own in names.items()}
+        {name: golden.weight_norm(reference, published) for name, published in names.items()}
         for names in (BODY, BRANCHES, HEAD)
     )
-    question = golden.question_params(theirs)
+    question = golden.question_params(reference)
     body |= {"gru": question.pop("gru"), "question": question}
     return {"body": body, "head": {}, "method": {"branches": branches, "twin": {"head": head}}}
 
@@ -79,10 +79,10 @@ def test_the_whole_model_before_and_after_the_pairs_start(case, float64):
         return output.cross_entropy.mean(), output.state
 
     (value, after), grads = jax.jit(jax.value_and_grad(loss, has_aux=True))(
-        params := ours(GOLDEN["params"])
+        params := converted(GOLDEN["params"])
     )
     close(value, expected["loss"])
-    trees_close(grads, ours(case["grads"]))
+    trees_close(grads, converted(case["grads"]))
     close(after["state"]["norm"]["mean"], expected["running_mean"])
     close(after["state"]["norm"]["variance"], expected["running_var"])
     close(student.predict(params | {"state": after}, batch).debiased, expected["prediction"])

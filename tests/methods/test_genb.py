@@ -13,23 +13,23 @@ from tests.training.bare import bare_step, bare_student
 pytestmark = pytest.mark.usefixtures("float64")
 
 
-def discriminator(theirs):
-    return {f"layer_{i}": linear(theirs, f"net.{2 * i}") for i in range(4)}
+def discriminator(reference):
+    return {f"layer_{i}": linear(reference, f"net.{2 * i}") for i in range(4)}
 
 
-def student(theirs):
-    bias = theirs["bias"]
+def student(reference):
+    bias = reference["bias"]
     generator = {f"layer_{i}": linear(bias, f"generate.{3 * i}") for i in range(4)}
     for i in range(3):
         norm = linear(bias, f"generate.{3 * i + 1}")
         generator |= {f"scale_{i}": norm["kernel"], f"shift_{i}": norm["bias"]}
     twin = {tree: golden.updn_params(bias)[tree] for tree in ("body", "head")}
-    own = {
+    method = {
         "twin": twin,
         "generator": generator,
-        "discriminator": discriminator(theirs["discriminator"]),
+        "discriminator": discriminator(reference["discriminator"]),
     }
-    return golden.updn_params(theirs["target"]) | {"method": own}
+    return golden.updn_params(reference["target"]) | {"method": method}
 
 
 @golden.each_case("newer/genb_losses")

@@ -45,10 +45,10 @@ class GivenAda(AdaVqa):
 
 @golden.each_case("newer/adavqa")
 def test_adavqa(case):
-    def ours(theirs):
+    def converted(reference):
         return {
-            "fusion": weight_norm(theirs, "fusion.main.0"),
-            "kernel": jnp.array(theirs["kernel"]),
+            "fusion": weight_norm(reference, "fusion.main.0"),
+            "kernel": jnp.array(reference["kernel"]),
         }
 
     inputs, method = golden.arrays(case["inputs"]), GivenAda(Softmax(), **case["config"])
@@ -58,10 +58,10 @@ def test_adavqa(case):
         encoded = Encoded(batch["targets"], hidden, {})
         return method.apply({"params": params}, encoded, batch, *more, method=name)
 
-    given = ours(case["params"]), inputs["hidden"]
+    given = converted(case["params"]), inputs["hidden"]
     loss, grads = jax.value_and_grad(lambda *x: run(*x, "loss", None).mean(), (0, 1))(*given)
     close(loss, case["outputs"]["loss"])
-    trees_close(grads, (ours(case["grads"]), jnp.array(case["grads"]["hidden"])))
+    trees_close(grads, (converted(case["grads"]), jnp.array(case["grads"]["hidden"])))
     fused, debiased = run(*given, "heads")
     close(debiased / method.scale, case["outputs"]["cosine"])
     close((fused - debiased) / method.scale, inputs["frequency"])
@@ -77,12 +77,12 @@ def test_rmlvqa(case):
         def draw(self, context, answers):
             return inputs["noise"]
 
-    def ours(theirs):
+    def converted(reference):
         head = {
-            "hidden": weight_norm(theirs, "weight.main.0"),
-            "output": weight_norm(theirs, "weight.main.3"),
+            "hidden": weight_norm(reference, "weight.main.0"),
+            "output": weight_norm(reference, "weight.main.3"),
         }
-        return head, jnp.array(theirs["arc.weight"]).T
+        return head, jnp.array(reference["arc.weight"]).T
 
     method = Given(
         Softmax(), noise=config["noise_std"], margin_epochs=15 * config["learned_margin"]
@@ -104,14 +104,14 @@ def test_rmlvqa(case):
         u = run(*given, "margin_logits", context)
         return softmax_cross_entropy(u, inputs["labels"] * inputs["seen"]).mean()
 
-    given = *ours(case["params"]), inputs["hidden"]
+    given = *converted(case["params"]), inputs["hidden"]
     value, (head, arc, hidden) = jax.value_and_grad(loss, (0, 1, 2))(*given)
     close(run(*given, "margin_logits", context), expected["margin_logits"])
     close(value, expected["loss"])
     close(hidden, case["grads"]["hidden"])
     close(arc.T, case["grads"]["arc.weight"])
     if config["contrastive"]:
-        trees_close(head, ours(case["grads"])[0])
+        trees_close(head, converted(case["grads"])[0])
         close(global_norm(head), expected["grad_norm"])
         close(jnp.exp(run(*given, "heads").debiased), expected["prediction"])
 

@@ -25,8 +25,8 @@ def span_loss(name, x, prior, mask):
 
 
 def check(loss, x, value, grads):
-    found, gradients = jax.jit(jax.value_and_grad(loss, allow_int=True))(x)
-    golden.close(found, value, 1e-10)
+    actual, gradients = jax.jit(jax.value_and_grad(loss, allow_int=True))(x)
+    golden.close(actual, value, 1e-10)
     for name in set(grads) & set(x):
         golden.close(gradients[name], grads[name], 1e-10)
 

@@ -78,6 +78,6 @@ def test_a_mixed_precision_run_keeps_float32_state(toy_run, toy_data, tmp_path):
     run = toy.train(toy_data, tmp_path, precision="bfloat16")
     leaves = jax.tree.leaves((toy.weights(tmp_path), optimizer_state(tmp_path)))
     assert {leaf.dtype.name for leaf in leaves} == {"float32", "int32"}
-    half, full = (found.metrics[-1]["loss_1"] for found in (run, toy_run))
+    half, full = (trained.metrics[-1]["loss_1"] for trained in (run, toy_run))
     assert half != full
     np.testing.assert_allclose(half, full, rtol=0.01)

@@ -71,8 +71,8 @@ def test_a_run_moved_from_four_devices_to_one_to_two_ends_as_an_unbroken_one(toy
     unbroken = toy.train(toy_data, tmp_path / "unbroken", **settings, epochs=3)
     toy.assert_trees_close(state(moved.workdir), state(unbroken.workdir), 2e-6)
     assert moved.results == unbroken.results
-    for found, expected in zip(moved.metrics, unbroken.metrics, strict=True):
-        assert found["grad_norm_1"] == pytest.approx(expected["grad_norm_1"], rel=1e-4)
+    for actual, expected in zip(moved.metrics, unbroken.metrics, strict=True):
+        assert actual["grad_norm_1"] == pytest.approx(expected["grad_norm_1"], rel=1e-4)
 
 
 @pytest.mark.slow
