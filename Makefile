@@ -16,6 +16,7 @@ test-all: .venv/.installed-test .venv/.installed-parity  ## The rest, as CI runs
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python .ci/plain_code.py
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

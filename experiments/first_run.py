@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 from experiments import FLAG_FILES
 from lbsd_jax import console
@@ -20,6 +21,17 @@ These pictures are made up. To train on VQA-CP v1 itself, with COCO's annotated 
   {python} -m experiments.vqacp_v1 --flagfile=laptop.flags --flagfile=lmh.flags --data_dir=data"""
 
 
+def _table(results: dict[str, dict[str, Any]]) -> str:
+    """Returns each method's three scores, above those of the prior, which needs no image."""
+    cells = ("scores", "holdout"), ("scores", "test"), ("shuffled_images", "test")
+    rows = [["", "holdout", "test", "test, images shuffled"]]
+    for name, run in results.items():
+        scores = [run[section][split]["student_1"]["overall"] for section, split in cells]
+        rows.append([name, *map("{:.1f}".format, scores)])
+    priors = [results["plain"]["controls"][split]["prior"]["overall"] for _, split in cells]
+    return console.table([*rows, ["blind guess", *map("{:.1f}".format, priors)]])
+
+
 def _first_run(argv: list[str]) -> None:
     configs = {}
     for name, file in _METHODS.items():
@@ -29,20 +41,13 @@ def _first_run(argv: list[str]) -> None:
     process.prepare_for_training()
     from lbsd_jax.api.training import complete
 
-    runs, rows = {}, {}
+    runs = {}
     for name, config in configs.items():
         console.say(f"== {name}, on the built-in scenes")
-        runs[name] = complete(config.replace(workdir=config.workdir and f"{config.workdir}/{name}"))
-        results = runs[name].results
-        cells = ("scores", "holdout"), ("scores", "test"), ("shuffled_images", "test")
-        rows[name] = [results[view][split]["student_1"]["overall"] for view, split in cells]
-    blind = [
-        results["controls"][split]["prior"]["overall"] for split in ("holdout", "test", "test")
-    ]
-    table = [
-        [name, *map("{:.1f}".format, own)] for name, own in (rows | {"blind guess": blind}).items()
-    ]
-    console.say("\n" + console.table([["", "holdout", "test", "test, images shuffled"], *table]))
+        if config.workdir:
+            config = config.replace(workdir=f"{config.workdir}/{name}")
+        runs[name] = complete(config)
+    console.say("\n" + _table({name: run.results for name, run in runs.items()}))
     console.say(f"\n{_HOW_TO_READ}")
     python = shlex.quote(os.path.relpath(sys.executable))
     lbsd = shlex.quote(os.path.relpath(Path(sys.executable).with_name("lbsd")))
