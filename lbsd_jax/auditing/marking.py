@@ -54,7 +54,8 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
     clusters = columns.factorize(np.where(groups == "", "?" + ids, groups))[0]
     priors, folds = Priors(train or truth, truth), folds_of(clusters)
     guesses, chance = blind_guesses(train or truth, truth, folds)
-    held_out = blind_guesses(truth, truth, folds).answers if train else guesses
+    main_answers = truth | {"answers": truth["answer"][:, None]}  # A prior needs no more.
+    held_out = blind_guesses(main_answers, main_answers, folds).answers if train else guesses
     for name, guessed in (guesses | {"held_out_prior": held_out["prior"]}).items():
         grades[CONTROL, name] = {"score": official(guessed)["score"]}
     grades[CONTROL, "chance"] = {"score": chance}

@@ -63,8 +63,15 @@ def _add_priors(run: FinishedRun) -> None:
     if "question_types" not in stored:
         return
     vocabulary = Vocabulary([], stored["answers"], stored["question_types"], "updn", official=False)
+    priors = arrays["priors"]
+    if stored["official"] and "holdout" in run.splits:
+        # Training's priors also count minority votes, by which an answer could be common although
+        # it is never the main one. The holdout is a sample of training with its main answers.
+        holdout = run.splits["holdout"].questions
+        holdout = columns.take(holdout, vocabulary.type_ids(holdout) < len(priors) - 1)
+        priors = vocabulary.priors(holdout | {"answers": holdout["answer"][:, None]})
     for split, outcomes in run.splits.items():
-        outcomes.questions.update(rarity(vocabulary, arrays["priors"], outcomes.questions))
+        outcomes.questions.update(rarity(vocabulary, priors, outcomes.questions))
         if split == "holdout":
             outcomes.questions["balancing_weight"] = balancing_weights(outcomes.questions)
 

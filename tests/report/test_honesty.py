@@ -1,11 +1,13 @@
 """A report marks what has collapsed, claims no more than its questions show, and leaks no path."""
 
 import csv
+import json
 import os
 
 import pytest
 
 import lbsd_jax
+from lbsd_jax import columns
 from lbsd_jax.evaluation.collapse import diagnose
 from lbsd_jax.report import figures, findings, page, run_tables, tables
 from lbsd_jax.report.collection import collect
@@ -175,3 +177,17 @@ def test_published_figures_stand_only_among_scores_on_imported_features(kind, to
     assert ("Published in" in paper) == ("do not compare" not in published) == (kind == "imported")
     for text in (paper, (out / "index.html").read_text("utf-8"), str(lbsd_jax.load(run))):
         assert ("annotated objects, not a detector" in text) == (kind == "objects")
+
+
+def test_with_ten_votes_the_common_answers_are_the_holdouts_main_ones(toy_run, tmp_path):
+    answers = splits(HOLDOUT, ["yes"] * 200)  # The toy run's own priors favour "no".
+    answers["holdout"].questions["question_type"] = columns.texts(["unseen"] + ["is it"] * 99)
+    vocabulary = planted.run(toy_run, tmp_path / "run", answers) / "vocabulary.json"
+    for official, right_on_common in ((False, 0), (True, 100)):
+        vocabulary.write_text(
+            json.dumps(json.loads(vocabulary.read_text()) | {"official": official})
+        )
+        (section,), _ = collect([tmp_path])
+        diagnosis = analysis_of(section).splits["test"].diagnosis["plain"]
+        assert diagnosis["common"].value == pytest.approx(right_on_common)
+        assert diagnosis["rare"].value == pytest.approx(100 - right_on_common)

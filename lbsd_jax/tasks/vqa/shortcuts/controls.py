@@ -89,5 +89,7 @@ class Controls:
             "inverted_prior": inverted_prior_answers(self._priors, self._labels)[types],
         }
         if self._question_only:
-            classes["question_only"] = self._question_only(self._words(split))
+            codes, distinct = columns.factorize(split["question"])
+            words = self._words({"question": columns.texts(distinct)})
+            classes["question_only"] = self._question_only(words)[codes]
         return {name: self._labels[ids] for name, ids in classes.items()}
