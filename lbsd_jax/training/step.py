@@ -72,10 +72,7 @@ class Step:
     def loss(self, params: list[Params], batch: Batch, contexts: Sequence[StepContext]) -> Loss:
         """Returns the sum of the students' losses, each of which trains only its student."""
         outputs = [
-            student.apply(student_params, batch, context)
-            for student, student_params, context in zip(
-                self.students, params, contexts, strict=True
-            )
+            student.apply(params[i], batch, contexts[i]) for i, student in enumerate(self.students)
         ]
         metrics = _metrics(jax.lax.stop_gradient(outputs), batch, self.peer.top_k)
         if len(outputs) == 2 and self.peer.kl_coefficient:

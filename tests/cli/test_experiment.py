@@ -34,9 +34,10 @@ def test_later_wins(tmp_path, monkeypatch):
 @pytest.mark.parametrize("path", sorted(FLAG_FILES.glob("*.flags")), ids=lambda path: path.name)
 def test_every_packaged_method_file_parses(path):
     config = parse(f"--flagfile={path.name}")
-    assert set(config.options) <= set(
-        METHODS.options(config.students + config.train_teacher, config.options)
-    )
+    methods = config.students + config.train_teacher
+    if path.name == "laptop.flags":  # It goes before any method's file, and has options for each.
+        methods = METHODS.built_in
+    assert set(config.options) <= set(METHODS.options(methods, config.options))
 
 
 @pytest.mark.parametrize(
