@@ -49,7 +49,7 @@ def _hardware(target: Target, count: int) -> list[Any]:
     return get_topology_desc(f"{target.description}:{shape}", "tpu").devices[:count]
 
 
-class Imagined(Devices):
+class AbsentDevices(Devices):
     """Holds only the shapes of what is sent to it. Without a compiler, CPU devices stand in."""
 
     def __init__(self, config: Config, target: Target, compiler: bool) -> None:
@@ -150,7 +150,7 @@ def examine(job: Job, name: str) -> tuple[list[str], bool]:
     """Returns a target's row under `HEADER`, and whether the step compiled and fits."""
     target, config = TARGETS[name], job.spec.config
     has_compiler = bool(importlib.util.find_spec(_COMPILERS[target.platform]))
-    devices = Imagined(config, target, has_compiler)
+    devices = AbsentDevices(config, target, has_compiler)
     trainer, resident = job.trainer(devices)
     row = dict.fromkeys(HEADER, "")
     row["target"] = f"{devices.count} x {name}"

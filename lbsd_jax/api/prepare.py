@@ -137,7 +137,7 @@ def _prepare(request: Request) -> None:
 
             if folder.exists():
                 console.say("The sources or options have changed: preparing again.")
-            ours = prepared.own_files(folder)
+            ours = prepared.files_of(folder)
             with storage.replacing_folder(folder, keep=lambda path: path not in ours) as draft:
                 records.build(folder.parent.name, benchmark.fields, read, draft)
         console.say(benchmark.describe(benchmark.open(request.place)))

@@ -80,7 +80,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     return storage.read_versioned(path, FORMAT) if path.exists() else None
 
 
-def own_files(folder: Path) -> list[Path]:
+def files_of(folder: Path) -> list[Path]:
     """Lists what a prepared data set consists of. Any other file in its folder is the user's."""
     records = f"{folder.parent.name}-*.*-?????-of-?????"
     shards = list(folder.glob(records))

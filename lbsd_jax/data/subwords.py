@@ -16,7 +16,7 @@ class Piece(NamedTuple):
     end: int
 
 
-class Laid(NamedTuple):
+class EncoderInput(NamedTuple):
     tokens: list[int]
     segments: list[int]
     starts: tuple[int, int]  # Where the first and the second text begin.
@@ -37,7 +37,7 @@ class Subwords(abc.ABC):
     def _pieces(self, word: str) -> list[Piece]: ...
 
     @abc.abstractmethod
-    def lay_out(self, first: Sequence[int], second: Sequence[int]) -> Laid:
+    def lay_out(self, first: Sequence[int], second: Sequence[int]) -> EncoderInput:
         """Joins two texts with three special tokens."""
 
     def ids(self, text: str) -> list[int]:
@@ -68,10 +68,10 @@ class WordPieces(Subwords):
         encoded = self._tokenizer.encode(word, add_special_tokens=False)
         return [Piece(i, *span) for i, span in zip(encoded.ids, encoded.offsets, strict=True)]
 
-    def lay_out(self, first: Sequence[int], second: Sequence[int]) -> Laid:
+    def lay_out(self, first: Sequence[int], second: Sequence[int]) -> EncoderInput:
         tokens = [self._cls, *first, self._sep, *second, self._sep]
         segments = [0] * (len(first) + 2) + [1] * (len(second) + 1)
-        return Laid(tokens, segments, (1, len(first) + 2), 0)
+        return EncoderInput(tokens, segments, (1, len(first) + 2), 0)
 
 
 class SentencePieces(Subwords):
@@ -106,10 +106,10 @@ class SentencePieces(Subwords):
             start += length
         return pieces
 
-    def lay_out(self, first: Sequence[int], second: Sequence[int]) -> Laid:
+    def lay_out(self, first: Sequence[int], second: Sequence[int]) -> EncoderInput:
         tokens = [*first, self._sep, *second, self._sep, self._cls]
         segments = [0] * (len(first) + 1) + [1] * (len(second) + 1) + [2]
-        return Laid(tokens, segments, (0, len(first) + 1), len(tokens) - 1)
+        return EncoderInput(tokens, segments, (0, len(first) + 1), len(tokens) - 1)
 
 
 def read_word_pieces(model: str) -> dict[str, Any]:

@@ -104,7 +104,8 @@ def test_what_lies_on_a_device_already_is_not_free():
 
 def lowered_for_tpu(toy_data, **settings):
     job = job_of(toy_data, **settings)
-    trainer = job.trainer(compiling.Imagined(job.spec.config, TARGETS["v5e"], compiler=False))[0]
+    devices = compiling.AbsentDevices(job.spec.config, TARGETS["v5e"], compiler=False)
+    trainer = job.trainer(devices)[0]
     return trainer, trainer.traced().lower(lowering_platforms=("tpu",)).as_text()
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.batches import Shard
-from lbsd_jax.data.subwords import Laid, Subwords
+from lbsd_jax.data.subwords import EncoderInput, Subwords
 from lbsd_jax.tasks.squad import sentences
 from lbsd_jax.tasks.text.examples import SPECIAL_TOKENS, TextExamples, stacked, token_arrays
 
@@ -93,7 +93,7 @@ class Windows(TextExamples):
         """Returns the token at which the context begins in a question's windows."""
         return len(self._questions[question]) + 2 if self._subwords.question_first else 0
 
-    def _answer_positions(self, window: Window, text: Laid) -> list[int]:
+    def _answer_positions(self, window: Window, text: EncoderInput) -> list[int]:
         """Returns the answer's first and last token, or the classification token if it is cut."""
         row, split = window.question, self._split
         located = self.passages[row].locate(split["answer_starts"][row, 0], split["answer"][row])

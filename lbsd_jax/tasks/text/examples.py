@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, filled
-from lbsd_jax.data.subwords import Laid
+from lbsd_jax.data.subwords import EncoderInput
 
 SPECIAL_TOKENS = 3  # An input has two separators and a classification token.
 _POOL = 50  # Batches that are sorted together: more pad less, and fewer mix better.
@@ -24,7 +24,7 @@ def stacked(rows: Sequence[list[int]], length: int, fill: int = 0) -> Int[np.nda
     return array
 
 
-def token_arrays(inputs: Sequence[Laid], length: int) -> Shard:
+def token_arrays(inputs: Sequence[EncoderInput], length: int) -> Shard:
     tokens = stacked([text.tokens for text in inputs], length)
     return {"tokens": tokens, "segments": stacked([text.segments for text in inputs], length)}
 
