@@ -41,7 +41,6 @@ class Block(nn.Module):
     chunks: int
     rank: int
     features: int
-    normalize_chunks: bool = True  # Each chunk alone, or all together.
 
     @nn.compact
     def __call__(
@@ -51,10 +50,6 @@ class Block(nn.Module):
         sizes = self.inner, math.ceil(self.inner / self.chunks), self.rank
         first_factors = _Factors(*sizes, name="first")(first)
         second_factors = align(_Factors(*sizes, name="second")(second))
-        chunks = _signed_sqrt(jnp.sum(first_factors * second_factors, axis=-2))
-        if self.normalize_chunks:
-            chunks = unit(chunks)
+        chunks = unit(_signed_sqrt(jnp.sum(first_factors * second_factors, axis=-2)))
         fused = chunks.reshape(*chunks.shape[:-2], -1)[..., : self.inner]
-        if not self.normalize_chunks:
-            fused = unit(fused)
         return Linear(self.features, name="output")(fused)

@@ -19,7 +19,6 @@ class Piece(NamedTuple):
 class EncoderInput(NamedTuple):
     tokens: list[int]
     segments: list[int]
-    starts: tuple[int, int]  # Where the first and the second text begin.
     summary: int  # Where the classification token is.
 
 
@@ -71,7 +70,7 @@ class WordPieces(Subwords):
     def lay_out(self, first: Sequence[int], second: Sequence[int]) -> EncoderInput:
         tokens = [self._cls, *first, self._sep, *second, self._sep]
         segments = [0] * (len(first) + 2) + [1] * (len(second) + 1)
-        return EncoderInput(tokens, segments, (1, len(first) + 2), 0)
+        return EncoderInput(tokens, segments, summary=0)
 
 
 class SentencePieces(Subwords):
@@ -109,7 +108,7 @@ class SentencePieces(Subwords):
     def lay_out(self, first: Sequence[int], second: Sequence[int]) -> EncoderInput:
         tokens = [*first, self._sep, *second, self._sep, self._cls]
         segments = [0] * (len(first) + 1) + [1] * (len(second) + 1) + [2]
-        return EncoderInput(tokens, segments, (0, len(first) + 1), len(tokens) - 1)
+        return EncoderInput(tokens, segments, summary=len(tokens) - 1)
 
 
 def read_word_pieces(model: str) -> dict[str, Any]:

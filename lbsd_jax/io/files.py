@@ -138,10 +138,8 @@ def walk(path: str | Path) -> list[Source]:
     return sources
 
 
-def single(path: str | Path | Source) -> Source:
+def single(path: str | Path) -> Source:
     """Returns the one file that `path` stands for."""
-    if isinstance(path, Source):
-        return path
     if local(path).is_dir():
         raise UserError(f"{path} is a folder. Give one of the files in it.")
     sources = walk(path)

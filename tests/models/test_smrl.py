@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 
 from lbsd_jax import Config
 from lbsd_jax.backbones import smrl
@@ -38,13 +39,19 @@ def block_params(params, chunks, rank, prefix=""):
     }
 
 
-@golden.each_case("vqa/block_fusion")
+# S-MRL normalises each chunk alone. The reference can also normalise them together.
+BLOCK_CASES = [
+    case
+    for case in golden.load("vqa/block_fusion")["cases"]
+    if case["config"]["pos_norm"] == "before_cat"
+]
+
+
+@pytest.mark.parametrize("case", BLOCK_CASES, ids=lambda case: case["name"])
 def test_block_matches_the_reference(case, float64):
     config, x = case["config"], golden.arrays(case["inputs"])
     layout = config["chunks"], config["rank"]
-    block = Block(
-        config["mm_dim"], *layout, config["output_dim"], config["pos_norm"] == "before_cat"
-    )
+    block = Block(config["mm_dim"], *layout, config["output_dim"])
     fuse = jax.jit(lambda params, *inputs: block.apply({"params": params}, *inputs))
     out, pullback = jax.vjp(fuse, block_params(case["params"], *layout), x["x0"], x["x1"])
     golden.close(out, case["outputs"]["out"])

@@ -1,7 +1,7 @@
 """SQuAD questions as windows over their contexts, and spans in those as answers."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +29,8 @@ class Limits(NamedTuple):
 class Passage:
     """A context cut into subword pieces, with each piece's word, sentence and characters."""
 
-    def __init__(self, text: str, words: sentences.Words, subwords: Subwords) -> None:
-        pieces = []
+    def __init__(self, text: str, subwords: Subwords) -> None:
+        words, pieces = sentences.words_of(text), []
         for word, (start, end) in enumerate(words.spans):
             for piece in subwords.pieces(text[start:end]):
                 pieces.append((piece.id, word, start + piece.start, start + piece.end))
@@ -65,14 +65,8 @@ class Window(NamedTuple):
 class Windows(TextExamples):
     """A split with an example for each window. A long passage gives its question several."""
 
-    def __init__(
-        self,
-        split: Columns,
-        subwords: Subwords,
-        limits: Limits,
-        words_of: Callable[[str], sentences.Words] = sentences.words_of,
-    ) -> None:
-        passage_of = functools.cache(lambda text: Passage(text, words_of(text), subwords))
+    def __init__(self, split: Columns, subwords: Subwords, limits: Limits) -> None:
+        passage_of = functools.cache(lambda text: Passage(text, subwords))
         self._split, self._subwords, self._limits = split, subwords, limits
         self.passages = [passage_of(text) for text in split["context"]]
         self._questions = [subwords.ids(text)[: limits.question] for text in split["question"]]

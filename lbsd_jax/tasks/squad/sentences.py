@@ -3,7 +3,6 @@
 import bisect
 import functools
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 _WORD = re.compile(r"[^ \t\r\n\u202f]+")
@@ -35,14 +34,10 @@ def sentence_ends(context: str) -> list[int]:
     return ends
 
 
-def split_words(context: str, ends: Sequence[int]) -> Words:
-    spans = [match.span() for match in _WORD.finditer(context)]
-    return Words(spans, [bisect.bisect_left(ends, start) for start, _ in spans])
-
-
 @functools.lru_cache(maxsize=64)  # A paragraph's questions come together.
 def words_of(context: str) -> Words:
-    return split_words(context, sentence_ends(context))
+    spans, ends = [match.span() for match in _WORD.finditer(context)], sentence_ends(context)
+    return Words(spans, [bisect.bisect_left(ends, start) for start, _ in spans])
 
 
 def answer_sentences(context: str, start: int, text: str) -> tuple[int, int]:

@@ -24,13 +24,13 @@ def read(tmp_path, data):
 
 
 @golden.each_case("text/answer_prior_windows", "runs")
-def test_windows_priors_and_decoding_match_the_reference(case, tmp_path):
+def test_windows_priors_and_decoding_match_the_reference(case, tmp_path, monkeypatch):
     split, length = read(tmp_path, REFERENCE["squad"]), case["max_seq_length"]
     ends = dict(zip(dict.fromkeys(split["context"]), REFERENCE["sentence_last_char"], strict=True))
     limits = Limits(length, case["doc_stride"], case["max_query_length"], case["max_answer_length"])
-    windows = Windows(
-        split, WordPieces(REFERENCE["vocab"]), limits, lambda c: sentences.split_words(c, ends[c])
-    )
+    monkeypatch.setattr(sentences, "sentence_ends", ends.get)
+    monkeypatch.setattr(sentences, "words_of", sentences.words_of.__wrapped__)  # Past its cache.
+    windows = Windows(split, WordPieces(REFERENCE["vocab"]), limits)
     expected = {key: np.array([w[key] for w in case["windows"]]) for key in case["windows"][0]}
     shard = windows.shard(np.arange(len(windows)), length)
     for ours, theirs in (

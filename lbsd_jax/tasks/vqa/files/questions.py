@@ -196,11 +196,6 @@ def annotations_of(table: Table, *, answered: bool = True) -> Questions:
     return Questions(split, _is_official(table, split), str(table.source))
 
 
-def read_annotations(path: File, renames: Renames | None = None) -> Questions:
-    """Reads what scoring needs: official annotations, or a table with answers."""
-    return annotations_of(read_loosely(path, renames))
-
-
 def check_answered(train: Questions) -> None:
     if "answers" not in train.columns:
         raise UserError(
