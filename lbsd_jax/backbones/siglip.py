@@ -106,10 +106,6 @@ class MatcherHead(nn.Module):
         return matmul(target, answers.T) + _zero_linear(1, "level")(joint)
 
 
-def matcher(width: int) -> Backbone:
-    return Backbone(MatcherBody(width), MatcherHead(width))
-
-
 @BACKBONES.register("siglip")
 class SiglipHead(BackboneSpec):
     tasks = (Vqa,)
@@ -141,4 +137,5 @@ class SiglipHead(BackboneSpec):
         return {}
 
     def build(self, task: Vqa) -> Backbone:
-        return matcher(task.settings.joint_size)
+        width = task.settings.joint_size
+        return Backbone(MatcherBody(width), MatcherHead(width))

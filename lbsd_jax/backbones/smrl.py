@@ -85,14 +85,6 @@ class SmrlHead(nn.Module):
         return Mlp(self.sizes, name="mlp")(joint)
 
 
-def smrl(words: int, answers: int, word_size: int, question_size: int, joint_size: int) -> Backbone:
-    """Returns S-MRL. Its inner widths scale with the joint size, and are as published at 2048."""
-    inner, attention, hidden = (max(1, joint_size * width // 2048) for width in (1000, 512, 1024))
-    fusion = Block(inner, chunks=20, rank=15, features=joint_size)
-    body = SmrlBody(words, word_size, question_size, attention, fusion)
-    return Backbone(body, SmrlHead((hidden, hidden, answers)))
-
-
 @BACKBONES.register("smrl")
 class Smrl(BackboneSpec):
     tasks = (Vqa,)
@@ -115,8 +107,12 @@ class Smrl(BackboneSpec):
     }
 
     def build(self, task: Vqa) -> Backbone:
-        sizes = task.settings.word_size, task.settings.question_size, task.settings.joint_size
-        return smrl(task.words, task.classes, *sizes)
+        """Returns S-MRL. Inner widths scale with the joint size, and are as published at 2048."""
+        settings, joint = task.settings, task.settings.joint_size
+        inner, attention, hidden = (max(1, joint * width // 2048) for width in (1000, 512, 1024))
+        fusion = Block(inner, chunks=20, rank=15, features=joint)
+        body = SmrlBody(task.words, settings.word_size, settings.question_size, attention, fusion)
+        return Backbone(body, SmrlHead((hidden, hidden, task.classes)))
 
     def suited_to(self, settings: VqaSettings, dataset: Dataset) -> Recipe:
         return {"question_size": 2400, "word_size": 620} if settings.skip_thoughts else {}

@@ -4,22 +4,18 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from lbsd_jax.backbones.base import BACKBONES
-from lbsd_jax.backbones.updn import UpDn, UpDnHead, WordVectors
+from lbsd_jax.backbones.updn import UpDn, UpDnBody, UpDnHead, WordVectors
 from lbsd_jax.batch import VqaBatch
 from lbsd_jax.models import regions
-from lbsd_jax.models.backbone import Backbone, Body, Views
+from lbsd_jax.models.backbone import Backbone, Views
 from lbsd_jax.models.gru import Gru
 from lbsd_jax.models.layers import WeightNorm, dropout, masked_softmax
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.words import Words
 
 
-class SslBody(Body):
-    words: int
-    word_size: int
-    question_size: int
-    joint_size: int
-    views = frozenset({"question", "image", "attended", "attention", "masking"})
+class SslBody(UpDnBody):
+    """Has the sizes and the views of UpDn's body, and adds up two attentions."""
 
     @nn.compact
     def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch joint"], Views]:

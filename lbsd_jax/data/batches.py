@@ -36,8 +36,8 @@ class Examples(abc.ABC):
         """Returns each step's shape: one of a few, and the same on every host."""
 
     @abc.abstractmethod
-    def shard(self, rows: Int[np.ndarray, " rows"], shape: Any) -> Shard:
-        """Returns one device's arrays. `rows` has no padding; `mask` marks it afterwards."""
+    def padded_shard(self, rows: Int[np.ndarray, " rows"], shape: Any) -> Shard:
+        """Returns one device's arrays for its rows of a plan. `mask` is false for padding."""
 
     def quick_to_compile(self) -> "Examples":
         """Returns the same batches in fewer and plainer shapes, for a slow compiler."""
@@ -50,9 +50,6 @@ class Examples(abc.ABC):
         batches = batches.reshape(-1, batch_size)
         batches = np.pad(batches, ((0, 0), (0, -batch_size % devices)), constant_values=-1)
         return batches.reshape(len(batches), devices, -1)
-
-    def padded_shard(self, rows: Int[np.ndarray, " rows"], shape: Any) -> Shard:
-        return self.shard(filled(rows), shape) | {"mask": rows >= 0}
 
 
 def filled(rows: Int[np.ndarray, "*shards rows"]) -> Int[np.ndarray, "*shards rows"]:

@@ -21,6 +21,11 @@ _BOXES = re.compile("box|bb|roi|spatial")
 _WIDE = 256  # Feature sizes are multiples of this, and numbers of regions hardly ever.
 
 
+def looks_transposed(regions: int, size: int) -> bool:
+    """Tells whether an image of this shape more likely has its two axes swapped."""
+    return size < _WIDE <= regions or (regions > size and regions % _WIDE == 0)
+
+
 def _on_disk(path: Path) -> Path:
     """Returns the path itself, or the archive that it leads into."""
     archives = [parent for parent in path.parents if parent.is_file()]
@@ -59,7 +64,7 @@ def _is_transposed(features: store.FeatureStore, row: int) -> bool:
     boxes = _box_count(_source_arrays(source))
     if boxes in (count, size):
         return boxes != count
-    return size < _WIDE <= count or (count > size and count % _WIDE == 0)
+    return looks_transposed(count, size)
 
 
 def _remedy(features: store.FeatureStore, row: int) -> str:

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from lbsd_jax.data.request import Axes
 from lbsd_jax.data.store import Image
+from lbsd_jax.data.transposed import looks_transposed
 from lbsd_jax.errors import UserError, some
 
 FEATURES = ("image_feature", "image_features", "pooled_feat", "x", "feat", "features", "arr_0")
@@ -18,7 +19,6 @@ _WIDTHS = ("image_w", "image_width", "img_w", "width", "widths")
 _HEIGHTS = ("image_h", "image_height", "img_h", "height", "heights")
 _COUNTS = ("num_bbox", "num_boxes")
 KNOWN = (*FEATURES, *_SHARES, *_PIXELS, *_WIDTHS, *_HEIGHTS, *_COUNTS)
-_WIDE = 256  # Feature sizes are multiples of this, and numbers of regions hardly ever.
 Arrays = Mapping[str, Any]
 
 
@@ -73,8 +73,8 @@ def _evident_axes(key: str, shape: tuple[int, ...], arrays: Arrays) -> str | Non
     count = count if stated is None else stated.item()
     if count is not None and shape != (count, count):
         return {shape[0]: "regions,size", shape[1]: "size,regions"}.get(count)
-    absurd = shape[1] < _WIDE <= shape[0] or (shape[0] > shape[1] and not shape[0] % _WIDE)
-    return None if key == "x" or absurd else "regions,size"  # `x` is saved either way round.
+    is_doubtful = key == "x" or looks_transposed(*shape)  # `x` is saved either way round.
+    return None if is_doubtful else "regions,size"
 
 
 def _unpadded(values: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, Arrays]:

@@ -68,11 +68,8 @@ def _info_of(source: files.Source, job: Job) -> files.Source | None:
 
 
 def _feature_file(source: files.Source, job: Job) -> FeatureFile:
-    name, info, axes = (
-        job.names[source].removesuffix(".gz"),
-        _info_of(source, job),
-        job.options.axes,
-    )
+    name = job.names[source].removesuffix(".gz")
+    info, axes = _info_of(source, job), job.options.axes
     if source.suffix in _SUFFIXES:
         name = name[: -len(source.suffix)]
     origin = origin_of(source, info, axes=axes) if info else origin_of(source, axes=axes)

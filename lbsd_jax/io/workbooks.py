@@ -45,10 +45,8 @@ def _digits(value: decimal.Decimal, pattern: str) -> str:
     grouping = "," if "," in units else ""
     with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
         before, _, after = f"{value:{grouping}.{len(decimals)}f}".partition(".")
-    before, after = (
-        before.zfill(units.count("0")),
-        after.rstrip("0").ljust(decimals.count("0"), "0"),
-    )
+    before = before.zfill(units.count("0"))
+    after = after.rstrip("0").ljust(decimals.count("0"), "0")
     return f"{before}.{after}" if after else before
 
 
@@ -83,9 +81,8 @@ def _moment(value: Any, form: str) -> str:
         if not code:
             shown += _literals(tokens[i])
             continue
-        before, after = (
-            re.sub("[^a-z]", "", "".join(side)) for side in (kinds[:i], kinds[i + 1 :])
-        )
+        before = re.sub("[^a-z]", "", "".join(kinds[:i]))
+        after = re.sub("[^a-z]", "", "".join(kinds[i + 1 :]))
         if code == "%m" and (before.endswith("h") or after.startswith("s")):
             code = "%M"
         text = value.strftime("%I" if code == "%H" and "am/pm" in kinds else code)

@@ -63,6 +63,7 @@ class TextExamples(Examples):
     def encode(self, rows: Int[np.ndarray, " rows"], length: int) -> Shard:
         """Returns `tokens`, `segments`, and the task's own arrays."""
 
-    def shard(self, rows: Int[np.ndarray, " rows"], shape: int) -> Shard:
+    def padded_shard(self, rows: Int[np.ndarray, " rows"], shape: int) -> Shard:
+        is_real, rows = rows >= 0, filled(rows)
         token_mask = np.arange(shape) < self.lengths[rows, None]
-        return self.encode(rows, shape) | {"token_mask": token_mask}
+        return self.encode(rows, shape) | {"token_mask": token_mask, "mask": is_real}

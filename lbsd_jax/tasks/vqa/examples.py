@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 import math
-from typing import Protocol
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -12,18 +11,11 @@ from jaxtyping import Float, Int
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, filled, fit
+from lbsd_jax.data.store import FeatureStore
 from lbsd_jax.tasks.vqa import prefixes
 
 Shape = tuple[int, ...]  # Capacity for images, then for distinct words and each position's nodes.
 Rows = Int[np.ndarray, " rows"]
-
-
-class Regions(Protocol):
-    """The part of a feature store that batches read."""
-
-    counts: np.ndarray
-
-    def gather(self, rows: np.ndarray, width: int) -> np.ndarray: ...
 
 
 class InMemory:
@@ -34,6 +26,9 @@ class InMemory:
 
     def gather(self, rows: np.ndarray, width: int) -> np.ndarray:
         return np.pad(self._regions[rows], ((0, 0), (0, width - self._regions.shape[1]), (0, 0)))
+
+
+Regions = FeatureStore | InMemory
 
 
 def other_images(images: Rows) -> Rows:
@@ -153,8 +148,12 @@ class VqaExamples(Examples):
         return [tuple(shape) for shape in buckets[tightest].tolist()]
 
     def padded_shard(self, rows: Rows, shape: Shape) -> Shard:
-        shard = super().padded_shard(rows, shape)
-        return shard | self._image_arrays(filled(rows), max((rows >= 0).sum(), 1), shape[0])
+        is_real, rows = rows >= 0, filled(rows)
+        shard: Shard = columns.take(self.arrays, rows) | {"mask": is_real}
+        if self.pack:
+            tree = prefixes.prefix_tree(shard["words"], self._prefixes[rows], shape[1], shape[2:])
+            shard["prefixes"] = tree
+        return shard | self._image_arrays(rows, max(is_real.sum(), 1), shape[0])
 
     def _image_arrays(self, rows: Rows, real_rows: int, capacity: int) -> Shard:
         """Returns a shard's images, laid out as `models/regions.py` describes."""
@@ -171,10 +170,3 @@ class VqaExamples(Examples):
         if self.device_rows is not None:
             return shard | {"image_rows": self.device_rows[images]}
         return shard | {"regions": self.store.gather(images, self.width)}
-
-    def shard(self, rows: Rows, shape: Shape) -> Shard:
-        shard: Shard = columns.take(self.arrays, rows)
-        if self.pack:
-            tree = prefixes.prefix_tree(shard["words"], self._prefixes[rows], shape[1], shape[2:])
-            shard["prefixes"] = tree
-        return shard

@@ -32,7 +32,7 @@ def test_windows_priors_and_decoding_match_the_reference(case, tmp_path, monkeyp
     monkeypatch.setattr(sentences, "words_of", sentences.words_of.__wrapped__)  # Past its cache.
     windows = Windows(split, WordPieces(REFERENCE["vocab"]), limits)
     expected = {key: np.array([w[key] for w in case["windows"]]) for key in case["windows"][0]}
-    shard = windows.shard(np.arange(len(windows)), length)
+    shard = windows.padded_shard(np.arange(len(windows)), length)
     for ours, theirs in (
         ("tokens", "input_ids"),
         ("segments", "segment_ids"),
