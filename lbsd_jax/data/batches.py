@@ -1,4 +1,8 @@
-"""What every task's examples offer the trainer, and how rows become device shards."""
+"""What every task's examples offer the trainer, and how rows become device shards.
+
+A shard is one device's part of a batch. Its shape is the sizes that its arrays are padded to, in a
+form that each task chooses. JAX compiles the step anew for every shape, so there are only a few.
+"""
 
 import abc
 from collections.abc import Sequence
@@ -12,13 +16,13 @@ Plan = Int[np.ndarray, "steps devices rows"]  # The example in each row; -1 is p
 
 
 class EpochSeed(NamedTuple):
-    """All that training's batches depend on."""
+    """All that the order of an epoch's training batches depends on."""
 
     seed: int
     epoch: int
 
-    def generator(self, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.epoch, purpose])
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.epoch, 0])
 
 
 class Examples(abc.ABC):
@@ -52,11 +56,11 @@ class Examples(abc.ABC):
         return batches.reshape(len(batches), devices, -1)
 
 
-def filled(rows: Int[np.ndarray, "*shards rows"]) -> Int[np.ndarray, "*shards rows"]:
+def padding_replaced(rows: Int[np.ndarray, "*shards rows"]) -> Int[np.ndarray, "*shards rows"]:
     """Replaces padding by a real example, which keeps every loss finite and counts for nothing."""
     return np.where(rows >= 0, rows, np.maximum(rows[..., :1], 0))
 
 
-def fit(array: np.ndarray, length: int) -> np.ndarray:
+def zero_padded(array: np.ndarray, length: int) -> np.ndarray:
     """Fills an index array up with zeros to a static length."""
     return np.pad(array.astype(np.int32), (0, length - len(array)))

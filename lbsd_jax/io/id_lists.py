@@ -12,7 +12,7 @@ _LIST_KEYS = ("questions", "annotations", "bias")  # Ko et al. list first-senten
 
 
 def ids_of(listed: Any) -> list[str]:
-    """Returns the ids in a list, in records, or among the keys of an object."""
+    """Returns the ids in a list, in records, or among the keys of an object, but no blanks."""
     if isinstance(listed, dict) and "question_id" not in listed:
         keys = [key for key in _LIST_KEYS if key in listed]
         listed = listed[keys[0]] if keys else list(listed)
@@ -25,12 +25,13 @@ def read_ids(source: files.Source) -> list[str]:
     """Reads ids from JSON, from JSON Lines, from a table, or one a line."""
     text = files.read_text(source)
     first_line = text.partition("\n")[0].strip()
-    if text.lstrip()[:1] in ("[", "{"):
+    is_table = "question_id" in re.split(r'[,;\t"]', first_line) and first_line != "question_id"
+    if text.lstrip().startswith(("[", "{")):
         values = [value for _, value in json_files.values(source, text)]
         ids = ids_of(values[0] if len(values) == 1 else values)
-    elif "question_id" in re.split(r'[,;\t"]', first_line) and first_line != "question_id":
+    elif is_table:
         ids = ids_of(read_table(source, ["question_id"]).cells("question_id"))
-    else:
+    else:  # Bare ids, perhaps under a header.
         ids = [key for key in ids_of(re.split(r'[\r\n,"]+', text)) if key != "question_id"]
     if not ids:
         raise UserError(f"{source} lists no question ids. Give a JSON list, or one id a line.")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, filled
+from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, padding_replaced
 from lbsd_jax.data.subwords import EncoderInput
 
 SPECIAL_TOKENS = 3  # An input has two separators and a classification token.
@@ -41,7 +41,7 @@ class TextExamples(Examples):
     def order(self, batch_size: int, draw: EpochSeed | None) -> Int[np.ndarray, " examples"]:
         if draw is None:
             return np.argsort(self.lengths, kind="stable")
-        random = draw.generator(0)
+        random = draw.generator()
         in_full_batches = len(self) - len(self) % batch_size
         rows, left_over = np.split(random.permutation(len(self)), [in_full_batches])
         pools = np.arange(len(rows)) // (_POOL * batch_size)
@@ -54,7 +54,7 @@ class TextExamples(Examples):
         return np.unique(rounded.clip(_SHORTEST, self.max_length))
 
     def shapes(self, plan: Plan, draw: EpochSeed | None) -> list[int]:
-        longest = self.lengths[filled(plan)].max(axis=(1, 2))
+        longest = self.lengths[padding_replaced(plan)].max(axis=(1, 2))
         # Evaluation is too short to repay every length's compilation, so it takes every second one.
         buckets = self._shape_buckets if draw else self._shape_buckets[::-2][::-1]
         return buckets[np.searchsorted(buckets, longest)].tolist()
@@ -64,6 +64,6 @@ class TextExamples(Examples):
         """Returns `tokens`, `segments`, and the task's own arrays."""
 
     def padded_shard(self, rows: Int[np.ndarray, " rows"], shape: int) -> Shard:
-        is_real, rows = rows >= 0, filled(rows)
+        is_real, rows = rows >= 0, padding_replaced(rows)
         token_mask = np.arange(shape) < self.lengths[rows, None]
         return self.encode(rows, shape) | {"token_mask": token_mask, "mask": is_real}

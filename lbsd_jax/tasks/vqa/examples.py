@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, filled, fit
+from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, padding_replaced, zero_padded
 from lbsd_jax.data.store import FeatureStore
 from lbsd_jax.tasks.vqa import prefixes
 
@@ -105,12 +105,12 @@ class VqaExamples(Examples):
     def order(self, batch_size: int, draw: EpochSeed | None) -> Int[np.ndarray, " examples"]:
         # By first appearance, so that the order does not depend on how the store is laid out.
         images = columns.factorize(self.images)[0].astype(np.int64)
-        random = (draw or EpochSeed(0, 0)).generator(0)
+        random = (draw or EpochSeed(0, 0)).generator()
         return _shuffled_groups(images, self.questions_per_image, random)
 
     def _needs(self, plan: Plan) -> Int[np.ndarray, "steps sizes"]:
         """Returns the shape that each step's fullest shard needs."""
-        shards = filled(plan).reshape(-1, plan.shape[-1])
+        shards = padding_replaced(plan).reshape(-1, plan.shape[-1])
         real_rows = np.maximum((plan >= 0).sum(axis=-1).ravel(), 1)
         image_counts = []
         for rows, count in zip(shards, real_rows, strict=True):
@@ -148,7 +148,7 @@ class VqaExamples(Examples):
         return [tuple(shape) for shape in buckets[tightest].tolist()]
 
     def padded_shard(self, rows: Rows, shape: Shape) -> Shard:
-        is_real, rows = rows >= 0, filled(rows)
+        is_real, rows = rows >= 0, padding_replaced(rows)
         shard: Shard = columns.take(self.arrays, rows) | {"mask": is_real}
         if self.pack:
             tree = prefixes.prefix_tree(shard["words"], self._prefixes[rows], shape[1], shape[2:])
@@ -165,7 +165,7 @@ class VqaExamples(Examples):
             groups = columns.factorize(groups)[0]  # In the batch's order, not the store's.
             shard["members"] = np.zeros((capacity, self.questions_per_image), np.int32)
             shard["members"][groups, seats] = np.arange(real_rows)
-            shard["seat"] = fit(groups * self.questions_per_image + seats, len(rows))
+            shard["seat"] = zero_padded(groups * self.questions_per_image + seats, len(rows))
             images = np.resize(images[shard["members"][: groups.max() + 1, 0]], capacity)
         if self.device_rows is not None:
             return shard | {"image_rows": self.device_rows[images]}
