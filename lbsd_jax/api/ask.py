@@ -68,7 +68,7 @@ class Answer:
         """Returns the question, the top answers, and where the model looked."""
         if self.attention is None:
             raise UserError("This run's backbone has no attention over regions to draw.")
-        from lbsd_jax.report.answer import draw_answer  # Matplotlib is slow to import.
+        from lbsd_jax.report.answer_picture import draw_answer  # Matplotlib is slow to import.
 
         looked = draw_attention(self._photo, self._boxes, self.attention, side=560)
         return draw_answer(self._question, self.answers, looked)

@@ -1,9 +1,7 @@
 """`lbsd score`: a file of predictions against a file of true answers."""
 
-import contextlib
 import dataclasses
 import json
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +14,7 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation import predictions, replies
 from lbsd_jax.evaluation.outcomes import Scorer
 from lbsd_jax.evaluation.predictions import Predictions
-from lbsd_jax.io import files, id_lists, json_files
+from lbsd_jax.io import files, id_lists
 from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.report.formats import as_text, score_table
@@ -116,30 +114,9 @@ def _warn_of_spelling(truth: Columns, answers: np.ndarray, scores: np.ndarray) -
         )
 
 
-def _id_lists(argument: str) -> dict[str, list[str]]:
-    """Reads `NAME=FILE`, a file named after its list, or a JSON object of lists by name."""
-    name, _, path = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
-    source = files.single(path)
-    if files.read_text(source).lstrip().startswith("{") and not name:
-        with contextlib.suppress(UserError):  # Then it is JSON Lines.
-            lists = json_files.read_json(source)
-            if all(isinstance(ids, list) for ids in lists.values()):
-                return {name: id_lists.ids_of(ids) for name, ids in lists.items()}
-    return {name or source.name.partition(".")[0]: id_lists.read_ids(source)}
-
-
 def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
     """Returns the rows of each list of --subset, and of each value of the columns of --by."""
-    rows, subsets = {key: row for row, key in enumerate(truth["question_id"].tolist())}, {}
-    for argument in request.subset:
-        for name, ids in _id_lists(argument).items():
-            unknown = [key for key in ids if key not in rows]
-            if unknown or not ids:
-                raise UserError(
-                    f"--subset={argument}: of {name}'s ids, {len(unknown):,} are not in "
-                    f"{request.annotations} ({some(unknown)}). Give the ids of this split."
-                )
-            subsets[name] = np.unique([rows[key] for key in ids])
+    subsets = id_lists.subsets(request.subset, truth["question_id"].tolist(), request.annotations)
     for column in request.by:
         cells = vqa_files.values_of(truth, column, request.annotations, "--by")
         codes, values = columns.factorize(cells)

@@ -18,7 +18,7 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation.outcomes import MAIN, SEEN, SHUFFLED, Key
 from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.evaluation.replies import Replies, replies_of
-from lbsd_jax.io import files, json_files
+from lbsd_jax.io import files, id_lists, json_files
 from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name, local
@@ -37,6 +37,10 @@ class Evidence(NamedTuple):
 
     truth: Columns
     said: dict[Key, Predictions]  # By pass and model.
+
+    def take(self, rows: np.ndarray) -> "Evidence":
+        said = {key: Predictions(**columns.take(vars(self.said[key]), rows)) for key in self.said}
+        return Evidence(columns.take(self.truth, rows), said)
 
 
 def _names(paths: Sequence[str]) -> list[str]:
@@ -95,10 +99,11 @@ def _replies_of_run(folder: RunFolder, view: str) -> list[Replies]:
     folder.results()  # Refuses an unfinished run.
     by_split = []
     for split in folder.predicted_splits():
-        asked, answers, *_ = folder.outcomes(split)
+        asked, answers, _, signals = folder.outcomes(split)
         if (view, MAIN[1]) in answers:
             said = replies_of(f"{folder} ({split})", asked["question_id"], answers[view, MAIN[1]])
             rows = said.rows | {"prompt": asked["question"]}
+            rows["p_yes"] = signals.get(f"p_yes/{MAIN[1]}", rows["p_yes"])
             by_split.append(dataclasses.replace(said, rows=rows, split=split))
     return by_split
 
@@ -145,8 +150,27 @@ def only_answered(evidence: Evidence, name: str) -> Evidence:
     if not answered.any():
         raise UserError(f"No question of {name} is answered in every file. Audit each on its own.")
     console.note(f"{name}: {answered.sum():,} of {len(answered):,} questions are answered by all.")
-    said = {k: Predictions(**columns.take(vars(v), answered)) for k, v in evidence.said.items()}
-    return Evidence(columns.take(evidence.truth, answered), said)
+    return evidence.take(answered)
+
+
+def with_subsets(
+    splits: Mapping[str, Evidence], subsets: Mapping[str, set[str]]
+) -> dict[str, Evidence]:
+    """Returns the splits, and after them each subset of their question ids as a split."""
+    extended = dict(splits)
+    for name, split in splits.items():
+        for subset, ids in subsets.items():
+            rows = columns.mapped(ids.__contains__, split.truth["question_id"], bool)
+            if rows.any():
+                extended[f"{name}-{subset}"] = split.take(rows)
+    return extended
+
+
+def read_subsets(arguments: Sequence[str], truth: Annotations) -> dict[str, set[str]]:
+    """Returns the question ids of each list that --subset gives."""
+    ids = columns.texts(truth.ids)
+    places = id_lists.subsets(arguments, ids.tolist(), "the annotations")
+    return {name: set(ids[rows].tolist()) for name, rows in places.items()}
 
 
 def _joined(tables: Sequence[Columns]) -> Columns:

@@ -10,6 +10,7 @@ from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
 from lbsd_jax.tasks.vqa.files import choices
 from lbsd_jax.tasks.vqa.free_form import Extraction
+from lbsd_jax.tasks.vqa.shortcuts.blind import blind_answers
 from lbsd_jax.tasks.vqa.shortcuts.guesses import Priors, blind_guesses, folds_of
 
 
@@ -30,7 +31,13 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
     extract = Extraction(truth, official=scorer.official)
     asked = truth.get("question", np.full(columns.length(truth), "", object))
 
-    answers, grades = {}, {}
+    def as_letters(texts: np.ndarray) -> np.ndarray:
+        return columns.mapped(spell_letter, choices.letters_of(texts, truth))
+
+    def spell_letter(text: str) -> str:
+        return f"({text})" if len(text) == 1 and text in choices.LETTERS else spell(text)
+
+    answers, grades, signals = {}, {}, {}
     for (view, model), given in evidence.said.items():
         written, answered = given.answers, ~given.missing
         extracted = extract(written, asked)
@@ -44,10 +51,9 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
             "readable": answered & (is_known | columns.mapped(_is_number, written, bool)),
         }
         if view == SEEN:
-            answers[WRITTEN, model] = written
+            answers[WRITTEN, model], signals[f"p_yes/{model}"] = written, given.p_yes
         if view == SEEN and "letter" in truth:
-            letters = choices.letters_of(written, truth)
-            answers[LETTER, model] = columns.mapped(wording.fold_answer, letters)
+            answers[LETTER, model] = as_letters(extracted)
 
     ids = truth["question_id"]
     groups = truth.get("group", truth.get("image_id", ids))
@@ -56,6 +62,8 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
     guesses, chance = blind_guesses(train or truth, truth, folds)
     main_answers = truth | {"answers": truth["answer"][:, None]}  # A prior needs no more.
     held_out = blind_guesses(main_answers, main_answers, folds).answers if train else guesses
+    if "question" in truth:
+        guesses = guesses | {"blind_model": blind_answers(truth, train).answers}
     for name, guessed in (guesses | {"held_out_prior": held_out["prior"]}).items():
         grades[CONTROL, name] = {"score": official(guessed)["score"]}
     grades[CONTROL, "chance"] = {"score": chance}
@@ -65,4 +73,7 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
     questions = scorer.questions(truth) | priors.rarity | {"cluster": clusters}
     questions["short_answer"] = columns.mapped(spell, truth["answer"])
     questions["enough"] = np.clip(loose(truth["answer"]), 0.01, 0.5)
-    return Outcomes(questions, answers, grades, {})
+    if "letter" in truth:
+        questions["true_letter"] = as_letters(truth["answer"])
+        questions["prior_letter"] = as_letters(guesses["prior"])
+    return Outcomes(questions, answers, grades, signals)

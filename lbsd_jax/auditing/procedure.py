@@ -70,7 +70,8 @@ def _ask(
             written = columns.texts(answers.get(probe, "") for probe in asked)
             said, failed = choices.chosen(written, splits[name].truth), written == ""
             never, places = np.zeros_like(failed), np.full_like(said, "")
-            splits[name].said[view, model] = Predictions(said, failed, never, never, places)
+            p_yes = np.full(len(said), np.nan)
+            splits[name].said[view, model] = Predictions(said, failed, never, never, places, p_yes)
 
 
 def _grouping(truth: Columns, by: Sequence[str], benchmark: str) -> Columns:
@@ -99,7 +100,8 @@ def run_audit(
 ) -> Analysis:
     """Audits `models`, each a callable or a model's files. `probing` chooses what to ask."""
     renames, out = request.renames, local(request.out) if request.out else None
-    renames.check_ours([*questions.NAMES, "prediction", *map(column_name, request.by)], others=True)
+    ours = [*questions.NAMES, "prediction", "p_yes", *map(column_name, request.by)]
+    renames.check_ours(ours, others=True)
     called = {name: source for name, source in models.items() if callable(source)}
     given = {
         SEEN: {name: source for name, source in models.items() if name not in called},
@@ -118,12 +120,15 @@ def run_audit(
         replies = evidence.read_replies(given, truth, renames)
         train = evidence.read_train(request.train, truth, renames) if request.train else None
         pairs = evidence.read_pairs(request.pairs, truth) if request.pairs else []
+        subsets = evidence.read_subsets(request.subset, truth)
     renames.check_used()
     known = {name: evidence.known_about(given[SEEN].get(name, ())) for name in models}
     _fill_types(truth.splits, train)
     for name, split in truth.splits.items():
         for column in request.by:
             questions.column_key(split, column, f"The split {name}", "--by")
+    if not called:
+        album.check_has_some(split.get("image_id", ()) for split in truth.splits.values())
     partial = False
     if probing and (called or probing.sample or probing.skip_missing_images):
         truth, partial = probes.askable(truth, album, probing), True
@@ -139,7 +144,7 @@ def run_audit(
     if request.only_answered:
         splits = {name: evidence.only_answered(split, name) for name, split in splits.items()}
     shown = album if request.embed_images else Album(None)
-    analysis = _analyze(request, truth, splits, known, train, pairs, shown)
+    analysis = _analyze(request, truth, splits, subsets, known, train, pairs, shown)
     if out:
         folder.write(out, audit.files_of(analysis, shown), "audit")
     return analysis
@@ -149,6 +154,7 @@ def _analyze(
     request: AuditRequest,
     truth: Annotations,
     splits: dict[str, Evidence],
+    subsets: Mapping[str, set[str]],
     known: Mapping[str, Mapping[str, Any]],
     train: Columns | None,
     pairs: Sequence[Sequence[str]],
@@ -156,10 +162,11 @@ def _analyze(
 ) -> Analysis:
     benchmark, tests = truth.benchmark, list(splits)
     if benchmark.pooled and (pooled := evidence.pooled([*splits.values()])):
-        splits, tests = (
-            splits | {"all": pooled},
-            ["all"],
-        )  # A benchmark's parts are judged together.
+        # A benchmark's parts are judged together.
+        splits, tests = splits | {"all": pooled}, ["all"]
+    judged = evidence.with_subsets({name: splits[name] for name in tests}, subsets)
+    parts = [name for name in judged if name not in tests]
+    splits, tests = splits | judged, list(judged)
     official = truth.official or bool(request.metric)
     scorer = benchmark.scorer(request.metric or "current", official=official)
     outcomes = {name: outcomes_of(split, scorer, train) for name, split in splits.items()}
@@ -167,6 +174,7 @@ def _analyze(
     design = Design(
         splits=list(splits),
         tests=tests,
+        subsets=parts,
         metric=scorer.metric,
         benchmark=benchmark.title or None,
         shares=scorer.shares,

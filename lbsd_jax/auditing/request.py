@@ -1,4 +1,4 @@
-"""The arguments of `lbsd audit` and `lbsd probes`."""
+"""The arguments of `lbsd audit`, `lbsd probes` and `lbsd inspect`."""
 
 import dataclasses
 from typing import Literal
@@ -29,6 +29,7 @@ class AuditRequest(Asked):
     train: Paths = setting((), "Training's annotations, for the priors.", repeats=True)
     pairs: str | None = setting(None, "VQA v2's complementary pairs.", once=True)
     by: tuple[str, ...] = setting((), "A column to break the scores down by.", repeats=True)
+    subset: Paths = setting((), "[NAME=]FILE of question ids to judge apart too.", repeats=True)
     embed_images: bool = setting(False, "Show photographs on the page. They may be private.")
     only_answered: bool = setting(False, "Judge only the questions that every model answered.")
     allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
@@ -37,3 +38,11 @@ class AuditRequest(Asked):
     metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
         None, "A version of VQA's accuracy, in place of the annotations' own metric."
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InspectRequest(Reading):
+    test: Paths = setting((), "A table; or, given twice, questions and annotations.", repeats=True)
+    train: Paths = setting((), "As --test: what the blind model learns from.", repeats=True)
+    out: str = setting("inspection", "The folder to write in.")
+    prune: bool = setting(False, "Also drop questions until a blind model is near chance.")

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from lbsd_jax import __version__, console
 from lbsd_jax.api import score
-from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
+from lbsd_jax.auditing.request import AuditRequest, InspectRequest, ProbeRequest
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.parsing import Flag, flags_of
 from lbsd_jax.cli.process import quiet_libraries
@@ -109,7 +109,7 @@ def _ask(words: list[str], values: Values) -> None:
     answer = run.ask(about, question, **values)
     console.say(str(answer))
     if answer.attention is not None:
-        from lbsd_jax.report.answer import save_picture
+        from lbsd_jax.report.answer_picture import save_picture
 
         console.say(f"Attention: {save_picture(answer.picture(), out)}")
 
@@ -121,7 +121,8 @@ def _report(words: list[str], values: Values) -> None:
     """
     from lbsd_jax.report.page import write_report
 
-    write_report(words, **values)
+    pairs = [argument.rpartition("=") for argument in values.pop("name")]
+    write_report(words, names={row: title for row, _, title in pairs}, **values)
 
 
 def _audit(words: list[str], values: Values) -> None:
@@ -135,8 +136,8 @@ def _audit(words: list[str], values: Values) -> None:
 
     out = values.pop("out") or "audit"
     request = AuditRequest(**values, out=out)
-    results = procedure.run_audit(request, evidence.by_model(request.predictions))
-    console.say(str(Audit(results, local(out) / "index.html")))
+    analysis = procedure.run_audit(request, evidence.by_model(request.predictions))
+    console.say(str(Audit(analysis, local(out) / "index.html")))
 
 
 def _probes(words: list[str], values: Values) -> None:
@@ -147,6 +148,16 @@ def _probes(words: list[str], values: Values) -> None:
     from lbsd_jax.auditing.probes import write_probes
 
     write_probes(ProbeRequest(**values))
+
+
+def _inspect(words: list[str], values: Values) -> None:
+    """Finds a data set's shortcuts, from its questions and answers alone.
+
+    lbsd inspect [--train=FILE] --test=FILE --out=DIR
+    """
+    from lbsd_jax.api.inspect import inspect
+
+    inspect(InspectRequest(**values))
 
 
 COMMANDS = {
@@ -192,6 +203,7 @@ COMMANDS = {
         {
             "out": Flag(str, "report", "The report's folder."),
             "baseline": Flag(str, None, "The row to compare with; by default the study's."),
+            "name": Flag(str, (), "ROW=NAME: what to call a row, as in your paper.", repeats=True),
             "by": Flag(str, (), "A column to break the scores down by.", repeats=True),
             "embed_images": Flag(bool, False, "Show your own photographs, which may be private."),
             "images": Flag(
@@ -214,6 +226,7 @@ COMMANDS = {
     "score": Command(_score, flags_of(score.Request), ("annotations", "predictions"), range(1)),
     "audit": Command(_audit, flags_of(AuditRequest), ("annotations", "predictions"), range(1)),
     "probes": Command(_probes, flags_of(ProbeRequest), ("annotations", "images"), range(1)),
+    "inspect": Command(_inspect, flags_of(InspectRequest), ("test",), range(1)),
 }
 
 

@@ -50,16 +50,23 @@ def _row(argument: Argument, folders: Sequence[Path]) -> tuple[str, list[Argumen
     return name, expand(flags, folders)
 
 
+def _applies(flag: str, config: Config) -> bool:
+    """Tells whether a flag changes a row. An option of a method changes only that method's rows."""
+    if "." in flag:
+        return flag.partition(".")[0] in (*config.students, *config.train_teacher, config.backbone)
+    return len(config.students) == 2 or flag not in _PAIR_ONLY
+
+
 def _swept(
     name: str, arguments: list[Argument], sweeps: Sequence[str]
 ) -> Iterator[tuple[str, Config]]:
     """Yields a row's name and config for each combination of the swept values."""
-    alone, axes = len(experiment.to_config(arguments, "").students) == 1, []
+    config, axes = experiment.to_config(arguments, ""), []
     for sweep in sweeps:
         flag, _, values = sweep.lstrip("-").partition("=")
         if not values or "/" in values:
             raise UserError(f"--sweep is {sweep!r}. Write FLAG=VALUE,VALUE, as in top_k=2,3,5.")
-        if not (alone and flag in _PAIR_ONLY):
+        if _applies(flag, config):
             axes.append([Argument(flag, value.strip(), "--sweep: ") for value in values.split(",")])
     for point in itertools.product(*axes):
         label = "-".join([name, *(f"{flag.name}={flag.value}" for flag in point)])
@@ -81,7 +88,13 @@ def _rows(arguments: Sequence[Argument], flags: dict, folders: Sequence[Path]) -
     if unknown := set(flags["rows"]) - set(rows):
         raise UserError(f"--rows has {', '.join(unknown)}, and the rows are {', '.join(rows)}.")
     chosen = flags["rows"] or rows
-    return dict(row for name in chosen for row in _swept(name, rows[name], flags["sweep"]))
+    swept = dict(row for name in chosen for row in _swept(name, rows[name], flags["sweep"]))
+    for flag in (sweep.lstrip("-").partition("=")[0] for sweep in flags["sweep"]):
+        if "." in flag and not any(f"-{flag}=" in label for label in swept):
+            raise UserError(
+                f"--sweep has {flag}, and no row uses {flag.partition('.')[0]}. Add one."
+            )
+    return swept
 
 
 def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:

@@ -13,6 +13,7 @@ from lbsd_jax.evaluation.diagnosis import Diagnosis, diagnose, types_are_coarse
 from lbsd_jax.evaluation.models import Design, Model
 from lbsd_jax.evaluation.outcomes import BOUND, CONTROL, PASSES, SEEN, WRITTEN, Key
 from lbsd_jax.evaluation.statistics import Gain, Interval, Share
+from lbsd_jax.evaluation.verdicts import Verdicts, judge
 
 RULES = ("normalised", "extracted")  # Looser than the official one.
 
@@ -31,10 +32,15 @@ class SplitAnalysis:
     groups: dict[str, list[dict[str, Any]]] = _empty()  # By column.
     by_seed: dict[str, dict[str, np.ndarray]] = _empty()  # Each seed's figures.
     diagnosis: dict[str, Diagnosis] = _empty()
+    verdicts: dict[str, Verdicts] = _empty()
     failed: dict[str, dict[str, int]] = _empty()  # The calls without an answer, in each pass.
     changes: dict[str, dict[str, Any]] = _empty()
     worst: dict[str, list[dict[str, Any]]] = _empty()
     theorem: dict[str, dict[str, float | None]] = _empty()
+
+    @property
+    def controls(self) -> list[str]:
+        return [name for view, name in self.scores if view == CONTROL]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +63,11 @@ class Analysis:
     def score(self, split: str, label: str, view: str = SEEN) -> Interval:
         """Returns the headline figure of a model or a control."""
         return self.splits[split].scores[view, label][self.design.headline]
+
+    def final_score(self, split: str, label: str) -> Interval:
+        """Returns a model's headline figure once its wording is set aside, as verdicts take it."""
+        has_wording = ("extracted", label) in self.splits[split].scores
+        return self.score(split, label, "extracted" if has_wording else SEEN)
 
 
 def _intervals(shares: dict[str, Share], clusters: np.ndarray) -> dict[str, Interval]:
@@ -96,11 +107,13 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
     grouped = groups.groups_of(design.groups.get(split, {}))
     result = SplitAnalysis(_about(models[0], split, pairs), comparisons.compare(design, split))
     result.groups.update(groups.breakdown(judged, split, grouped))
-    outcomes = models[0].first(split)
-    for key, grades in outcomes.grades.items():
-        if key[0] in (CONTROL, BOUND):
-            shares = design.shares(outcomes.questions, grades)
-            result.scores[key] = _intervals(shares, outcomes.questions["cluster"])
+    for outcomes in (model.first(split) for model in models):  # An older run has fewer controls.
+        for key, grades in outcomes.grades.items():
+            if key[0] in (CONTROL, BOUND) and key not in result.scores:
+                shares = design.shares(outcomes.questions, grades)
+                result.scores[key] = _intervals(shares, outcomes.questions["cluster"])
+    # With a training file, the other audited images' labels are no part of a blind guess.
+    rivals = [name for name in result.controls if name != "held_out_prior"]
     for model in models:
         result.scores.update(_scores(design, model, split))
         shares = design.shares_of(model, split)
@@ -108,6 +121,7 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
     for model in judged:
         label, outcomes = model.label, model.first(split)
         result.diagnosis[label] = diagnose(model, split, pairs)
+        result.verdicts[label] = judge(result.diagnosis[label], rivals)
         passes = [view for view in PASSES if view in model.views(split)]
         result.failed[label] = {v: int(np.sum(~model.answered(split, v))) for v in passes}
         if (WRITTEN, model.name) in outcomes.answers:

@@ -9,6 +9,7 @@ from lbsd_jax.evaluation import statistics
 from lbsd_jax.evaluation.models import GRADES, Design, Model
 from lbsd_jax.evaluation.outcomes import CONTROL, SEEN, SHUFFLED
 from lbsd_jax.evaluation.statistics import Gain, Share
+from lbsd_jax.evaluation.yes_no import YesNoGain, yes_no_gain
 
 
 class Comparison(NamedTuple):
@@ -23,6 +24,7 @@ class Comparison(NamedTuple):
     verdict: str
     unbeaten: str | None  # The best control that a better model does not clearly beat.
     shuffled_gain: float | None
+    yes_no: YesNoGain | None = None  # Given on the whole split, if it has yes/no questions.
 
 
 def _verdict(model: Model, rival: Model, gain: Gain, over_seeds: bool) -> str:
@@ -94,4 +96,8 @@ def compare(design: Design, split: str) -> list[Comparison]:
     for subset, rows in subsets.items():
         for rule in rules:
             comparisons += _compare_on(design, split, subset, rows, rule)
-    return comparisons
+    explained = {(a.label, b.label): yes_no_gain(a, b, split) for a, b in design.compared}
+    return [
+        pair if pair.subset else pair._replace(yes_no=explained[pair.model, pair.against])
+        for pair in comparisons
+    ]

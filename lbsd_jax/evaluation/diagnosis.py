@@ -16,9 +16,8 @@ from lbsd_jax.evaluation.models import Model, Pairs
 from lbsd_jax.evaluation.outcomes import BLIND, BOUND, CONTROL, LETTER, SEEN, SHUFFLED
 from lbsd_jax.evaluation.statistics import Share
 
-Diagnosis = dict[
-    str, Any
-]  # A `Gain` if the measure's name has `over` in it, or else an `Interval`.
+# A `Gain` if the measure's name has `over` in it, or else an `Interval`.
+Diagnosis = dict[str, Any]
 # Each measure's name, with its share, or with two shares whose difference it is.
 _Measures = Iterator[tuple[str, Share] | tuple[str, Share, Share]]
 _FEWEST_OF_A_TYPE = 5  # On average. With fewer, the type all but names the question.
@@ -47,14 +46,50 @@ def _against_controls(model: Model, split: str) -> _Measures:
     yield "score", score
 
 
+def beside_the_prior(model: Model, split: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns its answers by seed, the true ones and the prior's. An option goes by its letter."""
+    outcomes = model.first(split)
+    if (LETTER, model.name) not in outcomes.answers:
+        return model.answers(split), outcomes.truths, outcomes.answers[CONTROL, "prior"]
+    questions = outcomes.questions
+    return model.answers(split, LETTER), questions["true_letter"], questions["prior_letter"]
+
+
+def _lean(model: Model, split: str) -> _Measures:
+    """Measures how much more often it wrongly gives the prior's answer than any one other.
+
+    Mistakes that ignore the prior make that 0, however many they are. A model that gives the
+    prior's answer unseen on a share of the questions has that share.
+    """
+    answered, sets = model.answered(split), model.first(split).questions["answer_set"]
+    said, truths, prior = beside_the_prior(model, split)
+    codes = columns.factorize(np.vstack([truths, prior, said]))[0]
+    sets = np.unique(sets, return_inverse=True)[1]
+    codes = codes + sets * (codes.max() + 1)  # Each set now has codes of its own.
+    truths, prior, said = codes[0], codes[1], codes[2:]
+    possible, first_rows = np.unique(truths, return_index=True)
+    prior_is_wrong = answered & (prior != truths)
+    # Wrong answers besides the prior's. A yes/no question has one only if the prior is right.
+    others = np.bincount(sets[first_rows])[sets] - 1 - (prior_is_wrong & np.isin(prior, possible))
+    others = np.where(answered, others, 0)
+    others_in_set = np.bincount(sets, others)[sets]
+    counted = prior_is_wrong & (others_in_set > 0)
+    if not counted.any():
+        return
+    says_other = np.isin(said, possible) & (said != truths) & (said != prior)
+    weights = others / np.maximum(others_in_set, 1) * np.bincount(sets, counted)[sets]
+    wrongly_prior = Share(said == prior, counted)
+    wrongly_other = Share(says_other / np.maximum(others, 1), weights)
+    yield "wrongly_prior", wrongly_prior
+    yield "wrongly_other", wrongly_other
+    yield "prior_over_other", wrongly_prior, wrongly_other
+
+
 def _habits(model: Model, split: str) -> _Measures:
     """Measures how often it gives one answer for each question type, and the prior's."""
     outcomes, answered = model.first(split), model.answered(split)
-    questions, said, truths = outcomes.questions, model.answers(split), outcomes.truths
-    is_prior = said == outcomes.answers[CONTROL, "prior"]
-    if (LETTER, model.name) in outcomes.answers:  # With options, what has a prior is the letter.
-        said = model.answers(split, LETTER)
-        truths = np.where(questions["letter"] != "", questions["letter"], truths)
+    said, truths, prior = beside_the_prior(model, split)
+    questions, is_prior = outcomes.questions, said == prior
     types = columns.factorize(questions["question_type"])[0]
     yield "fixed", Share(np.array([_is_modal(types, seed, answered) for seed in said]), answered)
     yield "truth_fixed", Share(_is_modal(types, truths, answered), answered)
@@ -73,8 +108,8 @@ def _common_and_rare(model: Model, split: str) -> _Measures:
     strata, is_common = questions["stratum"], questions["is_common"]
     common, rare = is_common & answered, ~is_common & answered
     commons, rares = np.bincount(strata, common)[strata], np.bincount(strata, rare)[strata]
-    if not (commons * rares).any():
-        return
+    if np.count_nonzero(answered * commons * rares) <= answered.sum() / 2:
+        return  # The figures would speak of a few questions, and be taken for those of all.
     # Each type weighs the same on both sides, or easy types would pass for common answers.
     right, total = model.is_right(split), np.maximum(commons + rares, 1)
     on_common, on_rare = Share(right, common * rares / total), Share(right, rare * commons / total)
@@ -119,7 +154,7 @@ def diagnose(model: Model, split: str, pairs: Pairs) -> Diagnosis:
         return {}
     measures = [*_against_controls(model, split)]
     if "is_common" in model.first(split).questions:
-        measures += [*_habits(model, split), *_common_and_rare(model, split)]
+        measures += [*_lean(model, split), *_habits(model, split), *_common_and_rare(model, split)]
     measures += [*_without_the_image(model, split), *_complementary(model, split, pairs)]
     diagnosis: Diagnosis = {}
     for name, share, *rival in measures:

@@ -10,12 +10,14 @@ import numpy as np
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.evaluation import statistics
+from lbsd_jax.evaluation.diagnosis import beside_the_prior
 from lbsd_jax.evaluation.models import GRADES, Model
 from lbsd_jax.evaluation.outcomes import SEEN, WRITTEN
 from lbsd_jax.evaluation.statistics import Share
 
 MOST_GROUPS = 100  # Of one column.
-_WORST, _EXAMPLES, _LARGE, _CHANGES = 3, 4, 20, 8
+_WORST, _EXAMPLES, _SHARED_EXAMPLES, _LARGE, _CHANGES = 3, 4, 3, 20, 8
+_LONGEST = 80  # Characters of a reply that an example keeps: the last, which hold its answer.
 
 
 class Group(NamedTuple):
@@ -41,28 +43,62 @@ def _scores_by_group(model: Model, split: str, groups: Sequence[Group]) -> list[
     right, sides = model.is_right(split), {}
     if "is_common" in questions:
         answered, is_common = model.answered(split), questions["is_common"]
-        sides = {"common": is_common & answered, "rare": ~is_common & answered}
+        said, truths, prior = beside_the_prior(model, split)
+        sides["common"], sides["rare"] = (
+            (right, is_common & answered),
+            (right, ~is_common & answered),
+        )
+        sides["wrongly_prior"] = (said == prior) & (said != truths), answered
     by_group = []
     for _, _, rows in groups:
         scores = {rule: Share(grades[grade][:, rows]).percent for rule, grade in rules.items()}
-        for side, members in sides.items():
+        for side, (holds, members) in sides.items():
             if members[rows].any():
-                scores[side] = Share(right[:, rows], members[rows]).percent
+                scores[side] = Share(holds[:, rows], members[rows]).percent
         clusters = np.unique(questions["cluster"][rows], return_inverse=True)[1]
         score = statistics.interval(Share(grades["extracted"][:, rows]), clusters)
         by_group.append(scores | {"margin": score.margin, "low": score.low, "high": score.high})
     return by_group
 
 
+def _examples(model: Model, split: str) -> Columns:
+    """Returns what an example shows of each question, with the first seed's answer."""
+    outcomes = model.first(split)
+    questions, blank = outcomes.questions, np.full(len(outcomes.truths), "", object)
+    shown = {key: questions.get(key, blank) for key in ("question_id", "image_id", "question")}
+    said = outcomes.answers.get((WRITTEN, model.name), outcomes.answers[SEEN, model.name])
+    return shown | {"answer": said, "truth": questions["answer"]}
+
+
+def _shared_examples(models: Sequence[Model], split: str, groups: Sequence[Group]) -> list[list]:
+    """Returns a few questions of each group with every model's answer, mistakes first."""
+    shown = {model.label: _examples(model, split) for model in models}
+    asked = shown[models[0].label]
+    all_right = np.all([model.is_right(split)[0] for model in models], axis=0)
+    by_group = []
+    for group in groups:
+        rows, examples = np.random.default_rng(0).permutation(group.rows), []
+        for row in rows[np.argsort(all_right[rows], kind="stable")][:_SHARED_EXAMPLES]:
+            example = {key: asked[key][row] for key in ("question_id", "question", "truth")}
+            answers = {label: cells["answer"][row][-_LONGEST:] for label, cells in shown.items()}
+            examples.append(example | {"answers": answers})
+        by_group.append(examples)
+    return by_group
+
+
 def breakdown(models: Sequence[Model], split: str, groups: Sequence[Group]) -> dict[str, list]:
-    """Returns, by column, each group's value, its size and every model's scores on it."""
+    """Returns, by column, each group's value, its size, every model's scores and examples."""
     if not groups:
         return {}
     by_model = {model.label: _scores_by_group(model, split, groups) for model in models}
-    by_column = collections.defaultdict(list)
+    by_column, examples = collections.defaultdict(list), _shared_examples(models, split, groups)
     for place, (column, value, rows) in enumerate(groups):
         scores = {label: by_group[place] for label, by_group in by_model.items()}
-        by_column[column].append({"value": value, "questions": len(rows), "scores": scores})
+        entry = {"value": value, "questions": len(rows), "scores": scores}
+        if column == "question_type" and "is_common" in models[0].first(split).questions:
+            prior = beside_the_prior(models[0], split)[2][rows]
+            entry["prior"] = collections.Counter(prior.tolist()).most_common(1)[0][0]
+        by_column[column].append(entry | {"examples": examples[place]})
     return dict(by_column)
 
 
@@ -70,13 +106,8 @@ def worst(
     model: Model, split: str, groups: Sequence[Group], has_photo: Callable[[str], bool] | None
 ) -> list[dict[str, Any]]:
     """Returns a model's lowest groups, each with some of its first seed's wrong answers."""
-    outcomes, scores = model.first(split), model.grades(split)["extracted"]
-    questions, right = outcomes.questions, model.is_right(split)[0]
-    blank = np.full(len(right), "", object)
-    shown = {key: questions.get(key, blank) for key in ("question_id", "image_id", "question")}
-    said = outcomes.answers.get((WRITTEN, model.name), outcomes.answers[SEEN, model.name])
-    shown |= {"answer": said, "truth": questions["answer"]}
-
+    scores, right = model.grades(split)["extracted"], model.is_right(split)[0]
+    shown = _examples(model, split)
     least = min(_LARGE, len(right) // 10)
     groups = groups or [Group("questions", "all", np.arange(len(right)))]
     groups = [group for group in groups if len(group.rows) >= least and not right[group.rows].all()]

@@ -131,6 +131,7 @@ class Design:
     Attributes:
         splits: Every scored split.
         tests: Those that the models are judged by.
+        subsets: Those tests that are parts of others.
         metric: The metric's name.
         headline: The figure that stands for a split.
         shares: Turns a split's questions and grades into its figures.
@@ -140,7 +141,7 @@ class Design:
         priors_from: Where the priors were counted: `train` or `annotations`.
         roles: The split that is like training's, and the one whose priors may differ.
         tests_seeing: Whether a shifted prior could pass for a gain between those two.
-        ceiling: The blind ceiling's corners, by rising score on the first of them.
+        ceiling: The corners of what the best fixed answers reach, by rising score on the first.
         groups: The columns to break each split down by.
         pairs: Each split's complementary questions.
         has_photo: Tells whether an image can be shown, so that examples prefer it.
@@ -148,6 +149,7 @@ class Design:
 
     splits: Sequence[str]
     tests: Sequence[str]
+    subsets: Sequence[str] = ()
     metric: str = ""
     benchmark: str | None = None
     headline: str = "overall"

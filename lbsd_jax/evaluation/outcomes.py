@@ -19,7 +19,7 @@ SEEN, SHUFFLED, BLIND = PASSES = ("debiased", "shuffled_images", "blind")
 WRITTEN, LETTER = "written", "letter"  # An outside model's raw replies, and the options they name.
 CONTROL, BOUND = "control", "bound"  # A bound reads the labels that it is scored on.
 MAIN: Key = (SEEN, "student_1")
-_SIGNALS = ("confidence", "uncertainty", "gu")
+_SIGNALS = ("confidence", "uncertainty", "p_yes", "gu")
 # All that is stored of a question. A run is handed to others, and any other column may be private.
 _STORED = frozenset(
     """question_id image_id question question_type answer answer_type answer_sentence
@@ -87,7 +87,7 @@ class Outcomes(NamedTuple):
     questions: Columns
     answers: Mapping[Key, np.ndarray]
     grades: Mapping[Key, Grades]  # Empty if the split has no true answers.
-    signals: Columns  # `confidence/MODEL`, `uncertainty/MODEL` and `gu`; any may be missing.
+    signals: Columns  # `gu`, and each model's `confidence/MODEL` and so on. Any may be missing.
 
     @property
     def truths(self) -> np.ndarray:

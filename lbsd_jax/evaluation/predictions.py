@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import EXTRA, Columns
@@ -28,6 +28,7 @@ class Predictions:
     absent: Bool[np.ndarray, " questions"]
     blank: Bool[np.ndarray, " questions"]  # In the file, but empty.
     places: np.ndarray  # Where each answer was read; empty if its prompt confirms it, or if absent.
+    p_yes: Float[np.ndarray, " questions"]  # The probability of yes against no, or NaN.
 
     def graded(self, grader: Callable[[np.ndarray], Grades], scorer: Scorer) -> Grades:
         """Returns the official grades. No reply scores 0, but some scorers do grade a blank."""
@@ -218,6 +219,8 @@ def match(
                 f"{join.replies.origin}: {len(ids):,} {kind} ({some(ids)}), which answer nothing."
             )
     places = np.where(absent | join.agree, "", join.replies.rows["place"][join.rows])
-    given = Predictions(np.where(missing, "", answers), missing, absent, blank & ~absent, places)
+    p_yes = np.where(absent, np.nan, join.replies.rows["p_yes"][join.rows])
+    answers = np.where(missing, "", answers)
+    given = Predictions(answers, missing, absent, blank & ~absent, places, p_yes)
     _check_copy(join.replies, given, truth)
     return given

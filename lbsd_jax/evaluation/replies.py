@@ -37,7 +37,7 @@ class Replies:
     """One way to read a file, or a part of one."""
 
     origin: str
-    rows: Columns  # `id`, `answer`, `place` and `prompt`, which may be empty.
+    rows: Columns  # `id`, `answer` and `place`; `prompt`, which may be empty; `p_yes`, or NaN.
     key: str = "question_id"  # The annotations' column that the ids mean.
     doubtful: bool = False  # Whether only the prompts can show that they mean it.
     split: str = ""  # Its name, or a path that may have the name in it.
@@ -52,6 +52,7 @@ def replies_of(origin: object, ids: np.ndarray, answers: np.ndarray) -> Replies:
     rows = {"id": columns.texts(ids), "answer": columns.texts(answers)}
     places = columns.texts(f"{origin}, question {key}" for key in ids)
     more = {"prompt": np.full(len(ids), "", object), "place": places}
+    more["p_yes"] = np.full(len(ids), np.nan)
     return Replies(str(origin), rows | more)
 
 
@@ -128,6 +129,19 @@ def _answers(table: Table, column: str) -> list[str]:
     return [composed(cell_text(cell)) for cell in cells]
 
 
+def _probabilities(table: Table) -> np.ndarray:
+    """Returns the column `p_yes`, with NaN for an empty cell."""
+    values = np.full(len(table.records), np.nan)
+    for index, text in enumerate(table.texts("p_yes")):
+        try:
+            values[index] = float(text.replace(",", ".").strip() or "nan")
+        except ValueError:
+            values[index] = -1
+        if values[index] < 0 or values[index] > 1 + 1e-6:
+            raise table.error(index, f"p_yes is {text[:40]!r}. Give a probability from 0 to 1.")
+    return values
+
+
 def _table(path: File, renames: Renames) -> Table:
     named = tuple(origin for name, origin in renames.pairs if name == "pair_id")
     try:
@@ -178,6 +192,7 @@ def read(path: File, renames: Renames, for_truth: Collection[str]) -> list[Repli
     places = (f"{table.source}, {table.unit} {place}" for place, _ in table.records)
     texts = {"answer": _answers(table, column), "prompt": prompts, "place": places}
     rows = {name: columns.texts(cells) for name, cells in texts.items()}
+    rows["p_yes"] = _probabilities(table)
     known = (column, "question_id", "question", "image_id")
     rivals = tuple(n for n in table.names if n not in known and not _is_numeric(table, n))
     guessed = column if ANSWER.fullmatch(column) and column not in table.chosen else ""

@@ -199,11 +199,18 @@ def difference(share: Share, rival: Share, clusters: Clusters, *, paired: bool =
     return test._replace(p=max(test.p or 0, least_p))
 
 
+def by_influence(gain: float, influence: np.ndarray, clusters: Clusters) -> Gain:
+    """Tests a gain that is no share, given how far each question moves it."""
+    pulls = np.bincount(clusters, influence)
+    if len(pulls) < 2 or pulls @ pulls < _NO_VARIANCE:
+        return Gain(gain)
+    return _t_test(gain, np.sqrt(pulls @ pulls * len(pulls) / (len(pulls) - 1)), len(pulls) - 1)
+
+
 def compare(share: Share, rival: Share, clusters: Clusters, *, paired: bool = True) -> Gain:
-    """Tests whether a method would lead if both were trained again. One seed gives no test."""
-    if min(len(share.by_seed), len(rival.by_seed)) < 2:
-        return Gain(share.percent - rival.percent)
-    return difference(share, rival, clusters, paired=paired)
+    """Tests whether a method would lead if both were trained again. One seed gives no p."""
+    gain = difference(share, rival, clusters, paired=paired)
+    return gain if min(len(share.by_seed), len(rival.by_seed)) > 1 else gain._replace(p=None)
 
 
 def over_seeds(values: np.ndarray, baseline: np.ndarray | None = None) -> Gain:

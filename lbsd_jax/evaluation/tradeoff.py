@@ -12,8 +12,8 @@ from lbsd_jax.evaluation.models import Curve, Design, Model
 from lbsd_jax.evaluation.outcomes import SHUFFLED
 from lbsd_jax.evaluation.statistics import Gain, Interval, Share
 
-# Leads on test: over the blind ceiling; over the plain model under logit adjustment, on all
-# questions and on "other" ones; and in what is lost to shuffled images, over the plain model.
+# Leads on test: over the best fixed answers; over the plain model under logit adjustment, on
+# all questions and on "other" ones; and in what is lost to shuffled images, over the plain model.
 LEADS = ("ceiling", "adjusted", "adjusted_other", "shuffling")
 
 
@@ -39,7 +39,7 @@ def _with_questions(
     holdout = design.shares_of(model, inside)[design.headline]
     test, clusters = design.shares_of(model, outside)[figure], model.clusters(outside)
     level, low, high = _over_questions(holdout, model.clusters(inside))
-    if low is None or high is None or len(model.seeds) < 2:
+    if low is None or high is None:
         return Gain(gain.value)
     margins = [
         _over_questions(test, clusters).margin,
@@ -49,7 +49,7 @@ def _with_questions(
 
 
 def _over_ceiling(design: Design, model: Model, corners: np.ndarray) -> Gain:
-    """Returns how far the test score lies above the ceiling at each seed's holdout score."""
+    """Returns how far test lies above the best fixed answers, at each seed's holdout score."""
     holdout, test = (design.shares_of(model, s)[design.headline].by_seed for s in design.roles)
     gain = statistics.over_seeds(test - np.interp(holdout, *corners.T))
     return _with_questions(
@@ -84,8 +84,6 @@ def _over_adjusted(design: Design, model: Model, plain: Model, figure: str) -> G
         gain = statistics.over_seeds(scores - rivals)
     else:
         gain = statistics.over_seeds(scores, rivals)
-    if len(rivals) < 2:
-        return gain
     return _with_questions(design, model, figure, gain, lambda at: float(adjusted(at).mean()))
 
 
@@ -102,9 +100,8 @@ def _leads_of(design: Design, model: Model) -> dict[str, Gain]:
             for side in (model, plain)
         )
         paired = model.shares_seeds(plain)
-        leads["shuffling"] = statistics.compare(
-            loss, plain_loss, model.clusters(test), paired=paired
-        )
+        clusters = model.clusters(test)
+        leads["shuffling"] = statistics.difference(loss, plain_loss, clusters, paired=paired)
     return {name: gain for name, gain in leads.items() if gain}
 
 

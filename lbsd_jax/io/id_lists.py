@@ -1,9 +1,14 @@
 """Lists of question ids, in the forms in which benchmarks publish them."""
 
+import contextlib
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from lbsd_jax.errors import UserError
+import numpy as np
+
+from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, json_files
 from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.tables import read_table
@@ -36,3 +41,30 @@ def read_ids(source: files.Source) -> list[str]:
     if not ids:
         raise UserError(f"{source} lists no question ids. Give a JSON list, or one id a line.")
     return ids
+
+
+def _named_lists(argument: str) -> dict[str, list[str]]:
+    """Reads `NAME=FILE`, a file named after its list, or a JSON object of lists by name."""
+    name, _, path = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
+    source = files.single(path)
+    if files.read_text(source).lstrip().startswith("{") and not name:
+        with contextlib.suppress(UserError):  # Then it is JSON Lines.
+            lists = json_files.read_json(source)
+            if all(isinstance(ids, list) for ids in lists.values()):
+                return {name: ids_of(ids) for name, ids in lists.items()}
+    return {name or source.name.partition(".")[0]: read_ids(source)}
+
+
+def subsets(arguments: Sequence[str], ids: Sequence[str], origin: object) -> dict[str, np.ndarray]:
+    """Returns, for each list that --subset gives, its places among `ids`."""
+    rows, by_name = {key: row for row, key in enumerate(ids)}, {}
+    for argument in map(str, arguments):
+        for name, listed in _named_lists(argument).items():
+            unknown = [key for key in listed if key not in rows]
+            if unknown or not listed:
+                raise UserError(
+                    f"--subset={argument}: of {name}'s ids, {len(unknown):,} are not in "
+                    f"{origin} ({some(unknown)}). Give the ids of this split."
+                )
+            by_name[name] = np.unique([rows[key] for key in listed])
+    return by_name

@@ -37,6 +37,8 @@ def _comparisons(result: SplitAnalysis) -> list[dict[str, Any]]:
     for pair in result.comparisons:
         if not pair.subset:
             about = {"model": pair.model, "against": pair.against, "questions": pair.questions}
+            about["yes_no_gain"] = pair.yes_no.kind if pair.yes_no else "unknown"
+            about["yes_no"] = pair.yes_no._asdict() if pair.yes_no else None
             entries.setdefault((pair.model, pair.against), about)[pair.rule] = pair.gain
     return list(entries.values())
 
@@ -61,6 +63,11 @@ def as_json(analysis: Analysis) -> dict[str, Any]:
         stored["comparisons"][split] = _comparisons(result)
         for section in ("groups", "diagnosis", "changes", "worst"):
             stored[section][split] = getattr(result, section)
+        for label, verdicts in result.verdicts.items():
+            for question, (answer, effect, against) in verdicts._asdict().items():
+                stored["verdicts"][split][label][question] = answer
+                evidence = {"against": against, "effect": effect} if effect else None
+                stored["evidence"][split][label][question] = evidence
         for label, counts in result.failed.items():
             stored["failed"][split][label] = {section_of(view): counts[view] for view in counts}
     for label, model in analysis.models.items():
@@ -74,7 +81,8 @@ def as_json(analysis: Analysis) -> dict[str, Any]:
 def scope(analysis: Analysis) -> str:
     """Returns one line on what was audited."""
     design = analysis.design
-    count = sum(analysis.splits[split].about["questions"] for split in design.tests)
+    wholes = [split for split in design.tests if split not in design.subsets]
+    count = sum(analysis.splits[split].about["questions"] for split in wholes)
     benchmark = f" of {design.benchmark}" if design.benchmark else ""
     return f"{count:,} questions{benchmark}. In percent: {design.metric}."
 
@@ -90,6 +98,7 @@ def score_tables(analysis: Analysis) -> list[Table]:
 def files_of(analysis: Analysis, album: examples.Album) -> output.Files:
     """Returns an audit's files. The page embeds the photographs of `album` beside its examples."""
     parts: output.Parts = {"Scores": [*score_tables(analysis)]}
+    verdicts = [tables.verdict_table(analysis, split) for split in analysis.design.tests]
     parts |= {"Seeing or guessing": [], "Wording": [], "Groups": []}
     for split in analysis.design.tests:
         comparison = tables.comparison_table(analysis, [split], f"comparison-{split}")
@@ -100,6 +109,7 @@ def files_of(analysis: Analysis, album: examples.Album) -> output.Files:
     page.add_section(
         introduction=scope(analysis),
         findings=findings(analysis),
+        verdicts=verdicts,
         main_figures=figures.guessing_figures(analysis, "audit"),
         parts=parts,
         galleries=examples.worst_groups(analysis, album),

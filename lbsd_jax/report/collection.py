@@ -3,7 +3,7 @@
 import collections
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,7 @@ class SeedGroup(Model):
         super().__init__(label, seeds, name, curves=[curve for curve in curves if curve])
         self.runs, self.config = runs, runs[0].identity.config
         self.variant = runs[0].variant  # The settings of its scoring that were not its training's.
+        self.is_renamed = False
         self.is_pair = len(self.config.students) == 2
         # A variant with estimated priors adds a column, and otherwise has its run's scores.
         self.scores_only = name == "ensemble" or list(self.variant) == ["estimate_priors"]
@@ -121,10 +122,11 @@ class Section:
 
     @property
     def baseline_group(self) -> SeedGroup:
-        """The row that was named, or else the first. A variant is only ever it by its name."""
+        """The row that was named, or else plain, or the first. A variant must be named."""
         named = [group for group in self.groups if self._baseline in (group.label, group.marked)]
         named += [group for group in self.trained if group.runs[0].name == self._baseline]
-        return (named or self.trained)[0]
+        plain = [group for group in self.trained if group.is_plain]
+        return (named or plain or self.trained)[0]
 
     @property
     def features_note(self) -> str:
@@ -271,8 +273,20 @@ def _comparable(runs: Iterable[FinishedRun]) -> list[list[FinishedRun]]:
     return parts
 
 
+def _rename(groups: Sequence[SeedGroup], names: Mapping[str, str]) -> None:
+    labels = [group.label for group in groups]
+    for row, name in names.items():
+        if row not in labels or not name or name in labels or [*names.values()].count(name) > 1:
+            raise UserError(
+                f"--name is {row}={name}. Write ROW=NAME, with a new name and one of the rows: "
+                f"{'; '.join(labels)}."
+            )
+    for group in groups:
+        group.is_renamed, group.label = group.label in names, names.get(group.label, group.label)
+
+
 def collect(
-    paths: Iterable[str | Path], baseline: str | None = None
+    paths: Iterable[str | Path], baseline: str | None = None, names: Mapping[str, str] | None = None
 ) -> tuple[list[Section], list[str]]:
     """Returns the sections of the runs under these paths, and notices of what was left out."""
     notices: list[str] = []
@@ -286,10 +300,11 @@ def collect(
             "Some runs differ in data, features, selection rule or marking. They stand in "
             "separate sections, and are neither pooled nor compared."
         )
-    sections = []
-    for title, runs in zip(titles, alike, strict=True):
-        chosen = baseline or runs[0].study.get("baseline")
-        sections.append(Section(title, _recipes(runs, notices), chosen))
+    sections, recipes, names = [], [_recipes(runs, notices) for runs in alike], names or {}
+    _rename([group for groups in recipes for group in groups], names)
+    baseline = names.get(baseline or "", baseline)
+    for title, runs, groups in zip(titles, alike, recipes, strict=True):
+        sections.append(Section(title, groups, baseline or runs[0].study.get("baseline")))
     groups = [group for section in sections for group in section.groups]
     if baseline and not any(baseline in (group.label, group.marked) for group in groups):
         known = [group.label for group in groups]

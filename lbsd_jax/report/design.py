@@ -77,7 +77,7 @@ def _add_priors(run: FinishedRun) -> None:
 
 
 def _ceiling(section: Section) -> np.ndarray | None:
-    """Returns the blind ceiling's corners by rising holdout score, if any run has recorded them."""
+    """Returns the best fixed answers' corners by rising holdout score, if a run has them."""
     for run in section.runs:
         if run.results.get("blind_ceiling") is not None:
             return np.reshape(run.results["blind_ceiling"], (-1, 2))[::-1]

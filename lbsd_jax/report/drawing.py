@@ -78,7 +78,9 @@ def panels(count: int, height: float) -> tuple[Figure, Sequence[Axes]]:
 
 
 def short(text: str, width: int = 32) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
+    """Cuts out a text's middle, since names often differ only at the end."""
+    head = (width - 1) // 2
+    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
 
 
 def named(label: str) -> dict[str, Any]:

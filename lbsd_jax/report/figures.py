@@ -13,10 +13,12 @@ from matplotlib.ticker import MaxNLocator
 from lbsd_jax.evaluation import uncertainty
 from lbsd_jax.evaluation.analysis import Analysis
 from lbsd_jax.evaluation.models import Model
-from lbsd_jax.evaluation.outcomes import BLIND, BOUND, CONTROL, MAIN, SEEN, SHUFFLED
+from lbsd_jax.evaluation.outcomes import BLIND, BOUND, CONTROL, MAIN, SHUFFLED
 from lbsd_jax.evaluation.statistics import Interval
+from lbsd_jax.evaluation.tradeoff import best_adjusted
 from lbsd_jax.report.collection import Section, SeedGroup
 from lbsd_jax.report.drawing import COLORS, GREY, MARKERS, Drawing, legend, named, panels, short
+from lbsd_jax.report.formats import control_title
 from lbsd_jax.report.output import file_name
 from lbsd_jax.report.tables import OVER_SEEDS
 
@@ -48,7 +50,10 @@ def _error_bar(score: Interval) -> list[list[float]] | None:
 
 def _list_models(panel: Axes, models: Sequence[Model], width: int) -> None:
     panel.set_ylim(len(models) - 0.5, -0.5)
-    panel.set_yticks(range(len(models)), [_short_label(model, width) for model in models])
+    labels = [_short_label(model, 2 * width) for model in models]
+    if len(set(labels)) < len(labels):  # Their middles differ.
+        labels = [f"{number}. {label}" for number, label in enumerate(labels, 1)]
+    panel.set_yticks(range(len(models)), [textwrap.fill(label, width + 2) for label in labels])
 
 
 def _draw_against_guesses(panel: Axes, analysis: Analysis, split: str) -> None:
@@ -56,12 +61,19 @@ def _draw_against_guesses(panel: Axes, analysis: Analysis, split: str) -> None:
     coarse = result.about["types_are_coarse"]
     if coarse and (BOUND, "best_fixed") in result.scores:
         panel.axvspan(0, analysis.score(split, "best_fixed", BOUND).value, color="#E4E4E4", lw=0)
-        panel.plot([], [], "s", color="#D0D0D0", **named("a fixed guess's reach"))
+        panel.plot([], [], "s", color="#D0D0D0", **named("best fixed answers"))
     if coarse or analysis.design.priors_from == "train":
         prior = analysis.score(split, "prior", CONTROL).value
         panel.axvline(prior, color=GREY, ls=":", **named("the prior"))
+    if "blind_model" in result.controls:
+        blind = analysis.score(split, "blind_model", CONTROL).value
+        panel.axvline(blind, color=COLORS[1], ls="--", **named("the blind model"))
+    for name in {verdicts.beats_blind.against for verdicts in result.verdicts.values()}:
+        if name not in ("", "prior", "blind_model"):  # Another guess is the one to beat.
+            best = analysis.score(split, name, CONTROL).value
+            panel.axvline(best, color=COLORS[3], ls="-.", **named(control_title(name)))
     for row, (label, diagnosis) in enumerate(result.diagnosis.items()):
-        score = analysis.score(split, label, "extracted" if label in result.changes else SEEN)
+        score = analysis.final_score(split, label)
         panel.errorbar(score.value, row, xerr=_error_bar(score), color="black")
         panel.plot(score.value, row, "o", color="black", **named("score"))
         for view, (marker, title) in _WITHOUT.items():
@@ -69,56 +81,65 @@ def _draw_against_guesses(panel: Axes, analysis: Analysis, split: str) -> None:
                 kept = diagnosis[view].value
                 panel.plot([kept, score.value], [row, row], ":", color="black", lw=0.6)
                 panel.plot(kept, row, marker, color=COLORS[2], ms=6, **named(title))
+    panel.set(xlim=(-2, 102), xlabel="score (%)")
     panel.set_title("Against blind guesses", loc="left")
 
 
 def _draw_lean(panel: Axes, analysis: Analysis, split: str) -> None:
-    for row, diagnosis in enumerate(analysis.splits[split].diagnosis.values()):
-        if "common" in diagnosis:
-            common, rare = diagnosis["common"].value, diagnosis["rare"].value
-            panel.plot([common, rare], [row, row], color=GREY)
-            panel.plot(common, row, "o", color=COLORS[0], **named("common answers"))
-            panel.plot(rare, row, "D", color=COLORS[1], **named("rare answers"))
-    panel.set_title("Common and rare answers", loc="left")
+    panel.axvline(0, color=GREY, lw=0.8)
+    for row, verdicts in enumerate(analysis.splits[split].verdicts.values()):
+        if lean := verdicts.leans_on_prior.effect:
+            panel.errorbar(
+                lean.value, row, xerr=_error_bar(lean.interval), fmt="D", color=COLORS[0]
+            )
+    panel.set_xlim(min(panel.get_xlim()[0], -10), max(panel.get_xlim()[1], 25))
+    panel.set_xlabel("points")
+    panel.set_title("Lean on the prior", loc="left")
 
 
 def guessing_figures(analysis: Analysis, name: str) -> Drawings:
-    """Draws, for each VQA test, the scores against blind guesses and on common and rare answers."""
+    """Draws, for each VQA test, the scores against blind guesses, and the lean on the prior."""
     names: list[str] = []
     for split in analysis.design.tests:
         result, drawn = analysis.splits[split], [_draw_against_guesses]
         if "types_are_coarse" not in result.about:
             continue
-        if any("common" in diagnosis for diagnosis in result.diagnosis.values()):
+        if any(verdicts.leans_on_prior.effect for verdicts in result.verdicts.values()):
             drawn.append(_draw_lean)
-        figure, axes = panels(len(drawn), 0.55 + 0.2 * len(analysis.judged))
+        figure, axes = panels(len(drawn), 0.75 + 0.28 * len(analysis.judged))
         for panel, draw in zip(axes, drawn, strict=True):
             draw(panel, analysis, split)
-            panel.set_xlim(-2, 102)
             _list_models(panel, analysis.judged, 16)
-        axes[-1].set_xlabel("percent")
         legend(figure, axes)
         names.append(file_name(split, names))
-        note = "The score has its 95% interval."
+        note = "Each figure has its 95% interval."
         if result.changes:
             note = f"Extracted answers. {note}"
         yield Drawing(f"{name}-{names[-1]}", f"Seeing or guessing, on {split}", note, figure)
 
 
+def _draw_controls(panel: Axes, analysis: Analysis) -> None:
+    """Draws the controls that read the whole question, and so can pass the fixed answers."""
+    for name, marker in (("blind_model", "*"), ("question_only", "P")):
+        if all(name in analysis.splits[split].controls for split in analysis.design.roles):
+            x, y = (analysis.score(split, name, CONTROL).value for split in analysis.design.roles)
+            panel.plot(x, y, marker, color="#444444", markersize=6, **named(control_title(name)))
+
+
 def _draw_rivals(panel: Axes, section: Section, corners: np.ndarray | None) -> None:
-    """Draws the blind ceiling, and each plain model's curve of logit adjustment."""
+    """Draws the best fixed answers, and each plain model's best under logit adjustment."""
     if corners is not None and len(corners):
         x, y = np.vstack([[0, corners[0, 1]], corners, [corners[-1, 0], 0]]).T
         panel.fill_between(x, y, color="#E4E4E4", lw=0)
-        panel.plot([], [], "s", color="#D0D0D0", markersize=7, **named("a blind guess's reach"))
+        panel.plot([], [], "s", color="#D0D0D0", markersize=7, **named("best fixed answers"))
     inside, outside = section.roles
     for group, color, _ in _styled(section):
         if group.plain is group and group.curves:
-            seeds = []
-            for curve in group.curves:
-                seeds.append([(p[inside], p[outside]) for p in curve if p["adjustment"] >= 0])
-            label = named(f"{group.label}, logits adjusted")
-            panel.plot(*np.mean(seeds, axis=0).T, color=color, **label)
+            highest = max(point[inside] for curve in group.curves for point in curve)
+            levels = np.linspace(0, highest, 200)
+            seeds = [[best_adjusted(c, inside, x, outside) for x in levels] for c in group.curves]
+            label = named(f"{group.label}, best adjusted")
+            panel.plot(levels, np.mean(seeds, axis=0), color=color, **label)
 
 
 def tradeoff_figure(section: Section, analysis: Analysis) -> Drawings:
@@ -129,9 +150,12 @@ def tradeoff_figure(section: Section, analysis: Analysis) -> Drawings:
     if analysis.design.tests_seeing:
         _draw_rivals(panel, section, analysis.design.ceiling)
         note += (
-            " A method sees more if it lies beyond the grey region and the plain model's curve, "
+            " The grey region is what one fixed answer for each question type can reach. The line "
+            "is the plain model's best under logit adjustment, at that holdout or above. A method "
+            "sees more if it lies beyond both and beyond the blind model, "
             "and falls further than the plain model when the images are shuffled."
         )
+    _draw_controls(panel, analysis)
     for group, color, marker in _styled(section):
         x, y = (analysis.score(split, group.label) for split in section.roles)
         panel.errorbar(x.value, y.value, _error_bar(y), _error_bar(x), color=color, lw=1, alpha=0.6)
@@ -143,11 +167,8 @@ def tradeoff_figure(section: Section, analysis: Analysis) -> Drawings:
             panel.plot(a, b, marker, color=color, markerfacecolor="white", markersize=4.5, zorder=3)
     if section.results["shuffled_images"]:
         panel.plot([], [], "o:", color=GREY, markerfacecolor="white", **named("images shuffled"))
-    (left, right), (low, high), (inside, outside) = (
-        panel.get_xlim(),
-        panel.get_ylim(),
-        section.roles,
-    )
+    (left, right), (low, high) = panel.get_xlim(), panel.get_ylim()
+    inside, outside = section.roles
     panel.set(xlim=(max(left, 0), min(right, 101)), ylim=(max(low, 0), min(high, 101)))
     panel.set(xlabel=f"{inside} (%)", ylabel=f"{outside} (%)")
     legend(figure, [panel])
@@ -176,6 +197,29 @@ def scores_figure(section: Section, analysis: Analysis) -> Drawings:
     legend(figure, axes)
     note = "Each pair is shown by its first student."
     yield Drawing("scores", "Scores, with their controls", note, figure)
+
+
+def sweep_figures(section: Section, analysis: Analysis) -> Drawings:
+    """Draws the scores against each setting that a study swept."""
+    sweeps: dict[str, dict[str, dict[str, str]]] = collections.defaultdict(dict)
+    for group in section.trained:
+        name = group.runs[0].name  # A swept row is called ROW-FLAG=VALUE.
+        for match in re.finditer(r"-([\w.]+)=(.+?)(?=-[\w.]+=|$)", name):
+            flag, value = match.groups()
+            sweeps[flag].setdefault(name.replace(match[0], ""), {})[value] = group.label
+    for flag, rows in sweeps.items():
+        figure, axes = panels(len(section.roles), 1.4)
+        for panel, split in zip(axes, section.roles, strict=True):
+            for (row, labels), color in zip(rows.items(), itertools.cycle(COLORS), strict=False):
+                scores = [analysis.score(split, label) for label in labels.values()]
+                panel.plot([*labels], [s.value for s in scores], "o-", color=color, **named(row))
+                for value, score in zip(labels, scores, strict=True):
+                    panel.errorbar(value, score.value, _error_bar(score), color=color, lw=1)
+            panel.set(ylabel=f"{split} (%)")
+        axes[-1].set_xlabel(flag)
+        legend(figure, axes)
+        note = f"{OVER_SEEDS} Choose a setting by the holdout, and never by test."
+        yield Drawing(f"sweep-{flag}", f"Scores against {flag}", note, figure)
 
 
 def curves_figure(section: Section, analysis: Analysis) -> Drawings:
@@ -303,6 +347,7 @@ FIGURES: Sequence[Callable[[Section, Analysis], Drawings]] = (
     tradeoff_figure,
     lambda _, analysis: guessing_figures(analysis, "guessing"),
     scores_figure,
+    sweep_figures,
     position_figure,
     curves_figure,
     answers_figure,

@@ -1,98 +1,17 @@
 """An analysis in plain sentences: what was found, and what could not be judged."""
 
-import collections
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from lbsd_jax.evaluation.analysis import Analysis
 from lbsd_jax.evaluation.diagnosis import Diagnosis
-from lbsd_jax.evaluation.outcomes import BLIND, CONTROL, SEEN, SHUFFLED
-from lbsd_jax.evaluation.statistics import Gain
-from lbsd_jax.report.formats import control_title, shown
-from lbsd_jax.report.tables import controls_of
+from lbsd_jax.evaluation.outcomes import BLIND, SEEN, SHUFFLED
+from lbsd_jax.evaluation.verdicts import MATTERS, Verdict, by_probe
+from lbsd_jax.report.conclusions import compared, conclusions
+from lbsd_jax.report.formats import control_title, points, shown
 
 VERDICTS, UNJUDGED = "Verdicts", "What could not be judged"
 _NEARLY_ALL = 90  # Percent.
-_MATTERS = 5  # Points. With 100,000 questions, far less is significant.
-_VAGUE = 25  # Points. An interval this wide would hide even a strong lean.
 _WITHOUT = {SHUFFLED: "With the images shuffled", BLIND: "With a blank image"}
-_BEATS = {1: "beats", 0: "does not clearly beat", -1: "loses to"}  # By a gain's sign.
-_LEADS = {
-    "ceiling": ({1: "is above", 0: "is not clearly above", -1: "is below"}, "the blind ceiling"),
-    "adjusted": (_BEATS, "the plain model under logit adjustment"),
-    "adjusted_other": (_BEATS, 'it on "other"'),
-    "shuffling": (
-        {1: "loses more", 0: "does not clearly lose more", -1: "loses less"},
-        "than plain to shuffled images",
-    ),
-}
-
-
-def _points(gain: Gain) -> str:
-    """Returns a difference as it stands between a sentence's brackets."""
-    value, _, bounds = shown(gain, 1).partition(" ")
-    return f"{value} points, from {bounds.strip('()')}" if bounds else f"{value} points"
-
-
-def _collapses(analysis: Analysis) -> Iterator[str]:
-    """Names each model that has collapsed, has given up much of the holdout, or is a variant."""
-    for model in analysis.judged:
-        facts = [(seed, ", and ".join(signs)) for seed, signs in model.collapse.items()]
-        if model.label in analysis.gave_up:
-            facts.append(analysis.gave_up[model.label])
-        for seed, fact in facts[:1]:
-            subject = f"seed {seed}" if analysis.design.over_seeds else "it"
-            yield f"{model.marked}: {subject} {fact}."
-        if model.remark:
-            yield f"{model.marked} is a variant. `lbsd evaluate` brings back the run's own answers."
-
-
-def _blind_rivals(analysis: Analysis, split: str) -> Iterator[str]:
-    """Names each control that does as well as some model, the best first."""
-    diagnoses = analysis.splits[split].diagnosis
-    scores = {c: analysis.score(split, c, CONTROL).value for c in controls_of(analysis, split)}
-    for control in sorted(scores, key=lambda control: -scores[control]):
-        by_sign = collections.defaultdict(list)
-        for label, diagnosis in diagnoses.items():
-            if f"over_{control}" in diagnosis:
-                by_sign[diagnosis[f"over_{control}"].sign].append(label)
-        parts = []
-        for verb, labels in (("beats", by_sign[-1]), ("is not clearly behind", by_sign[0])):
-            if labels:
-                whom = "every model" if len(labels) == len(diagnoses) > 1 else ", ".join(labels)
-                parts.append(f"{verb} {whom}")
-        if parts:
-            title, score = control_title(control, in_sentence=True), shown(scores[control])
-            yield f"On {split}, the blind {title} ({score}) {' and '.join(parts)}."
-
-
-def _seeing(label: str, leads: Mapping[str, Gain]) -> str:
-    """Says whether a method sees more than the plain model, or only shifts the prior."""
-    parts = []
-    for name, gain in leads.items():
-        verbs, rival = _LEADS[name]
-        parts.append(f"{verbs[gain.sign]} {rival}, at {shown(gain, 1)}")
-    if any(gain.p is None for gain in leads.values()):
-        conclusion = " One seed gives no verdict."
-    elif "shuffling" not in leads:
-        conclusion = ""
-    elif all(gain.sign > 0 for gain in leads.values()):
-        conclusion = " It sees more than the plain model."
-    elif leads["shuffling"].sign > 0:
-        conclusion = " It uses the image more, but does not pass every test."
-    else:
-        conclusion = " Nothing shows that it sees more than the plain model."
-    return f"{label} {'; '.join(parts)}.{conclusion}"
-
-
-def verdicts(analysis: Analysis) -> Iterator[str]:
-    """Yields what a reader must know before any score."""
-    yield from _collapses(analysis)
-    for split in analysis.design.tests:
-        yield from _blind_rivals(analysis, split)
-    for label, leads in analysis.leads.items():
-        if leads and not analysis.models[label].collapse:
-            yield _seeing(label, leads)
 
 
 def _score(analysis: Analysis, split: str, label: str) -> Iterator[str]:
@@ -126,7 +45,7 @@ def _guessing(diagnosis: Diagnosis, coarse: bool) -> str | None:
     fixed, prior = diagnosis["fixed"].value, diagnosis["says_prior"].value
     if diagnosis["over_prior"].sign < 1 and prior >= _NEARLY_ALL:
         return f"It guesses: {prior:.0f}% of its answers are the prior's."
-    if not coarse or fixed < max(_NEARLY_ALL, diagnosis["truth_fixed"].value + _MATTERS):
+    if not coarse or fixed < max(_NEARLY_ALL, diagnosis["truth_fixed"].value + MATTERS):
         return None
     against = " against the prior" if prior <= 100 - _NEARLY_ALL else ""
     return (
@@ -135,48 +54,44 @@ def _guessing(diagnosis: Diagnosis, coarse: bool) -> str | None:
     )
 
 
-def _against_guesses(diagnosis: Diagnosis) -> str:
-    # Only the bound shows that no fixed guess does as well, and only a guess that one does.
-    over_bound, over_guess = diagnosis["over_best_fixed"], diagnosis["over_held_out_prior"]
-    best, guess = (shown(diagnosis["score"].value - g.value, 1) for g in (over_bound, over_guess))
-    bound = f"one fixed answer for each question type can score at most {best}"
-    if over_bound.sign > 0:
-        return f"It beats the blind guesses ({_points(over_bound)}): {bound}."
-    if over_bound.p is None:
-        return f"On one image there is no test, but {bound}."
-    if over_guess.value >= 0.5 or over_guess.sign > 0:
-        return f"It is not clearly above the blind guesses ({_points(over_bound)}): {bound}."
-    return (
-        f"A blind guess does {'better' if over_guess.sign else 'as well'}: each question type's "
-        f"commonest answer on other images scores {guess}."
+def _against_guesses(diagnosis: Diagnosis, verdict: Verdict, coarse: bool) -> Iterator[str]:
+    if not (lead := verdict.effect):
+        return
+    score = shown(diagnosis["score"].value - lead.value, 1)
+    rival = f"{control_title(verdict.against, in_sentence=True)} scores {score} ({points(lead)})"
+    if verdict.answer == "yes":
+        yield f"It beats the blind guesses: {rival}. That alone does not show sight."
+    elif verdict.answer == "no":
+        how = {-1: "better", 0: "as well", 1: "nearly as well"}[lead.sign]
+        yield f"A blind guess does {how}: {rival}."
+    elif lead.sign > 0 and "over_blind_model" not in diagnosis:
+        yield f"It is ahead of the fixed guesses, but met no blind model: {rival}."
+    else:
+        yield f"There are too few questions to tell it from a blind guess: {rival}."
+    over_bound = diagnosis.get("over_best_fixed")
+    if verdict.answer != "no" and coarse and over_bound and over_bound.sign < 0:
+        best = shown(diagnosis["score"].value - over_bound.value, 1)
+        yield f"The best fixed answers, which are chosen with the truth in hand, score {best}."
+
+
+def _leaning(diagnosis: Diagnosis, verdict: Verdict) -> Iterator[str]:
+    if not (lean := verdict.effect):
+        return
+    if verdict.answer == "yes":
+        finding = "It leans on the prior"
+    elif verdict.answer == "unknown":
+        finding = "There are too few questions to show or rule out a lean on the prior"
+    elif lean.sign < 0 and lean.value <= -MATTERS:
+        finding = "It leans against the prior"
+    else:
+        finding = (
+            "It hardly leans on the prior" if lean.sign > 0 else "It does not lean on the prior"
+        )
+    yield (
+        f"{finding}: where the prior is wrong, it gives the prior's answer "
+        f"{diagnosis['wrongly_prior'].value:.0f}% of the time, against "
+        f"{diagnosis['wrongly_other'].value:.0f}% for any one other wrong answer ({points(lean)})."
     )
-
-
-def _leaning(diagnosis: Diagnosis) -> Iterator[str]:
-    wrong, chance = diagnosis.get("wrong_is_prior"), diagnosis.get("wrong_is_prior_by_chance")
-    # Rare answers are also harder, so a gap shows a lean only if the mistakes point to it too.
-    is_drawn = bool(wrong and chance and (wrong.low or 0) > chance.value + _MATTERS)
-    gap = diagnosis.get("common_over_rare")
-    if gap and not gap.sign and (gap.margin is None or gap.margin > _VAGUE):
-        yield "Too few questions have common answers, or rare ones, to show a lean on the prior."
-    elif gap:
-        if not gap.sign or abs(gap.value) < _MATTERS:
-            finding = "No lean on the prior shows"
-        elif gap.sign < 0:
-            finding = "It leans against the prior"
-        else:
-            finding = "It leans on the prior" if is_drawn else "It finds rare answers harder"
-        yield (
-            f"{finding}: it is right on {diagnosis['common'].value:.0f}% of common answers and "
-            f"{diagnosis['rare'].value:.0f}% of rare ones ({_points(gap)})."
-        )
-    if wrong and chance:
-        falls_back = is_drawn and wrong.value >= _NEARLY_ALL
-        opening = "When it is wrong, it falls back on the prior: " if falls_back else ""
-        yield (
-            f"{opening}{wrong.value:.0f}% of its wrong answers are the prior's, where chance would "
-            f"give {chance.value:.0f}%."
-        )
 
 
 def _sight(diagnosis: Diagnosis) -> Iterator[str]:
@@ -184,12 +99,14 @@ def _sight(diagnosis: Diagnosis) -> Iterator[str]:
         if view not in diagnosis:
             continue
         lost, kept = diagnosis[f"over_{view}"], diagnosis[view].value
-        opening = f"{condition} it scores {shown(kept, 1)}"
-        if lost.sign > 0:
+        opening, answer = f"{condition} it scores {shown(kept, 1)}", by_probe(lost)
+        if answer == "yes":
             share = lost.value / max(lost.value + kept, 0.01)
-            yield f"{opening}, so {share:.0%} of its score needs the image ({_points(lost)})."
+            yield f"{opening}, so {share:.0%} of its score needs the image ({points(lost)})."
+        elif answer == "no":
+            yield f"{opening}: nothing shows that it uses the image ({points(lost)})."
         else:
-            yield f"{opening}: nothing shows that it uses the image ({_points(lost)})."
+            yield f"{opening}: too few questions to tell if it uses the image ({points(lost)})."
     if both := diagnosis.get("pairs_both_right"):
         yield (
             f"It gets both halves of {both.value:.0f}% of the complementary pairs, and gives "
@@ -203,14 +120,12 @@ def _about_model(analysis: Analysis, split: str, label: str) -> Iterator[str]:
     yield from _score(analysis, split, label)
     if not diagnosis:
         return
-    has_prior = coarse or analysis.design.priors_from == "train"
-    guessing = _guessing(diagnosis, coarse) if has_prior else None
-    if guessing:
-        yield guessing
-    if coarse and "over_best_fixed" in diagnosis:
-        yield _against_guesses(diagnosis)
-    if has_prior and not guessing:
-        yield from _leaning(diagnosis)
+    if (coarse or analysis.design.priors_from == "train") and (
+        text := _guessing(diagnosis, coarse)
+    ):
+        yield text
+    yield from _against_guesses(diagnosis, result.verdicts[label].beats_blind, coarse)
+    yield from _leaning(diagnosis, result.verdicts[label].leans_on_prior)
     yield from _sight(diagnosis)
     for view, condition in _WITHOUT.items():
         if failed := result.failed[label].get(view):
@@ -222,41 +137,16 @@ def _about_model(analysis: Analysis, split: str, label: str) -> Iterator[str]:
         yield "It has collapsed, so its score is no sign of skill."
 
 
-def _ranking(analysis: Analysis, split: str) -> Iterator[str]:
-    """Ranks outside models, and sets each against the next."""
-    result, pairs = analysis.splits[split], {}
-    for pair in result.comparisons:
-        if pair.rule == "extracted" and not pair.subset:
-            pairs[pair.model, pair.against] = pair.questions, pair.gain
-            pairs[pair.against, pair.model] = (
-                pair.questions,
-                pair.gain._replace(value=-pair.gain.value),
-            )
-    ranked = sorted(result.changes, key=lambda m: -analysis.score(split, m, "extracted").value)
-    for ahead, behind in itertools.pairwise(ranked):
-        if pairs[ahead, behind][1].value < 0:  # On the questions that both answered.
-            ahead, behind = behind, ahead
-        (questions, gain), where = pairs[ahead, behind], ""
-        if questions < result.about["questions"]:
-            where = f" on the {questions:,} questions that both answered"
-        if not questions:
-            yield f"{ahead} and {behind} have answered no question in common."
-        elif analysis.models[ahead].collapse:
-            yield f"{ahead} has collapsed, and is not ranked against {behind} ({_points(gain)})."
-        else:
-            yield f"{ahead} {_BEATS[gain.sign]} {behind}{where} ({_points(gain)})."
-
-
 def missing_rivals(analysis: Analysis) -> Iterator[str]:
     """Says which rivals the runs lack, of those that tell seeing from a shifted prior."""
     if not analysis.design.tests_seeing:
         return
     if any(model.plain is None for model in analysis.judged):
         yield "Add a run of --students=plain on the same backbone, to compare with its adjustment."
-    if any(len(model.curves) < len(model.seeds) for model in analysis.judged):
-        yield "Some runs are older than logit adjustment. `lbsd evaluate RUN` adds their curves."
+    if any(model.plain is model and not model.curves for model in analysis.judged):
+        yield "The plain run is older than logit adjustment. `lbsd evaluate RUN` adds its curve."
     if analysis.design.ceiling is not None and not len(analysis.design.ceiling):
-        yield "There is a question type for nearly every question, so no blind ceiling is drawn."
+        yield "There is a question type for nearly every question, so no fixed answers are drawn."
 
 
 def _unjudged(analysis: Analysis) -> Iterator[str]:
@@ -267,10 +157,14 @@ def _unjudged(analysis: Analysis) -> Iterator[str]:
         yield f"Whether {', '.join(failed)} uses the image: the calls that would show it failed."
     if unasked := [label for label in unseen if label not in failed]:
         yield (
-            f"How much of the score of {', '.join(unasked)} needs the image: a question's words "
-            "tell more than its type does. Answer the files of `lbsd probes`, and add --shuffled "
-            "or --blind."
+            f"How much of the score of {', '.join(unasked)} needs the image: only a probe shows "
+            "that. Answer the files of `lbsd probes`, and add --shuffled or --blind."
         )
+    if "blind_model" not in results[0].controls:
+        remedy = "It needs the questions' text: add --questions."
+        if analysis.design.over_seeds:
+            remedy = "These runs are older than it, and `lbsd evaluate RUN` adds it."
+        yield f"Whether a blind model does as well. {remedy}"
     if analysis.design.priors_from != "train":
         yield (
             "What training taught: the priors are taken from these annotations. For those that a "
@@ -282,8 +176,8 @@ def _unjudged(analysis: Analysis) -> Iterator[str]:
             "Whether a fixed guess does as well: there are under five questions to a question "
             "type. Give more questions, or a coarser column question_type."
         )
-    elif any(diagnosis and "common" not in diagnosis for diagnosis in measured):
-        yield "A lean on the prior: no question type has both common and rare answers."
+    if any(diagnosis and "prior_over_other" not in diagnosis for diagnosis in measured):
+        yield "A lean on the prior: no question has both the prior's and another wrong answer."
     if any(result.about["question_types"] == 1 for result in results):
         yield "Priors by question type: all questions are of one type."
     if any(result.about["images"] is None for result in results):
@@ -292,7 +186,7 @@ def _unjudged(analysis: Analysis) -> Iterator[str]:
 
 def findings(analysis: Analysis) -> dict[str, list[str]]:
     """Returns sentences under their headings. A text task has only verdicts."""
-    sentences, tests = {VERDICTS: [*verdicts(analysis)]}, analysis.design.tests
+    sentences, tests = {VERDICTS: [*conclusions(analysis)]}, analysis.design.tests
     if "types_are_coarse" in analysis.splits[tests[0]].about:
         for split in tests:
             where = f" on {split}" if len(tests) > 1 else ""
@@ -301,6 +195,6 @@ def findings(analysis: Analysis) -> dict[str, list[str]]:
                 if heading in (VERDICTS, UNJUDGED, f"Compared{where}"):
                     heading += " (model)"
                 sentences[heading] = [*_about_model(analysis, split, model.label)]
-            sentences[f"Compared{where}"] = [*_ranking(analysis, split)]
+            sentences[f"Compared{where}"] = [*compared(analysis, split)]
         sentences[UNJUDGED] = [*missing_rivals(analysis), *_unjudged(analysis)]
     return {heading: listed for heading, listed in sentences.items() if listed}

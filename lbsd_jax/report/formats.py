@@ -23,6 +23,12 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     labels: int = 1  # Leading columns that hold text.
+    examples: Sequence[Sequence[str]] = ()  # For each row, lines that only the page shows.
+
+    @property
+    def row_names(self) -> int:
+        """The column that names the rows."""
+        return next((i for i, name in enumerate(self.header[:2]) if name in ("model", "method")), 0)
 
     def without_empty_columns(self) -> "Table":
         kept = [i for i in range(len(self.header)) if any(row[i] for row in self.rows)]
@@ -42,6 +48,12 @@ def shown(figure: Figure, digits: int = 2) -> str:
     return text if low is None else f"{text} ({low:{form}} to {high:{form}})"
 
 
+def points(gain: Gain) -> str:
+    """Returns a difference as it stands between a sentence's brackets."""
+    value, _, bounds = shown(gain, 1).partition(" ")
+    return f"{value} points, from {bounds.strip('()')}" if bounds else f"{value} points"
+
+
 def p_value(p: float | None) -> str:
     if p is None:
         return ""
@@ -49,9 +61,10 @@ def p_value(p: float | None) -> str:
 
 
 def control_title(name: str, *, in_sentence: bool = False) -> str:
-    if name == "question_only" and in_sentence:
-        return "question-only control"
-    return "prior of other test images" if name == "held_out_prior" else name.replace("_", " ")
+    title = "prior of other test images" if name == "held_out_prior" else name.replace("_", " ")
+    if not in_sentence or name == "chance":
+        return title
+    return "the question-only control" if name == "question_only" else f"the {title}"
 
 
 def score_table(
@@ -105,7 +118,7 @@ def csv_text(text: str) -> str:
 def _csv_columns(name: str, cells: list[str]) -> list[Sequence[str]]:
     """Returns a column of figures as one column for each of its numbers, each under a heading."""
     if not any(map(_INTERVAL.fullmatch, cells)):
-        return [[name, *cells]]
+        return [[name, *(c.replace(",", "") if _NUMBER.fullmatch(c) else c for c in cells)]]
     rows: list[Sequence[str]] = [(name, f"{name} low", f"{name} high")]
     for cell in cells:
         match = _INTERVAL.fullmatch(cell)

@@ -1,12 +1,13 @@
 """The files of a report or an audit: one page, with its tables and figures as files beside it."""
 
 import base64
+import hashlib
 import io
-import itertools
 import logging
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from importlib import resources
 from typing import Any
 
 import jinja2
@@ -71,7 +72,16 @@ class Page:
                     figure.savefig(buffer, format=kind, **options)
                     self._files[f"figures/{prefix}{name}.{kind}"] = buffer.getvalue()
                 url = _data_url(self._files[f"figures/{prefix}{name}.png"], "png")
-                shown.append({"title": title, "note": note, "url": url})
+                shown.append({"name": prefix + name, "title": title, "note": note, "url": url})
+        return shown
+
+    def _add_tables(self, tables: Iterable[Table | None], prefix: str, title: str) -> list[Table]:
+        """Keeps tables for their files, and returns them under those files' names."""
+        shown = []
+        for table in filter(None, tables):
+            name = file_name(prefix + table.name, self._tables)
+            self._tables[name] = table._replace(title=f"{title}: {table.title}") if title else table
+            shown.append(table._replace(name=name))
         return shown
 
     def add_section(
@@ -82,20 +92,16 @@ class Page:
         prefix: str = "",
         introduction: str = "",
         findings: Mapping[str, Sequence[str]] | None = None,
+        verdicts: Sequence[Table | None] = (),
         main_figures: Iterable[Drawing] = (),
         more_figures: Iterable[Drawing] = (),
         galleries: Iterable[Any] = (),
     ) -> None:
         """Adds one analysis. Give figures as generators, so that they are drawn in our style."""
-        present = {heading: [table for table in parts[heading] if table] for heading in parts}
-        for table in itertools.chain(*present.values()):
-            titled = table._replace(title=f"{title}: {table.title}") if title else table
-            self._tables[file_name(prefix + table.name, self._tables)] = titled
-        section: dict[str, Any] = {
-            "title": title,
-            "introduction": introduction,
-            "findings": findings or {},
-        }
+        section: dict[str, Any] = {"title": title, "introduction": introduction}
+        section["findings"] = findings or {}
+        section["verdicts"] = self._add_tables(verdicts, prefix, title)
+        present = {name: self._add_tables(parts[name], prefix, title) for name in parts}
         section["main_figures"] = self._add_figures(main_figures, prefix)
         section["more_figures"] = self._add_figures(more_figures, prefix)
         self._sections.append(section | {"parts": present, "galleries": list(galleries)})
@@ -111,6 +117,10 @@ class Page:
         self.add_file("tables.md", "\n\n".join(parts))
         self.add_file("tables.tex", latex.latex_document(tables))
         contents = {"kind": self._kind, "notices": self._notices, "sections": self._sections}
+        # The page's policy lets this one script run, and no other.
+        script = resources.files(__package__).joinpath("templates/sort.js").read_text("utf-8")
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        contents |= {"script": script, "script_digest": digest}
         self.add_file("index.html", render("page.html", **contents))
         return self._files
 

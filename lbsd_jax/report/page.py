@@ -2,13 +2,23 @@
 
 import itertools
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lbsd_jax import console
 from lbsd_jax.evaluation.analysis import Analysis
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import examples, figures, findings, folder, output, paper, run_tables, tables
+from lbsd_jax.report import (
+    conclusions,
+    examples,
+    figures,
+    findings,
+    folder,
+    output,
+    paper,
+    run_tables,
+    tables,
+)
 from lbsd_jax.report.collection import Section, collect
 from lbsd_jax.report.design import analysis_of
 from lbsd_jax.report.formats import Table, as_text, without_intervals
@@ -29,7 +39,7 @@ def summary(section: Section, analysis: Analysis | None = None) -> str:
     shown = shown or [run_tables.headline_table(section, analysis)]
     if comparison := _comparison_table(section, analysis):
         shown.append(comparison)
-    sentences = [section.features_note, *findings.verdicts(analysis)]
+    sentences = [section.features_note, *conclusions.conclusions(analysis)]
     sentences += findings.missing_rivals(analysis)
     parts = [f"{section.title}: {as_text(table)}" for table in shown]
     return "\n\n".join(parts + [textwrap.fill(sentence, 100) for sentence in sentences if sentence])
@@ -63,20 +73,24 @@ def write_report(
     by: Sequence[str] = (),
     embed_images: bool = False,
     images: str | Path | None = None,
+    names: Mapping[str, str] | None = None,
 ) -> Path:
     """Reports on runs or studies, and returns the page's path.
 
     Args:
         workdirs: Run folders, or folders that hold runs.
         out: The report's folder.
-        baseline: The row that the others are compared with; by default the study's, or the first.
+        baseline: The row that the others are compared with; by default the study's, or plain.
         by: Columns to break the scores down by.
         embed_images: Whether to show the photographs of a `custom` data set, which may be private.
         images: A folder of the photographs, if they moved or the features were imported.
+        names: New names for rows, such as those of your paper.
     """
     workdirs = [workdirs] if isinstance(workdirs, str | Path) else workdirs
-    sections, notices = collect(workdirs, baseline)
+    sections, notices = collect(workdirs, baseline, names)
     page, photographs = output.Page("report", notices), examples.Album(images)
+    asked = (section.questions(section.roles[-1]) for section in sections)
+    photographs.check_has_some(questions.get("image_id", ()) for questions in asked)
     analyses: list[tuple[Section, Analysis]] = []
     for section in sections:
         dataset = section.data["dataset"]
@@ -94,6 +108,7 @@ def write_report(
             prefix=f"{prefix}-",
             introduction=introduction,
             findings=findings.findings(analysis),
+            verdicts=[tables.verdict_table(analysis, split) for split in section.tests],
             main_figures=itertools.chain(*drawings[:2]),
             parts=_tables(section, analysis),
             more_figures=itertools.chain(*drawings[2:]),

@@ -45,7 +45,9 @@ def _names(section: Section) -> list[str]:
         is_shared = trained.count(name) > 1
         if is_shared and (not settings or settings.startswith("evaluated")):
             settings = group.label
-        names.append(f"{name} ({settings})" if group.variant or is_shared else name)
+        if group.variant or is_shared:
+            name = f"{name} ({settings})"
+        names.append(group.label if group.is_renamed else name)
     return names
 
 

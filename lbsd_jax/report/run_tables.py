@@ -36,14 +36,17 @@ def seeing_table(analysis: Analysis) -> Table | None:
     inside, outside = analysis.design.roles
     note = (
         f"Points on {outside}, at equal {inside}, with 95% intervals that cover new seeds and new "
-        "questions. The ceiling is the best that one fixed answer for each question type can do. "
+        "questions; with one seed, only new questions. The best fixed answers are the most that "
+        "one answer for each question type can score. "
         "Logit adjustment is the plain model's best under --logit_adjustment, at that score or "
         "above. The last column is what a method loses to shuffled images, less what the plain "
         "model loses."
     )
-    header = ["method", "above the blind ceiling", "over logit adjustment"]
+    header = ["method", "over the best fixed answers", "over logit adjustment"]
     header += ['over logit adjustment, "other"', "more lost to shuffling"]
-    return Table("seeing", "Seeing, or a shifted prior?", note, header, rows)
+    return Table(
+        "seeing", "Seeing, or a shifted prior?", note, header, rows
+    ).without_empty_columns()
 
 
 def _step_seconds(group: SeedGroup) -> float:
@@ -74,7 +77,7 @@ def protocol_tables(section: Section, analysis: Analysis) -> Iterator[Table]:
         return
     inside, outside = section.roles
     header = ["method", inside, "reweighted", outside, '"other"', "lost to shuffling"]
-    header += ["above the ceiling", '"other", adjusted by 1', "cost of a step"]
+    header += ["over fixed answers", '"other", adjusted by 1', "cost of a step"]
     note = (
         f"{OVER_SEEDS} The reweighted split is the holdout, and the columns after {outside} are of "
         "that too. The cost is in steps of the plain model, by the clock, and so needs a quiet "
@@ -83,7 +86,8 @@ def protocol_tables(section: Section, analysis: Analysis) -> Iterator[Table]:
     for backbone in dict.fromkeys(group.config.backbone for group in section.recipes):
         groups = [group for group in section.recipes if group.config.backbone == backbone]
         rows = [_protocol_row(analysis, group) for group in groups]
-        yield Table(f"methods-{backbone}", f"Scores on {backbone}", note, header, rows)
+        table = Table(f"methods-{backbone}", f"Scores on {backbone}", note, header, rows)
+        yield table.without_empty_columns()
 
 
 def tradeoff_table(section: Section, analysis: Analysis) -> Table | None:

@@ -8,6 +8,8 @@ from lbsd_jax.evaluation.analysis import RULES, Analysis
 from lbsd_jax.evaluation.groups import MOST_GROUPS
 from lbsd_jax.evaluation.outcomes import BLIND, BOUND, CONTROL, SEEN, SHUFFLED
 from lbsd_jax.evaluation.statistics import Interval
+from lbsd_jax.evaluation.verdicts import MATTERS
+from lbsd_jax.report.examples import example_lines
 from lbsd_jax.report.formats import Figures, Table, control_title, p_value, score_table, shown
 from lbsd_jax.runs.folder import EXTRA_VIEWS
 from lbsd_jax.tasks.vqa.free_form import RULE
@@ -22,12 +24,16 @@ PRIOR_SOURCES = {
     "annotations": "Each image's priors are taken from other images of these annotations.",
 }
 _MEASURES = {
+    "wrongly_prior": "the prior's answer, where that is wrong",
+    "wrongly_other": "any one other wrong answer",
+    "prior_over_other": "lean on the prior (their difference)",
     "common": "right on common answers",
     "rare": "right on rare answers",
     "says_prior": "answers that are the prior's",
     "wrong_is_prior": "wrong answers that are the prior's",
     "wrong_is_prior_by_chance": "the same, by chance",
     "over_best_fixed": "lead over the best fixed answers",
+    "over_blind_model": "lead over the blind model",
     "over_question_only": "lead over the question-only control",
     SHUFFLED: "score, images shuffled",
     f"over_{SHUFFLED}": "points lost to shuffling",
@@ -50,7 +56,7 @@ def _corner(analysis: Analysis) -> str:
 
 def controls_of(analysis: Analysis, split: str) -> list[str]:
     """Returns the controls to show. Without training's priors, the prior is the held-out one."""
-    names = [name for view, name in analysis.splits[split].scores if view == CONTROL]
+    names = analysis.splits[split].controls
     if analysis.design.priors_from == "train":
         return names
     return [name for name in names if name != "held_out_prior"]
@@ -126,6 +132,25 @@ def wording_tables(analysis: Analysis, split: str) -> Iterator[Table]:
         yield Table(f"changes-{split}", title, note, header, changes, labels=3)
 
 
+def verdict_table(analysis: Analysis, split: str) -> Table | None:
+    """Returns each model's three verdicts, and the effects that they rest on."""
+    result, rows = analysis.splits[split], []
+    if "types_are_coarse" not in result.about:
+        return None
+    for model in analysis.judged:
+        verdicts = result.verdicts[model.label]
+        answers = [verdict.answer if verdict.effect else "not tested" for verdict in verdicts]
+        rows.append([model.marked, *answers, *(shown(verdict.effect, 1) for verdict in verdicts)])
+    header = [_corner(analysis), "beats blind guesses", "leans on the prior", "uses the image"]
+    header += ["lead over the best blind guess", "lean", "lost to the probe"]
+    note = (
+        f"Effects are in points. {_intervals_note(analysis)} No means that the interval rules out "
+        f"an effect of {MATTERS} points, and unknown that it neither shows one nor rules it out."
+    )
+    table = Table(f"verdicts-{split}", f"Verdicts on {split}", note, header, rows, labels=4)
+    return table.without_empty_columns()
+
+
 def diagnosis_table(analysis: Analysis, split: str) -> Table | None:
     """Returns what each model makes of the prior and of the image, with a row for each measure."""
     diagnoses, rows = analysis.splits[split].diagnosis, []
@@ -151,7 +176,7 @@ def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Ta
             where = f'{split}, "{pair.subset}"' if pair.subset else split
             verdict, shuffled, share = pair.verdict, "", ""
             if pair.unbeaten:
-                verdict += f", but not than the {control_title(pair.unbeaten, in_sentence=True)}"
+                verdict += f", but not than {control_title(pair.unbeaten, in_sentence=True)}"
             if pair.shuffled_gain is not None:
                 shuffled = f"{pair.shuffled_gain:+.2f}"
                 if pair.gain.value >= 0.5:  # A share of a gain that is about zero means nothing.
@@ -159,9 +184,8 @@ def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Ta
             model, rival = analysis.models[pair.model].marked, analysis.models[pair.against].marked
             against = ["", ""] if design.over_seeds else [rival, pair.rule]
             gain = shown(pair.gain) if pair.questions else ""
-            rows.append(
-                [where, model, *against, verdict, gain, p_value(pair.gain.p), shuffled, share]
-            )
+            labels = [where, model, *against, verdict, pair.yes_no.kind if pair.yes_no else ""]
+            rows.append([*labels, gain, p_value(pair.gain.p), shuffled, share])
     if not rows:
         return None
     title = f"Compared on {', '.join(splits)}"
@@ -173,14 +197,17 @@ def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Ta
         title = f"Against {rival}"
         note = (
             "Paired by question, and by seed where the seeds are the same. The 95% interval covers "
-            "both new seeds and new questions, which count as whole images or groups."
+            "new questions, which count as whole images or groups, and new seeds if both rows have "
+            "several."
         )
     note += " On each set of questions, p is corrected for the number of comparisons (Holm)."
     if any(row[-2] for row in rows):
         note += " A gain that survives shuffling the images did not come from seeing."
-    header = ["questions", _corner(analysis), "against", "rule", "verdict", "gain", "p"]
-    header += ["gain, images shuffled", "share that survives"]
-    return Table(name, title, note, header, rows, labels=5).without_empty_columns()
+    if any(row[5] for row in rows):
+        note += " A lead on yes/no questions is real, or only a shift of the threshold."
+    header = ["questions", _corner(analysis), "against", "rule", "verdict", "lead on yes/no"]
+    header += ["gain", "p", "gain, images shuffled", "share that survives"]
+    return Table(name, title, note, header, rows, labels=6).without_empty_columns()
 
 
 def group_tables(analysis: Analysis, split: str, suffix: str = "") -> Iterator[Table]:
@@ -189,17 +216,24 @@ def group_tables(analysis: Analysis, split: str, suffix: str = "") -> Iterator[T
         note = f"The largest groups first (at most {MOST_GROUPS}). {_intervals_note(analysis)}"
         if analysis.splits[split].changes:
             note = f"Extracted answers. {note}"
-        sides: tuple[str, ...] = ()
-        if column == "question_type":
-            sides = ("common", "rare")
-            note += " After each model: how often it is right on common and on rare answers."
-        header, rows = [column, "questions"], []
+        header, measures = [column, "questions"], {}
+        if "prior" in groups[0]:
+            header.insert(1, "prior")
+            measures = {"wrongly_prior": "misled", "common": "common", "rare": "rare"}
+            note += (
+                " After each model: how often it is misled into wrongly giving the prior's answer, "
+                "and how often it is right on common and on rare answers."
+            )
+        labels, rows = len(header) - 1, []
         for model in analysis.judged:
-            header += [model.marked, *sides]
+            header += [model.marked, *(f"{model.label}: {title}" for title in measures.values())]
         for group in groups:
-            row = [str(group["value"]), f"{group['questions']:,}"]
+            row = [*(str(group[key]) for key in ("value", "prior")[:labels])]
+            row.append(f"{group['questions']:,}")
             for scores in group["scores"].values():
                 row.append(shown(Interval(scores["extracted"], scores["low"], scores["high"])))
-                row += [shown(scores.get(side), 0) for side in sides]
+                row += [shown(scores.get(measure), 0) for measure in measures]
             rows.append(row)
-        yield Table(f"by-{column}{suffix}", f"Scores on {split} by {column}", note, header, rows)
+        examples = [example_lines(group["examples"]) for group in groups]
+        title = f"Scores on {split} by {column}"
+        yield Table(f"by-{column}{suffix}", title, note, header, rows, labels, examples)

@@ -2,7 +2,7 @@
 
 import abc
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -104,9 +104,9 @@ class Task(abc.ABC):
         """Returns controls that give the same weights other inputs."""
         return {}
 
-    def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
-        """Returns a function that answers a split in ways that use only the shortcut."""
-        return lambda split: {}
+    def controls(self, dataset: Dataset) -> dict[str, Columns]:
+        """Returns, by split, the answers of each control. They use only the shortcut."""
+        return {}
 
     def reestimated(self, split: Columns, likeliest: Mapping[str, np.ndarray]) -> np.ndarray:
         """Answers a split under priors estimated from it, if logit adjustment is supported."""

@@ -60,7 +60,7 @@ class _Pass:
 
         adjustable = not any(student.method.why_not_adjusted for student in self.students)
         for model, unadjusted in logits.items():
-            outputs["debiased"][model] = self._read_out(adjusted(unadjusted, adjustment))
+            outputs["debiased"][model] = self._read_out(adjusted(unadjusted, adjustment), constants)
             if self.with_adjustments and adjustable:
                 outputs["curve"][model] = answers_at(unadjusted, adjustments)
         return self.devices.concatenate(outputs)
@@ -85,10 +85,12 @@ class _Pass:
             logits["ensemble"] = ensemble(first, second)
         return outputs, logits
 
-    def _read_out(self, logits: Array) -> Outputs:
+    def _read_out(self, logits: Array, constants: Shard) -> Outputs:
         outputs = self.task.read_out(logits)
         outputs["confidence"] = per_example(jax.nn.softmax(logits).max(axis=-1))
         outputs["uncertainty"] = per_example(lbsd.topk_uncertainty(logits, self.top_k))
+        if "yes_and_no" in constants:
+            outputs["p_yes"] = jax.nn.softmax(logits[:, constants["yes_and_no"]])[:, 0]
         if self.keep_logits:
             outputs["logits"] = logits
         return outputs

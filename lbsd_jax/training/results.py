@@ -26,7 +26,7 @@ _ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
 def _against_the_prior(
     task: Task, dataset: Dataset, scored: Mapping[str, Scored]
 ) -> dict[str, Any]:
-    """Returns the curves of logit adjustment, the reweighted holdout and the blind ceiling."""
+    """Returns the curves of logit adjustment, the reweighted holdout and the bound."""
     inside, outside = reported_as(dataset.name).roles_among(scored)
     wanted = ("holdout", inside, outside)  # A benchmark's usual split may be a part of its test.
     graded = {name: scored[name] for name in wanted if "answer" in dataset.splits.get(name, ())}

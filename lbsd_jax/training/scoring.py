@@ -1,6 +1,6 @@
 """From a model's outputs on a split to its `Outcomes`, with the controls."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ class Split:
             curves[model] = dict(zip(strengths, figures, strict=True))
         return curves
 
-    def score(self, params: tuple[Params, ...], controls: Callable[[Columns], Columns]) -> Scored:
+    def score(self, params: tuple[Params, ...], controls: Columns) -> Scored:
         """Returns every model's outcomes in every view, beside those of the controls."""
         task, split = self._task, self._columns
         outputs = self._predictor(params, self._examples, final=True)
@@ -64,12 +64,12 @@ class Split:
                 views[view] = self._predictor(params, examples, final=True)["debiased"]
         decoded, signals = self._decoded(views), {}
         for model, output in views[SEEN].items():
-            for name in ("confidence", "uncertainty"):
+            for name in sorted(output.keys() & {"confidence", "uncertainty", "p_yes"}):
                 signals[f"{name}/{model}"] = output[name][decoded[SEEN, model].rows]
         if "gu" in outputs:
             signals["gu"] = outputs["gu"][decoded[MAIN].rows]
         answers = {key: said.answers for key, said in decoded.items()}
-        answers |= {(CONTROL, name): guessed for name, guessed in controls(split).items()}
+        answers |= {(CONTROL, name): guessed for name, guessed in controls.items()}
         for model, likeliest in outputs["likeliest"].items():
             answers["estimated_priors", model] = task.reestimated(split, likeliest)
         outcomes = grade(answers, split, task.scorer)._replace(signals=signals)
@@ -84,7 +84,7 @@ def score_splits(
     controls, scored = predictor.task.controls(dataset), {}
     for name, split in dataset.splits.items():
         if name != "train":
-            scored[name] = Split(predictor, dataset, name).score(params, controls)
+            scored[name] = Split(predictor, dataset, name).score(params, controls.get(name, {}))
             for part, rows in predictor.task.scorer.parts(name, split).items():
                 scored[part] = Scored(scored[name].outcomes.take(rows), [])
     return scored

@@ -1,7 +1,7 @@
 """Visual question answering: a class for each answer, and a prior for each question type."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -170,7 +170,12 @@ class Vqa(Task):
 
     def constants(self) -> dict[str, np.ndarray]:
         arrays = self.statistics.arrays
-        return arrays | {"prior_excess": priors.prior_excess(arrays["priors"], self.labels)}
+        constants = arrays | {"prior_excess": priors.prior_excess(arrays["priors"], self.labels)}
+        if {"yes", "no"} <= set(answers := self.vocabulary.answers):
+            constants["yes_and_no"] = np.array(
+                [answers.index("yes"), answers.index("no")], np.int32
+            )
+        return constants
 
     def resident(self, dataset: Dataset) -> store.RegionTable | None:
         rows = np.unique(_stored_rows(dataset))
@@ -181,21 +186,15 @@ class Vqa(Task):
         assert isinstance(examples, VqaExamples)
         return {"shuffled_images": examples.with_other_images()}
 
-    def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
-        train, table = dataset.splits["train"], self.statistics.arrays["priors"]
-        shape = (self.words, self.classes)
-        blind = controls.QuestionOnly(self._words(train), *self.vocabulary.targets(train), shape)
-        inverted = controls.inverted_prior_answers(table, self.labels)
+    def controls(self, dataset: Dataset) -> dict[str, Columns]:
+        from lbsd_jax.tasks.vqa.shortcuts import blind  # scikit-learn takes a second to import.
 
-        def answer(split: Columns) -> dict[str, np.ndarray]:
-            types = self.vocabulary.type_ids(split)
-            return {
-                "prior": self.labels[controls.prior_answers(table)[types]],
-                "inverted_prior": self.labels[inverted[types]],
-                "question_only": self.labels[blind(self._words(split))],
-            }
-
-        return answer
+        splits = dict(dataset.splits)
+        train = splits.pop("train")
+        guess = controls.Controls(self.vocabulary, self.statistics.arrays["priors"])
+        guess.learn_questions(train, self.settings.max_words)
+        guessed = blind.answers_by_split(splits, train)
+        return {name: guess(splits[name]) | {"blind_model": guessed[name]} for name in splits}
 
     def reestimated(self, split: Columns, likeliest: Mapping[str, np.ndarray]) -> np.ndarray:
         types, trained = self.vocabulary.type_ids(split), self.statistics.arrays["priors"]

@@ -1,4 +1,4 @@
-"""The blind ceiling: the most that one fixed answer for each question type can score."""
+"""The best fixed answers: the most that one fixed answer for each question type can score."""
 
 import numpy as np
 import scipy.sparse

@@ -50,6 +50,7 @@ class Priors:
             self._has_options = split["letter"] != ""
             options = columns.present(split["options"]).sum(axis=1)
             self.rarity["alternatives"][self._has_options] = options[self._has_options]
+            self.rarity["answer_set"][self._has_options] = -options[self._has_options]
 
     def guesses(self) -> dict[str, np.ndarray]:
         """Returns each control's answers."""
@@ -85,7 +86,7 @@ def folds_of(clusters: Int[np.ndarray, " questions"]) -> Int[np.ndarray, " quest
     return np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
 
 
-def _repeated_rows(source: Columns, split: Columns) -> Int[np.ndarray, " source"]:
+def repeated_rows(source: Columns, split: Columns) -> Int[np.ndarray, " source"]:
     """Returns the row of `split` that each row of `source` repeats, or -1."""
     if source is split:
         return np.arange(columns.length(split))
@@ -106,7 +107,7 @@ def blind_guesses(source: Columns, split: Columns, folds: np.ndarray) -> BlindGu
     If `source` holds questions of `split`, each fold is guessed from the others.
     """
     reads_questions = source is not split and "question" in source and "question" in split
-    repeated = _repeated_rows(source, split)
+    repeated = repeated_rows(source, split)
     if (repeated < 0).all():
         priors = Priors(source, split, reads_questions)
         return BlindGuesses(priors.guesses(), priors.chance())

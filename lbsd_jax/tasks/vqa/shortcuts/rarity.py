@@ -23,7 +23,8 @@ def rarity(
     """Returns the columns by which the analysis sets a model's answers against the priors.
 
     `is_common` marks the true answers that are common for their type. Common and rare compare
-    within a `stratum`: one type and one kind of answer. It has so many `alternatives`.
+    within a `stratum`: one type and one kind of answer. It has so many `alternatives`. An
+    `answer_set` has the same possible answers: it is a stratum, or all yes/no questions.
     """
     types, kinds = vocabulary.type_ids(split), kinds_of(split["answer"])
     of_kind = np.eye(len(_KINDS), dtype=np.float32)[kinds_of(columns.texts(vocabulary.answers))]
@@ -32,8 +33,10 @@ def rarity(
     mean = (priors @ of_kind)[types, kinds] / alternatives
     true_ids = vocabulary.human_ids({"answers": split["answer"][:, None]})[:, 0]
     share = np.where(true_ids >= 0, priors[types, true_ids], 0)
+    strata = len(_KINDS) * columns.factorize(split["question_type"])[0] + kinds
     return {
         "is_common": share > _COMMON * mean,
-        "stratum": len(_KINDS) * columns.factorize(split["question_type"])[0] + kinds,
+        "stratum": strata,
+        "answer_set": np.where(kinds == 0, 0, strata),
         "alternatives": alternatives.astype(int),
     }
