@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -84,3 +85,14 @@ def experiment(capsys):
         return toy.outcome(capsys, lambda argv: main(name, FLAG_FILES, argv), words, status)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """The system's Chromium. CI installs it."""
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)

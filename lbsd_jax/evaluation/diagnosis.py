@@ -64,22 +64,25 @@ def _lean(model: Model, split: str) -> _Measures:
     answered, sets = model.answered(split), model.first(split).questions["answer_set"]
     said, truths, prior = beside_the_prior(model, split)
     codes = columns.factorize(np.vstack([truths, prior, said]))[0]
-    sets = np.unique(sets, return_inverse=True)[1]
+    is_yes_no, sets = sets == 0, np.unique(sets, return_inverse=True)[1]
     codes = codes + sets * (codes.max() + 1)  # Each set now has codes of its own.
     truths, prior, said = codes[0], codes[1], codes[2:]
     possible, first_rows = np.unique(truths, return_index=True)
-    prior_is_wrong = answered & (prior != truths)
+    prior_is_wrong, prior_is_possible = answered & (prior != truths), np.isin(prior, possible)
     # Wrong answers besides the prior's. A yes/no question has one only if the prior is right.
-    others = np.bincount(sets[first_rows])[sets] - 1 - (prior_is_wrong & np.isin(prior, possible))
+    others = np.bincount(sets[first_rows])[sets] - 1 - (prior_is_wrong & prior_is_possible)
     others = np.where(answered, others, 0)
     others_in_set = np.bincount(sets, others)[sets]
     counted = prior_is_wrong & (others_in_set > 0)
     if not counted.any():
         return
     says_other = np.isin(said, possible) & (said != truths) & (said != prior)
-    weights = others / np.maximum(others_in_set, 1) * np.bincount(sets, counted)[sets]
+    counted_in_set = np.bincount(sets, counted)[sets]
+    # No even mistake on a yes/no question would hit on a prior such as "outdoors".
+    within_reach = np.bincount(sets, counted & (prior_is_possible | ~is_yes_no))[sets]
+    rates = says_other / np.maximum(others, 1) * within_reach / np.maximum(counted_in_set, 1)
     wrongly_prior = Share(said == prior, counted)
-    wrongly_other = Share(says_other / np.maximum(others, 1), weights)
+    wrongly_other = Share(rates, others / np.maximum(others_in_set, 1) * counted_in_set)
     yield "wrongly_prior", wrongly_prior
     yield "wrongly_other", wrongly_other
     yield "prior_over_other", wrongly_prior, wrongly_other

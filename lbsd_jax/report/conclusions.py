@@ -77,7 +77,7 @@ def _against_blind(analysis: Analysis, split: str) -> Iterator[str]:
         openings = {"yes": "Clearly above it", "no": "Not 5 points above it"}
         listed = _by_answer(analysis, split, "beats_blind")
         if "blind_model" not in result.controls and "unknown" in listed:
-            listed["untested"] = listed.pop("unknown") + ", for want of a blind model"
+            listed["unknown"] += " (no blind model was tried)"
         yield (
             f"Without an image, {control_title(best, in_sentence=True)} scores {score}. "
             + _in_words(listed, openings)

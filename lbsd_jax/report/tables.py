@@ -185,6 +185,8 @@ def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Ta
             against = ["", ""] if design.over_seeds else [rival, pair.rule]
             gain = shown(pair.gain) if pair.questions else ""
             labels = [where, model, *against, verdict, pair.yes_no.kind if pair.yes_no else ""]
+            if pair.yes_no and pair.yes_no.kind != "none":
+                labels[-1] = f"{pair.yes_no.ahead}: {pair.yes_no.kind}"
             rows.append([*labels, gain, p_value(pair.gain.p), shuffled, share])
     if not rows:
         return None

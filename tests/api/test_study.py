@@ -44,6 +44,14 @@ def test_a_preview_lists_sweeps_and_trains_nothing(study, tmp_path):
     assert not toy.snapshot(tmp_path)
 
 
+def test_a_methods_option_sweeps_only_its_rows(study):
+    rows = "--row=plain --students=plain", "--row=mine --students=lmh", "--seeds=0", "--preview"
+    printed = study(*rows, "--sweep=lmh.gate_cap=1,2")
+    names = ["plain", "mine-lmh.gate_cap=1", "mine-lmh.gate_cap=2"]
+    assert planned(printed) == [f"custom/{name}/seed0" for name in names]
+    assert "no row uses lm." in study(*rows, "--sweep=lm.gate_cap=1,2", status=2)
+
+
 def test_rows_that_run_later_keep_the_studys_baseline(tmp_path):
     for rows, baseline in (("ab", "b"), ("c", None)):
         Study(tmp_path, {row: {} for row in rows}, ["custom"], [0], baseline).record()

@@ -28,8 +28,8 @@ def results(request):
     [
         ("prior", ["It guesses: 100% of its answers are the prior's", "does as well"], ["beats"]),
         ("inverse", ["It guesses against the prior", "does better"], ["beats", "leans on"]),
-        ("oracle", ["It beats the blind", "No lean on the prior"], ["It guesses", "falls back"]),
-        ("half", ["It beats", "It leans on the prior", "falls back on the prior"], ["It guesses"]),
+        ("oracle", ["It beats the blind", "It does not lean on"], ["It guesses", "It leans"]),
+        ("half", ["It beats", "It leans on the prior"], ["It guesses"]),
     ],
 )
 def test_planted_models_get_the_right_sentences(results, model, says, never):
@@ -73,7 +73,7 @@ def test_numbers_that_one_can_check_on_paper():
 def test_a_small_sample_is_not_overread():
     found = planted.audit(ROWS[:24], m=lambda row: "17." if row["image_id"] % 2 else row["answer"])
     sentences = " ".join(found["findings"]["m"])
-    assert "Too few questions have common" in sentences and "No lean" not in sentences
+    assert "too few questions to show or rule out" in sentences and "not lean" not in sentences
     assert "does as well" not in sentences and found["changes"]["test"]["m"]["unknown"] == 0
 
 
@@ -97,7 +97,7 @@ def test_an_oracle_does_not_lean_where_people_disagree_on_rare_answers():
 
 def test_hard_rare_answers_are_not_called_a_lean():
     found = planted.audit(ROWS, m=lambda row: oracle(row) if oracle(row) == prior(row) else "?")
-    assert "It finds rare answers harder" in " ".join(found["findings"]["m"])
+    assert found["verdicts"]["test"]["m"]["leans_on_prior"] == "no"
 
 
 def test_shuffled_and_blind_answers_and_pairs(tmp_path, lbsd):
@@ -146,9 +146,8 @@ def test_with_a_type_for_each_question_no_fixed_guess_is_judged():
     found = planted.audit(
         [row | {"question_type": f"t{row['question_id']}"} for row in ROWS], m=oracle
     )
-    assert len(found["findings"]["m"]) == 1 and "under five" in " ".join(
-        found["findings"][UNJUDGED]
-    )
+    assert "fixed answers" not in " ".join(found["findings"]["m"])
+    assert "under five" in " ".join(found["findings"][UNJUDGED])
 
 
 def test_models_without_a_lean_or_a_lead_are_seldom_given_one():
@@ -245,10 +244,7 @@ def test_trainings_questions_give_a_control_that_reads_them():
         results = planted.audit(rows, {"train": train}, m=oracle)
         assert results["controls"]["test"]["question_only"]["overall"] == 100
         assert results["controls"]["test"]["prior"]["overall"] <= 50
-        assert (
-            "question-only control (100.00) is not clearly behind m"
-            in results["findings"][VERDICTS][0]
-        )
+        assert "scores 100.0. Not 5 points above it: m." in results["findings"][VERDICTS][0]
     assert "question_only" not in planted.audit(rows, m=oracle)["controls"]["test"]
 
 

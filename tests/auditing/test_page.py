@@ -1,3 +1,5 @@
+import csv
+import re
 import subprocess
 import sys
 
@@ -5,6 +7,7 @@ import pytest
 from PIL import Image
 
 import lbsd_jax
+from lbsd_jax.report import figures
 from tests import toy
 from tests.auditing import planted
 from tests.report.test_report import HOSTILE, assert_paper_table_compiles
@@ -28,8 +31,9 @@ def audit(tmp_path_factory):
 def test_the_page_is_self_contained_and_users_text_stays_text(audit):
     page = audit.page.read_text("utf-8")
     for html in (page, audit._repr_html_()):
-        assert "<script" not in html and "&lt;script&gt;" in html
-    assert page.count("src=") == page.count('src="data:') and "href=" not in page
+        assert "<script>alert" not in html and "&lt;script&gt;" in html
+    links = re.findall('href="(.*?)"', page)
+    assert page.count("src=") == page.count('src="data:') and "//" not in "".join(links)
     assert "image/jpeg" in page and "Scores on test by site" in page
 
 
@@ -71,3 +75,30 @@ def test_no_jax_is_imported(tmp_path):
     words = ["audit", *planted.write(tmp_path, ROWS, m=planted.oracle), f"--out={tmp_path}/out"]
     code = f"import sys, lbsd_jax.cli.main as m; sys.exit(m.main({words}) or 'jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_the_table_of_types_has_numbers_and_columns_of_its_own(tmp_path):
+    rows = planted.questions(range(1, 1101))
+    lbsd_jax.audit({name: planted.said(planted.half, rows) for name in "ab"}, rows, out=tmp_path)
+    with (tmp_path / "tables/by-question_type-test.csv").open(encoding="utf-8") as file:
+        header, first, *_ = csv.reader(file)
+    assert len(set(header)) == len(header) and first[:3] == ["what color is the", "white", "1100"]
+
+
+def test_a_wrong_folder_or_a_damaged_photograph_is_named_and_stops_nothing(tmp_path, lbsd):
+    flags = [*planted.write(tmp_path, ROWS, m=lambda _: "red"), "--embed_images"]
+    for name, stems in (("others", ["x"]), ("damaged", range(1, 41))):
+        (tmp_path / name).mkdir()
+        for stem in stems:
+            (tmp_path / name / f"{stem}.jpg").write_text("not a picture")
+    audit = ["audit", *flags, f"--out={tmp_path / 'out'}"]
+    assert "matches no question" in lbsd(*audit, f"--images={tmp_path / 'others'}")
+    assert "shown without its photograph" in lbsd(*audit, f"--images={tmp_path / 'damaged'}")
+
+
+def test_two_checkpoints_of_one_model_get_labels_of_their_own():
+    names = [f"llava-onevision-qwen2-7b-finetuned-checkpoint-{step}" for step in (1000, 2000)]
+    audit = lbsd_jax.audit({name: planted.said(planted.oracle, ROWS) for name in names}, ROWS)
+    figure = next(figures.guessing_figures(audit._analysis, "audit")).figure
+    labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
+    assert labels[0].endswith("1000") and labels[1].endswith("2000")

@@ -4,12 +4,13 @@ import csv
 import json
 import os
 
+import numpy as np
 import pytest
 
 import lbsd_jax
 from lbsd_jax import columns
 from lbsd_jax.evaluation.collapse import diagnose
-from lbsd_jax.report import figures, findings, page, run_tables, tables
+from lbsd_jax.report import conclusions, figures, page, run_tables, tables
 from lbsd_jax.report.collection import collect
 from lbsd_jax.report.design import analysis_of
 from tests.report import planted
@@ -126,10 +127,10 @@ def test_seeds_that_agree_on_twenty_questions_prove_nothing(toy_run, tmp_path):
         run_tables.headline_table(section, analysis_of(section)).rows[0][-1]
         == "100.00 (83.89 to 100.00)"
     )
-    assert "plain is not clearly above the blind ceiling, at +5.0 (-" in " ".join(
-        findings.verdicts(analysis_of(section))
+    assert "plain is not clearly above the best fixed answers, at +5.0 (-" in " ".join(
+        conclusions.conclusions(analysis_of(section))
     )
-    assert "blind prior (95.00) is not clearly behind plain" in page.summary(section)
+    assert "the prior scores 95.0. Too close to tell: plain" in page.summary(section)
 
 
 def test_runs_that_mark_the_same_answers_differently_are_not_pooled(toy_run, tmp_path):
@@ -191,3 +192,40 @@ def test_with_ten_votes_the_common_answers_are_the_holdouts_main_ones(toy_run, t
         diagnosis = analysis_of(section).splits["test"].diagnosis["plain"]
         assert diagnosis["common"].value == pytest.approx(right_on_common)
         assert diagnosis["rare"].value == pytest.approx(100 - right_on_common)
+
+
+def drawn(drawings):
+    """Returns the first figure's named lines."""
+    lines = next(drawings).figure.axes[0].lines
+    return {line.get_label(): line.get_xydata() for line in lines}
+
+
+def test_v6_and_v7_the_main_figure_draws_what_the_tables_compare_with(toy_run):
+    (section,), _ = collect([toy_run.workdir])
+    (group,), analysis = section.recipes, analysis_of(section)
+    points = [(0, 90, 30), (1, 70, 60), (2, 40, 20)]  # Past 1, adjusting ruins test as well.
+    group.curves = [[dict(zip(("adjustment", "holdout", "test"), p, strict=True)) for p in points]]
+    group.plain = group
+    lines = drawn(figures.tradeoff_figure(section, analysis))
+    (curve,) = (lines[label] for label in lines if label.endswith("best adjusted"))
+    assert np.interp([40, 80], *curve.T) == pytest.approx([60, 45], abs=0.1)
+    for control in ("blind_model", "question_only"):
+        scores = [toy_run.results["controls"][s][control]["overall"] for s in ("holdout", "test")]
+        assert lines[control.replace("_", " ")][0] == pytest.approx(scores, abs=0.01)
+    assert "best fixed answers" in lines and not any("reach" in label for label in lines)
+
+
+def test_plain_is_the_baseline_rows_can_be_named_and_a_sweep_is_drawn(
+    toy_run, tmp_path, lbsd, monkeypatch
+):
+    monkeypatch.setattr(figures, "FIGURES", [figures.sweep_figures])
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study/study.json").write_text(json.dumps({"format": 1, "rows": []}))
+    rows = {"mine-seed_like=1": ["lm"], "mine-seed_like=2": ["lmh"], "zplain": ["plain"]}
+    for row, students in rows.items():
+        planted.run(toy_run, tmp_path / f"study/custom/{row}/seed0", SOUND, students=students)
+    words = ["report", tmp_path / "study", f"--out={tmp_path / 'out'}"]
+    assert "Against zplain" in lbsd(*words, "--name=mine-seed_like=2=Ours (2)")
+    assert "Ours (2) &" in (tmp_path / "out/tables/custom-paper.tex").read_text()
+    assert (tmp_path / "out/figures/custom-sweep-seed_like.png").exists()
+    assert "one of the rows" in lbsd(*words, "--name=nobody=Ours", status=2)

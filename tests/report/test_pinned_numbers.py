@@ -27,7 +27,9 @@ def test_a_reports_numbers(toy_run, tmp_path, monkeypatch):
     got = [
         cells(tables / "custom-results-test.csv", 0, "overall", "other"),
         cells(tables / "custom-comparison.csv", 0, "gain"),
-        cells(tables / "custom-seeing.csv", 0, "above the blind ceiling", "more lost to shuffling"),
+        cells(
+            tables / "custom-seeing.csv", 0, "over the best fixed answers", "more lost to shuffling"
+        ),
         cells(tables / "custom-tradeoff.csv", 1, "harmonic mean"),
     ]
     assert got == [

@@ -8,7 +8,7 @@ from lbsd_jax.evaluation.analysis import analyze
 from lbsd_jax.evaluation.models import Design, Model
 from lbsd_jax.evaluation.outcomes import MAIN, Outcomes
 from lbsd_jax.evaluation.tradeoff import best_adjusted
-from lbsd_jax.report import findings, run_tables
+from lbsd_jax.report import conclusions, findings, run_tables
 
 QUESTIONS = {"cluster": np.arange(4000), "answer_type": columns.texts(["other", "yes/no"] * 2000)}
 QUESTIONS["answer"] = columns.texts(["red", "yes", "blue", "no"] * 1000)
@@ -48,7 +48,8 @@ def judged(*models, ceiling=((22, 51), (42, 1))):
     )
     analysis = analyze(models, design)
     analysis.gave_up.clear()  # The planted yes/no scores are low.
-    sentences = [*findings.verdicts(analysis), *findings.missing_rivals(analysis)]
+    sentences = [s for s in conclusions.conclusions(analysis) if not s.startswith("The best is")]
+    sentences += findings.missing_rivals(analysis)
     return sentences, run_tables.seeing_table(analysis)
 
 
@@ -57,7 +58,7 @@ def test_a_seer_a_guesser_and_a_single_seed():
     (_, seer, guesser, lone), table = judged(
         *(planted(*g) for g in groups), planted("css", 35, 45, 25, 30, 1)
     )
-    assert "is above the blind ceiling" in seer and seer.endswith(
+    assert "is above the best fixed answers" in seer and seer.endswith(
         "It sees more than the plain model."
     )
     assert [cell.partition(" ")[0] for cell in table.rows[1]] == [
@@ -67,10 +68,10 @@ def test_a_seer_a_guesser_and_a_single_seed():
         "+8.0",
         "+11.0",
     ]
-    assert "is below the blind ceiling" in guesser and 'loses to it on "other"' in guesser
-    assert "Nothing shows that it sees more" in guesser and lone.endswith(
-        "One seed gives no verdict."
-    )
+    assert "is below the best fixed answers" in guesser and 'loses to it on "other"' in guesser
+    assert "Nothing shows that it sees more" in guesser
+    # V5: one seed leaves the method open, and not this model's score.
+    assert "css is above the best fixed answers" in lone and "no verdict on its method" in lone
 
 
 def test_what_cannot_be_judged_is_said():
@@ -78,7 +79,7 @@ def test_what_cannot_be_judged_is_said():
     assert (
         len(sentences) == 2
         and "--students=plain" in sentences[0]
-        and "no blind ceiling" in sentences[1]
+        and "no fixed answers" in sentences[1]
     )
 
 

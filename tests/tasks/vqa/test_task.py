@@ -3,6 +3,7 @@ import pytest
 
 from lbsd_jax import columns
 from lbsd_jax.data import prepared
+from lbsd_jax.runs import migrate
 from lbsd_jax.training.spec import RunSpec, resolve
 from tests import toy
 
@@ -12,6 +13,7 @@ def untrained_task(data_dir, forget=None, **changes):
     spec = RunSpec.of(resolve(toy.config(data_dir, None, **changes), dataset))
     statistics = spec.learn(dataset)
     statistics.vocabulary.pop(forget, None)
+    statistics.vocabulary.update(migrate.upgrade_vocabulary(statistics.vocabulary))
     return spec.task(statistics)
 
 
