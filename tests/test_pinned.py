@@ -1,5 +1,6 @@
 """Training still does what the first release did, and continues what that release began."""
 
+import copy
 import json
 import shutil
 import subprocess
@@ -72,7 +73,10 @@ def assert_ends_as_the_unbroken_run(run, name):
     with np.load(f"unbroken/{name}.npz") as expected:
         assert_alike(final_arrays(run.workdir), expected, ALSO_IDLE.get(name, ()))
     results, metrics = json.loads(Path(f"unbroken/{name}.json").read_text())
-    assert {key: run.results[key] for key in results} == results
+    ours = copy.deepcopy(run.results)
+    for controls in ours["controls"].values():
+        del controls["blind_model"]  # That release had none.
+    assert {key: ours[key] for key in results} == results
     assert run.metrics[-1]["loss_1"] == pytest.approx(metrics[-1]["loss_1"], rel=1e-4)
 
 

@@ -38,7 +38,7 @@ def rounded(value: float, digits: int = 2) -> float:
     return float(decimal.Decimal(value).quantize(step, decimal.ROUND_HALF_UP))
 
 
-def percent(values: np.ndarray, total: float | None = None) -> float:
+def percent(values: Any, total: float | None = None) -> float:
     """Returns a mean in percent, rounded to two decimals."""
     return rounded(100 * float(np.sum(values, dtype=np.float64)) / (total or len(values)))
 

@@ -204,7 +204,8 @@ def by_influence(gain: float, influence: np.ndarray, clusters: Clusters) -> Gain
     pulls = np.bincount(clusters, influence)
     if len(pulls) < 2 or pulls @ pulls < _NO_VARIANCE:
         return Gain(gain)
-    return _t_test(gain, np.sqrt(pulls @ pulls * len(pulls) / (len(pulls) - 1)), len(pulls) - 1)
+    variance = float(pulls @ pulls) * len(pulls) / (len(pulls) - 1)
+    return _t_test(gain, variance**0.5, len(pulls) - 1)
 
 
 def compare(share: Share, rival: Share, clusters: Clusters, *, paired: bool = True) -> Gain:

@@ -19,7 +19,8 @@ from lbsd_jax.evaluation.verdicts import MATTERS
 
 _FEWEST = 10  # Questions with each answer, for a question type to be measured on its own.
 _SMALLEST = 20  # The least `Questions.size` at which the errors below can be trusted.
-IsYes, Strata = Bool[np.ndarray, " questions"], Int[np.ndarray, " questions"]
+IsYes = Bool[np.ndarray, " questions"]
+Strata = Int[np.ndarray, " questions"]
 PerQuestion = Float[np.ndarray, " questions"]
 PerCell = Float[np.ndarray, "strata 2"]  # For the questions whose answer is no, and yes.
 

@@ -78,4 +78,4 @@ def test_a_run_predicts_a_table_as_it_predicted_its_test_split(toy_run, toy_data
     frame = toy_run.to_frame().set_index(["section", "split", "model"])
     score = toy_run.results["scores"]["test"]["student_1"]["overall"]
     assert frame.loc[("scores", "test", "student_1"), "overall"] == score
-    assert f"<td>{score:.2f}</td>" in toy_run._repr_html_()
+    assert f">{score:.2f}</td>" in toy_run._repr_html_()

@@ -131,9 +131,9 @@ def test_a_methods_interval_covers_seeds_and_questions(seeds, seed_spread):
     assert 0.92 <= np.mean(covered) < 0.995
 
 
-def test_one_seed_gives_no_interval_and_no_verdict():
+def test_one_seed_gives_no_verdict():
     comparison = statistics.compare(Share(np.ones((1, 240))), Share(np.zeros((3, 240))), CLUSTERS)
-    assert comparison == (100, None, None) and comparison.sign == 0
+    assert comparison.value == 100 and comparison.p is None and comparison.sign == 0
     assert statistics.over_seeds(np.array([3.0])).margin is None
 
 

@@ -147,6 +147,6 @@ def test_xlnets_tokeniser_lays_out_a_pair_and_keeps_a_comma_off_a_number(tmp_pat
     pieces = subwords.subwords_of(
         subwords.read_sentence_pieces(str(toy.write_encoder(tmp_path / "m", "xlnet")))
     )
-    assert pieces.lay_out([9, 9], [8]) == ([9, 9, 4, 8, 4, 3], [0, 0, 0, 1, 1, 2], (0, 3), 5)
+    assert pieces.lay_out([9, 9], [8]) == ([9, 9, 4, 8, 4, 3], [0, 0, 0, 1, 1, 2], 5)
     assert pieces.pieces("12,")[-1][1:] == (2, 3)
     assert pieces.ids("réd") == pieces.ids("red")

@@ -1,6 +1,6 @@
 """Natural language inference, against a frozen model of one annotation bias."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -95,8 +95,8 @@ class Nli(TextTask):
         probabilities = scipy.special.softmax(outputs["logits"], axis=1)
         return Decoded(self._answers(probabilities, examples.two_way), np.arange(len(examples)))
 
-    def controls(self, dataset: Dataset) -> Callable[[Columns], dict[str, np.ndarray]]:
-        def answer(split: Columns) -> dict[str, np.ndarray]:
+    def controls(self, dataset: Dataset) -> dict[str, Columns]:
+        def answer(split: Columns) -> Columns:
             return {"bias_model": self._answers(self._priors(split), two_way="heuristic" in split)}
 
-        return answer
+        return {name: answer(split) for name, split in dataset.splits.items() if name != "train"}

@@ -80,3 +80,9 @@ def test_pruning_removes_the_questions_that_give_their_answer_away():
     kept, rounds = pruning.prune(table(questions, ["yes"] * 100 + draws))
     assert rounds[0].blind > 58 and rounds[-1].blind <= rounds[-1].chance + pruning.NEAR_CHANCE
     assert np.sum(kept < 100) < 50 and np.sum(kept >= 100) > 270
+
+
+def test_a_large_table_gets_only_the_quick_guesser():
+    count = 47_000  # Its square is just beyond an int32.
+    questions = blind.Questions(table(["what"] * count, list(map(str, range(count)))), count)
+    assert [type(guesser) for guesser in questions.guessers] == [guessers.WordRules]

@@ -69,7 +69,8 @@ class Questions:
         if self._options is None:
             self.labels, answers = columns.factorize(columns.mapped(fold_answer, table["answer"]))
             self._answers = columns.texts(answers)
-            self.guessers = _text_guessers(table["question"], known, self.labels[:known].max() + 1)
+            count = int(self.labels[:known].max()) + 1  # As an int32, its products would overflow.
+            self.guessers = _text_guessers(table["question"], known, count)
         else:
             self.labels = np.array([LETTERS.find(mark.strip("()")) for mark in table["letter"]])
             self.guessers = [
@@ -193,8 +194,8 @@ def blind_answers(test: Columns, train: Columns | None = None) -> BlindAnswers:
 
 def answers_by_split(splits: Mapping[str, Columns], train: Columns) -> dict[str, np.ndarray]:
     """Returns the blind model's answers to several splits of one data set, fitting it once."""
-    keys = [key for key in ("question_id", "image_id", "group", "question") if key in train]
-    keys = [key for key in keys if all(key in split for split in splits.values())]
+    shared = set(train).intersection(*splits.values())
+    keys = shared & {"question_id", "image_id", "group", "question"}
     asked = {key: np.concatenate([split[key] for split in splits.values()]) for key in keys}
     ends = np.cumsum([columns.length(split) for split in splits.values()])
     answers = np.split(blind_answers(asked, train).answers, ends[:-1])

@@ -8,7 +8,7 @@ import abc
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -24,7 +24,7 @@ from lbsd_jax.tasks.vqa.wording import plain_words
 
 Rows = Int[np.ndarray, " rows"]
 Labels = Int[np.ndarray, " rows"]  # An answer's number, or an option's place.
-Sparse = scipy.sparse.csr_array
+Sparse: TypeAlias = scipy.sparse.csr_array
 
 # In a rule's pattern, these stand for the question's start, and for any words in between.
 _START, _ANY_WORDS = "^", "..."

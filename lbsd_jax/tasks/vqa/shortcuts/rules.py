@@ -132,7 +132,7 @@ class Rules:
         tree.fit(features[train], np.where(np.isin(labels, common), labels, -1))
         nodes, patterns = tree.tree_, self._rules.patterns(rules)
         matched: dict[int, list[str]] = {0: []}
-        for node in np.flatnonzero(nodes.children_left >= 0):  # Parents come before children.
+        for node in np.flatnonzero(nodes.children_left >= 0).tolist():  # Parents come first.
             matched[nodes.children_left[node]] = matched[node]
             matched[nodes.children_right[node]] = [*matched[node], patterns[nodes.feature[node]]]
         names = {node: _type_name(path) for node, path in matched.items()}
