@@ -125,6 +125,8 @@ def audit(
     for name, value in given.items():
         if "repeats" in fields[name].metadata:
             values[name] = _several(value)
+        elif name == "benchmark":  # It may be the rules themselves.
+            values[name] = str(value) if isinstance(value, Path) else value
         else:
             values[name] = parse_value(name, value, fields[name].type)
     probing = ProbeRequest(

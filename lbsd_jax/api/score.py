@@ -12,7 +12,7 @@ from lbsd_jax.config import setting
 from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation import predictions, replies
-from lbsd_jax.evaluation.outcomes import Scorer
+from lbsd_jax.evaluation.outcomes import MAIN, Scorer, rounded
 from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.io import files, id_lists
 from lbsd_jax.io.cells import id_text
@@ -22,6 +22,7 @@ from lbsd_jax.tasks.nli import pairs as nli_files
 from lbsd_jax.tasks.nli.accuracy import LabelScorer
 from lbsd_jax.tasks.squad import questions as squad_files
 from lbsd_jax.tasks.squad.accuracy import SpanScorer
+from lbsd_jax.tasks.vqa import together
 from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
 from lbsd_jax.tasks.vqa.files import questions as vqa_files
 
@@ -31,11 +32,14 @@ class Request(Reading):
     """The arguments of `lbsd score`."""
 
     task: Literal["vqa", "squad", "hans"] = setting("vqa", "Whose metric to use.")
-    annotations: str = setting(None, "The true answers: official, or a table.", once=True)
+    annotations: str = setting(
+        None, "The true answers, unless the predictions' file has them.", once=True
+    )
     predictions: str = setting(None, "A table, or an object from id to answer.", once=True)
     metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
-        None, "A version of VQA's accuracy. The default is current, or folded for your own tables."
+        None, "A version of VQA's accuracy. The default is the annotations' own rule."
     )
+    benchmark: str | None = setting(None, "Whose rules to score by, or a Python file of your own.")
     allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
         (), "Go on despite such predictions: any of missing, extra and repeated.", adds=True
     )
@@ -55,17 +59,23 @@ def _predictions(request: Request, truth: Columns) -> Predictions:
 
 
 def _read_vqa(request: Request) -> Read:
-    from lbsd_jax.benchmarks.annotations import read_annotations  # With every benchmark's module.
+    # These bring every benchmark's module.
+    from lbsd_jax.auditing import evidence
+    from lbsd_jax.benchmarks.annotations import is_same, read_annotations
 
-    truth = read_annotations([request.annotations], [], request.renames)
-    if len(truth.splits) > 1:
-        raise UserError(f"{request.annotations} has several splits. Score them with `lbsd audit`.")
-    given = truth.replies([request.predictions], request.renames)
-    request.renames.check_used()
-    ((name, split),) = truth.splits.items()
-    official = truth.official or bool(request.metric)
-    scorer = truth.benchmark.scorer(request.metric or "current", official=official)
-    return split, scorer, truth.match(given, name, request.allow, strict=True)
+    path, renames = request.annotations, request.renames
+    numbered = is_same(path, request.predictions)
+    truth = read_annotations([path], [], renames, numbered=numbered, rules=request.benchmark)
+    given = truth.replies([request.predictions], renames)
+    renames.check_used()
+    with_marks, splits = not (request.metric or request.benchmark), []
+    for name, split in truth.splits.items():
+        said = truth.match(given, name, request.allow, strict=True, with_marks=with_marks)
+        splits.append(evidence.Evidence(split, {MAIN: said}))
+    whole = splits[0] if len(splits) == 1 else evidence.pooled(splits)
+    if whole is None:
+        raise UserError(f"{path} has several splits. Score them with `lbsd audit`.")
+    return whole.truth, truth.scorer(request.metric), whole.said[MAIN]
 
 
 def _read_squad(request: Request) -> Read:
@@ -128,16 +138,31 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
 def score(request: Request) -> str:
     """Returns the scores of the predictions and of their subsets, as a table or as JSON."""
     read, names = _TASKS[request.task]
+    request = dataclasses.replace(request, annotations=request.annotations or request.predictions)
+    if request.benchmark and request.task != "vqa":
+        raise UserError(f"--benchmark is for VQA, and not for {request.task}. Leave it out.")
     if request.metric not in (None, "current") and request.task != "vqa":
         raise UserError(f"--metric is VQA's, and {request.task} has only one. Leave it out.")
-    request.renames.check_ours([*names, "prediction", *map(column_name, request.by)], others=False)
+    ours = [*names, "prediction", "mark", *map(column_name, request.by)]
+    request.renames.check_ours(ours, others=False)
     with files.encoding(request.encoding):
         truth, scorer, given = read(request)
         subsets = _subsets(request, truth)
     questions, grades = scorer.questions(truth), given.graded(scorer.grader(truth), scorer)
+    totals = {}
     if isinstance(scorer, VqaScorer):
-        _warn_of_spelling(truth, given.answers, grades["score"])
+        if not given.is_marked:
+            _warn_of_spelling(truth, given.answers, grades["score"])
+        totals = scorer.totals(questions, grades)
+        if (groups := scorer.groups(truth)) is not None:
+            questions = columns.take(questions, together.one_row_each(groups))
+            questions["rows"], grades = (
+                np.bincount(groups),
+                together.grades_of_groups(grades, groups),
+            )
+            subsets = {name: np.unique(groups[rows]) for name, rows in subsets.items()}
     figures: dict[str, Any] = scorer.summarize(questions, grades)
+    figures |= {name: rounded(total) for name, total in totals.items()}
     parts = {
         name: scorer.summarize(columns.take(questions, rows), columns.take(grades, rows))
         for name, rows in subsets.items()
@@ -146,6 +171,7 @@ def score(request: Request) -> str:
         for name, rows in subsets.items():
             figures.setdefault("subsets", {})[name] = {"questions": len(rows), **parts[name]}
         return json.dumps(figures)
-    title = f"{scorer.metric}, in percent, on {len(given.answers):,} questions."
+    metric = "The file's own marks" if given.is_marked else scorer.metric
+    title = f"{metric}, in percent, on {columns.length(questions):,} questions."
     scores = [([name], part) for name, part in {"all": figures, **parts}.items()]
     return as_text(score_table([""], scores, title=title))

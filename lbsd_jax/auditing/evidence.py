@@ -77,7 +77,7 @@ def of_models(arguments: Sequence[File], models: Sequence[str], flag: str) -> di
     return named
 
 
-def _run_in(paths: Sequence[File]) -> RunFolder | None:
+def run_in(paths: Sequence[File]) -> RunFolder | None:
     if len(paths) == 1 and is_file(paths[0]) and RunFolder(str(paths[0])).exists:
         return RunFolder(str(paths[0]))
     return None
@@ -85,7 +85,7 @@ def _run_in(paths: Sequence[File]) -> RunFolder | None:
 
 def known_about(paths: Sequence[File]) -> dict[str, Any]:
     """Returns a run's collapse, and a variant that replaced its results, as a `Model`'s fields."""
-    run = _run_in(paths)
+    run = run_in(paths)
     results = run.explained_results() if run else {}
     changes = results.get("variant", {})  # Estimated priors alone leave the answers as they were.
     remark = variant_remark(changes) if "logit_adjustment" in changes else ""
@@ -113,7 +113,7 @@ def read_replies(given: Given, truth: Annotations, renames: Renames) -> dict[Key
     replies = {}
     for view, models in given.items():
         for model, paths in models.items():
-            run = _run_in(paths)
+            run = run_in(paths)
             if run is None:
                 replies[view, model] = truth.replies(paths, renames)
                 continue

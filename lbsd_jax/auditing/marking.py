@@ -1,35 +1,122 @@
 """One split's replies as `Outcomes`: graded under each rule, beside the blind controls."""
 
+import re
+
 import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.columns import Columns
-from lbsd_jax.evaluation.outcomes import BOUND, CONTROL, LETTER, SEEN, WRITTEN, Outcomes
-from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.evaluation.outcomes import BOUND, CONTROL, LETTER, SEEN, WRITTEN, Grades, Outcomes
+from lbsd_jax.evaluation.predictions import Predictions
+from lbsd_jax.tasks.vqa import together, wording
 from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
 from lbsd_jax.tasks.vqa.files import choices
+from lbsd_jax.tasks.vqa.final_answer import final_answer, marked_answer, without_reasoning
 from lbsd_jax.tasks.vqa.free_form import Extraction
 from lbsd_jax.tasks.vqa.shortcuts.blind import blind_answers
 from lbsd_jax.tasks.vqa.shortcuts.guesses import Priors, blind_guesses, folds_of
+
+_SPARE_WORDS = 3  # By which a reply may be longer than every true answer, and still be one.
+_FEW_NEW_ANSWERS = 0.1  # Of the questions.
+_UNWORDED = re.compile(r"option [A-Z]")  # An option whose text is blank.
 
 
 def _is_number(reply: str) -> bool:
     return wording.answer_type(wording.normalize_answer(reply)) == "number"
 
 
+def _is_read(written: np.ndarray, is_known: np.ndarray, truth: Columns) -> np.ndarray:
+    """Marks the replies that give an answer, right or wrong: a known one, or a short one."""
+    longest = max(len(answer.split()) for answer in set(truth["answer"].tolist()))
+
+    def is_an_answer(reply: str) -> bool:
+        has_reasoning = without_reasoning(reply) != reply  # It was left in, for lack of an answer.
+        is_short = len(reply.split()) <= longest + _SPARE_WORDS
+        return not has_reasoning and (is_short or marked_answer(reply) is not None)
+
+    def is_a_number(reply: str) -> bool:
+        return _is_number(final_answer(reply))
+
+    # Where the same answers come again and again, even a wrong one is nearly always among them.
+    codes = columns.factorize(truth["answer"])[0]
+    is_open = np.mean(np.bincount(codes)[codes] == 1) > _FEW_NEW_ANSWERS
+    is_free = columns.mapped(is_an_answer if is_open else is_a_number, written, bool)
+    return is_known | (is_free & ~choices.has_options(truth))
+
+
+class _Marker:
+    """Grades replies to one split under each rule."""
+
+    def __init__(self, truth: Columns, scorer: VqaScorer) -> None:
+        self._truth, self._scorer = truth, scorer
+        self.official = scorer.grader(truth)
+        self._normalised = Grader(truth["answers"], "normalised")
+        self.loose = self._normalised if scorer.official else Grader(truth["answers"], "folded")
+        self._extract = Extraction(truth, official=scorer.official)
+
+    def _extracted(self, answers: np.ndarray) -> np.ndarray:
+        """Returns each answer as a known one, or None. A wrong option is known, too."""
+        truth = self._truth
+        extracted = self._extract(answers, truth.get("question", np.full_like(answers, "")))
+        if "letter" not in truth:
+            return extracted
+        is_option = choices.letters_of(answers, truth) != answers
+        is_option |= columns.mapped(_UNWORDED.fullmatch, answers, bool)
+        is_option |= (answers[:, None] == truth["options"]).any(axis=1)
+        rows = choices.has_options(truth)
+        extracted[rows] = None
+        extracted[rows & is_option] = answers[rows & is_option]
+        return extracted
+
+    def __call__(self, given: Predictions, trusts_marks: bool) -> tuple[np.ndarray, Grades]:
+        """Returns the extracted answers, and the grades."""
+        truth, answered = self._truth, ~given.missing
+        read = self._scorer.read(given.answers, truth)
+        extracted = self._extracted(read)
+        is_known = columns.present(extracted)
+        extracted = np.where(is_known, extracted, read)
+        grades = given.graded(self.official, self._scorer)
+        loose = self.loose(extracted)
+        if self._scorer.forgives_wording:  # Its rule may accept more than equal answers.
+            by_rule = (self.official(said)["score"] for said in (given.answers, extracted))
+            loose = np.maximum.reduce([loose, *by_rule])
+        is_marked = trusts_marks & ~np.isnan(given.marks)
+        # A tool's mark on an option is as good as ours, and may cover rotations that we never saw.
+        with_marks = np.where(choices.has_options(truth), given.marks, np.fmax(given.marks, loose))
+        extracted = np.where(
+            is_marked & (given.marks == 1) & (loose == 0), truth["answer"], extracted
+        )
+        return extracted, grades | {
+            "normalised": np.where(answered, self._normalised(read), 0),
+            "extracted": np.where(answered, np.where(is_marked, with_marks, loose), 0),
+            "answered": answered,
+            "readable": answered & (is_known | columns.mapped(_is_number, read, bool)),
+            "read": _is_read(given.answers, is_known, truth) | (loose > 0),
+            "marked": is_marked,
+        }
+
+
+def _by_group(outcomes: Outcomes, groups: together.Groups) -> Outcomes:
+    """Returns one question for each group of rows, which is right only if all of them are."""
+    one_each = outcomes.take(together.one_row_each(groups))
+    grades = {key: together.grades_of_groups(of, groups) for key, of in outcomes.grades.items()}
+    return one_each._replace(
+        questions=one_each.questions | {"rows": np.bincount(groups)}, grades=grades
+    )
+
+
 def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) -> Outcomes:
     """Returns each pass's extracted answers, in one spelling, with their grades.
 
     Beside the official `score`, those are `normalised` and `extracted`, and whether a question was
-    `answered` at all, and with a `readable` reply: a number, or an answer that the split has.
+    `answered` at all; with a reply that could be `read` as an answer; with a `readable` one, which
+    is a number or an answer that the split has; and whether its file had `marked` it.
     """
     truth = evidence.truth
     spell = wording.normalize_answer if scorer.official else wording.fold_answer
-    official, normalised = scorer.grader(truth), Grader(truth["answers"], "normalised")
-    loose = normalised if scorer.official else Grader(truth["answers"], "folded")
-    extract = Extraction(truth, official=scorer.official)
-    asked = truth.get("question", np.full(columns.length(truth), "", object))
+    mark = _Marker(truth, scorer)
+    official = mark.official
 
     def as_letters(texts: np.ndarray) -> np.ndarray:
         return columns.mapped(spell_letter, choices.letters_of(texts, truth))
@@ -39,19 +126,12 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
 
     answers, grades, signals = {}, {}, {}
     for (view, model), given in evidence.said.items():
-        written, answered = given.answers, ~given.missing
-        extracted = extract(written, asked)
-        is_known = columns.present(extracted)
-        extracted = np.where(is_known, extracted, written)
-        answers[view, model] = np.where(answered, columns.mapped(spell, extracted), "")
-        grades[view, model] = given.graded(official, scorer) | {
-            "normalised": np.where(answered, normalised(written), 0),
-            "extracted": np.where(answered, loose(extracted), 0),
-            "answered": answered,
-            "readable": answered & (is_known | columns.mapped(_is_number, written, bool)),
-        }
+        # Passes are compared with one another, so one tool must have marked them all.
+        passes = (said for key, said in evidence.said.items() if key[1] == model)
+        extracted, grades[view, model] = mark(given, all(said.is_marked for said in passes))
+        answers[view, model] = np.where(given.missing, "", columns.mapped(spell, extracted))
         if view == SEEN:
-            answers[WRITTEN, model], signals[f"p_yes/{model}"] = written, given.p_yes
+            answers[WRITTEN, model], signals[f"p_yes/{model}"] = given.answers, given.p_yes
         if view == SEEN and "letter" in truth:
             answers[LETTER, model] = as_letters(extracted)
 
@@ -72,8 +152,9 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
 
     questions = scorer.questions(truth) | priors.rarity | {"cluster": clusters}
     questions["short_answer"] = columns.mapped(spell, truth["answer"])
-    questions["enough"] = np.clip(loose(truth["answer"]), 0.01, 0.5)
+    questions["enough"] = np.clip(mark.loose(truth["answer"]), 0.01, 0.5)
     if "letter" in truth:
         questions["true_letter"] = as_letters(truth["answer"])
         questions["prior_letter"] = as_letters(guesses["prior"])
-    return Outcomes(questions, answers, grades, signals)
+    outcomes, linked = Outcomes(questions, answers, grades, signals), scorer.groups(truth)
+    return outcomes if linked is None else _by_group(outcomes, linked)

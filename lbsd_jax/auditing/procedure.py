@@ -12,7 +12,7 @@ from lbsd_jax.auditing import asking, evidence, probes
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.auditing.marking import outcomes_of
 from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
-from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
+from lbsd_jax.benchmarks.annotations import Annotations, as_answers, is_same, read_annotations
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.analysis import Analysis, analyze
@@ -25,10 +25,12 @@ from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import audit, folder, output
 from lbsd_jax.report.examples import Album
-from lbsd_jax.tasks.vqa.files import choices, questions
+from lbsd_jax.tasks.vqa.accuracy import VqaScorer
+from lbsd_jax.tasks.vqa.files import questions
 
 # Any other column may be private, and is shown only if --by names it.
-_CATEGORIES = {"GQA": ("structure", "subject", "global_group"), "POPE": ("category",)}
+_CATEGORIES: dict[str, Sequence[str]] = {"GQA": ("structure", "subject", "global_group")}
+_CATEGORIES |= dict.fromkeys(("POPE", "MME", "MMBench", "MMMU", "OCRBench"), ("category",))
 
 
 def _fill_types(splits: Mapping[str, Columns], train: Columns | None) -> None:
@@ -68,10 +70,11 @@ def _ask(
         )
         for (name, view), asked in passes.items():
             written = columns.texts(answers.get(probe, "") for probe in asked)
-            said, failed = choices.chosen(written, splits[name].truth), written == ""
+            said, failed = as_answers(written, splits[name].truth), written == ""
             never, places = np.zeros_like(failed), np.full_like(said, "")
-            p_yes = np.full(len(said), np.nan)
-            splits[name].said[view, model] = Predictions(said, failed, never, never, places, p_yes)
+            unknown = np.full(len(said), np.nan)
+            given = Predictions(said, failed, never, never, places, unknown, unknown)
+            splits[name].said[view, model] = given
 
 
 def _grouping(truth: Columns, by: Sequence[str], benchmark: str) -> Columns:
@@ -100,7 +103,7 @@ def run_audit(
 ) -> Analysis:
     """Audits `models`, each a callable or a model's files. `probing` chooses what to ask."""
     renames, out = request.renames, local(request.out) if request.out else None
-    ours = [*questions.NAMES, "prediction", "p_yes", *map(column_name, request.by)]
+    ours = [*questions.NAMES, "prediction", "p_yes", "mark", *map(column_name, request.by)]
     renames.check_ours(ours, others=True)
     called = {name: source for name, source in models.items() if callable(source)}
     given = {
@@ -114,9 +117,17 @@ def run_audit(
         folder.check_free(out, audit.FIXED_NAMES, "audit")
     if request.embed_images and not request.images:
         raise UserError("--embed_images needs the photographs. Give their folder with --images.")
-    album, numbered = Album(request.images), bool(called)
+    album = Album(request.images)
+    # A tool's result file has the truth in it.
+    first = next(iter(given[SEEN].values()), ())
+    annotations = request.annotations or [path for path in first if not evidence.run_in([path])]
+    if not annotations:
+        raise UserError("Give the true answers with --annotations=FILE.")
+    numbered = bool(called) or any(is_same(a, b) for a in first for b in annotations)
     with files.encoding(request.encoding):
-        truth = read_annotations(request.annotations, request.questions, renames, numbered=numbered)
+        truth = read_annotations(
+            annotations, request.questions, renames, numbered=numbered, rules=request.benchmark
+        )
         replies = evidence.read_replies(given, truth, renames)
         train = evidence.read_train(request.train, truth, renames) if request.train else None
         pairs = evidence.read_pairs(request.pairs, truth) if request.pairs else []
@@ -135,7 +146,10 @@ def run_audit(
     allow = [*request.allow, "missing", "unanswered"] if request.only_answered else request.allow
     splits = {}
     for name, split in truth.splits.items():
-        said = {k: truth.match(ways, name, allow, partial=partial) for k, ways in replies.items()}
+        said = {
+            key: truth.match(ways, name, allow, partial=partial, with_marks=request.with_marks)
+            for key, ways in replies.items()
+        }
         splits[name] = Evidence(split, said)
     evidence.check_splits_apart(splits)
 
@@ -148,6 +162,16 @@ def run_audit(
     if out:
         folder.write(out, audit.files_of(analysis, shown), "audit")
     return analysis
+
+
+def _metric(scorer: VqaScorer, split: Evidence) -> str:
+    """Names the rule behind the models' scores."""
+    said = {model: given for (view, model), given in split.said.items() if view == SEEN}
+    marked = [model for model, given in said.items() if given.is_marked]
+    if not marked:
+        return scorer.metric
+    whose = "each file" if len(marked) == len(said) else f"the files of {', '.join(marked)}"
+    return f"the marks in {whose}, and otherwise {scorer.metric}"
 
 
 def _analyze(
@@ -167,24 +191,23 @@ def _analyze(
     judged = evidence.with_subsets({name: splits[name] for name in tests}, subsets)
     parts = [name for name in judged if name not in tests]
     splits, tests = splits | judged, list(judged)
-    official = truth.official or bool(request.metric)
-    scorer = benchmark.scorer(request.metric or "current", official=official)
+    scorer = truth.scorer(request.metric)
     outcomes = {name: outcomes_of(split, scorer, train) for name, split in splits.items()}
     models = [Model(name, {0: outcomes}, name, **fields) for name, fields in known.items()]
+    asked = {name: outcomes[name].questions for name in splits}
     design = Design(
         splits=list(splits),
         tests=tests,
         subsets=parts,
-        metric=scorer.metric,
-        benchmark=benchmark.title or None,
+        metric=_metric(scorer, splits[tests[0]]),
+        benchmark=truth.title or None,
+        totals=scorer.totals,
         shares=scorer.shares,
         across=benchmark.across,
         compared=[(later, first) for first, later in itertools.combinations(models, 2)],
         priors_from="train" if train else "annotations",
-        groups={
-            name: _grouping(splits[name].truth, request.by, benchmark.title) for name in splits
-        },
-        pairs={name: _paired_rows(splits[name].truth, pairs) for name in splits},
+        groups={name: _grouping(asked[name], request.by, truth.title) for name in splits},
+        pairs={name: _paired_rows(asked[name], pairs) for name in splits},
         has_photo=album.has,
     )
     return analyze(models, design)

@@ -38,6 +38,12 @@ class AuditRequest(Asked):
     metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
         None, "A version of VQA's accuracy, in place of the annotations' own metric."
     )
+    benchmark: str | None = setting(None, "Whose rules to score by, or a Python file of your own.")
+
+    @property
+    def with_marks(self) -> bool:
+        """Whether a file's own marks are its score. A rule that is asked for comes first."""
+        return not (self.metric or self.benchmark)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -9,17 +9,22 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from lbsd_jax import columns, console
+from lbsd_jax.benchmarks import known_rules
 from lbsd_jax.benchmarks.base import BENCHMARKS
+from lbsd_jax.benchmarks.rules import Rules, RuleScorer
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
-from lbsd_jax.columns import Columns
+from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.evaluation import predictions, replies
 from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.evaluation.replies import ROW, Replies
 from lbsd_jax.io.headers import Renames
-from lbsd_jax.io.paths import by_name
+from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, Table, is_file
+from lbsd_jax.tasks.vqa.accuracy import VqaScorer
 from lbsd_jax.tasks.vqa.files import choices, questions
+from lbsd_jax.tasks.vqa.files.layouts import LEFT_OUT
+from lbsd_jax.tasks.vqa.final_answer import without_reasoning
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +34,25 @@ class Annotations:
     official: bool  # Whether the answers are VQA's own.
     known_as: dict[str, str]  # Each split's name in its benchmark, which files may bear.
     chosen: set[str]  # The columns that --columns took as true answers.
+    rules: Rules | None = None  # None where the benchmark has a scorer of its own.
+    file: File = None  # The one file that they all came from, if there is one.
+    left_out: frozenset[str] = frozenset()  # The ids and rows of questions that are not scored.
+
+    @property
+    def title(self) -> str:
+        return self.rules.title if self.rules else self.benchmark.title
+
+    def scorer(self, metric: str | None) -> VqaScorer:
+        if self.rules and not metric:
+            return RuleScorer(self.rules)
+        return self.benchmark.scorer(metric or "current", official=self.official or bool(metric))
 
     def replies(self, paths: Sequence[File], renames: Renames) -> list[Replies]:
         """Returns the ways to read one model's files. Those with no id in common are its shards."""
-        by_file = [replies.read(path, renames, self.chosen) for path in paths]
+        by_file = [
+            replies.read(path, renames, self.chosen, has_truth=is_same(path, self.file))
+            for path in paths
+        ]
         readings = []
         for shards in zip(*by_file, strict=False):
             ids = [set(shard.rows["id"].tolist()) for shard in shards]
@@ -53,15 +73,37 @@ class Annotations:
         *,
         strict: bool = False,
         partial: bool = False,
+        with_marks: bool = True,
     ) -> Predictions:
         """Returns a split's predictions. Other splits' ids may be among them, unless `strict`."""
         split, known_as = self.splits[name], self.known_as[name]
         spare: bool | set[str] = partial or self.benchmark.ignores_extra  # True excuses any id.
         if not (spare or strict):
-            spare = self.ids
+            spare = self.ids | self.left_out
+        spare = spare or set(self.left_out) or False
+        if EXTRA + "direct_answers" in split and given[0].column == "direct_answer":
+            raise UserError(
+                f"{given[0].origin} has A-OKVQA's direct answers, and no chosen options. Score "
+                "them with --columns=answers=direct_answers,prediction=direct_answer."
+            )
         hint = "" if strict else " With --only_answered, only answered questions are judged."
-        matched = predictions.match(given, split, allow, split=known_as, spare=spare, hint=hint)
-        return dataclasses.replace(matched, answers=choices.chosen(matched.answers, split))
+        matched = predictions.match(
+            given, split, allow, split=known_as, spare=spare, hint=hint, with_marks=with_marks
+        )
+        return dataclasses.replace(matched, answers=as_answers(matched.answers, split))
+
+
+def as_answers(replies: np.ndarray, split: Columns) -> np.ndarray:
+    """Returns replies without their reasoning, and as an option's text where they name one."""
+    # One that never came to an answer stays whole, so that it is not taken for a blank.
+    said = columns.mapped(without_reasoning, replies)
+    return np.where(said == "", replies, choices.chosen(said, split))
+
+
+def is_same(path: File, other: File) -> bool:
+    if is_file(path) and is_file(other):
+        return local(str(path)).resolve() == local(str(other)).resolve()
+    return path is other
 
 
 def _recognised(table: Table) -> tuple[type[VqaBenchmark], dict[str, Table]]:
@@ -88,6 +130,21 @@ def _with_questions(split: Columns, asked: Sequence[Columns], origin: object) ->
     )
 
 
+def _rules(
+    given: str | Rules | None,
+    benchmark: type[VqaBenchmark],
+    read: questions.Questions,
+    split: Columns,
+    table: Table,
+) -> Rules | None:
+    if given:
+        return known_rules.named(given)
+    if benchmark is not VqaBenchmark or "answer" not in split:
+        return None
+    rules = known_rules.recognised(split, table.source.name)
+    return None if read.official and not rules.title else rules
+
+
 def read_annotations(
     paths: Sequence[File],
     asked: Sequence[File],
@@ -95,19 +152,26 @@ def read_annotations(
     *,
     numbered: bool = False,
     answered: bool = True,
+    rules: str | Rules | None = None,
 ) -> Annotations:
     """Reads `[SPLIT=]FILE`s. A lone split is `test`; others are named after their files."""
-    parts = []
+    parts, sources, left_out = [], [], set[str]()
     for given_name, group in by_name(paths, "", "--annotations").items():
         for path in group:
+            sources.append(path)
             file = questions.read_loosely(path, renames, numbered=numbered or not is_file(path))
             benchmark, in_file = _recognised(file)
             row_of = {place: row for row, (place, _) in enumerate(file.records)}
-            for known_name, table in in_file.items():
+            for known_name, whole in in_file.items():
+                table = questions.without_unanswered(whole) if answered else whole
+                if LEFT_OUT in table.names:
+                    table = table.having(not cell for cell in table.cells(LEFT_OUT))
                 rows = np.array([row_of[place] for place, _ in table.records])
+                if len(table.records) < len(whole.records):
+                    left_out |= {*questions.question_ids(whole), *map(str, row_of.values())}
                 name = given_name if len(in_file) == 1 else ""
                 parts.append((benchmark, name, known_name, table, rows))
-    splits, known_as, rules, texts = dict[str, Columns](), {}, set(), list[Columns]()
+    splits, known_as, kinds, texts = dict[str, Columns](), {}, [], list[Columns]()
     for benchmark, given_name, known_name, table, rows in parts:
         stem = re.sub(r"\.\w+$", "", table.source.name)
         name = given_name or ("test" if len(parts) == 1 else known_name or stem)
@@ -126,10 +190,18 @@ def read_annotations(
             split = _with_questions(split, texts, table.source)
         splits[name] = choices.with_options(split, read.origin)
         known_as[name] = given_name or known_name or name
-        rules.add((benchmark, read.official))
-    if len(rules) > 1:
+        kinds.append(
+            (benchmark, read.official, _rules(rules, benchmark, read, splits[name], table))
+        )
+    if any(kind != kinds[0] for kind in kinds):
         raise UserError(
             f"The splits {some([*splits])} are scored by different rules. Audit each on its own."
         )
-    ((benchmark, official),) = rules
-    return Annotations(benchmark, splits, official, known_as, replies.truth_columns(renames))
+    benchmark, official, rules = kinds[0]
+    for split in splits.values():
+        if rules and "group" not in split and (linked := rules.linked(split)) is not None:
+            split["group"] = columns.mapped(str, linked)
+    chosen, only = replies.truth_columns(renames), sources[0] if len(sources) == 1 else None
+    return Annotations(
+        benchmark, splits, official, known_as, chosen, rules, only, frozenset(left_out)
+    )

@@ -16,6 +16,7 @@ from lbsd_jax.evaluation.replies import ROW, Replies
 from lbsd_jax.evaluation.statistics import Share
 from lbsd_jax.io.tables import Table
 from lbsd_jax.tasks.vqa.accuracy import VqaScorer
+from lbsd_jax.tasks.vqa.final_answer import final_answer
 
 # Ids begin again in each file, so LLaVA adds 0, 1 and 2 times this to them.
 _SPLITS, _OFFSET = ("adversarial", "random", "popular"), 10_000_000
@@ -28,6 +29,7 @@ class PopeScorer(VqaScorer):
         self.metric = 'POPE (a first sentence without "No", "no" or "not" means yes)'
 
     def converted(self, answer: str) -> str:
+        answer = final_answer(answer)
         if not any(map(str.isalnum, answer)):
             return ""  # The official rule would take silence for a yes.
         words = answer.partition(".")[0].replace(",", "").split(" ")
@@ -73,9 +75,12 @@ class Pope(VqaBenchmark):
             return None
         for (_, record), match in zip(table.records, matches, strict=True):
             record.setdefault("question_type", match[1] if match else "")  # The object's prior.
-        table, categories = table.taking({"answer": column}), columns.texts(table.texts("category"))
-        if set(categories) <= set(_SPLITS):  # As on Hugging Face.
-            return {name: table.having(categories == name) for name in dict.fromkeys(categories)}
+        table = table.taking({"answer": column})
+        # VLMEvalKit lists every split that a question is in, and counts it in each.
+        listed = [text.replace(" ", "").lower().split(",") for text in table.texts("category")]
+        names = dict.fromkeys(name for row in listed for name in row)
+        if names.keys() <= set(_SPLITS):
+            return {name: table.having(name in row for row in listed) for name in names}
         return {cls.split_named_by(table, _SPLITS): table}
 
     @classmethod

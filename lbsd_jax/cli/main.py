@@ -69,9 +69,9 @@ def _evaluate(words: list[str], values: Values) -> None:
 
 
 def _score(words: list[str], values: Values) -> None:
-    """Scores predictions from any code with the official metric.
+    """Scores predictions from any code by their benchmark's rule.
 
-    lbsd score [--task={vqa,squad,hans}] --annotations=FILE --predictions=FILE [--json]
+    lbsd score [--task={vqa,squad,hans}] [--annotations=FILE] --predictions=FILE [--json]
     """
     console.say(score.score(score.Request(**values)))
 
@@ -128,7 +128,7 @@ def _report(words: list[str], values: Values) -> None:
 def _audit(words: list[str], values: Values) -> None:
     """Tells whether anyone's model sees or guesses, from its predictions.
 
-    lbsd audit --annotations=FILE [--questions=FILE] --predictions=[MODEL=]FILE... [--train=FILE]
+    lbsd audit [--annotations=FILE] [--questions=FILE] --predictions=[MODEL=]FILE... [--train=FILE]
         [--shuffled=[MODEL=]FILE] [--blind=[MODEL=]FILE] --out=DIR
     """
     from lbsd_jax.api.audit import Audit
@@ -223,8 +223,8 @@ COMMANDS = {
             ),
         },
     ),
-    "score": Command(_score, flags_of(score.Request), ("annotations", "predictions"), range(1)),
-    "audit": Command(_audit, flags_of(AuditRequest), ("annotations", "predictions"), range(1)),
+    "score": Command(_score, flags_of(score.Request), ("predictions",), range(1)),
+    "audit": Command(_audit, flags_of(AuditRequest), ("predictions",), range(1)),
     "probes": Command(_probes, flags_of(ProbeRequest), ("annotations", "images"), range(1)),
     "inspect": Command(_inspect, flags_of(InspectRequest), ("test",), range(1)),
 }

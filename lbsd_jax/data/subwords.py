@@ -4,7 +4,7 @@ import abc
 import base64
 import functools
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lbsd_jax.io import files, hub, json_files, paths
@@ -73,22 +73,51 @@ class WordPieces(Subwords):
         return EncoderInput(tokens, segments, summary=0)
 
 
+class PieceModel:
+    """A SentencePiece vocabulary: in its own format, or as transformers 5 saves it, in JSON."""
+
+    split: Callable[[str], list[str]]
+    _id: Callable[[str], Any]
+    unknown: int
+    end: int
+
+    def __init__(self, saved: bytes) -> None:
+        if saved.startswith(b"{"):
+            from tokenizers import Tokenizer
+
+            tokenizer = Tokenizer.from_buffer(saved)
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+            self.split = lambda text: tokenizer.encode(text, add_special_tokens=False).tokens
+            self._id, self.size = tokenizer.token_to_id, tokenizer.get_vocab_size()
+            self.unknown = tokenizer.get_vocab()["<unk>"]
+            self.end = self._id("<eos>") or self.id("</s>")
+        else:
+            import sentencepiece
+
+            model = sentencepiece.SentencePieceProcessor(model_proto=saved)
+            self.split = lambda text: model.encode(text, out_type=str)
+            self._id, self.size = model.piece_to_id, len(model)
+            self.unknown, self.end = model.unk_id(), model.eos_id()
+
+    def id(self, piece: str) -> int:
+        return self.unknown if (known := self._id(piece)) is None else known
+
+
 class SentencePieces(Subwords):
     question_first = False
 
     def __init__(self, model: bytes) -> None:
-        import sentencepiece
-
         super().__init__()
-        self._model = sentencepiece.SentencePieceProcessor(model_proto=model)
-        self.unknown, self.size = self._model.unk_id(), len(self._model)
-        self._cls, self._sep = self._model.piece_to_id(["<cls>", "<sep>"])
+        self._model = PieceModel(model)
+        self.unknown, self.size = self._model.unknown, self._model.size
+        self._cls, self._sep = map(self._model.id, ["<cls>", "<sep>"])
 
     def _texts(self, word: str) -> list[str]:
         texts: list[str] = []
-        for text in self._model.encode(word, out_type=str):
+        for text in self._model.split(word):
             if text.endswith(",") and text[-2:-1].isdigit():  # XLNet keeps a comma off a number.
-                first, *rest = self._model.encode(text[:-1].lstrip("▁"), out_type=str)
+                first, *rest = self._model.split(text[:-1].lstrip("▁"))
                 first = first if text.startswith("▁") else first.lstrip("▁")
                 texts += [piece for piece in (first, *rest, ",") if piece]
             else:
@@ -101,7 +130,7 @@ class SentencePieces(Subwords):
         lengths, pieces, start = [len(text.lstrip("▁")) for text in texts], [], 0
         for text, length in zip(texts, lengths, strict=True):
             span = (start, start + length) if sum(lengths) == len(word) else (0, len(word))
-            pieces.append(Piece(self._model.piece_to_id(text), *span))
+            pieces.append(Piece(self._model.id(text), *span))
             start += length
         return pieces
 
@@ -122,7 +151,7 @@ def read_word_pieces(model: str) -> dict[str, Any]:
 
 
 def read_sentence_pieces(model: str) -> dict[str, Any]:
-    data = hub.model_file(model, "spiece.model").read_bytes()
+    data = hub.first_file(model, "spiece.model", "tokenizer.json").read_bytes()
     return {"sentence_pieces": base64.b64encode(data).decode()}
 
 

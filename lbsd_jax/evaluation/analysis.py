@@ -13,7 +13,7 @@ from lbsd_jax.evaluation.diagnosis import Diagnosis, diagnose, types_are_coarse
 from lbsd_jax.evaluation.models import Design, Model
 from lbsd_jax.evaluation.outcomes import BOUND, CONTROL, PASSES, SEEN, WRITTEN, Key
 from lbsd_jax.evaluation.statistics import Gain, Interval, Share
-from lbsd_jax.evaluation.verdicts import Verdicts, judge
+from lbsd_jax.evaluation.verdicts import Verdict, Verdicts, judge
 
 RULES = ("normalised", "extracted")  # Looser than the official one.
 
@@ -120,8 +120,10 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
         result.by_seed[model.label] = {figure: share.by_seed for figure, share in shares.items()}
     for model in judged:
         label, outcomes = model.label, model.first(split)
-        result.diagnosis[label] = diagnose(model, split, pairs)
+        result.diagnosis[label] = {} if model.is_unscored(split) else diagnose(model, split, pairs)
         result.verdicts[label] = judge(result.diagnosis[label], rivals)
+        if model.is_unread(split):  # Marks tell which replies are wrong, but not what they say.
+            result.verdicts[label] = result.verdicts[label]._replace(leans_on_prior=Verdict())
         passes = [view for view in PASSES if view in model.views(split)]
         result.failed[label] = {v: int(np.sum(~model.answered(split, v))) for v in passes}
         if (WRITTEN, model.name) in outcomes.answers:
@@ -143,11 +145,15 @@ def analyze(models: Sequence[Model], design: Design) -> Analysis:
             for split, result in splits.items():
                 figures[split] = {k: v.value for k, v in result.scores[SEEN, model.label].items()}
             analysis.across[model.label] = design.across(figures)
+        if design.totals:
+            outcomes = model.first(design.tests[0])
+            totals = design.totals(outcomes.questions, outcomes.grades[SEEN, model.name])
+            analysis.across.setdefault(model.label, {}).update(totals)
         if len(design.roles) == 2:
             analysis.balance[model.label] = tradeoff.balance(design, model)
     for model in analysis.judged:
-        for seed, outcomes in model.seeds.items():
-            if not model.collapse and (trade := trade_off(outcomes, (SEEN, model.name))):
+        for seed, by_split in model.seeds.items():
+            if not model.collapse and (trade := trade_off(by_split, (SEEN, model.name))):
                 analysis.gave_up.setdefault(model.label, (seed, trade))
     if design.tests_seeing:
         analysis.leads.update(tradeoff.leads(design, analysis.judged))

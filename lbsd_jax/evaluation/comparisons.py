@@ -1,5 +1,6 @@
 """Whether one model beats another, and whether a blind control does as well."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -81,6 +82,8 @@ def _compare_on(
 
 def compare(design: Design, split: str) -> list[Comparison]:
     """Compares the design's pairs on a split, and on a test's "other" questions as well."""
+    pairs = [pair for pair in design.compared if not any(m.is_unscored(split) for m in pair)]
+    design = dataclasses.replace(design, compared=pairs)
     if not design.compared:
         return []
     model = design.compared[0][0]

@@ -130,7 +130,7 @@ def changes(model: Model, split: str) -> dict[str, Any]:
     moved &= grades["answered"]
     short = outcomes.answers[SEEN, model.name]
     changed = collections.Counter(zip(written[moved], short[moved], strict=True))
-    unknown = collections.Counter(written[grades["answered"] & ~grades["readable"]].tolist())
+    unknown = collections.Counter(written[grades["answered"] & ~grades["read"]].tolist())
     return {
         "unanswered": int(np.sum(~grades["answered"])),
         "changed": changed.total(),

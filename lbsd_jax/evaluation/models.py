@@ -100,6 +100,16 @@ class Model:
         grades = self.first(split).grades[view, self.name]
         return grades.get("answered", np.ones(len(grades["score"]), bool))
 
+    def is_unread(self, split: str, view: str = SEEN) -> bool:
+        """Tells whether most of its replies give no answer that we could find."""
+        grades, answered = self.first(split).grades[view, self.name], self.answered(split, view)
+        return "read" in grades and 2 * np.sum(answered & ~grades["read"]) > answered.sum()
+
+    def is_unscored(self, split: str, view: str = SEEN) -> bool:
+        """Tells whether its score means nothing, since its file has no marks for those either."""
+        grades = self.first(split).grades[view, self.name]
+        return self.is_unread(split, view) and not grades["marked"].any()
+
     def is_right(self, split: str) -> Bool[np.ndarray, "seeds questions"]:
         """Marks the answers that score a half, or as much as the main true answer does."""
         outcomes, scores = self.first(split), self.grades(split)["extracted"]
@@ -136,6 +146,7 @@ class Design:
         headline: The figure that stands for a split.
         shares: Turns a split's questions and grades into its figures.
         across: Turns each split's figures into the benchmark's figures over all splits.
+        totals: Turns a split's questions and grades into figures that are no percentages.
         compared: Each model with the one that it is set against.
         over_seeds: Whether verdicts speak of training again, and so need several seeds.
         priors_from: Where the priors were counted: `train` or `annotations`.
@@ -155,6 +166,7 @@ class Design:
     headline: str = "overall"
     shares: Callable[[Columns, Grades], dict[str, Share]] = stored_shares
     across: Callable[[Mapping[str, Mapping[str, float]]], dict[str, float]] | None = None
+    totals: Callable[[Columns, Grades], dict[str, float]] | None = None
     compared: Sequence[tuple[Model, Model]] = ()
     over_seeds: bool = False
     priors_from: str = "train"

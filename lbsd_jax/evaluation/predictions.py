@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from lbsd_jax import columns, console
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
+from lbsd_jax.evaluation import by_content
 from lbsd_jax.evaluation.failures import Failures, is_blank
 from lbsd_jax.evaluation.outcomes import Grades, Scorer
 from lbsd_jax.evaluation.replies import ROW, Replies, either
@@ -29,11 +30,18 @@ class Predictions:
     blank: Bool[np.ndarray, " questions"]  # In the file, but empty.
     places: np.ndarray  # Where each answer was read; empty if its prompt confirms it, or if absent.
     p_yes: Float[np.ndarray, " questions"]  # The probability of yes against no, or NaN.
+    marks: Float[np.ndarray, " questions"]  # What the file's own tool gave, or NaN.
+
+    @property
+    def is_marked(self) -> bool:
+        return not np.isnan(self.marks).all()
 
     def graded(self, grader: Callable[[np.ndarray], Grades], scorer: Scorer) -> Grades:
         """Returns the official grades. No reply scores 0, but some scorers do grade a blank."""
         void = self.missing & ~self.blank if scorer.grades_blanks else self.missing
-        return {name: np.where(void, 0, grades) for name, grades in grader(self.answers).items()}
+        graded = grader(self.answers)
+        graded["score"] = np.where(np.isnan(self.marks), graded["score"], self.marks)
+        return {name: np.where(void, 0, grades) for name, grades in graded.items()}
 
 
 class _Join(NamedTuple):
@@ -183,6 +191,42 @@ def _check_copy(replies: Replies, given: Predictions, truth: Columns) -> None:
         )
 
 
+def _marks(join: _Join, truth: Columns) -> Float[np.ndarray, " questions"]:
+    """Returns the file's marks, unless they fail replies that are the truth word for word."""
+    replies = join.replies
+    marks = np.where(join.rows >= 0, replies.rows["mark"][join.rows], np.nan)
+    if not replies.marks:
+        return marks
+    if replies.doubtful_marks:
+        said = columns.mapped(_folded, join.answers)
+        letters = columns.mapped(lambda text: text.strip("()").lower(), truth.get("letter", said))
+        is_true = said == columns.mapped(_folded, truth["answer"])
+        if "letter" in truth:
+            is_true |= (said == letters) & (said != "")
+        if is_true.any() and np.mean(marks[is_true] > 0) < _MOST:
+            return np.full(len(marks), np.nan)
+    console.note(
+        f"{replies.origin}: its own marks, {replies.marks}, are the score. With --metric or "
+        "--benchmark, its replies are judged anew."
+    )
+    return marks
+
+
+def _readings(candidates: Sequence[Replies], truth: Columns) -> list[Replies]:
+    """Adds the joins that only the rows' content can make."""
+    readings = []
+    for replies in candidates:
+        is_enough = replies.key == ROW and (
+            not replies.doubtful or _join(replies, truth).agree.all()
+        )
+        rejoined = None if is_enough else by_content.joined(replies, truth)
+        if rejoined is None or replies.key == ROW:
+            readings.append(replies)
+        if rejoined is not None:
+            readings.append(rejoined)
+    return readings
+
+
 def match(
     candidates: Sequence[Replies],
     truth: Columns,
@@ -191,6 +235,7 @@ def match(
     split: str = "test",
     spare: Collection[str] | bool = False,
     hint: str = "",
+    with_marks: bool = False,
 ) -> Predictions:
     """Finds a prediction for each question of `truth`.
 
@@ -202,8 +247,9 @@ def match(
         spare: Ids that the files may have beyond the split's, or True for any. Unless it is False,
             prompts that confirm the join also excuse any.
         hint: One more remedy for missing predictions.
+        with_marks: Whether to keep the marks that a file has.
     """
-    join = _best(candidates, truth, split)
+    join = _best(_readings(candidates, truth), truth, split)
     _check_repeats(join.replies)
     if (join.rows >= 0).any():
         _check_prompts(join, truth)
@@ -221,6 +267,7 @@ def match(
     places = np.where(absent | join.agree, "", join.replies.rows["place"][join.rows])
     p_yes = np.where(absent, np.nan, join.replies.rows["p_yes"][join.rows])
     answers = np.where(missing, "", answers)
-    given = Predictions(answers, missing, absent, blank & ~absent, places, p_yes)
+    marks = _marks(join, truth) if with_marks else np.full(len(answers), np.nan)
+    given = Predictions(answers, missing, absent, blank & ~absent, places, p_yes, marks)
     _check_copy(join.replies, given, truth)
     return given

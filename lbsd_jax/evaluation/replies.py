@@ -11,17 +11,25 @@ import numpy as np
 from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError
+from lbsd_jax.evaluation.marks import marks_in
 from lbsd_jax.io.cells import cell_text, composed, id_text, unprinted
 from lbsd_jax.io.headers import MissingColumn, Renames, field
 from lbsd_jax.io.tables import File, Table, read_table
 
 ROW = "row"  # As a key: the ids count the annotations' rows, from 0.
 _IDS = ("qid", "id", "pair_id")
-_PROMPTS = ("question", "doc.question", "prompt", "input")
+_PROMPTS = ("question", "question.question", "doc.question", "prompt", "input")
+_IMAGES = ("image_id", "image", "image_path", "filename")
+# Where a batch job has the reply: OpenAI's two interfaces, and Anthropic's.
+_IN_BATCH = (
+    "response.body.choices.0.message.content",
+    "response.body.output.content.text",
+    "result.message.content.text",
+)
 # A column of the first kind is a model's. One of the others may be, or may hold the truth.
 _PREDICTED = re.compile(
-    r"(\w+_)?pred(s|icted|ictions?)?(_(ans|answers?|text|label))?|model_(answer|output|response)"
-    r"|filtered_resps"
+    r"(\w+_)?pred(s|ict|icted|ictions?)?(_(ans|answers?|text|label))?|model_(answer|output|response)"
+    r"|filtered_resps|multiple_choice"
 )
 _WRITTEN = re.compile(
     r"(\w+_)?(output|response|result|completion|generation|answer)s?|text|generated(_\w+)?"
@@ -37,12 +45,16 @@ class Replies:
     """One way to read a file, or a part of one."""
 
     origin: str
-    rows: Columns  # `id`, `answer` and `place`; `prompt`, which may be empty; `p_yes`, or NaN.
+    # `id`, `answer` and `place`; `prompt`, `image` and `target`, or ""; `p_yes` and `mark`, or NaN.
+    rows: Columns
     key: str = "question_id"  # The annotations' column that the ids mean.
     doubtful: bool = False  # Whether only the prompts can show that they mean it.
     split: str = ""  # Its name, or a path that may have the name in it.
     rivals: tuple[str, ...] = ()  # Other columns of text, in case the answers only copy the truth.
     guessed: str = ""  # The answers' column, if its name may also be the truth's.
+    column: str = ""  # The answers' column.
+    marks: str = ""  # The column of marks that the file has, if any.
+    doubtful_marks: bool = False
 
     def take(self, rows: np.ndarray) -> "Replies":
         return dataclasses.replace(self, rows=columns.take(self.rows, rows))
@@ -51,9 +63,9 @@ class Replies:
 def replies_of(origin: object, ids: np.ndarray, answers: np.ndarray) -> Replies:
     rows = {"id": columns.texts(ids), "answer": columns.texts(answers)}
     places = columns.texts(f"{origin}, question {key}" for key in ids)
-    more = {"prompt": np.full(len(ids), "", object), "place": places}
-    more["p_yes"] = np.full(len(ids), np.nan)
-    return Replies(str(origin), rows | more)
+    rows |= {name: np.full(len(ids), "", object) for name in ("prompt", "image", "target")}
+    rows |= {name: np.full(len(ids), np.nan) for name in ("p_yes", "mark")}
+    return Replies(str(origin), rows | {"place": places})
 
 
 def merged(parts: Sequence[Replies]) -> Replies:
@@ -73,7 +85,7 @@ def either(origin: object, names: Sequence[str]) -> UserError:
     )
 
 
-def _choose(table: Table, for_truth: Collection[str]) -> str:
+def _choose(table: Table, for_truth: Collection[str], has_truth: bool) -> str:
     """Returns the column of predictions. `for_truth` has what --columns took as true answers."""
     if "prediction" in table.chosen:
         return "prediction"
@@ -83,18 +95,24 @@ def _choose(table: Table, for_truth: Collection[str]) -> str:
     # By the file's own names, since a choice that was meant for the annotations settles nothing.
     names = {table.origins.get(name, name.removeprefix("original_")): name for name in table.names}
     for name in names.keys() & set(for_truth):
-        if not ANSWER.fullmatch(name) and (_PREDICTED.fullmatch(name) or _WRITTEN.fullmatch(name)):
+        is_truth = ANSWER.fullmatch(name) or _TRUTH_BESIDE_ANSWER.fullmatch(name)
+        if not is_truth and (_PREDICTED.fullmatch(name) or _WRITTEN.fullmatch(name)):
             raise UserError(
                 f"Both files have a column {name}, so it could be the truth or the prediction. "
                 f"Name the model's as --columns=prediction={name}."
             )
     usual = [name for name in names if ANSWER.fullmatch(name) or _WRITTEN.fullmatch(name)]
-    if "answer" in names:
+    if "answer" in names or has_truth:
         usual = [name for name in usual if not _TRUTH_BESIDE_ANSWER.fullmatch(name)]
+    if has_truth and not any(map(_TRUTH_BESIDE_ANSWER.fullmatch, names)):
+        usual = [name for name in usual if not ANSWER.fullmatch(name)] or usual
     likely = list(filter(_PREDICTED.fullmatch, names))
+    if "prediction" in likely:  # Others, such as `full_prediction`, are what it was taken from.
+        likely = [name for name in likely if not name.startswith(("full_", "raw_", "parsed_"))]
     if not likely:
         likely = usual or [name for name in names if name in for_truth]
-    elif all(_is_numeric(table, names[name]) for name in likely):  # It may be a class's number.
+    elif all(_is_numeric(table, names[name]) for name in likely) and not marks_in(table).column:
+        # It may be a class's number.
         likely += [name for name in usual if not _is_numeric(table, names[name])]
     cells = [table.cells(names[name]) for name in likely]
     if not likely or any(other != cells[0] for other in cells[1:]):
@@ -142,13 +160,33 @@ def _probabilities(table: Table) -> np.ndarray:
     return values
 
 
-def _table(path: File, renames: Renames) -> Table:
+def _texts_in(cell: Any) -> list[str]:
+    if isinstance(cell, list):
+        return [text for item in cell for text in _texts_in(item)]
+    return [cell] if isinstance(cell, str) else []
+
+
+def _from_batch(table: Table) -> Table:
+    """A batch's replies come in any order, each under its `custom_id`. A failed one has none."""
+    if "question_id" not in table.names or table.origins.get("question_id") == "id":
+        table = table.taking({"question_id": "custom_id"})
+    is_nested = any(
+        isinstance(cell, dict) for cell in table.cells("response") + table.cells("result")
+    )
+    if is_nested and "prediction" not in table.chosen:
+        for _, record in table.records:
+            record["prediction"] = "".join(_texts_in([field(record, path) for path in _IN_BATCH]))
+    return table.refreshed()
+
+
+def _table(path: File, renames: Renames, has_truth: bool) -> Table:
     named = tuple(origin for name, origin in renames.pairs if name == "pair_id")
     try:
         aliases = {"question_id": (*_IDS, *named)}
         return read_table(path, ["question_id"], aliases=aliases, renames=renames)
     except MissingColumn as no_ids:
-        for name in ("doc_id", "index", "question"):  # lmms-eval's, VLMEvalKit's and POPE's.
+        others = ["doc_id", "index", "custom_id", "question"]  # As tools and POPE name a row.
+        for name in others + (["prediction", "response"] if has_truth else []):
             with contextlib.suppress(MissingColumn):
                 return read_table(path, [name], renames=renames)
         raise no_ids from None
@@ -167,32 +205,53 @@ def _keys(table: Table) -> Iterator[tuple[str, str, list[str]]]:
     """Yields what could join the rows to questions: a column, the annotations' key, and the ids."""
     if "question_id" in table.names:
         origin = table.origins.get("question_id", "question_id")
-        yield origin, EXTRA + origin, table.required("question_id")
+        ids = table.required("question_id")
+        yield origin, EXTRA + origin, ids
+        if origin == "custom_id":  # As "request-17", for the question 17.
+            yield origin, EXTRA + origin, [re.sub(r"^[A-Za-z]+[-_]", "", key) for key in ids]
     elif "doc_id" in table.names:  # A row's number. Some versions also keep its id, further in.
         paths = [*(f"{name}.question_id" for name in table.names), "doc.id"]
         for path, ids in _full_columns(table, paths):
             yield path, EXTRA + path.partition(".")[2], ids
-        yield "doc_id", ROW, table.required("doc_id")
+        yield from (("doc_id", key, table.required("doc_id")) for key in (ROW, EXTRA + "doc_id"))
     elif "index" in table.names:
         yield from (("index", key, table.required("index")) for key in (EXTRA + "index", ROW))
     else:
         yield "the order of lines", ROW, list(map(str, range(len(table.records))))
 
 
-def read(path: File, renames: Renames, for_truth: Collection[str]) -> list[Replies]:
-    """Returns each way in which a file may be meant. `for_truth`: see `truth_columns`."""
-    table = _table(path, renames)
-    if all(re.fullmatch(r"\d+", text) for text in table.texts("doc_id")):
-        table.records.sort(key=lambda row: int(cell_text(row[1]["doc_id"])))
-    column, keys = _choose(table, for_truth), list(_keys(table))
+def read(
+    path: File, renames: Renames, for_truth: Collection[str], *, has_truth: bool = False
+) -> list[Replies]:
+    """Returns each way in which a file may be meant.
+
+    Args:
+        path: The file.
+        renames: The user's choice of columns.
+        for_truth: See `truth_columns`.
+        has_truth: Whether the file is also the annotations, so that each row answers itself.
+    """
+    table = _table(path, renames, has_truth)
+    if "custom_id" in table.names:
+        table = _from_batch(table)
+    if has_truth:
+        keys = [("each row itself", ROW, list(map(str, range(len(table.records)))))]
+    else:
+        if all(re.fullmatch(r"\d+", text) for text in table.texts("doc_id")):
+            table.records.sort(key=lambda row: int(cell_text(row[1]["doc_id"])))
+        keys = list(_keys(table))
+    column, marks = _choose(table, for_truth, has_truth), marks_in(table)
     origin = table.origins.get(column, column.removeprefix("original_"))
     origins = {"question_id": keys[0][0], "prediction": origin}
     dataclasses.replace(table, origins=origins, chosen={}).announce(*origins)
-    _, prompts = next(_full_columns(table, _PROMPTS), ("", [""] * len(table.records)))
-    places = (f"{table.source}, {table.unit} {place}" for place, _ in table.records)
-    texts = {"answer": _answers(table, column), "prompt": prompts, "place": places}
+    places = [f"{table.source}, {table.unit} {place}" for place, _ in table.records]
+    texts = {"answer": _answers(table, column), "place": places}
+    for name, paths in (("prompt", _PROMPTS), ("image", _IMAGES), ("target", ["target"])):
+        _, texts[name] = next(_full_columns(table, paths), ("", [""] * len(places)))
+    if has_truth:  # There is no join to check.
+        texts["prompt"] = [""] * len(places)
     rows = {name: columns.texts(cells) for name, cells in texts.items()}
-    rows["p_yes"] = _probabilities(table)
+    rows |= {"p_yes": _probabilities(table), "mark": marks.values}
     known = (column, "question_id", "question", "image_id")
     rivals = tuple(n for n in table.names if n not in known and not _is_numeric(table, n))
     guessed = column if ANSWER.fullmatch(column) and column not in table.chosen else ""
@@ -201,10 +260,13 @@ def read(path: File, renames: Renames, for_truth: Collection[str]) -> list[Repli
             str(table.source),
             rows | {"id": columns.texts(map(id_text, ids))},
             key,
-            doubtful=key == ROW or name in ("index", "doc.id"),
+            doubtful=not has_truth and (key == ROW or name in ("index", "doc.id", "doc_id")),
             split=str(table.source),
             rivals=rivals,
             guessed=guessed,
+            column=origin,
+            marks=marks.column,
+            doubtful_marks=marks.doubtful,
         )
         for name, key, ids in keys
     ]

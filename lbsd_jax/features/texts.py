@@ -5,6 +5,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import jax
@@ -97,19 +98,20 @@ class Captions(TextVectors):
     batch_size, norms = 16, "text_model.final_layer_norm"
 
     def _tokenizer(self) -> str:
-        return storage.file_digest(hub.model_file(self.model, "tokenizer.model"))
+        return storage.file_digest(self._vocabulary_file)
 
     @functools.cached_property
     def _tower(self) -> siglip.Tower:
         return siglip.Tower.of(self._sizes.get("text_config", {}))
 
     @functools.cached_property
-    def _pieces(self) -> Any:
-        import sentencepiece
+    def _vocabulary_file(self) -> Path:
+        return hub.first_file(self.model, "tokenizer.model", "tokenizer.json")
 
-        path = hub.model_file(self.model, "tokenizer.model")
-        with files.decoding(path):
-            return sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
+    @functools.cached_property
+    def _pieces(self) -> subwords.PieceModel:
+        with files.decoding(self._vocabulary_file):
+            return subwords.PieceModel(self._vocabulary_file.read_bytes())
 
     @functools.cached_property
     def _network(self) -> Callable[[np.ndarray], Any]:
@@ -122,8 +124,8 @@ class Captions(TextVectors):
         return lambda ids: apply(variables, table[ids])
 
     def tokens(self, text: str) -> list[int]:
-        kept = self._pieces.encode(text.lower())[: self._tower.max_position_embeddings - 1]
-        return [*kept, self._pieces.eos_id()]
+        kept = self._pieces.split(text.lower())[: self._tower.max_position_embeddings - 1]
+        return [*map(self._pieces.id, kept), self._pieces.end]
 
     def encode(self, tokens: Tokens) -> Vectors:
         return np.asarray(self._network(self._padded(tokens, self._tower.max_position_embeddings)))

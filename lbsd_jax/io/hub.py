@@ -16,6 +16,32 @@ _WEIGHTS += ["pytorch_model.bin", "pytorch_model.bin.index.json"]
 _commits: dict[str, str] = {}  # A model's first file fixes the revision of all its others.
 
 
+def _remedy(error: Exception, repository: str) -> str:
+    from huggingface_hub import constants, errors
+
+    if constants.HF_HUB_OFFLINE:
+        return "HF_HUB_OFFLINE is set, and the file is not in the cache. Unset it"
+    if isinstance(error, errors.GatedRepoError):
+        return f"Accept the terms of {repository} on its page and log in with `hf auth login`"
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return "Check the name, and log in with `hf auth login` if the model is private"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "Check the revision after the @"
+    # Without a connection the client says that the file is not in the cache.
+    is_offline = isinstance(error, errors.LocalEntryNotFoundError)
+    if isinstance(error, errors.EntryNotFoundError) and not is_offline:
+        return "The model has no such file. Choose another model"
+    return "The hub did not answer. Check the connection and try again"
+
+
+def first_file(model: str, *names: str) -> Path:
+    """Returns the first of these files that a model has. The error names the first."""
+    for name in names:
+        with contextlib.suppress(UserError):
+            return model_file(model, name)
+    return model_file(model, names[0])
+
+
 def model_file(model: str, name: str) -> Path:
     """Returns one file of a model, downloading it the first time."""
     folder = paths.local(model)
@@ -38,7 +64,8 @@ def model_file(model: str, name: str) -> Path:
     except Exception as error:  # The hub's client has many, from several HTTP libraries.
         raise UserError(
             f"{model} is not a folder, and its {name} could not be fetched from the Hugging Face "
-            f"hub ({type(error).__name__}). Check the name, or give a folder that holds the model."
+            f"hub ({type(error).__name__}). {_remedy(error, repository)}, or give a folder that "
+            "holds the model."
         ) from error
     _commits.setdefault(model, Path(path).parent.name)  # The cache names a snapshot by its commit.
     return Path(path)
@@ -58,12 +85,7 @@ def model_config(model: str) -> dict[str, Any]:
 
 
 def _weight_files(model: str, only: str) -> list[Path]:
-    for name in _WEIGHTS:
-        with contextlib.suppress(UserError):
-            path = model_file(model, name)
-            break
-    else:
-        path = model_file(model, _WEIGHTS[0])  # Its error names the usual file.
+    path = first_file(model, *_WEIGHTS)
     if path.suffix != ".json":
         return [path]
     index = json_files.read_json(files.Source(path))

@@ -50,9 +50,16 @@ def local(path: str | os.PathLike[str]) -> Path:
 @contextlib.contextmanager
 def plainly_named(folder: Path) -> Iterator[Path]:
     """Yields a way to `folder` for Orbax and TFDS, which take `[`, `*` or `\\` in it for syntax."""
-    if re.fullmatch(r"[\w/. -]+", folder.absolute().as_posix().removeprefix(folder.drive)):
+    if re.fullmatch(r"[\w/. ()~=+,'&!-]+", folder.absolute().as_posix().removeprefix(folder.drive)):
         yield folder
         return
     with tempfile.TemporaryDirectory() as temporary:
-        (link := Path(temporary, "folder")).symlink_to(folder.absolute(), target_is_directory=True)
+        link = Path(temporary, "folder")
+        try:
+            link.symlink_to(folder.absolute(), target_is_directory=True)
+        except OSError as error:  # Windows allows links only in Developer Mode.
+            raise UserError(
+                f"{folder} has a sign in its path that needs a symbolic link, which this system "
+                "does not allow. Use a folder whose path has only letters, digits and spaces."
+            ) from error
         yield link

@@ -18,7 +18,7 @@ from lbsd_jax.io.delimited import Records
 from lbsd_jax.io.headers import Aliases, Header, Record, Renames, field
 
 File = str | Path | files.Source | Any  # Or, in Python, a DataFrame or a list of dictionaries.
-_LIST_KEYS = ("questions", "annotations", "data", "rows", "records", "predictions", "results")
+_LIST_KEYS = "questions annotations data rows records predictions results logs".split()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +53,10 @@ class Table:
         if new_names:
             records = [(place, renamed(record)) for place, record in records]
         return dataclasses.replace(self, records=records, origins={**self.origins, **origins})
+
+    def refreshed(self) -> "Table":
+        """Returns the table with the names that its records have now."""
+        return dataclasses.replace(self)
 
     def having(self, keep: Iterable[object], without: Collection[str] = ()) -> "Table":
         """Returns the rows for which `keep` is true, without some of the columns."""
@@ -154,8 +158,13 @@ def _listed_records(value: Any, header: Header) -> list[Any]:
             value = {"question_id": {key: key for key in parts[0]}, **value}
         return _from_columns(value) if header.fits([*value]) else _from_keyed(value, header)
     lists = [part for part in parts if part and isinstance(part, list) and type(part[0]) is dict]
-    if len(lists) == 1 and header.fits([*lists[0][0]]):
+    if len(lists) == 1 and (len(parts) == 1 or header.fits([*lists[0][0]])):
         return lists[0]
+    if len(lists) > 1 and len(lists) == len(parts) and "answer" in lists[0][0]:
+        raise UserError(
+            f"{header.source} holds several tables ({some([*value])}). Save the one that you mean "
+            f"as a file of its own, as `jq .{next(iter(value))} FILE > NEW.json` does."
+        )
     if header.fits(["question_id"]):
         return [{"question_id": key, "answer": answer} for key, answer in value.items()]
     return [value]

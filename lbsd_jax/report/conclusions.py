@@ -42,8 +42,8 @@ def _collapses(analysis: Analysis) -> Iterator[str]:
 
 def _ranked(analysis: Analysis, split: str) -> list[str]:
     """Returns the judged models' labels, the best first."""
-    diagnoses = analysis.splits[split].diagnosis
-    return sorted(diagnoses, key=lambda label: -analysis.final_score(split, label).value)
+    labels = [model.label for model in analysis.judged if not model.is_unscored(split)]
+    return sorted(labels, key=lambda label: -analysis.final_score(split, label).value)
 
 
 def _best(analysis: Analysis, split: str) -> Iterator[str]:

@@ -30,13 +30,17 @@ def _score(analysis: Analysis, split: str, label: str) -> Iterator[str]:
             f"It leaves {changes['unanswered']:,} of {count:,} questions unanswered. They score "
             "nothing, and are left out of every comparison."
         )
-    if changes.get("unknown", 0) > 0.2 * count:
-        example, advice = changes["commonest_unknown"][0][0], ""
-        if " " in example.strip():
-            advice = " The scores may be too low: ask for a single word or phrase."
+    model = analysis.models[label]
+    if changes.get("unknown", 0) > 0.2 * count or model.is_unread(split):
+        examples = " or ".join(repr(text[:60]) for text, _ in changes["commonest_unknown"])
+        effect = "The scores may be too low"
+        if model.is_unscored(split):
+            effect = "So its score says little, and it gets no verdict"
+        elif model.first(split).grades[SEEN, model.name]["marked"].any():
+            effect = "Its file's marks stand, but what it leans on may be hidden"
         yield (
-            f"{changes['unknown'] / count:.0%} of its replies hold no answer that the annotations "
-            f"know, such as {example[:60]!r}.{advice}"
+            f"{changes['unknown'] / count:.0%} of its replies could not be read as an answer, such "
+            f'as {examples}. {effect}: ask for a short answer, or for one after "Answer:".'
         )
 
 
@@ -151,8 +155,12 @@ def missing_rivals(analysis: Analysis) -> Iterator[str]:
 
 def _unjudged(analysis: Analysis) -> Iterator[str]:
     results = [analysis.splits[split] for split in analysis.design.tests]
-    diagnoses, passes = results[0].diagnosis, results[0].failed
+    diagnoses, passes, first = results[0].diagnosis, results[0].failed, analysis.design.tests[0]
+    unscored = [label for label in diagnoses if analysis.models[label].is_unscored(first)]
+    if unscored:
+        yield f"Anything about {', '.join(unscored)}: most of the replies could not be read."
     unseen = [label for label in diagnoses if diagnoses[label].keys().isdisjoint(_WITHOUT)]
+    unseen = [label for label in unseen if label not in unscored]
     if failed := [label for label in unseen if len(passes[label]) > 1]:
         yield f"Whether {', '.join(failed)} uses the image: the calls that would show it failed."
     if unasked := [label for label in unseen if label not in failed]:

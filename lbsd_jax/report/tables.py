@@ -101,8 +101,10 @@ def across_table(analysis: Analysis) -> Table | None:
     if not any(analysis.across.values()):
         return None
     rows = [([model.marked], analysis.across[label]) for label, model in analysis.models.items()]
-    title = f"{analysis.design.benchmark}, across splits"
-    return score_table(["model"], rows, "across", title, "The benchmark's figures over its splits.")
+    title = f"{analysis.design.benchmark}'s totals"
+    return score_table(
+        ["model"], rows, "across", title, "The benchmark's own figures over its parts."
+    )
 
 
 def wording_tables(analysis: Analysis, split: str) -> Iterator[Table]:

@@ -37,6 +37,19 @@ def follow(experiment, lbsd):
 
 
 @pytest.mark.slow
+def test_an_ordinary_path_needs_no_symbolic_link(tmp_path, toy_run, monkeypatch):
+    def forbidden(*_, **__):
+        raise OSError("as on Windows")
+
+    (odd := tmp_path / "Program Files (x86)/ANNA~1/lr=0.1,R&D+Bob's!").mkdir(parents=True)
+    monkeypatch.setattr("pathlib.Path.symlink_to", forbidden)
+    run = toy.train(toy.prepare(odd), odd / "run")
+    assert run.results == toy_run.results == run.evaluate()
+    with pytest.raises(lbsd_jax.UserError, match="needs a symbolic link"):
+        toy.train(odd / "data", odd / "run[1]")
+
+
+@pytest.mark.slow
 def test_any_legal_path_trains_evaluates_and_repeats(tmp_path, toy_run, experiment, lbsd):
     (odd := tmp_path / 'a[1]*\\b --v2 " #é%s').mkdir()
     run = toy.train(toy.prepare(odd), odd / "run[1]")

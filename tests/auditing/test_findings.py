@@ -56,15 +56,12 @@ def test_numbers_that_one_can_check_on_paper():
     )
     found = lbsd_jax.audit({"m": answers}, rows, train=train).results
     rules = [found[rule]["test"]["m"]["overall"] for rule in ("scores", "normalised", "extracted")]
-    assert rules == [16.67, 33.33, 50]
+    assert rules == [33.33, 33.33, 50]
     controls = {name: own["overall"] for name, own in found["controls"]["test"].items()}
     assert (controls["prior"], controls["best_fixed"], controls["chance"]) == (33.33, 50, 33.33)
     own = {name: measured["value"] for name, measured in found["diagnosis"]["test"]["m"].items()}
     assert (own["common"], own["rare"], own["wrong_is_prior"]) == (50, 50, 66.67)
-    assert found["changes"]["test"]["m"]["commonest"] == [
-        ["Red.", "red", 1],
-        ["It is blue.", "blue", 1],
-    ]
+    assert found["changes"]["test"]["m"]["commonest"] == [["It is blue.", "blue", 1]]
     low, high = found["intervals"]["extracted"]["test"]["m"]["overall"]
     assert 0 < low < 11.8 and low + high == 100  # Wider than the exact interval of 3 in 6.
     assert found["margins"]["extracted"]["test"]["m"]["overall"] == pytest.approx(high - 50)
@@ -77,9 +74,13 @@ def test_a_small_sample_is_not_overread():
     assert "does as well" not in sentences and found["changes"]["test"]["m"]["unknown"] == 0
 
 
-@pytest.mark.parametrize(("reply", "unknown"), [("17.5", 0), ("-40", 0), ("1,700", 0), ("17b", 24)])
+@pytest.mark.parametrize(
+    ("reply", "unknown"), [("17.5", 0), ("-40", 0), ("1,700", 0), ("17b", 240)]
+)
 def test_any_number_is_a_clear_reply(reply, unknown):
-    assert planted.audit(ROWS[:24], m=lambda _: reply)["changes"]["test"]["m"]["unknown"] == unknown
+    assert (
+        planted.audit(ROWS[:240], m=lambda _: reply)["changes"]["test"]["m"]["unknown"] == unknown
+    )
 
 
 def test_an_oracle_does_not_lean_where_people_disagree_on_rare_answers():
@@ -136,10 +137,10 @@ def test_shuffled_and_blind_answers_and_pairs(tmp_path, lbsd):
 
 
 def test_a_wordy_models_shuffled_score_is_printed_by_the_rule_of_its_sentences(tmp_path, lbsd):
-    flags = planted.write(tmp_path, ROWS, wordy=lambda row: f"The answer is {oracle(row)}.")
+    flags = planted.write(tmp_path, ROWS, wordy=lambda row: f"{oracle(row).title()}, I think.")
     shown = lbsd("audit", *flags, f"--shuffled={tmp_path}/wordy.json", f"--out={tmp_path}/out")
     row = next(line.split() for line in shown.splitlines() if line.startswith("wordy "))
-    assert (row[1], *row[-2:]) == ("0.00", "100.00", "100.00")
+    assert float(row[1]) < 90 and row[-2:] == ["100.00", "100.00"]
 
 
 def test_with_a_type_for_each_question_no_fixed_guess_is_judged():
@@ -156,7 +157,7 @@ def test_models_without_a_lean_or_a_lead_are_seldom_given_one():
     for _ in range(20):
         seen = random.random((10, 81)) < 0.6
         models = {
-            f"m{i}": lambda r, s=s: oracle(r) if s[r["image_id"]] else "?"
+            f"m{i}": lambda r, s=s: oracle(r) if s[r["image_id"]] else "99"
             for i, s in enumerate(seen)
         }
         found = planted.audit(rows, **models)
@@ -256,7 +257,11 @@ def test_the_question_only_control_never_sees_the_label_that_it_is_scored_on():
 
 
 def test_a_collapsed_model_is_marked_and_never_called_better(tmp_path):
-    models = {"fixed": prior, "weak": lambda row: "?" if row["image_id"] % 3 else oracle(row)}
+    def weak(row):
+        wrong = {"yes": "no", "no": "yes"}.get(oracle(row), "99")
+        return wrong if row["image_id"] % 3 else oracle(row)
+
+    models = {"fixed": prior, "weak": weak}
     answers = {name: planted.said(model, ROWS) for name, model in models.items()}
     audit = lbsd_jax.audit(answers, ROWS, out=tmp_path)
     assert audit.results["collapse"] == {

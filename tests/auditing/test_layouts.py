@@ -61,9 +61,16 @@ def test_each_tools_file_needs_no_flag(layout, tmp_path):
     assert overall(lbsd_jax.audit(written(tmp_path / "m.jsonl", layout), ROWS)) == [EXPECTED]
 
 
-def test_rows_in_another_order_than_the_annotations_are_refused(tmp_path):
+def test_rows_in_another_order_are_joined_by_their_question_and_truth(tmp_path):
+    log = written(tmp_path / "m.jsonl", lmms_eval)
+    in_order, turned = (lbsd_jax.audit(log, rows).results for rows in (ROWS, ROWS[1:] + ROWS[:1]))
+    assert turned["scores"] == in_order["scores"]
+
+
+def test_a_log_of_other_questions_is_refused(tmp_path):
+    others = [row | {"question": f"Why {row['question_id']}?"} for row in ROWS]
     with pytest.raises(lbsd_jax.UserError, match="the prompt is"):
-        lbsd_jax.audit(written(tmp_path / "m.jsonl", lmms_eval), ROWS[1:] + ROWS[:1])
+        lbsd_jax.audit(written(tmp_path / "m.jsonl", lmms_eval), others)
 
 
 def test_shards_are_one_model_and_namesakes_are_two(tmp_path):

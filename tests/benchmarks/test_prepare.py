@@ -137,7 +137,6 @@ def test_records_are_parquet_where_array_record_is_missing(tmp_path, prepare, mo
         ({"question_id": 100}, "line 3: question_id 100 is repeated from line 1"),
         ({"question_id": 4100}, "1 question ids are in both"),
         ({"question": " "}, "line 3: the question is empty"),
-        ({"answer": None}, "line 3: the question has no answer"),
         ({"image_id": 999}, "1 images have no features"),
     ],
 )

@@ -10,6 +10,7 @@ from lbsd_jax.data.store import FeatureStore
 from lbsd_jax.features.extractors import siglip
 from lbsd_jax.features.extractors.base import make_extractor
 from lbsd_jax.features.texts import Captions, Sentences
+from lbsd_jax.io import hub
 from tests import tiny_siglip
 
 SIGLIP, MINILM = "google/siglip2-base-patch16-224", "sentence-transformers/all-MiniLM-L6-v2"
@@ -109,3 +110,15 @@ def test_question_vectors_match_transformers(real):
         with torch.no_grad():
             (states,) = model(**tokenize(question, return_tensors="pt")).last_hidden_state
         assert_alike(ours, torch.cat([states.mean(0), *states[1:4]]), 1e-3)
+
+
+@pytest.mark.download
+def test_the_tokeniser_is_the_same_as_transformers_saves_it(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    name = "google/siglip2-base-patch16-224"
+    transformers.AutoTokenizer.from_pretrained(name).save_pretrained(tmp_path)
+    for file in ("config.json", "model.safetensors"):
+        (tmp_path / file).symlink_to(hub.model_file(name, file))
+    (tmp_path / "tokenizer.model").unlink(missing_ok=True)
+    for text in ("Is Zoë's café open at 10:45?", "two  spaces", "猫", "word " * 80):
+        assert Captions(str(tmp_path)).tokens(text) == Captions(name).tokens(text)

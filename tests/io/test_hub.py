@@ -47,3 +47,24 @@ def test_a_models_files_come_from_one_revision_which_can_be_named(tmp_path, monk
     hub._commits.clear()  # Another process.
     assert hub.model_weights("maker/model")["text.w"][0] == 2
     assert hub.model_weights(f"maker/model@{OLD}")["text.w"][0] == 1
+
+
+@pytest.mark.parametrize(
+    ("cause", "offline", "remedy"),
+    [
+        ("GatedRepoError", False, "Accept the terms of a/b"),
+        ("RepositoryNotFoundError", False, "Check the name"),
+        ("LocalEntryNotFoundError", False, "Check the connection"),
+        ("LocalEntryNotFoundError", True, "HF_HUB_OFFLINE is set"),
+    ],
+)
+def test_each_failure_of_the_hub_has_its_own_remedy(cause, offline, remedy, monkeypatch):
+    kind = getattr(huggingface_hub.errors, cause)
+
+    def fail(*_, **__):
+        raise kind.__new__(kind)  # Its arguments differ between versions.
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+    with pytest.raises(UserError, match=remedy):
+        hub.model_file("a/b", "config.json")

@@ -150,3 +150,14 @@ def test_xlnets_tokeniser_lays_out_a_pair_and_keeps_a_comma_off_a_number(tmp_pat
     assert pieces.lay_out([9, 9], [8]) == ([9, 9, 4, 8, 4, 3], [0, 0, 0, 1, 1, 2], 5)
     assert pieces.pieces("12,")[-1][1:] == (2, 3)
     assert pieces.ids("réd") == pieces.ids("red")
+
+
+@pytest.mark.slow
+def test_xlnets_tokeniser_is_the_same_as_transformers_saves_it(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    name = str(toy.write_encoder(tmp_path / "m", "xlnet"))
+    transformers.XLNetTokenizer.from_pretrained(name).save_pretrained(tmp_path)
+    (tmp_path / "spiece.model").unlink(missing_ok=True)
+    ours, saved = (subwords.read_sentence_pieces(model) for model in (name, str(tmp_path)))
+    text = "In 1,984, Zoë's café (12, Rue Œuvre) cost $3.50 — ``quite'' a lot? 猫"
+    assert subwords.subwords_of(saved).ids(text) == subwords.subwords_of(ours).ids(text)

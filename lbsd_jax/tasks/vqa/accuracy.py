@@ -83,6 +83,8 @@ def official_id(key: str) -> int | str:
 class VqaScorer(Scorer):
     """VQA accuracy: the given `version` for official answers, and else the `folded` one."""
 
+    forgives_wording = False
+
     def __init__(self, version: str, *, official: bool, scales_lists: bool = True) -> None:
         self.official, self._scales_lists = official, scales_lists
         self._version = version if official else "folded"
@@ -97,6 +99,18 @@ class VqaScorer(Scorer):
         scales_lists = self._scales_lists and not (self.official and all_ten)
         accuracy = Grader(humans, self._version, scales_lists=scales_lists)
         return lambda answers: {"score": accuracy(answers)}
+
+    def read(self, replies: np.ndarray, split: Columns) -> np.ndarray:
+        """Returns what these rules take as each reply's answer."""
+        return replies
+
+    def groups(self, split: Columns) -> np.ndarray | None:
+        """Numbers the groups of rows that count as one question, if there are such."""
+        return None
+
+    def totals(self, questions: Columns, grades: Grades) -> dict[str, float]:
+        """Returns the benchmark's figures that are no percentages."""
+        return {}
 
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
         """Returns a split's figures before they are averaged, so that they can be resampled."""

@@ -7,22 +7,17 @@ import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
+from lbsd_jax.tasks.vqa.final_answer import final_answer, yes_or_no
+from lbsd_jax.tasks.vqa.named_option import NEGATION
 from lbsd_jax.tasks.vqa.wording import fold_answer, normalize_answer
 
 RULE = (
-    "An answer that the annotations know stays. Otherwise the rule takes an opening yes or no, or "
-    'what follows "the answer is", or else the one known answer in the first sentence that is not '
-    "in the question. A sentence with several, or with a negation, stays."
-)
-_OPENING = re.compile(
-    r"\W*(yes\b(?!\W*(?:or |and )?no\b)"
-    r"|no(?=\s*(?:[,.!;:*]|$)|\s+(?:it|there|he|she|they|this|that|the|i)\b))",
-    re.IGNORECASE,
+    "An option, or an answer that the annotations know, stays. Otherwise the rule takes the "
+    "reply's final answer, and in that a yes or a no, or else the one known answer in the first "
+    "sentence that is not in the question. A sentence with several, or with a negation, stays."
 )
 _THERE = re.compile(r"there (?:is|are)(n't\b| not?\b)?", re.IGNORECASE)
-_LEAD_IN = re.compile(r".*?\banswer(?: is\b:?|:)", re.IGNORECASE | re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|\n")
-_NEGATION = re.compile(r"\b(not|no|never|cannot)\b|n't\b")
 _FILLERS = frozenset(
     """is are was were be it its it's he she they this that there here in on at of to for with by
     and or as has have i you we can image picture photo see shown visible appears""".split()
@@ -62,17 +57,16 @@ class Extraction:
     def _extract(self, reply: str, question: str) -> str | None:
         if self._spell(reply) in self._main_answers:
             return reply
-        rest = _LEAD_IN.sub("", reply, count=1).strip()
-        opening = _OPENING.match(rest)
-        if opening and opening[1].lower() in self._by_form:
-            return self._by_form[opening[1].lower()]
+        rest = final_answer(reply).strip()
+        if (said := yes_or_no(rest)) in self._by_form:
+            return self._by_form[said]
         if self._spell(reply) in self._human_answers:
             return reply
         there_is = _THERE.match(rest)
         if there_is and self._main_answers == {"yes", "no"}:  # As POPE is answered.
             return "no" if there_is[1] else "yes"
         sentence = normalize_answer(_SENTENCE_END.split(rest, maxsplit=1)[0])
-        if sentence in self._by_form or _NEGATION.search(sentence):
+        if sentence in self._by_form or NEGATION.search(sentence):
             return self._by_form.get(sentence)
         answers = self._answers_among(sentence.split(), question)
         return self._by_form[answers.pop()] if len(answers) == 1 else None

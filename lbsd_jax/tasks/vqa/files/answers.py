@@ -103,6 +103,15 @@ def _human_answers(table: Table) -> Answers:
     return answers
 
 
+def blank_rows(table: Table) -> list[bool]:
+    """Marks the rows whose answer columns are all empty."""
+    names = list(filter(COLUMN.fullmatch, table.names))
+    return [
+        all(record.get(name) in (None, "", " ", [], [""], "[]") for name in names)
+        for _, record in table.records
+    ]
+
+
 def _tell_assumptions(table: Table, answers: np.ndarray) -> None:
     """Says how cells were read that could also have been meant otherwise."""
     if assumption := votes.assumption(answers):

@@ -1,26 +1,30 @@
 """Questions with their answers, from a user's table or from an official pair of files."""
 
 import dataclasses
+import itertools
 import sys
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lbsd_jax import columns
+from lbsd_jax import columns, console
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import composed, id_text
 from lbsd_jax.io.headers import MissingColumn, Renames, column_name
 from lbsd_jax.io.tables import File, Table, read_table
 from lbsd_jax.tasks.vqa import votes, wording
-from lbsd_jax.tasks.vqa.files import answers, layouts
+from lbsd_jax.tasks.vqa.files import answers, conversations, layouts
 
 ALIASES = {
     "image_id": ("image", "image_name", "img_id", "img", "file_name", "filename"),
     "question_id": ("qid",),
+    "question": conversations.COLUMNS,
 }
 _OURS = ("question_id", "image_id", "question", "question_type", "answer_type", "split_group")
 NAMES = (*_OURS, "answer", "answers", "multiple_choice_answer")
+_ROW = "/row"  # A record's place in its table before any was left out.
+_FEW_UNANSWERED = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Questions:
 
 
 def _table(path: File, required: Sequence[str], renames: Renames | None) -> Table:
-    table = answers.with_chosen(read_table(path, required, aliases=ALIASES, renames=renames))
+    table = read_table(path, required, aliases=ALIASES, renames=renames)
+    table = answers.with_chosen(conversations.as_questions(table))
     if all(isinstance(cell, dict) and "path" in cell for cell in table.cells("image_id")):
         for _, record in table.records:  # A picture, as Hugging Face stores one.
             record["image_id"] = record["image_id"]["path"]
@@ -50,7 +55,7 @@ def _optional_columns(table: Table) -> Columns:
     if "split_group" in table.names:
         split["group"] = columns.texts(map(id_text, table.required("split_group")))
     for name in table.names:
-        if name not in _OURS and not answers.COLUMN.fullmatch(name):
+        if name not in (*_OURS, _ROW) and not answers.COLUMN.fullmatch(name):
             split[EXTRA + name] = columns.texts(map(sys.intern, table.texts(name)))
     return split
 
@@ -59,15 +64,16 @@ def _one_line(text: str) -> str:
     return composed(" ".join(text.split()))
 
 
-def _question_ids(table: Table, prefix: str = "") -> np.ndarray:
+def question_ids(table: Table, prefix: str = "") -> np.ndarray:
     if "question_id" in table.names:
         return columns.texts(table.ids("question_id"))
-    return columns.texts(f"{prefix}{row + 1}" for row in range(len(table.records)))
+    rows = (record.get(_ROW, row) for row, (_, record) in enumerate(table.records))
+    return columns.texts(f"{prefix}{row + 1}" for row in rows)
 
 
 def _question_columns(table: Table, id_prefix: str = "") -> Columns:
     return {
-        "question_id": _question_ids(table, id_prefix),
+        "question_id": question_ids(table, id_prefix),
         "image_id": columns.texts(map(id_text, table.required("image_id"))),
         "question": columns.texts(map(_one_line, table.required("question"))),
     }
@@ -142,9 +148,32 @@ def questions_of(table: Table, id_prefix: str = "") -> Questions:
 
 
 def read_question_table(path: File, renames: Renames | None = None) -> Table:
-    table = _table(path, ["image_id", "question"], renames)
+    try:
+        table = _table(path, ["image_id", "question"], renames)
+    except MissingColumn as error:
+        try:  # A chat may name its image within a turn.
+            table = _table(path, ["question"], renames)
+        except MissingColumn:
+            raise error from None
+        if "image_id" not in table.names:
+            raise
     _announce(table)
-    return table
+    return without_unanswered(table)
+
+
+def without_unanswered(table: Table) -> Table:
+    """Leaves out a few rows with no true answer, as published files have. Ids stay as they were."""
+    is_blank = answers.blank_rows(table)
+    if not 0 < sum(is_blank) <= _FEW_UNANSWERED * len(is_blank):
+        return table
+    places = [place for place, _ in itertools.compress(table.records, is_blank)]
+    console.warn(
+        f"{table.source}: {len(places):,} questions have no answer, and are left out "
+        f"({table.unit} {some(places)})."
+    )
+    for row, (_, record) in enumerate(table.records):
+        record[_ROW] = row
+    return table.having(not blank for blank in is_blank)
 
 
 def read_questions(
@@ -163,9 +192,9 @@ def read_questions(
 
 def read_loosely(path: File, renames: Renames | None = None, *, numbered: bool = False) -> Table:
     """Reads any tool's table that has ids or images; with `numbered`, questions alone will do."""
-    attempts = [["question_id"], ["image_id", "question"], ["index", "question"]]
+    attempts = [["question_id"], ["image_id", "question"], ["index", "question"], ["doc_id"]]
     if numbered:
-        attempts.append(["question"])
+        attempts += [["question"], ["prediction"], ["response"]]
     errors = []
     for required in attempts:
         try:
@@ -178,7 +207,7 @@ def read_loosely(path: File, renames: Renames | None = None, *, numbered: bool =
 def loose_columns(table: Table) -> Columns:
     """Returns whichever of its columns a table has, but for the answers."""
     _announce(table)
-    split = {"question_id": _question_ids(table)}
+    split = {"question_id": question_ids(table)}
     if "image_id" in table.names:
         split["image_id"] = columns.texts(map(id_text, table.cells("image_id")))
     if "question" in table.names:

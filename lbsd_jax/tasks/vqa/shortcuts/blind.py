@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.tasks.vqa.files.choices import LETTERS
+from lbsd_jax.tasks.vqa.files.choices import LETTERS, has_options
 from lbsd_jax.tasks.vqa.shortcuts import guessers
 from lbsd_jax.tasks.vqa.shortcuts.guessers import Guesser, Guesses, Labels, Rows
 from lbsd_jax.tasks.vqa.shortcuts.guesses import folds_of, repeated_rows
@@ -120,12 +120,6 @@ def _text_guessers(questions: np.ndarray, known: int, answers: int) -> list[Gues
     if has_few_cells:
         suitable.append(guessers.LinearModel(features))
     return suitable
-
-
-def has_options(split: Columns) -> np.ndarray:
-    if "letter" not in split:
-        return np.zeros(columns.length(split), bool)
-    return split["letter"] != ""
 
 
 def is_right(answers: np.ndarray, split: Columns) -> np.ndarray:

@@ -1,0 +1,167 @@
+"""The rules of the benchmarks that vision-language models are scored on, and how to know each.
+
+docs/audit.md names the source that each was checked against.
+"""
+
+import re
+import runpy
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.benchmarks.rules import Rules
+from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.io.paths import local
+from lbsd_jax.tasks.vqa import matches, votes
+from lbsd_jax.tasks.vqa.files.choices import has_options
+from lbsd_jax.tasks.vqa.files.layouts import PROMPT
+from lbsd_jax.tasks.vqa.final_answer import only_yes_or_no, without_reasoning
+from lbsd_jax.tasks.vqa.together import PAIRS, ROTATIONS, Together, same, share_of_groups
+
+_MME_PARTS = {
+    "perception": "existence count position color posters celebrity scene landmark artwork ocr",
+    "reasoning": "commonsense_reasoning numerical_calculation text_translation code_reasoning",
+}
+_FORMULAS = ("Handwritten Mathematical Expression Recognition", "HME100k")
+# A table with ten votes and one of these columns is a published one, and no user's own.
+_PUBLISHED = tuple(EXTRA + name for name in ("/tool", "set_name", "answerable"))
+
+
+def _mme_images(split: Columns) -> np.ndarray:
+    image = "image_id" if "image_id" in split else "original_question_id"
+    return same("category", image).groups(split)
+
+
+def _mme_totals(questions: Columns, scores: np.ndarray) -> dict[str, float]:
+    """Adds up, over the categories, the accuracy and the share of images with both right."""
+    categories = columns.mapped(str.lower, questions[EXTRA + "category"])
+    images, by_category = share_of_groups(scores, _mme_images(questions)), {}
+    for name in dict.fromkeys(categories):
+        rows = categories == name
+        both = images._replace(weights=images.weights * rows)
+        by_category[name] = 100 * float(scores[rows].mean()) + both.percent
+    totals = {"total": sum(by_category.values())}
+    for part, names in _MME_PARTS.items():
+        if held := by_category.keys() & set(names.split()):
+            totals[part] = sum(by_category[name] for name in sorted(held))
+    return totals
+
+
+ANY = Rules("")
+KNOWN = {
+    "aokvqa": Rules("A-OKVQA", matches.THIRDS),
+    "chartqa": Rules("ChartQA", matches.number_within(0.05)),
+    "docvqa": Rules("DocVQA", matches.ANLS),
+    "hallusion": Rules(
+        "HallusionBench",
+        read=only_yes_or_no,
+        figures={
+            "figures": same("subcategory", "set_id", "figure_id"),
+            "question_pairs": same("subcategory", "set_id", "original_question_id"),
+        },
+    ),
+    "infovqa": Rules("InfoVQA", matches.ANLS),
+    "mmbench": Rules("MMBench", together=ROTATIONS),
+    "mme": Rules(
+        "MME",
+        read=only_yes_or_no,
+        figures={"images": Together("an image's questions", _mme_images)},
+        totals=_mme_totals,
+    ),
+    "mmmu": Rules("MMMU", matches.MENTIONED),
+    "mmvp": Rules("MMVP", together=PAIRS),
+    "ocrbench": Rules(
+        "OCRBench",
+        matches.CONTAINED,
+        read=without_reasoning,
+        by_category=dict.fromkeys(_FORMULAS, matches.FORMULA_CONTAINED),
+    ),
+    "scienceqa": Rules("ScienceQA"),
+    "textvqa": Rules("TextVQA", matches.VOTE),
+}
+# A name must stand alone: ChartQAPro and OCRBench v2 have rules of their own.
+_FILE_NAMES = {
+    "chartqa": "chartqa",
+    "docvqa": "(?:sp)?docvqa",
+    "infovqa": "info(?:graphics?)?vqa",
+    "mmmu": "mmmu",
+    "mmvp": "mmvp",
+    "ocrbench": "ocrbench",
+    "scienceqa": "scienceqa",
+    "textvqa": "textvqa",
+}
+
+
+def _has(split: Columns, *names: str) -> bool:
+    return all(EXTRA + name in split for name in names)
+
+
+def _repeat_questions(split: Columns, groups: np.ndarray) -> bool:
+    """Tells whether some rows share a group, and each group's rows have one question."""
+    if "question" not in split or not has_options(split).any() or groups.max() + 1 == len(groups):
+        return False
+    return len(set(zip(groups, split["question"], strict=True))) == groups.max() + 1
+
+
+def _is_mme(split: Columns) -> bool:
+    if not (
+        _has(split, "category") and ("image_id" in split or _has(split, "original_question_id"))
+    ):
+        return False
+    categories = {name.lower() for name in split[EXTRA + "category"]}
+    return (
+        categories <= set(" ".join(_MME_PARTS.values()).split())
+        and set(split["answer"].tolist()) == {"yes", "no"}
+        and bool((np.bincount(_mme_images(split)) == 2).all())
+    )
+
+
+def _is_mmvp(split: Columns) -> bool:
+    pairs = PAIRS.groups(split)
+    return (
+        _has(split, PROMPT)  # A user's own table of pairs is scored row by row.
+        and _repeat_questions(split, pairs)
+        and split["options"].shape[1] == 2
+        and len(set(zip(pairs, split["answer"], strict=True))) == 2 * (pairs.max() + 1)
+    )
+
+
+def recognised(split: Columns, file_name: str) -> Rules:
+    """Knows a benchmark by its rows where they show it, and else by its file's name."""
+    if _has(split, "subcategory", "set_id", "figure_id", "original_question_id"):
+        return KNOWN["hallusion"]
+    if _has(split, "difficult_direct_answer"):
+        return KNOWN["aokvqa"] if split["answers"].shape[1] > 1 else Rules("A-OKVQA")
+    if _has(split, "ucsf_document_id"):
+        return KNOWN["docvqa"]
+    if _repeat_questions(split, ROTATIONS.groups(split)):
+        return KNOWN["mmbench"]
+    if _is_mme(split):
+        return KNOWN["mme"]
+    if _is_mmvp(split):
+        return KNOWN["mmvp"]
+    for name, pattern in _FILE_NAMES.items():
+        if re.search(rf"(?<![a-z]){pattern}(?![a-z]|[-_ ]?(?:pro|v2)(?![a-z]))", file_name.lower()):
+            return KNOWN[name]
+    if any(key in split for key in _PUBLISHED) and votes.are_ten_votes(split["answers"]):
+        return Rules("", matches.VOTE)
+    return ANY
+
+
+def named(benchmark: str | Rules) -> Rules:
+    """Returns the rules that --benchmark names: known ones, or those that a Python file makes."""
+    if isinstance(benchmark, Rules):
+        return benchmark
+    if benchmark.endswith(".py") and local(benchmark).is_file():
+        made = runpy.run_path(str(local(benchmark))).get("rules")
+        if not isinstance(made, Rules):
+            raise UserError(f"{benchmark} makes no rules. End it with `rules = Rules(...)`.")
+        return made
+    known = {re.sub(r"\W", "", rules.title.lower()): rules for rules in KNOWN.values()} | KNOWN
+    if rules := (known | {"other": ANY}).get(re.sub(r"[\W_]", "", benchmark.lower())):
+        return rules
+    raise UserError(
+        f"--benchmark={benchmark} is not known. Give one of {some([*KNOWN, 'other'], 20)}, or a "
+        "Python file with your own rules."
+    )
