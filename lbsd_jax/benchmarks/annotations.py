@@ -160,15 +160,15 @@ def read_annotations(
         for path in group:
             sources.append(path)
             file = questions.read_loosely(path, renames, numbered=numbered or not is_file(path))
+            all_rows = questions.row_numbers(file)
             benchmark, in_file = _recognised(file)
-            row_of = {place: row for row, (place, _) in enumerate(file.records)}
             for known_name, whole in in_file.items():
                 table = questions.without_unanswered(whole) if answered else whole
                 if LEFT_OUT in table.names:
                     table = table.having(not cell for cell in table.cells(LEFT_OUT))
-                rows = np.array([row_of[place] for place, _ in table.records])
+                rows = np.array(questions.row_numbers(table))
                 if len(table.records) < len(whole.records):
-                    left_out |= {*questions.question_ids(whole), *map(str, row_of.values())}
+                    left_out |= {*questions.question_ids(whole), *map(str, all_rows)}
                 name = given_name if len(in_file) == 1 else ""
                 parts.append((benchmark, name, known_name, table, rows))
     splits, known_as, kinds, texts = dict[str, Columns](), {}, [], list[Columns]()

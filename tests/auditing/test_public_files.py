@@ -327,3 +327,9 @@ def test_many_rows_without_an_answer_are_no_slip(lbsd):
     rows = [{"image": n, "question": "What?", "answer": ["a", ""][n % 2]} for n in range(20)]
     refusal = lbsd("split", written("t.jsonl", rows), "--by=random", "--out=split", status=2)
     assert "line 2: the question has no answer" in refusal
+
+
+def test_rows_that_share_a_line_number_are_still_apart(lbsd):
+    text = (CASES / "18_samples_scienceqa_img.jsonl").read_bytes()
+    Path("log.jsonl").write_bytes(text.replace(b"\n", b"\r"))
+    assert score(lbsd, "log.jsonl")["overall"] == 80

@@ -161,6 +161,11 @@ def read_question_table(path: File, renames: Renames | None = None) -> Table:
     return without_unanswered(table)
 
 
+def row_numbers(table: Table) -> list[int]:
+    """Returns each row's number in the whole table. The first call fixes them."""
+    return [record.setdefault(_ROW, row) for row, (_, record) in enumerate(table.records)]
+
+
 def without_unanswered(table: Table) -> Table:
     """Leaves out a few rows with no true answer, as published files have. Ids stay as they were."""
     is_blank = answers.blank_rows(table)
@@ -171,8 +176,7 @@ def without_unanswered(table: Table) -> Table:
         f"{table.source}: {len(places):,} questions have no answer, and are left out "
         f"({table.unit} {some(places)})."
     )
-    for row, (_, record) in enumerate(table.records):
-        record[_ROW] = row
+    row_numbers(table)
     return table.having(not blank for blank in is_blank)
 
 
