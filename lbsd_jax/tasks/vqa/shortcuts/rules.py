@@ -73,15 +73,16 @@ class Rules:
         patterns = dict(zip(rules, self._rules.patterns(rules), strict=True))
         matches = self._rules.matches[:, rules].tocsc()
         matching = dict(zip(rules, np.split(matches.indices, matches.indptr[1:-1]), strict=False))
-        explained = np.zeros(len(self._labels), bool)
+        explained, in_train, in_test = np.zeros((3, len(self._labels)), bool)
+        in_train[train] = in_test[test] = True
         listed: list[dict[str, Any]] = []
         for rule in sorted(rules, key=lambda rule: (-strengths[rule], len(patterns[rule]))):
             rows, answer = matching[rule], fitted.answer[rule]
-            right = np.intersect1d(rows[self._labels[rows] == answer], train)
+            right = rows[in_train[rows] & (self._labels[rows] == answer)]
             if explained[right].mean() >= _SAME_RULE or len(listed) == _LISTED:
                 continue
             explained[right] = True
-            on_test = self._labels[np.intersect1d(rows, test)]
+            on_test = self._labels[rows[in_test[rows]]]
             entry = {
                 "words": guessers.words_in(patterns[rule]),
                 "answer": self._answers[answer],
