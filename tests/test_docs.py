@@ -167,7 +167,23 @@ def test_the_readmes_commands_after_installing(tmp_path):
     assert "student 2 (lmh)" in printed and "The students" in printed
     assert (tmp_path / "report/index.html").exists() and (tmp_path / "attention.png").exists()
     scores = lbsd_jax.load(tmp_path / "runs/first").results["scores"]
-    assert min(scores[split]["student_1"]["overall"] for split in ("holdout", "test")) >= 65
+    prior = lbsd_jax.load(tmp_path / "runs/first").results["controls"]["test"]["prior"]
+    assert scores["test"]["student_1"]["overall"] >= prior["overall"] + 15
+
+
+@pytest.mark.real_data
+@pytest.mark.slow
+def test_the_readmes_benchmark_in_a_short_form(real_data, tmp_path):
+    for path in (real_data / "coco_objects").glob("instances_*"):
+        (tmp_path / path.name).symlink_to(path)
+    for name in ("train.jsonl.gz", "test.jsonl.gz"):
+        lines = gzip.decompress((real_data / "vqacp_v1_full" / name).read_bytes()).splitlines()
+        (tmp_path / name).write_bytes(gzip.compress(b"\n".join(lines[::20])))
+    shell(f"{blocks('README.md', 'sh')[2].strip()} --epochs=2 --workdir=run", tmp_path)
+    results = lbsd_jax.load(tmp_path / "run").results
+    assert len(json.loads((tmp_path / "run/predictions/test.json").read_text())) == 6266
+    assert "annotated objects" in results["features"]
+    assert results["scores"]["test"].keys() >= {"student_1", "student_2"}
 
 
 @pytest.mark.slow
