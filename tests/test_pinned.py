@@ -75,7 +75,7 @@ def assert_ends_as_the_unbroken_run(run, name):
     results, metrics = json.loads(Path(f"unbroken/{name}.json").read_text())
     ours = copy.deepcopy(run.results)
     for controls in ours["controls"].values():
-        del controls["blind_model"]  # That release had none.
+        controls.pop("blind_model", None)  # That release had none.
     assert {key: ours[key] for key in results} == results
     assert run.metrics[-1]["loss_1"] == pytest.approx(metrics[-1]["loss_1"], rel=1e-4)
 

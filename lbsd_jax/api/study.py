@@ -111,9 +111,9 @@ def _jobs_on(
         """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
         prefix, dataset = f"teacher-{'-'.join(config.students)}-", data_of(config)
         for path in sorted((folder / dataset.name).glob(f"{prefix}*")):
-            job = plan(path.name, config)
-            if job.is_finished:
-                return job
+            known = (plan(path.name, config.replace(seed=seed)) for seed in {config.seed, *seeds})
+            if any(job.is_finished for job in known):
+                return plan(path.name, config)
         registry.import_files(config.imports)
         return plan(prefix + planned_identity(resolve(config, dataset)).digest(seed=0)[:6], config)
 

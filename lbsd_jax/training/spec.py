@@ -112,15 +112,30 @@ def _options(config: Config, recipe: Recipe) -> dict[str, Any]:
     return options | BACKBONES.options([config.backbone], of_backbones)
 
 
+def _earlier_start(config: Config, backbone_name: str) -> RunFolder | None:
+    """Returns the run itself, or else another seed of its study's row, so that the two pool."""
+    if not config.workdir:
+        return None
+    run = RunFolder(config.workdir)
+    if run.exists:
+        return run
+    row = run.path.absolute().parent
+    if not (row.parent.parent / "study.json").is_file():
+        return None
+    for record in sorted(row.glob("seed*/run.json")):
+        other = RunFolder(record.parent)
+        if (other.config.students, other.config.backbone) == (config.students, backbone_name):
+            return other
+    return None
+
+
 def resolve(
     config: Config, dataset: Dataset | None = None, teacher: Config | None = None
 ) -> Config:
     """Fills in unset settings. Later wins: benchmark, backbone, data, teacher, an earlier start."""
     usual_backbone = benchmark_of(config.dataset, config.data_dir).recipe["backbone"]
     backbone_name = config.backbone or (teacher.backbone if teacher else usual_backbone)
-    begun = None
-    if config.workdir and RunFolder(config.workdir).exists:
-        begun = RunFolder(config.workdir)
+    begun = _earlier_start(config, backbone_name)
     recipe = _default_recipe(config, backbone_name, dataset, begun)
     if teacher:
         recipe |= _teachers_recipe(teacher, backbone_name)

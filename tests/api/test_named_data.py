@@ -44,7 +44,7 @@ def test_a_study_on_named_splits_ends_with_scores_and_names_the_blind_winner(fol
     ending = " ".join(printed.rpartition("finished")[2].split())
     assert (
         "Late-CP: Scores" in ending
-        and "On turned, the blind inverted prior (91.00) beats" in ending
+        and "On turned: Without an image, the inverted prior scores 91.0" in ending
     )
     lbsd("report", folder / "st", f"--out={folder / 'report'}")
     assert "OOD (turned)" in (folder / "report/tables/Late-CP-tradeoff.md").read_text()

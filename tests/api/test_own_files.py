@@ -83,7 +83,7 @@ def test_more_epochs_keep_the_users_notes(run, toy_data):
 def test_a_report_and_a_picture_replace_only_ours(toy_run, tmp_path, lbsd):
     report = "report", toy_run.workdir, f"--out={tmp_path}"
     (mine := tmp_path / "tables.tex").write_text("mine")
-    assert "files of yours (tables.tex)" in lbsd(*report, status=2)
+    assert "or that you have changed (tables.tex)" in lbsd(*report, status=2)
     assert os.listdir(tmp_path) == ["tables.tex"]
     for _ in range(2):
         lbsd("ask", toy_run.workdir, "--image=41", "--question=Is it red?", f"--out={mine}")
