@@ -47,6 +47,10 @@ class Request(Reading):
     by: tuple[str, ...] = setting((), "A column to break the scores down by.", repeats=True)
     json: bool = setting(False, "Print one JSON object instead of a table.")
 
+    @property
+    def truth_file(self) -> str:
+        return self.annotations or self.predictions
+
 
 Read = tuple[Columns, Scorer, Predictions]  # The true answers, the rules and a model's answers.
 
@@ -63,10 +67,12 @@ def _read_vqa(request: Request) -> Read:
     from lbsd_jax.auditing import evidence
     from lbsd_jax.benchmarks.annotations import is_same, read_annotations
 
-    path, renames = request.annotations, request.renames
+    path, renames = request.truth_file, request.renames
     numbered = is_same(path, request.predictions)
     truth = read_annotations([path], [], renames, numbered=numbered, rules=request.benchmark)
     given = truth.replies([request.predictions], renames)
+    if not request.annotations:
+        replies.check_truth_is_apart(given)
     renames.check_used()
     with_marks, splits = not (request.metric or request.benchmark), []
     for name, split in truth.splits.items():
@@ -126,9 +132,9 @@ def _warn_of_spelling(truth: Columns, answers: np.ndarray, scores: np.ndarray) -
 
 def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
     """Returns the rows of each list of --subset, and of each value of the columns of --by."""
-    subsets = id_lists.subsets(request.subset, truth["question_id"].tolist(), request.annotations)
+    subsets = id_lists.subsets(request.subset, truth["question_id"].tolist(), request.truth_file)
     for column in request.by:
-        cells = vqa_files.values_of(truth, column, request.annotations, "--by")
+        cells = vqa_files.values_of(truth, column, request.truth_file, "--by")
         codes, values = columns.factorize(cells)
         for code, value in enumerate(values):
             subsets[f"{column}={value}"] = np.flatnonzero(codes == code)
@@ -138,7 +144,8 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
 def score(request: Request) -> str:
     """Returns the scores of the predictions and of their subsets, as a table or as JSON."""
     read, names = _TASKS[request.task]
-    request = dataclasses.replace(request, annotations=request.annotations or request.predictions)
+    if not request.annotations and request.task != "vqa":
+        raise UserError("Give the true answers with --annotations=FILE.")
     if request.benchmark and request.task != "vqa":
         raise UserError(f"--benchmark is for VQA, and not for {request.task}. Leave it out.")
     if request.metric not in (None, "current") and request.task != "vqa":

@@ -20,6 +20,7 @@ from lbsd_jax.evaluation.failures import Failures
 from lbsd_jax.evaluation.models import Design, Model, Pairs
 from lbsd_jax.evaluation.outcomes import BLIND, SEEN, SHUFFLED
 from lbsd_jax.evaluation.predictions import Predictions
+from lbsd_jax.evaluation.replies import check_truth_is_apart
 from lbsd_jax.io import files
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
@@ -120,7 +121,8 @@ def run_audit(
     album = Album(request.images)
     # A tool's result file has the truth in it.
     first = next(iter(given[SEEN].values()), ())
-    annotations = request.annotations or [path for path in first if not evidence.run_in([path])]
+    is_one_file = len(first) == 1 and not evidence.run_in(first)
+    annotations = request.annotations or (first if is_one_file else ())
     if not annotations:
         raise UserError("Give the true answers with --annotations=FILE.")
     numbered = bool(called) or any(is_same(a, b) for a in first for b in annotations)
@@ -129,6 +131,8 @@ def run_audit(
             annotations, request.questions, renames, numbered=numbered, rules=request.benchmark
         )
         replies = evidence.read_replies(given, truth, renames)
+        if not request.annotations:
+            check_truth_is_apart(next(iter(replies.values())))
         train = evidence.read_train(request.train, truth, renames) if request.train else None
         pairs = evidence.read_pairs(request.pairs, truth) if request.pairs else []
         subsets = evidence.read_subsets(request.subset, truth)

@@ -55,6 +55,7 @@ class Replies:
     column: str = ""  # The answers' column.
     marks: str = ""  # The column of marks that the file has, if any.
     doubtful_marks: bool = False
+    is_the_truth: bool = False  # Whether its answers' column was also read as the true answers.
 
     def take(self, rows: np.ndarray) -> "Replies":
         return dataclasses.replace(self, rows=columns.take(self.rows, rows))
@@ -254,6 +255,10 @@ def read(
     rows |= {"p_yes": _probabilities(table), "mark": marks.values}
     known = (column, "question_id", "question", "image_id")
     rivals = tuple(n for n in table.names if n not in known and not _is_numeric(table, n))
+    others = (name for name in table.names if name != column)
+    is_only_answer = bool(ANSWER.fullmatch(origin)) and not (
+        for_truth or any(map(_TRUTH_BESIDE_ANSWER.fullmatch, others))
+    )
     guessed = column if ANSWER.fullmatch(column) and column not in table.chosen else ""
     return [
         Replies(
@@ -267,9 +272,19 @@ def read(
             column=origin,
             marks=marks.column,
             doubtful_marks=marks.doubtful,
+            is_the_truth=has_truth and is_only_answer,
         )
         for name, key, ids in keys
     ]
+
+
+def check_truth_is_apart(given: Sequence[Replies]) -> None:
+    """Refuses a file that is given alone, if its one column of answers would be scored by itself."""
+    if given[0].is_the_truth:
+        raise UserError(
+            f"{given[0].origin} has only one column of answers. Give the true ones with "
+            "--annotations=FILE."
+        )
 
 
 def truth_columns(renames: Renames) -> set[str]:

@@ -333,3 +333,9 @@ def test_rows_that_share_a_line_number_are_still_apart(lbsd):
     text = (CASES / "18_samples_scienceqa_img.jsonl").read_bytes()
     Path("log.jsonl").write_bytes(text.replace(b"\n", b"\r"))
     assert score(lbsd, "log.jsonl")["overall"] == 80
+
+
+@pytest.mark.parametrize("command", ["score", "audit"])
+def test_predictions_alone_are_not_scored_against_themselves(lbsd, command):
+    path = written("p.jsonl", [{"question_id": n, "answer": "red"} for n in range(4)])
+    assert "--annotations=FILE" in lbsd(command, f"--predictions={path}", status=2)

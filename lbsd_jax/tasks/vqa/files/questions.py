@@ -222,9 +222,10 @@ def loose_columns(table: Table) -> Columns:
 def annotations_of(table: Table, *, answered: bool = True) -> Questions:
     split = loose_columns(table) | answers.answer_columns(table)
     if answered and "answers" not in split:
+        names = [table.origins.get(name, name) for name in table.names if name[:1] != "/"]
         raise UserError(
             f"{table.source} has no answers to score against. Give the annotations, or name "
-            f"their column with --columns=answer=YOUR_NAME; it has {some(table.names, 12)}."
+            f"their column with --columns=answer=YOUR_NAME; it has {some(names, 12)}."
         )
     return Questions(split, _is_official(table, split), str(table.source))
 
