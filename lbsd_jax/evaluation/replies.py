@@ -279,7 +279,7 @@ def read(
 
 
 def check_truth_is_apart(given: Sequence[Replies]) -> None:
-    """Refuses a file that is given alone, if its one column of answers would be scored by itself."""
+    """Refuses a lone file whose one column of answers would be scored against itself."""
     if given[0].is_the_truth:
         raise UserError(
             f"{given[0].origin} has only one column of answers. Give the true ones with "
