@@ -162,11 +162,8 @@ def score(request: Request) -> str:
             _warn_of_spelling(truth, given.answers, grades["score"])
         totals = scorer.totals(questions, grades)
         if (groups := scorer.groups(truth)) is not None:
-            questions = columns.take(questions, together.one_row_each(groups))
-            questions["rows"], grades = (
-                np.bincount(groups),
-                together.grades_of_groups(grades, groups),
-            )
+            questions = together.questions_of_groups(questions, groups)
+            grades = together.grades_of_groups(grades, groups)
             subsets = {name: np.unique(groups[rows]) for name, rows in subsets.items()}
     figures: dict[str, Any] = scorer.summarize(questions, grades)
     figures |= {name: rounded(total) for name, total in totals.items()}

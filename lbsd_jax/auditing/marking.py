@@ -101,9 +101,8 @@ def _by_group(outcomes: Outcomes, groups: together.Groups) -> Outcomes:
     """Returns one question for each group of rows, which is right only if all of them are."""
     one_each = outcomes.take(together.one_row_each(groups))
     grades = {key: together.grades_of_groups(of, groups) for key, of in outcomes.grades.items()}
-    return one_each._replace(
-        questions=one_each.questions | {"rows": np.bincount(groups)}, grades=grades
-    )
+    questions = together.questions_of_groups(outcomes.questions, groups)
+    return one_each._replace(questions=questions, grades=grades)
 
 
 def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) -> Outcomes:

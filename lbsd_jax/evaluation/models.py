@@ -100,15 +100,15 @@ class Model:
         grades = self.first(split).grades[view, self.name]
         return grades.get("answered", np.ones(len(grades["score"]), bool))
 
-    def is_unread(self, split: str, view: str = SEEN) -> bool:
+    def is_unread(self, split: str) -> bool:
         """Tells whether most of its replies give no answer that we could find."""
-        grades, answered = self.first(split).grades[view, self.name], self.answered(split, view)
+        grades, answered = self.first(split).grades[SEEN, self.name], self.answered(split)
         return "read" in grades and 2 * np.sum(answered & ~grades["read"]) > answered.sum()
 
-    def is_unscored(self, split: str, view: str = SEEN) -> bool:
+    def is_unscored(self, split: str) -> bool:
         """Tells whether its score means nothing, since its file has no marks for those either."""
-        grades = self.first(split).grades[view, self.name]
-        return self.is_unread(split, view) and not grades["marked"].any()
+        grades = self.first(split).grades[SEEN, self.name]
+        return self.is_unread(split) and not grades["marked"].any()
 
     def is_right(self, split: str) -> Bool[np.ndarray, "seeds questions"]:
         """Marks the answers that score a half, or as much as the main true answer does."""

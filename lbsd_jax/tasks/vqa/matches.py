@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from lbsd_jax.tasks.vqa.votes import soft_score
 from lbsd_jax.tasks.vqa.wording import fold_answer, normalize_answer
 
 _NUMBER = re.compile(r"-?(?:\d{1,3}(?:,\d{3})+|\d+)?\.?\d+(?:e[-+]?\d+)?")
@@ -20,9 +23,7 @@ def _accepted(answer: str, truths: Sequence[str]) -> float:
 
 def _vote(answer: str, truths: Sequence[str]) -> float:
     agree = [normalize_answer(truth) == normalize_answer(answer) for truth in truths]
-    if len(agree) == 1:
-        return float(agree[0])
-    return sum(min(1, (sum(agree) - left_out) / 3) for left_out in agree) / len(agree)
+    return float(soft_score(np.array(sum(agree)), np.array(len(agree))))
 
 
 def _thirds(answer: str, truths: Sequence[str]) -> float:

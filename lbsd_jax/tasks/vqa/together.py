@@ -70,6 +70,11 @@ def one_row_each(groups: Groups) -> Int[np.ndarray, " groups"]:
     return np.argsort(groups, kind="stable")[np.cumsum(sizes) - sizes + turns]
 
 
+def questions_of_groups(questions: Columns, groups: Groups) -> Columns:
+    """Returns a question for each group, with the number of its `rows`."""
+    return columns.take(questions, one_row_each(groups)) | {"rows": np.bincount(groups)}
+
+
 def grades_of_groups(grades: Grades, groups: Groups) -> Grades:
     """Returns each group's grades, and as `single` the mean score of its rows."""
     single = np.bincount(groups, grades["score"]) / np.bincount(groups)
