@@ -131,14 +131,11 @@ def _with_questions(split: Columns, asked: Sequence[Columns], origin: object) ->
 
 
 def _rules(
-    given: str | Rules | None,
     benchmark: type[VqaBenchmark],
     read: questions.Questions,
     split: Columns,
     table: Table,
 ) -> Rules | None:
-    if given:
-        return known_rules.named(given)
     if benchmark is not VqaBenchmark or "answer" not in split:
         return None
     rules = known_rules.recognised(split, table.source.name)
@@ -172,6 +169,7 @@ def read_annotations(
                 name = given_name if len(in_file) == 1 else ""
                 parts.append((benchmark, name, known_name, table, rows))
     splits, known_as, kinds, texts = dict[str, Columns](), {}, [], list[Columns]()
+    named = known_rules.named(rules) if rules else None  # Once, as a user's file makes new ones.
     for benchmark, given_name, known_name, table, rows in parts:
         stem = re.sub(r"\.\w+$", "", table.source.name)
         name = given_name or ("test" if len(parts) == 1 else known_name or stem)
@@ -191,7 +189,7 @@ def read_annotations(
         splits[name] = choices.with_options(split, read.origin)
         known_as[name] = given_name or known_name or name
         kinds.append(
-            (benchmark, read.official, _rules(rules, benchmark, read, splits[name], table))
+            (benchmark, read.official, named or _rules(benchmark, read, splits[name], table))
         )
     if any(kind != kinds[0] for kind in kinds):
         raise UserError(

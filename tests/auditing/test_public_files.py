@@ -250,6 +250,10 @@ def test_a_benchmark_of_ones_own_is_a_few_lines(lbsd):
     )
     figures = score(lbsd, written("charts.jsonl", rows), "--benchmark=charts.py")
     assert (figures["overall"], figures["single"]) == (50, 75)
+    other = written("more.jsonl", [row | {"question_id": 4 + row["question_id"]} for row in rows])
+    splits = ["charts.jsonl", other]
+    results = lbsd_jax.audit({"m": splits}, splits, benchmark="charts.py").results
+    assert [results["scores"][name]["m"]["overall"] for name in ("charts", "more")] == [50, 50]
     rules = Rules("Charts", number_within(0.1), together=same("chart"))
     results = lbsd_jax.audit({"m": "charts.jsonl"}, "charts.jsonl", benchmark=rules).results
     assert results["scores"]["test"]["m"]["overall"] == 50
