@@ -60,6 +60,8 @@ def means(lines: list[Line]) -> dict[str, dict[str, str]]:
 def record(study: Path, path: Path) -> None:
     lines = {(line["row"], line["seed"]): line for line in read(path)}
     for results in sorted(study.glob("*/*/seed*/results.json")):
+        if results.parent.parent.name.startswith("teacher-"):  # IntroD's, and no row of a table.
+            continue
         for line in lines_of(RunFolder(results.parent)):
             lines.setdefault((line["row"], line["seed"]), line)
     ordered = [lines[key] for key in sorted(lines)]
