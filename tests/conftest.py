@@ -68,6 +68,14 @@ def toy_run(toy_data, tmp_path_factory):
     return toy.train(toy_data, tmp_path_factory.mktemp("run") / "run")
 
 
+@pytest.fixture(scope="session")
+def seeing_run(tmp_path_factory):
+    """An LBSD run that has learned to see photographs, with its files beside it."""
+    folder = tmp_path_factory.mktemp("photos")
+    settings = {"students": "plain,plain", "epochs": 20, "learning_rate": 0.03, "dropout": False}
+    return toy.train(toy.prepare_photos(folder), folder / "run", **settings)
+
+
 @pytest.fixture
 def lbsd(capsys):
     """Runs `lbsd` in this process, expects a status, and returns what it printed."""

@@ -82,6 +82,13 @@ def test_a_stored_run_evaluates_answers_reports_and_resumes(stored):
     assert len(resumed.metrics) == 2
 
 
+def test_a_stored_export_gives_its_runs_answer():
+    first = json.loads((HERE / "stored/format-1/run/predictions/test.json").read_text())[0]
+    model = lbsd_jax.load(HERE / "stored/export-1")
+    assert model.ask(toy.features(41), "What color is it?").answer == first["answer"]
+    assert model.results["scores"]["test"]
+
+
 @pytest.fixture
 def stored_study(tmp_path):
     """Two seeds with an extra column and an unused import. `evaluate` overwrote the second."""

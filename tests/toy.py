@@ -5,6 +5,7 @@ import json
 
 import jax
 import numpy as np
+from PIL import Image
 
 import lbsd_jax
 from lbsd_jax.cli.main import main
@@ -78,6 +79,18 @@ def write_sources(folder, train=None, test=None):
 
 def prepare(folder, **tables):
     assert main(write_sources(folder, **tables)) == 0
+    return folder / "data"
+
+
+def prepare_photos(folder):
+    """Prepares the same questions about photographs, each of one color."""
+    (folder / "images").mkdir()
+    for number in range(1, 53):
+        Image.new("RGB", (40, 20), COLORS[number % 4]).save(folder / f"images/{number}.png")
+    tables = {"train": questions(range(1, 41)), "test": questions(range(41, 53))}
+    paths = {name: write_jsonl(folder / f"{name}.jsonl", rows) for name, rows in tables.items()}
+    features = {"features": folder / "images", "model": "pixels", "pixels": 4, "grid": 2}
+    lbsd_jax.prepare("custom", folder / "data", **paths, **features)
     return folder / "data"
 
 

@@ -1,6 +1,7 @@
 """One question to a trained model."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import flax.errors
+import jax
 import numpy as np
 from PIL import Image
 
@@ -17,10 +19,11 @@ from lbsd_jax.data import store
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.errors import UserError
 from lbsd_jax.features.extractors.base import Extractor, extractor_of
-from lbsd_jax.io import files, limits, photos, pickles
+from lbsd_jax.io import files, limits, photos, pickles, storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.report.attention import draw_attention
+from lbsd_jax.runs.exported import without_paths
 from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.text.task import TextTask
 from lbsd_jax.tasks.vqa.examples import InMemory
@@ -45,6 +48,7 @@ class Answer:
         peer_answer: The second student's best answer, if there is a second.
         gu: The generalization uncertainty of the two, from 1 to e.
         attention: A weight for each region, if the backbone attends.
+        peer_answers: The second student's best answers with their probabilities.
     """
 
     answers: list[tuple[str, float]]
@@ -55,6 +59,7 @@ class Answer:
     _boxes: np.ndarray | None = dataclasses.field(default=None, repr=False)
     _photo: Image.Image | None = dataclasses.field(default=None, repr=False)
     _question: str = dataclasses.field(default="", repr=False)
+    peer_answers: list[tuple[str, float]] = dataclasses.field(default_factory=list, repr=False)
 
     @property
     def answer(self) -> str:
@@ -84,6 +89,12 @@ class Answer:
         return "\n".join(lines)
 
 
+def stored_photo(features: store.FeatureStore, image_id: str) -> Image.Image | None:
+    """Returns the photograph that an image's features were made from, if it is still there."""
+    path = Path(features.photo(features.index.find(image_id)) or "")
+    return photos.read_photo(files.Source(path)) if path.is_file() else None
+
+
 class Answerer:
     """A trained run, ready to answer questions that its data set does not have."""
 
@@ -110,25 +121,34 @@ class Answerer:
                 )
             if new := [answer for answer in offered if answer not in task.vocabulary.answers]:
                 task = task.with_answers(new)
+        if not offered:  # The same compiled programs serve.
+            other = copy.copy(self)
+            other._spec, other._predictor = spec, copy.copy(self._predictor)
+            other._predictor.config = spec.config
+            return other
         other = Answerer(spec, task, self._params)
         other._extractor = self._extractor
-        if offered:
-            ruled_out = np.where(np.isin(task.labels, offered), 0, -np.inf).astype(np.float32)
-            other._predictor.constants["ruled_out"] = ruled_out
+        ruled_out = np.where(np.isin(task.labels, offered), 0, -np.inf).astype(np.float32)
+        other._predictor.constants["ruled_out"] = ruled_out
         return other
+
+    def fingerprint(self) -> str:
+        weights = storage.checksum(map(np.asarray, jax.tree.leaves(self._params)))
+        return storage.digest([weights, self._spec.config.logit_adjustment])
 
     @property
     def _image(self) -> dict[str, Any]:
         return self.task.statistics.vocabulary["image"]
 
     @property
-    def _stored_only(self) -> str | None:
+    def stored_only(self) -> str | None:
+        """What the run reads, if no photograph can be turned into it."""
         return _STORED_ONLY.get(self._image["extractor"]["kind"])
 
     def extractor(self, model: str | None) -> Extractor:
-        if self._stored_only:
+        if self.stored_only:
             raise UserError(
-                f"This run reads {self._stored_only}, and cannot make them from a photograph. "
+                f"This run reads {self.stored_only}, and cannot make them from a photograph. "
                 "Give an image id of its data, or the image's features as a .npy file."
             )
         return self._extractor(model)
@@ -137,18 +157,23 @@ class Answerer:
         """Returns the feature store at `place`, or else that of the run's data."""
         if place:
             features = store.FeatureStore(local(place))
+        elif not (self._spec.config.data_dir or self._spec.config.dataset == "scenes"):
+            raise UserError("An exported model has no data. Give a feature store with --features.")
         else:
             features = self._spec.benchmark.open(self._spec.config).features
-        if store.identity(features.extractor) != store.identity(self._image["extractor"]):
+        made_by, needed = without_paths([features.extractor, self._image["extractor"]])
+        if store.identity(made_by) != store.identity(needed):
             raise UserError(
                 f"{features.folder} is from another extractor than the run's. Give its own."
             )
         return features
 
+    def outputs(self, examples: Examples) -> dict[str, np.ndarray]:
+        """Returns what the first student makes of each question."""
+        return self._predictor(self._params, examples)["debiased"]["student_1"]
+
     def best(self, examples: Examples) -> list[str]:
-        """Returns the first student's answer to each question."""
-        outputs = self._predictor(self._params, examples)
-        return self.task.decode(examples, outputs["debiased"]["student_1"]).answers.tolist()
+        return self.task.decode(examples, self.outputs(examples)).answers.tolist()
 
     def _extract(self, photo: Image.Image, model: str | None) -> Seen:
         extractor = self.extractor(model)
@@ -166,18 +191,15 @@ class Answerer:
             raise UserError(
                 f"{name} is neither a file nor an image in {features.folder}. Check it."
             )
-        row = features.index.find(name)
-        path = Path(features.photo(row) or "")
-        photo = photos.read_photo(files.Source(path)) if path.is_file() else None
-        return features.image(row), photo
+        return features.image(features.index.find(name)), stored_photo(features, name)
 
     def _photographed(self, source: files.Source, model: str | None, place: Any) -> Seen:
         """Extracts a photograph's features, or else takes the stored ones of its file name."""
         photo, name = photos.read_photo(source), source.path.name
         features = None
-        if self._stored_only and place:
+        if self.stored_only and place:
             features = self.features(place)
-        elif self._stored_only:
+        elif self.stored_only:
             with contextlib.suppress(UserError):  # A run that was handed over has no store.
                 features = self.features(place)
         if features is None or features.index.missing([name]):
@@ -214,11 +236,16 @@ class Answerer:
             ) from None
         task, models = self.task, outputs["debiased"]
         row = task.decode(examples, models["student_1"]).rows[0]
-        possible = [(text, p) for text, p in task.ranked(examples, models["student_1"]) if p > 0]
-        answer = Answer(possible[:top], float(models["student_1"]["uncertainty"][row]))
+
+        def likeliest(student: str) -> list[tuple[str, float]]:
+            return [(text, p) for text, p in task.ranked(examples, models[student]) if p > 0][:top]
+
+        answer = Answer(likeliest("student_1"), float(models["student_1"]["uncertainty"][row]))
         if "student_2" in models:
-            peer = task.decode(examples, models["student_2"]).answers[0]
-            answer = dataclasses.replace(answer, peer_answer=peer, gu=float(outputs["gu"][row]))
+            peer, gu = task.decode(examples, models["student_2"]).answers[0], outputs["gu"][row]
+            answer = dataclasses.replace(
+                answer, peer_answer=peer, peer_answers=likeliest("student_2"), gu=float(gu)
+            )
         return answer, outputs
 
     def __call__(

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lbsd_jax.auditing import asking, evidence
+from lbsd_jax.api import named_models
+from lbsd_jax.auditing import evidence
 from lbsd_jax.auditing.procedure import run_audit
-from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
+from lbsd_jax.auditing.request import AuditRequest
+from lbsd_jax.auditing.respondents import Respondent, UsersCallable
 from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.analysis import Analysis
@@ -18,6 +20,7 @@ from lbsd_jax.io.tables import is_file
 from lbsd_jax.report import notebook, output
 from lbsd_jax.report.audit import SCORE_SECTIONS, as_json, scope, score_tables
 from lbsd_jax.report.formats import as_text, without_intervals
+from lbsd_jax.runs.exported import is_export
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -65,27 +68,62 @@ class Audit:
 def _several(value: Any) -> tuple[Any, ...]:
     """Returns one or more files or tables as the command line gives them."""
     if isinstance(value, Mapping):
-        return tuple(Named(str(name), part) for name in value for part in _source(value[name]))
+        return tuple(Named(str(name), part) for name in value for part in _parts(value[name]))
     if isinstance(value, list | tuple) and not any(isinstance(row, Mapping) for row in value):
         return tuple(value)
     return () if value is None else (value,)
 
 
-def _source(model: Any) -> Any:
-    """Returns a callable as it is, and anything else as files or tables."""
-    if callable(model):
-        return model
+def _parts(model: Any) -> tuple[Any, ...]:
     return (model,) if isinstance(model, Mapping) else _several(getattr(model, "workdir", model))
 
 
-def _models(model: Any) -> dict[str, Any]:
-    """Returns each model's callable, files or tables, by its name."""
+def _source(model: Any, request: AuditRequest) -> Any:
+    """Returns a model that can be asked as a `Respondent`, and anything else as files or tables."""
+    if callable(model):
+        return UsersCallable(model)
+    if is_export(getattr(model, "workdir", None)):
+        return model._respondent()
+    if is_file(model) and (request.endpoint or named_models.is_model(str(model))):
+        return named_models.by_name(str(model), request)
+    return _parts(model)
+
+
+def _models(model: Any, request: AuditRequest) -> dict[str, Any]:
+    """Returns each model's `Respondent`, files or tables, by its name."""
     if isinstance(model, Mapping):
-        return {str(name): _source(model[name]) for name in model}
-    source = _source(model)
-    if callable(source):
-        return {asking.name_of(source): source}
+        models = {str(name): _source(model[name], request) for name in model}
+        for name, source in models.items():
+            if isinstance(source, UsersCallable):
+                source.name = name
+        return models
+    source = _source(model, request)
+    if isinstance(source, Respondent):
+        return {source.name: source}
     return evidence.by_model(source) if all(map(is_file, source)) else {"model": source}
+
+
+def _audited(request: AuditRequest, models: Mapping[str, Any]) -> Audit:
+    if not models:
+        raise UserError("Give at least one model, as --predictions=FILE or as --model=NAME.")
+    analysis = run_audit(request, models)
+    return Audit(analysis, local(request.out) / "index.html" if request.out else None)
+
+
+def audit_as_typed(request: AuditRequest) -> Audit:
+    """Audits the models that the command line names."""
+    models: dict[str, Any] = evidence.by_model(request.predictions)
+    for name, (first, *others) in models.items():
+        if is_export(first) and not others:
+            models[name] = named_models.by_name(first, request)
+    if request.endpoint and not request.model:
+        raise UserError("--endpoint needs the name that the server has for it. Add --model=NAME.")
+    if request.model:
+        asked = named_models.by_name(request.model, request)
+        if asked.name in models:
+            raise UserError(f"Two models are called {asked.name}. Give --predictions=OTHER=FILE.")
+        models[asked.name] = asked
+    return _audited(request, models)
 
 
 def audit(
@@ -103,24 +141,23 @@ def audit(
 
     Args:
         model: A callable from a list of Pillow images and a list of questions to a list of
-            answers; or a `Run`, or a file or DataFrame of predictions; or several, by name.
+            answers; a hub name, or a served name if `endpoint` is given; a `Run`, or a file or
+            DataFrame of predictions; or several of these, by name.
         annotations: A file or DataFrame of true answers, or several splits' files, by name.
-        images: The photographs' folder. A callable answers each question three times: with its
+        images: The photographs' folder. A model answers each question three times: with its
             photograph, with another's, and with a blank one.
-        out: The folder for the page, audit.json and a callable's answers. After a stop, the same
-            call continues from those, if the callable repeats a sample of them.
+        out: The folder for the page, audit.json and the model's answers. After a stop, the same
+            call continues from those.
         sample: Judge only this many questions of each split, drawn at random.
-        batch_size: How many questions a callable gets at once.
+        batch_size: How many questions the model gets at a time.
         skip_missing_images: Whether to leave out questions that have no photograph.
-        **options: The other flags of `lbsd audit`, such as `train`, `by` and `embed_images`.
+        **options: The other flags of `lbsd audit`, such as `endpoint`, `train` and `by`.
     """
     fields = {field.name: field for field in dataclasses.fields(AuditRequest)}
     if unknown := options.keys() - (fields.keys() - {"predictions"}):
         raise TypeError(f"audit() got an unexpected keyword argument {unknown.pop()!r}")
-    models = _models(model)
-    if batch_size < 1 or not models:
-        raise UserError("Give at least one model, and a batch_size of at least 1.")
-    given = options | {"annotations": annotations, "images": images, "out": out}
+    given = options | {"annotations": annotations, "images": images, "out": out, "sample": sample}
+    given |= {"batch_size": batch_size, "skip_missing_images": skip_missing_images}
     values: dict[str, Any] = {}
     for name, value in given.items():
         if "repeats" in fields[name].metadata:
@@ -129,8 +166,5 @@ def audit(
             values[name] = str(value) if isinstance(value, Path) else value
         else:
             values[name] = parse_value(name, value, fields[name].type)
-    probing = ProbeRequest(
-        images=values["images"], sample=sample, skip_missing_images=skip_missing_images
-    )
-    analysis = run_audit(AuditRequest(**values), models, probing, batch_size)
-    return Audit(analysis, local(out) / "index.html" if out else None)
+    request = AuditRequest(**values)
+    return _audited(request, _models(model, request))

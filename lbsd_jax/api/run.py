@@ -1,4 +1,4 @@
-"""A run, loaded from its folder."""
+"""A trained model, loaded from its run folder or from an export."""
 
 import contextlib
 import functools
@@ -8,11 +8,14 @@ from typing import Any
 
 from lbsd_jax import console, registry
 from lbsd_jax.api.ask import Answer, Answerer
-from lbsd_jax.api.predict import predict_table
+from lbsd_jax.api.predict import Audited, predict_table
 from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import hub
+from lbsd_jax.io.paths import local
 from lbsd_jax.report import notebook
+from lbsd_jax.runs.exported import ExportedFolder, is_export
 from lbsd_jax.runs.folder import EXTRA_VIEWS, RunFolder
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices, cache_compilations
@@ -28,12 +31,15 @@ class Run:
     """A trained model with its results.
 
     Attributes:
-        workdir: The run folder.
+        workdir: The run folder, or an exported model's folder.
         config: Its settings, with nothing left to a recipe.
     """
 
-    def __init__(self, workdir: str | Path) -> None:
-        self._folder = RunFolder(workdir)
+    def __init__(self, workdir: str | Path, *, trust_remote_code: bool = False) -> None:
+        self._folder: RunFolder | ExportedFolder = RunFolder(workdir)
+        if is_export(workdir) or hub.is_hub_name(str(workdir)):
+            self._folder = ExportedFolder(workdir, trust_remote_code)
+        self._name = local(workdir).resolve().name
         self.workdir: Path = self._folder.path
         self.config: Config = self._folder.config
 
@@ -69,6 +75,11 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.workdir)!r})"
 
+    def _run_folder(self, to_do: str) -> RunFolder:
+        if not isinstance(self._folder, RunFolder):
+            raise UserError(f"{self._name} is an exported model. To {to_do}, give its run folder.")
+        return self._folder
+
     def _spec(self, **changes: Any) -> RunSpec:
         """Returns the run's parts, after running the folder's copy of any code of the user's."""
         cache_compilations()
@@ -77,10 +88,10 @@ class Run:
             registry.import_files(files)
         return RunSpec.of(self.config.replace(**_THIS_MACHINE | changes, require_accelerator=False))
 
-    def _dataset(self, spec: RunSpec) -> Dataset:
+    def _dataset(self, folder: RunFolder, spec: RunSpec) -> Dataset:
         """Opens the run's data, wherever it is now, and refuses any other."""
         dataset = spec.with_holdouts(spec.benchmark.open(spec.config))
-        if changed := self._folder.identity.other_inputs(spec.benchmark.task.inputs(dataset)):
+        if changed := folder.identity.other_inputs(spec.benchmark.task.inputs(dataset)):
             raise UserError(
                 f"The data in {spec.config.data_dir} is not what {self.workdir} was made with:\n  "
                 + "\n  ".join(changed)
@@ -101,24 +112,37 @@ class Run:
         `logit_adjustment` and `estimate_priors` are by default those that it was trained with. With
         others, the run's own results stay, and these are saved beside them, in `variants/`.
         """
+        folder = self._run_folder("score it again")
         given = {"logit_adjustment": logit_adjustment, "estimate_priors": estimate_priors}
         changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
         if data_dir or features:
             changes |= {"data_dir": data_dir or self.config.data_dir, "features": features}
         spec = self._spec(**changes)
         check_adjustable(spec.config.students, logit_adjustment)
-        dataset, devices = self._dataset(spec), Devices(spec.config)
+        dataset, devices = self._dataset(folder, spec), Devices(spec.config)
         devices.announce()
         predictor = Predictor(spec, spec.task(self._folder.statistics()), devices, dataset)
-        with self._folder.claimed() if self._folder.writable else contextlib.nullcontext():
+        with folder.claimed() if folder.writable else contextlib.nullcontext():
             # Read anew: the run may have trained further since it was loaded.
             return write_results(RunFolder(self.workdir), predictor, dataset)
 
     @functools.cached_property
     def _answerer(self) -> Answerer:
         spec = self._spec(devices=1)
-        _, params = checkpoints.read_selected(self._folder.checkpoints)
+        if isinstance(self._folder, RunFolder):
+            _, params = checkpoints.read_selected(self._folder.checkpoints)
+        else:
+            params = checkpoints.as_params(self._folder.params())
         return Answerer(spec, spec.task(self._folder.statistics()), params)
+
+    def _respondent(self) -> Audited:
+        return Audited(self._answerer, self._name)
+
+    def export(self, out: str | Path) -> Path:
+        """Writes the model to share, with a model card and without its data. Returns the folder."""
+        from lbsd_jax.api.export import export  # Matplotlib is slow to import.
+
+        return export(self._run_folder("export it"), local(out))
 
     def ask(
         self,
@@ -169,6 +193,10 @@ class Run:
         return predict_table(answerer, table, images, model, features)
 
 
-def load(workdir: str | Path) -> Run:
-    """Opens a run folder. If the run has a method of the user's, using it runs that code."""
-    return Run(workdir)
+def load(workdir: str | Path, *, trust_remote_code: bool = False) -> Run:
+    """Opens a run folder, or an exported model by its folder or its hub name.
+
+    If a run has a method of the user's, using the run runs that code. An exported model's code
+    runs only with `trust_remote_code`.
+    """
+    return Run(workdir, trust_remote_code=trust_remote_code)

@@ -105,6 +105,20 @@ def _by_group(outcomes: Outcomes, groups: together.Groups) -> Outcomes:
     return one_each._replace(questions=questions, grades=grades)
 
 
+def image_groups(truth: Columns) -> np.ndarray:
+    """Names what each question is resampled with: its group, or else its image."""
+    ids = truth["question_id"]
+    groups = truth.get("group", truth.get("image_id", ids))
+    return np.where(groups == "", "?" + ids, groups)
+
+
+def _confidence(given: Predictions, answers: np.ndarray) -> np.ndarray:
+    by_p_yes = np.select(
+        [answers == "yes", answers == "no"], [given.p_yes, 1 - given.p_yes], np.nan
+    )
+    return np.where(np.isnan(given.confidence), by_p_yes, given.confidence)
+
+
 def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) -> Outcomes:
     """Returns each pass's extracted answers, in one spelling, with their grades.
 
@@ -131,12 +145,11 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
         answers[view, model] = np.where(given.missing, "", columns.mapped(spell, extracted))
         if view == SEEN:
             answers[WRITTEN, model], signals[f"p_yes/{model}"] = given.answers, given.p_yes
+            signals[f"confidence/{model}"] = _confidence(given, answers[view, model])
         if view == SEEN and "letter" in truth:
             answers[LETTER, model] = as_letters(extracted)
 
-    ids = truth["question_id"]
-    groups = truth.get("group", truth.get("image_id", ids))
-    clusters = columns.factorize(np.where(groups == "", "?" + ids, groups))[0]
+    clusters = columns.factorize(image_groups(truth))[0]
     priors, folds = Priors(train or truth, truth), folds_of(clusters)
     guesses, chance = blind_guesses(train or truth, truth, folds)
     main_answers = truth | {"answers": truth["answer"][:, None]}  # A prior needs no more.

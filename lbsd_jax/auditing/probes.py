@@ -1,8 +1,10 @@
-"""The same questions three times: with their own photographs, with others', and with none."""
+"""The same questions in each pass: with their own photographs, with others', and with none."""
 
 import dataclasses
 import io
 import json
+import re
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,21 +21,48 @@ from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
 from lbsd_jax.report.examples import Album
+from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.accuracy import official_id
 from lbsd_jax.tasks.vqa.examples import other_images
 from lbsd_jax.tasks.vqa.files.choices import LETTERS
 from lbsd_jax.tasks.vqa.files.layouts import PROMPT
 
 FILE_NAMES = {SEEN: "original", SHUFFLED: "shuffled", BLIND: "blind"}
+NOISED = "noised"  # A fourth pass, which only a correction reads.
+YES_NO = ("yes", "no")
+AS_WRITTEN = "as written"  # In place of a template: each question as its file words it.
+_ASKS_YES_OR_NO = re.compile(
+    r"(is|are|was|were|do|does|did|can|could|has|have|will|would|should)\b(?!.*\bor\b)"
+    r"(?!\s+you\s+(tell|name|describe|identify|read|count|know\s+wh))|.*\byes or no\b",
+    re.IGNORECASE | re.DOTALL,
+)
+_SIGNAL_LEFT = 0.75  # Of the variance, after VCD's 500 steps of diffusion.
+_PIXEL_MEAN, _PIXEL_SPREAD = 115, 68  # CLIP's, in whose units VCD adds its noise.
 
 
 class Probe(NamedTuple):
     image_id: str  # Empty for the blank image.
     text: str
+    labels: tuple[str, ...] = ()  # The answers whose probabilities are wanted.
+    noised: bool = False
 
 
 def blank_image() -> Image.Image:
     return Image.new("RGB", (336, 336), (128, 128, 128))
+
+
+def picture_of(probe: Probe, album: Album) -> Image.Image:
+    """Returns what the probe shows."""
+    photo = album.photo(probe.image_id) or blank_image()
+    if not probe.noised:
+        return photo
+    photo.thumbnail(blank_image().size)  # A model that scaled it down would average the noise away.
+    pixels = np.asarray(photo, float) - _PIXEL_MEAN
+    noise = np.random.default_rng(zlib.crc32(photo.tobytes())).normal(
+        0, _PIXEL_SPREAD, pixels.shape
+    )
+    noised = np.sqrt(_SIGNAL_LEFT) * pixels + np.sqrt(1 - _SIGNAL_LEFT) * noise + _PIXEL_MEAN
+    return Image.fromarray(noised.round().clip(0, 255).astype(np.uint8))
 
 
 def askable(truth: Annotations, album: Album, request: ProbeRequest) -> Annotations:
@@ -61,15 +90,41 @@ def askable(truth: Annotations, album: Album, request: ProbeRequest) -> Annotati
     return dataclasses.replace(truth, splits=splits)
 
 
-def passes(split: Columns) -> dict[str, list[Probe]]:
+def _instruction(question: str, has_options: bool) -> str:
+    """Asks for a short answer. It goes by the question alone, so it gives no truth away."""
+    if has_options:
+        return "Answer with the option's letter only."
+    if _ASKS_YES_OR_NO.match(question):
+        return "Answer yes or no."
+    return "Answer with a single word or a short phrase."
+
+
+def _asked(split: Columns, row: int, template: str | None) -> tuple[str, tuple[str, ...]]:
+    """Returns a question's prompt and labels. Without a template, it gets our instruction."""
+    question = split["question"][row]
+    as_written = split.get(EXTRA + PROMPT, split["question"])[row]
+    options = dict(zip(LETTERS, split["options"][row] if "options" in split else (), strict=False))
+    labels = tuple(letter for letter in options if options[letter])
+    listed = "".join(f"\n{letter}. {options[letter]}" for letter in labels)
+    if template == AS_WRITTEN or (template is None and as_written != question):
+        text = as_written + listed
+    else:
+        template = template or "{question}\n" + _instruction(question, bool(labels))
+        text = template.replace("{question}", question + listed)
+    is_yes_or_no = "answer" in split and wording.fold_answer(split["answer"][row]) in YES_NO
+    if not labels and (is_yes_or_no or _ASKS_YES_OR_NO.match(question)):
+        labels = YES_NO
+    return text, labels
+
+
+def passes(split: Columns, template: str | None = AS_WRITTEN) -> dict[str, list[Probe]]:
     """Returns what is shown and asked in each pass. Options follow their question."""
-    texts = split.get(EXTRA + PROMPT, split["question"]).tolist()
-    for row, options in enumerate(split.get("options", ())):
-        lettered = zip(LETTERS, options, strict=False)
-        texts[row] += "".join(f"\n{letter}. {option}" for letter, option in lettered if option)
+    texts, labels = zip(
+        *(_asked(split, row, template) for row in range(columns.length(split))), strict=True
+    )
     images = split["image_id"]
     shown = {SEEN: images, SHUFFLED: other_images(images), BLIND: np.full_like(images, "")}
-    return {view: list(map(Probe, ids, texts)) for view, ids in shown.items()}
+    return {view: list(map(Probe, ids, texts, labels)) for view, ids in shown.items()}
 
 
 def _path(album: Album, image_id: str) -> Path:
@@ -95,7 +150,7 @@ def write_probes(request: ProbeRequest) -> None:
     for name, split in truth.splits.items():
         for view, probes in passes(split).items():
             lines = []
-            for key, (image_id, text) in zip(split["question_id"], probes, strict=True):
+            for key, (image_id, text, *_) in zip(split["question_id"], probes, strict=True):
                 image = _path(album, image_id) if image_id else out.absolute() / "blank.png"
                 record = {"question_id": official_id(key), "image": str(image), "text": text}
                 lines.append(json.dumps(record, ensure_ascii=False) + "\n")

@@ -1,32 +1,33 @@
 """An audit from start to end: read, ask, grade, analyse and write."""
 
 import itertools
+import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lbsd_jax import columns, console
-from lbsd_jax.auditing import asking, evidence, probes
+from lbsd_jax import console
+from lbsd_jax.auditing import evidence, probes
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.auditing.marking import outcomes_of
-from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
-from lbsd_jax.benchmarks.annotations import Annotations, as_answers, is_same, read_annotations
+from lbsd_jax.auditing.passes import Strengths, add_passes
+from lbsd_jax.auditing.request import AuditRequest
+from lbsd_jax.auditing.respondents import Respondent
+from lbsd_jax.benchmarks.annotations import Annotations, is_same, read_annotations
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.analysis import Analysis, analyze
-from lbsd_jax.evaluation.failures import Failures
+from lbsd_jax.evaluation.corrections import corrected_name
 from lbsd_jax.evaluation.models import Design, Model, Pairs
 from lbsd_jax.evaluation.outcomes import BLIND, SEEN, SHUFFLED
-from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.evaluation.replies import check_truth_is_apart
 from lbsd_jax.io import files
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import audit, folder, output
 from lbsd_jax.report.examples import Album
-from lbsd_jax.tasks.vqa.accuracy import VqaScorer
+from lbsd_jax.tasks.vqa.accuracy import VqaScorer, official_id
 from lbsd_jax.tasks.vqa.files import questions
 
 # Any other column may be private, and is shown only if --by names it.
@@ -51,31 +52,38 @@ def _fill_types(splits: Mapping[str, Columns], train: Columns | None) -> None:
 
 
 def _ask(
-    models: Mapping[str, asking.Model],
+    models: Mapping[str, Respondent],
     splits: Mapping[str, Evidence],
     album: Album,
-    out: Path | None,
-    batch_size: int,
-) -> None:
-    """Adds three passes of each callable to the evidence."""
-    passes: dict[tuple[str, str], list[probes.Probe]] = {}
-    for name, split in splits.items():
-        passes |= {(name, view): asked for view, asked in probes.passes(split.truth).items()}
-    failures = Failures(*(split.truth for split in splits.values()))
-    interview = asking.Interview(itertools.chain(*passes.values()), album, batch_size, failures)
-    stems: list[str] = []
-    for model, function in models.items():
-        stems.append(output.file_name(model, stems))
-        answers = interview.ask(
-            function, model, out / f"answers/{stems[-1]}.jsonl" if out else None
-        )
-        for (name, view), asked in passes.items():
-            written = columns.texts(answers.get(probe, "") for probe in asked)
-            said, failed = as_answers(written, splits[name].truth), written == ""
-            never, places = np.zeros_like(failed), np.full_like(said, "")
-            unknown = np.full(len(said), np.nan)
-            given = Predictions(said, failed, never, never, places, unknown, unknown)
-            splits[name].said[view, model] = given
+    request: AuditRequest,
+) -> dict[str, Strengths]:
+    """Adds each model's passes to the evidence. Returns the strengths of its corrections."""
+    stems, strengths = list[str](), {}
+    for label, model in models.items():
+        stems.append(output.file_name(label, stems))
+        path = local(request.out) / f"answers/{stems[-1]}.jsonl" if request.out else None
+        strengths[label] = add_passes(model, label, splits, album, request, path)
+    return {label: of_model for label, of_model in strengths.items() if of_model is not None}
+
+
+def _prediction_files(
+    splits: Mapping[str, Evidence], strengths: Mapping[str, Strengths]
+) -> output.Files:
+    """Returns the answers of each model that was corrected, as it gave them and as corrected."""
+    written, stems = {}, list[str]()
+    for model in filter(strengths.get, strengths):
+        names = [model, *(corrected_name(model, name) for name in strengths[model])]
+        for name, (split, (truth, said)) in itertools.product(names, splits.items()):
+            given, lines = said[SEEN, name], []
+            for key, answer, p_yes in zip(
+                truth["question_id"], given.answers, given.p_yes, strict=True
+            ):
+                record = {"question_id": official_id(key), "prediction": answer}
+                record |= {} if np.isnan(p_yes) else {"p_yes": round(p_yes, 6)}
+                lines.append(json.dumps(record, ensure_ascii=False) + "\n")
+            stems.append(output.file_name(f"{name} {split}" if len(splits) > 1 else name, stems))
+            written[f"predictions/{stems[-1]}.jsonl"] = output.encoded("".join(lines))
+    return written
 
 
 def _grouping(truth: Columns, by: Sequence[str], benchmark: str) -> Columns:
@@ -96,24 +104,21 @@ def _paired_rows(truth: Columns, pairs: Sequence[Sequence[str]]) -> Pairs:
     return np.array(inside, int).reshape(-1, 2)
 
 
-def run_audit(
-    request: AuditRequest,
-    models: Mapping[str, Any],
-    probing: ProbeRequest | None = None,
-    batch_size: int = 1,
-) -> Analysis:
-    """Audits `models`, each a callable or a model's files. `probing` chooses what to ask."""
+def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
+    """Audits `models`, each of which is a `Respondent` or a model's files."""
     renames, out = request.renames, local(request.out) if request.out else None
     ours = [*questions.NAMES, "prediction", "p_yes", "mark", *map(column_name, request.by)]
     renames.check_ours(ours, others=True)
-    called = {name: source for name, source in models.items() if callable(source)}
+    called = {name: source for name, source in models.items() if isinstance(source, Respondent)}
     given = {
         SEEN: {name: source for name, source in models.items() if name not in called},
         SHUFFLED: evidence.of_models(request.shuffled, [*models], "--shuffled"),
         BLIND: evidence.of_models(request.blind, [*models], "--blind"),
     }
 
-    # All that can be refused is, before a callable spends hours.
+    # All that can be refused is, before a model spends hours.
+    if not called and (request.noise or request.prompt):
+        raise UserError("--noise and --prompt are for a model that the audit asks. Give --model.")
     if out:
         folder.check_free(out, audit.FIXED_NAMES, "audit")
     if request.embed_images and not request.images:
@@ -145,8 +150,8 @@ def run_audit(
     if not called:
         album.check_has_some(split.get("image_id", ()) for split in truth.splits.values())
     partial = False
-    if probing and (called or probing.sample or probing.skip_missing_images):
-        truth, partial = probes.askable(truth, album, probing), True
+    if called or request.sample or request.skip_missing_images:
+        truth, partial = probes.askable(truth, album, request), True
     allow = [*request.allow, "missing", "unanswered"] if request.only_answered else request.allow
     splits = {}
     for name, split in truth.splits.items():
@@ -157,14 +162,15 @@ def run_audit(
         splits[name] = Evidence(split, said)
     evidence.check_splits_apart(splits)
 
-    if called:
-        _ask(called, splits, album, out, batch_size)
+    for name, strengths in (corrected := _ask(called, splits, album, request)).items():
+        known[name]["corrections"] = strengths
+    predictions = _prediction_files(splits, corrected)
     if request.only_answered:
         splits = {name: evidence.only_answered(split, name) for name, split in splits.items()}
     shown = album if request.embed_images else Album(None)
     analysis = _analyze(request, truth, splits, subsets, known, train, pairs, shown)
     if out:
-        folder.write(out, audit.files_of(analysis, shown), "audit")
+        folder.write(out, audit.files_of(analysis, shown) | predictions, "audit")
     return analysis
 
 

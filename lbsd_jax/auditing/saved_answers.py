@@ -1,4 +1,4 @@
-"""A callable's answers on disk: JSON Lines, after a line with the format.
+"""A model's answers on disk: JSON Lines, after a line with the format and the model's identity.
 
 An answer belongs to the picture's bytes and the prompt. A line that a crash cut short is skipped.
 """
@@ -6,11 +6,13 @@ An answer belongs to the picture's bytes and the prompt. A line that a crash cut
 import contextlib
 import itertools
 import json
+import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lbsd_jax import console
+from lbsd_jax.auditing.respondents import Reply
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
 
@@ -27,17 +29,20 @@ class Picture(NamedTuple):
     changed: float  # When its file was last written.
 
 
-def _lines(answers: Mapping[Asked, str]) -> str:
-    return "".join(
-        "\n" + json.dumps(asked._asdict() | {"answer": answer}) for asked, answer in answers.items()
-    )
+def _lines(answers: Mapping[Asked, Reply]) -> str:
+    lines = []
+    for asked, reply in answers.items():
+        logprobs = {"logprobs": reply.logprobs} if reply.logprobs else {}
+        lines.append("\n" + json.dumps(asked._asdict() | {"answer": reply.text} | logprobs))
+    return "".join(lines)
 
 
-def _records(path: Path) -> tuple[int, list[dict[str, str]]]:
-    """Returns the file's format and its whole lines."""
+def _records(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Returns the file's first line and its whole lines."""
     first, *lines = path.read_text("utf-8", "replace").split("\n")
     try:
-        version = int(json.loads(first)["format"])
+        header = json.loads(first)
+        version = int(header["format"])
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{path} is not a file of ours. Choose another `out`.") from None
     if version > _FORMAT:
@@ -46,19 +51,21 @@ def _records(path: Path) -> tuple[int, list[dict[str, str]]]:
     for line in lines:
         with contextlib.suppress(ValueError):
             records.append(json.loads(line))
-    return version, records
+    return header, records
 
 
 class SavedAnswers:
     """One model's file. Without a path, nothing is saved. Hold a lock while it is in use."""
 
-    def __init__(self, path: Path | None, pictures: Mapping[str, Picture]) -> None:
+    def __init__(self, path: Path | None, pictures: Mapping[str, Picture], identity: str) -> None:
         """`pictures` has the audit's photographs, by image id."""
-        self.path, self.answers = path, dict[Asked, str]()
-        self._needs_new_file = False
+        self.path, self.answers = path, dict[Asked, Reply]()
+        self._header = {"format": _FORMAT} | ({"model": identity} if identity else {})
+        self._needs_new_file, self.is_same_model, self._lock = False, True, threading.Lock()
         if path is None or not path.exists():
             return
-        version, records = _records(path)
+        header, records = _records(path)
+        version, self.is_same_model = header["format"], header.get("model", "") == identity
         self._needs_new_file = version < _FORMAT
         written = path.stat().st_mtime
         for record in records:
@@ -67,24 +74,28 @@ class SavedAnswers:
                 if picture is None or picture.changed > written:
                     continue
                 record["picture"] = picture.digest
-            self.answers[Asked(record["picture"], record["text"])] = record["answer"]
+            reply = Reply(record["answer"], record.get("logprobs"))
+            self.answers[Asked(record["picture"], record["text"])] = reply
 
-    def keep_only(self, answers: Mapping[Asked, str]) -> None:
+    def keep_only(self, answers: Mapping[Asked, Reply]) -> None:
         """Forgets the other answers. Their file is set aside once there is a new one to add."""
         self.answers, self._needs_new_file = dict(answers), True
 
-    def add(self, answers: Mapping[Asked, str]) -> None:
-        """Remembers more answers, and appends them to the file."""
-        self.answers |= answers
-        if not (self.path and answers):
-            return
-        if self._needs_new_file and self.path.exists():
-            names = (self.path.with_suffix(f".earlier-{n}.jsonl") for n in itertools.count(1))
-            kept = self.path.rename(next(name for name in names if not name.exists()))
-            console.note(f"The answers that {self.path} held are kept in {kept.name}.")
-        self._needs_new_file = False
-        if self.path.exists():
-            with self.path.open("a", encoding="utf-8") as file:
+    def add(self, answers: Mapping[Asked, Reply]) -> None:
+        """Remembers more answers, and appends them to the file. Any thread may call it."""
+        with self._lock:
+            self.answers |= answers
+            if self.path and answers:
+                self._append(self.path, answers)
+
+    def _append(self, path: Path, answers: Mapping[Asked, Reply]) -> None:
+        if self._needs_new_file and path.exists():
+            names = (path.with_suffix(f".earlier-{n}.jsonl") for n in itertools.count(1))
+            kept = path.rename(next(name for name in names if not name.exists()))
+            console.note(f"The answers that {path} held are kept in {kept.name}.")
+        if path.exists() and self.is_same_model:
+            with path.open("a", encoding="utf-8") as file:
                 file.write(_lines(answers))
         else:
-            storage.write_text(self.path, json.dumps({"format": _FORMAT}) + _lines(self.answers))
+            storage.write_text(path, json.dumps(self._header) + _lines(self.answers))
+        self._needs_new_file, self.is_same_model = False, True

@@ -26,6 +26,8 @@ class Command(NamedTuple):
 
 
 _ADJUSTMENT = Flag(float, None, "How much of the prior to take out; by default as in training.")
+_TRUST = flags_of(AuditRequest)["trust_remote_code"]
+_MOVED_MODEL = Flag(str, None, "The run's extractor, if its folder has moved.")
 _ANY_NUMBER = range(1, sys.maxsize)
 
 
@@ -90,7 +92,7 @@ def _split(words: list[str], values: Values) -> None:
 
 
 def _ask(words: list[str], values: Values) -> None:
-    """Asks a trained run one question.
+    """Asks a trained run or an exported model one question.
 
     lbsd ask W --image=FILE --question=TEXT
     lbsd ask W --context=TEXT --question=TEXT
@@ -98,7 +100,8 @@ def _ask(words: list[str], values: Values) -> None:
     """
     from lbsd_jax.api.run import load
 
-    run, out = load(words[0]), local(values.pop("out"))
+    run = load(words[0], trust_remote_code=values.pop("trust_remote_code"))
+    out = local(values.pop("out"))
     given = {k: values.pop(k) for k in ("image", "context", "premise", "question", "hypothesis")}
     names = run._answerer.task.asks
     about, question = map(given.get, names)
@@ -114,6 +117,26 @@ def _ask(words: list[str], values: Values) -> None:
         console.say(f"Attention: {save_picture(answer.picture(), out)}")
 
 
+def _export(words: list[str], values: Values) -> None:
+    """Writes a run's model, with a model card and without its data, to be shared.
+
+    lbsd export W --out=DIR
+    """
+    from lbsd_jax.api.run import load
+
+    console.say(f"Exported: {load(words[0]).export(values['out'])}")
+
+
+def _demo(words: list[str], values: Values) -> None:
+    """Serves a page on this machine, on which you can ask a trained model about pictures.
+
+    lbsd demo W [--port=N]
+    """
+    from lbsd_jax.api.demo import serve
+
+    serve(words[0], **values)
+
+
 def _report(words: list[str], values: Values) -> None:
     """Writes one HTML page about runs or studies, with tables and figures beside it.
 
@@ -126,18 +149,17 @@ def _report(words: list[str], values: Values) -> None:
 
 
 def _audit(words: list[str], values: Values) -> None:
-    """Tells whether anyone's model sees or guesses, from its predictions.
+    """Tells whether anyone's model sees or guesses, by asking it or from its predictions.
 
+    lbsd audit --annotations=FILE --images=DIR --model=HUB_NAME --out=DIR
+    lbsd audit --annotations=FILE --images=DIR --endpoint=URL --model=NAME --out=DIR
     lbsd audit [--annotations=FILE] [--questions=FILE] --predictions=[MODEL=]FILE... [--train=FILE]
         [--shuffled=[MODEL=]FILE] [--blind=[MODEL=]FILE] --out=DIR
     """
-    from lbsd_jax.api.audit import Audit
-    from lbsd_jax.auditing import evidence, procedure
+    from lbsd_jax.api.audit import audit_as_typed
 
-    out = values.pop("out") or "audit"
-    request = AuditRequest(**values, out=out)
-    analysis = procedure.run_audit(request, evidence.by_model(request.predictions))
-    console.say(str(Audit(analysis, local(out) / "index.html")))
+    request = AuditRequest(out=values.pop("out") or "audit", **values)
+    console.say(str(audit_as_typed(request)))
 
 
 def _probes(words: list[str], values: Values) -> None:
@@ -192,12 +214,23 @@ COMMANDS = {
             "hypothesis": Flag(str, None, "For an NLI run."),
             "top": Flag(int, 5, "How many answers to show."),
             "out": Flag(str, "attention.png", "Where the attention picture goes."),
-            "model": Flag(str, None, "The run's extractor, if its folder has moved."),
+            "model": _MOVED_MODEL,
             "features": Flag(str, None, "For an image id: the feature store, if it has moved."),
             "logit_adjustment": _ADJUSTMENT,
             "answers": Flag(tuple[str, ...], (), "Choose among these; siglip takes new ones too."),
+            "trust_remote_code": _TRUST,
         },
     ),
+    "demo": Command(
+        _demo,
+        {
+            "port": Flag(int, None, "By default the first free one from 7860."),
+            "model": _MOVED_MODEL,
+            "features": Flag(str, None, "The feature store whose images to offer."),
+            "trust_remote_code": _TRUST,
+        },
+    ),
+    "export": Command(_export, {"out": Flag(str, None, "The model's folder.")}, ("out",)),
     "report": Command(
         _report,
         {
@@ -224,7 +257,7 @@ COMMANDS = {
         },
     ),
     "score": Command(_score, flags_of(score.Request), ("predictions",), range(1)),
-    "audit": Command(_audit, flags_of(AuditRequest), ("predictions",), range(1)),
+    "audit": Command(_audit, flags_of(AuditRequest), (), range(1)),
     "probes": Command(_probes, flags_of(ProbeRequest), ("annotations", "images"), range(1)),
     "inspect": Command(_inspect, flags_of(InspectRequest), ("test",), range(1)),
 }

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.evaluation import comparisons, groups, statistics, tradeoff, uncertainty
+from lbsd_jax.evaluation import comparisons, corrections, groups, statistics, tradeoff, uncertainty
 from lbsd_jax.evaluation.collapse import trade_off
+from lbsd_jax.evaluation.corrections import Calibrated, Correction
 from lbsd_jax.evaluation.diagnosis import Diagnosis, diagnose, types_are_coarse
 from lbsd_jax.evaluation.models import Design, Model
 from lbsd_jax.evaluation.outcomes import BOUND, CONTROL, PASSES, SEEN, WRITTEN, Key
@@ -37,6 +38,8 @@ class SplitAnalysis:
     changes: dict[str, dict[str, Any]] = _empty()
     worst: dict[str, list[dict[str, Any]]] = _empty()
     theorem: dict[str, dict[str, float | None]] = _empty()
+    calibration: dict[str, Calibrated] = _empty()
+    corrections: dict[str, dict[str, Correction]] = _empty()
 
     @property
     def controls(self) -> list[str]:
@@ -128,6 +131,10 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
         result.failed[label] = {v: int(np.sum(~model.answered(split, v))) for v in passes}
         if (WRITTEN, model.name) in outcomes.answers:
             result.changes[label] = groups.changes(model, split)
+            if calibrated := corrections.calibration_of(model, split):
+                result.calibration[label] = calibrated
+        if model.corrections and split in design.tests:
+            result.corrections[label] = corrections.judge(model, design, split)
         if "is_common" in outcomes.questions and split in design.groups:
             result.worst[label] = groups.worst(model, split, grouped, design.has_photo)
         if "gu" in outcomes.signals and split in design.roles:

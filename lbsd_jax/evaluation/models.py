@@ -32,6 +32,8 @@ class Model:
         plain: The model on its backbone that does nothing about the prior.
         known_signs: Signs of collapse that were seen on other questions than these.
         remark: What must follow its label, such as the settings that it was evaluated with.
+        corrections: Each fold's strength, for each correction whose answers its outcomes hold.
+            It is None unless an audit asked it questions of a kind that can be corrected.
     """
 
     label: str
@@ -42,6 +44,7 @@ class Model:
     plain: "Model | None" = None
     known_signs: Sequence[str] = ()
     remark: str = ""
+    corrections: Mapping[str, list[float]] | None = None
 
     @functools.cached_property
     def collapse(self) -> dict[int, Sequence[str]]:

@@ -31,6 +31,7 @@ class Predictions:
     places: np.ndarray  # Where each answer was read; empty if its prompt confirms it, or if absent.
     p_yes: Float[np.ndarray, " questions"]  # The probability of yes against no, or NaN.
     marks: Float[np.ndarray, " questions"]  # What the file's own tool gave, or NaN.
+    confidence: Float[np.ndarray, " questions"]  # The probability of the answer given, or NaN.
 
     @property
     def is_marked(self) -> bool:
@@ -268,6 +269,7 @@ def match(
     p_yes = np.where(absent, np.nan, join.replies.rows["p_yes"][join.rows])
     answers = np.where(missing, "", answers)
     marks = _marks(join, truth) if with_marks else np.full(len(answers), np.nan)
-    given = Predictions(answers, missing, absent, blank & ~absent, places, p_yes, marks)
+    unknown = np.full(len(answers), np.nan)
+    given = Predictions(answers, missing, absent, blank & ~absent, places, p_yes, marks, unknown)
     _check_copy(join.replies, given, truth)
     return given

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,14 @@ from lbsd_jax.io import files, json_files, paths, storage, torch_files
 # Older models were published only in PyTorch's own format. An index names the shards.
 _WEIGHTS = ["model.safetensors", "model.safetensors.index.json"]
 _WEIGHTS += ["pytorch_model.bin", "pytorch_model.bin.index.json"]
+_DATA_FILE = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zip)$", re.IGNORECASE)
 _commits: dict[str, str] = {}  # A model's first file fixes the revision of all its others.
+
+
+def is_hub_name(text: str) -> bool:
+    """Tells OWNER/NAME from a path, even from that of a file which is not there."""
+    is_shaped = re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\S+)?", text) and not _DATA_FILE.search(text)
+    return bool(is_shaped) and not Path(text).parent.exists()
 
 
 def _remedy(error: Exception, repository: str) -> str:

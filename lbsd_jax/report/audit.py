@@ -7,7 +7,7 @@ from typing import Any
 from lbsd_jax.evaluation.analysis import RULES, Analysis, SplitAnalysis
 from lbsd_jax.evaluation.outcomes import PASSES, rounded, section_of
 from lbsd_jax.evaluation.statistics import Gain, Interval
-from lbsd_jax.report import examples, figures, output, paper, tables
+from lbsd_jax.report import corrections, examples, figures, output, paper, tables
 from lbsd_jax.report.findings import findings
 from lbsd_jax.report.formats import Table
 
@@ -68,6 +68,10 @@ def as_json(analysis: Analysis) -> dict[str, Any]:
                 stored["verdicts"][split][label][question] = answer
                 evidence = {"against": against, "effect": effect} if effect else None
                 stored["evidence"][split][label][question] = evidence
+        for label, calibrated in result.calibration.items():
+            stored["calibration"][split][label] = calibrated._asdict()
+        for label, corrected in result.corrections.items():
+            stored["corrections"][split][label] = corrections.as_json(corrected)
         for label, counts in result.failed.items():
             stored["failed"][split][label] = {section_of(view): counts[view] for view in counts}
     for label, model in analysis.models.items():
@@ -99,10 +103,11 @@ def files_of(analysis: Analysis, album: examples.Album) -> output.Files:
     """Returns an audit's files. The page embeds the photographs of `album` beside its examples."""
     parts: output.Parts = {"Scores": [*score_tables(analysis)]}
     verdicts = [tables.verdict_table(analysis, split) for split in analysis.design.tests]
-    parts |= {"Seeing or guessing": [], "Wording": [], "Groups": []}
+    parts |= {"Seeing or guessing": [], "Corrections": [], "Wording": [], "Groups": []}
     for split in analysis.design.tests:
         comparison = tables.comparison_table(analysis, [split], f"comparison-{split}")
         parts["Seeing or guessing"] += [tables.diagnosis_table(analysis, split), comparison]
+        parts["Corrections"] += [corrections.table(analysis, split)]
         parts["Wording"] += tables.wording_tables(analysis, split)
         parts["Groups"] += tables.group_tables(analysis, split, f"-{split}")
     page = output.Page("audit")

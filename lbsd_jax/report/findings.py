@@ -6,6 +6,7 @@ from lbsd_jax.evaluation.analysis import Analysis
 from lbsd_jax.evaluation.diagnosis import Diagnosis
 from lbsd_jax.evaluation.outcomes import BLIND, SEEN, SHUFFLED
 from lbsd_jax.evaluation.verdicts import MATTERS, Verdict, by_probe
+from lbsd_jax.report import corrections
 from lbsd_jax.report.conclusions import compared, conclusions
 from lbsd_jax.report.formats import control_title, points, shown
 
@@ -137,6 +138,7 @@ def _about_model(analysis: Analysis, split: str, label: str) -> Iterator[str]:
                 f"{condition}, {failed:,} of {result.about['questions']:,} calls failed. "
                 "Their questions are left out of both sides of that comparison."
             )
+    yield from corrections.sentences(result, label)
     if analysis.models[label].collapse:
         yield "It has collapsed, so its score is no sign of skill."
 
@@ -167,6 +169,11 @@ def _unjudged(analysis: Analysis) -> Iterator[str]:
         yield (
             f"How much of the score of {', '.join(unasked)} needs the image: only a probe shows "
             "that. Answer the files of `lbsd probes`, and add --shuffled or --blind."
+        )
+    if unweighed := [model.label for model in analysis.judged if model.corrections == {}]:
+        yield (
+            f"Whether a correction helps {', '.join(unweighed)}: that needs the probabilities of "
+            "yes and no, or of the options, and it gave none."
         )
     if "blind_model" not in results[0].controls:
         remedy = "It needs the questions' text: add --questions."

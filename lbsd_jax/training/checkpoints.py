@@ -60,7 +60,7 @@ def fill(template: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
     return jax.tree.map_with_path(lambda path, _: arrays[_name(path)], template)
 
 
-def _as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:
+def as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:
     """Returns each student's parameters, from their named arrays."""
     nested = traverse_util.unflatten_dict(dict(arrays), sep=":")
     return tuple(
@@ -138,7 +138,7 @@ def read_selected(folder: Path) -> tuple[Progress, tuple[Params, ...]]:
             raise UserError(
                 f"{error}, and it is the selected one. Restore it from a copy."
             ) from error
-    return progress, _as_params(params)
+    return progress, as_params(params)
 
 
 def _return_freed_memory() -> None:

@@ -47,6 +47,14 @@ def test_it_learns_to_see_from_soft_targets(run):
     assert run.results["shuffled_images"]["test"]["student_1"]["other"] < 50
 
 
+def test_an_export_has_no_paths_and_finds_local_models_by_their_names(run, folder, monkeypatch):
+    out = run.export(folder / "exported")
+    assert not any(str(folder).encode() in path.read_bytes() for path in out.iterdir())
+    monkeypatch.chdir(folder)
+    asked = folder / "images/41.png", "What color is it?"
+    assert lbsd_jax.load(out).ask(*asked).answers == run.ask(*asked).answers
+
+
 def test_matches_are_centred_on_trainings_pictures(run, folder):
     tables = RunFolder(run.workdir).statistics().arrays
     store = prepared.load(folder / "data", "custom").features

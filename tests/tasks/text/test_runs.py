@@ -35,6 +35,17 @@ def train(name, data, folder, backbone="bert", **changes):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["squad", "nli"])
+def test_an_export_answers_without_its_encoders_folder(name, data, tmp_path):
+    run = train(name, data, tmp_path, students="plain")
+    out = run.export(tmp_path / "exported")
+    (tmp_path / "encoder").rename(tmp_path / "gone")
+    asked = "The cat is red. The dog is blue.", "What is red?"
+    assert lbsd_jax.load(out).ask(*asked).answers == run.ask(*asked).answers
+    assert not any(str(tmp_path).encode() in path.read_bytes() for path in out.iterdir())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["bert", "xlnet"])
 def test_bfloat16_gives_float32s_loss(backbone, data, tmp_path):
     def loss(precision):

@@ -1,0 +1,131 @@
+"""What an audit needs of a model that it asks itself, and a user's callable as such a model."""
+
+import abc
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from lbsd_jax.auditing.probes import YES_NO, Probe
+from lbsd_jax.errors import UserError
+from lbsd_jax.io.cells import cell_text, composed
+from lbsd_jax.tasks.vqa.final_answer import marked_answer, without_reasoning
+
+LogProbs = dict[str, float]  # By label: `yes` and `no`, or the options' letters.
+Tokens = Sequence[tuple[str, float]]  # The likeliest tokens, with their log-probabilities.
+_LEAST = math.log(1e-12)
+
+
+class Reply(NamedTuple):
+    text: str  # Empty if the call failed.
+    logprobs: LogProbs | None = None
+    failure: str = ""  # Why there is no text, if that is known.
+
+
+def _label(token: str, labels: Sequence[str]) -> str | None:
+    word = token.strip(" \n*_.,()")
+    return next((label for label in labels if label in (word, word.lower())), None)
+
+
+def logprobs_of(tokens: Tokens, labels: Sequence[str]) -> LogProbs | None:
+    """Adds up each label's spellings. One that is not listed gets the most that it could have."""
+    listed: LogProbs = {}
+    tokens = [(token, max(logprob, _LEAST)) for token, logprob in tokens]
+    for token, logprob in tokens:
+        if label := _label(token, labels):
+            listed[label] = float(np.logaddexp(listed.get(label, -np.inf), logprob))
+    if not listed:
+        return None
+    left_over = 1 - sum(math.exp(min(logprob, 0)) for _, logprob in tokens)
+    unlisted = math.log(left_over) if left_over > 1e-12 else _LEAST
+    if len(tokens) > 1:
+        unlisted = min(unlisted, *(logprob for _, logprob in tokens))
+    return {label: round(listed.get(label, unlisted), 4) for label in labels}
+
+
+def generated(text: str, steps: Iterable[tuple[str, Tokens]], labels: Sequence[str]) -> Reply:
+    """Returns a language model's reply, given each token of it with that token's rivals."""
+    if without_reasoning(text) != text or marked_answer(text) is not None:
+        return Reply(text)  # Its first word is a thought, and says nothing of the answer.
+    first_word = next((rivals for token, rivals in steps if any(map(str.isalnum, token))), ())
+    return Reply(text, logprobs_of(first_word, labels))
+
+
+def opens_with_label(text: str, labels: Sequence[str]) -> bool:
+    """Tells whether a reply that was cut off has given its answer already."""
+    return any(_label(word, labels) for word in text.split()[:1])
+
+
+class Respondent(abc.ABC):
+    """A model that can be asked about photographs."""
+
+    name: str
+    identity = ""  # A digest of what answers, if that can be known without asking.
+    is_served = False  # Whether it takes single requests side by side, and may change unseen.
+    takes_instructions = True  # Whether a question needs the words that ask for a short answer.
+    has_answered = False  # In this audit or in its saved answers.
+
+    def prepare(self) -> None:  # noqa: B027
+        """Gets ready. It is called only if there is something to ask."""
+
+    @abc.abstractmethod
+    def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
+        """Returns a reply to each probe."""
+
+
+def _is_reply(reply: object) -> bool:
+    if isinstance(reply, Mapping):
+        logprobs = reply.get("logprobs") or {}
+        is_table = isinstance(logprobs, Mapping) and all(map(_is_number, logprobs.values()))
+        return is_table and "answer" in reply and _is_reply(reply["answer"])
+    is_missing = reply is None or repr(reply) == "<NA>"  # The second is pandas'.
+    return is_missing or isinstance(reply, str | numbers.Real | Exception)
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "__float__") and not math.isnan(value)  # A tensor is one, too.
+
+
+class UsersCallable(Respondent):
+    """A function from a list of photographs and a list of questions to a list of answers."""
+
+    takes_instructions = False
+
+    def __init__(self, function: Callable[..., Any], name: str = "") -> None:
+        self._function = function
+        usual = getattr(function, "__name__", type(function).__name__)
+        self.name = name or ("model" if usual == "<lambda>" else usual)
+
+    def _reply(self, returned: Any, probe: Probe) -> Reply:
+        given = returned if isinstance(returned, Mapping) else {"answer": returned}
+        if isinstance(given["answer"], Exception):
+            return Reply("")
+        tokens = [(str(key), float(value)) for key, value in (given.get("logprobs") or {}).items()]
+        if any(logprob > 1e-3 for _, logprob in tokens):
+            raise UserError(
+                f"{self.name} returned logprobs above 0 ({dict(tokens[:3])}). Return the "
+                "logarithms of probabilities, as log_softmax gives them."
+            )
+        if probe.labels != YES_NO:
+            tokens = [(token.upper(), logprob) for token, logprob in tokens]
+        return Reply(composed(cell_text(given["answer"])), logprobs_of(tokens, probe.labels))
+
+    def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
+        returned = self._function(photos, [probe.text for probe in probes])
+        if returned is None and self.has_answered:  # So it has not just forgotten its `return`.
+            returned = [None] * len(probes)
+        listed = returned.tolist() if hasattr(returned, "tolist") else returned
+        listed = list(listed) if inspect.isgenerator(listed) else listed
+        is_list = isinstance(listed, list | tuple)
+        if not (is_list and len(listed) == len(probes) and all(map(_is_reply, listed))):
+            raise UserError(
+                f"{self.name} was given lists of {len(probes)} photographs and questions, and "
+                f"returned {repr(returned)[:80]}. Return a list with one text for each question, "
+                'or one {"answer": TEXT, "logprobs": {"yes": -0.1, "no": -2.4}}.'
+            )
+        self.has_answered = True
+        return [self._reply(reply, probe) for reply, probe in zip(listed, probes, strict=True)]
