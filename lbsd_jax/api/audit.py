@@ -84,7 +84,7 @@ def _source(model: Any, request: AuditRequest) -> Any:
         return UsersCallable(model)
     if is_export(getattr(model, "workdir", None)):
         return model._respondent()
-    if is_file(model) and (request.endpoint or named_models.is_model(str(model))):
+    if is_file(model) and named_models.is_model(str(model), request):
         return named_models.by_name(str(model), request)
     return _parts(model)
 

@@ -102,7 +102,9 @@ def _by_group(outcomes: Outcomes, groups: together.Groups) -> Outcomes:
     one_each = outcomes.take(together.one_row_each(groups))
     grades = {key: together.grades_of_groups(of, groups) for key, of in outcomes.grades.items()}
     questions = together.questions_of_groups(outcomes.questions, groups)
-    return one_each._replace(questions=questions, grades=grades)
+    # One row's confidence says nothing of its whole group.
+    signals = {name: one_each.signals[name] for name in one_each.signals if "p_yes/" in name}
+    return one_each._replace(questions=questions, grades=grades, signals=signals)
 
 
 def image_groups(truth: Columns) -> np.ndarray:

@@ -21,7 +21,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.evaluation import corrections
 from lbsd_jax.evaluation.corrections import BLANK_CONTRAST, NOISE_CONTRAST, PRIOR_SHIFT, LogProbs
 from lbsd_jax.evaluation.failures import Failures
-from lbsd_jax.evaluation.outcomes import BLIND, PASSES, SEEN
+from lbsd_jax.evaluation.outcomes import BLANK, PASSES, SEEN
 from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.report.examples import Album
 from lbsd_jax.tasks.vqa.files import choices
@@ -30,7 +30,7 @@ from lbsd_jax.tasks.vqa.shortcuts.guesses import folds_of
 
 LABELS = [*YES_NO, *choices.LETTERS]
 _WRITTEN = columns.texts([*YES_NO, *(f"({letter})" for letter in choices.LETTERS)])
-_CONTRASTS = {BLANK_CONTRAST: BLIND, NOISE_CONTRAST: NOISED}
+_CONTRASTS = {BLANK_CONTRAST: BLANK, NOISE_CONTRAST: NOISED}
 Strengths = dict[str, list[float]]  # Each fold's, by correction.
 
 

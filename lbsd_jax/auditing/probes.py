@@ -16,7 +16,7 @@ from lbsd_jax.auditing.request import ProbeRequest
 from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.evaluation.outcomes import BLIND, SEEN, SHUFFLED
+from lbsd_jax.evaluation.outcomes import BLANK, SEEN, SHUFFLED
 from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
@@ -27,7 +27,7 @@ from lbsd_jax.tasks.vqa.examples import other_images
 from lbsd_jax.tasks.vqa.files.choices import LETTERS
 from lbsd_jax.tasks.vqa.files.layouts import PROMPT
 
-FILE_NAMES = {SEEN: "original", SHUFFLED: "shuffled", BLIND: "blind"}
+FILE_NAMES = {SEEN: "original", SHUFFLED: "shuffled", BLANK: "blind"}
 NOISED = "noised"  # A fourth pass, which only a correction reads.
 YES_NO = ("yes", "no")
 AS_WRITTEN = "as written"  # In place of a template: each question as its file words it.
@@ -123,7 +123,7 @@ def passes(split: Columns, template: str | None = AS_WRITTEN) -> dict[str, list[
         *(_asked(split, row, template) for row in range(columns.length(split))), strict=True
     )
     images = split["image_id"]
-    shown = {SEEN: images, SHUFFLED: other_images(images), BLIND: np.full_like(images, "")}
+    shown = {SEEN: images, SHUFFLED: other_images(images), BLANK: np.full_like(images, "")}
     return {view: list(map(Probe, ids, texts, labels)) for view, ids in shown.items()}
 
 
@@ -163,5 +163,5 @@ def write_probes(request: ProbeRequest) -> None:
     console.say(
         f"{out}: {', '.join([*written][1:])}, each pass with {count:,} questions.\n"
         "Answer each file as you would any other, keeping question_id. Then add to `lbsd audit`:\n"
-        f"  --predictions=ORIGINAL --shuffled=SHUFFLED --blind=BLIND{partly}"
+        f"  --predictions=ORIGINAL --shuffled=SHUFFLED --blind=BLANK{partly}"
     )

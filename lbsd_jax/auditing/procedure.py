@@ -20,7 +20,7 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.evaluation.analysis import Analysis, analyze
 from lbsd_jax.evaluation.corrections import corrected_name
 from lbsd_jax.evaluation.models import Design, Model, Pairs
-from lbsd_jax.evaluation.outcomes import BLIND, SEEN, SHUFFLED
+from lbsd_jax.evaluation.outcomes import BLANK, SEEN, SHUFFLED
 from lbsd_jax.evaluation.replies import check_truth_is_apart
 from lbsd_jax.io import files
 from lbsd_jax.io.headers import column_name
@@ -113,7 +113,7 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
     given = {
         SEEN: {name: source for name, source in models.items() if name not in called},
         SHUFFLED: evidence.of_models(request.shuffled, [*models], "--shuffled"),
-        BLIND: evidence.of_models(request.blind, [*models], "--blind"),
+        BLANK: evidence.of_models(request.blind, [*models], "--blind"),
     }
 
     # All that can be refused is, before a model spends hours.

@@ -1,6 +1,7 @@
 """The rules of the benchmarks that vision-language models are scored on, and how to know each.
 
-docs/audit.md names the source that each was checked against.
+The sources that they were checked against are VLMEvalKit's yorn.py (MME, HallusionBench) and
+vqa_eval.py (TextVQA, DocVQA, ChartQA), A-OKVQA's eval_predictions.py and OCRBench's example.py.
 """
 
 import re

@@ -12,6 +12,7 @@ from lbsd_jax.evaluation.comparisons import Comparison
 from lbsd_jax.evaluation.models import Design, Model
 from lbsd_jax.evaluation.statistics import Gain, Interval, Share
 from lbsd_jax.evaluation.uncertainty import calibration
+from lbsd_jax.evaluation.yes_no import YesNoGain
 
 LogProbs = Float[np.ndarray, "questions labels"]  # Minus infinity where a question lacks a label.
 Labels = Int[np.ndarray, " questions"]
@@ -75,8 +76,9 @@ class Correction(NamedTuple):
     kind: Kind
     strengths: list[float]  # Each fold's.
     score: Interval
-    over_model: Comparison
-    over_shift: Gain | None
+    gain: Gain  # Over the model as it was.
+    over_prior_shift: Gain | None
+    yes_no: YesNoGain | None
     calibration: Calibrated | None
 
 
@@ -110,9 +112,8 @@ def judge(model: Model, design: Design, split: str) -> dict[str, Correction]:
             lead = over_shift[other.label].gain if other.label in over_shift else None
             share = Share(other.grades(split)["extracted"])
             score = statistics.interval(share, other.clusters(split))
-            judged[name] = Correction(
-                _kind(pair, lead), strengths[name], score, pair, lead, calibration_of(other, split)
-            )
+            figures = score, pair.gain, lead, pair.yes_no, calibration_of(other, split)
+            judged[name] = Correction(_kind(pair, lead), strengths[name], *figures)
     return judged
 
 

@@ -13,7 +13,7 @@ from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.evaluation import statistics
 from lbsd_jax.evaluation.models import Model, Pairs
-from lbsd_jax.evaluation.outcomes import BLIND, BOUND, CONTROL, LETTER, SEEN, SHUFFLED
+from lbsd_jax.evaluation.outcomes import BLANK, BOUND, CONTROL, LETTER, SEEN, SHUFFLED
 from lbsd_jax.evaluation.statistics import Share
 
 # A `Gain` if the measure's name has `over` in it, or else an `Interval`.
@@ -123,7 +123,7 @@ def _common_and_rare(model: Model, split: str) -> _Measures:
 
 def _without_the_image(model: Model, split: str) -> _Measures:
     """Measures what it loses to shuffled images and to a blank one."""
-    for view in (SHUFFLED, BLIND):
+    for view in (SHUFFLED, BLANK):
         if view not in model.views(split):
             continue
         answered = model.answered(split) & model.answered(split, view)

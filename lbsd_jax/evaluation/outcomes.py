@@ -15,7 +15,7 @@ Grades = dict[str, Float[np.ndarray, " questions"]]  # From 0 to 1; `score` is t
 Key = tuple[str, str]  # A view, such as `fused` or `control`, and a model.
 Splits = Mapping[str, "Outcomes"]
 # A model's answers to the questions as they are, with other images, and with a blank image.
-SEEN, SHUFFLED, BLIND = PASSES = ("debiased", "shuffled_images", "blind")
+SEEN, SHUFFLED, BLANK = PASSES = ("debiased", "shuffled_images", "blind")
 WRITTEN, LETTER = "written", "letter"  # An outside model's raw replies, and the options they name.
 CONTROL, BOUND = "control", "bound"  # A bound reads the labels that it is scored on.
 MAIN: Key = (SEEN, "student_1")

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from lbsd_jax.evaluation.diagnosis import Diagnosis
-from lbsd_jax.evaluation.outcomes import BLIND, SHUFFLED
+from lbsd_jax.evaluation.outcomes import BLANK, SHUFFLED
 from lbsd_jax.evaluation.statistics import Gain
 
 MATTERS = 5  # Points. "No" means that the 95% interval rules out so large an effect.
@@ -56,7 +56,7 @@ def by_probe(lost: Gain) -> Answer:
 
 def uses_image(diagnosis: Diagnosis) -> Verdict:
     """Shuffled images come first: a model may notice a blank image, and see nothing else."""
-    for probe in (SHUFFLED, BLIND):
+    for probe in (SHUFFLED, BLANK):
         if lost := diagnosis.get(f"over_{probe}"):
             return Verdict(by_probe(lost), lost, probe)
     return Verdict()

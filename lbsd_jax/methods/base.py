@@ -36,28 +36,48 @@ jax.tree_util.register_pytree_node(  # Only its heads are arrays.
 
 
 class Part(NamedTuple):
-    """Some of a method's own parameters, with an optimiser and a clipping of their own."""
+    """Some of a method's own parameters, with an optimiser and a clipping of their own.
 
-    names: tuple[str, ...]  # Of its parameters and submodules.
-    optimizer: str | None = None  # By default the run's, as `clip_norm` is.
-    clip_norm: float | None = None  # 0 for none.
-    rate: float = 1.0  # Times the run's learning rate.
-    first: bool = False  # Whether it learns from `first_loss`, before `loss` is taken.
+    Attributes:
+        names: Those of its parameters and submodules.
+        optimizer: By default it is the run's.
+        clip_norm: By default it is the run's, and 0 turns clipping off.
+        rate: A factor on the run's learning rate.
+        first: Whether it steps on `first_loss`, so that `loss` sees its new values.
+    """
+
+    names: tuple[str, ...]
+    optimizer: str | None = None
+    clip_norm: float | None = None
+    rate: float = 1.0
+    first: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Context:
-    """What a method may use besides its own batch. Nothing in it depends on the devices."""
+    """What a method may use besides its own batch. Nothing in it depends on the devices.
 
-    encode: Callable[[Batch], Encoded]  # Runs the backbone again, with fresh dropout.
-    batch_key: PRNGKeyArray  # The same on every device and for both students.
+    Attributes:
+        encode: Runs the backbone again with fresh dropout, on the batch or an edited copy.
+        batch_key: A random key that is the same on every device and for both students.
+        teacher: The teacher's view of the batch, for a method that needs one.
+        step: It counts from 0, as `epoch` does.
+        keys: A random key for each example, new at each step and for each student.
+        rows: Where this device's examples stand in what `gather` returns.
+        mask: `batch["mask"]`, which marks the examples that are not padding.
+        gather: Returns all devices' rows, with their padding. It and `mean` rule out
+            `--micro_batches`.
+    """
+
+    encode: Callable[[Batch], Encoded]
+    batch_key: PRNGKeyArray
     teacher: Teacher | None = None
-    step: Any = 0  # Both count from 0.
+    step: Any = 0
     epoch: Any = 0
-    keys: Any = None  # A random key for each example, new at each step and for each student.
-    rows: Any = None  # Where this device's examples stand in what `gather` returns.
-    mask: Any = None  # `batch["mask"]`.
-    gather: Callable[[Any], Any] = lambda tree: tree  # The whole batch's rows, with its padding.
+    keys: Any = None
+    rows: Any = None
+    mask: Any = None
+    gather: Callable[[Any], Any] = lambda tree: tree
 
     def mean(self, x: Float[Array, " batch *rest"]) -> Float[Array, "*rest"]:
         """Returns the mean over the whole batch's examples, on all devices and without padding."""
@@ -71,20 +91,32 @@ class Method(nn.Module):
 
     A subclass's own fields are its options: a field `gamma` of the method registered as `focal`
     is set with `--focal.gamma=2`. `batch["targets"]` and `batch["prior"]` have the logits' shape.
+
+    Attributes:
+        twin: A second backbone. What a method calls of it, whole or as `twin.head`, gets
+            parameters of its own.
+        needs: The views that the backbone must offer, which are checked at the start.
+        fuses: Whether the two heads differ. Then both are scored, and it can teach IntroD.
+        why_not_teacher: The reason that is given if it cannot.
+        why_not_adjusted: Why logit adjustment cannot work on it, which is then refused.
+        own_head: Whether it drops the backbone's classifier. `heads` then works from
+            `encoded.hidden`, and `encoded.logits` are zeros.
+        parts: Parameters or submodules of its own that are optimised apart.
+        needs_teacher: Whether it is given `context.teacher.heads`.
+        introd_weights: `soft` or `hard`, for it as a teacher. None leaves that to the objective.
     """
 
     objective: Objective
-    # Another copy of the backbone. What a method calls of it joins the method's own parameters.
     twin: Any = dataclasses.field(default=None, kw_only=True, repr=False)
 
-    needs: ClassVar[frozenset[str]] = frozenset()  # Views that the backbone must offer.
-    fuses: ClassVar[bool] = False  # Whether fused and debiased logits differ, so it can teach.
+    needs: ClassVar[frozenset[str]] = frozenset()
+    fuses: ClassVar[bool] = False
     why_not_teacher: ClassVar[str] = "Its fused and debiased predictions are the same."
-    why_not_adjusted: ClassVar[str] = ""  # Why logit adjustment cannot work on it, if it cannot.
-    own_head: ClassVar[bool] = False  # Whether `heads` takes the place of the backbone's head.
+    why_not_adjusted: ClassVar[str] = ""
+    own_head: ClassVar[bool] = False
     parts: ClassVar[tuple[Part, ...]] = ()
     needs_teacher: ClassVar[bool] = False
-    introd_weights: ClassVar[str | None] = None  # As a teacher; None leaves it to the objective.
+    introd_weights: ClassVar[str | None] = None
 
     @classmethod
     def choose_objective(cls, objective: Objective, options: Mapping[str, Any]) -> Objective:
@@ -93,7 +125,7 @@ class Method(nn.Module):
 
     @nn.nowrap
     def cautions(self, tables: Mapping[str, Any]) -> Iterable[str]:
-        """Returns what to tell the user before training, given what was counted on the data."""
+        """Returns what to tell the user before training, given `priors` and `answer_counts`."""
         return ()
 
     @nn.nowrap

@@ -1,6 +1,6 @@
 """GenB (Cho et al., 2023): a second model learns the bias from generated images.
 
-The losses are those of the released code, which differ from the paper's: see docs/methods.md.
+The losses are those of the released code, and not the paper's: see docs/explanation/departures.md.
 """
 
 from collections.abc import Mapping

@@ -22,6 +22,8 @@ def _as_stored(value: Any, key: str = "") -> Any:
         # Only a difference is tested, and so has a p.
         bounds, p = (value.interval, value.p) if isinstance(value, Gain) else (value, None)
         value = bounds._asdict() | {"margin": bounds.margin, "p": p}
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
     if isinstance(value, dict):
         return {name: _as_stored(part, name) for name, part in value.items()}
     if isinstance(value, list):
@@ -38,7 +40,7 @@ def _comparisons(result: SplitAnalysis) -> list[dict[str, Any]]:
         if not pair.subset:
             about = {"model": pair.model, "against": pair.against, "questions": pair.questions}
             about["yes_no_gain"] = pair.yes_no.kind if pair.yes_no else "unknown"
-            about["yes_no"] = pair.yes_no._asdict() if pair.yes_no else None
+            about["yes_no"] = pair.yes_no
             entries.setdefault((pair.model, pair.against), about)[pair.rule] = pair.gain
     return list(entries.values())
 
@@ -68,10 +70,9 @@ def as_json(analysis: Analysis) -> dict[str, Any]:
                 stored["verdicts"][split][label][question] = answer
                 evidence = {"against": against, "effect": effect} if effect else None
                 stored["evidence"][split][label][question] = evidence
-        for label, calibrated in result.calibration.items():
-            stored["calibration"][split][label] = calibrated._asdict()
-        for label, corrected in result.corrections.items():
-            stored["corrections"][split][label] = corrections.as_json(corrected)
+        for section in ("calibration", "corrections"):
+            if getattr(result, section):
+                stored[section][split] = getattr(result, section)
         for label, counts in result.failed.items():
             stored["failed"][split][label] = {section_of(view): counts[view] for view in counts}
     for label, model in analysis.models.items():

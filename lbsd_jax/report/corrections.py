@@ -1,11 +1,9 @@
-"""A model's calibration and its corrections: as sentences, as a table and as JSON."""
+"""A model's calibration and its corrections, as sentences and as a table."""
 
 import statistics
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from lbsd_jax.evaluation.analysis import Analysis, SplitAnalysis
-from lbsd_jax.evaluation.corrections import Correction
 from lbsd_jax.report.formats import Table, points, shown
 
 _FINDINGS = {
@@ -25,11 +23,11 @@ def sentences(result: SplitAnalysis, label: str) -> Iterator[str]:
             f"Its calibration error is {calibrated.error:.1f} points."
         )
     for name, correction in result.corrections.get(label, {}).items():
-        sentence = (
-            f"The {name} {_FINDINGS[correction.kind]} ({points(correction.over_model.gain)})."
-        )
-        if correction.over_shift and correction.over_model.gain.sign > 0:
-            sentence += f" Its lead over the prior shift is {shown(correction.over_shift, 1)}."
+        sentence = f"The {name} {_FINDINGS[correction.kind]} ({points(correction.gain)})."
+        if correction.over_prior_shift and correction.gain.sign > 0:
+            sentence += (
+                f" Its lead over the prior shift is {shown(correction.over_prior_shift, 1)}."
+            )
         yield sentence
 
 
@@ -39,11 +37,11 @@ def table(analysis: Analysis, split: str) -> Table | None:
         score, calibrated = analysis.final_score(split, label), result.calibration.get(label)
         error = shown(calibrated and calibrated.error, 1)
         rows.append([label, "none", "", "", shown(score, 1), "", "", "", error])
-        for name, (kind, strengths, score, over_model, over_shift, calibrated) in corrected.items():
-            auc = over_model.yes_no and over_model.yes_no.auc
-            if auc and over_model.yes_no and over_model.yes_no.ahead == label:
+        for name, (kind, strengths, score, gain, lead, yes_no, calibrated) in corrected.items():
+            auc = yes_no.auc if yes_no else None
+            if auc and yes_no and yes_no.ahead == label:
                 auc = auc._replace(value=-auc.value)
-            figures = [score, over_model.gain, over_shift, auc, calibrated and calibrated.error]
+            figures = [score, gain, lead, auc, calibrated and calibrated.error]
             strength = f"{statistics.median(strengths):.2f}"
             rows.append([label, name, kind, strength, *(shown(figure, 1) for figure in figures)])
     header = ["model", "correction", "its gain is", "strength", "score", "gain"]
@@ -57,18 +55,3 @@ def table(analysis: Analysis, split: str) -> Table | None:
     )
     made = Table(f"corrections-{split}", f"Corrections on {split}", note, header, rows, labels=3)
     return made.without_empty_columns() if rows else None
-
-
-def as_json(corrected: Mapping[str, Correction]) -> dict[str, Any]:
-    return {
-        name: {
-            "kind": kind,
-            "strengths": strengths,
-            "score": score,
-            "gain": over_model.gain,
-            "over_prior_shift": over_shift,
-            "yes_no": over_model.yes_no and over_model.yes_no._asdict(),
-            "calibration": calibrated and calibrated._asdict(),
-        }
-        for name, (kind, strengths, score, over_model, over_shift, calibrated) in corrected.items()
-    }

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from lbsd_jax.evaluation import uncertainty
 from lbsd_jax.evaluation.analysis import Analysis
 from lbsd_jax.evaluation.models import Model
-from lbsd_jax.evaluation.outcomes import BLIND, BOUND, CONTROL, MAIN, SHUFFLED
+from lbsd_jax.evaluation.outcomes import BLANK, BOUND, CONTROL, MAIN, SHUFFLED
 from lbsd_jax.evaluation.statistics import Interval
 from lbsd_jax.evaluation.tradeoff import best_adjusted
 from lbsd_jax.report.collection import Section, SeedGroup
@@ -23,7 +23,7 @@ from lbsd_jax.report.output import file_name
 from lbsd_jax.report.tables import OVER_SEEDS
 
 _LINES = ("-", "--", ":")
-_WITHOUT = {SHUFFLED: ("x", "images shuffled"), BLIND: ("+", "blank image")}
+_WITHOUT = {SHUFFLED: ("x", "images shuffled"), BLANK: ("+", "blank image")}
 _TYPES_SHOWN, _ANSWERS_SHOWN, _MODELS_SHOWN = 4, 5, 5
 Drawings = Iterator[Drawing]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lbsd_jax.evaluation.analysis import Analysis
 from lbsd_jax.evaluation.diagnosis import Diagnosis
-from lbsd_jax.evaluation.outcomes import BLIND, SEEN, SHUFFLED
+from lbsd_jax.evaluation.outcomes import BLANK, SEEN, SHUFFLED
 from lbsd_jax.evaluation.verdicts import MATTERS, Verdict, by_probe
 from lbsd_jax.report import corrections
 from lbsd_jax.report.conclusions import compared, conclusions
@@ -12,7 +12,7 @@ from lbsd_jax.report.formats import control_title, points, shown
 
 VERDICTS, UNJUDGED = "Verdicts", "What could not be judged"
 _NEARLY_ALL = 90  # Percent.
-_WITHOUT = {SHUFFLED: "With the images shuffled", BLIND: "With a blank image"}
+_WITHOUT = {SHUFFLED: "With the images shuffled", BLANK: "With a blank image"}
 
 
 def _score(analysis: Analysis, split: str, label: str) -> Iterator[str]:

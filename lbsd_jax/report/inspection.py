@@ -32,6 +32,10 @@ _SUBSETS = {
 }
 
 
+def _in_words(pattern: str) -> str:
+    return f"The opening “{pattern[2:]}”" if pattern.startswith("^ ") else f"“{pattern}”"
+
+
 def _share(part: int, whole: int) -> str:
     return shown(100 * part / whole, 1) if whole else ""
 
@@ -49,7 +53,7 @@ def _without_an_image(results: Results) -> Iterator[str]:
     )
     for rule in results["rules"][:3]:
         yield (
-            f"“{rule['pattern']}” is answered “{rule['answer']}” in {rule['right']:,} of "
+            f"{_in_words(rule['pattern'])} is answered “{rule['answer']}” in {rule['right']:,} of "
             f"{rule['matched']:,} questions."
         )
     if options := results["options"]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lbsd_jax.evaluation.analysis import RULES, Analysis
 from lbsd_jax.evaluation.groups import MOST_GROUPS
-from lbsd_jax.evaluation.outcomes import BLIND, BOUND, CONTROL, SEEN, SHUFFLED
+from lbsd_jax.evaluation.outcomes import BLANK, BOUND, CONTROL, SEEN, SHUFFLED
 from lbsd_jax.evaluation.statistics import Interval
 from lbsd_jax.evaluation.verdicts import MATTERS
 from lbsd_jax.report.examples import example_lines
@@ -38,9 +38,9 @@ _MEASURES = {
     SHUFFLED: "score, images shuffled",
     f"over_{SHUFFLED}": "points lost to shuffling",
     f"same_{SHUFFLED}": "answers unchanged by shuffling",
-    BLIND: "score, blank image",
-    f"over_{BLIND}": "points lost to a blank image",
-    f"same_{BLIND}": "answers unchanged by a blank image",
+    BLANK: "score, blank image",
+    f"over_{BLANK}": "points lost to a blank image",
+    f"same_{BLANK}": "answers unchanged by a blank image",
     "pairs_both_right": "pairs with both right",
     "pairs_same_answer": "pairs with one answer to both",
 }
@@ -73,7 +73,7 @@ def _model_figures(analysis: Analysis, split: str, label: str) -> Figures:
             figures[title] = result.scores.get((view, label), {}).get(headline)
         return figures
     figures |= {rule: result.scores[rule, label][headline].value for rule in RULES}
-    for view, title in ((SHUFFLED, "extracted, shuffled"), (BLIND, "extracted, blank image")):
+    for view, title in ((SHUFFLED, "extracted, shuffled"), (BLANK, "extracted, blank image")):
         score = result.diagnosis[label].get(view)
         figures[title] = score.value if score else None
     return figures

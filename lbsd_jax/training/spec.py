@@ -39,7 +39,8 @@ def with_data(config: Config) -> Config:
         raise UserError(f"{name} has no built-in data. To get it, {how}.")
     console.say(
         f"No --data_dir: training on the built-in {benchmark.stand_in}, not on {name}.\n"
-        f"For the real data, {how}. See docs/data.md."
+        f"For the real data, {how}.\n"
+        "See docs/how-to/benchmark.md."
     )
     return _with_scenes_version(config.replace(dataset=benchmark.stand_in))
 
