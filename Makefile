@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FLAGS :=
 
-.PHONY: run test test-all lint
+.PHONY: run test test-all lint docs
 
 run: .venv/.installed  ## The main job beside the plain model, on the built-in data.
 	$(BIN)/python -m experiments.first_run $(FLAGS)
@@ -19,6 +19,9 @@ lint: .venv/.installed-lint
 	$(BIN)/python .ci/plain_code.py
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-lint  ## The manual as a site, in build/site.
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -48,7 +48,7 @@ def _compile() -> int:
         "products alone at their peak rate."
     )
     if any(row[1] == "no compiler" for row in rows):
-        console.warn("A compiler is not installed. docs/accelerators.md says how to get each.")
+        console.warn("A compiler is not installed. See docs/how-to/accelerators.md.")
     return 0 if all(fits) else 1
 
 

@@ -3,7 +3,7 @@
     python -m experiments.record runs/table3 docs/measured/vqacp_v1.csv
 
 The file has a line for each run. It outlives the run folders, so a long study can be trained a few
-rows at a time, on any machines. The tables of docs/results.md are printed from such files.
+rows at a time, on any machines. The tables of the results page are printed from such files.
 """
 
 import csv

@@ -18,7 +18,7 @@ from lbsd_jax.cli.experiment import FLAGS
 from tests import toy
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -27,9 +27,10 @@ def blocks(page, language):
     )
 
 
-def shell(script, folder):
+def shell(script, folder, xla_flags=os.environ["XLA_FLAGS"]):
+    """Runs commands. Compiling well pays only for a whole training, with empty `xla_flags`."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "JAX_NUM_CPU_DEVICES": "1", "XLA_FLAGS": ""}
+    environment = os.environ | {"PATH": path, "JAX_NUM_CPU_DEVICES": "1", "XLA_FLAGS": xla_flags}
     done = subprocess.run(
         ["bash", "-e", "-c", script], cwd=folder, env=environment, capture_output=True, text=True
     )
@@ -55,17 +56,19 @@ def test_tables_have_as_many_cells_in_each_row(page):
 
 def test_every_flag_and_public_name_is_documented():
     assert set(
-        re.findall(r"^\| `--(\w+)`", (ROOT / "docs/flags.md").read_text("utf-8"), re.MULTILINE)
+        re.findall(
+            r"^\| `--(\w+)`", (ROOT / "docs/reference/flags.md").read_text("utf-8"), re.MULTILINE
+        )
     ) == set(FLAGS)
     assert set(lbsd_jax.__all__) <= set(
-        re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text("utf-8"))
+        re.findall(r"`(\w+)", (ROOT / "docs/reference/api.md").read_text("utf-8"))
     )
 
 
 @pytest.mark.slow
 def test_the_documented_method_pairs_teaches_and_is_refused_once_edited(toy_data, tmp_path):
     path = tmp_path / "my_method.py"
-    path.write_text(blocks("docs/own-method.md", "python")[0])
+    path.write_text(blocks("docs/how-to/own-method.md", "python")[0])
     settings = {"imports": [path], "students": "introd,tempered", "train_teacher": "tempered"}
     run = toy.train(
         toy_data, tmp_path / "run", **settings, options={"tempered.floor": "0.2"}, epochs=1
@@ -79,23 +82,23 @@ def test_the_documented_method_pairs_teaches_and_is_refused_once_edited(toy_data
 
 @pytest.mark.slow
 def test_the_own_method_page(tmp_path):
-    (tmp_path / "my_method.py").write_text(blocks("docs/own-method.md", "python")[0])
-    printed = shell(blocks("docs/own-method.md", "sh")[0], tmp_path)
+    (tmp_path / "my_method.py").write_text(blocks("docs/how-to/own-method.md", "python")[0])
+    printed = shell(blocks("docs/how-to/own-method.md", "sh")[0], tmp_path)
     assert "Resuming from step" in printed and "student 1 (tempered)" in printed
     assert len(list(tmp_path.glob("runs/sweep/scenes/*/seed0/results.json"))) == 2
 
 
 @pytest.mark.slow
 def test_the_documented_method_with_state(tmp_path):
-    (tmp_path / "running.py").write_text(blocks("docs/own-method.md", "python")[1])
-    shell(blocks("docs/own-method.md", "sh")[1], tmp_path)
+    (tmp_path / "running.py").write_text(blocks("docs/how-to/own-method.md", "python")[1])
+    shell(blocks("docs/how-to/own-method.md", "sh")[1], tmp_path)
     mean = toy.weights(tmp_path / "runs/running")[0]["state"]["state"]["mean"]
     assert mean.sum() == pytest.approx(1, abs=1e-3) and mean.max() > 1.5 * mean.min()
 
 
 @pytest.mark.slow
 def test_the_own_backbone_page(tmp_path):
-    page = "docs/own-backbone.md"
+    page = "docs/how-to/own-backbone.md"
     for name, code in zip(
         ("my_backbone", "my_extractor", "test_mine"), blocks(page, "python"), strict=True
     ):
@@ -124,7 +127,9 @@ def test_vqa_rad_as_the_docs_prepare_train_and_audit_it(real_data, tmp_path):
             gzip.decompress((real_data / f"vqa_rad/{name}.gz").read_bytes())
         )
     (tmp_path / "images").symlink_to(real_data / "vqa_rad/images")
-    script = blocks("docs/own-data.md", "sh")[1].replace("--students", "--epochs=1 --students")
+    script = blocks("docs/how-to/own-data.md", "sh")[1].replace(
+        "--students", "--epochs=1 --students"
+    )
     printed = shell(script.replace("--features", "--model=pixels --pixels=12 --features"), tmp_path)
     assert "test (its priors differ" in printed and "With the images shuffled" in printed
     assert "by image_organ" in (tmp_path / "audit/index.html").read_text("utf-8")
@@ -141,45 +146,81 @@ def test_the_own_data_page(tmp_path):
         book.active.append([f"scan-{number}.png", "What color is the marker?", color, *about])
         book.active.append([f"scan-{number}.png", "Is the marker green?", color == "green", *about])
     book.save(tmp_path / "questions.xlsx")
-    assert "Uncertainty" in shell(blocks("docs/own-data.md", "sh")[0], tmp_path)
+    assert "Uncertainty" in shell(blocks("docs/how-to/own-data.md", "sh")[0], tmp_path)
     assert "by site" in (tmp_path / "report/index.html").read_text("utf-8")
 
 
-@pytest.mark.download
-def test_the_audit_of_smolvlm(tmp_path):
-    pytest.importorskip("transformers")
-    (tmp_path / "images").mkdir()
-    rows = [{"image_id": c, "question": "What color is it?", "answer": c} for c in ("red", "blue")]
-    for row in rows:
-        Image.new("RGB", (64, 64), row["answer"]).save(tmp_path / f"images/{row['image_id']}.png")
-    for name in ("train", "test"):
-        toy.write_jsonl(tmp_path / f"{name}.jsonl", rows)
-    (tmp_path / "example.py").write_text(blocks("docs/audit.md", "python")[0])
-    shell("python example.py", tmp_path)
-    found = json.loads((tmp_path / "audit/audit.json").read_text())
-    assert found["extracted"]["test"]["smolvlm"]["overall"] == 100
-    assert found["diagnosis"]["test"]["smolvlm"]["shuffled_images"]["value"] == 0
+def follow(tutorial, folder, *changes):
+    """Runs a tutorial's commands, and returns what they print and what the page says they do."""
+    page = f"docs/tutorials/{tutorial}.md"
+    script = "".join(blocks(page, "sh"))
+    for old, new in changes:
+        script = script.replace(old, new)
+    return shell(script, folder, xla_flags=""), "".join(blocks(page, "text"))
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_after_installing(tmp_path):
-    printed = shell(blocks("README.md", "sh")[1], tmp_path)
-    assert "student 2 (lmh)" in printed and "The students" in printed
+def test_the_training_tutorial(tmp_path):
+    printed, _ = follow("train", tmp_path)
+    for words in ("control: inverted prior", "share that survives", "one seed", "The students"):
+        assert words in printed
     assert (tmp_path / "report/index.html").exists() and (tmp_path / "attention.png").exists()
-    scores = lbsd_jax.load(tmp_path / "runs/first").results["scores"]
-    prior = lbsd_jax.load(tmp_path / "runs/first").results["controls"]["test"]["prior"]
-    assert scores["test"]["student_1"]["overall"] >= prior["overall"] + 15
+    plain, lbsd = (lbsd_jax.load(tmp_path / "runs" / name).results for name in ("plain", "lbsd"))
+
+    def lead(section, split):
+        return (
+            lbsd[section][split]["student_1"]["overall"]
+            - plain[section][split]["student_1"]["overall"]
+        )
+
+    # What the page says of them holds on any machine.
+    assert lead("scores", "holdout") < -10 < 10 < lead("scores", "test")
+    assert lead("shuffled_images", "test") > lead("scores", "test") / 2
+
+
+@pytest.mark.download
+def test_the_audit_tutorial(tmp_path):
+    pytest.importorskip("transformers")
+    printed, _ = follow("audit", tmp_path, ("--sample=60", "--sample=6"))
+    for words in ("extracted, blank image", "calibration", "The blank contrast"):
+        assert words in printed
+    results = json.loads((tmp_path / "audit/audit.json").read_text())
+    assert results["failed"]["test"]["SmolVLM-256M-Instruct"]["scores"] == 0
+    assert results["extracted"]["test"]["SmolVLM-256M-Instruct"]["overall"] > 0
+
+
+@pytest.mark.slow
+def test_the_inspection_tutorial(tmp_path):
+    printed, shown = follow("inspect", tmp_path)
+    assert set(shown.splitlines()) <= set(printed.splitlines())
+    (tmp_path / "test.jsonl").symlink_to("scenes/test.jsonl")
+    (tmp_path / "images").symlink_to("scenes/images")
+    (tmp_path / "example.py").write_text(blocks("docs/how-to/audit.md", "python")[0])
+    assert "nothing shows that it uses the image" in " ".join(
+        shell("python example.py", tmp_path).split()
+    )
+
+
+def test_the_readmes_commands_are_those_of_tested_pages():
+    tested = ["tutorials/audit", "tutorials/inspect", "how-to/benchmark"]
+    known = "".join(block for page in tested for block in blocks(f"docs/{page}.md", "sh"))
+    assert set("".join(blocks("README.md", "sh")[1:]).splitlines()) <= set(known.splitlines())
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text("utf-8").split()) for page in PAGES[2:]) <= 20_400
 
 
 @pytest.mark.real_data
 @pytest.mark.slow
-def test_the_readmes_benchmark_in_a_short_form(real_data, tmp_path):
+def test_the_benchmark_in_a_short_form(real_data, tmp_path):
     for path in (real_data / "coco_objects").glob("instances_*"):
         (tmp_path / path.name).symlink_to(path)
     for name in ("train.jsonl.gz", "test.jsonl.gz"):
         lines = gzip.decompress((real_data / "vqacp_v1_full" / name).read_bytes()).splitlines()
         (tmp_path / name).write_bytes(gzip.compress(b"\n".join(lines[::20])))
-    shell(f"{blocks('README.md', 'sh')[2].strip()} --epochs=2 --workdir=run", tmp_path)
+    script = blocks("docs/how-to/benchmark.md", "sh")[2]
+    shell(f"{script.strip()} --epochs=2 --workdir=run", tmp_path, xla_flags="")
     results = lbsd_jax.load(tmp_path / "run").results
     assert len(json.loads((tmp_path / "run/predictions/test.json").read_text())) == 6266
     assert "annotated objects" in results["features"]
@@ -189,7 +230,7 @@ def test_the_readmes_benchmark_in_a_short_form(real_data, tmp_path):
 @pytest.mark.slow
 def test_the_api_page(tmp_path):
     (tmp_path / "example.py").write_text(
-        blocks("docs/api.md", "python")[0].replace("epochs=10", "epochs=1")
+        blocks("docs/reference/api.md", "python")[0].replace("epochs=10", "epochs=1")
     )
     assert "Report: report/index.html" in shell("python example.py", tmp_path)
 

@@ -164,7 +164,7 @@ def test_error_rates_on_generated_questions(tmp_path):
 
 @pytest.mark.real_data
 def test_error_rates_on_pope(real_data):
-    """Its other splits have fewer questions on which the prior is wrong: see docs/audit.md."""
+    """Its other splits have fewer questions on which the prior is wrong: see seeing.md."""
     whole = simulation.population(str(real_data / "pope/coco_pope_adversarial.json.gz"), None)
     assert_error_rates(simulation.rates(whole, 1000, trials=60), 60)
 

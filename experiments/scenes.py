@@ -1,0 +1,40 @@
+"""Writes the built-in scenes as ordinary files, on which to try `lbsd audit` and `lbsd inspect`.
+
+python -m experiments.scenes FOLDER
+"""
+
+import json
+import sys
+
+from PIL import Image
+
+from lbsd_jax import console
+from lbsd_jax.benchmarks import scene_drawing
+from lbsd_jax.cli import parsing
+from lbsd_jax.errors import UserError
+from lbsd_jax.io import storage
+from lbsd_jax.io.paths import local
+
+_COLUMNS = ("question_id", "image_id", "question", "answer")
+_CLEAR_VERSION = 1  # Its shapes are free of noise, so a model that never saw them can read them.
+
+
+def _write(argv: list[str]) -> None:
+    (argument,) = parsing.read_arguments(argv or ["--help"], __doc__, {})[:1]
+    folder = local(str(argument.value))
+    if argument.name or len(argv) > 1 or folder.exists():
+        raise UserError("Give one folder that does not exist yet, as in: experiments.scenes scenes")
+    splits, pictures = scene_drawing.generate(_CLEAR_VERSION)
+    with storage.replacing_folder(folder) as draft:
+        (draft / "images").mkdir()
+        for name, pixels in pictures.items():
+            Image.fromarray(pixels).save(draft / "images" / name)
+        for name, split in splits.items():
+            rows = zip(*(split[column].tolist() for column in _COLUMNS), strict=True)
+            lines = [json.dumps(dict(zip(_COLUMNS, row, strict=True))) + "\n" for row in rows]
+            storage.write_text(draft / f"{name}.jsonl", "".join(lines))
+    console.say(f"{folder}: train.jsonl, test.jsonl, and {len(pictures):,} pictures in images/.")
+
+
+if __name__ == "__main__":
+    sys.exit(parsing.run(lambda: _write(sys.argv[1:])))
