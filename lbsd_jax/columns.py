@@ -1,6 +1,8 @@
 """Tables as flat arrays: one array per column, with text as arrays of Python strings."""
 
+import collections
 import hashlib
+import itertools
 import json
 import zipfile
 import zlib
@@ -24,9 +26,9 @@ def texts(values: Iterable[Any]) -> np.ndarray:
 
 def padded(lists: Sequence[Sequence[Any]]) -> np.ndarray:
     """Stacks lists of unequal length as [rows, longest], filled up with None."""
-    array = np.full((len(lists), max(map(len, lists), default=0)), None, dtype=object)
-    for row, values in zip(array, lists, strict=True):
-        row[: len(values)] = values
+    lengths = np.array([len(values) for values in lists], int)
+    array = np.full((len(lists), lengths.max(initial=0)), None, dtype=object)
+    array[np.arange(array.shape[1]) < lengths[:, None]] = texts(itertools.chain(*lists))
     return array
 
 
@@ -46,7 +48,7 @@ def take(columns: Columns, rows: np.ndarray | slice) -> Columns:
 def factorize(array: np.ndarray) -> tuple[Int[np.ndarray, "..."], list[Any]]:
     """Returns each cell's code, and the distinct values in order of first appearance."""
     cells = array.ravel().tolist()
-    index = {value: code for code, value in enumerate(dict.fromkeys(cells))}
+    index = collections.defaultdict[Any, int](itertools.count().__next__)
     codes = np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
     return codes.reshape(array.shape), list(index)
 

@@ -10,7 +10,7 @@ from lbsd_jax.api import score
 from lbsd_jax.auditing.request import AuditRequest, InspectRequest, ProbeRequest
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.parsing import Flag, flags_of
-from lbsd_jax.cli.process import quiet_libraries
+from lbsd_jax.cli.process import collect_garbage_rarely, quiet_libraries
 from lbsd_jax.data.request import FeatureOptions, Reading, Request
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.io.paths import local
@@ -299,6 +299,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     if len(words) not in command.positional:
         raise UserError(f"lbsd {name} got {len(words)} plain arguments. Usage:\n{forms}")
     quiet_libraries()
+    collect_garbage_rarely()
     command.run(words, values)
 
 

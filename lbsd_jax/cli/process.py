@@ -1,5 +1,6 @@
 """Settings for a whole process, which the commands may make and a library may not."""
 
+import gc
 import importlib.util
 import os
 import platform
@@ -21,6 +22,11 @@ def quiet_libraries() -> None:
             sys.__unraisablehook__(unraisable)
 
     sys.unraisablehook = report
+
+
+def collect_garbage_rarely() -> None:
+    """Spares the collector's walks over the millions of objects in tables and in JAX's traces."""
+    gc.set_threshold(200_000)
 
 
 def _is_the_command() -> bool:
@@ -54,4 +60,5 @@ def keep_freed_memory() -> None:
 
 def prepare_for_training() -> None:
     keep_freed_memory()
+    collect_garbage_rarely()
     quiet_libraries()

@@ -1,19 +1,21 @@
 """The TFDS builder that prepares a data set. It needs neither TensorFlow nor the network."""
 
 import contextlib
+import functools
 import importlib.util
 import io
 import logging
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
-from tensorflow_datasets.core import visibility
+from tensorflow_datasets.core import file_adapters, visibility
 from tensorflow_datasets.core.utils import gcs_utils
+from tensorflow_datasets.proto import tf_example_pb2
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
@@ -27,17 +29,34 @@ visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
 FILE_FORMAT = "array_record" if importlib.util.find_spec("array_record") else "parquet"
 
 
-def _cell(split: Columns, field: str, row: int) -> Any:
-    """Returns a text, or a list without its padding. Either is empty if the column is absent."""
+def _serialized(field: str, cell: Any) -> bytes:
+    """Returns a tf.Example of one feature: a text, or a list without its padding."""
     name = field.rstrip("[]#")
-    cell = split[name][row] if name in split else ""
-    if name == field:
-        return cell
-    items = [item for item in cell if item not in (None, -1)]
-    return np.array(items, np.int64 if field.endswith("#") else object)
+    items = [cell] if name == field else [item for item in cell if item not in (None, -1)]
+    example = tf_example_pb2.Example()
+    feature = example.features.feature[name]
+    if field.endswith("#"):
+        feature.int64_list.value[:] = items
+    else:
+        feature.bytes_list.value[:] = [item.encode() for item in items]
+    return example.SerializeToString()
 
 
-class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+def _records(split: Columns, fields: list[str]) -> list[bytes]:
+    """Returns each row as a tf.Example. A field is empty if its column is absent.
+
+    Protocol buffers merge when they are joined, so each distinct cell is serialised only once.
+    """
+    by_field = []
+    for field in fields:
+        cells = split.get(field.rstrip("[]#"), np.full(columns.length(split), "", object))
+        if cells.ndim == 2:
+            cells = columns.texts(map(tuple, cells.tolist()))
+        by_field.append(columns.mapped(functools.partial(_serialized, field), cells))
+    return [b"".join(parts) for parts in zip(*by_field, strict=True)]
+
+
+class _Builder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version(prepared.TFDS_VERSION)
     fields: ClassVar[list[str]]  # `[]` after a column's name marks texts, and `#` numbers.
     read: Callable[[], dict[str, Columns]]
@@ -52,13 +71,17 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
         layout = tfds.features.FeaturesDict(features)
         return tfds.core.DatasetInfo(builder=self, features=layout, disable_shuffling=True)
 
-    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        return {name: self._generate_examples(name, split) for name, split in self.read().items()}
-
-    def _generate_examples(self, name: str, split: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
-        count = columns.length(split)
-        for row in console.progress(f"writing {name}", iterable=range(count), unit=" questions"):
-            yield row, {field.rstrip("[]#"): _cell(split, field, row) for field in self.fields}
+    def _download_and_prepare(self, dl_manager: Any, download_config: Any) -> None:
+        """Writes each split as one file. TFDS's generator would take five times as long."""
+        adapter, written = file_adapters.ADAPTER_FOR_FORMAT[self.info.file_format], []
+        for name, split in self.read().items():
+            records, template = _records(split, self.fields), self._get_filename_template(name)
+            counted = console.progress(f"writing {name}", iterable=records, unit=" questions")
+            path = template.sharded_filepath(shard_index=0, num_shards=1)
+            adapter.write_examples(path, enumerate(counted))
+            size = sum(map(len, records))
+            written.append(tfds.core.SplitInfo(name, [len(records)], size, template))
+        self.info.set_splits(tfds.core.SplitDict(written))
 
 
 def build(name: str, fields: str, read: Callable[[], dict[str, Columns]], folder: Path) -> None:

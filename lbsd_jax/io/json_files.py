@@ -48,7 +48,8 @@ def values(source: files.Source, text: str) -> Iterator[tuple[int, Any]]:
         start = opening.start()
         try:
             value, position = decoder.raw_decode(text, start)
-            if isinstance(value, dict | list) and _too_deep(value):
+            brackets = text.count("[", start, position) + text.count("{", start, position)
+            if brackets > limits.NESTING and isinstance(value, dict | list) and _too_deep(value):
                 raise RecursionError
         except KeyError as repeated:
             raise UserError(

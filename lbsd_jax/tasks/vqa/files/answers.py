@@ -1,8 +1,8 @@
 """A table's true answers: one or several for each question, under any of their usual names."""
 
+import functools
 import re
 import statistics
-import sys
 from typing import Any
 
 import numpy as np
@@ -33,13 +33,19 @@ def with_chosen(table: Table) -> Table:
 
 def _texts(table: Table, cells: list[Any]) -> Answers:
     """Returns each cell's answers, be it one answer, a list, or a list of records."""
+
+    @functools.lru_cache(maxsize=None, typed=True)  # Answers repeat, and then share one string.
+    def spelled(item: Any) -> str:
+        text = cell_text(item)
+        return composed(text) if text.strip() else ""
+
     answers = []
     for index, cell in enumerate(cells):
         if isinstance(cell, dict):  # Hugging Face's struct of lists.
             cell = cell.get("answer", cell.get("text", [cell]))
         items = cell if isinstance(cell, list) else [cell]
         items = [x.get("answer", x.get("text", x)) if isinstance(x, dict) else x for x in items]
-        if len(items) > limits.ANSWERS or any(isinstance(item, list | dict) for item in items):
+        if len(items) > limits.ANSWERS or not {list, dict}.isdisjoint(map(type, items)):
             raise table.error(
                 index,
                 f"give a flat list of at most {limits.ANSWERS} answers, or name their field, as in "
@@ -47,8 +53,7 @@ def _texts(table: Table, cells: list[Any]) -> Answers:
             )
         if isinstance(cell, str) and CUT_LIST.match(cell):
             raise table.error(index, f"the list {cell[:60]} is cut short or damaged. Mend it.")
-        texts = map(cell_text, items)
-        answers.append([sys.intern(composed(text)) for text in texts if text.strip()])
+        answers.append([text for text in map(spelled, items) if text])
     return answers
 
 
@@ -67,8 +72,9 @@ def _separated(cells: list[Any]) -> list[Any]:
 
 def _are_votes_for(main: Answers, lists: Answers) -> bool:
     """Tells whether lists include the main answer and often repeat, which options never do."""
+    fold = functools.cache(wording.fold_answer)
     pairs = [
-        ([*map(wording.fold_answer, answer)], [*map(wording.fold_answer, listed)])
+        ([*map(fold, answer)], [*map(fold, listed)])
         for answer, listed in zip(main, lists, strict=True)
         if answer and listed
     ]
@@ -141,11 +147,12 @@ def answer_columns(table: Table) -> Columns:
         )
     padded = columns.padded(answers)
     _tell_assumptions(table, padded)
-    stated = table.texts("multiple_choice_answer")
+    stated, fold = table.texts("multiple_choice_answer"), functools.cache(wording.fold_answer)
     main = [
-        text or statistics.mode(map(wording.fold_answer, listed))
+        text or statistics.mode(map(fold, listed))
         for text, listed in zip(stated, answers, strict=True)
     ]
-    typed = zip(table.texts("answer_type"), main, strict=True)
-    types = (kind.strip().lower() or wording.answer_type(answer) for kind, answer in typed)
+    derived = columns.mapped(wording.answer_type, columns.texts(main))
+    typed = zip(table.texts("answer_type"), derived, strict=True)
+    types = (kind.strip().lower() or derived_kind for kind, derived_kind in typed)
     return {"answer": columns.texts(main), "answers": padded, "answer_type": columns.texts(types)}
