@@ -1,6 +1,7 @@
-"""Measures LBSD with LMH at the published LMH sizes, by turns with PyTorch.
+"""Measures LBSD with LMH by turns with PyTorch, by default at the published LMH sizes.
 
 python -m experiments.benchmark
+python -m experiments.benchmark --laptop=DATA_DIR
 python -m experiments.benchmark --full_size=1 --folder=DIR    (Linux; writes 19 GB there)
 python -m experiments.benchmark --squad=DATA_DIR
 """
@@ -11,15 +12,15 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
+from experiments import FLAG_FILES
 from lbsd_jax import Config
-from lbsd_jax.cli import parsing
+from lbsd_jax.cli import experiment, parsing
 from lbsd_jax.cli.parsing import Flag
 from lbsd_jax.cli.process import prepare_for_training
+from lbsd_jax.data import prepared
 
 FLAGS = {
-    "steps": Flag(
-        int, None, "Steps in a turn: 2 on a CPU, 40 on an accelerator, 100 at full size."
-    ),
+    "steps": Flag(int, None, "Steps in a turn: 2 of these sizes on a CPU, and otherwise more."),
     "turns": Flag(int, 5, "How often each contestant is timed."),
     "pytorch": Flag(
         tuple[
@@ -31,11 +32,19 @@ FLAGS = {
     "precision": Flag(Literal["auto", "float32", "bfloat16"], "auto", "That of lbsd-jax."),
     "batch_size": Flag(int, 512, "Questions in a step."),
     "width": Flag(int, 1024, "The question size and the joint size."),
+    "laptop": Flag(str, None, "Instead, time laptop.flags on the VQA data in this data folder."),
     "full_size": Flag(float, None, "Instead, measure the commands on this share of VQA-CP v2."),
     "squad": Flag(str, None, "Instead, time BERT on the SQuAD prepared in this data folder."),
     "encoder": Flag(str, None, "With --squad: the encoder, if not BERT-base."),
     "folder": Flag(str, None, "Where generated data goes; by default a temporary folder."),
 }
+
+
+def _laptop_config(data_dir: str) -> Config:
+    """Returns LBSD with LMH under laptop.flags, on the folder's first data set."""
+    words = ["--flagfile=laptop.flags", "--flagfile=lmh.flags", f"--data_dir={data_dir}"]
+    arguments = parsing.read_arguments(words, __doc__, experiment.FLAGS, [FLAG_FILES])
+    return experiment.to_config(arguments, next(iter(prepared.names_in(data_dir)), "vqacp_v1"))
 
 
 def _benchmark() -> None:
@@ -53,16 +62,21 @@ def _benchmark() -> None:
         folder = Path(flags["folder"] or temporary)
         if flags["full_size"]:
             return full_size.measure(folder, flags["full_size"], flags["steps"] or 100)
-        sizes = {"question_size": flags["width"], "joint_size": flags["width"]}
-        config = workload.reference_config(batch_size=flags["batch_size"], **sizes)
-        hardware, pytorch = Devices(config), flags["pytorch"]
+        hardware, pytorch = Devices(Config()), flags["pytorch"]
         if pytorch is None:
             pytorch = ("eager float32", "compile float32")
             if hardware.mixed_precision:  # Elsewhere bfloat16 is emulated, and far slower.
                 pytorch += ("eager bfloat16", "compile bfloat16")
-        steps = flags["steps"] or (2 if hardware.is_cpu else 40)
-        config = config.replace(precision=flags["precision"])
-        compare.compare(config, Path(temporary), steps=steps, turns=flags["turns"], pytorch=pytorch)
+        steps = flags["steps"] or (2 if hardware.is_cpu and not flags["laptop"] else 40)
+        settings = {name: flags[name] for name in ("batch_size", "precision")}
+        if flags["laptop"]:
+            work = workload.prepared(_laptop_config(flags["laptop"]).replace(**settings))
+        else:
+            settings |= {"question_size": flags["width"], "joint_size": flags["width"]}
+            config = workload.reference_config(**settings)
+            batches = compare.batches_for(steps, flags["turns"])
+            work = workload.made_up(config, Path(temporary, "features"), batches)
+        compare.compare(work, Path(temporary), steps=steps, turns=flags["turns"], pytorch=pytorch)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Times the real loop against PyTorch, and against its own matrix products."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import math
@@ -15,9 +16,8 @@ import numpy as np
 
 from experiments.speed import products, workload
 from experiments.speed.timing import by_turns, median, ratio, seconds
-from lbsd_jax import Config, columns, console
+from lbsd_jax import columns, console
 from lbsd_jax.data.batches import EpochSeed
-from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.models.regions import unshared
 from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training.assembly import make_trainer
@@ -26,7 +26,6 @@ from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.scoring import Split
-from lbsd_jax.training.spec import RunSpec
 
 Turn = Callable[[], None]
 Times = dict[tuple[str, str], float]  # By contestant, and `train` or `infer`.
@@ -37,14 +36,15 @@ _EPOCHS = 2  # The data is large enough for all turns to fit into these.
 class Ours:
     """The trainer and the predictor, as a run builds them."""
 
-    def __init__(self, config: Config, dataset: Dataset, steps: int) -> None:
-        self.config, self.steps, self.devices = config, steps, Devices(config)
-        spec = RunSpec.of(config)
-        task = workload.full_vocabulary_task(spec, dataset)
+    def __init__(self, work: workload.Workload, steps: int) -> None:
+        spec, task, dataset, _ = work
+        self.config, self.steps, self.devices = spec.config, steps, Devices(spec.config)
         predictor = Predictor(spec, task, self.devices, dataset)
         self.trainer = make_trainer(predictor, dataset)
         self.trainer.start(self.trainer.fresh_state([{}, {}], ""), Progress())
-        self._holdout = Split(predictor, dataset, "holdout")
+        asked = columns.take(dataset.splits["train"], slice(steps * spec.config.batch_size))
+        answered = dataclasses.replace(dataset, splits={"holdout": asked})
+        self._holdout = Split(predictor, answered, "holdout")
         self._steps = itertools.chain.from_iterable(self.trainer.epoch() for _ in itertools.count())
 
     def compile(self) -> float:
@@ -87,7 +87,8 @@ class Ours:
         constants = jax.device_put(self.trainer.constants, jax.local_devices()[0])  # As the shard.
         batch: Any = self.trainer.step.expand(shard, constants, jax.random.key(0))
         batch = unshared(batch)
-        return {name: batch[name] for name in ("words", "regions", "targets", "prior")}
+        names = {"words", "regions", "region_mask", "targets", "prior"}
+        return {name: batch[name] for name in names & batch.keys()}
 
     def saving_seconds(self, folder: Path) -> float:
         """Times a whole save, although a run may wait only for its first part."""
@@ -118,7 +119,7 @@ def _pytorch_turns(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str
     params = jax.device_get(ours.devices.whole(ours.trainer.params))
     turns = {}
     for setting in settings:
-        baseline = Baseline(params, setting)
+        baseline = Baseline(params, setting, ours.config)
         if baseline.device == "cpu" and not ours.devices.is_cpu:
             console.warn("This PyTorch cannot use the accelerator, so it is left out.")
             return {}
@@ -164,14 +165,14 @@ def _table(rounds: list[Times], step_seconds: Times, batch_size: int) -> str:
     return console.table(rows, labels=2)
 
 
-def _full_epoch(ours: Ours, step_seconds: Times, folder: Path) -> str:
-    """Scales what was timed up to an epoch of VQA-CP v2."""
+def _full_epoch(ours: Ours, step_seconds: Times, questions: int, folder: Path) -> str:
+    """Scales what was timed up to an epoch of this many questions."""
     batch_size, shards = ours.config.batch_size, ours.shards()
     next(shards)
     reading = seconds(_repeated(20, lambda: next(shards))) / 20
-    epoch = step_seconds[_OURS, "train"] * workload.QUESTIONS / batch_size
+    epoch = step_seconds[_OURS, "train"] * questions / batch_size
     side_costs = {
-        "preparing input (on another thread)": reading * workload.QUESTIONS / batch_size,
+        "preparing input (on another thread)": reading * questions / batch_size,
         "the holdout": step_seconds[_OURS, "infer"] * workload.HOLDOUT / batch_size,
         "saving": ours.saving_seconds(folder) * (1 + epoch // ours.config.checkpoint_seconds),
     }
@@ -179,15 +180,16 @@ def _full_epoch(ours: Ours, step_seconds: Times, folder: Path) -> str:
     return f"A full-size epoch would take {epoch / 60:.1f} minutes; {shares}."
 
 
+def batches_for(steps: int, turns: int) -> int:
+    """Returns how many batches made-up data needs."""
+    return max(24, steps, math.ceil(steps * (1 + turns) / _EPOCHS))
+
+
 def compare(
-    config: Config, folder: Path, *, steps: int, turns: int, pytorch: tuple[str, ...]
+    work: workload.Workload, folder: Path, *, steps: int, turns: int, pytorch: tuple[str, ...]
 ) -> None:
     """Times every contestant for `turns` turns of `steps` steps, and prints the comparison."""
-    batch_size = config.batch_size
-    batches = max(24, steps, math.ceil(steps * (1 + turns) / _EPOCHS))
-    dataset = workload.make_dataset(folder / "features", batches * batch_size)
-    dataset.splits["holdout"] = columns.take(dataset.splits["train"], slice(steps * batch_size))
-    ours = Ours(config, dataset, steps)
+    ours, batch_size = Ours(work, steps), work.spec.config.batch_size
     ours.devices.announce()
     compiling, memory = ours.compile(), _peak_memory(ours.devices)  # Before PyTorch adds its own.
     step_products = products.products_of(ours.trainer.traced())
@@ -211,5 +213,5 @@ def compare(
         f"{flops / batch_size / 2e9:.3f} GFLOP a question and student, at {rate / 1e9:,.0f} "
         f"GFLOP/s: {rate / best_rate:.0%} of the best product's {best_rate / 1e9:,.0f}.\n"
         f"Compiling: {compiling:.0f} s. Peak memory: {memory}.\n"
-        f"{_full_epoch(ours, step_seconds, folder)}"
+        f"{_full_epoch(ours, step_seconds, work.epoch, folder)}"
     )

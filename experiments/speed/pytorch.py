@@ -1,10 +1,11 @@
 """LBSD with two LMH students in PyTorch, written as this field's code runs it.
 
-Each question has its own copy of its image, and the GRU runs through all 14 positions. To be
-fair, the batches are ready in the device's memory, and the optimiser is the fastest built-in one.
+Each question has its own copy of its image, and the GRU runs through every position. To be fair,
+the batches are ready in the device's memory, and the optimiser has its fastest built-in form.
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from lbsd_jax import Config
 
 Batch = Mapping[str, Tensor]
 
@@ -59,8 +62,10 @@ class Student(nn.Module):
         states, _ = self.gru(F.embedding(words, self.embedding) * (words > 1)[..., None])
         question = states[:, -1]
         both = layers["image"](regions).relu() * layers["question"](question).relu()[:, None]
-        attention = layers["score"](F.dropout(both, 0.2, self.training)).softmax(dim=1)
-        image = (attention * regions).sum(dim=1)
+        scores = layers["score"](F.dropout(both, 0.2, self.training))
+        if "region_mask" in batch:
+            scores = scores.masked_fill(~batch["region_mask"][..., None], -math.inf)
+        image = (scores.softmax(dim=1) * regions).sum(dim=1)
         joint = layers["question_net"](question).relu() * layers["image_net"](image).relu()
         logits = layers["output"](F.dropout(layers["hidden"](joint).relu(), 0.5, self.training))
         return logits.float(), F.softplus(F.linear(joint, self.gate_weight, self.gate_bias).float())
@@ -98,14 +103,17 @@ class Pair(nn.Module):
 class Baseline:
     """One PyTorch setting, with a function for a training step and one for inference."""
 
-    def __init__(self, params: tuple[Mapping[str, Any], ...], setting: str) -> None:
+    def __init__(self, params: tuple[Mapping[str, Any], ...], setting: str, config: Config) -> None:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self._pair = Pair(params).to(self.device)
         self._losses: Callable[[Batch], Tensor] = self._pair
         if "compile" in setting:
             self._losses = torch.compile(self._pair)
         self._half = "bfloat16" in setting
-        self._optimizer = torch.optim.Adamax(self._pair.parameters(), 0.002)
+        self._dropout = config.dropout
+        adam = functools.partial(torch.optim.Adam, fused=True)
+        optimizer: Any = adam if config.optimizer == "adam" else torch.optim.Adamax
+        self._optimizer = optimizer(self._pair.parameters(), config.learning_rate)
 
     def load(self, batch: Mapping[str, Any]) -> Batch:
         return {name: torch.tensor(np.array(x), device=self.device) for name, x in batch.items()}
@@ -118,7 +126,7 @@ class Baseline:
             torch.cuda.synchronize()
 
     def train(self, batch: Batch) -> None:
-        self._pair.train()
+        self._pair.train(self._dropout)
         self._optimizer.zero_grad()
         with self._precision():
             losses = self._losses(batch)

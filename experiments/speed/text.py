@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from experiments.speed import workload
 from experiments.speed.timing import by_turns, median, ratio
 from lbsd_jax import Config, console
-from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.errors import missing_extra
 from lbsd_jax.training.assembly import make_trainer
@@ -18,7 +18,6 @@ from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.predictor import Predictor
-from lbsd_jax.training.spec import RunSpec, resolve
 
 
 def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callable[[bool], None]:
@@ -56,11 +55,8 @@ def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callab
 
 def compare(config: Config, *, steps: int, turns: int) -> None:
     """Prints the seconds that a step takes here and in `transformers`."""
-    dataset = benchmark_of(config.dataset).open(config)
-    config = resolve(config, dataset)
-    spec = RunSpec.of(config)
-    dataset, devices, draw = spec.with_holdouts(dataset), Devices(config), EpochSeed(0, 0)
-    task = spec.task(spec.learn(dataset))
+    spec, task, dataset, _ = workload.prepared(config)
+    config, devices, draw = spec.config, Devices(spec.config), EpochSeed(0, 0)
     trainer = make_trainer(Predictor(spec, task, devices, dataset), dataset)
     body = spec.backbone.pretrained(task, dataset)
     trainer.start(trainer.fresh_state([body], config.encoder), Progress())

@@ -1,15 +1,18 @@
-"""Made-up data with the statistics that decide VQA-CP v2's speed."""
+"""What is timed: made-up data with the statistics that decide VQA-CP v2's speed, or real data."""
 
 import dataclasses
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from lbsd_jax import Config, columns
+from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import store
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.store import IMPORTED
+from lbsd_jax.tasks.base import Task
 from lbsd_jax.tasks.vqa import wording
 from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
@@ -20,6 +23,13 @@ TRAIN, TEST, HOLDOUT = 438_183, 219_928, 8_000
 QUESTIONS, IMAGES, QUESTIONS_PER_IMAGE = TRAIN - HOLDOUT, 123_287, 3.6
 # Questions of 0 to 14 or more words, per thousand, in a sample of VQA v2.
 _LENGTHS = np.array([0, 0, 0, 30, 140, 259, 208, 152, 96, 49, 27, 16, 9, 5, 9])
+
+
+class Workload(NamedTuple):
+    spec: RunSpec
+    task: Task
+    dataset: Dataset
+    epoch: int  # The questions of a whole epoch, of which made-up data has only a sample.
 
 
 def _zipf(random: np.random.Generator, count: int, size: int | tuple, power: float) -> np.ndarray:
@@ -107,3 +117,18 @@ def full_vocabulary_task(spec: RunSpec, dataset: Dataset, all_images: bool = Fal
         dataclasses.asdict(vocabulary) | {"image": image}, {"priors": priors}
     )
     return (_FullSize if all_images else Vqa)(spec.task_settings, statistics, spec.backbone.text)
+
+
+def made_up(config: Config, folder: Path, batches: int, size: int = FEATURE_SIZE) -> Workload:
+    """Returns a sample that is like VQA-CP v2, with its whole vocabularies."""
+    spec, dataset = RunSpec.of(config), make_dataset(folder, batches * config.batch_size, size)
+    return Workload(spec, full_vocabulary_task(spec, dataset), dataset, QUESTIONS)
+
+
+def prepared(config: Config) -> Workload:
+    """Returns the work of a run on prepared data."""
+    dataset = benchmark_of(config.dataset, config.data_dir).open(config)
+    spec = RunSpec.of(resolve(config, dataset))
+    dataset = spec.with_holdouts(dataset)
+    task = spec.task(spec.learn(dataset))
+    return Workload(spec, task, dataset, columns.length(dataset.splits["train"]))

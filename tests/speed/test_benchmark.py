@@ -4,7 +4,6 @@ import pytest
 
 import lbsd_jax
 from experiments.speed import compare, products, workload
-from lbsd_jax import columns
 from lbsd_jax.training.student import StepContext
 
 
@@ -37,9 +36,7 @@ def test_the_pytorch_baseline_has_our_loss_and_gradient_on_our_weights(tmp_path)
     config = workload.reference_config(
         question_size=8, joint_size=8, batch_size=16, devices=1, precision="float32"
     )
-    dataset = workload.make_dataset(tmp_path, 64, size=8)
-    dataset.splits["holdout"] = columns.take(dataset.splits["train"], np.arange(8))
-    ours = compare.Ours(config, dataset, steps=1)
+    ours = compare.Ours(workload.made_up(config, tmp_path, 4, size=8), steps=1)
     shard, params = next(ours.shards()), jax.device_get(ours.trainer.params)
     batch, student = (
         ours.trainer.step.expand(shard, ours.trainer.constants, jax.random.key(0)),
@@ -56,12 +53,8 @@ def test_the_pytorch_baseline_has_our_loss_and_gradient_on_our_weights(tmp_path)
 
     grads, expected = jax.jit(jax.grad(losses, has_aux=True))(params)
     pair = Pair(params).eval()
-    found = pair(
-        {
-            k: v.cpu()
-            for k, v in Baseline(params, "eager float32").load(ours.direct_batch(shard)).items()
-        }
-    )
+    loaded = Baseline(params, "eager float32", config).load(ours.direct_batch(shard))
+    found = pair({name: tensor.cpu() for name, tensor in loaded.items()})
     found.sum().backward()
     np.testing.assert_allclose(found.detach(), expected, rtol=1e-5)
     np.testing.assert_allclose(
