@@ -63,4 +63,6 @@ def padding_replaced(rows: Int[np.ndarray, "*shards rows"]) -> Int[np.ndarray, "
 
 def zero_padded(array: np.ndarray, length: int) -> np.ndarray:
     """Fills an index array up with zeros to a static length."""
-    return np.pad(array.astype(np.int32), (0, length - len(array)))
+    padded = np.zeros(length, np.int32)
+    padded[: len(array)] = array
+    return padded

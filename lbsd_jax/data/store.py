@@ -35,6 +35,7 @@ IMPORTED = {"kind": "imported"}  # In the place of an extractor, for features fr
 OBJECTS = "objects"  # The `kind` that annotated objects have in that place.
 _HALF = np.dtype("<f2")
 _COMMIT_BYTES = 32 << 20
+_STAYS_IN_MEMORY = 1 << 30  # A store of fewer bytes is read from the disk only once.
 
 
 class Image(NamedTuple):
@@ -146,19 +147,18 @@ class FeatureStore:
 
     def _request(self, rows: Int[np.ndarray, " images"]) -> None:
         """Asks the disk for just these images, all at once. Page faults read several times more."""
-        if hasattr(mmap, "MADV_WILLNEED"):
+        if hasattr(mmap, "MADV_WILLNEED") and self._regions.nbytes > _STAYS_IN_MEMORY:
             size = self.size * _HALF.itemsize
             for start, count in zip(self._starts[rows], self.counts[rows], strict=True):
                 before = start * size % mmap.PAGESIZE
                 self._file.madvise(mmap.MADV_WILLNEED, start * size - before, count * size + before)
 
-    def _regions_of(self, row: int) -> Float[np.ndarray, "regions size"]:
+    def _check(self, row: int) -> None:
         regions = self._regions[self._starts[row] : self._starts[row] + self.counts[row]]
-        if not self._checked[row] and zlib.crc32(regions.data) != self.entries[row]["checksum"]:
+        if zlib.crc32(regions.data) != self.entries[row]["checksum"]:
             cause = f"image {self.entries[row]['name']} has changed"
             raise storage.Damaged(self.folder / "regions.f16", cause, _remedy(self.folder))
         self._checked[row] = True
-        return regions
 
     @functools.cached_property
     def index(self) -> ImageIndex:
@@ -183,20 +183,22 @@ class FeatureStore:
         return self.entries[row]["source"] if reads_photographs(self.extractor) else None
 
     def image(self, row: int) -> Image:
+        self._check(row)
         span = slice(self._starts[row], self._starts[row] + self.counts[row])
         name, image_id = self.entries[row]["name"], self.entries[row].get("id", "")
-        return Image(name, self._regions_of(row), self._boxes[span], image_id=image_id)
+        return Image(name, self._regions[span], self._boxes[span], image_id=image_id)
 
     def gather(
         self, rows: Int[np.ndarray, " images"], width: int
     ) -> Float[np.ndarray, "images width size"]:
         """Copies some images' regions, filled up with zeros to `width` regions each."""
         self._request(rows)
-        out = np.empty((len(rows), width, self.size), np.float16)
-        for target, row, count in zip(out, rows, self.counts[rows], strict=True):
-            target[:count] = self._regions_of(row)
-            target[count:] = 0
-        return out
+        for row in rows[~self._checked[rows]]:
+            self._check(row)
+        is_real = np.arange(width) < self.counts[rows, None]
+        regions = self._regions.take(self._starts[rows, None] + np.arange(width) * is_real, axis=0)
+        regions[~is_real] = 0
+        return regions
 
     def fingerprint(self, rows: Int[np.ndarray, " images"]) -> str:
         """Returns a digest of only these images, so that adding others changes nothing."""

@@ -30,9 +30,14 @@ def softmax_cross_entropy(logits: Logits, probabilities: Logits) -> PerExample:
     return expectation(probabilities, -jax.nn.log_softmax(logits))
 
 
+# `jax.nn.softplus` has cases for NaN, with which a CPU takes four times as long over a row.
+softplus = jax.custom_jvp(lambda u: jnp.maximum(u, 0) + jnp.log1p(jnp.exp(-jnp.abs(u))))
+softplus.defjvps(lambda change, _, u: change * jax.nn.sigmoid(u))
+
+
 def sigmoid_cross_entropy(logits: Logits, targets: Logits) -> Logits:
     """Returns bce(u, t) = softplus(u) - t u for each class."""
-    return jax.nn.softplus(logits) - targets * jnp.where(targets > 0, logits, 0)
+    return softplus(logits) - targets * jnp.where(targets > 0, logits, 0)
 
 
 def kl_divergence(logits: Logits, other_logits: Logits) -> PerExample:

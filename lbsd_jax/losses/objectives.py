@@ -69,7 +69,7 @@ class Sigmoid(Objective):
         return sigmoid_cross_entropy(logits, targets).sum(axis=-1)
 
     def prior_logits(self, prior: Logits, smoothing: ArrayLike) -> Logits:
-        return jnp.log(prior + smoothing) - jnp.log(1 - prior + smoothing)
+        return jnp.log((prior + smoothing) / (1 - prior + smoothing))
 
     def reweighted_loss(self, logits: Logits, targets: Logits, prior: Logits) -> PerExample:
         # Not divided by the total weight, or a peer's KL would swamp it.

@@ -57,7 +57,7 @@ def frozen_network(apply: Callable[..., Any], mixed: bool = False) -> Callable[.
     return jax.jit(for_platform(jax.default_backend(), exact=True)(apply))
 
 
-def _row_major(x: Matrices) -> Matrices:
+def row_major(x: Matrices) -> Matrices:
     """Makes a CPU store `x` row by row, even if it comes from a transpose."""
     if not on_cpu():
         return x
@@ -76,14 +76,14 @@ def _product(mixed: bool, a: Matrices, b: Matrices, transpose_b: bool = False) -
     axes = (((a.ndim - 1,), (summed_in_b,)), (batch, batch))
     if not mixed:
         return jax.lax.dot_general(a, b, axes)
-    a, b = _row_major(a.astype(jnp.bfloat16)), _row_major(b.astype(jnp.bfloat16))
+    a, b = row_major(a.astype(jnp.bfloat16)), row_major(b.astype(jnp.bfloat16))
     # The result too: a CPU has no bfloat16 product that a later transpose has been folded into.
-    return _row_major(jax.lax.dot_general(a, b, axes, preferred_element_type=jnp.float32))
+    return row_major(jax.lax.dot_general(a, b, axes, preferred_element_type=jnp.float32))
 
 
 def kernel_gradient(mixed: bool, x: Matrices, grad: Matrices) -> Matrices:
     """Returns x.mT @ grad, the kernel's gradient in `x @ kernel`."""
-    return _product(mixed, x.mT if mixed else _row_major(x.mT), grad)
+    return _product(mixed, x.mT if mixed else row_major(x.mT), grad)
 
 
 def _backward(mixed: bool, saved: tuple[Matrices, Matrices], grad: Matrices) -> tuple[Array, Array]:

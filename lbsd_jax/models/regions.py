@@ -10,8 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
 from lbsd_jax.batch import VqaBatch
+from lbsd_jax.models.products import row_major
 
 Grouped = Float[Array, "images questions n"]
+Regions = Float[Array, "images regions size"]
 
 
 def by_image(batch: VqaBatch, x: Float[Array, "batch n"]) -> Grouped:
@@ -29,22 +31,32 @@ def own_image(batch: VqaBatch, x: Shaped[Array, " images *rest"]) -> Shaped[Arra
     return x[batch["seat"] // batch["members"].shape[1]] if "members" in batch else x
 
 
-def region_dots(vectors: Grouped, regions: Float[Array, "images regions size"]) -> Grouped:
-    """Returns each vector's dot product with each region of its image."""
+def _dots(vectors: Grouped, regions: Regions) -> Grouped:
     # XLA's CPU kernel repacks the right operand, so it is ten times faster with the regions on the
     # left. The barrier keeps the compiler from swapping them back.
     dots = jax.lax.dot_general(regions, vectors, (((2,), (2,)), ((0,), (0,))))
     return jax.lax.optimization_barrier(dots).swapaxes(1, 2)
 
 
-def _sums_backward(saved: tuple[Grouped, Array], grad: Grouped) -> tuple[Grouped, Array]:
+def _sums(weights: Grouped, regions: Regions) -> Grouped:
+    return row_major(weights) @ regions
+
+
+def _dots_backward(saved: tuple[Grouped, Regions], grad: Grouped) -> tuple[Grouped, Regions]:
+    vectors, regions = saved
+    return _sums(grad, regions), _sums(grad.mT, vectors)
+
+
+def _sums_backward(saved: tuple[Grouped, Regions], grad: Grouped) -> tuple[Grouped, Regions]:
     weights, regions = saved
-    return region_dots(grad, regions), weights.swapaxes(1, 2) @ grad
+    return _dots(grad, regions), _sums(weights.mT, grad)
 
 
-# A plain product, but with the faster `region_dots` in its backward pass.
-_weighted_sums = jax.custom_vjp(lambda weights, regions: weights @ regions)
-_weighted_sums.defvjp(lambda weights, x: (weights @ x, (weights, x)), _sums_backward)
+# Each vector's dot product with each region of its image, and the regions' weighted sums. Each is
+# the other's backward pass, where autodiff's own would have the slow layouts.
+region_dots, _weighted_sums = jax.custom_vjp(_dots), jax.custom_vjp(_sums)
+region_dots.defvjp(lambda vectors, x: (_dots(vectors, x), (vectors, x)), _dots_backward)
+_weighted_sums.defvjp(lambda weights, x: (_sums(weights, x), (weights, x)), _sums_backward)
 
 
 def pooled(batch: VqaBatch, weights: Float[Array, "batch regions"]) -> Float[Array, "batch size"]:

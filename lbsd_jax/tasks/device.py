@@ -4,11 +4,19 @@ import abc
 import dataclasses
 from typing import Any
 
-from jaxtyping import Array, Float, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax.batch import Batch
 from lbsd_jax.data.batches import Shard
 from lbsd_jax.losses.objectives import Objective
+
+
+def best_class(logits: Float[Array, "*batch classes"]) -> Int[Array, "*batch"]:
+    """Returns `logits.argmax(axis=-1)`, over which a CPU takes ten times as long."""
+    classes = jnp.arange(logits.shape[-1], dtype=jnp.float32)  # Its fast minimum is for floats.
+    is_best = logits == logits.max(axis=-1, keepdims=True)
+    return jnp.where(is_best, classes, classes[-1]).min(axis=-1).astype(jnp.int32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,4 +34,4 @@ class OnDevice(abc.ABC):
 
     def read_out(self, logits: Float[Array, "batch *slots classes"]) -> dict[str, Array]:
         """Reduces logits to what the task's `decode` needs."""
-        return {"class": logits.argmax(axis=-1)}
+        return {"class": best_class(logits)}

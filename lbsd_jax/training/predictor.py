@@ -16,7 +16,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.losses import lbsd
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.device import OnDevice
+from lbsd_jax.tasks.device import OnDevice, best_class
 from lbsd_jax.tasks.vqa.priors import ADJUSTMENTS
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
@@ -56,7 +56,7 @@ class _Pass:
             return logits - strength * batch.get("prior_excess", 0) + constants.get("ruled_out", 0)
 
         def answers_at(logits: Array, strengths: Array) -> Array:
-            return jax.lax.map(lambda strength: adjusted(logits, strength).argmax(-1), strengths).T
+            return jax.lax.map(lambda strength: best_class(adjusted(logits, strength)), strengths).T
 
         adjustable = not any(student.method.why_not_adjusted for student in self.students)
         for model, unadjusted in logits.items():
