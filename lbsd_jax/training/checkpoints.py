@@ -1,10 +1,8 @@
 """Orbax checkpoints of plain named arrays, which fit any number of devices and hosts."""
 
 import contextlib
-import ctypes
 import dataclasses
 import logging
-import platform
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,9 +20,9 @@ from lbsd_jax.io import storage
 from lbsd_jax.io.paths import plainly_named
 from lbsd_jax.models.pretrained import Params
 from lbsd_jax.runs.folder import RunFolder
+from lbsd_jax.training import heap
 
 FORMAT = 1
-_LARGE_BYTES = 256 << 20
 _OUTDATED = ".outdated"
 Arrays = dict[str, np.ndarray]
 
@@ -141,11 +139,6 @@ def read_selected(folder: Path) -> tuple[Progress, tuple[Params, ...]]:
     return progress, as_params(params)
 
 
-def _return_freed_memory() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 def _discard(folder: Path) -> None:
     """Empties files before it deletes them: on Google Drive, deleted ones keep their space."""
     for step in folder.glob("*"):
@@ -198,10 +191,10 @@ class Saver:
             storage.require_space(self._folder, size)
             composite = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)
             self._manager.save(progress.step, args=composite, force=True)
-            if size > _LARGE_BYTES and jax.default_backend() == "cpu":
+            if heap.is_large_on_cpu(items):
                 # Otherwise Orbax's copy would lie beside the next steps' scratch memory.
                 self._manager.wait_until_finished()
-                _return_freed_memory()
+                heap.return_freed_memory()
         self._saved = progress.step
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard
 from lbsd_jax.models.pretrained import Params, overlay
+from lbsd_jax.training import heap
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.gradients import MicroBatches
@@ -36,7 +37,7 @@ class Memory(NamedTuple):
 class Trainer:
     """Holds the state while it trains.
 
-    The host runs ahead of the device. It reads a step's metrics once they are ready, and waits
+    The host runs ahead of an accelerator. It reads a step's metrics once they are ready, and waits
     only when its queue is full, so the device always has work.
     """
 
@@ -48,10 +49,11 @@ class Trainer:
         self.total_steps = self.settings.epochs * self.steps_per_epoch
         self._rates = learning_rates(self.settings, self.steps_per_epoch)
         self.state: State = ()
+        self._is_large = False
         self.progress = Progress()
         self._queue: collections.deque[dict[str, Any]] = collections.deque()
-        # A short queue where steps are slow, so that a signal is answered soon.
-        self._queue_length = 2 if self.devices.is_cpu else 16
+        # On a CPU, every queued step would hold scratch memory of its own.
+        self._queue_length = 0 if self.devices.is_cpu else 16
 
     def _use(self, step: Step) -> None:
         self.step = step
@@ -97,6 +99,7 @@ class Trainer:
 
     def start(self, state: State, progress: Progress) -> None:
         self.state, self.progress = self.devices.scatter(state), progress
+        self._is_large = heap.is_large_on_cpu(state)
 
     def plan(self, draw: EpochSeed) -> Plan:
         shards = self.devices.count * self.step.micro_batches.count
@@ -157,6 +160,8 @@ class Trainer:
     def advance(self, shard: Shard) -> None:
         """Queues one step."""
         self.state, metrics = self._compiled(self.state, shard, self.shared())
+        if self._is_large:  # The step has taken its scratch memory, so what is free now is idle.
+            heap.return_freed_memory()
         self._queue.append(metrics)
         self.progress.step += 1
         self._collect(keep=self._queue_length)

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import math
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -16,6 +15,8 @@ from lbsd_jax.tasks.vqa import prefixes
 
 Shape = tuple[int, ...]  # Capacity for images, then for distinct words and each position's nodes.
 Rows = Int[np.ndarray, " rows"]
+# In standard deviations above a batch's usual needs. Few runs have to compile the second.
+_MARGINS = (4, 8)
 
 
 class InMemory:
@@ -67,7 +68,6 @@ class VqaExamples(Examples):
         questions_per_image: The most questions that share one copy of an image.
         pack: Whether shards carry a prefix tree.
         device_rows: Each store row's place in a table on the device, if the features live there.
-        large_batch: From this size on, a second, tighter shape repays its compilation.
     """
 
     arrays: Columns
@@ -77,7 +77,6 @@ class VqaExamples(Examples):
     questions_per_image: int
     pack: bool
     device_rows: Int[np.ndarray, " stored"] | None = None
-    large_batch: float = 512
 
     def __post_init__(self) -> None:
         most_questions = int(np.bincount(self.images).max())
@@ -94,7 +93,7 @@ class VqaExamples(Examples):
 
     def quick_to_compile(self) -> "VqaExamples":
         """Drops the prefix tree, which unrolls the GRU with other sizes at every word."""
-        return dataclasses.replace(self, pack=False, large_batch=math.inf)
+        return dataclasses.replace(self, pack=False)
 
     def with_other_images(self) -> "VqaExamples":
         """Returns the same questions, each about some other image of the split."""
@@ -135,9 +134,8 @@ class VqaExamples(Examples):
             largest = np.full(needs.shape[1], rows)
             if self.pack:
                 largest[1] *= self.arrays["words"].shape[1]  # Every word may be distinct.
-            margins = (2, 5) if batch_size >= self.large_batch else (5,)
             mean, spread = needs.mean(axis=0), needs.std(axis=0)
-            shapes = [np.ceil(mean + margin * spread) + 2 for margin in margins] + [largest]
+            shapes = [np.ceil(mean + margin * spread) + 2 for margin in _MARGINS] + [largest]
             self._buckets[batch_size, devices, rows] = np.minimum(shapes, largest).astype(int)
         return self._buckets[batch_size, devices, rows]
 
