@@ -277,7 +277,7 @@ class Answerer:
         if unknown := task.text.unread(task.vocabulary, question):
             console.warn(f"The model never saw: {', '.join(unknown)}.")
         examples = task.examples_about(asked, np.zeros(1, int), InMemory(regions[None]))
-        answer, outputs = self._reply(examples, top)
+        answer, outputs = self._reply(examples.quick_to_compile(), top)
         if "attention" not in outputs:
             return answer
         attention = outputs["attention"][0, : len(regions)].astype(np.float32)

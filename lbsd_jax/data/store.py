@@ -305,7 +305,7 @@ class StoreWriter:
             )
         name = self._names.get(origin.source, image.name)  # A file keeps its first name.
         boxes = np.zeros((len(regions), 4)) if image.boxes is None else image.boxes
-        corners = np.where(np.isnan(boxes), 0, boxes).clip(0, 1).astype(_HALF).tobytes()
+        corners = np.fmin(np.fmax(boxes, 0), 1).astype(_HALF).tobytes()  # NaN becomes 0.
         entry = {"name": name, "start": self._end, "count": len(regions)}
         entry |= {"checksum": zlib.crc32(regions.data), "boxes": zlib.crc32(corners)}
         entry |= {**origin._asdict(), "row": row}

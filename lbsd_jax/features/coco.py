@@ -83,13 +83,17 @@ class CocoFile:
         return objects
 
 
+def _share(edge: float, side: float) -> float:
+    return 0.0 if edge < 0 else 1.0 if edge > side else edge / side
+
+
 def _corners(bbox: Any, image_width: float, image_height: float) -> Corners:
     x, y, width, height = map(float, bbox)
     is_finite = math.isfinite(x + y + width + height + image_width + image_height)
     if not is_finite or min(width, height) < 0 or min(image_width, image_height) <= 0:
         raise ValueError
-    left, right = (min(max(edge / image_width, 0.0), 1.0) for edge in (x, x + width))
-    top, bottom = (min(max(edge / image_height, 0.0), 1.0) for edge in (y, y + height))
+    left, right = _share(x, image_width), _share(x + width, image_width)
+    top, bottom = _share(y, image_height), _share(y + height, image_height)
     return left, top, right, bottom
 
 

@@ -58,13 +58,14 @@ class _Table:
                 raise ValueError(f"image {name} has the rows {start} to {stop}")
             values: dict[str, Any] = dict.fromkeys(self._unread)
             for key, array in self._arrays.items():
+                axis_count = len(array.shape)  # h5py would read `ndim` from the file each time.
                 if (stop - start) * math.prod(array.shape[1:]) * 4 > limits.IMAGE_FEATURE_BYTES:
                     raise ValueError(f"image {name} is over the size limit")
-                if array.ndim > 1:
+                if axis_count > 1:
                     values[key] = array[start:stop]
                 else:
-                    values[key] = array[row] if array.ndim else array[()]
-                if array.ndim == 3 and about.get("objectsNum"):  # GQA pads to 100 regions.
+                    values[key] = array[row] if axis_count else array[()]
+                if axis_count == 3 and about.get("objectsNum"):  # GQA pads to 100 regions.
                     values[key] = values[key][0, : about["objectsNum"]]
             return arrays.image_of(name, about | values, axes, self._source)
 

@@ -40,6 +40,8 @@ def composed(text: str) -> str:
 
 def id_text(value: Any) -> str:
     """Returns an id as text, so that 4200, "4200", 4200.0 and 4,200 are one id."""
+    if type(value) is int:  # Most ids, and there may be millions.
+        return str(value)
     text = composed(cell_text(value).strip())
     integer = None if text.isalnum() else _INTEGER.fullmatch(text)
     return integer[1].replace(",", "") if integer else text

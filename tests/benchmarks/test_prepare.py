@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -113,6 +114,20 @@ def test_tfds_reads_prepared_data_without_us_or_tensorflow(toy_data):
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert printed.stdout.strip() == "30 b'Is it blue?' [b'no'] False", printed.stderr
+
+
+def test_records_hold_texts_and_lists_of_any_length(tmp_path):
+    split = {
+        "text": np.array(["é", "", "é"], object),
+        "words": np.array([["a", "a"], [None, None], ["b", None]], object),
+        "starts": np.array([[0, -1], [7, 300], [-1, -1]]),
+    }
+    records.build("mixed", "text words[] starts# absent[]", lambda: {"train": split}, tmp_path)
+    source = records.tfds.builder_from_directory(tmp_path).as_data_source("train")
+    assert [row["text"].decode() for row in source] == ["é", "", "é"]
+    assert [list(row["words"]) for row in source] == [[b"a", b"a"], [], [b"b"]]
+    assert [list(row["starts"]) for row in source] == [[0], [7, 300], []]
+    assert [list(row["absent"]) for row in source] == [[], [], []]
 
 
 def test_tfds_does_not_look_a_data_set_up_online(monkeypatch):

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import lbsd_jax
+from lbsd_jax.losses.entropy import softplus
 from lbsd_jax.losses.objectives import Softmax
 from tests import golden
 
@@ -38,3 +39,11 @@ def test_softmax_normalises_its_targets_and_learns_nothing_from_an_empty_row():
     np.testing.assert_allclose(
         Softmax().loss(jnp.zeros((2, 4)), targets), [np.log(4), 0], rtol=1e-6
     )
+
+
+def test_softplus_is_jaxs_in_value_and_gradient():
+    logits = jnp.array([-jnp.inf, -200, -20, -1, 0, 1e-3, 20, 200])
+    np.testing.assert_allclose(softplus(logits), jax.nn.softplus(logits), rtol=1e-6)
+    gradient = jax.grad(lambda logits: softplus(logits).sum())(logits)
+    np.testing.assert_allclose(gradient, jax.nn.sigmoid(logits), rtol=1e-6)
+    assert gradient[4] == 0.5
