@@ -182,7 +182,7 @@ def _full_epoch(ours: Ours, step_seconds: Times, questions: int, folder: Path) -
 
 def batches_for(steps: int, turns: int) -> int:
     """Returns how many batches made-up data needs."""
-    return max(24, steps, math.ceil(steps * (1 + turns) / _EPOCHS))
+    return max(24, steps, math.ceil(steps * (1 + 2 * turns) / _EPOCHS))
 
 
 def compare(
@@ -191,7 +191,9 @@ def compare(
     """Times every contestant for `turns` turns of `steps` steps, and prints the comparison."""
     ours, batch_size = Ours(work, steps), work.spec.config.batch_size
     ours.devices.announce()
-    compiling, memory = ours.compile(), _peak_memory(ours.devices)  # Before PyTorch adds its own.
+    compiling = ours.compile()
+    ours.train()
+    memory = _peak_memory(ours.devices)  # Before PyTorch adds its own.
     step_products = products.products_of(ours.trainer.traced())
     run_products = products.runner(step_products)
     run_products()

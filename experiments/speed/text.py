@@ -1,6 +1,5 @@
 """Times BERT's fine-tuning on SQuAD by turns with `transformers`, on the same batches."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,8 +19,10 @@ from lbsd_jax.training.feed import feed
 from lbsd_jax.training.predictor import Predictor
 
 
-def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callable[[bool], None]:
-    """Returns a function that trains on each shard once, in bfloat16 if its argument is true."""
+def _transformers_turn(
+    encoder: str, shards: Sequence[dict[str, Any]], autocast: bool
+) -> Callable[[], None]:
+    """Returns a function that trains on each shard once, with `autocast` in bfloat16."""
     try:
         import torch
         import transformers
@@ -40,7 +41,7 @@ def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callab
         arrays = {name: np.array(array, np.int64) for name, array in arrays.items()}
         batches.append({name: torch.tensor(array, device=device) for name, array in arrays.items()})
 
-    def turn(autocast: bool) -> None:
+    def turn() -> None:
         for batch in batches:
             optimizer.zero_grad()
             with torch.autocast(device, torch.bfloat16, enabled=autocast):
@@ -54,7 +55,7 @@ def _transformers_turn(encoder: str, shards: Sequence[dict[str, Any]]) -> Callab
 
 
 def compare(config: Config, *, steps: int, turns: int) -> None:
-    """Prints the seconds that a step takes here and in `transformers`."""
+    """Prints the seconds that a step takes here and in `transformers`, at equal precision."""
     spec, task, dataset, _ = workload.prepared(config)
     config, devices, draw = spec.config, Devices(spec.config), EpochSeed(0, 0)
     trainer = make_trainer(Predictor(spec, task, devices, dataset), dataset)
@@ -69,11 +70,8 @@ def compare(config: Config, *, steps: int, turns: int) -> None:
         trainer.wait()
 
     devices.announce()
-    transformers_turn = _transformers_turn(config.encoder, shards)
-    contestants: dict[str, Callable[[], None]] = {"lbsd-jax": lbsd_turn}
-    contestants["transformers float32"] = functools.partial(transformers_turn, False)
-    if devices.mixed_precision:
-        contestants["transformers bfloat16"] = functools.partial(transformers_turn, True)
+    transformers_turn = _transformers_turn(config.encoder, shards, devices.mixed_precision)
+    contestants = {"lbsd-jax": lbsd_turn, "transformers": transformers_turn}
     rounds = by_turns(contestants, turns)
     rows = [["", "s a step", "its time over ours (range)"]]
     for name in contestants:

@@ -15,9 +15,13 @@ def seconds(action: Callable[[], Any]) -> float:
 
 
 def by_turns(contestants: Mapping[Name, Callable[[], Any]], turns: int) -> list[dict[Name, float]]:
-    """Returns each round's seconds. One more round comes first, to warm up."""
-    rounds = [{name: seconds(turn) for name, turn in contestants.items()} for _ in range(1 + turns)]
-    return rounds[1:]
+    """Returns each round's seconds."""
+
+    def warm_seconds(turn: Callable[[], Any]) -> float:
+        turn()  # Our steps give idle memory back, which the next contestant must first regain.
+        return seconds(turn)
+
+    return [{name: warm_seconds(turn) for name, turn in contestants.items()} for _ in range(turns)]
 
 
 def median(rounds: Sequence[Mapping[Name, float]], name: Name) -> float:
