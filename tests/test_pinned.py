@@ -20,8 +20,8 @@ from lbsd_jax.training import checkpoints
 from tests import toy
 
 ARCHIVE = Path(__file__).parent / "stored/pinned/runs.zip"
-SLOW = ("css", "introd", "sequential", "smrl", "squad", "nli")
-RUNS = ["lmh", "frozen", "own", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
+SLOW = ("own", "css", "introd", "sequential", "smrl", "squad", "nli")
+RUNS = ["lmh", "frozen", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
 # A softmax ignores these biases, so Adam only magnifies rounding noise in them.
 IDLE = ["*score:bias", "*key:bias", "*attention:layer_1:bias"]
 ALSO_IDLE = {

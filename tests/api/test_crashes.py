@@ -144,6 +144,7 @@ def test_training_writes_nothing_to_the_data_dir(toy_data, tmp_path):
     assert {path: path.stat().st_mtime_ns for path in toy_data.rglob("*")} == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_in_mid_epoch_and_the_same_command_continues(
     number, toy_run, toy_data, tmp_path, experiment, monkeypatch

@@ -60,6 +60,7 @@ def test_a_model_on_stored_features_offers_its_images(browser, toy_run):
         assert shown(page)[0] == toy_run.ask(41, question).answer
 
 
+@pytest.mark.slow
 def test_the_examples_and_the_slider(seeing_run):
     demo = Demo(seeing_run, None, None)
     photo, question = demo.examples()[0]
@@ -70,7 +71,7 @@ def test_the_examples_and_the_slider(seeing_run):
     assert attention.size == (560, 280)
 
 
-def test_without_gradio_the_error_has_the_command(seeing_run, lbsd, monkeypatch):
+def test_without_gradio_the_error_has_the_command(toy_run, lbsd, monkeypatch):
     monkeypatch.setitem(sys.modules, "gradio", None)
     monkeypatch.setattr("os.environ", {})
-    assert 'pip install ".[demo]"' in lbsd("demo", seeing_run.workdir, status=2)
+    assert 'pip install ".[demo]"' in lbsd("demo", toy_run.workdir, status=2)

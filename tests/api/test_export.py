@@ -43,6 +43,7 @@ def predictions(run):
     ]
 
 
+@pytest.mark.slow
 def test_it_gives_its_runs_answers(seeing_run, exported, images):
     model = lbsd_jax.load(exported)
     assert model.predict(QUESTIONS, images) == predictions(seeing_run)
@@ -70,6 +71,7 @@ def test_it_answers_in_a_new_process_once_its_run_is_gone(tmp_path):
     assert expected in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_it_has_no_question_and_no_path(seeing_run, exported):
     names = {path.name for path in exported.glob("[!.]*")}
     assert names == {"README.md", "lbsd_model.json", "model.safetensors", "vocabulary.json"}
@@ -80,6 +82,7 @@ def test_it_has_no_question_and_no_path(seeing_run, exported):
     assert words == sorted(words)  # In their first order, they would spell out questions.
 
 
+@pytest.mark.slow
 def test_its_card_has_its_scores_and_verdicts(seeing_run, exported):
     card = huggingface_hub.ModelCard.load(exported / "README.md")
     assert card.data.pipeline_tag == "visual-question-answering"
@@ -100,6 +103,7 @@ def test_one_on_stored_features_needs_their_store(backbone, toy_data, toy_run, t
     assert "give its run folder" in lbsd("evaluate", tmp_path / "model", status=2)
 
 
+@pytest.mark.slow
 def test_an_audit_asks_it(seeing_run, exported, images, lbsd, tmp_path, monkeypatch):
     monkeypatch.setattr(figures, "guessing_figures", lambda *_: ())
     given = f"--annotations={images.parent / 'test.jsonl'}", f"--images={images}"
@@ -117,6 +121,7 @@ def test_an_audit_asks_it(seeing_run, exported, images, lbsd, tmp_path, monkeypa
     ]
 
 
+@pytest.mark.slow
 def test_it_loads_by_its_hub_name(seeing_run, exported, images, monkeypatch):
     def download(repository, name, revision):
         assert repository == "someone/colors"
@@ -144,6 +149,7 @@ def test_its_own_code_runs_only_when_trusted(toy_data, tmp_path, monkeypatch, lb
     assert "--trust_remote_code" in (tmp_path / "model/README.md").read_text()
 
 
+@pytest.mark.slow
 def test_an_extractors_code_runs_only_when_trusted(exported, images, tmp_path):
     model = shutil.copytree(exported, tmp_path / "model")
     vocabulary = json.loads((model / "vocabulary.json").read_text())
@@ -153,6 +159,7 @@ def test_an_extractors_code_runs_only_when_trusted(exported, images, tmp_path):
         lbsd_jax.load(model).ask(images / "41.png", "Is it red?")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lbsd_model.json", "vocabulary.json", "model.safetensors"])
 def test_a_file_that_was_cut_short_is_named(exported, images, tmp_path, lbsd, name):
     path = shutil.copytree(exported, tmp_path / "model") / name
@@ -161,6 +168,7 @@ def test_a_file_that_was_cut_short_is_named(exported, images, tmp_path, lbsd, na
     assert name in lbsd("ask", path.parent, *asked, status=2)
 
 
+@pytest.mark.slow
 def test_a_users_file_is_never_replaced(seeing_run, tmp_path, lbsd):
     (tmp_path / "README.md").write_text("Mine")
     assert "files of yours" in lbsd("export", seeing_run.workdir, f"--out={tmp_path}", status=2)

@@ -132,6 +132,7 @@ def test_a_job_array_shares_teachers_survives_a_failure_and_skips_what_is_done(
     assert "no verdict: one seed" in printed and "broken/seed0 failed" in printed
 
 
+@pytest.mark.slow
 def test_a_rows_later_seeds_compile_nothing_and_train_as_they_would_alone(
     study, toy_data, tmp_path, monkeypatch
 ):

@@ -45,6 +45,7 @@ def test_more_epochs_end_with_the_weights_of_an_unbroken_run(toy_run, toy_data, 
     assert resumed.results == toy_run.results
 
 
+@pytest.mark.slow
 def test_four_devices_give_one_devices_updates_on_padded_batches(toy_data, tmp_path):
     for devices in (1, 4):
         toy.train(toy_data, tmp_path / str(devices), devices=devices, dropout=False, epochs=1)
@@ -56,6 +57,7 @@ def test_four_devices_give_one_devices_updates_on_padded_batches(toy_data, tmp_p
     assert lbsd_jax.load(tmp_path / "1").results == lbsd_jax.load(tmp_path / "4").results
 
 
+@pytest.mark.slow
 def test_without_the_peer_term_the_first_student_is_the_solo_run(toy_run, toy_data, tmp_path):
     toy.train(toy_data, tmp_path / "pair", kl_coefficient=0)
     toy.train(toy_data, tmp_path / "solo", students="lmh")

@@ -57,6 +57,7 @@ def test_bfloat16_gives_float32s_loss(backbone, data, tmp_path):
         assert loss("bfloat16") == pytest.approx(loss("float32"), rel=0.01)
 
 
+@pytest.mark.slow
 def test_squad_trains_scores_answers_and_reports(data, tmp_path, lbsd):
     run = train(
         "squad",
