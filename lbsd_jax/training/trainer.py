@@ -49,7 +49,6 @@ class Trainer:
         self.total_steps = self.settings.epochs * self.steps_per_epoch
         self._rates = learning_rates(self.settings, self.steps_per_epoch)
         self.state: State = ()
-        self._is_large = False
         self.progress = Progress()
         self._queue: collections.deque[dict[str, Any]] = collections.deque()
         # On a CPU, every queued step would hold scratch memory of its own.
@@ -99,7 +98,6 @@ class Trainer:
 
     def start(self, state: State, progress: Progress) -> None:
         self.state, self.progress = self.devices.scatter(state), progress
-        self._is_large = heap.is_large_on_cpu(state)
 
     def plan(self, draw: EpochSeed) -> Plan:
         shards = self.devices.count * self.step.micro_batches.count
@@ -159,8 +157,10 @@ class Trainer:
 
     def advance(self, shard: Shard) -> None:
         """Queues one step."""
+        heap_end = heap.end()
         self.state, metrics = self._compiled(self.state, shard, self.shared())
-        if self._is_large:  # The step has taken its scratch memory, so what is free now is idle.
+        # The step's scratch memory fitted into no free block, so those would only lie idle.
+        if heap.end() > heap_end and heap.is_large_on_cpu(self.state):
             heap.return_freed_memory()
         self._queue.append(metrics)
         self.progress.step += 1
