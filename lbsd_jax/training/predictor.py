@@ -1,7 +1,6 @@
 """Runs trained students over examples."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,24 +44,28 @@ class _Pass:
     students: tuple[Student, ...]
     devices: Devices
     keep_logits: bool
-    with_adjustments: bool  # Whether to answer at every logit adjustment too.
+    with_adjustments: bool  # Whether it can answer at every logit adjustment too.
 
     def __call__(self, params: tuple[Params, ...], shard: Shard, shared: Any) -> Outputs:
-        constants, adjustment, adjustments = shared
+        constants, adjustment, adjustments, wants_curve = shared
         batch: Any = self.task.expand(shard, constants, None)
         outputs, logits = self._run_students(gathered(params), batch)
 
         def adjusted(logits: Array, strength: Array) -> Array:
             return logits - strength * batch.get("prior_excess", 0) + constants.get("ruled_out", 0)
 
-        def answers_at(logits: Array, strengths: Array) -> Array:
-            return jax.lax.map(lambda strength: best_class(adjusted(logits, strength)), strengths).T
+        def curve(logits: Array) -> Array:
+            return jax.lax.map(lambda strength: best_class(adjusted(logits, strength)), adjustments)
+
+        def no_curve(logits: Array) -> Array:
+            return jnp.zeros((len(adjustments), len(logits)), jnp.int32)
 
         adjustable = not any(student.method.why_not_adjusted for student in self.students)
         for model, unadjusted in logits.items():
             outputs["debiased"][model] = self._read_out(adjusted(unadjusted, adjustment), constants)
             if self.with_adjustments and adjustable:
-                outputs["curve"][model] = answers_at(unadjusted, adjustments)
+                # It doubles the cost of a pass, and a choice in Python would compile each twice.
+                outputs["curve"][model] = jax.lax.cond(wants_curve, curve, no_curve, unadjusted).T
         return self.devices.concatenate(outputs)
 
     def _run_students(self, params: Sequence[Params], batch: Any) -> tuple[Outputs, Outputs]:
@@ -118,10 +121,10 @@ class Predictor:
         # The compiled function must not refer to this object, or its tables would outlive it.
         top_k = min(spec.config.top_k, task.classes)
         fixed = task.on_device(), top_k, spec.config.estimate_priors, self.students, devices
-        self._compiled = {
-            mode: devices.compile(_Pass(*fixed, *mode), ("pass", *mode))
-            for mode in itertools.product((False, True), repeat=2)
-        }
+        self._scoring = devices.compile(
+            _Pass(*fixed, False, task.supports_logit_adjustment), "score"
+        )
+        self._ranking = devices.compile(_Pass(*fixed, True, False), "rank")
 
     def examples(self, dataset: Dataset, split: str) -> Examples:
         examples = self.task.examples(dataset, split, self.resident)
@@ -131,19 +134,19 @@ class Predictor:
         self,
         params: tuple[Params, ...],
         examples: Examples,
-        final: bool = False,
         *,
+        curve: bool = False,
         ranked: bool = False,
     ) -> Outputs:
         """Returns every example's outputs, in the examples' order.
 
-        If `final`, they include the answers at each logit adjustment; if `ranked`, all logits.
+        With `curve`, they include the answers at each logit adjustment; if `ranked`, all logits.
         """
         batch_size = min(self.config.batch_size, len(examples))
         plan = examples.plan(batch_size, self.devices.count, None)
         adjustment = np.float32(self.config.logit_adjustment)
-        shared = self.constants, adjustment, np.array(self.adjustments, np.float32)
-        compiled = self._compiled[ranked, final and self.task.supports_logit_adjustment]
+        shared = self.constants, adjustment, np.array(self.adjustments, np.float32), np.bool(curve)
+        compiled = self._ranking if ranked else self._scoring
         shards = feed(examples, plan, None, self.devices)
         batches: list[Outputs] = []
         for shard in console.progress("answering", iterable=shards, total=len(plan)):

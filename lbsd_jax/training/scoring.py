@@ -57,11 +57,11 @@ class Split:
     def score(self, params: tuple[Params, ...], controls: Columns) -> Scored:
         """Returns every model's outcomes in every view, beside those of the controls."""
         task, split = self._task, self._columns
-        outputs = self._predictor(params, self._examples, final=True)
+        outputs = self._predictor(params, self._examples, curve=True)
         views = {SEEN: outputs["debiased"], "fused": outputs["fused"]}
         if "answer" in split:
             for view, examples in task.perturbed(self._examples).items():
-                views[view] = self._predictor(params, examples, final=True)["debiased"]
+                views[view] = self._predictor(params, examples)["debiased"]
         decoded, signals = self._decoded(views), {}
         for model, output in views[SEEN].items():
             for name in sorted(output.keys() & {"confidence", "uncertainty", "p_yes"}):
