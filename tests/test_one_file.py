@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import flax.linen as nn
 import numpy as np
+import pytest
 from PIL import Image
 
 import lbsd_jax
@@ -83,6 +84,7 @@ class Smoothed(lbsd_jax.Method):
         return self.objective.loss(encoded.logits, (1 - self.share) * batch["targets"])
 
 
+@pytest.mark.slow
 def test_they_prepare_train_answer_and_report(tmp_path):
     for number in range(9):
         Image.new("RGB", (4, 4), COLORS[number % 3]).save(tmp_path / f"{number}.png")

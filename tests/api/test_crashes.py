@@ -202,6 +202,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_usable(toy_data, tmp_path):
     assert toy.train(toy_data, tmp_path / "run", joint_size=64).results["epoch"] == 2
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_not_finite_stops_before_it_is_saved(toy_data, tmp_path, monkeypatch, lbsd):
     rates = [0.002] * 6 + [float("nan")]
     monkeypatch.setattr("lbsd_jax.training.trainer.learning_rates", lambda *_: rates)

@@ -81,6 +81,7 @@ def test_methods_with_state_and_parts_resume_exactly_and_adavqa_teaches(toy_data
     assert lbsd_jax.load(tmp_path / "introd/teacher").results["fused"]["test"]
 
 
+@pytest.mark.slow
 def test_css_makes_two_updates_a_batch_with_its_hints(toy_data, tmp_path):
     hints = {row["question_id"]: list(range(12)) for row in toy.questions(range(1, 41))}
     (tmp_path / "hints.json").write_text(json.dumps(hints))

@@ -24,6 +24,7 @@ def test_a_run_folder_holds_its_results_and_predictions(toy_run, toy_data, lbsd)
     assert not any("test" in name for name in toy_run.metrics[0])
 
 
+@pytest.mark.slow
 def test_a_model_learns_to_see(toy_data, tmp_path):
     run = toy.train(
         toy_data,
@@ -38,6 +39,7 @@ def test_a_model_learns_to_see(toy_data, tmp_path):
     assert run.results["shuffled_images"]["test"]["student_1"]["other"] < 50
 
 
+@pytest.mark.slow
 def test_more_epochs_end_with_the_weights_of_an_unbroken_run(toy_run, toy_data, tmp_path):
     toy.train(toy_data, tmp_path, epochs=1)
     resumed = toy.train(toy_data, tmp_path)
