@@ -190,9 +190,11 @@ class Saver:
             _discard(self._folder / _OUTDATED)
             storage.require_space(self._folder, size)
             composite = ocp.args.Composite(meta=ocp.args.JsonSave(meta), **args)
+            # Orbax's copies must not lie beside the last step's scratch memory, or the next one's.
+            if is_large := heap.is_large_on_cpu(items):
+                heap.return_freed_memory()
             self._manager.save(progress.step, args=composite, force=True)
-            if heap.is_large_on_cpu(items):
-                # Otherwise Orbax's copy would lie beside the next steps' scratch memory.
+            if is_large:
                 self._manager.wait_until_finished()
                 heap.return_freed_memory()
         self._saved = progress.step
