@@ -17,8 +17,12 @@ from lbsd_jax.io.paths import local
 _SHORT, _LONG = 16, 1024  # Tokens for an answer, and for thoughts before it.
 _RIVALS, _FIRST_TOKENS = 100, 4
 # These encode each row of a batch on its own.
-_TOWERS = ("Idefics3VisionTransformer", "SmolVLMVisionTransformer")
-_TOWERS += ("CLIPVisionModel", "SiglipVisionModel")  # type: ignore[assignment]
+_TOWERS = (
+    "Idefics3VisionTransformer",
+    "SmolVLMVisionTransformer",
+    "CLIPVisionModel",
+    "SiglipVisionModel",
+)
 
 
 def _once_per_picture(forward: Callable[..., Any]) -> Callable[..., Any]:

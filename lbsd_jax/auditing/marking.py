@@ -14,7 +14,7 @@ from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
 from lbsd_jax.tasks.vqa.files import choices
 from lbsd_jax.tasks.vqa.final_answer import final_answer, marked_answer, without_reasoning
 from lbsd_jax.tasks.vqa.free_form import Extraction
-from lbsd_jax.tasks.vqa.shortcuts.blind import blind_answers
+from lbsd_jax.tasks.vqa.shortcuts.blind import blind_answers, images_of
 from lbsd_jax.tasks.vqa.shortcuts.guesses import Priors, blind_guesses, folds_of
 
 _SPARE_WORDS = 3  # By which a reply may be longer than every true answer, and still be one.
@@ -107,13 +107,6 @@ def _by_group(outcomes: Outcomes, groups: together.Groups) -> Outcomes:
     return one_each._replace(questions=questions, grades=grades, signals=signals)
 
 
-def image_groups(truth: Columns) -> np.ndarray:
-    """Names what each question is resampled with: its group, or else its image."""
-    ids = truth["question_id"]
-    groups = truth.get("group", truth.get("image_id", ids))
-    return np.where(groups == "", "?" + ids, groups)
-
-
 def _confidence(given: Predictions, answers: np.ndarray) -> np.ndarray:
     by_p_yes = np.select(
         [answers == "yes", answers == "no"], [given.p_yes, 1 - given.p_yes], np.nan
@@ -151,7 +144,7 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
         if view == SEEN and "letter" in truth:
             answers[LETTER, model] = as_letters(extracted)
 
-    clusters = columns.factorize(image_groups(truth))[0]
+    clusters = columns.factorize(images_of(truth))[0]
     priors, folds = Priors(train or truth, truth), folds_of(clusters)
     guesses, chance = blind_guesses(train or truth, truth, folds)
     main_answers = truth | {"answers": truth["answer"][:, None]}  # A prior needs no more.

@@ -12,7 +12,6 @@ from lbsd_jax import columns
 from lbsd_jax.auditing import probes
 from lbsd_jax.auditing.asking import Interview
 from lbsd_jax.auditing.evidence import Evidence
-from lbsd_jax.auditing.marking import image_groups
 from lbsd_jax.auditing.probes import NOISED, YES_NO
 from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Reply, Respondent
@@ -26,6 +25,7 @@ from lbsd_jax.evaluation.predictions import Predictions
 from lbsd_jax.report.examples import Album
 from lbsd_jax.tasks.vqa.files import choices
 from lbsd_jax.tasks.vqa.final_answer import final_answer, yes_or_no
+from lbsd_jax.tasks.vqa.shortcuts.blind import images_of
 from lbsd_jax.tasks.vqa.shortcuts.guesses import folds_of
 
 LABELS = [*YES_NO, *choices.LETTERS]
@@ -134,7 +134,7 @@ def add_passes(
     for view in PASSES:
         add(view, label, passes[view])
     # Splits may share images, so all are dealt into folds together.
-    folds = folds_of(columns.factorize(np.concatenate([*map(image_groups, truths)]))[0])
+    folds = folds_of(columns.factorize(np.concatenate([*map(images_of, truths)]))[0])
     said = [_labels(split.said[SEEN, label].answers, split.truth) for split in splits.values()]
     true = np.concatenate([_labels(truth["answer"], truth) for truth in truths])
     if (true < 0).all():

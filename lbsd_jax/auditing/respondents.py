@@ -95,10 +95,10 @@ class UsersCallable(Respondent):
 
     takes_instructions = False
 
-    def __init__(self, function: Callable[..., Any], name: str = "") -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         usual = getattr(function, "__name__", type(function).__name__)
-        self.name = name or ("model" if usual == "<lambda>" else usual)
+        self.name = "model" if usual == "<lambda>" else usual
 
     def _reply(self, returned: Any, probe: Probe) -> Reply:
         given = returned if isinstance(returned, Mapping) else {"answer": returned}
