@@ -155,7 +155,7 @@ class FeatureStore:
 
     def _check(self, row: int) -> None:
         regions = self._regions[self._starts[row] : self._starts[row] + self.counts[row]]
-        if zlib.crc32(regions.data) != self.entries[row]["checksum"]:
+        if not self._checked[row] and zlib.crc32(regions.data) != self.entries[row]["checksum"]:
             cause = f"image {self.entries[row]['name']} has changed"
             raise storage.Damaged(self.folder / "regions.f16", cause, _remedy(self.folder))
         self._checked[row] = True

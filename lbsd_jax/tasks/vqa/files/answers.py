@@ -3,6 +3,7 @@
 import functools
 import re
 import statistics
+import sys
 from typing import Any
 
 import numpy as np
@@ -33,19 +34,13 @@ def with_chosen(table: Table) -> Table:
 
 def _texts(table: Table, cells: list[Any]) -> Answers:
     """Returns each cell's answers, be it one answer, a list, or a list of records."""
-
-    @functools.lru_cache(maxsize=None, typed=True)  # Answers repeat, and then share one string.
-    def spelled(item: Any) -> str:
-        text = cell_text(item)
-        return composed(text) if text.strip() else ""
-
     answers = []
     for index, cell in enumerate(cells):
         if isinstance(cell, dict):  # Hugging Face's struct of lists.
             cell = cell.get("answer", cell.get("text", [cell]))
         items = cell if isinstance(cell, list) else [cell]
         items = [x.get("answer", x.get("text", x)) if isinstance(x, dict) else x for x in items]
-        if len(items) > limits.ANSWERS or not {list, dict}.isdisjoint(map(type, items)):
+        if len(items) > limits.ANSWERS or any(isinstance(item, list | dict) for item in items):
             raise table.error(
                 index,
                 f"give a flat list of at most {limits.ANSWERS} answers, or name their field, as in "
@@ -53,7 +48,8 @@ def _texts(table: Table, cells: list[Any]) -> Answers:
             )
         if isinstance(cell, str) and CUT_LIST.match(cell):
             raise table.error(index, f"the list {cell[:60]} is cut short or damaged. Mend it.")
-        answers.append([text for text in map(spelled, items) if text])
+        texts = map(cell_text, items)
+        answers.append([sys.intern(composed(text)) for text in texts if text.strip()])
     return answers
 
 
