@@ -19,5 +19,7 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
     stub = (ROOT / "lbsd_jax/__init__.pyi").read_text("utf-8")
     imports = re.findall(r"^from (\S+) import (\w+)", stub, re.MULTILINE)
     paths = [f"lbsd_jax{module}.{name}" for module, name in imports]
-    paths.append("lbsd_jax.methods.base.Context")  # A method is given one, and never makes one.
+    paths.append(
+        "lbsd_jax.core.methods.base.Context"
+    )  # A method is given one, and never makes one.
     return markdown.replace("<!-- docstrings -->", "\n\n".join(f"::: {path}" for path in paths))

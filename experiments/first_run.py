@@ -39,14 +39,15 @@ def _first_run(argv: list[str]) -> None:
         arguments = parsing.read_arguments(words, __doc__, experiment.FLAGS, [FLAG_FILES])
         configs[name] = experiment.to_config(arguments, "scenes")
     process.prepare_for_training()
-    from lbsd_jax.api.training import complete
+    from lbsd_jax.run import Run
+    from lbsd_jax.training.launch import complete
 
     runs = {}
     for name, config in configs.items():
         console.say(f"== {name}, on the built-in scenes")
         if config.workdir:
             config = config.replace(workdir=f"{config.workdir}/{name}")
-        runs[name] = complete(config)
+        runs[name] = Run(complete(config).path)
     console.say("\n" + _table({name: run.results for name, run in runs.items()}))
     console.say(f"\n{_HOW_TO_READ}")
     python = shlex.quote(os.path.relpath(sys.executable))

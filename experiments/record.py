@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from lbsd_jax.runs.folder import RunFolder
+from lbsd_jax.training.runs.folder import RunFolder
 
 Line = dict[str, str]
 FIGURES = ("holdout", "test", "yes/no", "number", "other", "shuffled", "adjusted")

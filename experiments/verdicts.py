@@ -14,18 +14,18 @@ from scipy.special import expit, ndtri
 from tabulate import tabulate
 
 from lbsd_jax import columns
+from lbsd_jax.analysis import verdicts
+from lbsd_jax.analysis.controls.blind import blind_answers
+from lbsd_jax.analysis.diagnosis import diagnose
+from lbsd_jax.analysis.models import Model
+from lbsd_jax.analysis.yes_no import yes_no_gain
 from lbsd_jax.auditing import evidence
 from lbsd_jax.auditing.marking import outcomes_of
 from lbsd_jax.benchmarks.annotations import read_annotations
-from lbsd_jax.evaluation import verdicts
-from lbsd_jax.evaluation.diagnosis import diagnose
-from lbsd_jax.evaluation.models import Model
-from lbsd_jax.evaluation.outcomes import CONTROL, SEEN, SHUFFLED, Outcomes
-from lbsd_jax.evaluation.yes_no import yes_no_gain
+from lbsd_jax.data.questions.reader import fill_question_types
 from lbsd_jax.io.headers import Renames
-from lbsd_jax.tasks.vqa.accuracy import VqaScorer
-from lbsd_jax.tasks.vqa.files.questions import fill_question_types
-from lbsd_jax.tasks.vqa.shortcuts.blind import blind_answers
+from lbsd_jax.scoring.outcomes import CONTROL, SEEN, SHUFFLED, Outcomes
+from lbsd_jax.scoring.vqa import VqaScorer
 
 Trials = Iterator[tuple[str, str]]  # What was planted, and the verdict.
 Rates = dict[str, collections.Counter[str]]

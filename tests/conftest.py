@@ -30,8 +30,8 @@ settings.register_profile(
 settings.load_profile("quick")
 
 # Checks the shapes in the equations' annotations on every call.
-with install_import_hook("lbsd_jax.losses.entropy", "beartype.beartype"):
-    import lbsd_jax.losses.entropy  # noqa: F401
+with install_import_hook("lbsd_jax.core.losses.entropy", "beartype.beartype"):
+    import lbsd_jax.core.losses.entropy  # noqa: F401
 
 from tests import toy  # noqa: E402
 

@@ -11,14 +11,14 @@ from PIL import Image
 
 import lbsd_jax
 from lbsd_jax import columns
-from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.benchmarks.base import BENCHMARKS
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
-from lbsd_jax.features.extractors.base import EXTRACTORS, Extractor
-from lbsd_jax.models import regions
-from lbsd_jax.models.backbone import Backbone, Body
-from lbsd_jax.tasks.vqa.task import Vqa
-from lbsd_jax.tasks.vqa.words import Words
+from lbsd_jax.core.models import regions
+from lbsd_jax.core.models.backbone import Backbone, Body
+from lbsd_jax.data.features.extractors.base import EXTRACTORS, Extractor
+from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
+from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa.words import Words
 
 COLORS = ("red", "lime", "blue")
 

@@ -14,9 +14,9 @@ import pytest
 import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax.cli import study
-from lbsd_jax.models import regions
-from lbsd_jax.runs.identity import default_workdir
+from lbsd_jax.core.models import regions
 from lbsd_jax.training import checkpoints
+from lbsd_jax.training.runs.identity import default_workdir
 from tests import toy
 
 ARCHIVE = Path(__file__).parent / "stored/pinned/runs.zip"

@@ -19,15 +19,14 @@ from lbsd_jax import Config, console, registry
 from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
-from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.vqa.task import Vqa
 from lbsd_jax.training import teachers
 from lbsd_jax.training.assembly import make_trainer
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.spec import RunSpec, resolve, with_data
+from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.trainer import Trainer
 
 _COMPILERS = {"gpu": "jax_cuda12_plugin", "tpu": "libtpu"}
@@ -88,7 +87,7 @@ class Job:
         registry.import_files(config.imports)
         teachers.check_request(config)
         benchmark = benchmark_of(config.dataset, config.data_dir)
-        if not config.data_dir and benchmark.task is Vqa:
+        if not config.data_dir and benchmark.task == "vqa":
             spec = RunSpec.of(resolve(config))
             dataset = workload.make_dataset(folder, 16 * spec.config.batch_size, feature_size)
             task: Task = workload.full_vocabulary_task(spec, dataset, all_images=True)

@@ -17,14 +17,14 @@ import numpy as np
 from experiments.speed import products, workload
 from experiments.speed.timing import by_turns, median, ratio, seconds
 from lbsd_jax import columns, console
+from lbsd_jax.core.models.regions import unshared
 from lbsd_jax.data.batches import EpochSeed
-from lbsd_jax.models.regions import unshared
-from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training.assembly import make_trainer
 from lbsd_jax.training.checkpoints import Progress, Saver
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.scoring import Split
 
 Turn = Callable[[], None]

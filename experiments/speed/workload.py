@@ -12,11 +12,11 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data import store
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.store import IMPORTED
-from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.vqa import wording
-from lbsd_jax.tasks.vqa.task import Vqa
-from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
+from lbsd_jax.data.vocabulary import Vocabulary
+from lbsd_jax.scoring import wording
 from lbsd_jax.training.spec import RunSpec, resolve
+from lbsd_jax.training.tasks.base import Task
+from lbsd_jax.training.tasks.vqa.task import Vqa
 
 REGIONS, FEATURE_SIZE, WORDS, ANSWERS = 36, 2048, 19_901, 2_274
 TRAIN, TEST, HOLDOUT = 438_183, 219_928, 8_000

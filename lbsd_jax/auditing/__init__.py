@@ -1,1 +1,1 @@
-"""Gathers outside models' answers, from files or from a callable, into `Outcomes`."""
+"""Anyone's model: reading its answers, or asking for them."""

@@ -16,7 +16,7 @@ from lbsd_jax.auditing.probes import Probe
 from lbsd_jax.auditing.respondents import Reply, Respondent, generated, opens_with_label
 from lbsd_jax.errors import LbsdError, UserError
 from lbsd_jax.io import storage
-from lbsd_jax.tasks.vqa.final_answer import without_reasoning
+from lbsd_jax.scoring.final_answer import without_reasoning
 
 _SHORT, _LONG = 32, 2048  # Tokens for an answer, and for thoughts before it.
 _RETRIES, _TIMEOUT = 6, 300

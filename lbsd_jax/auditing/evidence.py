@@ -14,19 +14,19 @@ from lbsd_jax import columns, console
 from lbsd_jax.benchmarks.annotations import Annotations
 from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.columns import Columns
+from lbsd_jax.data.predictions.matching import Predictions
+from lbsd_jax.data.predictions.replies import Replies, replies_of
+from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.evaluation.outcomes import MAIN, SEEN, SHUFFLED, Key
-from lbsd_jax.evaluation.predictions import Predictions
-from lbsd_jax.evaluation.replies import Replies, replies_of
 from lbsd_jax.io import files, id_lists, json_files
 from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, is_file
-from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.runs.scores import variant_remark
-from lbsd_jax.tasks.vqa.files import choices, questions
-from lbsd_jax.tasks.vqa.task import Vqa
+from lbsd_jax.scoring import choices
+from lbsd_jax.scoring.outcomes import MAIN, SEEN, SHUFFLED, Key
+from lbsd_jax.training.runs.folder import RunFolder
+from lbsd_jax.training.runs.scores import variant_remark
 
 Given = Mapping[str, Mapping[str, Sequence[File]]]  # Each pass's files, by model.
 _FILLER = re.compile(r"([_.-](predictions?|preds|results?|answers))?(\.\w+)?(\.gz|\.zip)?$")
@@ -94,7 +94,7 @@ def known_about(paths: Sequence[File]) -> dict[str, Any]:
 
 def _replies_of_run(folder: RunFolder, view: str) -> list[Replies]:
     """Returns the first student's answers on each split that has this view."""
-    if reported_as(folder.config.dataset).task is not Vqa:
+    if reported_as(folder.config.dataset).task != "vqa":
         raise UserError(f"{folder} is not a VQA run. Compare text runs with `lbsd report`.")
     folder.results()  # Refuses an unfinished run.
     by_split = []

@@ -5,17 +5,16 @@ import re
 import numpy as np
 
 from lbsd_jax import columns
+from lbsd_jax.analysis.controls.blind import blind_answers, images_of
+from lbsd_jax.analysis.controls.guesses import Priors, blind_guesses, folds_of
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.columns import Columns
-from lbsd_jax.evaluation.outcomes import BOUND, CONTROL, LETTER, SEEN, WRITTEN, Grades, Outcomes
-from lbsd_jax.evaluation.predictions import Predictions
-from lbsd_jax.tasks.vqa import together, wording
-from lbsd_jax.tasks.vqa.accuracy import Grader, VqaScorer
-from lbsd_jax.tasks.vqa.files import choices
-from lbsd_jax.tasks.vqa.final_answer import final_answer, marked_answer, without_reasoning
-from lbsd_jax.tasks.vqa.free_form import Extraction
-from lbsd_jax.tasks.vqa.shortcuts.blind import blind_answers, images_of
-from lbsd_jax.tasks.vqa.shortcuts.guesses import Priors, blind_guesses, folds_of
+from lbsd_jax.data.predictions.matching import Predictions
+from lbsd_jax.scoring import choices, together, wording
+from lbsd_jax.scoring.final_answer import final_answer, marked_answer, without_reasoning
+from lbsd_jax.scoring.free_form import Extraction
+from lbsd_jax.scoring.outcomes import BOUND, CONTROL, LETTER, SEEN, WRITTEN, Grades, Outcomes
+from lbsd_jax.scoring.vqa import Grader, VqaScorer
 
 _SPARE_WORDS = 3  # By which a reply may be longer than every true answer, and still be one.
 _FEW_NEW_ANSWERS = 0.1  # Of the questions.

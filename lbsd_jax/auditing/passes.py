@@ -9,6 +9,10 @@ import numpy as np
 from scipy.special import softmax
 
 from lbsd_jax import columns
+from lbsd_jax.analysis import corrections
+from lbsd_jax.analysis.controls.blind import images_of
+from lbsd_jax.analysis.controls.guesses import folds_of
+from lbsd_jax.analysis.corrections import BLANK_CONTRAST, NOISE_CONTRAST, PRIOR_SHIFT, LogProbs
 from lbsd_jax.auditing import probes
 from lbsd_jax.auditing.asking import Interview
 from lbsd_jax.auditing.evidence import Evidence
@@ -17,16 +21,12 @@ from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Reply, Respondent
 from lbsd_jax.benchmarks.annotations import as_answers
 from lbsd_jax.columns import Columns
-from lbsd_jax.evaluation import corrections
-from lbsd_jax.evaluation.corrections import BLANK_CONTRAST, NOISE_CONTRAST, PRIOR_SHIFT, LogProbs
-from lbsd_jax.evaluation.failures import Failures
-from lbsd_jax.evaluation.outcomes import BLANK, PASSES, SEEN
-from lbsd_jax.evaluation.predictions import Predictions
+from lbsd_jax.data.predictions.failures import Failures
+from lbsd_jax.data.predictions.matching import Predictions
 from lbsd_jax.report.examples import Album
-from lbsd_jax.tasks.vqa.files import choices
-from lbsd_jax.tasks.vqa.final_answer import final_answer, yes_or_no
-from lbsd_jax.tasks.vqa.shortcuts.blind import images_of
-from lbsd_jax.tasks.vqa.shortcuts.guesses import folds_of
+from lbsd_jax.scoring import choices
+from lbsd_jax.scoring.final_answer import final_answer, yes_or_no
+from lbsd_jax.scoring.outcomes import BLANK, PASSES, SEEN
 
 LABELS = [*YES_NO, *choices.LETTERS]
 _WRITTEN = columns.texts([*YES_NO, *(f"({letter})" for letter in choices.LETTERS)])

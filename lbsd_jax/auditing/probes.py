@@ -15,17 +15,17 @@ from lbsd_jax import columns, console
 from lbsd_jax.auditing.request import ProbeRequest
 from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
 from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.data.questions.layouts import PROMPT
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.evaluation.outcomes import BLANK, SEEN, SHUFFLED
 from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
 from lbsd_jax.report.examples import Album
-from lbsd_jax.tasks.vqa import wording
-from lbsd_jax.tasks.vqa.accuracy import official_id
-from lbsd_jax.tasks.vqa.examples import other_images
-from lbsd_jax.tasks.vqa.files.choices import LETTERS
-from lbsd_jax.tasks.vqa.files.layouts import PROMPT
+from lbsd_jax.scoring import wording
+from lbsd_jax.scoring.choices import LETTERS
+from lbsd_jax.scoring.outcomes import BLANK, SEEN, SHUFFLED
+from lbsd_jax.scoring.vqa import official_id
+from lbsd_jax.training.tasks.vqa.examples import other_images
 
 FILE_NAMES = {SEEN: "original", SHUFFLED: "shuffled", BLANK: "blind"}
 NOISED = "noised"  # A fourth pass, which only a correction reads.

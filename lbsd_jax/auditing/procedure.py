@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax import console
+from lbsd_jax.analysis.analysis import Analysis, analyze
+from lbsd_jax.analysis.corrections import corrected_name
+from lbsd_jax.analysis.models import Design, Model, Pairs
 from lbsd_jax.auditing import evidence, probes
+from lbsd_jax.auditing import page as audit
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.auditing.marking import outcomes_of
 from lbsd_jax.auditing.passes import Strengths, add_passes
@@ -16,19 +20,16 @@ from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Respondent
 from lbsd_jax.benchmarks.annotations import Annotations, is_same, read_annotations
 from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.data.predictions.replies import check_truth_is_apart
+from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError
-from lbsd_jax.evaluation.analysis import Analysis, analyze
-from lbsd_jax.evaluation.corrections import corrected_name
-from lbsd_jax.evaluation.models import Design, Model, Pairs
-from lbsd_jax.evaluation.outcomes import BLANK, SEEN, SHUFFLED
-from lbsd_jax.evaluation.replies import check_truth_is_apart
 from lbsd_jax.io import files
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import audit, folder, output
+from lbsd_jax.report import folder, output
 from lbsd_jax.report.examples import Album
-from lbsd_jax.tasks.vqa.accuracy import VqaScorer, official_id
-from lbsd_jax.tasks.vqa.files import questions
+from lbsd_jax.scoring.outcomes import BLANK, SEEN, SHUFFLED
+from lbsd_jax.scoring.vqa import VqaScorer, official_id
 
 # Any other column may be private, and is shown only if --by names it.
 _CATEGORIES: dict[str, Sequence[str]] = {"GQA": ("structure", "subject", "global_group")}

@@ -13,7 +13,7 @@ from PIL import Image
 from lbsd_jax.auditing.probes import YES_NO, Probe
 from lbsd_jax.errors import UserError
 from lbsd_jax.io.cells import cell_text, composed
-from lbsd_jax.tasks.vqa.final_answer import marked_answer, without_reasoning
+from lbsd_jax.scoring.final_answer import marked_answer, without_reasoning
 
 LogProbs = dict[str, float]  # By label: `yes` and `no`, or the options' letters.
 Tokens = Sequence[tuple[str, float]]  # The likeliest tokens, with their log-probabilities.

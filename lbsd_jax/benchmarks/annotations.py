@@ -14,17 +14,19 @@ from lbsd_jax.benchmarks.base import BENCHMARKS
 from lbsd_jax.benchmarks.rules import Rules, RuleScorer
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.data.predictions import matching as predictions
+from lbsd_jax.data.predictions import replies
+from lbsd_jax.data.predictions.matching import Predictions
+from lbsd_jax.data.predictions.replies import ROW, Replies
+from lbsd_jax.data.questions import reader as questions
+from lbsd_jax.data.questions.layouts import LEFT_OUT
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.evaluation import predictions, replies
-from lbsd_jax.evaluation.predictions import Predictions
-from lbsd_jax.evaluation.replies import ROW, Replies
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, Table, is_file
-from lbsd_jax.tasks.vqa.accuracy import VqaScorer
-from lbsd_jax.tasks.vqa.files import choices, questions
-from lbsd_jax.tasks.vqa.files.layouts import LEFT_OUT
-from lbsd_jax.tasks.vqa.final_answer import without_reasoning
+from lbsd_jax.scoring import choices
+from lbsd_jax.scoring.final_answer import without_reasoning
+from lbsd_jax.scoring.vqa import VqaScorer
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,13 +11,13 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.data.request import Request
 from lbsd_jax.io import files
 from lbsd_jax.registry import Registry
-from lbsd_jax.tasks.base import Task
 
 Sources = Mapping[str, list[files.Source]]
 
 
 class Benchmark(abc.ABC):
-    task: ClassVar[type[Task]]
+    task: ClassVar[str]  # A folder of `training/tasks`.
+    asks = ("image", "question")  # The two inputs of a question.
     recipe: ClassVar[Recipe]
     options: ClassVar[set[str]]  # Of a `Request`, beside those that every benchmark takes.
     columns: ClassVar[tuple[str, ...]] = ()  # The names that --columns can give.
@@ -29,6 +29,7 @@ class Benchmark(abc.ABC):
 
     # For reports.
     title = ""
+    headline = "overall"  # The figure that stands for a split.
     roles = ("holdout", "test")  # The split like training's, and the one to be judged by.
     shifted: bool | None = True  # Whether the second is out of distribution; None to measure it.
     twin: str | None = None  # The benchmark that its gap index is taken against.

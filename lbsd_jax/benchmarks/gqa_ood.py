@@ -7,15 +7,15 @@ from typing import ClassVar
 import numpy as np
 
 from lbsd_jax import columns
+from lbsd_jax.analysis.statistics import Share
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
-from lbsd_jax.evaluation.outcomes import Grades
-from lbsd_jax.evaluation.statistics import Share
+from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.io.headers import field
 from lbsd_jax.io.tables import Table
-from lbsd_jax.tasks.vqa.accuracy import VqaScorer
-from lbsd_jax.tasks.vqa.files import questions
+from lbsd_jax.scoring.outcomes import Grades
+from lbsd_jax.scoring.vqa import VqaScorer
 
 _FIELDS = {
     "question_type": "types.detailed",

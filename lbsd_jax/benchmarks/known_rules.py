@@ -12,13 +12,13 @@ import numpy as np
 from lbsd_jax import columns
 from lbsd_jax.benchmarks.rules import Rules
 from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.data.questions.layouts import PROMPT
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.paths import local
-from lbsd_jax.tasks.vqa import matches, votes
-from lbsd_jax.tasks.vqa.files.choices import has_options
-from lbsd_jax.tasks.vqa.files.layouts import PROMPT
-from lbsd_jax.tasks.vqa.final_answer import only_yes_or_no, without_reasoning
-from lbsd_jax.tasks.vqa.together import PAIRS, ROTATIONS, Together, same, share_of_groups
+from lbsd_jax.scoring import matches, votes
+from lbsd_jax.scoring.choices import has_options
+from lbsd_jax.scoring.final_answer import only_yes_or_no, without_reasoning
+from lbsd_jax.scoring.together import PAIRS, ROTATIONS, Together, same, share_of_groups
 
 _MME_PARTS = {
     "perception": "existence count position color posters celebrity scene landmark artwork ocr",

@@ -6,15 +6,16 @@ from typing import ClassVar
 from lbsd_jax import console
 from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
 from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.data.text import bias_models
+from lbsd_jax.data.text import nli as pairs
 from lbsd_jax.io import word_vectors
-from lbsd_jax.tasks.nli import bias_models, pairs
-from lbsd_jax.tasks.nli.task import Nli
 
 
 @BENCHMARKS.register("nli")
 class Mnli(Benchmark):
     experiment = "nli"
-    task, roles = Nli, ("matched", "hans")
+    task, roles = "nli", ("matched", "hans")
+    asks = ("premise", "hypothesis")
     options: ClassVar = {"source", "train", "test", "glove", "columns"}
     columns = pairs.NAMES
     fields = "question_id pair_id premise hypothesis answer genre heuristic"

@@ -10,9 +10,9 @@ from lbsd_jax import columns, console
 from lbsd_jax.benchmarks.base import Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import Columns
+from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists
-from lbsd_jax.tasks.vqa.files import questions
 
 _VQA_URL = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
 _ARCHIVES = ("Questions_Train", "Questions_Val", "Annotations_Train", "Annotations_Val")

@@ -13,7 +13,7 @@ from jaxtyping import UInt8
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.tasks.vqa import wording
+from lbsd_jax.scoring import wording
 
 T = TypeVar("T")
 Picture = UInt8[np.ndarray, "side side 3"]

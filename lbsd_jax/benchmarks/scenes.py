@@ -9,9 +9,9 @@ from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import SAFE_OPTIONS, VqaBenchmark
 from lbsd_jax.config import Data, Recipe
 from lbsd_jax.data import prepared
+from lbsd_jax.data.features.fill import FeatureOptions, fill_store
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
-from lbsd_jax.features.fill import FeatureOptions, fill_store
 from lbsd_jax.io import storage
 
 _SIZES = {"question_size": 64, "word_size": 64, "batch_size": 128, "max_words": 7}

@@ -5,14 +5,15 @@ from typing import ClassVar
 from lbsd_jax import console
 from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.tasks.squad import questions
-from lbsd_jax.tasks.squad.task import Squad
+from lbsd_jax.data.text import squad as questions
 
 
 @BENCHMARKS.register("squad")
 class SquadV1(Benchmark):
     experiment = "squad"
-    task, roles = Squad, ("dev_id", "dev_ood")
+    task, roles = "squad", ("dev_id", "dev_ood")
+    headline = "f1"
+    asks = ("context", "question")
     tfds_name = "squad_v1"  # TFDS's catalogue has a `squad`.
     options: ClassVar = {"source", "train", "test", "first_sentence_ids", "columns"}
     columns = questions.NAMES

@@ -7,27 +7,26 @@ from pathlib import Path
 from typing import ClassVar
 
 from lbsd_jax import columns, console
+from lbsd_jax.analysis import shift, summary
 from lbsd_jax.benchmarks.base import Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Recipe
 from lbsd_jax.data import store
+from lbsd_jax.data.features import coco
+from lbsd_jax.data.features.base import Check
+from lbsd_jax.data.features.fill import fill_store
 from lbsd_jax.data.image_ids import ImageIndex
+from lbsd_jax.data.predictions.matching import names_split
+from lbsd_jax.data.predictions.replies import Replies
 from lbsd_jax.data.prepared import Dataset, check_split_names
+from lbsd_jax.data.questions import reader as questions
+from lbsd_jax.data.vocabulary import word_list
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.evaluation.predictions import names_split
-from lbsd_jax.evaluation.replies import Replies
-from lbsd_jax.features import coco
-from lbsd_jax.features.base import Check
-from lbsd_jax.features.fill import fill_store
 from lbsd_jax.io import storage, word_vectors
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import Table
-from lbsd_jax.tasks.vqa import wording
-from lbsd_jax.tasks.vqa.accuracy import VqaScorer
-from lbsd_jax.tasks.vqa.files import questions
-from lbsd_jax.tasks.vqa.shortcuts import shift, summary
-from lbsd_jax.tasks.vqa.task import Vqa
-from lbsd_jax.tasks.vqa.vocabulary import word_list
+from lbsd_jax.scoring import wording
+from lbsd_jax.scoring.vqa import VqaScorer
 
 # Yuan et al. (2022), section 4.1.2.
 _PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs": 30}
@@ -85,7 +84,7 @@ def _missing(request: Request, splits: Mapping[str, Columns], index: ImageIndex)
 
 
 class VqaBenchmark(Benchmark):
-    task = Vqa
+    task = "vqa"
     recipe: ClassVar[Recipe] = _PAPER | {"backbone": "updn", "clip_norm": 0.25, "word_size": 300}
     options: ClassVar = {"features", "model", "pixels", "grid", "axes", "skip_bad_rows"}
     options |= {"skip_missing_images", "glove", "columns", "group", "imports", "options"}

@@ -37,7 +37,7 @@ def main(dataset: str, flag_folder: Path, argv: Sequence[str] | None = None) -> 
         words = sys.argv[1:] if argv is None else argv
         config = to_config(parsing.read_arguments(words, usage, FLAGS, [flag_folder]), dataset)
         process.prepare_for_training()
-        from lbsd_jax.api.training import train
+        from lbsd_jax.run import train
 
         train(config)
 

@@ -36,6 +36,17 @@ class Flag(NamedTuple):
     once: bool = False  # Whether it names an input, which a later value must not silently drop.
 
 
+Values = dict[str, Any]
+ANY_NUMBER = range(1, sys.maxsize)
+
+
+class Command(NamedTuple):
+    run: Callable[[list[str], Values], None]  # Its docstring is its help.
+    flags: Mapping[str, Flag]
+    required: tuple[str, ...] = ()
+    positional: range = range(1, 2)
+
+
 class HelpShown(Exception):
     """Ends a command that only had to print its help."""
 

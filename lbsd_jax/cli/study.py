@@ -112,7 +112,7 @@ def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     if baseline not in rows and (flags["rows"] or flags["sweep"]):  # Left out, or renamed.
         baseline = next((name for name in rows if name.startswith(f"{baseline}-")), None)
     process.prepare_for_training()
-    from lbsd_jax.api.study import Study, findings, run_jobs, status_table
+    from lbsd_jax.training.study import Study, findings, run_jobs, status_table
 
     workdir = local(flags["workdir"]).absolute()
     study = Study(

@@ -1,1 +1,1 @@
-"""Reading users' files, prepared data sets, the feature store and batches. No JAX."""
+"""Questions, predictions, features and their stores, and prepared data sets."""

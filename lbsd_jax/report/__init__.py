@@ -1,1 +1,1 @@
-"""Renders an analysis as sentences, tables, figures and one page."""
+"""Sentences, tables, figures and pages, which know nothing of runs or audits."""

@@ -4,12 +4,12 @@ import collections
 import itertools
 from collections.abc import Iterator, Mapping
 
-from lbsd_jax.evaluation.analysis import Analysis
-from lbsd_jax.evaluation.comparisons import Comparison
-from lbsd_jax.evaluation.outcomes import CONTROL
-from lbsd_jax.evaluation.statistics import Gain
-from lbsd_jax.evaluation.yes_no import YesNoGain
+from lbsd_jax.analysis.analysis import Analysis
+from lbsd_jax.analysis.comparisons import Comparison
+from lbsd_jax.analysis.statistics import Gain
+from lbsd_jax.analysis.yes_no import YesNoGain
 from lbsd_jax.report.formats import control_title, points, shown
+from lbsd_jax.scoring.outcomes import CONTROL
 
 _BEATS = {1: "beats", 0: "does not clearly beat", -1: "loses to"}  # By a gain's sign.
 _LEADS = {

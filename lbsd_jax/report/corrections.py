@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from lbsd_jax.evaluation.analysis import Analysis, SplitAnalysis
+from lbsd_jax.analysis.analysis import Analysis, SplitAnalysis
 from lbsd_jax.report.formats import Table, points, shown
 
 _FINDINGS = {

@@ -9,15 +9,15 @@ import numpy as np
 from PIL import Image
 
 from lbsd_jax import console
+from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.evaluation.analysis import Analysis
-from lbsd_jax.evaluation.outcomes import MAIN
 from lbsd_jax.io import files, photos
 from lbsd_jax.io.paths import local
 from lbsd_jax.report.attention import draw_attention
-from lbsd_jax.report.collection import Section
 from lbsd_jax.report.formats import shown
+from lbsd_jax.scoring.outcomes import MAIN
+from lbsd_jax.training.comparing.collection import Section
 
 _THUMBNAIL = (320, 320)
 

@@ -10,17 +10,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from lbsd_jax.evaluation import uncertainty
-from lbsd_jax.evaluation.analysis import Analysis
-from lbsd_jax.evaluation.models import Model
-from lbsd_jax.evaluation.outcomes import BLANK, BOUND, CONTROL, MAIN, SHUFFLED
-from lbsd_jax.evaluation.statistics import Interval
-from lbsd_jax.evaluation.tradeoff import best_adjusted
-from lbsd_jax.report.collection import Section, SeedGroup
+from lbsd_jax.analysis import uncertainty
+from lbsd_jax.analysis.analysis import Analysis
+from lbsd_jax.analysis.models import Model
+from lbsd_jax.analysis.statistics import Interval
+from lbsd_jax.analysis.tradeoff import best_adjusted
 from lbsd_jax.report.drawing import COLORS, GREY, MARKERS, Drawing, legend, named, panels, short
 from lbsd_jax.report.formats import control_title
 from lbsd_jax.report.output import file_name
 from lbsd_jax.report.tables import OVER_SEEDS
+from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, MAIN, SHUFFLED
+from lbsd_jax.training.comparing.collection import Section, SeedGroup
 
 _LINES = ("-", "--", ":")
 _WITHOUT = {SHUFFLED: ("x", "images shuffled"), BLANK: ("+", "blank image")}

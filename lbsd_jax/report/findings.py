@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from lbsd_jax.evaluation.analysis import Analysis
-from lbsd_jax.evaluation.diagnosis import Diagnosis
-from lbsd_jax.evaluation.outcomes import BLANK, SEEN, SHUFFLED
-from lbsd_jax.evaluation.verdicts import MATTERS, Verdict, by_probe
+from lbsd_jax.analysis.analysis import Analysis
+from lbsd_jax.analysis.diagnosis import Diagnosis
+from lbsd_jax.analysis.verdicts import MATTERS, Verdict, by_probe
 from lbsd_jax.report import corrections
 from lbsd_jax.report.conclusions import compared, conclusions
 from lbsd_jax.report.formats import control_title, points, shown
+from lbsd_jax.scoring.outcomes import BLANK, SEEN, SHUFFLED
 
 VERDICTS, UNJUDGED = "Verdicts", "What could not be judged"
 _NEARLY_ALL = 90  # Percent.

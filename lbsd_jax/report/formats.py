@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lbsd_jax import console
-from lbsd_jax.evaluation.outcomes import rounded
-from lbsd_jax.evaluation.statistics import Gain, Interval
+from lbsd_jax.analysis.statistics import Gain, Interval
+from lbsd_jax.scoring.outcomes import rounded
 
 Figure = Interval | Gain | float | None
 Figures = dict[str, Figure]

@@ -3,14 +3,14 @@
 import csv
 from collections.abc import Sequence
 
-from lbsd_jax.evaluation.analysis import Analysis
-from lbsd_jax.evaluation.models import Model
-from lbsd_jax.evaluation.outcomes import CONTROL, SEEN, Key, rounded
-from lbsd_jax.report.collection import Section, SeedGroup
+from lbsd_jax.analysis.analysis import Analysis
+from lbsd_jax.analysis.models import Model
 from lbsd_jax.report.formats import control_title
 from lbsd_jax.report.latex import Cell, Row, paper_table
 from lbsd_jax.report.tables import PRIOR_SOURCES, controls_of
-from lbsd_jax.runs.folder import SELECTIONS
+from lbsd_jax.scoring.outcomes import CONTROL, SEEN, Key, rounded
+from lbsd_jax.training.comparing.collection import Section, SeedGroup
+from lbsd_jax.training.runs.folder import SELECTIONS
 
 _TITLES = {  # Of backbones and methods, as the papers write them.
     **{title.lower(): title for title in "UpDn BERT XLNet Reweight LM LMH RUBi CSS GGE".split()},
@@ -94,7 +94,7 @@ def _published(section: Section, places: Places) -> dict[str, list[Row]]:
     for row in csv.DictReader(section.benchmark.published.read_text("utf-8").splitlines()):
         cells = []
         for split, figure in places:
-            value = row.get(split) if figure == section.benchmark.task.headline else None
+            value = row.get(split) if figure == section.benchmark.headline else None
             if split == section.roles[-1]:
                 value = row.get(figure, value)
             cells.append(Cell(float(value)) if value else None)

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lbsd_jax.evaluation.analysis import RULES, Analysis
-from lbsd_jax.evaluation.groups import MOST_GROUPS
-from lbsd_jax.evaluation.outcomes import BLANK, BOUND, CONTROL, SEEN, SHUFFLED
-from lbsd_jax.evaluation.statistics import Interval
-from lbsd_jax.evaluation.verdicts import MATTERS
+from lbsd_jax.analysis.analysis import RULES, Analysis
+from lbsd_jax.analysis.groups import MOST_GROUPS
+from lbsd_jax.analysis.statistics import Interval
+from lbsd_jax.analysis.verdicts import MATTERS
 from lbsd_jax.report.examples import example_lines
 from lbsd_jax.report.formats import Figures, Table, control_title, p_value, score_table, shown
-from lbsd_jax.runs.folder import EXTRA_VIEWS
-from lbsd_jax.tasks.vqa.free_form import RULE
+from lbsd_jax.scoring.free_form import RULE
+from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, SEEN, SHUFFLED
+from lbsd_jax.training.runs.folder import EXTRA_VIEWS
 
 OVER_SEEDS = (
     "Mean over seeds, with a 95% interval that covers new seeds and new questions. With one seed, "

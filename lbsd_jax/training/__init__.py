@@ -1,1 +1,1 @@
-"""The one trainer: students, the step, devices, the loop, checkpoints and scoring."""
+"""The one trainer: tasks, recipes, devices, the loop, checkpoints, runs and studies."""

@@ -7,23 +7,23 @@ import platform
 
 from lbsd_jax import columns, console, registry
 from lbsd_jax.config import Config, Machine, Optimisation, Peer
+from lbsd_jax.core.gradients import MicroBatches
+from lbsd_jax.core.methods.base import METHODS
+from lbsd_jax.core.step import Step
+from lbsd_jax.core.student import StudentState
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub, storage
-from lbsd_jax.methods.base import METHODS
-from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.runs.identity import RunIdentity
-from lbsd_jax.tasks.base import Task
 from lbsd_jax.training import checkpoints, loop
 from lbsd_jax.training.devices import Devices, Programs
-from lbsd_jax.training.gradients import MicroBatches
 from lbsd_jax.training.inputs import planned_identity, used_imports
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import results_table, write_results
+from lbsd_jax.training.runs.folder import RunFolder
+from lbsd_jax.training.runs.identity import RunIdentity
 from lbsd_jax.training.scoring import Split
 from lbsd_jax.training.spec import RunSpec, check_adjustable, resolve
-from lbsd_jax.training.step import Step
-from lbsd_jax.training.student import StudentState
+from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
 from lbsd_jax.training.trainer import Trainer
 
@@ -107,7 +107,7 @@ def _spec(typed: Config, dataset: Dataset, teacher: FrozenTeacher | None) -> Run
 
 def _identity(spec: RunSpec, dataset: Dataset, teacher: FrozenTeacher | None) -> RunIdentity:
     """Returns the run's identity, with its data and its teacher."""
-    data = spec.benchmark.task.inputs(dataset)
+    data = spec.task_class.inputs(dataset)
     identity = planned_identity(spec.config)
     inputs = data | {name: value for name, value in identity.inputs.items() if value}
     if teacher is None:

@@ -15,12 +15,12 @@ from flax import traverse_util
 from jaxtyping import PyTree
 
 from lbsd_jax import console
+from lbsd_jax.encoders.pretrained import Params
 from lbsd_jax.errors import LbsdError, UserError, is_out_of_memory
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import plainly_named
-from lbsd_jax.models.pretrained import Params
-from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training import heap
+from lbsd_jax.training.runs.folder import RunFolder
 
 FORMAT = 1
 _OUTDATED = ".outdated"

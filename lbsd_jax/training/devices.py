@@ -17,9 +17,9 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from lbsd_jax import console
 from lbsd_jax.config import Machine
+from lbsd_jax.core.models import products
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
-from lbsd_jax.models import products
 from lbsd_jax.training import parts
 from lbsd_jax.training.parts import AXIS
 

@@ -10,8 +10,8 @@ from typing import Any
 from lbsd_jax import console
 from lbsd_jax.config import Machine
 from lbsd_jax.errors import Interrupted, LbsdError, missing_extra
-from lbsd_jax.runs.folder import RunFolder
 from lbsd_jax.training.checkpoints import Saver
+from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.scoring import Split
 from lbsd_jax.training.trainer import Trainer
 

@@ -10,18 +10,18 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from lbsd_jax import console
+from lbsd_jax.core.losses import lbsd
+from lbsd_jax.core.student import Student, per_example
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.losses import lbsd
-from lbsd_jax.models.pretrained import Params
-from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.device import OnDevice, best_class
-from lbsd_jax.tasks.vqa.priors import ADJUSTMENTS
+from lbsd_jax.encoders.pretrained import Params
+from lbsd_jax.scoring.priors import ADJUSTMENTS
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.parts import gathered
 from lbsd_jax.training.spec import RunSpec
-from lbsd_jax.training.student import Student, per_example
+from lbsd_jax.training.tasks.base import Task
+from lbsd_jax.training.tasks.device import OnDevice, best_class
 
 Outputs = dict[str, Any]
 _IN_FLIGHT = 4

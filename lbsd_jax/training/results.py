@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from lbsd_jax import console
+from lbsd_jax.analysis import collapse
 from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.config import Config
+from lbsd_jax.core.methods.base import METHODS
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.evaluation import collapse
-from lbsd_jax.evaluation.outcomes import SEEN, section_of
-from lbsd_jax.methods.base import METHODS
 from lbsd_jax.report.formats import control_title, score_table
-from lbsd_jax.runs.folder import EXTRA_VIEWS, SELECTIONS, RunFolder
-from lbsd_jax.runs.scores import RESULTS_FORMAT, Scored, features_in_words
-from lbsd_jax.tasks.base import Task
+from lbsd_jax.scoring.outcomes import SEEN, section_of
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.runs.folder import EXTRA_VIEWS, SELECTIONS, RunFolder
+from lbsd_jax.training.runs.scores import RESULTS_FORMAT, Scored, features_in_words
 from lbsd_jax.training.scoring import score_splits
+from lbsd_jax.training.tasks.base import Task
 
 _NEAR = 5  # Points below the blind prior.
 _ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
@@ -35,7 +35,7 @@ def _against_the_prior(
         for model, curve in curves.items():
             for strength, figures in curve.items():
                 point = points.setdefault(model, {}).setdefault(strength, {"adjustment": strength})
-                point[split] = figures[task.headline]
+                point[split] = figures[reported_as(dataset.name).headline]
                 if split == outside and "other" in figures:
                     point["other"] = figures["other"]
     results: dict[str, Any] = {"adjustment_curve": {m: [*points[m].values()] for m in points}}
@@ -105,7 +105,7 @@ def _model_names(results: Mapping[str, Any]) -> dict[str, str]:
 
 def score_rows(results: Mapping[str, Any]) -> list[list[list[str]]]:
     """Returns tables, each with its header first. Splits with the same figures share one."""
-    headline, names = reported_as(results["dataset"]).task.headline, _model_names(results)
+    headline, names = reported_as(results["dataset"]).headline, _model_names(results)
     for model in results.get("collapse", ()):
         names[model] = f"{names.get(model, model)}, collapsed"
     tables: dict[tuple[str, ...], list] = {}

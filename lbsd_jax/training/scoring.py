@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.evaluation.outcomes import CONTROL, MAIN, SEEN, Key, grade
-from lbsd_jax.models.pretrained import Params
-from lbsd_jax.runs.scores import Scored
-from lbsd_jax.tasks.base import Decoded
+from lbsd_jax.encoders.pretrained import Params
+from lbsd_jax.scoring.outcomes import CONTROL, MAIN, SEEN, Key, grade
 from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.runs.scores import Scored
+from lbsd_jax.training.tasks.base import Decoded
 
 
 def _ensemble_last(model: str) -> tuple[bool, str]:
@@ -25,6 +26,7 @@ class Split:
         self._predictor, self._task, self._dataset = predictor, predictor.task, dataset
         self._columns = dataset.splits[name]
         self._examples = predictor.examples(dataset, name)
+        self._headline = reported_as(dataset.name).headline
 
     def _decoded(self, views: Mapping[str, Mapping[str, Any]]) -> dict[Key, Decoded]:
         return {
@@ -41,7 +43,7 @@ class Split:
         graded = {model: grades for (_, model), grades in by_key.items()}
         if reweighted:
             return {model: task.scorer.reweighted(questions, graded[model]) for model in graded}
-        return {m: task.scorer.summarize(questions, graded[m])[task.headline] for m in graded}
+        return {m: task.scorer.summarize(questions, graded[m])[self._headline] for m in graded}
 
     def _curves(self, classes: Mapping[str, np.ndarray]) -> dict[str, dict[float, Any]]:
         """Grades what each model would answer at each strength of logit adjustment."""

@@ -4,22 +4,22 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from lbsd_jax import console
-from lbsd_jax.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.benchmarks import scene_drawing
 from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
 from lbsd_jax.config import SETTINGS, Config, Optimisation, Recipe
+from lbsd_jax.core.methods.base import METHODS, Method, make_method
+from lbsd_jax.core.models.backbone import Backbone, NoHead
+from lbsd_jax.core.student import Student
 from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
-from lbsd_jax.methods.base import METHODS, Method, make_method
-from lbsd_jax.models.backbone import Backbone, NoHead
-from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.runs.identity import default_workdir
-from lbsd_jax.runs.migrate import first_options
-from lbsd_jax.tasks.base import Task
-from lbsd_jax.tasks.vqa.task import Vqa
+from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.training.optimizers import make_optimizer
-from lbsd_jax.training.student import Student
+from lbsd_jax.training.runs.folder import RunFolder
+from lbsd_jax.training.runs.identity import default_workdir
+from lbsd_jax.training.runs.migrate import first_options
+from lbsd_jax.training.tasks.base import Task, task_named
+from lbsd_jax.training.tasks.vqa.task import Vqa
 
 # A teacher reads its student's batches, so these must agree. The others only default to its.
 SHARED_WITH_TEACHER = """backbone tokenizer max_words min_answer_count max_answers sample_targets
@@ -69,7 +69,7 @@ def _default_recipe(
 ) -> dict[str, Any]:
     """Returns the benchmark's recipe, under the backbone's, under what suits the data."""
     benchmark = benchmark_of(config.dataset, config.data_dir)
-    task, backbone = benchmark.task, BACKBONES[backbone_name]()
+    task, backbone = task_named(benchmark.task), BACKBONES[backbone_name]()
     if not issubclass(task, backbone.tasks):
         able = [name for name, spec in BACKBONES.classes.items() if issubclass(task, spec.tasks)]
         raise UserError(
@@ -181,7 +181,7 @@ class RunSpec(NamedTuple):
     def of(cls, config: Config) -> "RunSpec":
         benchmark = benchmark_of(config.dataset, config.data_dir)
         adjusts = config.logit_adjustment or config.estimate_priors or "reweighted" in config.select
-        if adjusts and not benchmark.task.supports_logit_adjustment:
+        if adjusts and not task_named(benchmark.task).supports_logit_adjustment:
             raise UserError(
                 f"{config.dataset} has no question types, which --logit_adjustment, "
                 "--estimate_priors and --select=reweighted_holdout go by. Leave them out."
@@ -190,13 +190,17 @@ class RunSpec(NamedTuple):
         return cls(config, benchmark, BACKBONES[config.backbone](**options))
 
     @property
+    def task_class(self) -> type[Task]:
+        return task_named(self.benchmark.task)
+
+    @property
     def task_settings(self) -> Any:
         """The group of settings that the task and its backbone read."""
-        return self.config.group(self.benchmark.task.settings_group)
+        return self.config.group(self.task_class.settings_group)
 
     def with_holdouts(self, dataset: Dataset) -> Dataset:
         """Returns the data set with `train` as the task uses it, and the holdouts set aside."""
-        train = self.benchmark.task.training_questions(self.task_settings, dataset.splits["train"])
+        train = self.task_class.training_questions(self.task_settings, dataset.splits["train"])
         splits = dataset.splits | {"train": train}
         splits = prepared.set_aside(splits, "train", "holdout", self.config.holdout)
         if self.config.select == "test_holdout":
@@ -207,10 +211,10 @@ class RunSpec(NamedTuple):
 
     def learn(self, dataset: Dataset) -> TrainStatistics:
         """Counts vocabularies and priors on the training split."""
-        return self.benchmark.task.learn(self.task_settings, dataset, self.backbone.text)
+        return self.task_class.learn(self.task_settings, dataset, self.backbone.text)
 
     def task(self, statistics: TrainStatistics) -> Task:
-        return self.benchmark.task(self.task_settings, statistics, self.backbone.text)
+        return self.task_class(self.task_settings, statistics, self.backbone.text)
 
     def students(self, task: Task, mixed_precision: bool = False) -> tuple[Student, ...]:
         """Returns the students. Refuses a method that needs more than the task or backbone has."""

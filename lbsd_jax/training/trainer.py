@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from lbsd_jax.core.gradients import MicroBatches
+from lbsd_jax.core.step import Shared, State, Step
+from lbsd_jax.core.student import Student
 from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard
-from lbsd_jax.models.pretrained import Params, overlay
+from lbsd_jax.encoders.pretrained import Params, overlay
 from lbsd_jax.training import heap
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.feed import feed
-from lbsd_jax.training.gradients import MicroBatches
 from lbsd_jax.training.optimizers import learning_rates
-from lbsd_jax.training.step import Shared, State, Step
-from lbsd_jax.training.student import Student
 
 _STEP_SHARE = 0.95  # Of a device's memory. The rest is for the batches that wait their turn.
 

@@ -9,9 +9,9 @@ from PIL import Image
 from scipy.special import log_expit, softmax
 
 import lbsd_jax
+from lbsd_jax.analysis import corrections
 from lbsd_jax.auditing import probes
 from lbsd_jax.auditing.respondents import generated, logprobs_of
-from lbsd_jax.evaluation import corrections
 from lbsd_jax.report import figures
 from lbsd_jax.report.examples import Album
 

@@ -7,8 +7,8 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax import columns
+from lbsd_jax.analysis.controls.guesses import blind_guesses, folds_of
 from lbsd_jax.report.findings import UNJUDGED, VERDICTS
-from lbsd_jax.tasks.vqa.shortcuts.guesses import blind_guesses, folds_of
 from tests.auditing import planted
 from tests.auditing.planted import half, inverse, oracle, prior
 from tests.report import planted as runs

@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import lbsd_jax
-from lbsd_jax.api import score
+from lbsd_jax.auditing import score
 from tests.auditing import planted
 
 ABSENT = object()

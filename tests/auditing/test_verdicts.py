@@ -11,9 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 import lbsd_jax
 from experiments import verdicts as simulation
-from lbsd_jax.evaluation.statistics import Gain
-from lbsd_jax.evaluation.verdicts import beats_blind, leans_on_prior
-from lbsd_jax.evaluation.yes_no import Questions
+from lbsd_jax.analysis.statistics import Gain
+from lbsd_jax.analysis.verdicts import beats_blind, leans_on_prior
+from lbsd_jax.analysis.yes_no import Questions
 from lbsd_jax.report.findings import UNJUDGED
 from tests import toy
 from tests.auditing import planted

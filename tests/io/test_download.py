@@ -12,7 +12,7 @@ from lbsd_jax.data import prepared
 from lbsd_jax.io import download
 from tests import toy
 from tests.benchmarks.test_prepare import official, write_vqa
-from tests.features.test_objects import toy_instances
+from tests.data.features.test_objects import toy_instances
 
 BODY = json.dumps(np.arange(30_000).tolist()).encode()
 

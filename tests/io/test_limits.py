@@ -18,15 +18,15 @@ from PIL import Image
 from lbsd_jax import UserError
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.experiment import FLAGS, to_config
-from lbsd_jax.features.fill import FeatureOptions, fill_store
+from lbsd_jax.data.features.fill import FeatureOptions, fill_store
+from lbsd_jax.data.questions import reader as vqa_files
+from lbsd_jax.data.text import nli as nli_files
+from lbsd_jax.data.text import squad as squad_files
 from lbsd_jax.io import files, id_lists, limits, photos, pickles, word_vectors
-from lbsd_jax.tasks.nli import pairs as nli_files
-from lbsd_jax.tasks.squad import questions as squad_files
-from lbsd_jax.tasks.vqa.files import questions as vqa_files
 from tests import toy
-from tests.features import test_layouts
+from tests.data.features import test_layouts
 from tests.io.test_tables import FORMS
-from tests.tasks.text import toy as text_toy
+from tests.training.tasks.text import toy as text_toy
 
 
 def read_table(path):

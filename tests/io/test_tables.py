@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.data.image_ids import ImageIndex
+from lbsd_jax.data.questions import reader as vqa_files
 from lbsd_jax.io import files, tables
 from lbsd_jax.io.headers import Renames
-from lbsd_jax.tasks.vqa.files import questions as vqa_files
 
 HEADER = ["question_id", "image_id", "question", "answer"]
 ROWS = [

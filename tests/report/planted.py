@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.evaluation.outcomes import MAIN, grade
-from lbsd_jax.runs.folder import RunFolder
-from lbsd_jax.runs.scores import Scored
-from lbsd_jax.tasks.vqa.accuracy import VqaScorer
-from lbsd_jax.tasks.vqa.wording import answer_type
+from lbsd_jax.scoring.outcomes import MAIN, grade
+from lbsd_jax.scoring.vqa import VqaScorer
+from lbsd_jax.scoring.wording import answer_type
+from lbsd_jax.training.runs.folder import RunFolder
+from lbsd_jax.training.runs.scores import Scored
 
 SCORER = VqaScorer("current", official=False)
 

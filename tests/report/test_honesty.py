@@ -9,10 +9,12 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax import columns
-from lbsd_jax.evaluation.collapse import diagnose
-from lbsd_jax.report import conclusions, figures, page, run_tables, tables
-from lbsd_jax.report.collection import collect
-from lbsd_jax.report.design import analysis_of
+from lbsd_jax.analysis.collapse import diagnose
+from lbsd_jax.report import conclusions, figures, tables
+from lbsd_jax.training.comparing import page
+from lbsd_jax.training.comparing import tables as run_tables
+from lbsd_jax.training.comparing.collection import collect
+from lbsd_jax.training.comparing.design import analysis_of
 from tests.report import planted
 
 HOLDOUT = ["yes"] * 80 + ["no"] * 20

@@ -140,7 +140,7 @@ def relabelled(run, target, **config):
 
 
 def test_only_runs_that_differ_by_seed_are_pooled(photo_run, toy_run, tmp_path):
-    from lbsd_jax.report.collection import collect
+    from lbsd_jax.training.comparing.collection import collect
 
     for name, config in {
         "a": {},
@@ -212,7 +212,8 @@ def test_a_run_on_annotated_objects_asks_for_an_image_id(toy_run, tmp_path):
 
 
 def test_stored_boxes_are_drawn_on_the_photographs_of_a_folder(toy_run, photo_run):
-    from lbsd_jax.report import collection, examples
+    from lbsd_jax.report import examples
+    from lbsd_jax.training.comparing import collection
 
     (section,), _ = collection.collect([toy_run.workdir])
     album = examples.Album(photo_run.workdir.parent / "images")

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
+from lbsd_jax.data.vocabulary import Vocabulary
 from lbsd_jax.report import fonts
-from lbsd_jax.tasks.vqa import wording
-from lbsd_jax.tasks.vqa.vocabulary import Vocabulary
+from lbsd_jax.scoring import wording
 from tests import toy
 
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from lbsd_jax import columns
-from lbsd_jax.evaluation.analysis import analyze
-from lbsd_jax.evaluation.models import Design, Model
-from lbsd_jax.evaluation.outcomes import MAIN, Outcomes
-from lbsd_jax.evaluation.tradeoff import best_adjusted
-from lbsd_jax.report import conclusions, findings, run_tables
+from lbsd_jax.analysis.analysis import analyze
+from lbsd_jax.analysis.models import Design, Model
+from lbsd_jax.analysis.tradeoff import best_adjusted
+from lbsd_jax.report import conclusions, findings
+from lbsd_jax.scoring.outcomes import MAIN, Outcomes
+from lbsd_jax.training.comparing import tables as run_tables
 
 QUESTIONS = {"cluster": np.arange(4000), "answer_type": columns.texts(["other", "yes/no"] * 2000)}
 QUESTIONS["answer"] = columns.texts(["red", "yes", "blue", "no"] * 1000)

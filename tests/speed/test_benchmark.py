@@ -4,7 +4,7 @@ import pytest
 
 import lbsd_jax
 from experiments.speed import compare, products, workload
-from lbsd_jax.training.student import StepContext
+from lbsd_jax.core.student import StepContext
 
 
 def test_products_are_counted_with_their_repeats_and_without_unused_ones():

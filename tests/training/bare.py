@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 
 from lbsd_jax import Config
+from lbsd_jax.core.step import Shared, Step
+from lbsd_jax.core.student import Student
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.spec import make_student, resolve
-from lbsd_jax.training.step import Shared, Step
-from lbsd_jax.training.student import Student
 
 CONFIG = resolve(Config(devices=1, dropout=False))
 

@@ -1,0 +1,1 @@
+"""Controls, statistics and verdicts, for runs, audits and inspections alike. No JAX."""

@@ -1,0 +1,167 @@
+"""The one analysis of runs and of outside models: from `Outcomes` to figures and verdicts."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.analysis import comparisons, corrections, groups, statistics, tradeoff, uncertainty
+from lbsd_jax.analysis.collapse import trade_off
+from lbsd_jax.analysis.corrections import Calibrated, Correction
+from lbsd_jax.analysis.diagnosis import Diagnosis, diagnose, types_are_coarse
+from lbsd_jax.analysis.models import Design, Model
+from lbsd_jax.analysis.statistics import Gain, Interval, Share
+from lbsd_jax.analysis.verdicts import Verdict, Verdicts, judge
+from lbsd_jax.scoring.outcomes import BOUND, CONTROL, PASSES, SEEN, WRITTEN, Key
+
+RULES = ("normalised", "extracted")  # Looser than the official one.
+
+
+def _empty() -> Any:
+    return dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitAnalysis:
+    """One split's results. The fields after `groups` go by model, where they apply."""
+
+    about: dict[str, Any]  # How many questions, images, question types and pairs it has.
+    comparisons: list[comparisons.Comparison]
+    scores: dict[Key, dict[str, Interval]] = _empty()  # By view or rule and label, then by figure.
+    groups: dict[str, list[dict[str, Any]]] = _empty()  # By column.
+    by_seed: dict[str, dict[str, np.ndarray]] = _empty()  # Each seed's figures.
+    diagnosis: dict[str, Diagnosis] = _empty()
+    verdicts: dict[str, Verdicts] = _empty()
+    failed: dict[str, dict[str, int]] = _empty()  # The calls without an answer, in each pass.
+    changes: dict[str, dict[str, Any]] = _empty()
+    worst: dict[str, list[dict[str, Any]]] = _empty()
+    theorem: dict[str, dict[str, float | None]] = _empty()
+    calibration: dict[str, Calibrated] = _empty()
+    corrections: dict[str, dict[str, Correction]] = _empty()
+
+    @property
+    def controls(self) -> list[str]:
+        return [name for view, name in self.scores if view == CONTROL]
+
+
+@dataclasses.dataclass(frozen=True)
+class Analysis:
+    """All results. The models go by their labels, and so do the fields after `splits`."""
+
+    design: Design
+    models: dict[str, Model]
+    splits: dict[str, SplitAnalysis]
+    across: dict[str, dict[str, float]] = _empty()
+    gave_up: dict[str, tuple[int, str]] = _empty()  # A seed that traded holdout for test, and how.
+    balance: dict[str, dict[str, Interval]] = _empty()
+    leads: dict[str, dict[str, Gain]] = _empty()
+
+    @property
+    def judged(self) -> list[Model]:
+        """The models that were diagnosed, and not only scored."""
+        return [model for model in self.models.values() if not model.scores_only]
+
+    def score(self, split: str, label: str, view: str = SEEN) -> Interval:
+        """Returns the headline figure of a model or a control."""
+        return self.splits[split].scores[view, label][self.design.headline]
+
+    def final_score(self, split: str, label: str) -> Interval:
+        """Returns a model's headline figure once its wording is set aside, as verdicts take it."""
+        has_wording = ("extracted", label) in self.splits[split].scores
+        return self.score(split, label, "extracted" if has_wording else SEEN)
+
+
+def _intervals(shares: dict[str, Share], clusters: np.ndarray) -> dict[str, Interval]:
+    return {figure: statistics.interval(share, clusters) for figure, share in shares.items()}
+
+
+def _scores(design: Design, model: Model, split: str) -> Iterator[tuple[Key, dict[str, Interval]]]:
+    """Yields a model's figures in each of its views, and under each looser rule."""
+    for view in model.views(split):
+        questions, grades = model.first(split).questions, model.grades(split, view)
+        answered = model.answered(split, view)
+        if view != SEEN and not answered.all():  # A failed probe says nothing about the image.
+            questions = columns.take(questions, answered)
+            grades = {name: values[:, answered] for name, values in grades.items()}
+        graded = {view: grades} if columns.length(questions) else {}
+        if view == SEEN and "normalised" in grades:
+            graded |= {rule: {"score": grades[rule], "answered": answered} for rule in RULES}
+        for name, grades in graded.items():
+            shares = design.shares(questions, grades)
+            yield (name, model.label), _intervals(shares, questions["cluster"])
+
+
+def _about(model: Model, split: str, pairs: np.ndarray) -> dict[str, Any]:
+    questions = model.first(split).questions
+    about: dict[str, Any] = {"questions": columns.length(questions), "images": None}
+    if "image_id" in questions:
+        about["images"] = len(set(questions["image_id"].tolist()))
+    if "is_common" in questions:
+        about["question_types"] = len(set(questions["question_type"].tolist()))
+        about["types_are_coarse"] = types_are_coarse(questions)
+    return about | {"pairs": len(pairs)}
+
+
+def _analyze_split(models: Sequence[Model], design: Design, split: str) -> SplitAnalysis:
+    judged = [model for model in models if not model.scores_only]
+    pairs = design.pairs.get(split, np.zeros((0, 2), int))
+    grouped = groups.groups_of(design.groups.get(split, {}))
+    result = SplitAnalysis(_about(models[0], split, pairs), comparisons.compare(design, split))
+    result.groups.update(groups.breakdown(judged, split, grouped))
+    for outcomes in (model.first(split) for model in models):  # An older run has fewer controls.
+        for key, grades in outcomes.grades.items():
+            if key[0] in (CONTROL, BOUND) and key not in result.scores:
+                shares = design.shares(outcomes.questions, grades)
+                result.scores[key] = _intervals(shares, outcomes.questions["cluster"])
+    # With a training file, the other audited images' labels are no part of a blind guess.
+    rivals = [name for name in result.controls if name != "held_out_prior"]
+    for model in models:
+        result.scores.update(_scores(design, model, split))
+        shares = design.shares_of(model, split)
+        result.by_seed[model.label] = {figure: share.by_seed for figure, share in shares.items()}
+    for model in judged:
+        label, outcomes = model.label, model.first(split)
+        result.diagnosis[label] = {} if model.is_unscored(split) else diagnose(model, split, pairs)
+        result.verdicts[label] = judge(result.diagnosis[label], rivals)
+        if model.is_unread(split):  # Marks tell which replies are wrong, but not what they say.
+            result.verdicts[label] = result.verdicts[label]._replace(leans_on_prior=Verdict())
+        passes = [view for view in PASSES if view in model.views(split)]
+        result.failed[label] = {v: int(np.sum(~model.answered(split, v))) for v in passes}
+        if (WRITTEN, model.name) in outcomes.answers:
+            result.changes[label] = groups.changes(model, split)
+            if calibrated := corrections.calibration_of(model, split):
+                result.calibration[label] = calibrated
+        if model.corrections and split in design.tests:
+            result.corrections[label] = corrections.judge(model, design, split)
+        if "is_common" in outcomes.questions and split in design.groups:
+            result.worst[label] = groups.worst(model, split, grouped, design.has_photo)
+        if "gu" in outcomes.signals and split in design.roles:
+            result.theorem[label] = uncertainty.theorem(model.outcomes(split))
+    return result
+
+
+def analyze(models: Sequence[Model], design: Design) -> Analysis:
+    """Returns the models' scores, controls, breakdowns, comparisons and verdicts, unrounded."""
+    splits = {split: _analyze_split(models, design, split) for split in design.splits}
+    analysis = Analysis(design, {model.label: model for model in models}, splits)
+    for model in models:
+        if design.across:
+            figures = {}
+            for split, result in splits.items():
+                figures[split] = {k: v.value for k, v in result.scores[SEEN, model.label].items()}
+            analysis.across[model.label] = design.across(figures)
+        if design.totals:
+            outcomes = model.first(design.tests[0])
+            totals = design.totals(outcomes.questions, outcomes.grades[SEEN, model.name])
+            analysis.across.setdefault(model.label, {}).update(totals)
+        if len(design.roles) == 2:
+            analysis.balance[model.label] = tradeoff.balance(design, model)
+    for model in analysis.judged:
+        for seed, by_split in model.seeds.items():
+            if not model.collapse and (trade := trade_off(by_split, (SEEN, model.name))):
+                analysis.gave_up.setdefault(model.label, (seed, trade))
+    if design.tests_seeing:
+        analysis.leads.update(tradeoff.leads(design, analysis.judged))
+    return analysis

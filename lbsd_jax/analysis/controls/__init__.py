@@ -1,0 +1,1 @@
+"""Answers that need no picture, against which every model is set."""

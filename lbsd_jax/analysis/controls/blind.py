@@ -1,0 +1,196 @@
+"""The blind model: the best of several that see no image, chosen by cross-validation.
+
+No answer of the blind model comes from a guesser that was fitted to, or chosen by, that question's
+own label.
+"""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from lbsd_jax import columns
+from lbsd_jax.analysis.controls import guessers
+from lbsd_jax.analysis.controls.guessers import Guesser, Guesses, Labels, Rows
+from lbsd_jax.analysis.controls.guesses import folds_of, repeated_rows
+from lbsd_jax.columns import Columns
+from lbsd_jax.scoring.choices import LETTERS, has_options
+from lbsd_jax.scoring.wording import fold_answer
+
+# Beyond these sizes, only the word rules are quick enough for a control.
+_MOST_PAIRS = 3e8  # Of a training question and a question, for the nearest questions.
+_MOST_CELLS = 2e6  # Of a training question and an answer, for the linear model.
+_FEWEST_NEW = 0.5  # Of the training questions. With fewer, that file is mostly test itself.
+Folds = Int[np.ndarray, " rows"]
+
+
+class BlindAnswers(NamedTuple):
+    answers: np.ndarray
+    confidence: Float[np.ndarray, " questions"]
+    model: str  # The guesser that gave most of the answers.
+
+
+def images_of(split: Columns) -> np.ndarray:
+    """Returns what each question is about: its group, its image, or only itself."""
+    key = next(key for key in ("group", "image_id", "question_id") if key in split)
+    return np.where(split[key] == "", "?" + split["question_id"], split[key])
+
+
+def folds_by_image(split: Columns) -> Folds:
+    return folds_of(columns.factorize(images_of(split))[0])
+
+
+def folds_like(train: Columns, test: Columns) -> Folds:
+    """Splits training as test is split from it: by question if they share images, else by image."""
+    known = set(images_of(train).tolist())
+    shares_images = columns.mapped(known.__contains__, images_of(test), bool).mean() > 0.5
+    return folds_of(np.arange(columns.length(train))) if shares_images else folds_by_image(train)
+
+
+def cross_validate(guesser: Guesser, rows: Rows, labels: Labels, folds: Folds) -> Guesses:
+    """Answers each fold from the others. With only one fold, every label is -1."""
+    guesses = Guesses(np.full(len(rows), -1), np.zeros(len(rows)))
+    for fold in np.unique(folds):
+        held_out = folds == fold
+        if not held_out.all():
+            guesser.fit(rows[~held_out], labels[~held_out])
+            guesses.labels[held_out], guesses.confidence[held_out] = guesser.predict(rows[held_out])
+    return guesses
+
+
+class Questions:
+    """Questions of one kind, free or multiple-choice, with the guessers that suit them."""
+
+    def __init__(self, table: Columns, known: int) -> None:
+        """The first `known` rows of `table` are those that guessers may be fitted to."""
+        self._options = table.get("options")
+        if self._options is None:
+            self.labels, answers = columns.factorize(columns.mapped(fold_answer, table["answer"]))
+            self._answers = columns.texts(answers)
+            count = int(self.labels[:known].max()) + 1  # As an int32, its products would overflow.
+            self.guessers = _text_guessers(table["question"], known, count)
+        else:
+            self.labels = np.array([LETTERS.find(mark.strip("()")) for mark in table["letter"]])
+            self.guessers = [
+                guessers.OptionModel(name, clues, table["question"], self._options)
+                for name, clues in guessers.OPTION_CLUES.items()
+            ]
+
+    def _spelled(self, rows: Rows, guesses: Guesses, model: str) -> BlindAnswers:
+        if self._options is None:
+            answers = self._answers[guesses.labels]
+        else:
+            answers = self._options[rows, guesses.labels]
+        return BlindAnswers(np.where(guesses.labels >= 0, answers, ""), guesses.confidence, model)
+
+    def _tried(self, rows: Rows, folds: Folds) -> list[Guesses]:
+        return [cross_validate(one, rows, self.labels[rows], folds) for one in self.guessers]
+
+    def learned(self, train: Rows, folds: Folds, asked: Rows) -> BlindAnswers:
+        """Answers with the guesser that does best on the folds of `train`, fitted to all of it."""
+        best = self.guessers[0]
+        if len(self.guessers) > 1:
+            right = [np.sum(g.labels == self.labels[train]) for g in self._tried(train, folds)]
+            best = self.guessers[int(np.argmax(right))]
+        best.fit(train, self.labels[train])
+        return self._spelled(asked, best.predict(asked), best.name)
+
+    def cross_validated(self, rows: Rows, folds: Folds) -> BlindAnswers:
+        """Answers each fold with the guesser that does best on the other folds."""
+        tried = self._tried(rows, folds)
+        labels, confidence = (np.array(part) for part in zip(*tried, strict=True))
+        hits, chosen = labels == self.labels[rows], np.zeros(len(rows), int)
+        for fold in np.unique(folds):
+            chosen[folds == fold] = hits[:, folds != fold].sum(axis=1).argmax()
+        places = chosen, np.arange(len(rows))
+        name = self.guessers[np.bincount(chosen).argmax()].name
+        return self._spelled(rows, Guesses(labels[places], confidence[places]), name)
+
+
+def _text_guessers(questions: np.ndarray, known: int, answers: int) -> list[Guesser]:
+    suitable: list[Guesser] = [guessers.WordRules(questions)]
+    has_few_pairs = known * len(questions) <= _MOST_PAIRS
+    has_few_cells = known * answers <= _MOST_CELLS
+    if has_few_pairs or has_few_cells:
+        features = guessers.tf_idf(questions)
+    if has_few_pairs:
+        suitable.append(guessers.NearestQuestions(features))
+    if has_few_cells:
+        suitable.append(guessers.LinearModel(features))
+    return suitable
+
+
+def is_right(answers: np.ndarray, split: Columns) -> np.ndarray:
+    """Marks the answers that are their question's main one."""
+    return columns.mapped(fold_answer, answers) == columns.mapped(fold_answer, split["answer"])
+
+
+def of_kind(split: Columns, multiple_choice: bool) -> tuple[Rows, Columns]:
+    """Returns the rows with options or those without, and what guessers read of them."""
+    rows = np.flatnonzero(has_options(split) == multiple_choice)
+    unanswered = {"answer": np.full(columns.length(split), "", object)}
+    keys = ["question", "answer"]
+    if multiple_choice and len(rows):
+        keys += ["options", "letter"]
+    return rows, {key: (unanswered | split)[key][rows] for key in keys}
+
+
+def _stacked(first: Columns, second: Columns) -> Columns:
+    table = {key: np.concatenate([first[key], second[key]]) for key in first if key != "options"}
+    if "options" in first:
+        table["options"] = columns.padded([*first["options"], *second["options"]])
+    return table
+
+
+def _merged(count: int, parts: Sequence[tuple[Rows, BlindAnswers]]) -> BlindAnswers:
+    answers, confidence = np.full(count, "", object), np.zeros(count)
+    models: collections.Counter[str] = collections.Counter()
+    for rows, part in parts:
+        answers[rows], confidence[rows] = part.answers, part.confidence
+        models[part.model] += len(rows)
+    return BlindAnswers(answers, confidence, models.most_common(1)[0][0])
+
+
+def _apart_from(test: Columns, train: Columns | None) -> Columns | None:
+    """Returns the training questions that test does not repeat, if there are enough."""
+    if train is None or "question" not in train:
+        return None
+    if "answer" not in test:
+        return train
+    is_new = repeated_rows(train, test) < 0
+    return columns.take(train, is_new) if is_new.mean() > _FEWEST_NEW else None
+
+
+def blind_answers(test: Columns, train: Columns | None = None) -> BlindAnswers:
+    """Returns the blind model's answers to `test`.
+
+    It learns from `train`. Without training questions of a kind, those of `test` are
+    cross-validated by image.
+    """
+    parts, train = [], _apart_from(test, train)
+    for multiple_choice in (False, True):
+        rows, asked = of_kind(test, multiple_choice)
+        if not len(rows):
+            continue
+        if train is None or not np.any(has_options(train) == multiple_choice):
+            folds = folds_by_image(columns.take(test, rows))
+            answers = Questions(asked, len(rows)).cross_validated(np.arange(len(rows)), folds)
+        else:
+            train_rows, known = of_kind(train, multiple_choice)
+            numbers = np.split(np.arange(len(train_rows) + len(rows)), [len(train_rows)])
+            questions = Questions(_stacked(known, asked), len(train_rows))
+            answers = questions.learned(numbers[0], folds_like(train, test)[train_rows], numbers[1])
+        parts.append((rows, answers))
+    return _merged(columns.length(test), parts)
+
+
+def answers_by_split(splits: Mapping[str, Columns], train: Columns) -> dict[str, np.ndarray]:
+    """Returns the blind model's answers to several splits of one data set, fitting it once."""
+    shared = set(train).intersection(*splits.values())
+    keys = shared & {"question_id", "image_id", "group", "question"}
+    asked = {key: np.concatenate([split[key] for split in splits.values()]) for key in keys}
+    ends = np.cumsum([columns.length(split) for split in splits.values()])
+    answers = np.split(blind_answers(asked, train).answers, ends[:-1])
+    return dict(zip(splits, answers, strict=True))

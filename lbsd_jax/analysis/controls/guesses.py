@@ -1,0 +1,128 @@
+"""An audit's blind controls, learned from annotations. None sees a label that it is scored on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from lbsd_jax import columns
+from lbsd_jax.analysis.controls import ceiling
+from lbsd_jax.analysis.controls.priors import Controls
+from lbsd_jax.analysis.controls.rarity import kinds_of, rarity
+from lbsd_jax.columns import Columns
+from lbsd_jax.data.vocabulary import Vocabulary, answer_list, word_list
+from lbsd_jax.scoring import choices
+from lbsd_jax.scoring.wording import fold_answer
+
+_FOLDS = 5
+_SAME_LABELS = 0.9  # Of the questions that two tables share, if one has copied them from the other.
+_CELLS = 10**7  # Of the table of types by answers. Beyond that, the rarest answers are left out.
+_WORDS, _ANSWERS = 24, 1000  # That the question-only control reads, and chooses among.
+
+
+def _labelled(split: Columns, by_letter: bool) -> Columns:
+    """Returns the types and the answers. With options, what has a prior is the letter."""
+    main, humans = split["answer"], split["answers"]
+    if by_letter:
+        main = np.where(split["letter"] != "", split["letter"], main)
+        humans = main[:, None]
+    return split | {"answer": columns.mapped(fold_answer, main), "answers": humans}
+
+
+class Priors:
+    """The priors of `source`, counted from its main answers, as they bear on `split`.
+
+    With `reads_questions`, the guesses include the question-only control.
+    """
+
+    def __init__(self, source: Columns, split: Columns, reads_questions: bool = False) -> None:
+        by_letter = "letter" in source and "letter" in split
+        source, self._labels = _labelled(source, by_letter), _labelled(split, by_letter)
+        self._source, self._split = source | {"answers": source["answer"][:, None]}, split
+        types = sorted(set(source["question_type"].tolist()))
+        answers = answer_list(source["answer"], least=1, most=_CELLS // len(types), normalize=False)
+        words = word_list(source["question"].tolist(), "unicode") if reads_questions else []
+        self._vocabulary = Vocabulary(words, answers, types, "unicode", official=False)
+        self._table = self._vocabulary.priors(self._source)
+        self.rarity = rarity(self._vocabulary, self._table, self._labels)
+        self._has_options = np.zeros(columns.length(split), bool)
+        if "letter" in split:
+            self._has_options = split["letter"] != ""
+            options = columns.present(split["options"]).sum(axis=1)
+            self.rarity["alternatives"][self._has_options] = options[self._has_options]
+            self.rarity["answer_set"][self._has_options] = -options[self._has_options]
+
+    def guesses(self) -> dict[str, np.ndarray]:
+        """Returns each control's answers."""
+        controls = Controls(self._vocabulary, self._table)
+        if self._vocabulary.words:
+            controls.learn_questions(self._source, _WORDS, most_answers=_ANSWERS)
+        guessed = controls(self._split)
+        return {name: choices.chosen(answers, self._split) for name, answers in guessed.items()}
+
+    def best_fixed(self) -> np.ndarray:
+        """Returns each type's best answer. They are chosen by the truth, so they give a bound."""
+        return choices.chosen(ceiling.best_answers(self._labels), self._split)
+
+    def chance(self) -> Float[np.ndarray, " questions"]:
+        """Returns the mean score of the type's answers of the right kind, or of the options."""
+        ids, scores = self._vocabulary.targets(self._labels)
+        kinds = kinds_of(columns.texts(self._vocabulary.answers))[ids]
+        drawn = self._table[self._vocabulary.type_ids(self._split)[:, None], ids] > 0
+        drawn |= kinds == 0  # Yes and no are always both possible.
+        drawn &= kinds == kinds_of(self._labels["answer"])[:, None]
+        total = np.where(self._has_options, 1, (scores * drawn).sum(axis=1))
+        return total / self.rarity["alternatives"]
+
+
+class BlindGuesses(NamedTuple):
+    answers: dict[str, np.ndarray]  # By control.
+    chance: Float[np.ndarray, " questions"]
+
+
+def folds_of(clusters: Int[np.ndarray, " questions"]) -> Int[np.ndarray, " questions"]:
+    """Deals whole images out to folds at random, or questions if there is only one image."""
+    units = clusters if clusters.any() else np.arange(len(clusters))
+    return np.random.default_rng(0).permutation(units.max() + 1)[units] % _FOLDS
+
+
+def repeated_rows(source: Columns, split: Columns) -> Int[np.ndarray, " source"]:
+    """Returns the row of `split` that each row of `source` repeats, or -1."""
+    if source is split:
+        return np.arange(columns.length(split))
+    keys = ["image_id", "question"]
+    if not all(key in source and key in split for key in keys):
+        keys = ["question_id"]
+    asked, known = (zip(*(table[key] for key in keys), strict=True) for table in (split, source))
+    places = {question: row for row, question in enumerate(asked)}
+    rows = np.array([places.get(question, -1) for question in known])
+    agree = (source["answer"] == split["answer"][rows])[rows >= 0]
+    # Two files may also just number different things alike.
+    return rows if agree.sum() >= _SAME_LABELS * len(agree) else np.full_like(rows, -1)
+
+
+def blind_guesses(source: Columns, split: Columns, folds: np.ndarray) -> BlindGuesses:
+    """Returns the guesses that `source` teaches, with a question-only one if it is training's.
+
+    If `source` holds questions of `split`, each fold is guessed from the others.
+    """
+    reads_questions = source is not split and "question" in source and "question" in split
+    repeated = repeated_rows(source, split)
+    if (repeated < 0).all():
+        priors = Priors(source, split, reads_questions)
+        return BlindGuesses(priors.guesses(), priors.chance())
+    source_folds = np.where(repeated >= 0, folds[repeated], -1)
+    answers = {name: np.full(len(folds), "", object) for name in ("prior", "inverted_prior")}
+    chance = np.zeros(len(folds))
+    keys = source.keys() & {"question", "question_type", "answer", "letter"}
+    labels = {key: source[key] for key in keys} | {"answers": source["answer"][:, None]}
+    for fold in np.unique(folds):
+        rows, others = folds == fold, source_folds != fold
+        if others.any():
+            priors = Priors(
+                columns.take(labels, others), columns.take(split, rows), reads_questions
+            )
+            chance[rows] = priors.chance()
+            for name, guessed in priors.guesses().items():
+                answers.setdefault(name, np.full(len(folds), "", object))[rows] = guessed
+    return BlindGuesses(answers, chance)

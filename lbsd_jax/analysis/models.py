@@ -1,0 +1,184 @@
+"""What an analysis is given: each model's `Outcomes` over its seeds, and what to ask of them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from lbsd_jax import columns
+from lbsd_jax.analysis import collapse
+from lbsd_jax.analysis.statistics import Clusters, Share
+from lbsd_jax.columns import Columns
+from lbsd_jax.scoring.outcomes import SEEN, Grades, Outcomes, Splits
+
+Curve = Sequence[Mapping[str, float]]  # Scores at each strength of logit adjustment.
+Pairs = Int[np.ndarray, "pairs 2"]  # The rows of complementary questions.
+GRADES = {"official": "score", "normalised": "normalised", "extracted": "extracted"}  # By rule.
+_ANSWER_TYPES = ("yes/no", "number", "other")
+
+
+@dataclasses.dataclass(eq=False)
+class Model:
+    """A run's student over its seeds, or an outside model, which has one.
+
+    Attributes:
+        label: Its name in the analysis, which no other model has.
+        seeds: Each seed's outcomes, by split.
+        name: Its name within those outcomes.
+        scores_only: Whether it is only scored and compared, as an ensemble is.
+        curves: Its seeds' curves of logit adjustment.
+        plain: The model on its backbone that does nothing about the prior.
+        known_signs: Signs of collapse that were seen on other questions than these.
+        remark: What must follow its label, such as the settings that it was evaluated with.
+        corrections: Each fold's strength, for each correction whose answers its outcomes hold.
+            It is None unless an audit asked it questions of a kind that can be corrected.
+    """
+
+    label: str
+    seeds: Mapping[int, Splits]
+    name: str = "student_1"
+    scores_only: bool = False
+    curves: Sequence[Curve] = ()
+    plain: "Model | None" = None
+    known_signs: Sequence[str] = ()
+    remark: str = ""
+    corrections: Mapping[str, list[float]] | None = None
+
+    @functools.cached_property
+    def collapse(self) -> dict[int, Sequence[str]]:
+        """The signs of each seed that has collapsed. One is enough, as it is in the mean."""
+        signs = {
+            seed: self.known_signs or collapse.signs_of_collapse(splits, (SEEN, self.name))
+            for seed, splits in self.seeds.items()
+        }
+        return {seed: signs[seed] for seed in signs if signs[seed]}
+
+    @property
+    def mark(self) -> str:
+        """What follows its name wherever its scores are shown."""
+        if not self.collapse:
+            return self.remark
+        if len(self.collapse) == len(self.seeds):
+            return f"{self.remark} (collapsed)"
+        return f"{self.remark} (collapsed in {len(self.collapse)} of {len(self.seeds)} seeds)"
+
+    @property
+    def marked(self) -> str:
+        return self.label + self.mark
+
+    def shares_seeds(self, other: "Model") -> bool:
+        """Runs of one seed see the same batches, so they are compared as pairs."""
+        return list(self.seeds) == list(other.seeds)
+
+    def outcomes(self, split: str) -> list[Outcomes]:
+        return [splits[split] for splits in self.seeds.values()]
+
+    def first(self, split: str) -> Outcomes:
+        """Returns the first seed's outcomes. Every seed has the same questions and controls."""
+        return self.outcomes(split)[0]
+
+    def clusters(self, split: str) -> Clusters:
+        return self.first(split).questions["cluster"]
+
+    def views(self, split: str) -> list[str]:
+        """Returns the views in which every seed was graded."""
+        keys = [key for key in self.first(split).grades if key[1] == self.name]
+        seeds = self.outcomes(split)
+        return [key[0] for key in keys if all(key in outcomes.grades for outcomes in seeds)]
+
+    def answers(self, split: str, view: str = SEEN) -> np.ndarray:
+        """Returns its answers, as [seeds, questions]."""
+        return np.stack([outcomes.answers[view, self.name] for outcomes in self.outcomes(split)])
+
+    def grades(self, split: str, view: str = SEEN) -> Grades:
+        """Returns its grades, as [seeds, questions]. A run's answers need no extraction."""
+        seeds = [outcomes.grades[view, self.name] for outcomes in self.outcomes(split)]
+        grades = {name: np.array([seed[name] for seed in seeds], float) for name in seeds[0]}
+        return {"extracted": grades["score"]} | grades
+
+    def answered(self, split: str, view: str = SEEN) -> Bool[np.ndarray, " questions"]:
+        """Marks the questions that it answered. A run answers them all."""
+        grades = self.first(split).grades[view, self.name]
+        return grades.get("answered", np.ones(len(grades["score"]), bool))
+
+    def is_unread(self, split: str) -> bool:
+        """Tells whether most of its replies give no answer that we could find."""
+        grades, answered = self.first(split).grades[SEEN, self.name], self.answered(split)
+        return "read" in grades and 2 * np.sum(answered & ~grades["read"]) > answered.sum()
+
+    def is_unscored(self, split: str) -> bool:
+        """Tells whether its score means nothing, since its file has no marks for those either."""
+        grades = self.first(split).grades[SEEN, self.name]
+        return self.is_unread(split) and not grades["marked"].any()
+
+    def is_right(self, split: str) -> Bool[np.ndarray, "seeds questions"]:
+        """Marks the answers that score a half, or as much as the main true answer does."""
+        outcomes, scores = self.first(split), self.grades(split)["extracted"]
+        # People agree less on rare answers, and that must not pass for a lean on the prior.
+        enough = outcomes.questions.get("enough", 0.5)
+        return (scores >= enough - 1e-6) | ((scores > 0) & (self.answers(split) == outcomes.truths))
+
+
+def stored_shares(questions: Columns, grades: Grades) -> dict[str, Share]:
+    """Returns the figures of a run's results.json, from what it stores of each question."""
+    score = grades["score"]
+    if "exact_match" in grades:
+        return {"exact_match": Share(grades["exact_match"]), "f1": Share(score)}
+    kinds = questions.get("answer_type", np.array([]))
+    if "heuristic" in questions:
+        kinds = questions["heuristic"] + "/" + questions["answer"]
+    codes, names = columns.factorize(kinds)
+    shares = {"overall": Share(score)}
+    for name in (*_ANSWER_TYPES, *sorted(names)):
+        if name in names:
+            shares.setdefault(name, Share(score, codes == names.index(name)))
+    return shares
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Design:
+    """What the splits and their figures mean, and what is to be compared.
+
+    Attributes:
+        splits: Every scored split.
+        tests: Those that the models are judged by.
+        subsets: Those tests that are parts of others.
+        metric: The metric's name.
+        headline: The figure that stands for a split.
+        shares: Turns a split's questions and grades into its figures.
+        across: Turns each split's figures into the benchmark's figures over all splits.
+        totals: Turns a split's questions and grades into figures that are no percentages.
+        compared: Each model with the one that it is set against.
+        over_seeds: Whether verdicts speak of training again, and so need several seeds.
+        priors_from: Where the priors were counted: `train` or `annotations`.
+        roles: The split that is like training's, and the one whose priors may differ.
+        tests_seeing: Whether a shifted prior could pass for a gain between those two.
+        ceiling: The corners of what the best fixed answers reach, by rising score on the first.
+        groups: The columns to break each split down by.
+        pairs: Each split's complementary questions.
+        has_photo: Tells whether an image can be shown, so that examples prefer it.
+    """
+
+    splits: Sequence[str]
+    tests: Sequence[str]
+    subsets: Sequence[str] = ()
+    metric: str = ""
+    benchmark: str | None = None
+    headline: str = "overall"
+    shares: Callable[[Columns, Grades], dict[str, Share]] = stored_shares
+    across: Callable[[Mapping[str, Mapping[str, float]]], dict[str, float]] | None = None
+    totals: Callable[[Columns, Grades], dict[str, float]] | None = None
+    compared: Sequence[tuple[Model, Model]] = ()
+    over_seeds: bool = False
+    priors_from: str = "train"
+    roles: Sequence[str] = ()
+    tests_seeing: bool = False
+    ceiling: Float[np.ndarray, "corners 2"] | None = None
+    groups: Mapping[str, Columns] = dataclasses.field(default_factory=dict)
+    pairs: Mapping[str, Pairs] = dataclasses.field(default_factory=dict)
+    has_photo: Callable[[str], bool] | None = None
+
+    def shares_of(self, model: Model, split: str) -> dict[str, Share]:
+        return self.shares(model.first(split).questions, model.grades(split))

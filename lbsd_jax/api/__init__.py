@@ -1,1 +1,0 @@
-"""What the commands and notebooks call: preparing data, training, loading and studies."""

@@ -1,0 +1,169 @@
+"""`audit` and `lbsd audit`: does a model see, or does it guess?"""
+
+import dataclasses
+import functools
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lbsd_jax.analysis.analysis import Analysis
+from lbsd_jax.auditing import evidence, named_models
+from lbsd_jax.auditing.page import SCORE_SECTIONS, as_json, scope, score_tables
+from lbsd_jax.auditing.procedure import run_audit
+from lbsd_jax.auditing.request import AuditRequest
+from lbsd_jax.auditing.respondents import Respondent, UsersCallable
+from lbsd_jax.config import parse_value
+from lbsd_jax.errors import UserError
+from lbsd_jax.inference.exported import is_export
+from lbsd_jax.io.paths import Named, local
+from lbsd_jax.io.tables import is_file
+from lbsd_jax.report import notebook, output
+from lbsd_jax.report.formats import as_text, without_intervals
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Audit:
+    """What an audit found. `page` is the path of index.html, if a folder was given to write in."""
+
+    _analysis: Analysis
+    page: Path | None = None
+
+    @functools.cached_property
+    def results(self) -> dict[str, Any]:
+        """The contents of audit.json."""
+        return as_json(self._analysis)
+
+    def to_frame(self) -> Any:
+        """Returns a pandas DataFrame, with a row for each split, model and kind of score."""
+        frame = notebook.frame(self.results, SCORE_SECTIONS)
+        if "collapse" in self.results:
+            is_model = frame["section"] != "controls"
+            frame["collapsed"] = is_model & frame["model"].isin(list(self.results["collapse"]))
+        return frame
+
+    def __str__(self) -> str:
+        parts = [scope(self._analysis)]
+        for table in score_tables(self._analysis):
+            parts.append(as_text(without_intervals(table, but="overall")))  # To fit a terminal.
+        wrapper = textwrap.TextWrapper(100, initial_indent="- ", subsequent_indent="  ")
+        for heading, sentences in self.results["findings"].items():
+            parts.append("\n".join([f"{heading}:", *map(wrapper.fill, sentences)]))
+        if self.page:
+            parts.append(f"Page: {self.page}")
+        return "\n\n".join(parts)
+
+    def __repr__(self) -> str:
+        return f"<Audit of {', '.join(self._analysis.models)}>"
+
+    def _repr_html_(self) -> str:
+        findings = self.results["findings"]
+        sentences = [f"{heading}: {' '.join(findings[heading])}" for heading in findings]
+        return output.render(
+            "inline.html", sentences=sentences, tables=score_tables(self._analysis)
+        )
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    """Returns one or more files or tables as the command line gives them."""
+    if isinstance(value, Mapping):
+        return tuple(Named(str(name), part) for name in value for part in _parts(value[name]))
+    if isinstance(value, list | tuple) and not any(isinstance(row, Mapping) for row in value):
+        return tuple(value)
+    return () if value is None else (value,)
+
+
+def _parts(model: Any) -> tuple[Any, ...]:
+    return (model,) if isinstance(model, Mapping) else _several(getattr(model, "workdir", model))
+
+
+def _source(model: Any, request: AuditRequest) -> Any:
+    """Returns a model that can be asked as a `Respondent`, and anything else as files or tables."""
+    if callable(model):
+        return UsersCallable(model)
+    if is_export(getattr(model, "workdir", None)):
+        return model._respondent()
+    if is_file(model) and named_models.is_model(str(model), request):
+        return named_models.by_name(str(model), request)
+    return _parts(model)
+
+
+def _models(model: Any, request: AuditRequest) -> dict[str, Any]:
+    """Returns each model's `Respondent`, files or tables, by its name."""
+    if isinstance(model, Mapping):
+        models = {str(name): _source(model[name], request) for name in model}
+        for name, source in models.items():
+            if isinstance(source, UsersCallable):
+                source.name = name
+        return models
+    source = _source(model, request)
+    if isinstance(source, Respondent):
+        return {source.name: source}
+    return evidence.by_model(source) if all(map(is_file, source)) else {"model": source}
+
+
+def _audited(request: AuditRequest, models: Mapping[str, Any]) -> Audit:
+    if not models:
+        raise UserError("Give at least one model, as --predictions=FILE or as --model=NAME.")
+    analysis = run_audit(request, models)
+    return Audit(analysis, local(request.out) / "index.html" if request.out else None)
+
+
+def audit_as_typed(request: AuditRequest) -> Audit:
+    """Audits the models that the command line names."""
+    models: dict[str, Any] = evidence.by_model(request.predictions)
+    for name, (first, *others) in models.items():
+        if is_export(first) and not others:
+            models[name] = named_models.by_name(first, request)
+    if request.endpoint and not request.model:
+        raise UserError("--endpoint needs the name that the server has for it. Add --model=NAME.")
+    if request.model:
+        asked = named_models.by_name(request.model, request)
+        if asked.name in models:
+            raise UserError(f"Two models are called {asked.name}. Give --predictions=OTHER=FILE.")
+        models[asked.name] = asked
+    return _audited(request, models)
+
+
+def audit(
+    model: Any,
+    annotations: Any,
+    images: str | Path | None = None,
+    out: str | Path | None = None,
+    *,
+    sample: int | None = None,
+    batch_size: int = 8,
+    skip_missing_images: bool = False,
+    **options: Any,
+) -> Audit:
+    """Tells whether a model sees or guesses.
+
+    Args:
+        model: A callable from a list of Pillow images and a list of questions to a list of
+            answers; a hub name, or a served name if `endpoint` is given; a `Run`, or a file or
+            DataFrame of predictions; or several of these, by name.
+        annotations: A file or DataFrame of true answers, or several splits' files, by name.
+        images: The photographs' folder. A model answers each question three times: with its
+            photograph, with another's, and with a blank one.
+        out: The folder for the page, audit.json and the model's answers. After a stop, the same
+            call continues from those.
+        sample: Judge only this many questions of each split, drawn at random.
+        batch_size: How many questions the model gets at a time.
+        skip_missing_images: Whether to leave out questions that have no photograph.
+        **options: The other flags of `lbsd audit`, such as `endpoint`, `train` and `by`.
+    """
+    fields = {field.name: field for field in dataclasses.fields(AuditRequest)}
+    if unknown := options.keys() - (fields.keys() - {"predictions"}):
+        raise TypeError(f"audit() got an unexpected keyword argument {unknown.pop()!r}")
+    given = options | {"annotations": annotations, "images": images, "out": out, "sample": sample}
+    given |= {"batch_size": batch_size, "skip_missing_images": skip_missing_images}
+    values: dict[str, Any] = {}
+    for name, value in given.items():
+        if "repeats" in fields[name].metadata:
+            values[name] = _several(value)
+        elif name == "benchmark":  # It may be the rules themselves.
+            values[name] = str(value) if isinstance(value, Path) else value
+        else:
+            values[name] = parse_value(name, value, fields[name].type)
+    request = AuditRequest(**values)
+    return _audited(request, _models(model, request))

@@ -1,0 +1,125 @@
+"""An audit's files: audit.json, and its page with the tables and figures."""
+
+import collections
+import json
+from typing import Any
+
+from lbsd_jax.analysis.analysis import RULES, Analysis, SplitAnalysis
+from lbsd_jax.analysis.statistics import Gain, Interval
+from lbsd_jax.report import corrections, examples, figures, output, paper, tables
+from lbsd_jax.report.findings import findings
+from lbsd_jax.report.formats import Table
+from lbsd_jax.scoring.outcomes import PASSES, rounded, section_of
+
+FORMAT = 1
+FIXED_NAMES = ("index.html", "audit.json", "tables.md", "tables.tex", "tables/paper.tex")
+SCORE_SECTIONS = (*map(section_of, PASSES), *RULES, "controls")
+
+
+def _as_stored(value: Any, key: str = "") -> Any:
+    """Returns a value as JSON: rounded, and without this machine's paths."""
+    if isinstance(value, Interval | Gain):
+        # Only a difference is tested, and so has a p.
+        bounds, p = (value.interval, value.p) if isinstance(value, Gain) else (value, None)
+        value = bounds._asdict() | {"margin": bounds.margin, "p": p}
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {name: _as_stored(part, name) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_as_stored(part) for part in value]
+    if isinstance(value, str) and key in ("image_id", "question_id"):
+        return examples.without_folders(value)
+    return rounded(value) if isinstance(value, float) and key != "p" else value
+
+
+def _comparisons(result: SplitAnalysis) -> list[dict[str, Any]]:
+    """Returns an entry for each two models, with their gain under each rule."""
+    entries: dict[tuple[str, str], dict[str, Any]] = {}
+    for pair in result.comparisons:
+        if not pair.subset:
+            about = {"model": pair.model, "against": pair.against, "questions": pair.questions}
+            about["yes_no_gain"] = pair.yes_no.kind if pair.yes_no else "unknown"
+            about["yes_no"] = pair.yes_no
+            entries.setdefault((pair.model, pair.against), about)[pair.rule] = pair.gain
+    return list(entries.values())
+
+
+def as_json(analysis: Analysis) -> dict[str, Any]:
+    """Returns the contents of audit.json. Most of its sections go by split, and then by model."""
+
+    def tree() -> Any:
+        return collections.defaultdict(tree)
+
+    design, stored = analysis.design, tree()
+    stored |= {"format": FORMAT, "benchmark": design.benchmark, "metric": design.metric}
+    stored |= {"models": list(analysis.models), **{name: tree() for name in SCORE_SECTIONS}}
+    for split, result in analysis.splits.items():
+        for (view, label), scores in result.scores.items():
+            section = section_of(view)
+            for figure, score in scores.items():
+                stored[section][split][label][figure] = score.value
+                stored["margins"][section][split][label][figure] = score.margin
+                stored["intervals"][section][split][label][figure] = [score.low, score.high]
+        stored["splits"][split] = result.about
+        stored["comparisons"][split] = _comparisons(result)
+        for section in ("groups", "diagnosis", "changes", "worst"):
+            stored[section][split] = getattr(result, section)
+        for label, verdicts in result.verdicts.items():
+            for question, (answer, effect, against) in verdicts._asdict().items():
+                stored["verdicts"][split][label][question] = answer
+                evidence = {"against": against, "effect": effect} if effect else None
+                stored["evidence"][split][label][question] = evidence
+        for section in ("calibration", "corrections"):
+            if getattr(result, section):
+                stored[section][split] = getattr(result, section)
+        for label, counts in result.failed.items():
+            stored["failed"][split][label] = {section_of(view): counts[view] for view in counts}
+    for label, model in analysis.models.items():
+        if model.collapse:
+            stored["collapse"][label] = list(model.collapse[0])
+    stored |= {"across": analysis.across, "pooled": len(design.tests) < len(design.splits)}
+    stored |= {"priors_from": design.priors_from, "findings": findings(analysis)}
+    return _as_stored(stored)
+
+
+def scope(analysis: Analysis) -> str:
+    """Returns one line on what was audited."""
+    design = analysis.design
+    wholes = [split for split in design.tests if split not in design.subsets]
+    count = sum(analysis.splits[split].about["questions"] for split in wholes)
+    benchmark = f" of {design.benchmark}" if design.benchmark else ""
+    return f"{count:,} questions{benchmark}. In percent: {design.metric}."
+
+
+def score_tables(analysis: Analysis) -> list[Table]:
+    """Returns each split's scores, and the benchmark's figures across them."""
+    source = tables.PRIOR_SOURCES[analysis.design.priors_from]
+    by_split = [tables.scores_table(analysis, s, f"scores-{s}", source) for s in analysis.splits]
+    across = tables.across_table(analysis)
+    return [*by_split, across] if across else by_split
+
+
+def files_of(analysis: Analysis, album: examples.Album) -> output.Files:
+    """Returns an audit's files. The page embeds the photographs of `album` beside its examples."""
+    parts: output.Parts = {"Scores": [*score_tables(analysis)]}
+    verdicts = [tables.verdict_table(analysis, split) for split in analysis.design.tests]
+    parts |= {"Seeing or guessing": [], "Corrections": [], "Wording": [], "Groups": []}
+    for split in analysis.design.tests:
+        comparison = tables.comparison_table(analysis, [split], f"comparison-{split}")
+        parts["Seeing or guessing"] += [tables.diagnosis_table(analysis, split), comparison]
+        parts["Corrections"] += [corrections.table(analysis, split)]
+        parts["Wording"] += tables.wording_tables(analysis, split)
+        parts["Groups"] += tables.group_tables(analysis, split, f"-{split}")
+    page = output.Page("audit")
+    page.add_section(
+        introduction=scope(analysis),
+        findings=findings(analysis),
+        verdicts=verdicts,
+        main_figures=figures.guessing_figures(analysis, "audit"),
+        parts=parts,
+        galleries=examples.worst_groups(analysis, album),
+    )
+    page.add_file("audit.json", json.dumps(as_json(analysis), indent=1, ensure_ascii=False) + "\n")
+    page.add_file("tables/paper.tex", paper.of_audit(analysis))
+    return page.files()

@@ -1,0 +1,182 @@
+"""`lbsd score`: a file of predictions against a file of true answers."""
+
+import dataclasses
+import json
+from typing import Any, Literal
+
+import numpy as np
+
+from lbsd_jax import columns, console
+from lbsd_jax.columns import Columns
+from lbsd_jax.config import setting
+from lbsd_jax.data.predictions import matching as predictions
+from lbsd_jax.data.predictions import replies
+from lbsd_jax.data.predictions.matching import Predictions
+from lbsd_jax.data.questions import reader as vqa_files
+from lbsd_jax.data.request import Paths, Reading
+from lbsd_jax.data.text import nli as nli_files
+from lbsd_jax.data.text import squad as squad_files
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.io import files, id_lists
+from lbsd_jax.io.cells import id_text
+from lbsd_jax.io.headers import column_name
+from lbsd_jax.report.formats import as_text, score_table
+from lbsd_jax.scoring import together
+from lbsd_jax.scoring.nli import LabelScorer
+from lbsd_jax.scoring.outcomes import MAIN, Scorer, rounded
+from lbsd_jax.scoring.squad import SpanScorer
+from lbsd_jax.scoring.vqa import Grader, VqaScorer
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request(Reading):
+    """The arguments of `lbsd score`."""
+
+    task: Literal["vqa", "squad", "hans"] = setting("vqa", "Whose metric to use.")
+    annotations: str = setting(
+        None, "The true answers, unless the predictions' file has them.", once=True
+    )
+    predictions: str = setting(None, "A table, or an object from id to answer.", once=True)
+    metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
+        None, "A version of VQA's accuracy. The default is the annotations' own rule."
+    )
+    benchmark: str | None = setting(None, "Whose rules to score by, or a Python file of your own.")
+    allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
+        (), "Go on despite such predictions: any of missing, extra and repeated.", adds=True
+    )
+    subset: Paths = setting((), "NAME=FILE of question ids, or JSON of such lists.", repeats=True)
+    by: tuple[str, ...] = setting((), "A column to break the scores down by.", repeats=True)
+    json: bool = setting(False, "Print one JSON object instead of a table.")
+
+    @property
+    def truth_file(self) -> str:
+        return self.annotations or self.predictions
+
+
+Read = tuple[Columns, Scorer, Predictions]  # The true answers, the rules and a model's answers.
+
+
+def _predictions(request: Request, truth: Columns) -> Predictions:
+    for_truth = replies.truth_columns(request.renames)
+    given = replies.read(request.predictions, request.renames, for_truth)
+    request.renames.check_used()
+    return predictions.match(given, truth, request.allow)
+
+
+def _read_vqa(request: Request) -> Read:
+    # These bring every benchmark's module.
+    from lbsd_jax.auditing import evidence
+    from lbsd_jax.benchmarks.annotations import is_same, read_annotations
+
+    path, renames = request.truth_file, request.renames
+    numbered = is_same(path, request.predictions)
+    truth = read_annotations([path], [], renames, numbered=numbered, rules=request.benchmark)
+    given = truth.replies([request.predictions], renames)
+    if not request.annotations:
+        replies.check_truth_is_apart(given)
+    renames.check_used()
+    with_marks, splits = not (request.metric or request.benchmark), []
+    for name, split in truth.splits.items():
+        said = truth.match(given, name, request.allow, strict=True, with_marks=with_marks)
+        splits.append(evidence.Evidence(split, {MAIN: said}))
+    whole = splits[0] if len(splits) == 1 else evidence.pooled(splits)
+    if whole is None:
+        raise UserError(f"{path} has several splits. Score them with `lbsd audit`.")
+    return whole.truth, truth.scorer(request.metric), whole.said[MAIN]
+
+
+def _read_squad(request: Request) -> Read:
+    truth = squad_files.read_split(request.annotations, request.renames, offsets=False)
+    if "answers" not in truth:
+        raise UserError(f"{request.annotations} has no answers to score against. Give the dev set.")
+    return truth, SpanScorer(), _predictions(request, truth)
+
+
+def _read_hans(request: Request) -> Read:
+    truth = nli_files.read_pairs(request.annotations, request.renames)
+    if not {"answer", "heuristic", "pair_id"} <= set(truth):
+        raise UserError(f"{request.annotations} is not HANS. Give heuristics_evaluation_set.txt.")
+    truth["question_id"] = columns.mapped(id_text, truth["pair_id"])
+    scorer = LabelScorer("HANS accuracy (any label but entailment is non-entailment)")
+    return truth, scorer, _as_labels(request, truth, _predictions(request, truth))
+
+
+def _as_labels(request: Request, truth: Columns, given: Predictions) -> Predictions:
+    labels = columns.mapped(lambda label: label.strip().lower(), given.answers)
+
+    def error(row: int, message: str) -> UserError:
+        return UserError(f"{request.predictions}, pair {truth['question_id'][row]}: {message}")
+
+    allowed = (*nli_files.LABELS, nli_files.TWO_WAY[0])
+    nli_files.check_labels([label or "-" for label in labels], allowed, error)
+    return dataclasses.replace(given, answers=labels, missing=labels == "")
+
+
+# Each task's reader, and the names that --columns can give.
+_TASKS = {
+    "vqa": (_read_vqa, vqa_files.NAMES),
+    "squad": (_read_squad, squad_files.NAMES),
+    "hans": (_read_hans, (*nli_files.NAMES, "question_id")),
+}
+
+
+def _warn_of_spelling(truth: Columns, answers: np.ndarray, scores: np.ndarray) -> None:
+    loose = Grader(truth["answers"], "normalised")(answers)
+    lost = answers[(loose > scores + 1e-6) & (answers != "")]
+    if len(lost):
+        console.warn(
+            f"{len(lost):,} answers lose by their spelling alone ({some([*dict.fromkeys(lost)])}). "
+            "--metric=normalised normalises every answer, as lmms-eval does, and `lbsd audit` "
+            "also finds an answer in a sentence."
+        )
+
+
+def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
+    """Returns the rows of each list of --subset, and of each value of the columns of --by."""
+    subsets = id_lists.subsets(request.subset, truth["question_id"].tolist(), request.truth_file)
+    for column in request.by:
+        cells = vqa_files.values_of(truth, column, request.truth_file, "--by")
+        codes, values = columns.factorize(cells)
+        for code, value in enumerate(values):
+            subsets[f"{column}={value}"] = np.flatnonzero(codes == code)
+    return subsets
+
+
+def score(request: Request) -> str:
+    """Returns the scores of the predictions and of their subsets, as a table or as JSON."""
+    read, names = _TASKS[request.task]
+    if not request.annotations and request.task != "vqa":
+        raise UserError("Give the true answers with --annotations=FILE.")
+    if request.benchmark and request.task != "vqa":
+        raise UserError(f"--benchmark is for VQA, and not for {request.task}. Leave it out.")
+    if request.metric not in (None, "current") and request.task != "vqa":
+        raise UserError(f"--metric is VQA's, and {request.task} has only one. Leave it out.")
+    ours = [*names, "prediction", "mark", *map(column_name, request.by)]
+    request.renames.check_ours(ours, others=False)
+    with files.encoding(request.encoding):
+        truth, scorer, given = read(request)
+        subsets = _subsets(request, truth)
+    questions, grades = scorer.questions(truth), given.graded(scorer.grader(truth), scorer)
+    totals = {}
+    if isinstance(scorer, VqaScorer):
+        if not given.is_marked:
+            _warn_of_spelling(truth, given.answers, grades["score"])
+        totals = scorer.totals(questions, grades)
+        if (groups := scorer.groups(truth)) is not None:
+            questions = together.questions_of_groups(questions, groups)
+            grades = together.grades_of_groups(grades, groups)
+            subsets = {name: np.unique(groups[rows]) for name, rows in subsets.items()}
+    figures: dict[str, Any] = scorer.summarize(questions, grades)
+    figures |= {name: rounded(total) for name, total in totals.items()}
+    parts = {
+        name: scorer.summarize(columns.take(questions, rows), columns.take(grades, rows))
+        for name, rows in subsets.items()
+    }
+    if request.json:
+        for name, rows in subsets.items():
+            figures.setdefault("subsets", {})[name] = {"questions": len(rows), **parts[name]}
+        return json.dumps(figures)
+    metric = "The file's own marks" if given.is_marked else scorer.metric
+    title = f"{metric}, in percent, on {columns.length(questions):,} questions."
+    scores = [([name], part) for name, part in {"all": figures, **parts}.items()]
+    return as_text(score_table([""], scores, title=title))

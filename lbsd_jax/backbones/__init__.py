@@ -1,1 +1,0 @@
-"""The backbones. Each file that registers one has its network, its recipe and its weights."""

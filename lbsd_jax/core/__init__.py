@@ -1,0 +1,1 @@
+"""The papers as pure functions: the models, the methods, their losses and the step."""

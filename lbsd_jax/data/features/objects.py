@@ -1,0 +1,107 @@
+"""Annotated objects as regions: each is an object's class and box, with no pixels.
+
+Region 0 is the whole image, and marks every class that the image has. The encoding is part of a
+store's identity, so a change to it needs a new ENCODING.
+"""
+
+import collections
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lbsd_jax.data import store
+from lbsd_jax.data.features import coco, importing
+from lbsd_jax.data.features.base import FeatureFile, Job, Row, origin_of
+from lbsd_jax.data.features.coco import AnnotatedObject, CocoFile
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.io import files
+from lbsd_jax.io.cells import id_text
+
+ENCODING = 1
+MOST_OBJECTS = 11
+_MOST_COUNTED = 8  # More objects of one class, or a crowd of them, count as this many.
+_SCALE = 3.0  # A region has so few features that are not zero that, at 1, it is learned slowly.
+_WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
+
+
+def most_telling(objects: Sequence[AnnotatedObject]) -> list[AnnotatedObject]:
+    """Returns the objects that become regions: each class's largest first, then by area."""
+    largest_of_class: dict[str, AnnotatedObject] = {}
+    others = []
+    for candidate in sorted(objects, key=lambda thing: -thing.area):
+        if candidate.category in largest_of_class:
+            others.append(candidate)
+        else:
+            largest_of_class[candidate.category] = candidate
+    return [*largest_of_class.values(), *others][:MOST_OBJECTS]
+
+
+def encode(name: str, objects: list[AnnotatedObject], class_ids: dict[str, int]) -> store.Image:
+    """Returns an image's regions.
+
+    A region's features are, in order: its class, one-hot; its four corners; the root of its area;
+    whether it is the whole image; and how many objects of its class the image has, one-hot.
+    Attention takes a mean over regions, and so could not count by itself.
+    """
+    counts: collections.Counter[str] = collections.Counter()
+    for thing in objects:
+        counts[thing.category] += _MOST_COUNTED if thing.is_crowd else 1
+    kept = most_telling(objects)
+    boxes = np.array([_WHOLE_IMAGE, *(thing.corners for thing in kept)], np.float32)
+    classes = np.zeros((len(boxes), len(class_ids)), np.float32)
+    about = np.zeros((len(boxes), 2 + _MOST_COUNTED), np.float32)
+    classes[0, [class_ids[category] for category in counts]] = 1
+    about[0, :2] = 1
+    for region, thing in enumerate(kept, 1):
+        classes[region, class_ids[thing.category]] = 1
+        about[region, 0] = thing.area**0.5
+        about[region, 1 + min(counts[thing.category], _MOST_COUNTED)] = 1
+    return store.Image(name, _SCALE * np.hstack([classes, boxes, about]), boxes)
+
+
+def _rows(annotations: CocoFile, categories: Sequence[str]) -> Iterator[Row]:
+    """Yields each image of a file, encoded with a store's categories."""
+    class_ids = {category: number for number, category in enumerate(categories)}
+
+    def decode(image: dict[str, Any]) -> store.Image:
+        encoded = encode(coco.file_name(image), annotations.objects_in(image), class_ids)
+        return encoded._replace(image_id=id_text(image["id"]))
+
+    for number, image in enumerate(annotations.images, 1):
+        yield Row(number, partial(decode, image))
+
+
+def find(sources: list[files.Source], job: Job) -> dict[files.Source, CocoFile | None]:
+    """Returns the files in COCO's layout: parsed, or None if the store has all of one."""
+    if len(sources) < len(job.names):  # Beside photographs or features, only a named file counts.
+        sources = [source for source in sources if source.path in job.roots and not source.member]
+    sources = [source for source in sources if source.suffix == ".json"]
+    sources = [source for source in sources if not source.name.startswith(coco.OTHER_TASKS)]
+    finished = store.finished_sources(job.out) if sources else []
+    recognised: dict[files.Source, CocoFile | None] = {}
+    for source in sources:
+        if origin_of(source) in finished:
+            recognised[source] = None
+        elif annotations := coco.read(source):
+            recognised[source] = annotations
+    return recognised
+
+
+def add(recognised: list[CocoFile | None], job: Job) -> None:
+    """Adds annotated objects to a new store, or to one that has all their categories."""
+    annotated = [file for file in recognised if file]
+    if not annotated:
+        return
+    needed = {name for file in annotated for name in file.categories.values()}
+    extractor = store.read_header(job.out)["extractor"] if store.is_store(job.out) else {}
+    categories = extractor.get("categories", sorted(needed))
+    if new := sorted(needed.difference(categories)):
+        raise UserError(
+            f"{job.out} was made without the categories {some(new)}, so its regions have no "
+            "feature for them. Give all the annotation files in one command, with another --out."
+        )
+    todo = [FeatureFile(origin_of(f.source), partial(_rows, f, categories)) for f in annotated]
+    extractor = {"kind": store.OBJECTS, "encoding": ENCODING, "categories": categories}
+    importing.add_files(todo, job, extractor)

@@ -1,0 +1,292 @@
+"""Anyone's file of predictions, as it was written: its ids, its answers and its prompts."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lbsd_jax import columns
+from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.data.predictions.marks import marks_in
+from lbsd_jax.errors import UserError
+from lbsd_jax.io.cells import cell_text, composed, id_text, unprinted
+from lbsd_jax.io.headers import MissingColumn, Renames, field
+from lbsd_jax.io.tables import File, Table, read_table
+
+ROW = "row"  # As a key: the ids count the annotations' rows, from 0.
+_IDS = ("qid", "id", "pair_id")
+_PROMPTS = ("question", "question.question", "doc.question", "prompt", "input")
+_IMAGES = ("image_id", "image", "image_path", "filename")
+# Where a batch job has the reply: OpenAI's two interfaces, and Anthropic's.
+_IN_BATCH = (
+    "response.body.choices.0.message.content",
+    "response.body.output.content.text",
+    "result.message.content.text",
+)
+# A column of the first kind is a model's. One of the others may be, or may hold the truth.
+_PREDICTED = re.compile(
+    r"(\w+_)?pred(s|ict|icted|ictions?)?(_(ans|answers?|text|label))?|model_(answer|output|response)"
+    r"|filtered_resps|multiple_choice"
+)
+_WRITTEN = re.compile(
+    r"(\w+_)?(output|response|result|completion|generation|answer)s?|text|generated(_\w+)?"
+)
+ANSWER = re.compile(r"answers?|(gold_)?label")
+# As in our own and POPE's files.
+_TRUTH_BESIDE_ANSWER = re.compile(r"\w*label|answers|(gt|true|gold|full|multiple_choice)_\w+")
+_ONE_TEXT = re.compile(r"""\[\s*(['"])((?!\1).)*\1\s*\]""", re.DOTALL)
+
+
+@dataclasses.dataclass(frozen=True)
+class Replies:
+    """One way to read a file, or a part of one."""
+
+    origin: str
+    # `id`, `answer` and `place`; `prompt`, `image` and `target`, or ""; `p_yes` and `mark`, or NaN.
+    rows: Columns
+    key: str = "question_id"  # The annotations' column that the ids mean.
+    doubtful: bool = False  # Whether only the prompts can show that they mean it.
+    split: str = ""  # Its name, or a path that may have the name in it.
+    rivals: tuple[str, ...] = ()  # Other columns of text, in case the answers only copy the truth.
+    guessed: str = ""  # The answers' column, if its name may also be the truth's.
+    column: str = ""  # The answers' column.
+    marks: str = ""  # The column of marks that the file has, if any.
+    doubtful_marks: bool = False
+    is_the_truth: bool = False  # Whether its answers' column was also read as the true answers.
+
+    def take(self, rows: np.ndarray) -> "Replies":
+        return dataclasses.replace(self, rows=columns.take(self.rows, rows))
+
+
+def replies_of(origin: object, ids: np.ndarray, answers: np.ndarray) -> Replies:
+    rows = {"id": columns.texts(ids), "answer": columns.texts(answers)}
+    places = columns.texts(f"{origin}, question {key}" for key in ids)
+    rows |= {name: np.full(len(ids), "", object) for name in ("prompt", "image", "target")}
+    rows |= {name: np.full(len(ids), np.nan) for name in ("p_yes", "mark")}
+    return Replies(str(origin), rows | {"place": places})
+
+
+def merged(parts: Sequence[Replies]) -> Replies:
+    rows = {name: np.concatenate([part.rows[name] for part in parts]) for name in parts[0].rows}
+    return dataclasses.replace(parts[0], origin=", ".join(p.origin for p in parts), rows=rows)
+
+
+def _is_numeric(table: Table, column: str) -> bool:
+    return all(re.fullmatch(r"[\d.e-]*", text) for text in table.texts(column))
+
+
+def either(origin: object, names: Sequence[str]) -> UserError:
+    """Returns the error for a file in which several columns could hold the predictions."""
+    flags = " or ".join(f"--columns=prediction={name}" for name in names[:6])
+    return UserError(
+        f"{origin}: {' or '.join(names[:6])} could be the prediction. Choose with {flags}."
+    )
+
+
+def _choose(table: Table, for_truth: Collection[str], has_truth: bool) -> str:
+    """Returns the column of predictions. `for_truth` has what --columns took as true answers."""
+    if "prediction" in table.chosen:
+        return "prediction"
+    for name, origin in table.chosen.items():
+        if ANSWER.fullmatch(name) and origin not in for_truth:
+            return name
+    # By the file's own names, since a choice that was meant for the annotations settles nothing.
+    names = {table.origins.get(name, name.removeprefix("original_")): name for name in table.names}
+    for name in names.keys() & set(for_truth):
+        is_truth = ANSWER.fullmatch(name) or _TRUTH_BESIDE_ANSWER.fullmatch(name)
+        if not is_truth and (_PREDICTED.fullmatch(name) or _WRITTEN.fullmatch(name)):
+            raise UserError(
+                f"Both files have a column {name}, so it could be the truth or the prediction. "
+                f"Name the model's as --columns=prediction={name}."
+            )
+    usual = [name for name in names if ANSWER.fullmatch(name) or _WRITTEN.fullmatch(name)]
+    if "answer" in names or has_truth:
+        usual = [name for name in usual if not _TRUTH_BESIDE_ANSWER.fullmatch(name)]
+    if has_truth and not any(map(_TRUTH_BESIDE_ANSWER.fullmatch, names)):
+        usual = [name for name in usual if not ANSWER.fullmatch(name)] or usual
+    likely = list(filter(_PREDICTED.fullmatch, names))
+    if "prediction" in likely:  # Others, such as `full_prediction`, are what it was taken from.
+        likely = [name for name in likely if not name.startswith(("full_", "raw_", "parsed_"))]
+    if not likely:
+        likely = usual or [name for name in names if name in for_truth]
+    elif all(_is_numeric(table, names[name]) for name in likely) and not marks_in(table).column:
+        # It may be a class's number.
+        likely += [name for name in usual if not _is_numeric(table, names[name])]
+    cells = [table.cells(names[name]) for name in likely]
+    if not likely or any(other != cells[0] for other in cells[1:]):
+        others = [name for name in names if names[name] != "question_id"]
+        raise either(table.source, likely or others or ["YOUR_NAME"])
+    return names[likely[0]]
+
+
+def _unwrapped(cell: Any) -> Any:
+    """Returns what a list of at most one item holds, even if it was printed as text."""
+    if isinstance(cell, str) and _ONE_TEXT.fullmatch(cell):
+        cell = unprinted(cell)
+    if isinstance(cell, list) and len(cell) < 2:
+        return cell[0] if cell else None
+    return cell
+
+
+def _answers(table: Table, column: str) -> list[str]:
+    cells = table.cells(column)
+    # Only a whole column is taken for printed lists: a model may write anything in one cell.
+    if all(isinstance(unprinted(cell), list) or not cell_text(cell) for cell in cells):
+        cells = list(map(unprinted, cells))
+    cells = list(map(_unwrapped, cells))
+    for index, cell in enumerate(cells):
+        if isinstance(cell, list | dict):
+            parts = ["0"]
+            if isinstance(cell, dict):
+                parts = [key for key in cell if isinstance(cell[key], str)] or ["FIELD"]
+            flag = f"--columns=prediction={table.origins.get(column, column)}.{parts[0]}"
+            message = f"the prediction is not one text. Name the part that is, as in {flag}."
+            raise table.error(index, message)
+    return [composed(cell_text(cell)) for cell in cells]
+
+
+def _probabilities(table: Table) -> np.ndarray:
+    """Returns the column `p_yes`, with NaN for an empty cell."""
+    values = np.full(len(table.records), np.nan)
+    for index, text in enumerate(table.texts("p_yes")):
+        try:
+            values[index] = float(text.replace(",", ".").strip() or "nan")
+        except ValueError:
+            values[index] = -1
+        if values[index] < 0 or values[index] > 1 + 1e-6:
+            raise table.error(index, f"p_yes is {text[:40]!r}. Give a probability from 0 to 1.")
+    return values
+
+
+def _texts_in(cell: Any) -> list[str]:
+    if isinstance(cell, list):
+        return [text for item in cell for text in _texts_in(item)]
+    return [cell] if isinstance(cell, str) else []
+
+
+def _from_batch(table: Table) -> Table:
+    """A batch's replies come in any order, each under its `custom_id`. A failed one has none."""
+    if "question_id" not in table.names or table.origins.get("question_id") == "id":
+        table = table.taking({"question_id": "custom_id"})
+    is_nested = any(
+        isinstance(cell, dict) for cell in table.cells("response") + table.cells("result")
+    )
+    if is_nested and "prediction" not in table.chosen:
+        for _, record in table.records:
+            record["prediction"] = "".join(_texts_in([field(record, path) for path in _IN_BATCH]))
+    return table.refreshed()
+
+
+def _table(path: File, renames: Renames, has_truth: bool) -> Table:
+    named = tuple(origin for name, origin in renames.pairs if name == "pair_id")
+    try:
+        aliases = {"question_id": (*_IDS, *named)}
+        return read_table(path, ["question_id"], aliases=aliases, renames=renames)
+    except MissingColumn as no_ids:
+        others = ["doc_id", "index", "custom_id", "question"]  # As tools and POPE name a row.
+        for name in others + (["prediction", "response"] if has_truth else []):
+            with contextlib.suppress(MissingColumn):
+                return read_table(path, [name], renames=renames)
+        raise no_ids from None
+
+
+def _full_columns(table: Table, paths: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yields each of these columns or nested fields that has a text in every row."""
+    for path in paths:
+        if field(table.records[0][1], path) is not None:
+            cells = [field(record, path) for _, record in table.records]
+            if all(isinstance(cell, str | int | float) for cell in cells):
+                yield path, list(map(cell_text, cells))
+
+
+def _keys(table: Table) -> Iterator[tuple[str, str, list[str]]]:
+    """Yields what could join the rows to questions: a column, the annotations' key, and the ids."""
+    if "question_id" in table.names:
+        origin = table.origins.get("question_id", "question_id")
+        ids = table.required("question_id")
+        yield origin, EXTRA + origin, ids
+        if origin == "custom_id":  # As "request-17", for the question 17.
+            yield origin, EXTRA + origin, [re.sub(r"^[A-Za-z]+[-_]", "", key) for key in ids]
+    elif "doc_id" in table.names:  # A row's number. Some versions also keep its id, further in.
+        paths = [*(f"{name}.question_id" for name in table.names), "doc.id"]
+        for path, ids in _full_columns(table, paths):
+            yield path, EXTRA + path.partition(".")[2], ids
+        yield from (("doc_id", key, table.required("doc_id")) for key in (ROW, EXTRA + "doc_id"))
+    elif "index" in table.names:
+        yield from (("index", key, table.required("index")) for key in (EXTRA + "index", ROW))
+    else:
+        yield "the order of lines", ROW, list(map(str, range(len(table.records))))
+
+
+def read(
+    path: File, renames: Renames, for_truth: Collection[str], *, has_truth: bool = False
+) -> list[Replies]:
+    """Returns each way in which a file may be meant.
+
+    Args:
+        path: The file.
+        renames: The user's choice of columns.
+        for_truth: See `truth_columns`.
+        has_truth: Whether the file is also the annotations, so that each row answers itself.
+    """
+    table = _table(path, renames, has_truth)
+    if "custom_id" in table.names:
+        table = _from_batch(table)
+    if has_truth:
+        keys = [("each row itself", ROW, list(map(str, range(len(table.records)))))]
+    else:
+        if all(re.fullmatch(r"\d+", text) for text in table.texts("doc_id")):
+            table.records.sort(key=lambda row: int(cell_text(row[1]["doc_id"])))
+        keys = list(_keys(table))
+    column, marks = _choose(table, for_truth, has_truth), marks_in(table)
+    origin = table.origins.get(column, column.removeprefix("original_"))
+    origins = {"question_id": keys[0][0], "prediction": origin}
+    dataclasses.replace(table, origins=origins, chosen={}).announce(*origins)
+    places = [f"{table.source}, {table.unit} {place}" for place, _ in table.records]
+    texts = {"answer": _answers(table, column), "place": places}
+    for name, paths in (("prompt", _PROMPTS), ("image", _IMAGES), ("target", ["target"])):
+        _, texts[name] = next(_full_columns(table, paths), ("", [""] * len(places)))
+    if has_truth:  # There is no join to check.
+        texts["prompt"] = [""] * len(places)
+    rows = {name: columns.texts(cells) for name, cells in texts.items()}
+    rows |= {"p_yes": _probabilities(table), "mark": marks.values}
+    known = (column, "question_id", "question", "image_id")
+    rivals = tuple(n for n in table.names if n not in known and not _is_numeric(table, n))
+    others = (name for name in table.names if name != column)
+    is_only_answer = bool(ANSWER.fullmatch(origin)) and not (
+        for_truth or any(map(_TRUTH_BESIDE_ANSWER.fullmatch, others))
+    )
+    guessed = column if ANSWER.fullmatch(column) and column not in table.chosen else ""
+    return [
+        Replies(
+            str(table.source),
+            rows | {"id": columns.texts(map(id_text, ids))},
+            key,
+            doubtful=not has_truth and (key == ROW or name in ("index", "doc.id", "doc_id")),
+            split=str(table.source),
+            rivals=rivals,
+            guessed=guessed,
+            column=origin,
+            marks=marks.column,
+            doubtful_marks=marks.doubtful,
+            is_the_truth=has_truth and is_only_answer,
+        )
+        for name, key, ids in keys
+    ]
+
+
+def check_truth_is_apart(given: Sequence[Replies]) -> None:
+    """Refuses a lone file whose one column of answers would be scored against itself."""
+    if given[0].is_the_truth:
+        raise UserError(
+            f"{given[0].origin} has only one column of answers. Give the true ones with "
+            "--annotations=FILE."
+        )
+
+
+def truth_columns(renames: Renames) -> set[str]:
+    """Returns what --columns has taken as true answers. Ask before reading any prediction."""
+    return {origin for name, origin in renames.used if ANSWER.fullmatch(name)}

@@ -1,0 +1,1 @@
+"""SQuAD's and NLI's files, and their tokenisers."""

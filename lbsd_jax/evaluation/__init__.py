@@ -1,1 +1,0 @@
-"""Every statistic about models' answers. `analysis.analyze` is where they come together."""

@@ -1,0 +1,103 @@
+"""A whole table of questions to a trained model."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from lbsd_jax import columns, console
+from lbsd_jax.auditing.probes import YES_NO, Probe
+from lbsd_jax.auditing.respondents import Reply, Respondent, logprobs_of
+from lbsd_jax.data.features.extractors.base import Extractor
+from lbsd_jax.data.questions import reader as questions
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.inference.ask import Answerer
+from lbsd_jax.io import photos
+from lbsd_jax.io.cells import id_text
+from lbsd_jax.io.tables import read_table
+from lbsd_jax.report.examples import Album
+from lbsd_jax.scoring import wording
+from lbsd_jax.training.tasks.text.task import TextTask
+from lbsd_jax.training.tasks.vqa.examples import InMemory, Regions
+from lbsd_jax.training.tasks.vqa.task import Vqa
+
+
+def _extracted(extractor: Extractor, album: Album, ids: list[str]) -> Regions:
+    parts, size = [], extractor.batch_size
+    for start in console.progress("extracting", iterable=range(0, len(ids), size)):
+        read = (photos.read_photo(album.source(key)) for key in ids[start : start + size])
+        parts.append(np.asarray(extractor([*map(extractor.square, read)]), np.float16))
+    return InMemory(np.concatenate(parts))
+
+
+def predict_table(
+    answerer: Answerer, table: Any, images: str | Path | None, model: str | None, features: Any
+) -> list[str]:
+    """Returns an answer for each row. The arguments are those of `Run.predict`."""
+    task = answerer.task
+    if isinstance(task, TextTask):
+        rows = read_table(table, answerer.spec.benchmark.asks)
+        split = {name: columns.texts(rows.required(name)) for name in answerer.spec.benchmark.asks}
+        return answerer.best(task.examples_of(split))
+    assert isinstance(task, Vqa)
+    rows = read_table(table, ["image_id", "question"], aliases=questions.ALIASES)
+    ids, asked = columns.texts(map(id_text, rows.required("image_id"))), rows.required("question")
+    types = [
+        wording.fold_answer(stated) or task.vocabulary.type_of(question)
+        for stated, question in zip(rows.texts("question_type"), asked, strict=True)
+    ]
+    split = {"question": columns.texts(asked), "question_type": columns.texts(types)}
+    codes, distinct = columns.factorize(ids)
+    if images:
+        album = Album(images)
+        _refuse_missing(album.missing(distinct), images)
+        regions = _extracted(answerer.extractor(model), album, distinct)
+        return answerer.best(task.examples_about(split, codes, regions))
+    store = answerer.features(features)
+    _refuse_missing(store.index.missing(distinct), "the feature store")
+    return answerer.best(task.examples_about(split, store.require(ids), store))
+
+
+class Audited(Respondent):
+    """A trained model in an audit, which sees each photograph through its extractor."""
+
+    takes_instructions = False
+
+    def __init__(self, answerer: Answerer, name: str) -> None:
+        if not isinstance(answerer.task, Vqa) or answerer.stored_only:
+            raise UserError(
+                f"{name} cannot read photographs, so an audit cannot ask it. Give its run folder, "
+                "or a file of its answers, as --predictions."
+            )
+        self._answerer, self._task, self.name = answerer, answerer.task, name
+        self.identity = answerer.fingerprint()
+
+    def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
+        extractor = self._answerer.extractor(None)
+        regions = InMemory(np.asarray(extractor([*map(extractor.square, photos)]), np.float16))
+        asked = columns.texts(probe.text.partition("\n")[0] for probe in probes)  # Not its options.
+        split = {
+            "question": asked,
+            "question_type": columns.mapped(self._task.vocabulary.type_of, asked),
+        }
+        examples = self._task.examples_about(split, np.arange(len(asked)), regions)
+        outputs = self._answerer.outputs(examples)
+        answers, replies = self._task.decode(examples, outputs).answers, []
+        for row, probe in enumerate(probes):
+            chances = (
+                [outputs["p_yes"][row], 1 - outputs["p_yes"][row]] if "p_yes" in outputs else []
+            )
+            tokens = [(label, math.log(p)) for label, p in zip(YES_NO, chances, strict=False) if p]
+            replies.append(Reply(answers[row], logprobs_of(tokens, probe.labels)))
+        return replies
+
+
+def _refuse_missing(missing: list[str], place: str | Path) -> None:
+    if missing:
+        raise UserError(
+            f"{len(missing):,} images are not in {place} ({some(missing)}). Give a folder that has "
+            "every photograph as `images`."
+        )

@@ -1,0 +1,1 @@
+"""A data set's shortcuts and leaks, and splitting it. No JAX."""

@@ -1,0 +1,160 @@
+"""`lbsd split`: one table into train and test, at random or by changing priors."""
+
+import collections
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from lbsd_jax import columns, console
+from lbsd_jax.columns import Columns
+from lbsd_jax.data.questions import reader as vqa_files
+from lbsd_jax.errors import UserError
+from lbsd_jax.io import storage
+from lbsd_jax.io.cells import cell_text
+from lbsd_jax.io.headers import Renames
+from lbsd_jax.scoring import wording
+
+Marks = Bool[np.ndarray, " questions"]
+Codes = Int[np.ndarray, " questions"]
+# Each pass allows more: the share of a group's words that training may lose, and its answer too.
+_PASSES = ((0.0, False), (0.1, False), (0.1, True))
+
+
+def at_random(groups: Codes, share: float, random: np.random.Generator) -> Marks:
+    """Marks whole groups, drawn at random, that make up about `share` of the questions."""
+    order = random.permutation(groups.max() + 1)
+    sizes = np.bincount(groups)[order]
+    count = np.sum(sizes.cumsum() - sizes / 2 < share * len(groups))
+    return np.isin(groups, order[: np.clip(count, 1, len(order) - 1)])
+
+
+def _words(split: Columns) -> np.ndarray:
+    return columns.mapped(wording.TOKENIZERS["unicode"], split["question"])
+
+
+def by_priors(split: Columns, share: float, random: np.random.Generator) -> Marks:
+    """Moves whole groups of question type and answer to test, as VQA-CP does.
+
+    A group moves only if training keeps its question type, its words and its answer.
+    """
+    pairs = columns.texts(zip(split["question_type"], split["answer"], strict=True))
+    groups, keys = columns.factorize(pairs)
+    needs: list[collections.Counter[str]] = [collections.Counter() for _ in keys]
+    for group, words in zip(groups, _words(split), strict=True):
+        needs[group].update(words)
+    sizes, target = np.bincount(groups), share * len(groups)
+    words_left = collections.Counter(word for need in needs for word in need)  # In groups.
+    types_left, answers_left = (collections.Counter(part) for part in zip(*keys, strict=True))
+    moved = np.zeros(len(keys), bool)
+    for allowed_loss, may_lose_answer in _PASSES:
+        count = sizes[moved].sum()
+        if count >= target * (0.25 if may_lose_answer else 0.9):
+            break
+        for group in random.permutation(np.flatnonzero(~moved)):
+            (kind, answer), need = keys[group], needs[group]
+            lost = sum(times for word, times in need.items() if words_left[word] == 1)
+            keeps_answer = may_lose_answer or answers_left[answer] > 1
+            covered = keeps_answer and lost <= allowed_loss * need.total()
+            if covered and types_left[kind] > 1 and count + sizes[group] / 2 <= target:
+                moved[group], count = True, count + sizes[group]
+                words_left.subtract(need.keys())
+                types_left[kind] -= 1
+                answers_left[answer] -= 1
+    return moved[groups]
+
+
+def _group_sides(groups: Codes, in_test: Marks) -> Marks:
+    """Sends to test the groups that are richest in test questions, so that few are left out."""
+    sizes = np.bincount(groups)
+    order = np.argsort(-np.bincount(groups, in_test) / sizes, kind="stable")
+    count = np.sum(sizes[order].cumsum() <= in_test.sum())
+    return np.isin(groups, order[: np.clip(count, 1, len(order) - 1)])
+
+
+def _write(out: Path, contents: Mapping[str, str]) -> None:
+    for name, text in contents.items():
+        if (out / name).exists() and (out / name).read_bytes() != text.encode():
+            raise UserError(f"{out / name} exists with other contents. Choose another --out.")
+    for name, text in contents.items():
+        storage.write_text(out / name, text)
+
+
+def _coverage(split: Columns, train: Marks, test: Marks) -> str:
+    words = _words(split)
+    known = {word for question in words[train] for word in question}
+    covered = np.mean([word in known for question in words[test] for word in question] or [True])
+    answers = set(split["answer"][train])
+    answered = np.mean([answer in answers for answer in split["answer"][test]])
+    return f"Training covers {covered:.1%} of test's words and {answered:.1%} of its answers."
+
+
+def _shared_images(split: Columns, train: Marks, test: Marks) -> str:
+    images, trained_on = split["image_id"][test].tolist(), set(split["image_id"][train].tolist())
+    shared = [image for image in images if image in trained_on]
+    if not shared:
+        return "No image is on both sides."
+    return (
+        f"{len(set(shared)):,} of test's {len(set(images)):,} images are shared with training, and "
+        f"{len(shared):,} test questions ask about them. --group=image_id keeps images apart."
+    )
+
+
+def split_table(
+    path: str,
+    out: Path,
+    *,
+    by: str,
+    test_share: float,
+    seed: int,
+    group: str | None,
+    renames: Renames,
+) -> None:
+    """Writes train.jsonl and test.jsonl, with all of the table's columns."""
+    if not 0 < test_share < 1 or seed < 0:
+        raise UserError("--test_share must lie between 0 and 1, and --seed must not be negative.")
+    renames.check_ours(vqa_files.NAMES, others=True)
+    table = vqa_files.read_question_table(path, renames)
+    renames.check_used()
+    split = vqa_files.questions_of(table).columns
+    if group:
+        vqa_files.mark_groups(split, group, table.source)
+    elif by == "random" and "group" not in split:
+        split["group"] = split["image_id"]
+    if "answer" not in split:
+        raise UserError(f"{table.source} has no answers. Map them with --columns=answer=YOUR_NAME.")
+    rule, random = vqa_files.fill_question_types({"train": split}), np.random.default_rng(seed)
+    groups = columns.factorize(split.get("group", split["question_id"]))[0]
+    if by == "random":
+        wanted = at_random(groups, test_share, random)
+    else:
+        wanted = by_priors(split, test_share, random)
+    side = _group_sides(groups, wanted) if by == "priors" and "group" in split else wanted
+    parts = {"train": ~wanted & ~side, "test": wanted & side, "left_out": wanted != side}
+    if not (parts["train"].any() and parts["test"].any()):
+        remedy = "Add questions, change --test_share or --group, or use --by=random."
+        if by == "random":
+            remedy = (
+                "Its questions are of one image or group. To part them, give --group=question_id."
+            )
+        raise UserError(
+            f"{table.source} cannot be split by {by}: one side would be empty. {remedy}"
+        )
+    names = {"question_id": "question_id", "question_type": "question_type", "split_group": "group"}
+    added = {name: split[key] for name, key in names.items() if key in split}
+    lines = columns.texts(
+        json.dumps(record | {k: v[row] for k, v in added.items()}, default=cell_text) + "\n"
+        for row, (_, record) in enumerate(table.records)
+    )
+    parts = {name: rows for name, rows in parts.items() if rows.any()}
+    _write(out, {f"{name}.jsonl": "".join(lines[rows]) for name, rows in parts.items()})
+    for name, rows in parts.items():
+        console.say(f"{out / name}.jsonl: {rows.sum():,} questions ({rows.mean():.0%}).")
+    console.say(f"{_coverage(split, parts['train'], parts['test'])} Question types: {rule}.")
+    console.say(_shared_images(split, parts["train"], parts["test"]))
+    if "left_out" in parts:
+        console.warn(
+            "The left-out questions would have put a group, or a type and answer, on both sides."
+        )

@@ -1,0 +1,224 @@
+"""`train` and `load`, and the `Run` that both return."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lbsd_jax import console, registry
+from lbsd_jax.config import Config
+from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.errors import UserError
+from lbsd_jax.inference.ask import Answer, Answerer
+from lbsd_jax.inference.exported import ExportedFolder, is_export
+from lbsd_jax.inference.predict import Audited, predict_table
+from lbsd_jax.io import hub
+from lbsd_jax.io.paths import local
+from lbsd_jax.report import notebook
+from lbsd_jax.training import checkpoints
+from lbsd_jax.training.devices import Devices, cache_compilations
+from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.results import (
+    heading,
+    remarks,
+    results_table,
+    score_rows,
+    warn_of_collapse,
+    write_results,
+)
+from lbsd_jax.training.runs.folder import EXTRA_VIEWS, RunFolder
+from lbsd_jax.training.spec import RunSpec, check_adjustable
+
+# How the run's first machine was used says nothing about this one.
+_THIS_MACHINE = dict.fromkeys(("devices", "device_features", "coordinator"))
+
+
+class Run:
+    """A trained model with its results.
+
+    Attributes:
+        workdir: The run folder, or an exported model's folder.
+        config: Its settings, with nothing left to a recipe.
+    """
+
+    def __init__(self, workdir: str | Path, *, trust_remote_code: bool = False) -> None:
+        self._folder: RunFolder | ExportedFolder = RunFolder(workdir)
+        if is_export(workdir) or hub.is_hub_name(str(workdir)):
+            self._folder = ExportedFolder(workdir, trust_remote_code)
+        self._name = local(workdir).resolve().name
+        self.workdir: Path = self._folder.path
+        self.config: Config = self._folder.config
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """The contents of results.json."""
+        return self._folder.results()
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One entry for each epoch, as in metrics.jsonl."""
+        return self._folder.metrics()
+
+    def __str__(self) -> str:
+        return results_table(self._folder.explained_results())
+
+    def _repr_html_(self) -> str:
+        from lbsd_jax.report import formats, output  # Matplotlib is slow to import.
+
+        results = self._folder.explained_results()
+        shown = [formats.Table("", "", "", top, rows, 2) for top, *rows in score_rows(results)]
+        sentences = [heading(results), *remarks(results)]
+        return output.render("inline.html", sentences=sentences, tables=shown)
+
+    def to_frame(self) -> Any:
+        """Returns the results as a pandas DataFrame: a row for each split, model and section."""
+        results = self._folder.explained_results()
+        frame = notebook.frame(results, ("scores", *EXTRA_VIEWS, "controls"))
+        if "collapse" in results:
+            frame["collapsed"] = frame["model"].isin(list(results["collapse"]))
+        return frame
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.workdir)!r})"
+
+    def _run_folder(self, to_do: str) -> RunFolder:
+        if not isinstance(self._folder, RunFolder):
+            raise UserError(f"{self._name} is an exported model. To {to_do}, give its run folder.")
+        return self._folder
+
+    def _spec(self, **changes: Any) -> RunSpec:
+        """Returns the run's parts, after running the folder's copy of any code of the user's."""
+        cache_compilations()
+        if files := self._folder.imported_files():
+            console.say(f"Running this run's own code: {', '.join(map(str, files))}")
+            registry.import_files(files)
+        return RunSpec.of(self.config.replace(**_THIS_MACHINE | changes, require_accelerator=False))
+
+    def _dataset(self, folder: RunFolder, spec: RunSpec) -> Dataset:
+        """Opens the run's data, wherever it is now, and refuses any other."""
+        dataset = spec.with_holdouts(spec.benchmark.open(spec.config))
+        if changed := folder.identity.other_inputs(spec.task_class.inputs(dataset)):
+            raise UserError(
+                f"The data in {spec.config.data_dir} is not what {self.workdir} was made with:\n  "
+                + "\n  ".join(changed)
+                + "\nGive the run's own data with --data_dir and --features."
+            )
+        return dataset
+
+    def evaluate(
+        self,
+        data_dir: str | Path | None = None,
+        features: str | Path | None = None,
+        *,
+        logit_adjustment: float | None = None,
+        estimate_priors: bool | None = None,
+    ) -> dict[str, Any]:
+        """Scores the selected checkpoint again, and returns the results. A finished run saves them.
+
+        `logit_adjustment` and `estimate_priors` are by default those that it was trained with. With
+        others, the run's own results stay, and these are saved beside them, in `variants/`.
+        """
+        folder = self._run_folder("score it again")
+        given = {"logit_adjustment": logit_adjustment, "estimate_priors": estimate_priors}
+        changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
+        if data_dir or features:
+            changes |= {"data_dir": data_dir or self.config.data_dir, "features": features}
+        spec = self._spec(**changes)
+        check_adjustable(spec.config.students, logit_adjustment)
+        dataset, devices = self._dataset(folder, spec), Devices(spec.config)
+        devices.announce()
+        predictor = Predictor(spec, spec.task(self._folder.statistics()), devices, dataset)
+        with folder.claimed() if folder.writable else contextlib.nullcontext():
+            # Read anew: the run may have trained further since it was loaded.
+            return write_results(RunFolder(self.workdir), predictor, dataset)
+
+    @functools.cached_property
+    def _answerer(self) -> Answerer:
+        spec = self._spec(devices=1)
+        if isinstance(self._folder, RunFolder):
+            _, params = checkpoints.read_selected(self._folder.checkpoints)
+        else:
+            params = checkpoints.as_params(self._folder.params())
+        return Answerer(spec, spec.task(self._folder.statistics()), params)
+
+    def _respondent(self) -> Audited:
+        return Audited(self._answerer, self._name)
+
+    def export(self, out: str | Path) -> Path:
+        """Writes the model to share, with a model card and without its data. Returns the folder."""
+        from lbsd_jax.inference.export import export  # Matplotlib is slow to import.
+
+        return export(self._run_folder("export it"), local(out))
+
+    def ask(
+        self,
+        image: Any,
+        question: str,
+        *,
+        top: int = 5,
+        model: str | None = None,
+        features: str | Path | None = None,
+        logit_adjustment: float | None = None,
+        answers: Sequence[str] = (),
+    ) -> Answer:
+        """Answers one question, from the first student's debiased logits.
+
+        Args:
+            image: A photograph (a path or a Pillow image), an image id of the run's data, or
+                features as [regions, size]. For a text task, the context or the premise.
+            question: The question, or the hypothesis.
+            top: How many answers to return.
+            model: The run's extractor, if its folder has moved.
+            features: For an image id: the feature store, if it has moved.
+            logit_adjustment: How much of the prior to take out; by default as in training.
+            answers: For VQA, the only answers to choose from. `siglip` takes new ones too.
+        """
+        answerer = self._answerer.offering(answers, logit_adjustment)
+        return answerer(image, question, top, model, features)
+
+    def predict(
+        self,
+        table: Any,
+        images: str | Path | None = None,
+        *,
+        model: str | None = None,
+        features: str | Path | None = None,
+        logit_adjustment: float | None = None,
+    ) -> list[str]:
+        """Answers a whole table, in its order, from the first student's debiased logits.
+
+        Args:
+            table: A DataFrame, a list of dictionaries or a file, with `image_id` and `question`.
+                For a text task, `context` and `question`, or `premise` and `hypothesis`.
+            images: A folder of photographs. Without it, the image ids are those of the run's data.
+            model: The run's extractor, if its folder has moved.
+            features: The feature store, if it has moved.
+            logit_adjustment: How much of the prior to take out; by default as in training.
+        """
+        answerer = self._answerer.offering((), logit_adjustment)
+        return predict_table(answerer, table, images, model, features)
+
+
+def train(config: Config) -> Run:
+    """Trains and scores a run, or continues it, and prints its results.
+
+    Raises:
+        UserError: The settings or the files are wrong. Nothing was changed.
+        Interrupted: A signal arrived. The state is saved, and the same call continues.
+    """
+    from lbsd_jax.training.launch import complete  # Loading a model needs no trainer.
+
+    run = Run(complete(config).path)
+    console.say(f"\n{run}\n\nFiles: {run.workdir}")
+    warn_of_collapse(RunFolder(run.workdir))
+    return run
+
+
+def load(workdir: str | Path, *, trust_remote_code: bool = False) -> Run:
+    """Opens a run folder, or an exported model by its folder or its hub name.
+
+    If a run has a method of the user's, using the run runs that code. An exported model's code
+    runs only with `trust_remote_code`.
+    """
+    return Run(workdir, trust_remote_code=trust_remote_code)

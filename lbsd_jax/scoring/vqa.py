@@ -1,0 +1,133 @@
+"""The official VQA accuracy (Antol et al., 2015), in its current and legacy versions."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from lbsd_jax import columns
+from lbsd_jax.analysis.statistics import Share
+from lbsd_jax.columns import Columns
+from lbsd_jax.scoring import votes, wording
+from lbsd_jax.scoring.outcomes import Grades, Scorer, percent
+from lbsd_jax.scoring.priors import balancing_weights
+from lbsd_jax.scoring.votes import Spelling
+
+ANSWER_TYPES = ("yes/no", "number", "other")
+METRIC_NAMES = {
+    "current": "VQA accuracy (current version)",
+    "legacy": "VQA accuracy (legacy version)",
+    "normalised": "VQA accuracy (every answer normalised)",
+    "folded": "accuracy (case and spacing folded)",
+}
+
+
+def _clean(answer: str) -> str:
+    return answer.replace("\n", " ").replace("\t", " ").strip()
+
+
+def _normalize(answer: str) -> str:
+    return wording.normalize_answer(_clean(answer))
+
+
+# How each version spells four things: the human answers if they all agree, those if they differ,
+# and the prediction in the same two cases. `folded` is for users' own tables.
+_SPELLINGS: dict[str, list[Spelling]] = {
+    "current": [_clean, _normalize, _clean, _normalize],
+    "legacy": [str, wording.strip_punctuation, _normalize, _normalize],
+    "normalised": [_normalize] * 4,
+    "folded": [wording.fold_answer] * 4,
+}
+_ABSENT, _UNKNOWN = -1, -2  # The ids of a missing human answer, and of a prediction that none gave.
+
+
+class Grader:
+    """Scores predictions against one split's human answers, which it prepares only once."""
+
+    def __init__(self, humans: np.ndarray, version: str, *, scales_lists: bool = True) -> None:
+        if_agreed, if_differing, *self._prediction_spellings = _SPELLINGS[version]
+        self._ids: dict[str, int] = {}
+        codes, distinct = columns.factorize(humans)
+        agreed = self._human_ids(distinct, if_agreed)[codes]
+        differing = self._human_ids(distinct, if_differing)[codes]
+        self._unanimous = ((agreed == agreed[:, :1]) | (agreed == _ABSENT)).all(axis=1)
+        self._humans = np.where(self._unanimous[:, None], agreed, differing)
+        self._counts = (agreed != _ABSENT).sum(axis=1)
+        self._full_marks = votes.full_marks(humans, if_differing) if scales_lists else 1
+
+    def _human_ids(self, answers: list[str | None], spell: Spelling) -> np.ndarray:
+        ids = np.full(len(answers), _ABSENT, np.int32)
+        for i, answer in enumerate(answers):
+            if answer is not None:
+                ids[i] = self._ids.setdefault(spell(answer), len(self._ids))
+        return ids
+
+    def _predicted_ids(self, answers: np.ndarray, spell: Spelling) -> np.ndarray:
+        return columns.mapped(lambda answer: self._ids.get(spell(answer), _UNKNOWN), answers, int)
+
+    def __call__(self, predictions: np.ndarray) -> Float[np.ndarray, " questions"]:
+        """Returns each question's accuracy, from 0 to 1."""
+        ids = [self._predicted_ids(predictions, spell) for spell in self._prediction_spellings]
+        predicted = np.where(self._unanimous, ids[0], ids[1])
+        agreeing = (self._humans == predicted[:, None]).sum(axis=1)
+        return np.minimum(1, votes.soft_score(agreeing, self._counts) / self._full_marks)
+
+
+def official_id(key: str) -> int | str:
+    """Returns an id as submissions hold it: as a number, if it is one."""
+    return int(key) if re.fullmatch(r"0|[1-9][0-9]{0,17}", key) else key
+
+
+class VqaScorer(Scorer):
+    """VQA accuracy: the given `version` for official answers, and else the `folded` one."""
+
+    forgives_wording = False
+
+    def __init__(self, version: str, *, official: bool, scales_lists: bool = True) -> None:
+        self.official, self._scales_lists = official, scales_lists
+        self._version = version if official else "folded"
+        self.metric = METRIC_NAMES[self._version]
+        # The official code normalises "a" to nothing, and so lets a blank reply match it.
+        self.grades_blanks = self._version in ("current", "legacy")
+
+    def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
+        humans = split["answers"]
+        # VQA's own answers are votes even in a sample on which no two people agree.
+        all_ten = humans.shape[1] == votes.VQA_PEOPLE and columns.present(humans[:, -1]).all()
+        scales_lists = self._scales_lists and not (self.official and all_ten)
+        accuracy = Grader(humans, self._version, scales_lists=scales_lists)
+        return lambda answers: {"score": accuracy(answers)}
+
+    def read(self, replies: np.ndarray, split: Columns) -> np.ndarray:
+        """Returns what these rules take as each reply's answer."""
+        return replies
+
+    def groups(self, split: Columns) -> np.ndarray | None:
+        """Numbers the groups of rows that count as one question, if there are such."""
+        return None
+
+    def totals(self, questions: Columns, grades: Grades) -> dict[str, float]:
+        """Returns the benchmark's figures that are no percentages."""
+        return {}
+
+    def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
+        """Returns a split's figures before they are averaged, so that they can be resampled."""
+        codes, types = columns.factorize(questions["answer_type"])
+        shares = {"overall": Share(grades["score"])}
+        for name in [*ANSWER_TYPES, *types]:  # The official types come first.
+            if name in types and name not in shares:
+                shares[name] = Share(grades["score"], codes == types.index(name))
+        return shares
+
+    def summarize(self, questions: Columns, grades: Grades) -> dict[str, float]:
+        shares = self.shares(questions, grades).items()
+        return {name: percent(share.values * share.weights, share.total) for name, share in shares}
+
+    def reweighted(self, questions: Columns, grades: Grades) -> float:
+        return percent(grades["score"] * balancing_weights(questions))
+
+    def submission(self, questions: Columns, answers: np.ndarray) -> Any:
+        pairs = zip(questions["question_id"], answers, strict=True)
+        return [{"question_id": official_id(key), "answer": answer} for key, answer in pairs]

@@ -1,1 +1,0 @@
-"""Visual question answering: its files, vocabulary, batches, metric and controls."""

@@ -1,1 +1,0 @@
-"""What can be answered without the image, and how the priors differ between splits."""

@@ -1,0 +1,1 @@
+"""`lbsd report`: runs pooled over seeds, compared, and shown on one page. No JAX."""

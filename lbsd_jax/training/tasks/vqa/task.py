@@ -1,0 +1,232 @@
+"""Visual question answering: a class for each answer, and a prior for each question type."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from lbsd_jax import columns
+from lbsd_jax.analysis import summary
+from lbsd_jax.analysis.controls import ceiling
+from lbsd_jax.analysis.controls import priors as controls
+from lbsd_jax.columns import Columns
+from lbsd_jax.config import Optimisation, Recipe, VqaSettings
+from lbsd_jax.data import store, transposed
+from lbsd_jax.data.batches import Examples
+from lbsd_jax.data.prepared import Dataset, TrainStatistics
+from lbsd_jax.data.questions import hints
+from lbsd_jax.data.vocabulary import SPECIAL_WORDS, Vocabulary, learn_vocabulary
+from lbsd_jax.errors import UserError
+from lbsd_jax.scoring import priors, wording
+from lbsd_jax.scoring.outcomes import Outcomes
+from lbsd_jax.scoring.vqa import VqaScorer
+from lbsd_jax.training.tasks.base import Task
+from lbsd_jax.training.tasks.vqa.examples import InMemory, Regions, VqaExamples
+from lbsd_jax.training.tasks.vqa.words import Words
+
+_SHOWN = 4  # Right answers to illustrate, and as many wrong ones.
+
+
+def _stored_rows(dataset: Dataset) -> Int[np.ndarray, " images"]:
+    """Returns the store's row of each image that the data set asks about."""
+    ids = np.concatenate([split["image_id"] for split in dataset.splits.values()])
+    return dataset.features.require(columns.texts(sorted(set(ids.tolist()))))
+
+
+class Vqa(Task):
+    device_module = "lbsd_jax.training.tasks.vqa.device"
+    supports_logit_adjustment = True
+    offers = frozenset({"answer_counts"})
+    settings_group = VqaSettings
+    settings: VqaSettings
+    text: Words
+
+    def __init__(self, settings: VqaSettings, statistics: TrainStatistics, text: Words) -> None:
+        super().__init__(settings, statistics, text)
+        fields = dict(statistics.vocabulary)
+        self.image = fields.pop("image")  # The extractor, and the regions' number and size.
+        fields.pop("text", None)  # Only the backbone reads it.
+        self.vocabulary = Vocabulary(**fields)
+        self.labels = columns.texts(self.vocabulary.answers)
+        self.classes, self.words = len(self.labels), len(SPECIAL_WORDS) + len(fields["words"])
+        version = "current" if settings.metric == "vqa" else settings.metric
+        self.scorer = VqaScorer(
+            version, official=self.vocabulary.official, scales_lists=self.vocabulary.scales_lists
+        )
+
+    @classmethod
+    def suited_to(cls, dataset: Dataset) -> Recipe:
+        """Chooses the Unicode tokeniser for text that the papers' English one splits otherwise."""
+        sample = dataset.splits["train"]["question"]
+        sample = sample[:: 1 + len(sample) // 2000]
+        english = columns.mapped(wording.TOKENIZERS["updn"], sample)
+        unicode = columns.mapped(wording.TOKENIZERS["unicode"], sample)
+        if np.mean([one != two for one, two in zip(english, unicode, strict=True)]) < 0.05:
+            return {}
+        return {"tokenizer": "unicode", "max_words": min(max(14, *map(len, unicode)), 40)}
+
+    @classmethod
+    def learn(cls, settings: VqaSettings, dataset: Dataset, text: Words) -> TrainStatistics:
+        transposed.refuse_transposed(dataset.features)
+        vectors = dataset.word_vectors if text.pretrained else None
+        vocabulary = learn_vocabulary(
+            dataset.splits["train"],
+            official=dataset.about["official"] or settings.metric == "vqa",
+            tokenizer=settings.tokenizer,
+            min_answer_count=settings.min_answer_count,
+            max_answers=settings.max_answers,
+            raw_answers=settings.sample_targets,
+            # A word with a pretrained vector means something even if training never shows it.
+            more_words=vectors["word"].tolist() if vectors else (),
+        )
+        if len(vocabulary.answers) < 2:
+            raise UserError(
+                f"Fewer than two answers occur {settings.min_answer_count} times in training. "
+                "Lower --min_answer_count, or add questions."
+            )
+        features = dataset.features
+        image = {"extractor": features.extractor, "size": features.size}
+        image["regions"] = int(features.counts[_stored_rows(dataset)].max())
+        fields = dataclasses.asdict(vocabulary) | {"image": image}
+        about_text, tables = text.learn(settings, dataset, vocabulary)
+        if about_text:
+            fields["text"] = about_text
+        tables = {f"tables/{name}": table for name, table in tables.items()}
+        tables |= {"priors": vocabulary.priors(dataset.splits["train"])}
+        tables |= {"answer_counts": vocabulary.answer_counts(dataset.splits["train"])}
+        return TrainStatistics(fields, tables)
+
+    def with_answers(self, new: Sequence[str]) -> "Vqa":
+        """Returns the task with more classes, which training never saw."""
+        fields, arrays = self.statistics.vocabulary, dict(self.statistics.arrays)
+        for name, rows in self.text.answer_rows(self.statistics, new).items():
+            arrays[f"tables/{name}"] = np.vstack([arrays[f"tables/{name}"], rows])
+        for name in arrays.keys() & {"priors", "answer_counts"}:
+            arrays[name] = np.pad(arrays[name], ((0, 0), (0, len(new))))
+        statistics = TrainStatistics(fields | {"answers": [*fields["answers"], *new]}, arrays)
+        return Vqa(self.settings, statistics, self.text)
+
+    @classmethod
+    def inputs(cls, dataset: Dataset) -> dict[str, Any]:
+        return super().inputs(dataset) | {
+            "extractor": store.identity(dataset.features.extractor),
+            "features": dataset.features.fingerprint(_stored_rows(dataset)),
+        }
+
+    def describe(self, dataset: Dataset, optimisation: Optimisation) -> list[str]:
+        sizes = [f"--{name}={getattr(self.settings, name)}" for name in self.text.sizes]
+        sizes += [f"--batch_size={optimisation.batch_size}", f"--epochs={optimisation.epochs}"]
+        summary.warn_of_low_ceiling(self.vocabulary, dataset.splits["train"])
+        return [
+            f"{len(self.vocabulary.words):,} words in training; {self.classes:,} answers "
+            f"(--min_answer_count={self.settings.min_answer_count}); "
+            f"{self.image['regions']} regions of {self.image['size']} features.",
+            f"Sizes: {' '.join(sizes)}.",
+        ]
+
+    def _words(self, split: Columns) -> Int[np.ndarray, "questions words"]:
+        front = self.text.pad_front
+        return self.vocabulary.encode(split["question"], self.settings.max_words, pad_front=front)
+
+    def _training_arrays(self, train: Columns) -> Columns:
+        arrays = {"type_length": self.vocabulary.type_lengths(train)}
+        if self.settings.sample_targets:
+            arrays["human_ids"] = self.vocabulary.human_ids(train)
+            arrays["example"] = np.arange(columns.length(train), dtype=np.int32)
+        else:
+            arrays["answer_ids"], arrays["answer_scores"] = self.vocabulary.targets(train)
+        if self.settings.hints:
+            ids, regions = train["question_id"], self.image["regions"]
+            arrays["hints"] = hints.read_hints(self.settings.hints, ids, regions)
+        return arrays
+
+    def examples_about(self, split: Columns, images: np.ndarray, regions: Regions) -> VqaExamples:
+        """Encodes questions about the given rows of `regions`."""
+        if not self.settings.use_images:
+            blank = InMemory(np.zeros((1, 1, self.image["size"]), np.float16))
+            images, regions = np.zeros_like(images), blank
+        arrays = {"words": self._words(split), "question_type": self.vocabulary.type_ids(split)}
+        return VqaExamples(
+            arrays | self.text.question_columns(self.statistics, split["question"]),
+            images,
+            regions,
+            width=max(self.image["regions"], int(regions.counts[images].max())),
+            questions_per_image=self.settings.questions_per_image,
+            pack=self.settings.pack_questions and self.text.packed,
+        )
+
+    def examples(self, dataset: Dataset, split: str, resident: bool = False) -> Examples:
+        table, features = dataset.splits[split], dataset.features
+        if split == "train" and self.settings.sample_targets:
+            known = set(self.vocabulary.answers)  # Other questions have no class to draw.
+            table = columns.take(table, columns.mapped(known.__contains__, table["answer"], bool))
+        examples = self.examples_about(table, features.require(table["image_id"]), features)
+        if split == "train":
+            examples.arrays |= self._training_arrays(table)
+        if resident:
+            places = np.searchsorted(np.unique(_stored_rows(dataset)), range(len(features.counts)))
+            examples.device_rows = places.astype(np.int32)
+        return examples
+
+    def constants(self) -> dict[str, np.ndarray]:
+        arrays = self.statistics.arrays
+        constants = arrays | {"prior_excess": priors.prior_excess(arrays["priors"], self.labels)}
+        if {"yes", "no"} <= set(answers := self.vocabulary.answers):
+            constants["yes_and_no"] = np.array(
+                [answers.index("yes"), answers.index("no")], np.int32
+            )
+        return constants
+
+    def resident(self, dataset: Dataset) -> store.RegionTable | None:
+        rows = np.unique(_stored_rows(dataset))
+        table = store.RegionTable(dataset.features, rows, self.image["regions"])
+        return table if self.settings.use_images else None
+
+    def perturbed(self, examples: Examples) -> dict[str, Examples]:
+        assert isinstance(examples, VqaExamples)
+        return {"shuffled_images": examples.with_other_images()}
+
+    def controls(self, dataset: Dataset) -> dict[str, Columns]:
+        from lbsd_jax.analysis.controls import blind
+
+        splits = dict(dataset.splits)
+        train = splits.pop("train")
+        guess = controls.Controls(self.vocabulary, self.statistics.arrays["priors"])
+        guess.learn_questions(train, self.settings.max_words)
+        guessed = blind.answers_by_split(splits, train)
+        return {name: guess(splits[name]) | {"blind_model": guessed[name]} for name in splits}
+
+    def reestimated(self, split: Columns, likeliest: Mapping[str, np.ndarray]) -> np.ndarray:
+        types, trained = self.vocabulary.type_ids(split), self.statistics.arrays["priors"]
+        return self.labels[
+            priors.reestimated(likeliest["logits"], likeliest["classes"], types, trained)
+        ]
+
+    def ceiling(self, train: Columns, test: Columns) -> list[list[float]]:
+        return ceiling.blind_ceiling(train, test).tolist()
+
+    def illustrations(
+        self, dataset: Dataset, outcomes: Outcomes, attention: np.ndarray | None
+    ) -> list[dict[str, Any]]:
+        """Picks right and wrong answers at random, "other" questions first: they need the image."""
+        if attention is None or not outcomes.grades:
+            return []
+        questions = outcomes.questions
+        order = np.random.default_rng(0).permutation(len(attention))
+        order = order[np.argsort(questions["answer_type"][order] != "other", kind="stable")]
+        right = outcomes.score()[order] > 0.5
+        rows = np.concatenate([order[right][:_SHOWN], order[~right][:_SHOWN]])
+        features, shown = dataset.features, []
+        for row, image in zip(rows, features.require(questions["image_id"][rows]), strict=True):
+            boxes = np.asarray(features.image(image).boxes)
+            shown.append(
+                {
+                    "row": int(row),
+                    "photo": features.photo(image),
+                    "boxes": boxes.astype(float).round(3).tolist(),
+                    "attention": attention[row, : len(boxes)].astype(float).round(4).tolist(),
+                }
+            )
+        return shown

@@ -1,0 +1,75 @@
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+
+import lbsd_jax
+from lbsd_jax.core.losses.objectives import Sigmoid
+from lbsd_jax.core.methods.base import make_method
+from lbsd_jax.core.student import StepContext
+from lbsd_jax.training.backbones.updn import updn
+from tests import golden
+from tests.training.bare import bare_step, bare_student
+
+REFERENCE = golden.load("vqa/updn")
+
+
+def student(method):
+    model = updn(words=14, answers=7, word_size=5, question_size=6, joint_size=6)
+    return bare_student(model, make_method(method, {}, Sigmoid()))
+
+
+def batch(number):
+    x = golden.arrays(REFERENCE["batches"][number])
+    words = golden.updn_words(x["q"], 12)
+    return {"regions": x["v"], "words": words, "targets": x["labels"], "prior": x["bias"]}
+
+
+@golden.each_case("vqa/updn", "runs")
+def test_three_clipped_adamax_steps_match_the_reference(case, float64):
+    learner = student("plain" if case["kind"] == "plain" else "lmh")
+    params = golden.updn_params(REFERENCE["params"] | case["loss_params"])
+    advance, states = bare_step([learner], [params])
+    gradient = jax.jit(
+        jax.grad(lambda p, b: learner.apply(p, b, StepContext(None, None))[0].mean())
+    )
+    for number, expected in enumerate(case["steps"]):
+        golden.trees_close(
+            gradient(states[0].params, batch(number)), golden.updn_params(expected["grads"])
+        )
+        states, metrics = advance(states, batch(number))
+        golden.close(metrics["loss_1"] / 4, expected["loss"])
+        golden.close(metrics["grad_norm_1"] / 4, expected["grad_norm"])
+        golden.trees_close(states[0].params, golden.updn_params(expected["params_after"]))
+    golden.close(learner.predict(states[0].params, batch(0)).debiased, case["final_logits_batch0"])
+
+
+@pytest.mark.parametrize(
+    ("order", "options"),
+    [
+        ("simultaneous", {}),
+        ("sequential", {}),
+        ("simultaneous", {"divergence": "js", "use_gu": False}),
+    ],
+)
+def test_a_pair_follows_equations_11_and_12(order, options, float64):
+    pair, data = (student("lmh"), student("reweight")), batch(0)
+    first = golden.updn_params(REFERENCE["params"] | REFERENCE["runs"][1]["loss_params"])
+    second = jax.tree.map(jnp.sin, golden.updn_params(REFERENCE["params"]))
+    advance, states = bare_step(pair, [first, second], update_order=order, **options)
+    states, _ = advance(states, data)
+
+    def by_hand(i, params, peer_params):
+        def loss(params):
+            task, logits, _ = pair[i].apply(params, data, StepContext(None, None))
+            peer = pair[1 - i].predict(peer_params, data).debiased
+            return (task + 2 * lbsd_jax.mutual_loss(logits, peer, **options)).mean()
+
+        optimizer = optax.chain(optax.clip_by_global_norm(0.25), optax.adamax(0.002))
+        updates, state = optimizer.update(jax.grad(loss)(params), optimizer.init(params))
+        return optax.apply_updates(params, updates), state[1][0].mu
+
+    by_hand = jax.jit(by_hand, static_argnums=0)
+    new_first = by_hand(0, first, second)
+    new_second = by_hand(1, second, new_first[0] if order == "sequential" else first)
+    golden.trees_close([(s.params, s.optimizer[1].mu) for s in states], [new_first, new_second])
