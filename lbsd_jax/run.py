@@ -12,7 +12,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.inference.ask import Answer, Answerer
 from lbsd_jax.inference.exported import ExportedFolder, is_export
-from lbsd_jax.inference.predict import Audited, predict_table
+from lbsd_jax.inference.predict import predict_table
 from lbsd_jax.io import hub
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import notebook
@@ -141,9 +141,6 @@ class Run:
         else:
             params = checkpoints.as_params(self._folder.params())
         return Answerer(spec, spec.task(self._folder.statistics()), params)
-
-    def _respondent(self) -> Audited:
-        return Audited(self._answerer, self._name)
 
     def export(self, out: str | Path) -> Path:
         """Writes the model to share, with a model card and without its data. Returns the folder."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lbsd_jax.analysis.analysis import Analysis
-from lbsd_jax.auditing import evidence, named_models
+from lbsd_jax.auditing import evidence
 from lbsd_jax.auditing.page import SCORE_SECTIONS, as_json, scope, score_tables
 from lbsd_jax.auditing.procedure import run_audit
 from lbsd_jax.auditing.request import AuditRequest
@@ -16,10 +16,12 @@ from lbsd_jax.auditing.respondents import Respondent, UsersCallable
 from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError
 from lbsd_jax.inference.exported import is_export
+from lbsd_jax.io import hub
 from lbsd_jax.io.paths import Named, local
 from lbsd_jax.io.tables import is_file
 from lbsd_jax.report import notebook, output
 from lbsd_jax.report.formats import as_text, without_intervals
+from lbsd_jax.training.runs.folder import RunFolder
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -77,14 +79,37 @@ def _parts(model: Any) -> tuple[Any, ...]:
     return (model,) if isinstance(model, Mapping) else _several(getattr(model, "workdir", model))
 
 
+def _is_model(text: str, request: AuditRequest) -> bool:
+    """Tells a model's name or folder from a file of predictions or a run folder."""
+    if local(text).exists():
+        return is_export(text) or (local(text) / "config.json").is_file()
+    return bool(request.endpoint) or hub.is_hub_name(text)
+
+
+def _by_name(name: str, request: AuditRequest) -> Respondent:
+    if request.endpoint and not is_export(name):
+        from lbsd_jax.auditing.endpoint import Endpoint
+
+        return Endpoint(request.endpoint, name)
+    if RunFolder(name).exists or is_export(name, on_hub=True):
+        from lbsd_jax.auditing.trained_model import Run, TrainedModel
+
+        return TrainedModel(Run(name, trust_remote_code=request.trust_remote_code))
+    from lbsd_jax.auditing.hub_model import HubModel
+
+    return HubModel(name, request.trust_remote_code)
+
+
 def _source(model: Any, request: AuditRequest) -> Any:
     """Returns a model that can be asked as a `Respondent`, and anything else as files or tables."""
     if callable(model):
         return UsersCallable(model)
     if is_export(getattr(model, "workdir", None)):
-        return model._respondent()
-    if is_file(model) and named_models.is_model(str(model), request):
-        return named_models.by_name(str(model), request)
+        from lbsd_jax.auditing.trained_model import TrainedModel
+
+        return TrainedModel(model)
+    if is_file(model) and _is_model(str(model), request):
+        return _by_name(str(model), request)
     return _parts(model)
 
 
@@ -105,8 +130,8 @@ def _models(model: Any, request: AuditRequest) -> dict[str, Any]:
 def _audited(request: AuditRequest, models: Mapping[str, Any]) -> Audit:
     if not models:
         raise UserError("Give at least one model, as --predictions=FILE or as --model=NAME.")
-    analysis = run_audit(request, models)
-    return Audit(analysis, local(request.out) / "index.html" if request.out else None)
+    page = local(request.out) / "index.html" if request.out else None
+    return Audit(run_audit(request, models), page)
 
 
 def audit_as_typed(request: AuditRequest) -> Audit:
@@ -114,11 +139,11 @@ def audit_as_typed(request: AuditRequest) -> Audit:
     models: dict[str, Any] = evidence.by_model(request.predictions)
     for name, (first, *others) in models.items():
         if is_export(first) and not others:
-            models[name] = named_models.by_name(first, request)
+            models[name] = _by_name(first, request)
     if request.endpoint and not request.model:
         raise UserError("--endpoint needs the name that the server has for it. Add --model=NAME.")
     if request.model:
-        asked = named_models.by_name(request.model, request)
+        asked = _by_name(request.model, request)
         if asked.name in models:
             raise UserError(f"Two models are called {asked.name}. Give --predictions=OTHER=FILE.")
         models[asked.name] = asked

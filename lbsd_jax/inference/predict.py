@@ -1,16 +1,11 @@
 """A whole table of questions to a trained model."""
 
-import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from lbsd_jax import columns, console
-from lbsd_jax.auditing.probes import YES_NO, Probe
-from lbsd_jax.auditing.respondents import Reply, Respondent, logprobs_of
 from lbsd_jax.data.features.extractors.base import Extractor
 from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError, some
@@ -59,40 +54,6 @@ def predict_table(
     store = answerer.features(features)
     _refuse_missing(store.index.missing(distinct), "the feature store")
     return answerer.best(task.examples_about(split, store.require(ids), store))
-
-
-class Audited(Respondent):
-    """A trained model in an audit, which sees each photograph through its extractor."""
-
-    takes_instructions = False
-
-    def __init__(self, answerer: Answerer, name: str) -> None:
-        if not isinstance(answerer.task, Vqa) or answerer.stored_only:
-            raise UserError(
-                f"{name} cannot read photographs, so an audit cannot ask it. Give its run folder, "
-                "or a file of its answers, as --predictions."
-            )
-        self._answerer, self._task, self.name = answerer, answerer.task, name
-        self.identity = answerer.fingerprint()
-
-    def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
-        extractor = self._answerer.extractor(None)
-        regions = InMemory(np.asarray(extractor([*map(extractor.square, photos)]), np.float16))
-        asked = columns.texts(probe.text.partition("\n")[0] for probe in probes)  # Not its options.
-        split = {
-            "question": asked,
-            "question_type": columns.mapped(self._task.vocabulary.type_of, asked),
-        }
-        examples = self._task.examples_about(split, np.arange(len(asked)), regions)
-        outputs = self._answerer.outputs(examples)
-        answers, replies = self._task.decode(examples, outputs).answers, []
-        for row, probe in enumerate(probes):
-            chances = (
-                [outputs["p_yes"][row], 1 - outputs["p_yes"][row]] if "p_yes" in outputs else []
-            )
-            tokens = [(label, math.log(p)) for label, p in zip(YES_NO, chances, strict=False) if p]
-            replies.append(Reply(answers[row], logprobs_of(tokens, probe.labels)))
-        return replies
 
 
 def _refuse_missing(missing: list[str], place: str | Path) -> None:

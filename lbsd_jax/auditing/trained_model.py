@@ -1,0 +1,45 @@
+"""One of our runs or exports in an audit. It sees each photograph through its extractor."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from lbsd_jax import columns
+from lbsd_jax.auditing.probes import Probe
+from lbsd_jax.auditing.respondents import Reply, Respondent, logprobs_of
+from lbsd_jax.errors import UserError
+from lbsd_jax.run import Run
+from lbsd_jax.training.tasks.vqa.examples import InMemory
+from lbsd_jax.training.tasks.vqa.task import Vqa
+
+
+class TrainedModel(Respondent):
+    takes_instructions = False
+
+    def __init__(self, run: Run) -> None:
+        answerer, name = run._answerer, run._name
+        if not isinstance(answerer.task, Vqa) or answerer.stored_only:
+            raise UserError(
+                f"{name} cannot read photographs, so an audit cannot ask it. Give its run folder, "
+                "or a file of its answers, as --predictions."
+            )
+        self._answerer, self._task, self.name = answerer, answerer.task, name
+        self.identity = answerer.fingerprint()
+
+    def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
+        extractor = self._answerer.extractor(None)
+        regions = InMemory(np.asarray(extractor([*map(extractor.square, photos)]), np.float16))
+        asked = columns.texts(probe.text.partition("\n")[0] for probe in probes)  # Not its options.
+        types = columns.mapped(self._task.vocabulary.type_of, asked)
+        split = {"question": asked, "question_type": types}
+        examples = self._task.examples_about(split, np.arange(len(asked)), regions)
+        outputs = self._answerer.outputs(examples)
+        answers, replies = self._task.decode(examples, outputs).answers, []
+        p_yes = outputs.get("p_yes", np.full(len(probes), np.nan))
+        for row, probe in enumerate(probes):
+            chances = {"yes": p_yes[row], "no": 1 - p_yes[row]}
+            tokens = [(label, math.log(p)) for label, p in chances.items() if p > 0]
+            replies.append(Reply(answers[row], logprobs_of(tokens, probe.labels)))
+        return replies
