@@ -24,7 +24,7 @@ from lbsd_jax.auditing.marking import outcomes_of
 from lbsd_jax.benchmarks.annotations import read_annotations
 from lbsd_jax.data.questions.reader import fill_question_types
 from lbsd_jax.io.headers import Renames
-from lbsd_jax.scoring.outcomes import CONTROL, SEEN, SHUFFLED, Outcomes
+from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, SHUFFLED, Outcomes
 from lbsd_jax.scoring.vqa import VqaScorer
 
 Trials = Iterator[tuple[str, str]]  # What was planted, and the verdict.
@@ -96,7 +96,7 @@ class Trial:
         return Model(label, {0: {"test": outcomes}}, "m")
 
     def _judged(self, said: np.ndarray, shuffled: np.ndarray | None = None) -> verdicts.Verdicts:
-        views = {SEEN: said} if shuffled is None else {SEEN: said, SHUFFLED: shuffled}
+        views = {DEBIASED: said} if shuffled is None else {DEBIASED: said, SHUFFLED: shuffled}
         return verdicts.judge(diagnose(self._model("m", views), "test", _NO_PAIRS), _GUESSES)
 
     def of_one_model(self) -> Trials:
@@ -128,7 +128,8 @@ class Trial:
             "gain of 10 points": (truth + noise, 1.52 * truth + self._noise()),
         }
         for name, scores in pairs.items():
-            views = [{SEEN: np.where(score > 0, "yes", "no").astype(object)} for score in scores]
+            answers = [np.where(score > 0, "yes", "no").astype(object) for score in scores]
+            views = [{DEBIASED: answered} for answered in answers]
             for given in ("answers", "p_yes"):
                 signals = [{given: expit(score)} for score in scores]
                 first, second = (self._model(str(i), views[i], **signals[i]) for i in (0, 1))

@@ -12,9 +12,9 @@ from lbsd_jax.analysis.collapse import trade_off
 from lbsd_jax.analysis.corrections import Calibrated, Correction
 from lbsd_jax.analysis.diagnosis import Diagnosis, diagnose, types_are_coarse
 from lbsd_jax.analysis.models import Design, Model
-from lbsd_jax.analysis.statistics import Gain, Interval, Share
+from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.analysis.verdicts import Verdict, Verdicts, judge
-from lbsd_jax.scoring.outcomes import BOUND, CONTROL, PASSES, SEEN, WRITTEN, Key
+from lbsd_jax.scoring.outcomes import BOUND, CONTROL, DEBIASED, PASSES, WRITTEN, Key, Share
 
 RULES = ("normalised", "extracted")  # Looser than the official one.
 
@@ -63,14 +63,14 @@ class Analysis:
         """The models that were diagnosed, and not only scored."""
         return [model for model in self.models.values() if not model.scores_only]
 
-    def score(self, split: str, label: str, view: str = SEEN) -> Interval:
+    def score(self, split: str, label: str, view: str = DEBIASED) -> Interval:
         """Returns the headline figure of a model or a control."""
         return self.splits[split].scores[view, label][self.design.headline]
 
     def final_score(self, split: str, label: str) -> Interval:
         """Returns a model's headline figure once its wording is set aside, as verdicts take it."""
         has_wording = ("extracted", label) in self.splits[split].scores
-        return self.score(split, label, "extracted" if has_wording else SEEN)
+        return self.score(split, label, "extracted" if has_wording else DEBIASED)
 
 
 def _intervals(shares: dict[str, Share], clusters: np.ndarray) -> dict[str, Interval]:
@@ -82,11 +82,11 @@ def _scores(design: Design, model: Model, split: str) -> Iterator[tuple[Key, dic
     for view in model.views(split):
         questions, grades = model.first(split).questions, model.grades(split, view)
         answered = model.answered(split, view)
-        if view != SEEN and not answered.all():  # A failed probe says nothing about the image.
+        if view != DEBIASED and not answered.all():  # A failed probe says nothing about the image.
             questions = columns.take(questions, answered)
             grades = {name: values[:, answered] for name, values in grades.items()}
         graded = {view: grades} if columns.length(questions) else {}
-        if view == SEEN and "normalised" in grades:
+        if view == DEBIASED and "normalised" in grades:
             graded |= {rule: {"score": grades[rule], "answered": answered} for rule in RULES}
         for name, grades in graded.items():
             shares = design.shares(questions, grades)
@@ -150,17 +150,18 @@ def analyze(models: Sequence[Model], design: Design) -> Analysis:
         if design.across:
             figures = {}
             for split, result in splits.items():
-                figures[split] = {k: v.value for k, v in result.scores[SEEN, model.label].items()}
+                scores = result.scores[DEBIASED, model.label]
+                figures[split] = {name: score.value for name, score in scores.items()}
             analysis.across[model.label] = design.across(figures)
         if design.totals:
             outcomes = model.first(design.tests[0])
-            totals = design.totals(outcomes.questions, outcomes.grades[SEEN, model.name])
+            totals = design.totals(outcomes.questions, outcomes.grades[DEBIASED, model.name])
             analysis.across.setdefault(model.label, {}).update(totals)
         if len(design.roles) == 2:
             analysis.balance[model.label] = tradeoff.balance(design, model)
     for model in analysis.judged:
         for seed, by_split in model.seeds.items():
-            if not model.collapse and (trade := trade_off(by_split, (SEEN, model.name))):
+            if not model.collapse and (trade := trade_off(by_split, (DEBIASED, model.name))):
                 analysis.gave_up.setdefault(model.label, (seed, trade))
     if design.tests_seeing:
         analysis.leads.update(tradeoff.leads(design, analysis.judged))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.scoring.outcomes import CONTROL, SEEN, Key, Outcomes, Splits
+from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, Key, Outcomes, Splits
 
 _NEARLY_ALL = 0.95
 _FEWEST_QUESTIONS = 10
@@ -150,9 +150,9 @@ def diagnose(splits: Splits) -> dict[str, dict[str, Any]]:
     graded = {split: outcomes for split, outcomes in splits.items() if outcomes.grades}
     keys = dict.fromkeys(key for outcomes in graded.values() for key in outcomes.grades)
     sections: dict[str, dict[str, Any]] = {}
-    for model in (name for view, name in keys if view == SEEN):
-        if signs := signs_of_collapse(graded, (SEEN, model)):
+    for model in (name for view, name in keys if view == DEBIASED):
+        if signs := signs_of_collapse(graded, (DEBIASED, model)):
             sections.setdefault("collapse", {})[model] = signs
-        elif trade := trade_off(graded, (SEEN, model)):
+        elif trade := trade_off(graded, (DEBIASED, model)):
             sections.setdefault("trade_off", {})[model] = trade
     return sections

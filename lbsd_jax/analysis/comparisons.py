@@ -8,9 +8,9 @@ import numpy as np
 
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.models import GRADES, Design, Model
-from lbsd_jax.analysis.statistics import Gain, Share
+from lbsd_jax.analysis.statistics import Gain
 from lbsd_jax.analysis.yes_no import YesNoGain, yes_no_gain
-from lbsd_jax.scoring.outcomes import CONTROL, SEEN, SHUFFLED
+from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, SHUFFLED, Share
 
 
 class Comparison(NamedTuple):
@@ -65,7 +65,7 @@ def _compare_on(
     test = statistics.compare if design.over_seeds else statistics.difference
     scores, gains = [], []
     for model, rival in design.compared:
-        score, rival_score = _paired_scores(model, rival, split, SEEN, rule, rows)
+        score, rival_score = _paired_scores(model, rival, split, DEBIASED, rule, rows)
         paired = model.shares_seeds(rival)
         scores.append(score)
         gains.append(test(score, rival_score, model.clusters(split), paired=paired))

@@ -10,9 +10,10 @@ from scipy.special import softmax
 from lbsd_jax.analysis import comparisons, statistics
 from lbsd_jax.analysis.comparisons import Comparison
 from lbsd_jax.analysis.models import Design, Model
-from lbsd_jax.analysis.statistics import Gain, Interval, Share
+from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.analysis.uncertainty import calibration
 from lbsd_jax.analysis.yes_no import YesNoGain
+from lbsd_jax.scoring.outcomes import Share
 
 LogProbs = Float[np.ndarray, "questions labels"]  # Minus infinity where a question lacks a label.
 Labels = Int[np.ndarray, " questions"]

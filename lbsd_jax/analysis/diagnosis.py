@@ -12,9 +12,8 @@ import scipy.sparse
 from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.models import Model, Pairs
-from lbsd_jax.analysis.statistics import Share
 from lbsd_jax.columns import Columns
-from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, LETTER, SEEN, SHUFFLED
+from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, DEBIASED, LETTER, SHUFFLED, Share
 
 # A `Gain` if the measure's name has `over` in it, or else an `Interval`.
 Diagnosis = dict[str, Any]
@@ -131,7 +130,7 @@ def _without_the_image(model: Model, split: str) -> _Measures:
             score = Share(model.grades(split, view)["extracted"], answered)
             yield view, score
             yield f"over_{view}", Share(model.grades(split)["extracted"], answered), score
-            unchanged = model.answers(split, SEEN) == model.answers(split, view)
+            unchanged = model.answers(split, DEBIASED) == model.answers(split, view)
             yield f"same_{view}", Share(unchanged, answered)
 
 

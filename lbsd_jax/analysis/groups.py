@@ -11,9 +11,8 @@ from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.diagnosis import beside_the_prior
 from lbsd_jax.analysis.models import GRADES, Model
-from lbsd_jax.analysis.statistics import Share
 from lbsd_jax.columns import Columns
-from lbsd_jax.scoring.outcomes import SEEN, WRITTEN
+from lbsd_jax.scoring.outcomes import DEBIASED, WRITTEN, Share
 
 MOST_GROUPS = 100  # Of one column.
 _WORST, _EXAMPLES, _SHARED_EXAMPLES, _LARGE, _CHANGES = 3, 4, 3, 20, 8
@@ -66,7 +65,7 @@ def _examples(model: Model, split: str) -> Columns:
     outcomes = model.first(split)
     questions, blank = outcomes.questions, np.full(len(outcomes.truths), "", object)
     shown = {key: questions.get(key, blank) for key in ("question_id", "image_id", "question")}
-    said = outcomes.answers.get((WRITTEN, model.name), outcomes.answers[SEEN, model.name])
+    said = outcomes.answers.get((WRITTEN, model.name), outcomes.answers[DEBIASED, model.name])
     return shown | {"answer": said, "truth": questions["answer"]}
 
 
@@ -125,10 +124,10 @@ def worst(
 def changes(model: Model, split: str) -> dict[str, Any]:
     """Returns how many of an outside model's answers score otherwise once extracted, and which."""
     outcomes = model.first(split)
-    grades, written = outcomes.grades[SEEN, model.name], outcomes.answers[WRITTEN, model.name]
+    grades, written = outcomes.grades[DEBIASED, model.name], outcomes.answers[WRITTEN, model.name]
     moved = np.abs(grades["extracted"] - grades["score"]) > 1e-6
     moved &= grades["answered"]
-    short = outcomes.answers[SEEN, model.name]
+    short = outcomes.answers[DEBIASED, model.name]
     changed = collections.Counter(zip(written[moved], short[moved], strict=True))
     unknown = collections.Counter(written[grades["answered"] & ~grades["read"]].tolist())
     return {

@@ -9,9 +9,9 @@ from jaxtyping import Bool, Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import collapse
-from lbsd_jax.analysis.statistics import Clusters, Share
+from lbsd_jax.analysis.statistics import Clusters
 from lbsd_jax.columns import Columns
-from lbsd_jax.scoring.outcomes import SEEN, Grades, Outcomes, Splits
+from lbsd_jax.scoring.outcomes import DEBIASED, Grades, Outcomes, Share, Splits
 
 Curve = Sequence[Mapping[str, float]]  # Scores at each strength of logit adjustment.
 Pairs = Int[np.ndarray, "pairs 2"]  # The rows of complementary questions.
@@ -50,7 +50,7 @@ class Model:
     def collapse(self) -> dict[int, Sequence[str]]:
         """The signs of each seed that has collapsed. One is enough, as it is in the mean."""
         signs = {
-            seed: self.known_signs or collapse.signs_of_collapse(splits, (SEEN, self.name))
+            seed: self.known_signs or collapse.signs_of_collapse(splits, (DEBIASED, self.name))
             for seed, splits in self.seeds.items()
         }
         return {seed: signs[seed] for seed in signs if signs[seed]}
@@ -88,29 +88,29 @@ class Model:
         seeds = self.outcomes(split)
         return [key[0] for key in keys if all(key in outcomes.grades for outcomes in seeds)]
 
-    def answers(self, split: str, view: str = SEEN) -> np.ndarray:
+    def answers(self, split: str, view: str = DEBIASED) -> np.ndarray:
         """Returns its answers, as [seeds, questions]."""
         return np.stack([outcomes.answers[view, self.name] for outcomes in self.outcomes(split)])
 
-    def grades(self, split: str, view: str = SEEN) -> Grades:
+    def grades(self, split: str, view: str = DEBIASED) -> Grades:
         """Returns its grades, as [seeds, questions]. A run's answers need no extraction."""
         seeds = [outcomes.grades[view, self.name] for outcomes in self.outcomes(split)]
         grades = {name: np.array([seed[name] for seed in seeds], float) for name in seeds[0]}
         return {"extracted": grades["score"]} | grades
 
-    def answered(self, split: str, view: str = SEEN) -> Bool[np.ndarray, " questions"]:
+    def answered(self, split: str, view: str = DEBIASED) -> Bool[np.ndarray, " questions"]:
         """Marks the questions that it answered. A run answers them all."""
         grades = self.first(split).grades[view, self.name]
         return grades.get("answered", np.ones(len(grades["score"]), bool))
 
     def is_unread(self, split: str) -> bool:
         """Tells whether most of its replies give no answer that we could find."""
-        grades, answered = self.first(split).grades[SEEN, self.name], self.answered(split)
+        grades, answered = self.first(split).grades[DEBIASED, self.name], self.answered(split)
         return "read" in grades and 2 * np.sum(answered & ~grades["read"]) > answered.sum()
 
     def is_unscored(self, split: str) -> bool:
         """Tells whether its score means nothing, since its file has no marks for those either."""
-        grades = self.first(split).grades[SEEN, self.name]
+        grades = self.first(split).grades[DEBIASED, self.name]
         return self.is_unread(split) and not grades["marked"].any()
 
     def is_right(self, split: str) -> Bool[np.ndarray, "seeds questions"]:

@@ -14,36 +14,12 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float, Int
 
+from lbsd_jax.scoring.outcomes import Share
+
 LEVEL = 0.05
 _Z = float(scipy.special.ndtri(1 - LEVEL / 2))
 _NO_VARIANCE = 1e-24
 Clusters = Int[np.ndarray, " questions"]  # Each question's image or group, numbered from 0.
-
-
-class Share(NamedTuple):
-    """A weighted mean of values from 0 to 1, as accuracy, precision and F1 all are.
-
-    Both arrays have a column for each question, and may have a row for each seed.
-    """
-
-    values: np.ndarray
-    weights: np.ndarray | float = 1.0
-
-    @property
-    def total(self) -> float:
-        return float(np.broadcast_to(self.weights, self.values.shape).sum(dtype=np.float64))
-
-    @property
-    def by_seed(self) -> Float[np.ndarray, " seeds"]:
-        """Each seed's mean, in percent."""
-        values, weights = np.broadcast_arrays(np.atleast_2d(self.values), self.weights)
-        totals = weights.sum(axis=1, dtype=np.float64)
-        # Multiplying first keeps halves such as 30.625 exact.
-        return 100 * (values * weights).sum(axis=1, dtype=np.float64) / np.where(totals, totals, 1)
-
-    @property
-    def percent(self) -> float:
-        return float(self.by_seed.mean())
 
 
 class Interval(NamedTuple):

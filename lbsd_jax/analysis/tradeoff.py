@@ -9,8 +9,8 @@ import numpy as np
 
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.models import Curve, Design, Model
-from lbsd_jax.analysis.statistics import Gain, Interval, Share
-from lbsd_jax.scoring.outcomes import SHUFFLED
+from lbsd_jax.analysis.statistics import Gain, Interval
+from lbsd_jax.scoring.outcomes import SHUFFLED, Share
 
 # Leads on test: over the best fixed answers; over the plain model under logit adjustment, on
 # all questions and on "other" ones; and in what is lost to shuffled images, over the plain model.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from lbsd_jax.scoring.outcomes import MAIN, SEEN, Outcomes
+from lbsd_jax.scoring.outcomes import DEBIASED, MAIN, Outcomes
 
 PerQuestion = Float[np.ndarray, " questions"]
 _BINS = 10
@@ -51,7 +51,7 @@ def doubts(outcomes: Outcomes) -> dict[str, PerQuestion]:
     signals = {"low confidence": -outcomes.signals["confidence/student_1"]}
     signals["C"] = outcomes.signals["uncertainty/student_1"]
     if "gu" in outcomes.signals:
-        differ = outcomes.answers[MAIN] != outcomes.answers[SEEN, "student_2"]
+        differ = outcomes.answers[MAIN] != outcomes.answers[DEBIASED, "student_2"]
         signals |= {"GU": outcomes.signals["gu"], "disagreement": differ.astype(float)}
     return signals
 

@@ -14,11 +14,12 @@ from scipy.special import ndtri
 from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.models import Model
-from lbsd_jax.analysis.statistics import Gain, Share
+from lbsd_jax.analysis.statistics import Gain
 from lbsd_jax.analysis.verdicts import MATTERS
+from lbsd_jax.scoring.outcomes import Share
 
 _FEWEST = 10  # Questions with each answer, for a question type to be measured on its own.
-_SMALLEST = 20  # The least `Questions.size` at which the errors below can be trusted.
+_SMALLEST = 20  # The least `YesNoStrata.size` at which the errors below can be trusted.
 IsYes = Bool[np.ndarray, " questions"]
 Strata = Int[np.ndarray, " questions"]
 PerQuestion = Float[np.ndarray, " questions"]
@@ -64,7 +65,7 @@ def _pooled(types: Strata, is_yes: IsYes, more_yes: PerQuestion) -> Strata:
     return np.unique(strata, return_inverse=True)[1]
 
 
-class Questions:
+class YesNoStrata:
     """Yes/no questions in strata, each of which weighs as in Mantel and Haenszel's test."""
 
     def __init__(self, strata: Strata, is_yes: IsYes) -> None:
@@ -146,7 +147,7 @@ def yes_no_gain(model: Model, rival: Model, split: str) -> YesNoGain | None:
     accuracy = statistics.difference(Share(first), Share(second), clusters)
     types, is_yes = columns.factorize(asked["question_type"][rows])[0], truths[rows] == "yes"
     more_yes = np.where(is_yes, first - second, second - first)
-    questions = Questions(_pooled(types, is_yes, more_yes), is_yes)
+    questions = YesNoStrata(_pooled(types, is_yes, more_yes), is_yes)
     if (first == second).all():
         return YesNoGain("none", ahead.label, accuracy)
     if questions.size < _SMALLEST:
@@ -162,7 +163,7 @@ def yes_no_gain(model: Model, rival: Model, split: str) -> YesNoGain | None:
     gain = YesNoGain("unknown", ahead.label, accuracy, d_prime, *moves)
     p_first, p_second = _probabilities(ahead, split, rows), _probabilities(behind, split, rows)
     if p_first is not None and p_second is not None:
-        by_type = Questions(types, is_yes)  # Areas need no pooling, unless little else is left.
+        by_type = YesNoStrata(types, is_yes)  # Areas need no pooling, unless little else is left.
         ranked = by_type if by_type.size > questions.size / 4 else questions
         auc = lead(ranked.auc(p_first), ranked.auc(p_second))
         gain = gain._replace(auc=auc)

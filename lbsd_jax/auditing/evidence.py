@@ -24,7 +24,7 @@ from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, is_file
 from lbsd_jax.scoring import choices
-from lbsd_jax.scoring.outcomes import MAIN, SEEN, SHUFFLED, Key
+from lbsd_jax.scoring.outcomes import DEBIASED, MAIN, SHUFFLED, Key
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.scores import variant_remark
 
@@ -117,8 +117,8 @@ def read_replies(given: Given, truth: Annotations, renames: Renames) -> dict[Key
             if run is None:
                 replies[view, model] = truth.replies(paths, renames)
                 continue
-            replies[view, model] = _replies_of_run(run, SHUFFLED if view == SHUFFLED else SEEN)
-            if view == SEEN and (shuffled := _replies_of_run(run, SHUFFLED)):
+            replies[view, model] = _replies_of_run(run, SHUFFLED if view == SHUFFLED else DEBIASED)
+            if view == DEBIASED and (shuffled := _replies_of_run(run, SHUFFLED)):
                 replies[SHUFFLED, model] = shuffled
     return replies
 
@@ -146,7 +146,7 @@ def only_answered(evidence: Evidence, name: str) -> Evidence:
     answered = np.ones(columns.length(evidence.truth), bool)
     for (view, _), given in evidence.said.items():
         # A failed probe is left out of its own comparison alone.
-        answered &= ~(given.missing if view == SEEN else given.absent)
+        answered &= ~(given.missing if view == DEBIASED else given.absent)
     if not answered.any():
         raise UserError(f"No question of {name} is answered in every file. Audit each on its own.")
     console.note(f"{name}: {answered.sum():,} of {len(answered):,} questions are answered by all.")

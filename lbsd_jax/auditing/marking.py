@@ -13,7 +13,7 @@ from lbsd_jax.data.predictions.matching import Predictions
 from lbsd_jax.scoring import choices, together, wording
 from lbsd_jax.scoring.final_answer import final_answer, marked_answer, without_reasoning
 from lbsd_jax.scoring.free_form import Extraction
-from lbsd_jax.scoring.outcomes import BOUND, CONTROL, LETTER, SEEN, WRITTEN, Grades, Outcomes
+from lbsd_jax.scoring.outcomes import BOUND, CONTROL, DEBIASED, LETTER, WRITTEN, Grades, Outcomes
 from lbsd_jax.scoring.vqa import Grader, VqaScorer
 
 _SPARE_WORDS = 3  # By which a reply may be longer than every true answer, and still be one.
@@ -137,10 +137,10 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
         passes = (said for key, said in evidence.said.items() if key[1] == model)
         extracted, grades[view, model] = mark(given, all(said.is_marked for said in passes))
         answers[view, model] = np.where(given.missing, "", columns.mapped(spell, extracted))
-        if view == SEEN:
+        if view == DEBIASED:
             answers[WRITTEN, model], signals[f"p_yes/{model}"] = given.answers, given.p_yes
             signals[f"confidence/{model}"] = _confidence(given, answers[view, model])
-        if view == SEEN and "letter" in truth:
+        if view == DEBIASED and "letter" in truth:
             answers[LETTER, model] = as_letters(extracted)
 
     clusters = columns.factorize(images_of(truth))[0]

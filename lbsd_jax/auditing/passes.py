@@ -26,7 +26,7 @@ from lbsd_jax.data.predictions.matching import Predictions
 from lbsd_jax.report.examples import Album
 from lbsd_jax.scoring import choices
 from lbsd_jax.scoring.final_answer import final_answer, yes_or_no
-from lbsd_jax.scoring.outcomes import BLANK, PASSES, SEEN
+from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, PASSES
 
 LABELS = [*YES_NO, *choices.LETTERS]
 _WRITTEN = columns.texts([*YES_NO, *(f"({letter})" for letter in choices.LETTERS)])
@@ -69,7 +69,7 @@ def _corrected(
     passes: Mapping[str, Pass], said: np.ndarray, truth: np.ndarray, folds: np.ndarray
 ) -> dict[str, tuple[Pass, list[float]]]:
     """Corrects the questions that the model answered with a label and its probabilities."""
-    written, seen = passes[SEEN]
+    written, seen = passes[DEBIASED]
     rows = (said >= 0) & ~np.isnan(seen[:, 0])
     if len(set(folds[rows])) < 2:
         return {}
@@ -104,7 +104,7 @@ def _ask(
     by_split = [probes.passes(truth, template) for truth in truths]
     asked = {view: [probe for split in by_split for probe in split[view]] for view in PASSES}
     if request.noise:  # A question without labels cannot be corrected, so it is not asked again.
-        asked[NOISED] = [probe._replace(noised=bool(probe.labels)) for probe in asked[SEEN]]
+        asked[NOISED] = [probe._replace(noised=bool(probe.labels)) for probe in asked[DEBIASED]]
     every_probe = itertools.chain(*asked.values())
     answers = Interview(model, every_probe, album, request.batch_size, Failures(*truths)).ask(path)
     return {view: _as_pass([answers.get(p, Reply("")) for p in asked[view]]) for view in asked}
@@ -135,11 +135,11 @@ def add_passes(
         add(view, label, passes[view])
     # Splits may share images, so all are dealt into folds together.
     folds = folds_of(columns.factorize(np.concatenate([*map(images_of, truths)]))[0])
-    said = [_labels(split.said[SEEN, label].answers, split.truth) for split in splits.values()]
+    said = [_labels(split.said[DEBIASED, label].answers, split.truth) for split in splits.values()]
     true = np.concatenate([_labels(truth["answer"], truth) for truth in truths])
     if (true < 0).all():
         return None
     corrected = _corrected(passes, np.concatenate(said), true, folds)
     for name, (whole, _) in corrected.items():
-        add(SEEN, corrections.corrected_name(label, name), whole)
+        add(DEBIASED, corrections.corrected_name(label, name), whole)
     return {name: strengths for name, (_, strengths) in corrected.items()}

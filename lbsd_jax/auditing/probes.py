@@ -23,11 +23,11 @@ from lbsd_jax.report import folder, output
 from lbsd_jax.report.examples import Album
 from lbsd_jax.scoring import wording
 from lbsd_jax.scoring.choices import LETTERS
-from lbsd_jax.scoring.outcomes import BLANK, SEEN, SHUFFLED
+from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
 from lbsd_jax.scoring.vqa import official_id
 from lbsd_jax.training.tasks.vqa.examples import other_images
 
-FILE_NAMES = {SEEN: "original", SHUFFLED: "shuffled", BLANK: "blind"}
+FILE_NAMES = {DEBIASED: "original", SHUFFLED: "shuffled", BLANK: "blind"}
 NOISED = "noised"  # A fourth pass, which only a correction reads.
 YES_NO = ("yes", "no")
 AS_WRITTEN = "as written"  # In place of a template: each question as its file words it.
@@ -123,7 +123,7 @@ def passes(split: Columns, template: str | None = AS_WRITTEN) -> dict[str, list[
         *(_asked(split, row, template) for row in range(columns.length(split))), strict=True
     )
     images = split["image_id"]
-    shown = {SEEN: images, SHUFFLED: other_images(images), BLANK: np.full_like(images, "")}
+    shown = {DEBIASED: images, SHUFFLED: other_images(images), BLANK: np.full_like(images, "")}
     return {view: list(map(Probe, ids, texts, labels)) for view, ids in shown.items()}
 
 

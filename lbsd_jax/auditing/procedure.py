@@ -28,7 +28,7 @@ from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
 from lbsd_jax.report.examples import Album
-from lbsd_jax.scoring.outcomes import BLANK, SEEN, SHUFFLED
+from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
 from lbsd_jax.scoring.vqa import VqaScorer, official_id
 
 # Any other column may be private, and is shown only if --by names it.
@@ -75,7 +75,7 @@ def _prediction_files(
     for model in filter(strengths.get, strengths):
         names = [model, *(corrected_name(model, name) for name in strengths[model])]
         for name, (split, (truth, said)) in itertools.product(names, splits.items()):
-            given, lines = said[SEEN, name], []
+            given, lines = said[DEBIASED, name], []
             for key, answer, p_yes in zip(
                 truth["question_id"], given.answers, given.p_yes, strict=True
             ):
@@ -112,7 +112,7 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
     renames.check_ours(ours, others=True)
     called = {name: source for name, source in models.items() if isinstance(source, Respondent)}
     given = {
-        SEEN: {name: source for name, source in models.items() if name not in called},
+        DEBIASED: {name: source for name, source in models.items() if name not in called},
         SHUFFLED: evidence.of_models(request.shuffled, [*models], "--shuffled"),
         BLANK: evidence.of_models(request.blind, [*models], "--blind"),
     }
@@ -126,7 +126,7 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
         raise UserError("--embed_images needs the photographs. Give their folder with --images.")
     album = Album(request.images)
     # A tool's result file has the truth in it.
-    first = next(iter(given[SEEN].values()), ())
+    first = next(iter(given[DEBIASED].values()), ())
     is_one_file = len(first) == 1 and not evidence.run_in(first)
     annotations = request.annotations or (first if is_one_file else ())
     if not annotations:
@@ -143,7 +143,7 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
         pairs = evidence.read_pairs(request.pairs, truth) if request.pairs else []
         subsets = evidence.read_subsets(request.subset, truth)
     renames.check_used()
-    known = {name: evidence.known_about(given[SEEN].get(name, ())) for name in models}
+    known = {name: evidence.known_about(given[DEBIASED].get(name, ())) for name in models}
     _fill_types(truth.splits, train)
     for name, split in truth.splits.items():
         for column in request.by:
@@ -177,7 +177,7 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
 
 def _metric(scorer: VqaScorer, split: Evidence) -> str:
     """Names the rule behind the models' scores."""
-    said = {model: given for (view, model), given in split.said.items() if view == SEEN}
+    said = {model: given for (view, model), given in split.said.items() if view == DEBIASED}
     marked = [model for model, given in said.items() if given.is_marked]
     if not marked:
         return scorer.metric

@@ -7,14 +7,13 @@ from typing import ClassVar
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.analysis.statistics import Share
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.io.headers import field
 from lbsd_jax.io.tables import Table
-from lbsd_jax.scoring.outcomes import Grades
+from lbsd_jax.scoring.outcomes import Grades, Share
 from lbsd_jax.scoring.vqa import VqaScorer
 
 _FIELDS = {

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.analysis.statistics import Share
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import Columns
@@ -15,7 +14,7 @@ from lbsd_jax.data.predictions.replies import ROW, Replies
 from lbsd_jax.errors import UserError
 from lbsd_jax.io.tables import Table
 from lbsd_jax.scoring.final_answer import final_answer
-from lbsd_jax.scoring.outcomes import Grades
+from lbsd_jax.scoring.outcomes import Grades, Share
 from lbsd_jax.scoring.vqa import VqaScorer
 
 # Ids begin again in each file, so LLaVA adds 0, 1 and 2 times this to them.

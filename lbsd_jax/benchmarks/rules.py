@@ -14,13 +14,12 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.analysis.statistics import Share
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.scoring import named_option
 from lbsd_jax.scoring.choices import has_options
 from lbsd_jax.scoring.final_answer import final_answer, trimmed, yes_or_no
 from lbsd_jax.scoring.matches import ACCEPTED, ANLS, CONTAINED, VOTE, Match, number_within
-from lbsd_jax.scoring.outcomes import Grades
+from lbsd_jax.scoring.outcomes import Grades, Share
 from lbsd_jax.scoring.together import PAIRS, ROTATIONS, Groups, Together, same, share_of_groups
 from lbsd_jax.scoring.vqa import VqaScorer
 

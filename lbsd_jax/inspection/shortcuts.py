@@ -74,7 +74,7 @@ def _option_biases(test: Columns) -> dict[str, Any]:
     if not len(rows):
         return {}
     questions, folds = (
-        blind.Questions(table, len(rows)),
+        blind.Guessing(table, len(rows)),
         blind.folds_by_image(columns.take(test, rows)),
     )
     clues = {}

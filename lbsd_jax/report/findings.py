@@ -8,7 +8,7 @@ from lbsd_jax.analysis.verdicts import MATTERS, Verdict, by_probe
 from lbsd_jax.report import corrections
 from lbsd_jax.report.conclusions import compared, conclusions
 from lbsd_jax.report.formats import control_title, points, shown
-from lbsd_jax.scoring.outcomes import BLANK, SEEN, SHUFFLED
+from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
 
 VERDICTS, UNJUDGED = "Verdicts", "What could not be judged"
 _NEARLY_ALL = 90  # Percent.
@@ -23,7 +23,7 @@ def _score(analysis: Analysis, split: str, label: str) -> Iterator[str]:
         if abs(extracted - score.value) >= 0.5:
             sentence += f", and {shown(extracted, 1)} once its wording is set aside"
     yield f"{sentence}."
-    if yes_share := result.scores[SEEN, label].get("yes_share"):
+    if yes_share := result.scores[DEBIASED, label].get("yes_share"):
         yield f"It says yes to {yes_share.value:.0f}% of the questions."
     changes, count = result.changes.get(label, {}), result.about["questions"]
     if changes.get("unanswered"):
@@ -37,7 +37,7 @@ def _score(analysis: Analysis, split: str, label: str) -> Iterator[str]:
         effect = "The scores may be too low"
         if model.is_unscored(split):
             effect = "So its score says little, and it gets no verdict"
-        elif model.first(split).grades[SEEN, model.name]["marked"].any():
+        elif model.first(split).grades[DEBIASED, model.name]["marked"].any():
             effect = "Its file's marks stand, but what it leans on may be hidden"
         yield (
             f"{changes['unknown'] / count:.0%} of its replies could not be read as an answer, such "

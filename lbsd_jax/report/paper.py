@@ -8,7 +8,7 @@ from lbsd_jax.analysis.models import Model
 from lbsd_jax.report.formats import control_title
 from lbsd_jax.report.latex import Cell, Row, paper_table
 from lbsd_jax.report.tables import PRIOR_SOURCES, controls_of
-from lbsd_jax.scoring.outcomes import CONTROL, SEEN, Key, rounded
+from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, Key, rounded
 from lbsd_jax.training.comparing.collection import Section, SeedGroup
 from lbsd_jax.training.runs.folder import SELECTIONS
 
@@ -146,8 +146,8 @@ def of_audit(analysis: Analysis) -> str:
         places += [(split, figure) for figure in figures if figure in preferred]
     bounds = []
     for label in analysis.models:
-        bounds.append((f"{label}, from", _cells(analysis, (SEEN, label), places, "low")))
-        bounds.append((f"{label}, to", _cells(analysis, (SEEN, label), places, "high")))
+        bounds.append((f"{label}, from", _cells(analysis, (DEBIASED, label), places, "low")))
+        bounds.append((f"{label}, to", _cells(analysis, (DEBIASED, label), places, "high")))
     blocks: dict[str, Sequence[Row]] = {
         "": [(model.label, _model_cells(analysis, model, places)) for model in models],
         "95% interval": bounds,

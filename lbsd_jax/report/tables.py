@@ -11,7 +11,7 @@ from lbsd_jax.analysis.verdicts import MATTERS
 from lbsd_jax.report.examples import example_lines
 from lbsd_jax.report.formats import Figures, Table, control_title, p_value, score_table, shown
 from lbsd_jax.scoring.free_form import RULE
-from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, SEEN, SHUFFLED
+from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, DEBIASED, SHUFFLED
 from lbsd_jax.training.runs.folder import EXTRA_VIEWS
 
 OVER_SEEDS = (
@@ -65,7 +65,7 @@ def controls_of(analysis: Analysis, split: str) -> list[str]:
 def _model_figures(analysis: Analysis, split: str, label: str) -> Figures:
     """Returns a model's figures, and then its headline figure in every other view."""
     result, headline = analysis.splits[split], analysis.design.headline
-    figures: Figures = {**result.scores[SEEN, label]}
+    figures: Figures = {**result.scores[DEBIASED, label]}
     if analysis.design.over_seeds:
         figures[f"median {headline}"] = float(np.median(result.by_seed[label][headline]))
     if ("extracted", label) not in result.scores:

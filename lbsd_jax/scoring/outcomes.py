@@ -15,10 +15,10 @@ Grades = dict[str, Float[np.ndarray, " questions"]]  # From 0 to 1; `score` is t
 Key = tuple[str, str]  # A view, such as `fused` or `control`, and a model.
 Splits = Mapping[str, "Outcomes"]
 # A model's answers to the questions as they are, with other images, and with a blank image.
-SEEN, SHUFFLED, BLANK = PASSES = ("debiased", "shuffled_images", "blind")
+DEBIASED, SHUFFLED, BLANK = PASSES = ("debiased", "shuffled_images", "blind")
 WRITTEN, LETTER = "written", "letter"  # An outside model's raw replies, and the options they name.
 CONTROL, BOUND = "control", "bound"  # A bound reads the labels that it is scored on.
-MAIN: Key = (SEEN, "student_1")
+MAIN: Key = (DEBIASED, "student_1")
 _SIGNALS = ("confidence", "uncertainty", "p_yes", "gu")
 # All that is stored of a question. A run is handed to others, and any other column may be private.
 _STORED = frozenset(
@@ -27,9 +27,35 @@ _STORED = frozenset(
 )
 
 
+class Share(NamedTuple):
+    """A weighted mean of values from 0 to 1, as accuracy, precision and F1 all are.
+
+    Both arrays have a column for each question, and may have a row for each seed.
+    """
+
+    values: np.ndarray
+    weights: np.ndarray | float = 1.0
+
+    @property
+    def total(self) -> float:
+        return float(np.broadcast_to(self.weights, self.values.shape).sum(dtype=np.float64))
+
+    @property
+    def by_seed(self) -> Float[np.ndarray, " seeds"]:
+        """Each seed's mean, in percent."""
+        values, weights = np.broadcast_arrays(np.atleast_2d(self.values), self.weights)
+        totals = weights.sum(axis=1, dtype=np.float64)
+        # Multiplying first keeps halves such as 30.625 exact.
+        return 100 * (values * weights).sum(axis=1, dtype=np.float64) / np.where(totals, totals, 1)
+
+    @property
+    def percent(self) -> float:
+        return float(self.by_seed.mean())
+
+
 def section_of(view: str) -> str:
     """Returns the name of a view's section in results.json and audit.json."""
-    return {SEEN: "scores", CONTROL: "controls", BOUND: "controls"}.get(view, view)
+    return {DEBIASED: "scores", CONTROL: "controls", BOUND: "controls"}.get(view, view)
 
 
 def rounded(value: float, digits: int = 2) -> float:

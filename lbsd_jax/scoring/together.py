@@ -7,10 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from lbsd_jax import columns
-from lbsd_jax.analysis.statistics import Share
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.data.questions.reader import values_of
-from lbsd_jax.scoring.outcomes import Grades
+from lbsd_jax.scoring.outcomes import Grades, Share
 
 Groups = Int[np.ndarray, " questions"]  # Numbered from 0, without a gap.
 _ROTATION = 1_000_000  # MMBench adds this to a question's index for each turn of its options.

@@ -8,10 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from lbsd_jax import columns
-from lbsd_jax.analysis.statistics import Share
 from lbsd_jax.columns import Columns
 from lbsd_jax.scoring import votes, wording
-from lbsd_jax.scoring.outcomes import Grades, Scorer, percent
+from lbsd_jax.scoring.outcomes import Grades, Scorer, Share, percent
 from lbsd_jax.scoring.priors import balancing_weights
 from lbsd_jax.scoring.votes import Spelling
 

@@ -11,7 +11,7 @@ from lbsd_jax.config import Config
 from lbsd_jax.core.methods.base import METHODS
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.report.formats import control_title, score_table
-from lbsd_jax.scoring.outcomes import SEEN, section_of
+from lbsd_jax.scoring.outcomes import DEBIASED, section_of
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.folder import EXTRA_VIEWS, SELECTIONS, RunFolder
@@ -44,7 +44,7 @@ def _against_the_prior(
         results["reweighted_holdout"] = {
             model: task.scorer.reweighted(holdout.questions, grades)
             for (view, model), grades in holdout.grades.items()
-            if view == SEEN
+            if view == DEBIASED
         }
     if outside in graded:
         results["blind_ceiling"] = task.ceiling(dataset.splits["train"], dataset.splits[outside])

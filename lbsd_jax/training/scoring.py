@@ -9,7 +9,7 @@ from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.encoders.pretrained import Params
-from lbsd_jax.scoring.outcomes import CONTROL, MAIN, SEEN, Key, grade
+from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, MAIN, Key, grade
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.scores import Scored
 from lbsd_jax.training.tasks.base import Decoded
@@ -38,7 +38,7 @@ class Split:
     def headlines(self, params: tuple[Params, ...], reweighted: bool = False) -> dict[str, Any]:
         """Returns each model's main figure."""
         task, outputs = self._task, self._predictor(params, self._examples)["debiased"]
-        answers = {key: said.answers for key, said in self._decoded({SEEN: outputs}).items()}
+        answers = {key: said.answers for key, said in self._decoded({DEBIASED: outputs}).items()}
         questions, _, by_key, _ = grade(answers, self._columns, task.scorer)
         graded = {model: grades for (_, model), grades in by_key.items()}
         if reweighted:
@@ -60,14 +60,14 @@ class Split:
         """Returns every model's outcomes in every view, beside those of the controls."""
         task, split = self._task, self._columns
         outputs = self._predictor(params, self._examples, curve=True)
-        views = {SEEN: outputs["debiased"], "fused": outputs["fused"]}
+        views = {DEBIASED: outputs["debiased"], "fused": outputs["fused"]}
         if "answer" in split:
             for view, examples in task.perturbed(self._examples).items():
                 views[view] = self._predictor(params, examples)["debiased"]
         decoded, signals = self._decoded(views), {}
-        for model, output in views[SEEN].items():
+        for model, output in views[DEBIASED].items():
             for name in sorted(output.keys() & {"confidence", "uncertainty", "p_yes"}):
-                signals[f"{name}/{model}"] = output[name][decoded[SEEN, model].rows]
+                signals[f"{name}/{model}"] = output[name][decoded[DEBIASED, model].rows]
         if "gu" in outputs:
             signals["gu"] = outputs["gu"][decoded[MAIN].rows]
         answers = {key: said.answers for key, said in decoded.items()}

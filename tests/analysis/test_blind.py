@@ -85,5 +85,5 @@ def test_pruning_removes_the_questions_that_give_their_answer_away():
 
 def test_a_large_table_gets_only_the_quick_guesser():
     count = 47_000  # Its square is just beyond an int32.
-    questions = blind.Questions(table(["what"] * count, list(map(str, range(count)))), count)
+    questions = blind.Guessing(table(["what"] * count, list(map(str, range(count)))), count)
     assert [type(guesser) for guesser in questions.guessers] == [guessers.WordRules]

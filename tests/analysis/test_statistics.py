@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from lbsd_jax.analysis import statistics, uncertainty
-from lbsd_jax.analysis.statistics import Gain, Share
+from lbsd_jax.analysis.statistics import Gain
 from lbsd_jax.report.formats import shown
+from lbsd_jax.scoring.outcomes import Share
 
 CLUSTERS = np.arange(240) // 4
 

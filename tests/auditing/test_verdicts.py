@@ -13,7 +13,7 @@ import lbsd_jax
 from experiments import verdicts as simulation
 from lbsd_jax.analysis.statistics import Gain
 from lbsd_jax.analysis.verdicts import beats_blind, leans_on_prior
-from lbsd_jax.analysis.yes_no import Questions
+from lbsd_jax.analysis.yes_no import YesNoStrata
 from lbsd_jax.report.findings import UNJUDGED
 from tests import toy
 from tests.auditing import planted
@@ -65,7 +65,7 @@ def test_the_lean_is_the_share_of_answers_that_are_the_priors_unseen():
 
 def test_signal_detection_measures_match_their_formulas():
     is_yes = np.arange(20) < 10
-    questions, right = Questions(np.zeros(20, int), is_yes), np.ones(20)
+    questions, right = YesNoStrata(np.zeros(20, int), is_yes), np.ones(20)
     right[[0, 10, 11, 12]] = 0
     z_hit, z_false_alarm = ndtri(9.5 / 11), ndtri(3.5 / 11)
     assert questions.d_prime(right).value == pytest.approx(z_hit - z_false_alarm)

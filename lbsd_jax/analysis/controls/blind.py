@@ -60,7 +60,7 @@ def cross_validate(guesser: Guesser, rows: Rows, labels: Labels, folds: Folds) -
     return guesses
 
 
-class Questions:
+class Guessing:
     """Questions of one kind, free or multiple-choice, with the guessers that suit them."""
 
     def __init__(self, table: Columns, known: int) -> None:
@@ -176,11 +176,11 @@ def blind_answers(test: Columns, train: Columns | None = None) -> BlindAnswers:
             continue
         if train is None or not np.any(has_options(train) == multiple_choice):
             folds = folds_by_image(columns.take(test, rows))
-            answers = Questions(asked, len(rows)).cross_validated(np.arange(len(rows)), folds)
+            answers = Guessing(asked, len(rows)).cross_validated(np.arange(len(rows)), folds)
         else:
             train_rows, known = of_kind(train, multiple_choice)
             numbers = np.split(np.arange(len(train_rows) + len(rows)), [len(train_rows)])
-            questions = Questions(_stacked(known, asked), len(train_rows))
+            questions = Guessing(_stacked(known, asked), len(train_rows))
             answers = questions.learned(numbers[0], folds_like(train, test)[train_rows], numbers[1])
         parts.append((rows, answers))
     return _merged(columns.length(test), parts)

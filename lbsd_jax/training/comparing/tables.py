@@ -11,7 +11,7 @@ from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.analysis.tradeoff import LEADS
 from lbsd_jax.report.formats import Table, score_table, shown
 from lbsd_jax.report.tables import OVER_SEEDS
-from lbsd_jax.scoring.outcomes import SEEN, SHUFFLED
+from lbsd_jax.scoring.outcomes import DEBIASED, SHUFFLED
 from lbsd_jax.training.comparing.collection import Section, SeedGroup
 
 _GAP_RULES = ("extractor", "select", "holdout", "metric")  # What two benchmarks' runs must share.
@@ -61,7 +61,7 @@ def _protocol_row(analysis: Analysis, group: SeedGroup) -> list[str]:
     (inside, outside), label = analysis.design.roles, group.label
     test, balance = analysis.splits[outside], analysis.balance[label]
     figures = [analysis.score(inside, label), balance.get("reweighted")]
-    figures += [analysis.score(outside, label), test.scores[SEEN, label].get("other")]
+    figures += [analysis.score(outside, label), test.scores[DEBIASED, label].get("other")]
     gains = [test.diagnosis[label].get(f"over_{SHUFFLED}"), analysis.leads[label].get("ceiling")]
     seconds, cost = _step_seconds(group), ""
     if seconds and group.plain and (usual := _step_seconds(group.plain)):
