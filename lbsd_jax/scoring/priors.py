@@ -1,8 +1,7 @@
 """Adjusting each question type's prior after training, and a holdout that does not reward it."""
 
 import numpy as np
-import scipy.special
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
@@ -11,7 +10,6 @@ from lbsd_jax.scoring.wording import answer_type
 Priors = Float[np.ndarray, "types answers"]  # The last row is that of all questions.
 _SMOOTHING = 1e-4
 _MAX_WEIGHT = 5  # An answer that occurs once must not decide the reweighted holdout.
-_EM_ROUNDS, _EM_PRIOR_QUESTIONS = 20, 10
 
 # Strengths of logit adjustment: dense where a debiased model is sensitive, large for a sure one.
 _STEPS = (0.03, 0.06, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 16)
@@ -36,26 +34,6 @@ def prior_excess(priors: Priors, answers: np.ndarray) -> Priors:
     family_share = (p @ np.eye(families.max() + 1)[families])[:, families]
     q = family_share * p[-1] / np.maximum(family_share[-1], 1e-12)
     return (np.log(p + _SMOOTHING) - np.log(q + _SMOOTHING)).astype(np.float32)
-
-
-def reestimated(
-    logits: Float[np.ndarray, "questions best"],
-    classes: Int[np.ndarray, "questions best"],
-    types: Int[np.ndarray, " questions"],
-    priors: Priors,
-) -> Int[np.ndarray, " questions"]:
-    """Returns each answer under priors that EM estimates from the split (Saerens et al., 2002).
-
-    `logits` are each question's highest, with training's prior in them, and belong to `classes`.
-    """
-    trained = _shares(priors + _SMOOTHING)
-    cells = types[:, None] * priors.shape[1] + classes  # Places in the flattened priors.
-    log_ratio = np.zeros(priors.size)
-    for _ in range(_EM_ROUNDS):
-        posterior = scipy.special.softmax(logits + log_ratio[cells], axis=1)
-        counts = np.bincount(cells.ravel(), posterior.ravel(), priors.size).reshape(priors.shape)
-        log_ratio = np.log(_shares(counts + _EM_PRIOR_QUESTIONS * trained) / trained).ravel()
-    return classes[np.arange(len(classes)), (logits + log_ratio[cells]).argmax(axis=1)]
 
 
 def balancing_weights(questions: Columns) -> Float[np.ndarray, " questions"]:

@@ -121,8 +121,6 @@ def _is_finished(folder: RunFolder, config: Config) -> bool:
     """Tells whether the folder has all the results that `config` asks for, and as it asks."""
     if not folder.finished or folder.config.epochs != config.epochs:
         return False
-    if config.estimate_priors and not folder.config.estimate_priors:
-        return False
     return "logit_adjustment" not in folder.changes_in(folder.results())
 
 

@@ -26,7 +26,6 @@ from lbsd_jax.training.tasks.device import OnDevice, best_class
 Outputs = dict[str, Any]
 _IN_FLIGHT = 4
 _TABLE_SHARE = 0.6  # Of a device's free memory, the most that features may take.
-_LIKELIEST = 128  # Answers of each question that re-estimated priors can choose from.
 
 
 def ensemble(one: Float[Array, "*shape"], two: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -40,7 +39,6 @@ class _Pass:
 
     task: OnDevice
     top_k: int
-    estimate_priors: bool
     students: tuple[Student, ...]
     devices: Devices
     keep_logits: bool
@@ -70,16 +68,13 @@ class _Pass:
 
     def _run_students(self, params: Sequence[Params], batch: Any) -> tuple[Outputs, Outputs]:
         """Returns the outputs that need no adjustment, and each model's debiased logits."""
-        outputs: Outputs = {"fused": {}, "likeliest": {}, "curve": {}, "debiased": {}}
+        outputs: Outputs = {"fused": {}, "curve": {}, "debiased": {}}
         logits = {}
         for i, student in enumerate(self.students):
             model, encoded = f"student_{i + 1}", student.encode(params[i], batch, {})
             fused, logits[model] = student.heads(params[i], encoded, batch)
             if student.method.fuses:
                 outputs["fused"][model] = self.task.read_out(fused)
-            if self.with_adjustments and self.estimate_priors:
-                values, classes = jax.lax.top_k(fused, min(_LIKELIEST, self.task.classes))
-                outputs["likeliest"][model] = {"logits": values, "classes": classes}
             if i == 0 and "attention" in encoded.views:
                 outputs["attention"] = encoded.views["attention"].astype(jnp.float16)
         if len(logits) == 2:
@@ -120,7 +115,7 @@ class Predictor:
         self.adjustments = sorted({*ADJUSTMENTS, spec.config.logit_adjustment})
         # The compiled function must not refer to this object, or its tables would outlive it.
         top_k = min(spec.config.top_k, task.classes)
-        fixed = task.on_device(), top_k, spec.config.estimate_priors, self.students, devices
+        fixed = task.on_device(), top_k, self.students, devices
         self._scoring = devices.compile(
             _Pass(*fixed, False, task.supports_logit_adjustment), "score"
         )

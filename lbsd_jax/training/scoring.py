@@ -72,8 +72,6 @@ class Split:
             signals["gu"] = outputs["gu"][decoded[MAIN].rows]
         answers = {key: said.answers for key, said in decoded.items()}
         answers |= {(CONTROL, name): guessed for name, guessed in controls.items()}
-        for model, likeliest in outputs["likeliest"].items():
-            answers["estimated_priors", model] = task.reestimated(split, likeliest)
         outcomes = grade(answers, split, task.scorer)._replace(signals=signals)
         shown = task.illustrations(self._dataset, outcomes, outputs.get("attention"))
         return Scored(outcomes, shown, self._curves(outputs["curve"]) if outcomes.grades else {})

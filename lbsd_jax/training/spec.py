@@ -180,11 +180,11 @@ class RunSpec(NamedTuple):
     @classmethod
     def of(cls, config: Config) -> "RunSpec":
         benchmark = benchmark_of(config.dataset, config.data_dir)
-        adjusts = config.logit_adjustment or config.estimate_priors or "reweighted" in config.select
+        adjusts = config.logit_adjustment or "reweighted" in config.select
         if adjusts and not task_named(benchmark.task).supports_logit_adjustment:
             raise UserError(
-                f"{config.dataset} has no question types, which --logit_adjustment, "
-                "--estimate_priors and --select=reweighted_holdout go by. Leave them out."
+                f"{config.dataset} has no question types, which --logit_adjustment and "
+                "--select=reweighted_holdout go by. Leave them out."
             )
         options = BACKBONES.arguments(config.backbone, config.options)
         return cls(config, benchmark, BACKBONES[config.backbone](**options))

@@ -31,16 +31,6 @@ def test_reweighting_makes_each_types_answers_count_equally():
     assert lone[-1] == pytest.approx(100 * 5 / 55) and lone.sum() == pytest.approx(100)
 
 
-def test_em_finds_a_shifted_prior_without_labels():
-    random = np.random.default_rng(0)
-    truth = (random.random(4000) < 0.9).astype(int)  # Training had 90% of the other.
-    evidence = 2 * random.normal(2 * truth - 1)
-    logits = np.log([0.9, 0.1]) + np.stack([0 * evidence, evidence], axis=1)
-    classes, types = np.tile([0, 1], (4000, 1)), np.zeros(4000, int)
-    found = priors.reestimated(logits, classes, types, np.array([[0.9, 0.1]] * 2))
-    assert np.mean(logits.argmax(axis=1) == truth) < 0.55 and np.mean(found == truth) > 0.91
-
-
 def test_the_ceiling_on_paper_and_when_it_would_bound_nothing():
     train = split(
         *[("is", "yes")] * 4, ("is", "no"), *[("what", "red")] * 3, *[("what", "blue")] * 2

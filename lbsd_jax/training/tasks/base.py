@@ -106,10 +106,6 @@ class Task(abc.ABC):
         """Returns, by split, the answers of each control. They use only the shortcut."""
         return {}
 
-    def reestimated(self, split: Columns, likeliest: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Answers a split under priors estimated from it, if logit adjustment is supported."""
-        raise NotImplementedError
-
     def ceiling(self, train: Columns, test: Columns) -> list[list[float]] | None:
         """Returns the corners of the region of train and test scores that blind guesses reach."""
         return None

@@ -1,7 +1,7 @@
 """Visual question answering: a class for each answer, and a prior for each question type."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -197,12 +197,6 @@ class Vqa(Task):
         guess.learn_questions(train, self.settings.max_words)
         guessed = blind.answers_by_split(splits, train)
         return {name: guess(splits[name]) | {"blind_model": guessed[name]} for name in splits}
-
-    def reestimated(self, split: Columns, likeliest: Mapping[str, np.ndarray]) -> np.ndarray:
-        types, trained = self.vocabulary.type_ids(split), self.statistics.arrays["priors"]
-        return self.labels[
-            priors.reestimated(likeliest["logits"], likeliest["classes"], types, trained)
-        ]
 
     def ceiling(self, train: Columns, test: Columns) -> list[list[float]]:
         return ceiling.blind_ceiling(train, test).tolist()
