@@ -3,6 +3,7 @@
 python -m experiments.check [--out=FILE] [flags of experiments.benchmark]
 """
 
+import dataclasses
 import subprocess
 import sys
 import time
@@ -12,11 +13,14 @@ from typing import TextIO
 from experiments import benchmark
 from lbsd_jax import console
 from lbsd_jax.cli import parsing, process
-from lbsd_jax.cli.parsing import Flag
+from lbsd_jax.config import setting
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import paths
 
-_FLAGS = {"out": Flag(str, None, "The report; by default lbsd-check-DATE.txt.")}
+
+@dataclasses.dataclass(frozen=True)
+class _Flags(benchmark.Flags):
+    out: str | None = setting(None, "The report; by default lbsd-check-DATE.txt.")
 
 
 def _run_stage(stage: list[str], report: TextIO) -> bool:
@@ -33,8 +37,8 @@ def _run_stage(stage: list[str], report: TextIO) -> bool:
 
 
 def _check() -> int:
-    arguments = parsing.read_arguments(sys.argv[1:], __doc__, _FLAGS | benchmark.FLAGS)
-    name = parsing.assign(arguments, _FLAGS | benchmark.FLAGS)["out"]
+    arguments = parsing.read_arguments(sys.argv[1:], __doc__, parsing.flags_of(_Flags))
+    name = parsing.parse(_Flags, arguments).out
     out = paths.local(name or time.strftime("lbsd-check-%Y%m%d-%H%M%S.txt"))
     if out.exists():
         raise UserError(f"{out} exists. Choose another --out.")

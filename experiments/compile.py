@@ -6,6 +6,7 @@ python -m experiments.compile --targets=t4 --dataset=squad --data_dir=D
 It takes every flag of a run, and exits with 1 unless the step compiles and fits on every target.
 """
 
+import dataclasses
 import os
 import sys
 import tempfile
@@ -16,23 +17,24 @@ from experiments.accelerators.isolation import leave_network
 from experiments.accelerators.targets import TARGETS
 from lbsd_jax import console
 from lbsd_jax.cli import experiment, parsing, process
-from lbsd_jax.cli.parsing import Flag
+from lbsd_jax.config import setting
 from lbsd_jax.errors import UserError
 
-_FLAGS = {
-    "targets": Flag(tuple[str, ...], ("t4", "a100"), f"Among {', '.join(TARGETS)}."),
-    "feature_size": Flag(int, 2048, "Without --data_dir: the width of the made-up features."),
-}
+
+@dataclasses.dataclass(frozen=True)
+class _Flags:
+    targets: tuple[str, ...] = setting(("t4", "a100"), f"Among {', '.join(TARGETS)}.")
+    feature_size: int = setting(2048, "Without --data_dir: the width of the made-up features.")
 
 
 def _compile() -> int:
+    declared = parsing.flags_of(_Flags)
     arguments = parsing.read_arguments(
-        sys.argv[1:], __doc__, _FLAGS, [FLAG_FILES], experiment.FLAGS
+        sys.argv[1:], __doc__, declared, [FLAG_FILES], experiment.FLAGS
     )
-    flags = parsing.assign([flag for flag in arguments if flag.name in _FLAGS], _FLAGS)
-    run_flags = [flag for flag in arguments if flag.name not in _FLAGS]
+    flags, run_flags = parsing.split_off(_Flags, arguments)
     config = experiment.to_config(run_flags, "vqacp_v2")
-    if unknown := set(flags["targets"]) - set(TARGETS):
+    if unknown := set(flags.targets) - set(TARGETS):
         raise UserError(f"--targets has {', '.join(unknown)}. Choose among {', '.join(TARGETS)}.")
     leave_network()
     process.quiet_libraries()
@@ -40,8 +42,8 @@ def _compile() -> int:
     from experiments.accelerators import compiling
 
     with tempfile.TemporaryDirectory() as folder:
-        job = compiling.Job.of(config, flags["feature_size"], Path(folder))
-        rows, fits = zip(*(compiling.examine(job, name) for name in flags["targets"]), strict=True)
+        job = compiling.Job.of(config, flags.feature_size, Path(folder))
+        rows, fits = zip(*(compiling.examine(job, name) for name in flags.targets), strict=True)
     console.say(
         f"\n{console.table([compiling.HEADER, *rows], labels=4)}\n\n"
         "Compiled, not run. Figures are for one device, and the time is that of the matrix "

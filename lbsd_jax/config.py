@@ -28,7 +28,8 @@ def setting(default: Any, help: str, **about: Any) -> Any:
     """Returns a dataclass field that is also a flag.
 
     `least` is its lowest value. A `free` one may change when a run resumes. A `path` is free, and
-    is made absolute. `repeats`, `adds` and `once` are those of `cli.parsing.Flag`.
+    is made absolute. A `rare` one is listed by --helpfull alone. Of a repeated flag the last value
+    counts, unless it `repeats` (all are kept), `adds` (its lists are joined) or is taken `once`.
     """
     usual = {"help": help, "least": None, "path": False, "free": "path" in about}
     return dataclasses.field(default=default, metadata=usual | about)
@@ -44,7 +45,7 @@ class Data:
     features: str | None = setting(None, "The feature store, if it has moved.", path=True)
     # Free, since the data's fingerprints already tell the versions apart.
     scenes_version: int | None = setting(
-        None, "Of the built-in scenes; by default the newest.", least=1, free=True
+        None, "Of the built-in scenes; by default the newest.", least=1, free=True, rare=True
     )
 
 
@@ -70,7 +71,7 @@ class Peer:
     use_gu: bool = setting(True, "Weight the peer term by the generalization uncertainty.")
     divergence: Literal["kl", "js"] = setting("kl", "The peer term's divergence.")
     update_order: Literal["simultaneous", "sequential"] = setting(
-        "simultaneous", "With sequential, the second student sees the updated first."
+        "simultaneous", "With sequential, the second student sees the updated first.", rare=True
     )
 
 
@@ -87,7 +88,7 @@ class Optimisation:
     clip_norm: float | FromRecipe = setting(None, "The largest gradient norm; 0 for any.", least=0)
     dropout: bool = setting(True, "Use the backbone's dropout in training.")
     random_image_weight: float = setting(0.0, "The random-image term's weight.", least=0)
-    random_image_start: int = setting(0, "Epochs before the random-image term starts.", least=0)
+    random_image_start: int = setting(0, "Epochs before the random-image term.", least=0, rare=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -121,31 +122,33 @@ class VqaSettings(TaskSettings):
     word_size: int | FromRecipe = setting(None, "The word vectors' width.", least=1)
     max_words: int | FromRecipe = setting(None, "Words kept of each question.", least=2)
     tokenizer: Literal["updn", "css", "mcb", "unicode"] | FromRecipe = setting(
-        None, "How words are split."
+        None, "How words are split.", rare=True
     )
     min_answer_count: int | FromRecipe = setting(
         None, "How often an answer must occur in training to be a class.", least=1
     )
-    max_answers: int | FromRecipe = setting(None, "Keep this many answers; 0 for all.", least=0)
-    sample_targets: bool | FromRecipe = setting(None, "Draw one human answer for each epoch.")
+    max_answers: int | FromRecipe = setting(None, "Answers to keep; 0 for all.", least=0, rare=True)
+    sample_targets: bool | FromRecipe = setting(None, "Draw one answer each epoch.", rare=True)
     use_images: bool = setting(True, "If false, the model sees only the question.")
-    skip_thoughts: str | None = setting(None, "The folder of S-MRL's pretrained GRU.", path=True)
-    hints: str | None = setting(None, "CSS's published hint scores, as JSON.", path=True)
+    skip_thoughts: str | None = setting(None, "S-MRL's pretrained GRU.", path=True, rare=True)
+    hints: str | None = setting(None, "CSS's published hint scores, as JSON.", path=True, rare=True)
     questions_per_image: int = setting(
-        8, "The most questions that share an image in a batch; 1 shuffles each alone.", least=1
+        8, "The most questions that share an image in a batch.", least=1, rare=True
     )
-    pack_questions: bool = setting(True, "Run the GRU once for each distinct prefix.", free=True)
+    pack_questions: bool = setting(True, "Run the GRU once for each prefix.", free=True, rare=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextSettings(TaskSettings):
     max_length: int | FromRecipe = setting(None, "The most tokens in one input.", least=24)
-    doc_stride: int | FromRecipe = setting(None, "SQuAD: tokens from window to window.", least=1)
+    doc_stride: int | FromRecipe = setting(None, "SQuAD: the windows' step.", least=1, rare=True)
     answer_sentence: int | FromRecipe = setting(
         None, "SQuAD: train on answers in this sentence; 5 is the fifth and later, 0 all.", least=0
     )
     bias_model: Literal["overlap", "hypothesis"] | FromRecipe = setting(None, "NLI's shortcut.")
-    collapse: Literal["argmax", "sum"] | FromRecipe = setting(None, "How 3 labels become HANS's 2.")
+    collapse: Literal["argmax", "sum"] | FromRecipe = setting(
+        None, "3 labels to HANS's 2.", rare=True
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -155,7 +158,7 @@ class Machine:
     )
     devices: int | None = setting(None, "Use only this many local devices.", least=1, free=True)
     shard_parameters: bool = setting(
-        True, "With several devices, each stores only its part of the state.", free=True
+        True, "With several devices, each stores only its part of the state.", free=True, rare=True
     )
     micro_batches: int | None = setting(
         None, "Accumulate gradients over this many; by default as memory needs.", least=1, free=True
@@ -178,14 +181,7 @@ class Config(Machine, TextSettings, VqaSettings, Scoring, Optimisation, Peer, St
     """A run's settings. Those left at None come from the recipe of its data set and backbone."""
 
     def __post_init__(self) -> None:
-        for name, field in SETTINGS.items():
-            value = parse_value(flag_name(name), getattr(self, name), field.type)
-            least = field.metadata["least"]
-            if least is not None and value is not None and value < least:
-                raise UserError(f"--{name} is {value}, and must be at least {least}.")
-            if field.metadata["path"] and value:
-                value = _absolute(value)
-            object.__setattr__(self, name, value)
+        parse_settings(self)
         object.__setattr__(self, "options", dict(self.options))
         if self.seed >= 2**32:
             raise UserError(f"--seed is {self.seed}, and must be below 2**32.")
@@ -228,6 +224,20 @@ def _absolute(path: str | tuple[str, ...]) -> Any:
     if isinstance(path, tuple):
         return tuple(map(_absolute, path))
     return os.path.abspath(paths.local(path))
+
+
+def parse_settings(settings: Any) -> None:
+    """Gives each field of a new dataclass the value that its flag would, from text if need be."""
+    for field in dataclasses.fields(settings):
+        value, about = getattr(settings, field.name), field.metadata
+        if not about or value is field.default:
+            continue
+        value = parse_value(flag_name(field.name), value, field.type)
+        if about["least"] is not None and value is not None and value < about["least"]:
+            raise UserError(f"--{field.name} is {value}, and must be at least {about['least']}.")
+        if about["path"] and value:
+            value = _absolute(value)
+        object.__setattr__(settings, field.name, value)
 
 
 def flag_name(setting: str) -> str:

@@ -11,6 +11,7 @@ import pytest
 import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax.cli import experiment, main, study
+from lbsd_jax.cli.parsing import flags_of
 from lbsd_jax.core.methods.base import METHODS
 from lbsd_jax.report import figures
 from lbsd_jax.training.comparing.collection import collect
@@ -50,7 +51,7 @@ def public_surface():
         yield f"Method.{name}{signature(getattr(lbsd_jax.Method, name))}"
     yield from (f"Config({field.name}=)" for field in dataclasses.fields(lbsd_jax.Config))
     commands = {"experiment": experiment.FLAGS, "study": study.FLAGS}
-    commands |= {f"lbsd {name}": command.flags for name, command in main.COMMANDS.items()}
+    commands |= {f"lbsd {name}": flags_of(c.settings) for name, c in main.COMMANDS.items()}
     for command, flags in commands.items():
         yield from (f"{command} --{name}={flag.default}" for name, flag in flags.items())
     yield from (f"experiment --students={name}" for name in METHODS.built_in)

@@ -70,7 +70,7 @@ class OfficialVqa(VqaBenchmark):
             raise UserError(f"{some(folders)} lacks {', '.join(missing)}. {remedy}.")
         wanted |= {split: [file] for split, file in self.unanswered.items() if file in present}
         sources = {split: [present[file] for file in pair] for split, pair in wanted.items()}
-        return sources | request.given(test_ids=request.test_ids)
+        return sources | request.named_files(test_ids=request.test_ids)
 
     def _check_version(self, read: questions.Questions) -> None:
         """Refuses the other version's ids. Other repositories keep v2 under v1's file names."""

@@ -11,10 +11,10 @@ from typing import Any
 from lbsd_jax import console
 from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import flag_name, parse_value
-from lbsd_jax.data import overlap, prepared, store
+from lbsd_jax.config import flag_name
+from lbsd_jax.data import migrate, overlap, prepared, store
 from lbsd_jax.data.request import FeatureOptions
-from lbsd_jax.errors import UserError, did_you_mean, some
+from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, storage
 from lbsd_jax.io.paths import local
 
@@ -55,8 +55,7 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
 def _up_to_date(benchmark: Benchmark, request: Request, folder: Path, signature: Any) -> bool:
     with contextlib.suppress(storage.Damaged, store.Absent):  # Those are made again.
         before = (prepared.read_manifest(folder) or {}).get("sources")
-        # Data that earlier releases prepared has no `exact`, and its runs need it as it is.
-        if before and {"exact": signature["exact"]} | before == signature:
+        if before and before == migrate.as_recorded(signature, before):
             return benchmark.is_current(request, benchmark.open(request.place))
     return False
 
@@ -150,12 +149,6 @@ def _prepare(request: Request) -> None:
 
 def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
     """Does what `lbsd prepare` does. The options are its flags, with lists for repeated ones."""
-    fields = {field.name: field for field in dataclasses.fields(Request) if field.name != "name"}
-    for option, value in options.items():
-        if option not in fields:
-            raise UserError(f"prepare has no option {option}.{did_you_mean(option, fields)}")
-        if "repeats" in fields[option].metadata and isinstance(value, str | Path):
-            value = [value] if value else []  # One path, whatever commas it has.
-        options[option] = None if value is None else parse_value(option, value, fields[option].type)
+    options = {option: value for option, value in options.items() if value is not None}
     with files.encoding(options.get("encoding")):
         _prepare(Request(name=name, data_dir=local(data_dir), **options))

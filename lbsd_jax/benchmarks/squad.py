@@ -35,7 +35,7 @@ class SquadV1(Benchmark):
         sources = request.tables(1, train=request.train, dev=request.test)
         if len(sources) < 2:
             sources = questions.find(request.folders(questions.URLS)) | sources
-        return sources | request.given(first_sentence_ids=request.first_sentence_ids)
+        return sources | request.named_files(first_sentence_ids=request.first_sentence_ids)
 
     def read(self, request: Request, sources: Sources) -> Dataset:
         return Dataset(self.name, questions.read(sources, request.renames), {})

@@ -13,8 +13,8 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.config import Recipe
 from lbsd_jax.data import store
 from lbsd_jax.data.features import coco
-from lbsd_jax.data.features.base import Check
 from lbsd_jax.data.features.fill import fill_store
+from lbsd_jax.data.features.importing import Check
 from lbsd_jax.data.image_ids import ImageIndex
 from lbsd_jax.data.predictions.matching import names_split
 from lbsd_jax.data.predictions.replies import Replies
@@ -59,8 +59,8 @@ def feature_store(request: Request, check: Check | None = None) -> store.Feature
     paths = [local(path).resolve() for path in sources]
     if len(paths) == 1 and store.is_store(paths[0]):
         return store.FeatureStore(paths[0])
-    given = [option for option in (request.axes, request.options) if option]
-    options = [request.model, request.pixels, request.grid, *given]
+    extra = [option for option in (request.axes, request.options) if option]
+    options = [request.model, request.pixels, request.grid, *extra]
     tag = storage.digest([sorted(map(str, paths)), *options])
     out = request.data_dir / "features" / f"{paths[0].name.partition('.')[0][:40]}-{tag[:8]}"
     if store.is_store(out) and not (os.access(out, os.W_OK) and any(map(Path.exists, paths))):

@@ -19,14 +19,14 @@ A method's own option is written --METHOD.OPTION, as in --lmh.entropy_weight=0.3
 
 def to_config(arguments: Sequence[Argument], dataset: str) -> Config:
     """Returns the run that these flags describe, on `dataset` unless they name another."""
-    options = parsing.dotted(arguments)
-    settings = [argument for argument in arguments if argument.name not in options]
-    values = parsing.assign([Argument("dataset", dataset), *settings], FLAGS)
-    paths: list[str] = []
-    for given in values.pop("import"):
-        paths += [given] if Path(given).is_file() else given.split(",")
-    imports = dict.fromkeys(path.strip() for path in paths)
-    return Config(**values, imports=tuple(imports), options=options)
+    expanded = [Argument("dataset", dataset)]
+    for argument in arguments:
+        if argument.name == "import" and argument.value and not Path(argument.value).is_file():
+            expanded += [argument._replace(value=p.strip()) for p in argument.value.split(",")]
+        else:
+            expanded.append(argument)
+    config = parsing.parse(Config, expanded)
+    return config.replace(imports=tuple(dict.fromkeys(config.imports)))
 
 
 def main(dataset: str, flag_folder: Path, argv: Sequence[str] | None = None) -> int:

@@ -43,13 +43,13 @@ def _unquoted(value: str) -> str:
 
 
 def _locate(argument: Argument, folders: Sequence[Path]) -> Path:
-    given = local(argument.value or "")
-    for path in (given, *(folder / given for folder in folders)):
+    typed = local(argument.value or "")
+    for path in (typed, *(folder / typed for folder in folders)):
         if path.exists() and not path.is_dir():
             return path
     known = sorted(path.name for folder in folders for path in folder.glob("*.flags"))
     raise argument.error(
-        f"The flag file {str(given)!r} does not exist.{did_you_mean(given.name, known)} "
+        f"The flag file {str(typed)!r} does not exist.{did_you_mean(typed.name, known)} "
         f"Those at hand are: {', '.join(known) or 'none'}."
     )
 

@@ -6,17 +6,11 @@ from collections.abc import Sequence
 
 from lbsd_jax import __version__, console
 from lbsd_jax.cli import parsing
-from lbsd_jax.cli.commands import auditing, inspecting, models, preparing, reporting
-from lbsd_jax.cli.process import collect_garbage_rarely, quiet_libraries
+from lbsd_jax.cli.commands import auditing, inspecting, models, preparing
+from lbsd_jax.cli.process import quiet_libraries
 from lbsd_jax.errors import UserError, did_you_mean
 
-COMMANDS = {
-    **preparing.COMMANDS,
-    **models.COMMANDS,
-    **reporting.COMMANDS,
-    **auditing.COMMANDS,
-    **inspecting.COMMANDS,
-}
+COMMANDS = preparing.COMMANDS | models.COMMANDS | auditing.COMMANDS | inspecting.COMMANDS
 
 
 def _overview() -> str:
@@ -41,22 +35,17 @@ def _dispatch(argv: Sequence[str]) -> None:
         )
     command = COMMANDS[name]
     usage = inspect.getdoc(command.run) or ""
-    arguments = parsing.read_arguments(argv[1:], usage, command.flags)
+    arguments = parsing.read_arguments(argv[1:], usage, parsing.flags_of(command.settings))
     words = [str(argument.value) for argument in arguments if not argument.name]
-    options = parsing.dotted(arguments) if "import" in command.flags else {}
-    flags = [argument for argument in arguments if argument.name and argument.name not in options]
-    values = parsing.assign(flags, command.flags)
-    if "import" in values:
-        values |= {"imports": tuple(values.pop("import")), "options": options or None}
-    missing = [f"--{flag}" for flag in command.required if not values[flag]]
+    flags: object = parsing.parse(command.settings, [flag for flag in arguments if flag.name])
+    missing = [f"--{name}" for name in command.required if not getattr(flags, name)]
     forms = usage.partition("\n\n")[2]
     if missing:
         raise UserError(f"lbsd {name} needs {' and '.join(missing)}. Usage:\n{forms}")
     if len(words) not in command.positional:
         raise UserError(f"lbsd {name} got {len(words)} plain arguments. Usage:\n{forms}")
     quiet_libraries()
-    collect_garbage_rarely()
-    command.run(words, values)
+    command.run(words, flags)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from absl import flags
 
@@ -27,22 +27,14 @@ _NO_MEMORY = (
 )
 
 
-class Flag(NamedTuple):
-    kind: Any
-    default: Any
-    help: str
-    repeats: bool = False  # Whether every value is kept, instead of the last.
-    adds: bool = False  # Whether the lists of a repeated flag are joined.
-    once: bool = False  # Whether it names an input, which a later value must not silently drop.
-
-
-Values = dict[str, Any]
+Flags = Mapping[str, dataclasses.Field]  # By their names on the command line.
+Settings = TypeVar("Settings")  # A dataclass whose fields are declared with `setting`.
 ANY_NUMBER = range(1, sys.maxsize)
 
 
 class Command(NamedTuple):
-    run: Callable[[list[str], Values], None]  # Its docstring is its help.
-    flags: Mapping[str, Flag]
+    run: Callable[[list[str], Any], None]  # Gets plain arguments and settings. Its doc is its help.
+    settings: type
     required: tuple[str, ...] = ()
     positional: range = range(1, 2)
 
@@ -62,58 +54,47 @@ class _Shown(flags.ArgumentSerializer):
     serialize = staticmethod(format_value)
 
 
-def flags_of(settings: Any) -> dict[str, Flag]:
-    """Returns a flag for each field of a dataclass that is declared with `setting`."""
-    declared = {}
-    for field in dataclasses.fields(settings):
-        if about := field.metadata:
-            rules = {rule: rule in about for rule in ("repeats", "adds", "once")}
-            declared[flag_name(field.name)] = Flag(
-                field.type, field.default, about["help"], **rules
-            )
-    return declared
+def flags_of(*kinds: Any) -> Flags:
+    """Returns the fields of these dataclasses that are declared with `setting`."""
+    fields = (field for kind in kinds for field in dataclasses.fields(kind))
+    return {flag_name(field.name): field for field in fields if field.metadata}
 
 
-def booleans_of(declared: Mapping[str, Flag]) -> set[str]:
-    return {*_HELP, *(name for name, flag in declared.items() if flag.kind in (bool, bool | None))}
+def booleans_of(declared: Flags) -> set[str]:
+    return {*_HELP, *(name for name, flag in declared.items() if flag.type in (bool, bool | None))}
 
 
-def _define(declared: Mapping[str, Flag]) -> flags.FlagValues:
+def _define(declared: Flags) -> flags.FlagValues:
     """Returns new absl flags. A notebook or a study parses again and again, so none is global."""
     values, booleans = flags.FlagValues(), booleans_of(declared)
-    where = {"flag_values": values, "module_name": "Flags"}
-    for name, (kind, default, help, repeats, *_) in declared.items():
+    for name, flag in declared.items():
+        repeats, help = "repeats" in flag.metadata, flag.metadata["help"]
         define: Any = flags.DEFINE_multi if repeats else flags.DEFINE
-        parser = _Typed(name, str if repeats else kind)
-        shown = None if default in (None, ()) else format_value(default)
         define(
-            parser,
+            _Typed(name, str if repeats else flag.type),
             serializer=_Shown(),
             name=name,
-            default=shown,
+            default=None if flag.default in (None, ()) else format_value(flag.default),
             help=help.rstrip(".") if repeats else help,
             boolean=name in booleans,
-            **where,
+            flag_values=values,
+            module_name="Flags",
         )
     return values
 
 
-def dotted(arguments: Sequence[Argument]) -> dict[str, str]:
-    """Returns the options of methods, backbones and extractors, which are `--NAME.OPTION`."""
-    return {a.name: "true" if a.value is None else a.value for a in arguments if "." in a.name}
-
-
-def assign(arguments: Sequence[Argument], declared: Mapping[str, Flag]) -> dict[str, Any]:
-    """Returns every flag's value. absl parses them one by one, so an error can name its line."""
+def _values(arguments: Sequence[Argument], declared: Flags) -> dict[str, Any]:
+    """Returns the flags that are set. absl parses them one by one, so an error names its line."""
     values, earlier = _define(declared), dict[str, str | None]()
     for argument in arguments:
-        flag, before = declared.get(argument.name), earlier.get(argument.name)
-        if flag and flag.once and before and before != argument.value:
+        rules = declared[argument.name].metadata if argument.name in declared else {}
+        before = earlier.get(argument.name)
+        if "once" in rules and before and before != argument.value:
             raise argument.error(
                 f"--{argument.name} is given twice ({before} and {argument.value}), and takes one. "
                 "Run the command for each, or join the files."
             )
-        if flag and flag.adds and before and argument.value:
+        if "adds" in rules and before and argument.value:
             argument = argument._replace(value=f"{before},{argument.value}")
         earlier[argument.name] = argument.value
         if not argument.name:
@@ -128,21 +109,43 @@ def assign(arguments: Sequence[Argument], declared: Mapping[str, Flag]) -> dict[
             raise argument.error(
                 f"{str(cause).rstrip('.').replace(' ?', '')}. --help lists the flags."
             ) from None
-    given = {name: values[name].value for name in declared if values[name].present}
-    return {name: flag.default for name, flag in declared.items()} | given
+    return {declared[name].name: values[name].value for name in declared if values[name].present}
+
+
+def parse(kind: type[Settings], arguments: Sequence[Argument]) -> Settings:
+    """Returns the settings that these flags make. Each `--NAME.OPTION` goes into its `options`."""
+    declared = flags_of(kind)
+    dotted = [argument for argument in arguments if "." in argument.name and "import" in declared]
+    values = _values([argument for argument in arguments if argument not in dotted], declared)
+    if dotted:
+        values["options"] = {a.name: "true" if a.value is None else a.value for a in dotted}
+    return kind(**values)
+
+
+def split_off(
+    kind: type[Settings], arguments: Sequence[Argument]
+) -> tuple[Settings, list[Argument]]:
+    """Returns the settings of this kind, and the arguments that are for another."""
+    declared = flags_of(kind)
+    taken = [argument for argument in arguments if argument.name in declared]
+    return parse(kind, taken), [argument for argument in arguments if argument not in own]
 
 
 def read_arguments(
     argv: Sequence[str],
     usage: str,
-    declared: Mapping[str, Flag],
+    declared: Flags,
     folders: Sequence[Path] = (),
-    passed_on: Mapping[str, Flag] | None = None,
+    passed_on: Flags | None = None,
 ) -> list[Argument]:
     """Returns a command line with its flag files expanded, or prints the help if it asks."""
     arguments = split_command(argv, booleans_of({**(passed_on or {}), **declared}))
-    if any(argument.name in _HELP for argument in arguments):
-        print(usage.strip(), _define(declared).module_help("Flags"), sep="\n")
+    if helps := {argument.name for argument in arguments}.intersection(_HELP):
+        usual = {name: flag for name, flag in declared.items() if "rare" not in flag.metadata}
+        shown = declared if "helpfull" in helps else usual
+        print(usage.strip(), _define(shown).module_help("Flags"), sep="\n")
+        if shown != declared:
+            print("\n--helpfull also lists the flags that are rarely needed.")
         raise HelpShown
     return expand(arguments, folders)
 

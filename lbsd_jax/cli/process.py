@@ -13,7 +13,7 @@ _DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/accel0", "/dev/
 
 
 def quiet_libraries() -> None:
-    """Silences the libraries' logs. It must come before JAX is imported."""
+    """Quiets the libraries' logs and the garbage collector. Call it before JAX is imported."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
     def report(unraisable: Any) -> None:
@@ -22,11 +22,7 @@ def quiet_libraries() -> None:
             sys.__unraisablehook__(unraisable)
 
     sys.unraisablehook = report
-
-
-def collect_garbage_rarely() -> None:
-    """Spares the collector's walks over the millions of objects in tables and in JAX's traces."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(200_000)  # Tables and JAX's traces have millions of objects to walk over.
 
 
 def _is_the_command() -> bool:
@@ -60,5 +56,4 @@ def keep_freed_memory() -> None:
 
 def prepare_for_training() -> None:
     keep_freed_memory()
-    collect_garbage_rarely()
     quiet_libraries()

@@ -1,5 +1,6 @@
 """`python -m experiments.study`: a study file to rows of configs, and those to runs."""
 
+import dataclasses
 import itertools
 import re
 import shlex
@@ -10,24 +11,27 @@ from pathlib import Path
 from lbsd_jax import console
 from lbsd_jax.cli import experiment, parsing, process
 from lbsd_jax.cli.flag_files import Argument, expand, split_command
-from lbsd_jax.cli.parsing import Flag
-from lbsd_jax.config import Config
+from lbsd_jax.config import Config, setting
 from lbsd_jax.errors import UserError
 from lbsd_jax.io.paths import local
 
-FLAGS = {
-    "workdir": Flag(str, "runs/study", "The study's folder."),
-    "row": Flag(str, (), "A name, then the flags of that row.", repeats=True),
-    "rows": Flag(tuple[str, ...], (), "Run only these rows."),
-    "benchmarks": Flag(tuple[str, ...], ("vqacp_v2",), "The data sets to train every row on."),
-    "seeds": Flag(tuple[int, ...], (0, 1, 2), "The seeds to train every row with."),
-    "sweep": Flag(str, (), "FLAG=VALUE,VALUE...: a row for each value.", repeats=True),
-    "baseline": Flag(str, None, "The row that the report compares with; by default the first."),
-    "teacher_seed": Flag(int, None, "Give all seeds the one teacher of this seed."),
-    "preview": Flag(bool, False, "Show the plan and its status, and train nothing."),
-    "job_index": Flag(int, 0, "In a job array: this job's number, from 0."),
-    "job_count": Flag(int, 1, "In a job array: the number of jobs."),
-}
+
+@dataclasses.dataclass(frozen=True)
+class StudyFlags:
+    workdir: str = setting("runs/study", "The study's folder.")
+    row: tuple[str, ...] = setting((), "A name, then the flags of that row.", repeats=True)
+    rows: tuple[str, ...] = setting((), "Run only these rows.")
+    benchmarks: tuple[str, ...] = setting(("vqacp_v2",), "The data sets to train every row on.")
+    seeds: tuple[int, ...] = setting((0, 1, 2), "The seeds to train every row with.")
+    sweep: tuple[str, ...] = setting((), "FLAG=VALUE,VALUE...: a row for each value.", repeats=True)
+    baseline: str | None = setting(None, "The row to compare with; by default the first.")
+    teacher_seed: int | None = setting(None, "Give all seeds the one teacher of this seed.")
+    preview: bool = setting(False, "Show the plan and its status, and train nothing.")
+    job_index: int = setting(0, "In a job array: this job's number, from 0.")
+    job_count: int = setting(1, "In a job array: the number of jobs.")
+
+
+FLAGS = parsing.flags_of(StudyFlags)
 _USAGE = """Trains methods by seeds by benchmarks. The same command continues.
 
   python -m experiments.study --flagfile=table2.flags --data_dir=D --workdir=W --seeds=0,1,2
@@ -73,7 +77,9 @@ def _swept(
         yield label, experiment.to_config([*arguments, *point], "")
 
 
-def _rows(arguments: Sequence[Argument], flags: dict, folders: Sequence[Path]) -> dict[str, Config]:
+def _rows(
+    arguments: Sequence[Argument], flags: StudyFlags, folders: Sequence[Path]
+) -> dict[str, Config]:
     """Returns the config of each row that is to be trained, by name."""
     common = [a for a in arguments if a.name == "row" or a.name not in FLAGS]
     rows = {}
@@ -85,11 +91,11 @@ def _rows(arguments: Sequence[Argument], flags: dict, folders: Sequence[Path]) -
             in_order = [*common[:place], *row_flags, *common[place:]]
             rows[name] = [flag for flag in in_order if flag.name != "row"]
     rows = rows or {"-".join(experiment.to_config(common, "").students): common}
-    if unknown := set(flags["rows"]) - set(rows):
+    if unknown := set(flags.rows) - set(rows):
         raise UserError(f"--rows has {', '.join(unknown)}, and the rows are {', '.join(rows)}.")
-    chosen = flags["rows"] or rows
-    swept = dict(row for name in chosen for row in _swept(name, rows[name], flags["sweep"]))
-    for flag in (sweep.lstrip("-").partition("=")[0] for sweep in flags["sweep"]):
+    chosen = flags.rows or rows
+    swept = dict(row for name in chosen for row in _swept(name, rows[name], flags.sweep))
+    for flag in (sweep.lstrip("-").partition("=")[0] for sweep in flags.sweep):
         if "." in flag and not any(f"-{flag}=" in label for label in swept):
             raise UserError(
                 f"--sweep has {flag}, and no row uses {flag.partition('.')[0]}. Add one."
@@ -99,31 +105,29 @@ def _rows(arguments: Sequence[Argument], flags: dict, folders: Sequence[Path]) -
 
 def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     arguments = parsing.read_arguments(argv, _USAGE, FLAGS, folders, experiment.FLAGS)
-    flags = parsing.assign([a for a in arguments if a.name in FLAGS], FLAGS)
+    flags, _ = parsing.split_off(StudyFlags, arguments)
     for argument in arguments:
         if argument.name in ("seed", "dataset"):
             plural = "seeds" if argument.name == "seed" else "benchmarks"
             raise argument.error(f"A study takes --{plural}, not --{argument.name}.")
-    if not (flags["seeds"] and flags["benchmarks"]):
+    if not (flags.seeds and flags.benchmarks):
         raise UserError("--seeds and --benchmarks cannot be empty. Give at least one of each.")
-    if not 0 <= flags["job_index"] < flags["job_count"]:
+    if not 0 <= flags.job_index < flags.job_count:
         raise UserError("--job_index counts from 0, and must be below --job_count.")
-    rows, baseline = _rows(arguments, flags, folders), flags["baseline"]
-    if baseline not in rows and (flags["rows"] or flags["sweep"]):  # Left out, or renamed.
+    rows, baseline = _rows(arguments, flags, folders), flags.baseline
+    if baseline not in rows and (flags.rows or flags.sweep):  # Left out, or renamed.
         baseline = next((name for name in rows if name.startswith(f"{baseline}-")), None)
     process.prepare_for_training()
     from lbsd_jax.training.study import Study, findings, run_jobs, status_table
 
-    workdir = local(flags["workdir"]).absolute()
-    study = Study(
-        workdir, rows, flags["benchmarks"], flags["seeds"], baseline, flags["teacher_seed"]
-    )
+    workdir = local(flags.workdir).absolute()
+    study = Study(workdir, rows, flags.benchmarks, flags.seeds, baseline, flags.teacher_seed)
     jobs = study.jobs()
     console.say(status_table(jobs))
-    if flags["preview"]:
+    if flags.preview:
         return 0
     study.record()
-    status = run_jobs(jobs[flags["job_index"] :: flags["job_count"]])
+    status = run_jobs(jobs[flags.job_index :: flags.job_count])
     console.say(f"\n{status_table(jobs)}\n\n{findings(jobs)}")
     console.say(f"For tables and figures: lbsd report {shlex.quote(str(workdir))}")
     return status

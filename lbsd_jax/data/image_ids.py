@@ -67,10 +67,7 @@ class ImageIndex:
         return rows
 
     def find(self, name: str) -> int:
-        """Returns the nearest image's row, or -1. Refuses a name that fits several equally.
-
-        Data from the first release relies on matches that `missing` would not let through.
-        """
+        """Returns the nearest image's row, or -1. Refuses a name that fits several equally."""
         if name not in self._matches:
             rows = sorted({self._search(name), *self._rows_by_id.get(name, ())} - {-1})
             if len(rows) > 1:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from lbsd_jax.config import Data, setting
+from lbsd_jax.config import Data, parse_settings, setting
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import download, files, parquet
 from lbsd_jax.io.headers import Renames
@@ -41,7 +41,7 @@ class FeatureOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Request(FeatureOptions, Reading):
-    name: str
+    name: str = ""  # The benchmark's.
     data_dir: Path = setting(None, "Where prepared data goes.")
     source: Paths = setting((), "A folder with the official files, zipped or not.", repeats=True)
     download: bool = setting(False, "Fetch the official files, and for VQA, GloVe.")
@@ -65,6 +65,13 @@ class Request(FeatureOptions, Reading):
     skip_missing_images: bool = setting(False, "Drop questions whose image has no features.")
     replace: bool = setting(False, "Replace a data set that was prepared from other files.")
 
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if "repeats" in field.metadata and isinstance(value, str | Path):
+                object.__setattr__(self, field.name, [value])  # One path, whatever commas it has.
+        parse_settings(self)
+
     @property
     def place(self) -> Data:
         return Data(data_dir=str(self.data_dir))
@@ -82,13 +89,13 @@ class Request(FeatureOptions, Reading):
             raise UserError(f"`lbsd prepare {self.name}` needs --source=DIR or --download.")
         return [*map(Path, self.source)] or [*map(self.fetch, urls)]
 
-    def given(self, **paths: str | None) -> dict[str, list[files.Source]]:
+    def named_files(self, **paths: str | None) -> dict[str, list[files.Source]]:
         """Returns the files that were named one by one, by their roles."""
         return {role: [files.single(path)] for role, path in paths.items() if path}
 
     def tables(self, most: int, /, **paths: Paths) -> dict[str, list[files.Source]]:
         """Returns each split's files, of which it may have `most`. Shards count as one."""
-        by_split = {split: parquet.sources_of(given) for split, given in paths.items() if given}
+        by_split = {split: parquet.sources_of(named) for split, named in paths.items() if named}
         remedy = "one table" if most == 1 else "one table, or its questions and its annotations"
         for split, tables in by_split.items():
             if len(tables) > most:

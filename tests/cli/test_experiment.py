@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -128,3 +129,14 @@ def test_the_built_in_data_has_a_shortcut_and_can_be_seen(tmp_path, experiment):
     assert results["dataset"] == "scenes"
     assert test <= 0.6 * holdout
     assert holdout - results["shuffled_images"]["holdout"]["student_1"]["overall"] >= 15
+
+
+def test_rare_flags_are_listed_by_helpfull_alone(capsys):
+    listed = {}
+    for flag in ("--help", "--helpfull"):
+        with pytest.raises(parsing.HelpShown):
+            parse(flag)
+        listed[flag] = set(re.findall(r"^  --(?:\[no\])?(\w+)", capsys.readouterr().out, re.M))
+    assert listed["--helpfull"] == set(FLAGS)
+    assert "epochs" in listed["--help"]
+    assert not {"pack_questions", "scenes_version", "max_answers"} & listed["--help"]

@@ -1,17 +1,37 @@
-"""The commands that use a trained model."""
+"""The commands that use trained models, and compare them."""
+
+import dataclasses
 
 from lbsd_jax import console
-from lbsd_jax.auditing.request import AuditRequest
-from lbsd_jax.cli.parsing import Command, Flag, Values, flags_of
+from lbsd_jax.cli.parsing import ANY_NUMBER, Command
+from lbsd_jax.config import setting
 from lbsd_jax.errors import UserError
 from lbsd_jax.io.paths import local
 
-_ADJUSTMENT = Flag(float, None, "How much of the prior to take out; by default as in training.")
-_TRUST = flags_of(AuditRequest)["trust_remote_code"]
-_MOVED_MODEL = Flag(str, None, "The run's extractor, if its folder has moved.")
+_ADJUSTMENT = "How much of the prior to take out; by default as in training."
 
 
-def _ask(words: list[str], values: Values) -> None:
+@dataclasses.dataclass(frozen=True)
+class _Loading:
+    model: str | None = setting(None, "The run's extractor, if its folder has moved.")
+    features: str | None = setting(None, "The feature store, if it has moved.")
+    trust_remote_code: bool = setting(False, "Run Python code that comes with the model.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Ask(_Loading):
+    image: str = setting(None, "A photograph, an image id of the data, or a .npy file.", once=True)
+    question: str = setting(None, "The question.")
+    context: str = setting(None, "For a SQuAD run: the text that holds the answer.")
+    premise: str = setting(None, "For an NLI run.")
+    hypothesis: str = setting(None, "For an NLI run.")
+    top: int = setting(5, "How many answers to show.")
+    out: str = setting("attention.png", "Where the attention picture goes.")
+    logit_adjustment: float | None = setting(None, _ADJUSTMENT)
+    answers: tuple[str, ...] = setting((), "Choose among these; siglip takes new ones too.")
+
+
+def _ask(words: list[str], flags: _Ask) -> None:
     """Asks a trained run or an exported model one question.
 
     lbsd ask W --image=FILE --question=TEXT
@@ -20,16 +40,15 @@ def _ask(words: list[str], values: Values) -> None:
     """
     from lbsd_jax.run import load
 
-    run = load(words[0], trust_remote_code=values.pop("trust_remote_code"))
-    out = local(values.pop("out"))
-    given = {k: values.pop(k) for k in ("image", "context", "premise", "question", "hypothesis")}
+    run, out = load(words[0], trust_remote_code=flags.trust_remote_code), local(flags.out)
     names = run._answerer.spec.benchmark.asks
-    about, question = map(given.get, names)
+    about, question = (getattr(flags, name) for name in names)
     if not (about and question):
         raise UserError(
             f"A {run.config.dataset} run needs --{names[0]} and --{names[1]}. Give both."
         )
-    answer = run.ask(about, question, **values)
+    options = ("top", "model", "features", "logit_adjustment", "answers")
+    answer = run.ask(about, question, **{name: getattr(flags, name) for name in options})
     console.say(str(answer))
     if answer.attention is not None:
         from lbsd_jax.inference.answer_picture import save_picture
@@ -37,27 +56,45 @@ def _ask(words: list[str], values: Values) -> None:
         console.say(f"Attention: {save_picture(answer.picture(), out)}")
 
 
-def _demo(words: list[str], values: Values) -> None:
+@dataclasses.dataclass(frozen=True)
+class _Demo(_Loading):
+    port: int | None = setting(None, "By default the first free one from 7860.")
+
+
+def _demo(words: list[str], flags: _Demo) -> None:
     """Serves a page on this machine, on which you can ask a trained model about pictures.
 
     lbsd demo W [--port=N]
     """
     from lbsd_jax.inference.demo import serve
 
-    serve(words[0], **values)
+    serve(words[0], **vars(flags))
 
 
-def _export(words: list[str], values: Values) -> None:
+@dataclasses.dataclass(frozen=True)
+class _Export:
+    out: str = setting(None, "The model's folder.")
+
+
+def _export(words: list[str], flags: _Export) -> None:
     """Writes a run's model, with a model card and without its data, to be shared.
 
     lbsd export W --out=DIR
     """
     from lbsd_jax.run import load
 
-    console.say(f"Exported: {load(words[0]).export(values['out'])}")
+    console.say(f"Exported: {load(words[0]).export(flags.out)}")
 
 
-def _evaluate(words: list[str], values: Values) -> None:
+@dataclasses.dataclass(frozen=True)
+class _Evaluate:
+    data_dir: str | None = setting(None, "The run's data, if it has moved.")
+    features: str | None = setting(None, "The run's feature store, if it has moved.")
+    logit_adjustment: float | None = setting(None, _ADJUSTMENT)
+    estimate_priors: bool | None = setting(None, "Also score under each split's estimated priors.")
+
+
+def _evaluate(words: list[str], flags: _Evaluate) -> None:
     """Scores a run's checkpoint again. With other settings, that is saved beside its results.
 
     lbsd evaluate W [--data_dir=D] [--logit_adjustment=1]
@@ -65,48 +102,35 @@ def _evaluate(words: list[str], values: Values) -> None:
     from lbsd_jax.run import load
     from lbsd_jax.training.results import results_table
 
-    console.say("\n" + results_table(load(words[0]).evaluate(**values)))
+    console.say("\n" + results_table(load(words[0]).evaluate(**vars(flags))))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Report:
+    out: str = setting("report", "The report's folder.")
+    baseline: str | None = setting(None, "The row to compare with; by default the study's.")
+    name: tuple[str, ...] = setting((), "ROW=NAME: what your paper calls a row.", repeats=True)
+    by: tuple[str, ...] = setting((), "A column to break the scores down by.", repeats=True)
+    embed_images: bool = setting(False, "Show your own photographs, which may be private.")
+    images: str | None = setting(None, "The photographs, if moved or never extracted.", once=True)
+
+
+def _report(words: list[str], flags: _Report) -> None:
+    """Writes one HTML page about runs or studies, with tables and figures beside it.
+
+    lbsd report W... --out=DIR
+    """
+    from lbsd_jax.training.comparing.page import write_report
+
+    options = dict(vars(flags))
+    pairs = [argument.rpartition("=") for argument in options.pop("name")]
+    write_report(words, names={row: title for row, _, title in pairs}, **options)
 
 
 COMMANDS = {
-    "ask": Command(
-        _ask,
-        {
-            "image": Flag(
-                str, None, "A photograph, an image id of the data, or a .npy file.", once=True
-            ),
-            "question": Flag(str, None, "The question."),
-            "context": Flag(str, None, "For a SQuAD run: the text that holds the answer."),
-            "premise": Flag(str, None, "For an NLI run."),
-            "hypothesis": Flag(str, None, "For an NLI run."),
-            "top": Flag(int, 5, "How many answers to show."),
-            "out": Flag(str, "attention.png", "Where the attention picture goes."),
-            "model": _MOVED_MODEL,
-            "features": Flag(str, None, "For an image id: the feature store, if it has moved."),
-            "logit_adjustment": _ADJUSTMENT,
-            "answers": Flag(tuple[str, ...], (), "Choose among these; siglip takes new ones too."),
-            "trust_remote_code": _TRUST,
-        },
-    ),
-    "demo": Command(
-        _demo,
-        {
-            "port": Flag(int, None, "By default the first free one from 7860."),
-            "model": _MOVED_MODEL,
-            "features": Flag(str, None, "The feature store whose images to offer."),
-            "trust_remote_code": _TRUST,
-        },
-    ),
-    "export": Command(_export, {"out": Flag(str, None, "The model's folder.")}, ("out",)),
-    "evaluate": Command(
-        _evaluate,
-        {
-            "data_dir": Flag(str, None, "The run's data, if it has moved."),
-            "features": Flag(str, None, "The run's feature store, if it has moved."),
-            "logit_adjustment": _ADJUSTMENT,
-            "estimate_priors": Flag(
-                bool, None, "Also score under priors from each split's inputs."
-            ),
-        },
-    ),
+    "ask": Command(_ask, _Ask),
+    "demo": Command(_demo, _Demo),
+    "export": Command(_export, _Export, ("out",)),
+    "evaluate": Command(_evaluate, _Evaluate),
+    "report": Command(_report, _Report, positional=ANY_NUMBER),
 }

@@ -9,7 +9,6 @@ from jaxtyping import Float
 
 from lbsd_jax.data.request import Axes
 from lbsd_jax.data.store import Image
-from lbsd_jax.data.transposed import looks_transposed
 from lbsd_jax.errors import UserError, some
 
 FEATURES = ("image_feature", "image_features", "pooled_feat", "x", "feat", "features", "arr_0")
@@ -19,6 +18,7 @@ _WIDTHS = ("image_w", "image_width", "img_w", "width", "widths")
 _HEIGHTS = ("image_h", "image_height", "img_h", "height", "heights")
 _COUNTS = ("num_bbox", "num_boxes")
 KNOWN = (*FEATURES, *_SHARES, *_PIXELS, *_WIDTHS, *_HEIGHTS, *_COUNTS)
+_WIDE = 256  # Feature sizes are multiples of this, and numbers of regions hardly ever.
 Arrays = Mapping[str, Any]
 
 
@@ -62,15 +62,23 @@ def with_boxes(name: str, regions: np.ndarray, arrays: Arrays) -> Image:
         return Image(name, regions, boxes[:, :4] / np.tile([side.item() for side in sides], 2))
 
 
+def looks_transposed(regions: int, size: int) -> bool:
+    """Tells whether an image of this shape more likely has its two axes swapped."""
+    return size < _WIDE <= regions or (regions > size and regions % _WIDE == 0)
+
+
+def box_count(arrays: Arrays) -> int | None:
+    boxes, stated = _corners(arrays), _first(arrays, _COUNTS)
+    return stated.item() if stated is not None else None if boxes is None else len(boxes)
+
+
 def _evident_axes(key: str, shape: tuple[int, ...], arrays: Arrays) -> str | None:
     """Returns the order that the count of boxes shows, or else the usual one if it is plausible."""
     if len(shape) == 4:  # As PyTorch's convolutions give a grid.
         return "size,height,width" if shape[3] < shape[1] != shape[2] else None
     if len(shape) == 3:
         return None
-    boxes, stated = _corners(arrays), _first(arrays, _COUNTS)
-    count = None if boxes is None else len(boxes)
-    count = count if stated is None else stated.item()
+    count = box_count(arrays)
     if count is not None and shape != (count, count):
         return {shape[0]: "regions,size", shape[1]: "size,regions"}.get(count)
     is_doubtful = key == "x" or looks_transposed(*shape)  # `x` is saved either way round.

@@ -6,7 +6,7 @@ from typing import Any
 
 from lbsd_jax.data import store
 from lbsd_jax.data.features import hdf5, importing, objects, per_image, photographs, tsv
-from lbsd_jax.data.features.base import Check, Job
+from lbsd_jax.data.features.importing import Check, Job
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files

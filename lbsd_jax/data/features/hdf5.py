@@ -13,7 +13,7 @@ import numpy as np
 
 from lbsd_jax import console
 from lbsd_jax.data.features import arrays, tsv
-from lbsd_jax.data.features.base import FeatureFile, Job, Row, origin_of
+from lbsd_jax.data.features.importing import FeatureFile, Job, Row, origin_of
 from lbsd_jax.data.request import Axes
 from lbsd_jax.data.store import Image
 from lbsd_jax.errors import UserError
@@ -101,8 +101,8 @@ def _images(source: files.Source, table: _Table, job: Job) -> tuple[Images, list
 
     def existing(*names: str) -> list[files.Source]:
         beside = [files.Source(source.path.with_name(name)) for name in names]
-        given = [other for other in job.names if other.name in names]
-        return [other for other in beside + given if other.path.is_file()]
+        named = [other for other in job.names if other.name in names]
+        return [other for other in beside + named if other.path.is_file()]
 
     if id_maps := existing(*(stem + ending for ending in _MAPS)):
         return _read_map(id_maps[0], table.count, source), id_maps[:1]

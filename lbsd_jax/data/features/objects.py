@@ -13,8 +13,8 @@ import numpy as np
 
 from lbsd_jax.data import store
 from lbsd_jax.data.features import coco, importing
-from lbsd_jax.data.features.base import FeatureFile, Job, Row, origin_of
 from lbsd_jax.data.features.coco import AnnotatedObject, CocoFile
+from lbsd_jax.data.features.importing import FeatureFile, Job, Row, origin_of
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files
 from lbsd_jax.io.cells import id_text

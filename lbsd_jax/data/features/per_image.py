@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax.data.features import arrays
-from lbsd_jax.data.features.base import NOT_FEATURES, FeatureFile, Job, Row, origin_of
+from lbsd_jax.data.features.importing import NOT_FEATURES, FeatureFile, Job, Row, origin_of
 from lbsd_jax.data.request import Axes
 from lbsd_jax.data.store import Image
 from lbsd_jax.io import files, limits, pickles, torch_files
@@ -27,7 +27,7 @@ def _read_npy(data: bytes, source: files.Source) -> Any:
     return value
 
 
-def _contents(source: files.Source) -> Any:
+def contents_of(source: files.Source) -> Any:
     """Returns a file's one array, or its arrays by name. Those of unknown names may be None."""
     data = bytes(files.read_bytes(source, limits.IMAGE_FEATURE_BYTES))
     if data.startswith(_NPY_START):
@@ -51,9 +51,9 @@ def _contents(source: files.Source) -> Any:
 
 def _decode(name: str, source: files.Source, info: files.Source | None, axes: Axes | None) -> Image:
     with files.decoding(source, "Download it again, or pass --skip_bad_rows"):
-        contents = _contents(source)
+        contents = contents_of(source)
         named = contents if isinstance(contents, dict) else {"features": contents}
-        about = _contents(info) if info else {}
+        about = contents_of(info) if info else {}
         about = {key: value for key, value in about.items() if key not in arrays.FEATURES}
         return arrays.image_of(name, about | named, axes, source)
 

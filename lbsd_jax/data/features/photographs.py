@@ -3,8 +3,8 @@
 from lbsd_jax import console
 from lbsd_jax.data import store
 from lbsd_jax.data.features import importing
-from lbsd_jax.data.features.base import Job, origin_of
 from lbsd_jax.data.features.extractors.base import extractor_for
+from lbsd_jax.data.features.importing import Job, origin_of
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, photos

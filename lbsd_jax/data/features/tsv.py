@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from lbsd_jax.data.features.arrays import with_boxes
-from lbsd_jax.data.features.base import NOT_FEATURES, FeatureFile, Job, Row, origin_of
+from lbsd_jax.data.features.importing import NOT_FEATURES, FeatureFile, Job, Row, origin_of
 from lbsd_jax.data.store import Image
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files

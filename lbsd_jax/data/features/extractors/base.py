@@ -15,7 +15,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from lbsd_jax import console, registry
-from lbsd_jax.data import store
+from lbsd_jax.data import migrate, store
 from lbsd_jax.data.features.arrays import grid_boxes
 from lbsd_jax.data.request import DEFAULT_MODEL, FeatureOptions
 from lbsd_jax.errors import UserError
@@ -66,8 +66,7 @@ class Extractor(abc.ABC):
         self.description.pop("precision", None)
         if "precision" in description:
             self.description["precision"] = description["precision"]
-        if "files" not in description:  # Earlier releases did not record them.
-            self.description.pop("files", None)
+        self.description = migrate.as_recorded(self.description, description)
 
     def boxes(self) -> Float[np.ndarray, "regions 4"]:
         """Returns the grid's cells, or zeros if the regions make no square."""

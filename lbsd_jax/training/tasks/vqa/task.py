@@ -13,7 +13,7 @@ from lbsd_jax.analysis.controls import ceiling
 from lbsd_jax.analysis.controls import priors as controls
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Optimisation, Recipe, VqaSettings
-from lbsd_jax.data import store, transposed
+from lbsd_jax.data import migrate, store
 from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.questions import hints
@@ -69,7 +69,7 @@ class Vqa(Task):
 
     @classmethod
     def learn(cls, settings: VqaSettings, dataset: Dataset, text: Words) -> TrainStatistics:
-        transposed.refuse_transposed(dataset.features)
+        migrate.refuse_transposed(dataset.features)
         vectors = dataset.word_vectors if text.pretrained else None
         vocabulary = learn_vocabulary(
             dataset.splits["train"],

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import lbsd_jax
-from lbsd_jax.data import store, transposed
-from lbsd_jax.data.features.base import origin_of
+from lbsd_jax.data import migrate, store
+from lbsd_jax.data.features.importing import origin_of
 from lbsd_jax.io import files
 from tests import toy
 
@@ -43,9 +43,9 @@ def mend(message, lbsd):
 def test_the_fault_is_found_and_the_remedy_works(size, more, tmp_path, lbsd):
     old = fill_as_first_release(tmp_path, size, **more)
     with pytest.raises(lbsd_jax.UserError, match=f"{size} regions of 12") as refusal:
-        transposed.refuse_transposed(old)
+        migrate.refuse_transposed(old)
     new = store.FeatureStore(tmp_path / mend(str(refusal.value), lbsd))
-    transposed.refuse_transposed(new)
+    migrate.refuse_transposed(new)
     np.testing.assert_array_equal(new.image(0).regions, old.image(0).regions.T)
 
 
@@ -54,7 +54,7 @@ def test_a_copy_of_the_store_is_refused_even_without_its_sources(tmp_path, lbsd)
     shutil.rmtree(tmp_path / "my features")
     lbsd("features", old.folder, f"--out={tmp_path / 'copy'}")
     with pytest.raises(lbsd_jax.UserError, match=r"--axes=regions,size .* where they are now"):
-        transposed.refuse_transposed(store.FeatureStore(tmp_path / "copy"))
+        migrate.refuse_transposed(store.FeatureStore(tmp_path / "copy"))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_many_narrow_regions_that_were_meant_pass(more, flags, tmp_path, lbsd):
     np.savez(tmp_path / "1.npz", x=toy.features(1, 512, 12), **more)
     lbsd("features", tmp_path / "1.npz", f"--out={tmp_path / 'store'}", *flags)
     features = store.FeatureStore(tmp_path / "store")
-    transposed.refuse_transposed(features)
+    migrate.refuse_transposed(features)
     assert features.image(0).regions.shape == (512, 12)
 
 
@@ -74,7 +74,7 @@ def test_an_old_run_goes_on_and_a_new_one_is_refused(tmp_path, lbsd, monkeypatch
     lbsd(*toy.write_sources(tmp_path)[:-1], f"--features={old.folder}")
     data, settings = tmp_path / "data", {"students": "plain", "epochs": 1}
     with monkeypatch.context() as as_before:
-        as_before.setattr(transposed, "refuse_transposed", lambda _: None)
+        as_before.setattr(migrate, "refuse_transposed", lambda _: None)
         run = toy.train(data, tmp_path / "run", **settings)
     scores = run.results["scores"]
     assert run.evaluate()["scores"] == scores
