@@ -11,13 +11,12 @@ from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.auditing import evidence
 from lbsd_jax.auditing.page import SCORE_SECTIONS, as_json, scope, score_tables
 from lbsd_jax.auditing.procedure import run_audit
-from lbsd_jax.auditing.request import AuditRequest
+from lbsd_jax.auditing.request import AuditRequest, parts_of
 from lbsd_jax.auditing.respondents import Respondent, UsersCallable
-from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError
 from lbsd_jax.inference.exported import is_export
 from lbsd_jax.io import hub
-from lbsd_jax.io.paths import Named, local
+from lbsd_jax.io.paths import local
 from lbsd_jax.io.tables import is_file
 from lbsd_jax.report import notebook, output
 from lbsd_jax.report.formats import as_text, without_intervals
@@ -66,19 +65,6 @@ class Audit:
         )
 
 
-def _several(value: Any) -> tuple[Any, ...]:
-    """Returns one or more files or tables as the command line gives them."""
-    if isinstance(value, Mapping):
-        return tuple(Named(str(name), part) for name in value for part in _parts(value[name]))
-    if isinstance(value, list | tuple) and not any(isinstance(row, Mapping) for row in value):
-        return tuple(value)
-    return () if value is None else (value,)
-
-
-def _parts(model: Any) -> tuple[Any, ...]:
-    return (model,) if isinstance(model, Mapping) else _several(getattr(model, "workdir", model))
-
-
 def _is_model(text: str, request: AuditRequest) -> bool:
     """Tells a model's name or folder from a file of predictions or a run folder."""
     if local(text).exists():
@@ -110,7 +96,7 @@ def _source(model: Any, request: AuditRequest) -> Any:
         return TrainedModel(model)
     if is_file(model) and _is_model(str(model), request):
         return _by_name(str(model), request)
-    return _parts(model)
+    return parts_of(model)
 
 
 def _models(model: Any, request: AuditRequest) -> dict[str, Any]:
@@ -170,25 +156,14 @@ def audit(
         annotations: A file or DataFrame of true answers, or several splits' files, by name.
         images: The photographs' folder. A model answers each question three times: with its
             photograph, with another's, and with a blank one.
-        out: The folder for the page, audit.json and the model's answers. After a stop, the same
-            call continues from those.
+        out: The folder for the page, audit.json and the model's answers.
         sample: Judge only this many questions of each split, drawn at random.
         batch_size: How many questions the model gets at a time.
         skip_missing_images: Whether to leave out questions that have no photograph.
-        **options: The other flags of `lbsd audit`, such as `endpoint`, `train` and `by`.
+        **options: The other flags of `lbsd audit`, such as `endpoint`, `train` and `by`. With
+            `resume=True`, a callable or a server continues from the answers saved in `out`.
     """
-    fields = {field.name: field for field in dataclasses.fields(AuditRequest)}
-    if unknown := options.keys() - (fields.keys() - {"predictions"}):
-        raise TypeError(f"audit() got an unexpected keyword argument {unknown.pop()!r}")
-    given = options | {"annotations": annotations, "images": images, "out": out, "sample": sample}
-    given |= {"batch_size": batch_size, "skip_missing_images": skip_missing_images}
-    values: dict[str, Any] = {}
-    for name, value in given.items():
-        if "repeats" in fields[name].metadata:
-            values[name] = _several(value)
-        elif name == "benchmark":  # It may be the rules themselves.
-            values[name] = str(value) if isinstance(value, Path) else value
-        else:
-            values[name] = parse_value(name, value, fields[name].type)
-    request = AuditRequest(**values)
+    options |= {"sample": sample, "batch_size": batch_size}
+    options |= {"skip_missing_images": skip_missing_images, "images": images, "out": out}
+    request = AuditRequest(annotations=annotations, predictions=(), **options)
     return _audited(request, _models(model, request))

@@ -15,7 +15,6 @@ from lbsd_jax import console
 from lbsd_jax.auditing.probes import Probe
 from lbsd_jax.auditing.respondents import Reply, Respondent, generated, opens_with_label
 from lbsd_jax.errors import LbsdError, UserError
-from lbsd_jax.io import storage
 from lbsd_jax.scoring.final_answer import without_reasoning
 
 _SHORT, _LONG = 32, 2048  # Tokens for an answer, and for thoughts before it.
@@ -87,7 +86,7 @@ class Endpoint(Respondent):
             raise UserError("--endpoint must hold no key or query. Put the key in OPENAI_API_KEY.")
         self._url = url.rstrip("/").removesuffix("/chat/completions")
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        self._model, self.identity = name, storage.digest([self._url, name])
+        self._model = name
         self.name = os.path.basename(name) if os.path.isabs(name) else name  # A page has no paths.
         # A redirect would send photographs elsewhere, and a proxy could read them in plain HTTP.
         transport = openai.DefaultHttpxClient(
@@ -128,7 +127,7 @@ class Endpoint(Respondent):
         elif status < 400:
             remedy = "Photographs go to no other address. If you trust that one, give it instead"
         elif _is_spent(status, error.response.text):
-            remedy = "The quota is spent. Once it is not, the same command continues"
+            remedy = "The quota is spent. Once it is not, add --resume"
         else:
             return
         raise UserError(f"{self._url} replied: {self._complaint(error)}. {remedy}.") from None
@@ -179,7 +178,7 @@ class Endpoint(Respondent):
             if self._failures >= _MOST_FAILURES:
                 raise LbsdError(
                     f"{self._url} failed {_MOST_FAILURES} times in a row: {failure}. The answers "
-                    "so far are saved. Once it works, the same command continues."
+                    "so far are saved. Once it works, add --resume."
                 ) from None
             return [Reply("", failure=failure)] * len(probes)
         self._failures = 0

@@ -1,6 +1,7 @@
 """The same questions in each pass: with their own photographs, with others', and with none."""
 
 import dataclasses
+import hashlib
 import io
 import json
 import re
@@ -51,6 +52,11 @@ def blank_image() -> Image.Image:
     return Image.new("RGB", (336, 336), (128, 128, 128))
 
 
+def picture_digest(image_id: str, album: Album) -> str:
+    """Returns a digest of a photograph's bytes, or nothing for the blank image."""
+    return image_id and hashlib.sha256(files.read_bytes(album.source(image_id))).hexdigest()[:16]
+
+
 def picture_of(probe: Probe, album: Album) -> Image.Image:
     """Returns what the probe shows."""
     photo = album.photo(probe.image_id) or blank_image()
@@ -69,8 +75,6 @@ def askable(truth: Annotations, album: Album, request: ProbeRequest) -> Annotati
     """Returns the questions to ask: those with a photograph, or a sample of them."""
     if not request.images:
         raise UserError("Probes need the photographs. Give their folder with --images.")
-    if request.sample is not None and request.sample < 2:
-        raise UserError(f"--sample is {request.sample}, and must be at least 2.")
     splits = {}
     for name, split in truth.splits.items():
         if not {"question", "image_id"} <= set(split):

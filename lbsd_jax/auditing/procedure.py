@@ -1,21 +1,18 @@
 """An audit from start to end: read, ask, grade, analyse and write."""
 
 import itertools
-import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lbsd_jax import console
 from lbsd_jax.analysis.analysis import Analysis, analyze
-from lbsd_jax.analysis.corrections import corrected_name
 from lbsd_jax.analysis.models import Design, Model, Pairs
-from lbsd_jax.auditing import evidence, probes
-from lbsd_jax.auditing import page as audit
+from lbsd_jax.auditing import evidence, page, passes, probes
+from lbsd_jax.auditing.asking import interviewing
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.auditing.marking import outcomes_of
-from lbsd_jax.auditing.passes import Strengths, add_passes
 from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Respondent
 from lbsd_jax.benchmarks.annotations import Annotations, is_same, read_annotations
@@ -26,14 +23,113 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import files
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import folder, output
+from lbsd_jax.report import folder
 from lbsd_jax.report.examples import Album
-from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
-from lbsd_jax.scoring.vqa import VqaScorer, official_id
+from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED, Key
+from lbsd_jax.scoring.vqa import VqaScorer
 
 # Any other column may be private, and is shown only if --by names it.
 _CATEGORIES: dict[str, Sequence[str]] = {"GQA": ("structure", "subject", "global_group")}
 _CATEGORIES |= dict.fromkeys(("POPE", "MME", "MMBench", "MMMU", "OCRBench"), ("category",))
+
+
+class Inputs(NamedTuple):
+    """What an audit's files hold."""
+
+    truth: Annotations
+    splits: dict[str, Evidence]
+    train: Columns | None
+    pairs: Sequence[Sequence[str]]
+    subsets: Mapping[str, set[str]]
+
+
+def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
+    """Audits `models`, each of which is a `Respondent` or a model's files."""
+    asked = {name: model for name, model in models.items() if isinstance(model, Respondent)}
+    files_of = {name: model for name, model in models.items() if name not in asked}
+    # All that can be refused is, before a model spends hours.
+    _check(request, asks=bool(asked))
+    album = Album(request.images)
+    inputs = _read(request, files_of, [*models], album)
+    known = {name: evidence.known_about(files_of.get(name, ())) for name in models}
+    truths = [split.truth for split in inputs.splits.values()]
+    with interviewing(asked, truths, album, request) as interviews:
+        for name, interview in interviews.items():
+            known[name]["corrections"] = passes.add_passes(name, interview.ask(), inputs.splits)
+        shown = album if request.embed_images else Album(None)
+        analysis = _analyze(request, inputs, known, shown)
+        if request.out:
+            answers = passes.prediction_files(inputs.splits, analysis.models.values())
+            folder.write(local(request.out), page.files_of(analysis, shown) | answers, "audit")
+    return analysis
+
+
+def _check(request: AuditRequest, *, asks: bool) -> None:
+    ours = [*questions.NAMES, "prediction", "p_yes", "mark", *map(column_name, request.by)]
+    request.renames.check_ours(ours, others=True)
+    if not asks and (request.noise or request.prompt):
+        raise UserError("--noise and --prompt are for a model that the audit asks. Give --model.")
+    if request.out:
+        folder.check_free(local(request.out), page.FIXED_NAMES, "audit")
+    if request.embed_images and not request.images:
+        raise UserError("--embed_images needs the photographs. Give their folder with --images.")
+
+
+def _read_truth(request: AuditRequest, predictions: Sequence[Any], *, asks: bool) -> Annotations:
+    """Reads the annotations, or else the first model's `predictions`, if a tool put it there."""
+    is_one_file = len(predictions) == 1 and not evidence.run_in(predictions)
+    annotations = request.annotations or (predictions if is_one_file else ())
+    if not annotations:
+        raise UserError("Give the true answers with --annotations=FILE.")
+    numbered = asks or any(is_same(a, b) for a in predictions for b in annotations)
+    return read_annotations(
+        annotations, request.questions, request.renames, numbered=numbered, rules=request.benchmark
+    )
+
+
+def _read(
+    request: AuditRequest, files_of: Mapping[str, Any], models: Sequence[str], album: Album
+) -> Inputs:
+    """Reads every file. Those of `models` that have no `files_of` are to be asked."""
+    renames, asks = request.renames, len(files_of) < len(models)
+    by_pass = {
+        DEBIASED: files_of,
+        SHUFFLED: evidence.of_models(request.shuffled, models, "--shuffled"),
+        BLANK: evidence.of_models(request.blind, models, "--blind"),
+    }
+    with files.encoding(request.encoding):
+        truth = _read_truth(request, next(iter(files_of.values()), ()), asks=asks)
+        replies = evidence.read_replies(by_pass, truth, renames)
+        if not request.annotations:
+            check_truth_is_apart(next(iter(replies.values())))
+        train = evidence.read_train(request.train, truth, renames) if request.train else None
+        pairs = evidence.read_pairs(request.pairs, truth) if request.pairs else []
+        subsets = evidence.read_subsets(request.subset, truth)
+    renames.check_used()
+    _fill_types(truth.splits, train)
+    for name, column in itertools.product(truth.splits, request.by):
+        questions.column_key(truth.splits[name], column, f"The split {name}", "--by")
+    if not asks:
+        album.check_has_some(split.get("image_id", ()) for split in truth.splits.values())
+    if partial := bool(asks or request.sample or request.skip_missing_images):
+        truth = probes.askable(truth, album, request)
+    return Inputs(truth, _matched(request, truth, replies, partial), train, pairs, subsets)
+
+
+def _matched(
+    request: AuditRequest, truth: Annotations, replies: Mapping[Key, Any], partial: bool
+) -> dict[str, Evidence]:
+    """Returns each split with the files' answers to its questions."""
+    allow = [*request.allow, "missing", "unanswered"] if request.only_answered else request.allow
+    splits = {}
+    for name, split in truth.splits.items():
+        answers = {
+            key: truth.match(ways, name, allow, partial=partial, with_marks=request.with_marks)
+            for key, ways in replies.items()
+        }
+        splits[name] = Evidence(split, answers)
+    evidence.check_splits_apart(splits)
+    return splits
 
 
 def _fill_types(splits: Mapping[str, Columns], train: Columns | None) -> None:
@@ -50,41 +146,6 @@ def _fill_types(splits: Mapping[str, Columns], train: Columns | None) -> None:
                 f"Most question types of {name} are not in --train, so they get the prior of all "
                 "questions. Give both a column question_type, or both their questions."
             )
-
-
-def _ask(
-    models: Mapping[str, Respondent],
-    splits: Mapping[str, Evidence],
-    album: Album,
-    request: AuditRequest,
-) -> dict[str, Strengths]:
-    """Adds each model's passes to the evidence. Returns the strengths of its corrections."""
-    stems, strengths = list[str](), {}
-    for label, model in models.items():
-        stems.append(output.file_name(label, stems))
-        path = local(request.out) / f"answers/{stems[-1]}.jsonl" if request.out else None
-        strengths[label] = add_passes(model, label, splits, album, request, path)
-    return {label: of_model for label, of_model in strengths.items() if of_model is not None}
-
-
-def _prediction_files(
-    splits: Mapping[str, Evidence], strengths: Mapping[str, Strengths]
-) -> output.Files:
-    """Returns the answers of each model that was corrected, as it gave them and as corrected."""
-    written, stems = {}, list[str]()
-    for model in filter(strengths.get, strengths):
-        names = [model, *(corrected_name(model, name) for name in strengths[model])]
-        for name, (split, (truth, said)) in itertools.product(names, splits.items()):
-            given, lines = said[DEBIASED, name], []
-            for key, answer, p_yes in zip(
-                truth["question_id"], given.answers, given.p_yes, strict=True
-            ):
-                record = {"question_id": official_id(key), "prediction": answer}
-                record |= {} if np.isnan(p_yes) else {"p_yes": round(p_yes, 6)}
-                lines.append(json.dumps(record, ensure_ascii=False) + "\n")
-            stems.append(output.file_name(f"{name} {split}" if len(splits) > 1 else name, stems))
-            written[f"predictions/{stems[-1]}.jsonl"] = output.encoded("".join(lines))
-    return written
 
 
 def _grouping(truth: Columns, by: Sequence[str], benchmark: str) -> Columns:
@@ -105,96 +166,22 @@ def _paired_rows(truth: Columns, pairs: Sequence[Sequence[str]]) -> Pairs:
     return np.array(inside, int).reshape(-1, 2)
 
 
-def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
-    """Audits `models`, each of which is a `Respondent` or a model's files."""
-    renames, out = request.renames, local(request.out) if request.out else None
-    ours = [*questions.NAMES, "prediction", "p_yes", "mark", *map(column_name, request.by)]
-    renames.check_ours(ours, others=True)
-    called = {name: source for name, source in models.items() if isinstance(source, Respondent)}
-    given = {
-        DEBIASED: {name: source for name, source in models.items() if name not in called},
-        SHUFFLED: evidence.of_models(request.shuffled, [*models], "--shuffled"),
-        BLANK: evidence.of_models(request.blind, [*models], "--blind"),
-    }
-
-    # All that can be refused is, before a model spends hours.
-    if not called and (request.noise or request.prompt):
-        raise UserError("--noise and --prompt are for a model that the audit asks. Give --model.")
-    if out:
-        folder.check_free(out, audit.FIXED_NAMES, "audit")
-    if request.embed_images and not request.images:
-        raise UserError("--embed_images needs the photographs. Give their folder with --images.")
-    album = Album(request.images)
-    # A tool's result file has the truth in it.
-    first = next(iter(given[DEBIASED].values()), ())
-    is_one_file = len(first) == 1 and not evidence.run_in(first)
-    annotations = request.annotations or (first if is_one_file else ())
-    if not annotations:
-        raise UserError("Give the true answers with --annotations=FILE.")
-    numbered = bool(called) or any(is_same(a, b) for a in first for b in annotations)
-    with files.encoding(request.encoding):
-        truth = read_annotations(
-            annotations, request.questions, renames, numbered=numbered, rules=request.benchmark
-        )
-        replies = evidence.read_replies(given, truth, renames)
-        if not request.annotations:
-            check_truth_is_apart(next(iter(replies.values())))
-        train = evidence.read_train(request.train, truth, renames) if request.train else None
-        pairs = evidence.read_pairs(request.pairs, truth) if request.pairs else []
-        subsets = evidence.read_subsets(request.subset, truth)
-    renames.check_used()
-    known = {name: evidence.known_about(given[DEBIASED].get(name, ())) for name in models}
-    _fill_types(truth.splits, train)
-    for name, split in truth.splits.items():
-        for column in request.by:
-            questions.column_key(split, column, f"The split {name}", "--by")
-    if not called:
-        album.check_has_some(split.get("image_id", ()) for split in truth.splits.values())
-    partial = False
-    if called or request.sample or request.skip_missing_images:
-        truth, partial = probes.askable(truth, album, request), True
-    allow = [*request.allow, "missing", "unanswered"] if request.only_answered else request.allow
-    splits = {}
-    for name, split in truth.splits.items():
-        said = {
-            key: truth.match(ways, name, allow, partial=partial, with_marks=request.with_marks)
-            for key, ways in replies.items()
-        }
-        splits[name] = Evidence(split, said)
-    evidence.check_splits_apart(splits)
-
-    for name, strengths in (corrected := _ask(called, splits, album, request)).items():
-        known[name]["corrections"] = strengths
-    predictions = _prediction_files(splits, corrected)
-    if request.only_answered:
-        splits = {name: evidence.only_answered(split, name) for name, split in splits.items()}
-    shown = album if request.embed_images else Album(None)
-    analysis = _analyze(request, truth, splits, subsets, known, train, pairs, shown)
-    if out:
-        folder.write(out, audit.files_of(analysis, shown) | predictions, "audit")
-    return analysis
-
-
 def _metric(scorer: VqaScorer, split: Evidence) -> str:
     """Names the rule behind the models' scores."""
-    said = {model: given for (view, model), given in split.said.items() if view == DEBIASED}
-    marked = [model for model, given in said.items() if given.is_marked]
+    own = {model: split.said[name, model] for name, model in split.said if name == DEBIASED}
+    marked = [model for model in own if own[model].is_marked]
     if not marked:
         return scorer.metric
-    whose = "each file" if len(marked) == len(said) else f"the files of {', '.join(marked)}"
+    whose = "each file" if len(marked) == len(own) else f"the files of {', '.join(marked)}"
     return f"the marks in {whose}, and otherwise {scorer.metric}"
 
 
 def _analyze(
-    request: AuditRequest,
-    truth: Annotations,
-    splits: dict[str, Evidence],
-    subsets: Mapping[str, set[str]],
-    known: Mapping[str, Mapping[str, Any]],
-    train: Columns | None,
-    pairs: Sequence[Sequence[str]],
-    album: Album,
+    request: AuditRequest, inputs: Inputs, known: Mapping[str, Mapping[str, Any]], album: Album
 ) -> Analysis:
+    truth, splits, train, pairs, subsets = inputs
+    if request.only_answered:
+        splits = {name: evidence.only_answered(split, name) for name, split in splits.items()}
     benchmark, tests = truth.benchmark, list(splits)
     if benchmark.pooled and (pooled := evidence.pooled([*splits.values()])):
         # A benchmark's parts are judged together.

@@ -1,21 +1,47 @@
 """The arguments of `lbsd audit`, `lbsd probes` and `lbsd inspect`."""
 
 import dataclasses
-from typing import Literal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
 
-from lbsd_jax.config import setting
+from lbsd_jax.config import parse_settings, setting
 from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.errors import UserError
+from lbsd_jax.io.paths import Named
+
+Tables = tuple  # Of files; from Python, also of tables. Either may have a name.
+
+
+def as_tables(value: Any) -> Tables:
+    """Returns one or more files or tables as the command line gives them."""
+    if isinstance(value, Mapping):
+        return tuple(Named(str(name), part) for name in value for part in parts_of(value[name]))
+    if isinstance(value, list | tuple) and not any(isinstance(row, Mapping) for row in value):
+        return tuple(value)
+    return () if value is None else (value,)
+
+
+def parts_of(source: Any) -> Tables:
+    """Returns the files or tables under one name, where a dictionary is a table of answers."""
+    source = getattr(source, "workdir", source)  # A run stands for its folder.
+    return (source,) if isinstance(source, Mapping) else as_tables(source)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProbeRequest(Reading):
-    annotations: Paths = setting((), "The true answers; SPLIT=FILE names a split.", repeats=True)
-    questions: Paths = setting((), "The questions, if the annotations lack them.", repeats=True)
+    annotations: Tables = setting((), "The true answers; SPLIT=FILE names a split.", repeats=True)
+    questions: Tables = setting((), "The questions, if the annotations lack them.", repeats=True)
     images: str | None = setting(None, "The photographs' folder or zip.", once=True)
     out: str | None = setting(None, "The folder to write in.")
-    sample: int | None = setting(None, "Ask only this many of each split, drawn at random.")
+    sample: int | None = setting(None, "Ask so many of each split, drawn at random.", least=2)
     skip_missing_images: bool = setting(False, "Leave out questions that have no photograph.")
+
+    def __post_init__(self) -> None:
+        parse_settings(self)
+        for field in dataclasses.fields(self):
+            if field.type is Tables:
+                object.__setattr__(self, field.name, as_tables(getattr(self, field.name)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,16 +53,17 @@ class AuditRequest(ProbeRequest):
         None, "An OpenAI-compatible server's address, up to /v1.", once=True
     )
     prompt: str | None = setting(None, "What to ask, with {question} in the question's place.")
-    batch_size: int = setting(8, "How many questions the model gets at a time.")
+    batch_size: int = setting(8, "How many questions the model gets at a time.", least=1)
+    resume: bool | None = setting(None, "Vouch that the answers saved in --out are this model's.")
     noise: bool = setting(False, "Also ask about noised images, for VCD's correction.")
     trust_remote_code: bool = setting(False, "Run Python code that comes with the model.")
-    predictions: Paths = setting((), "[MODEL=]FILE, or a run folder.", repeats=True)
-    shuffled: Paths = setting((), "[MODEL=]FILE of answers about other images.", repeats=True)
-    blind: Paths = setting((), "[MODEL=]FILE of answers about a blank image.", repeats=True)
-    train: Paths = setting((), "Training's annotations, for the priors.", repeats=True)
+    predictions: Tables = setting((), "[MODEL=]FILE, or a run folder.", repeats=True)
+    shuffled: Tables = setting((), "[MODEL=]FILE of answers about other images.", repeats=True)
+    blind: Tables = setting((), "[MODEL=]FILE of answers about a blank image.", repeats=True)
+    train: Tables = setting((), "Training's annotations, for the priors.", repeats=True)
     pairs: str | None = setting(None, "VQA v2's complementary pairs.", once=True)
-    by: tuple[str, ...] = setting((), "A column to break the scores down by.", repeats=True)
-    subset: Paths = setting((), "[NAME=]FILE of question ids to judge apart too.", repeats=True)
+    by: tuple = setting((), "A column to break the scores down by.", repeats=True)
+    subset: Tables = setting((), "[NAME=]FILE of question ids to judge apart too.", repeats=True)
     embed_images: bool = setting(False, "Show photographs on the page. They may be private.")
     only_answered: bool = setting(False, "Judge only the questions that every model answered.")
     allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
@@ -45,11 +72,12 @@ class AuditRequest(ProbeRequest):
     metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
         None, "A version of VQA's accuracy, in place of the annotations' own metric."
     )
-    benchmark: str | None = setting(None, "Whose rules to score by, or a Python file of your own.")
+    benchmark: Any = setting(None, "Whose rules to score by, or a Python file of your own.")
 
     def __post_init__(self) -> None:
-        if self.batch_size < 1:
-            raise UserError(f"--batch_size is {self.batch_size}, and must be at least 1.")
+        super().__post_init__()
+        if isinstance(self.benchmark, Path):  # It may also be a name, or the rules themselves.
+            object.__setattr__(self, "benchmark", str(self.benchmark))
         if self.prompt and "{question}" not in self.prompt:
             raise UserError("--prompt has no place for the question. Write {question} in it.")
 

@@ -64,8 +64,8 @@ class Respondent(abc.ABC):
     """A model that can be asked about photographs."""
 
     name: str
-    identity = ""  # A digest of what answers, if that can be known without asking.
-    is_served = False  # Whether it takes single requests side by side, and may change unseen.
+    identity = ""  # A digest of its revision or its bytes. A server or a callable has none.
+    is_served = False  # Whether it takes single requests side by side, which may cost money.
     takes_instructions = True  # Whether a question needs the words that ask for a short answer.
     has_answered = False  # In this audit or in its saved answers.
 
@@ -101,10 +101,10 @@ class UsersCallable(Respondent):
         self.name = "model" if usual == "<lambda>" else usual
 
     def _reply(self, returned: Any, probe: Probe) -> Reply:
-        given = returned if isinstance(returned, Mapping) else {"answer": returned}
-        if isinstance(given["answer"], Exception):
+        reply = returned if isinstance(returned, Mapping) else {"answer": returned}
+        if isinstance(reply["answer"], Exception):
             return Reply("")
-        tokens = [(str(key), float(value)) for key, value in (given.get("logprobs") or {}).items()]
+        tokens = [(str(key), float(value)) for key, value in (reply.get("logprobs") or {}).items()]
         if any(logprob > 1e-3 for _, logprob in tokens):
             raise UserError(
                 f"{self.name} returned logprobs above 0 ({dict(tokens[:3])}). Return the "
@@ -112,7 +112,7 @@ class UsersCallable(Respondent):
             )
         if probe.labels != YES_NO:
             tokens = [(token.upper(), logprob) for token, logprob in tokens]
-        return Reply(composed(cell_text(given["answer"])), logprobs_of(tokens, probe.labels))
+        return Reply(composed(cell_text(reply["answer"])), logprobs_of(tokens, probe.labels))
 
     def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
         returned = self._function(photos, [probe.text for probe in probes])

@@ -1,32 +1,29 @@
-"""A model's answers on disk: JSON Lines, after a line with the format and the model's identity.
+"""A model's answers on disk, as JSON Lines. An answer belongs to a picture's bytes and a prompt.
 
-An answer belongs to the picture's bytes and the prompt. A line that a crash cut short is skipped.
+The first line has the format, the model's identity if it is known, and whether the audit finished.
 """
 
 import contextlib
 import itertools
 import json
-import threading
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lbsd_jax import console
-from lbsd_jax.auditing.respondents import Reply
+from lbsd_jax.auditing import migrate
+from lbsd_jax.auditing.respondents import Reply, Respondent
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
+from lbsd_jax.report.examples import Album
 
-_FORMAT = 2
+_FORMAT = 3
 
 
 class Asked(NamedTuple):
     picture: str  # The digest of its file, or empty for the blank image.
     text: str
-
-
-class Picture(NamedTuple):
-    digest: str
-    changed: float  # When its file was last written.
 
 
 def _lines(answers: Mapping[Asked, Reply]) -> str:
@@ -37,65 +34,63 @@ def _lines(answers: Mapping[Asked, Reply]) -> str:
     return "".join(lines)
 
 
-def _records(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """Returns the file's first line and its whole lines."""
-    first, *lines = path.read_text("utf-8", "replace").split("\n")
-    try:
-        header = json.loads(first)
-        version = int(header["format"])
-    except (ValueError, KeyError, TypeError):
-        raise UserError(f"{path} is not a file of ours. Choose another `out`.") from None
-    if version > _FORMAT:
-        raise UserError(f"{path} is from a later release. Upgrade lbsd-jax.")
+def _read(path: Path, album: Album) -> list[migrate.Record]:
+    """Returns the file's header, and its records but for one that a crash cut short."""
     records = []
-    for line in lines:
+    for line in path.read_bytes().splitlines():
         with contextlib.suppress(ValueError):
             records.append(json.loads(line))
-    return header, records
+    try:
+        version = int(records[0]["format"])
+    except (ValueError, LookupError, TypeError):
+        raise UserError(f"{path} is not a file of ours. Choose another --out.") from None
+    if version > _FORMAT:
+        raise UserError(f"{path} is from a later release. Upgrade lbsd-jax.")
+    return records if version == _FORMAT else migrate.to_format_3(path, version, records[1:], album)
+
+
+def _may_reuse(header: migrate.Record, model: Respondent, resume: bool | None) -> bool:
+    """Tells whether a file's answers are known to be this model's, or the user vouches for it."""
+    if model.identity and header.get("model"):
+        return header["model"] == model.identity and resume is not False
+    if model.is_served and resume is None and not header.get("finished"):
+        raise UserError(
+            f"An audit of {model.name} in this folder is unfinished, and only you can know whether "
+            "the server still has the same model. Add --resume to use the saved answers, or "
+            "--resume=false to set them aside and ask anew."
+        )
+    return bool(resume)
 
 
 class SavedAnswers:
-    """One model's file. Without a path, nothing is saved. Hold a lock while it is in use."""
+    """One model's file, with the `answers` that may be reused. Hold a lock while it is in use."""
 
-    def __init__(self, path: Path | None, pictures: Mapping[str, Picture], identity: str) -> None:
-        """`pictures` has the audit's photographs, by image id."""
-        self.path, self.answers = path, dict[Asked, Reply]()
-        self._header = {"format": _FORMAT} | ({"model": identity} if identity else {})
-        self._needs_new_file, self.is_same_model, self._lock = False, True, threading.Lock()
-        if path is None or not path.exists():
+    def __init__(
+        self, path: Path | None, model: Respondent, album: Album, resume: bool | None
+    ) -> None:
+        self._path, self._identity, self.answers = path, model.identity, dict[Asked, Reply]()
+        header, *records = _read(path, album) if path and path.exists() else [{}]
+        if records and _may_reuse(header, model, resume):
+            for record in records:
+                reply = Reply(record["answer"], record.get("logprobs"))
+                self.answers[Asked(record["picture"], record["text"])] = reply
+        is_migrated = "format" not in header
+        self._is_replaced = bool(records) and (is_migrated or not self.answers)
+
+    def write(self, *, finished: bool) -> None:
+        """Writes the whole file. Answers that it does not take over are set aside first."""
+        if self._path is None:
             return
-        header, records = _records(path)
-        version, self.is_same_model = header["format"], header.get("model", "") == identity
-        self._needs_new_file = version < _FORMAT
-        written = path.stat().st_mtime
-        for record in records:
-            if version == 1:  # It named a picture by its id, which is good until the file changes.
-                picture = pictures.get(record["image_id"])
-                if picture is None or picture.changed > written:
-                    continue
-                record["picture"] = picture.digest
-            reply = Reply(record["answer"], record.get("logprobs"))
-            self.answers[Asked(record["picture"], record["text"])] = reply
-
-    def keep_only(self, answers: Mapping[Asked, Reply]) -> None:
-        """Forgets the other answers. Their file is set aside once there is a new one to add."""
-        self.answers, self._needs_new_file = dict(answers), True
+        if self._is_replaced:
+            names = (self._path.with_suffix(f".earlier-{n}.jsonl") for n in itertools.count(1))
+            kept = shutil.copy2(self._path, next(name for name in names if not name.exists()))
+            console.note(f"The answers that {self._path.name} held are set aside in {kept}.")
+            self._is_replaced = False
+        header = {"format": _FORMAT, "model": self._identity, "finished": finished}
+        storage.write_text(self._path, json.dumps(header) + _lines(self.answers))
 
     def add(self, answers: Mapping[Asked, Reply]) -> None:
-        """Remembers more answers, and appends them to the file. Any thread may call it."""
-        with self._lock:
-            self.answers |= answers
-            if self.path and answers:
-                self._append(self.path, answers)
-
-    def _append(self, path: Path, answers: Mapping[Asked, Reply]) -> None:
-        if self._needs_new_file and path.exists():
-            names = (path.with_suffix(f".earlier-{n}.jsonl") for n in itertools.count(1))
-            kept = path.rename(next(name for name in names if not name.exists()))
-            console.note(f"The answers that {path} held are kept in {kept.name}.")
-        if path.exists() and self.is_same_model:
-            with path.open("a", encoding="utf-8") as file:
+        self.answers |= answers
+        if self._path:
+            with self._path.open("a", encoding="utf-8") as file:
                 file.write(_lines(answers))
-        else:
-            storage.write_text(path, json.dumps(self._header) + _lines(self.answers))
-        self._needs_new_file, self.is_same_model = False, True

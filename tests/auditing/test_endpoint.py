@@ -1,6 +1,5 @@
 """An audit of a served model, against a server that misbehaves as real ones do."""
 
-import itertools
 import json
 import math
 import signal
@@ -121,7 +120,7 @@ def test_a_failure_is_no_answer_and_is_asked_again(lbsd, words, server, results,
     assert f"m failed on 2 of {REQUESTS} calls" in said and reason in said
     assert results()["failed"]["test"]["m"]["scores"] == 2
     server.habit = seeing
-    assert "m: 2 requests, beside 48 saved answers." in lbsd(*words)
+    assert "m: 2 requests, beside 48 saved answers." in lbsd(*words, "--resume")
     assert score(results) == 100
 
 
@@ -228,37 +227,36 @@ def test_a_kill_loses_no_paid_answer(lbsd, words, server, results, tmp_path, sto
     time.sleep(0.5)
     released.set()
     process.wait()
-    lbsd(*words)
+    made = len(server.requests)
+    assert "--resume=false" in lbsd(*words, status=2) and len(server.requests) == made
+    lbsd(*words, "--resume")
     # Only the requests that were under way at a SIGKILL are made twice.
     assert len(server.requests) == REQUESTS + lost and score(results) == 100
 
 
-def test_a_finished_audit_notices_other_weights_under_the_same_name(lbsd, words, server, results):
-    lbsd(*words)
-    assert "m: 0 requests" in lbsd(*words) and len(server.requests) == REQUESTS + 8
+@pytest.mark.parametrize("first", [(), ["--sample=32"]])
+def test_the_next_checkpoint_gets_its_own_score(lbsd, words, server, results, tmp_path, first):
+    lbsd(*words, *first)
+    paid = (tmp_path / "out/answers/m.jsonl").read_bytes()
     server.habit = lambda _: completion("Green")
-    assert "asked anew" in lbsd(*words) and score(results) == 0
+    assert f"m: {REQUESTS} requests." in lbsd(*words) and score(results) == 0
+    assert (tmp_path / "out/answers/m.earlier-1.jsonl").read_bytes() == paid
 
 
-def test_a_server_that_never_repeats_itself_keeps_its_answers(lbsd, words, server):
-    counter = itertools.count()
-    server.habit = lambda request: completion(f"{answer_of(request)}. Take {next(counter)}.")
+def test_answers_that_the_user_vouches_for_need_no_server(lbsd, words, server, results):
     lbsd(*words)
-    assert "m: 0 requests" in lbsd(*words)
-
-
-def test_the_same_model_at_another_port_keeps_its_answers(lbsd, words, server):
-    lbsd(*words)
-    with serving() as moved:
-        assert "m: 0 requests" in lbsd(*(word.replace(server.url, moved.url) for word in words))
+    with serving() as closed:
+        pass
+    lbsd(*(word.replace(server.url, closed.url) for word in words), "--resume")
+    assert score(results) == 100
 
 
 def test_the_noised_pass_is_made_only_when_asked_for(lbsd, words, server, results, tmp_path):
     lbsd(*words)
     assert list(results()["corrections"]["test"]["m"]) == ["prior shift", "blank contrast"]
-    assert "m: 24 requests" in lbsd(*words, "--noise")  # The yes/no questions alone.
+    assert "m: 24 requests" in lbsd(*words, "--noise", "--resume")  # The yes/no questions alone.
     assert "noise contrast" in results()["corrections"]["test"]["m"]
-    assert "m: 0 requests" in lbsd(*words, "--noise")
+    assert "m: 0 requests" in lbsd(*words, "--noise", "--resume")
 
 
 def test_options_are_asked_by_letter_from_python(server, tmp_path):

@@ -59,12 +59,12 @@ class Model:
         return "pink" if 255 - max(pixel) in self.wrong else COLORS[pixel.index(max(pixel))]
 
 
-def audited(model, images, out, rows=ROWS):
-    return lbsd_jax.audit({"m": model}, rows, images, out).results
+def audited(model, images, out, rows=ROWS, **options):
+    return lbsd_jax.audit({"m": model}, rows, images, out, **options).results
 
 
-def score(model, images, out):
-    return audited(model, images, out)["scores"]["test"]["m"]["overall"]
+def score(model, images, out, **options):
+    return audited(model, images, out, **options)["scores"]["test"]["m"]["overall"]
 
 
 @pytest.mark.parametrize(("wrong", "expected"), [(range(256), 0), ([17], 96.67)])
@@ -77,25 +77,29 @@ def test_another_model_gets_its_own_score_and_no_answer_is_lost(wrong, expected,
 
 def test_other_photographs_or_prompts_are_asked_about(images, tmp_path):
     assert score(Model(), images, tmp_path) == 100
-    assert score(Model(), paint(tmp_path / "others", shift=1), tmp_path) == 0
-    audited(model := Model(), images, tmp_path, [row | {"question": "Color?"} for row in ROWS])
+    assert score(Model(), paint(tmp_path / "others", shift=1), tmp_path, resume=True) == 0
+    reworded = [row | {"question": "Color?"} for row in ROWS]
+    audited(model := Model(), images, tmp_path, reworded, resume=True)
     assert model.calls == CALLS
 
 
-@pytest.mark.parametrize(("wrong", "expected", "calls"), [((), 100, 8 + 7), (range(256), 0, CALLS)])
-def test_only_the_same_model_continues_after_a_crash(wrong, expected, calls, images, tmp_path):
+@pytest.mark.parametrize(("resume", "expected", "calls"), [(True, 100, 7), (None, 96.67, CALLS)])
+def test_a_crashed_audit_continues_only_if_the_user_vouches(
+    resume, expected, calls, images, tmp_path
+):
     with pytest.raises(MemoryError):
         audited(Model(quota=24, then=MemoryError), images, tmp_path)
     with (tmp_path / "answers/m.jsonl").open("a") as file:
         file.write('\n{"picture": "4')
-    assert score(model := Model(wrong), images, tmp_path) == expected and model.calls == calls
+    similar = Model(wrong=[3])
+    assert score(similar, images, tmp_path, resume=resume) == expected and similar.calls == calls
 
 
 def test_a_photograph_that_changed_during_a_stop_is_asked_about_again(images, tmp_path):
     with pytest.raises(MemoryError):
         audited(Model(quota=24, then=MemoryError), images, tmp_path)
     Image.new("RGB", (8, 8), "red").save(images / "1.png")
-    assert score(Model(), images, tmp_path) == 96.67
+    assert score(Model(), images, tmp_path, resume=True) == 96.67
 
 
 @pytest.mark.parametrize("failure", [None, float("nan"), " ", "Error code: 429", TimeoutError()])
@@ -112,16 +116,16 @@ def test_failed_calls_are_counted_left_out_and_asked_again(failure, images, tmp_
     assert found["failed"]["test"]["m"] == {"scores": 0, "shuffled_images": 20, "blind": 30}
     assert found["diagnosis"]["test"]["m"]["over_shuffled_images"]["value"] == 0
     assert "needs the image" not in str(found["findings"]) and not found["blind"]
-    quota[0] = 8 + 50
-    found = audited(blind, images, tmp_path, rows)
+    quota[0] = 50
+    found = audited(blind, images, tmp_path, rows, resume=True)
     assert not any(found["failed"]["test"]["m"].values()) and quota[0] == 0
 
 
 def test_a_model_that_fails_throughout_gets_no_saved_score_and_costs_no_answer(images, tmp_path):
     audited(Model(), images, tmp_path)
     paid = (tmp_path / "answers/m.jsonl").read_bytes()
-    assert score(lambda photos, questions: None, images, tmp_path) == 0
-    assert (tmp_path / "answers/m.jsonl").read_bytes() == paid
+    assert score(lambda photos, questions: [None] * len(photos), images, tmp_path) == 0
+    assert (tmp_path / "answers/m.earlier-1.jsonl").read_bytes() == paid
 
 
 @pytest.fixture(params=["audit-1", "audit-2"])
@@ -137,9 +141,9 @@ def test_a_stored_audit_continues_and_is_replaced_whole(stored):
     out = stored / "audit"
     before = json.loads((out / "audit.json").read_text())
     assert (out / "tables/by-site-test.csv").exists()
-    found = audited(model := Model(), stored / "images", out)
+    found = audited(model := Model(), stored / "images", out, resume=True)
     assert found["scores"] == before["scores"] and found.keys() >= before.keys()
-    assert model.calls == 8 + 6 and not (out / "tables/by-site-test.csv").exists()
+    assert model.calls == 6 and not (out / "tables/by-site-test.csv").exists()
     assert len((out / "answers/m.jsonl").read_text().splitlines()) == 1 + CALLS
 
 
@@ -147,7 +151,7 @@ def test_stored_answers_serve_no_other_model_or_photograph(stored):
     out = shutil.copytree(stored / "audit", stored / "copy")
     assert score(Model(range(256)), stored / "images", out) == 0
     Image.new("RGB", (8, 8), "red").save(stored / "images/1.png")
-    assert score(Model(), stored / "images", stored / "audit") == 96.67
+    assert score(Model(), stored / "images", stored / "audit", resume=True) == 96.67
 
 
 def test_a_stored_audit_keeps_a_later_edit_and_is_no_reports_folder(stored):
