@@ -41,7 +41,9 @@ class Ours:
         self.config, self.steps, self.devices = spec.config, steps, Devices(spec.config)
         predictor = Predictor(spec, task, self.devices, dataset)
         self.trainer = make_trainer(predictor, dataset)
-        self.trainer.start(self.trainer.fresh_state([{}, {}], ""), Progress())
+        self.trainer.start(
+            self.trainer.fresh_state([{}] * len(spec.config.students), ""), Progress()
+        )
         asked = columns.take(dataset.splits["train"], slice(steps * spec.config.batch_size))
         answered = dataclasses.replace(dataset, splits={"holdout": asked})
         self._holdout = Split(predictor, answered, "holdout")

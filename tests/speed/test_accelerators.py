@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
+from experiments import check
 from experiments.accelerators import isolation
-from lbsd_jax import UserError
+from experiments.speed import hours, workload
+from lbsd_jax import Config, UserError
 from lbsd_jax.cli import process
 
 
@@ -52,12 +54,38 @@ def test_only_a_cpu_restarts_to_set_malloc(platforms, accelerator, restarts, mon
     assert bool(calls) == restarts
 
 
+def test_a_runs_hours_count_its_steps_and_its_scoring():
+    config = Config(epochs=30, batch_size=512)
+    assert hours.run_hours(config, 1, 0) == pytest.approx(30 * 430_183 / 512 / 3600)
+    assert hours.run_hours(config, 0, 1) == pytest.approx((30 * 29_992 + 455_856) / 512 / 3600)
+
+
 @pytest.mark.slow
-def test_the_check_writes_a_report_and_overwrites_none(tmp_path):
+def test_the_tables_hours_are_those_of_its_runs(monkeypatch, capsys):
+    monkeypatch.setattr(workload, "IMAGES", 1200)
+    monkeypatch.setattr(hours, "run_hours", lambda config, *_: len(config.students))
+    hours.main(question_size=8, joint_size=8, word_size=8, batch_size=16, device_features=True)
+    assert "about 36.0 hours" in capsys.readouterr().out
+
+
+def test_a_stage_that_takes_too_long_is_stopped(tmp_path, monkeypatch, capsys):
+    (tmp_path / "slow.py").write_text("import time\ntime.sleep(600)")
+    monkeypatch.chdir(tmp_path)
+    with open("check.txt", "w") as report:
+        assert not check._run_stage(["slow"], report, 0.1)
+    assert "python -m slow" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_check_writes_a_report_and_overwrites_none(tmp_path, monkeypatch):
+    def but_the_hours(stage, report, *seconds, run_stage=check._run_stage):
+        return stage == [hours.__name__] or run_stage(stage, report)
+
+    monkeypatch.setattr(check, "_run_stage", but_the_hours)
     flags = [f"--out={tmp_path / 'check.txt'}", "--width=16", "--batch_size=16", "--turns=1"]
-    done = run("experiments.check", *flags, "--pytorch=")
-    report = (tmp_path / "check.txt").read_text()
-    assert done.returncode == 0, report
+    status, report = check.main([*flags, "--pytorch="]), (tmp_path / "check.txt").read_text()
+    assert status == 0, report
     assert report.count("\npassed  ") == 7 and "times its products" in report and "jaxlib" in report
-    assert run("experiments.check", *flags).returncode == 2
+    with pytest.raises(UserError, match="exists"):
+        check.main(flags)
     assert (tmp_path / "check.txt").read_text() == report
