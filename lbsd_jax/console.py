@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
@@ -9,6 +10,13 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 _muted = False
+# What a terminal would obey, and the marks that reverse the text after them.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def visible(text: str) -> str:
+    """Spells control characters out as JSON does, so that users' text stays text."""
+    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
 
 
 def mute() -> None:
@@ -24,7 +32,7 @@ def _is_live() -> bool:
 def _print(text: str, file: TextIO) -> None:
     if not _muted:
         with tqdm.external_write_mode(file) if _is_live() else contextlib.nullcontext():
-            print(text, file=file, flush=True)
+            print(visible(text), file=file, flush=True)
 
 
 def say(text: str = "") -> None:
@@ -53,7 +61,7 @@ def progress(label: str, **options: Any) -> tqdm:
     """Returns a progress bar. In a log file it is a line every half minute."""
     if not _is_live():
         options |= {"file": _LogLines(), "mininterval": 30, "maxinterval": 3600, "delay": 30}
-    return tqdm(desc=label, leave=False, dynamic_ncols=True, disable=_muted, **options)
+    return tqdm(desc=visible(label), leave=False, dynamic_ncols=True, disable=_muted, **options)
 
 
 def table(rows: Sequence[Sequence[str]], *, labels: int = 1) -> str:
@@ -61,4 +69,5 @@ def table(rows: Sequence[Sequence[str]], *, labels: int = 1) -> str:
     from tabulate import tabulate  # A tenth of a second that --help need not wait.
 
     align = ["left" if i < labels else "right" for i in range(len(rows[0]))]
-    return tabulate(rows, tablefmt="plain", colalign=align, disable_numparse=True)
+    cells = [[visible(str(cell)) for cell in row] for row in rows]
+    return tabulate(cells, tablefmt="plain", colalign=align, disable_numparse=True)

@@ -15,7 +15,7 @@ from lbsd_jax.inference.exported import ExportedFolder, is_export
 from lbsd_jax.inference.predict import predict_table
 from lbsd_jax.io import hub
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import notebook
+from lbsd_jax.report import formats, notebook
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices, cache_compilations
 from lbsd_jax.training.predictor import Predictor
@@ -23,11 +23,11 @@ from lbsd_jax.training.results import (
     heading,
     remarks,
     results_table,
-    score_rows,
+    score_tables,
     warn_of_collapse,
     write_results,
 )
-from lbsd_jax.training.runs.folder import EXTRA_VIEWS, RunFolder
+from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.spec import RunSpec, check_adjustable
 
 # How the run's first machine was used says nothing about this one.
@@ -64,17 +64,16 @@ class Run:
         return results_table(self._folder.explained_results())
 
     def _repr_html_(self) -> str:
-        from lbsd_jax.report import formats, output  # Matplotlib is slow to import.
+        from lbsd_jax.report import output  # Matplotlib is slow to import.
 
         results = self._folder.explained_results()
-        shown = [formats.Table("", "", "", top, rows, 2) for top, *rows in score_rows(results)]
         sentences = [heading(results), *remarks(results)]
-        return output.render("inline.html", sentences=sentences, tables=shown)
+        return output.render("inline.html", sentences=sentences, tables=score_tables(results))
 
     def to_frame(self) -> Any:
         """Returns the results as a pandas DataFrame: a row for each split, model and section."""
         results = self._folder.explained_results()
-        frame = notebook.frame(results, ("scores", *EXTRA_VIEWS, "controls"))
+        frame = notebook.frame(results, ("scores", *formats.EXTRA_VIEWS, "controls"))
         if "collapse" in results:
             frame["collapsed"] = frame["model"].isin(list(results["collapse"]))
         return frame

@@ -9,6 +9,7 @@ import numpy as np
 from lbsd_jax import columns
 from lbsd_jax.analysis import comparisons, corrections, groups, statistics, tradeoff, uncertainty
 from lbsd_jax.analysis.collapse import trade_off
+from lbsd_jax.analysis.comparisons import Comparison
 from lbsd_jax.analysis.corrections import Calibrated, Correction
 from lbsd_jax.analysis.diagnosis import Diagnosis, diagnose, types_are_coarse
 from lbsd_jax.analysis.models import Design, Model
@@ -28,7 +29,8 @@ class SplitAnalysis:
     """One split's results. The fields after `groups` go by model, where they apply."""
 
     about: dict[str, Any]  # How many questions, images, question types and pairs it has.
-    comparisons: list[comparisons.Comparison]
+    has_priors: bool  # Whether its questions have types, and pictures: VQA, and no text task.
+    comparisons: list[Comparison]
     scores: dict[Key, dict[str, Interval]] = _empty()  # By view or rule and label, then by figure.
     groups: dict[str, list[dict[str, Any]]] = _empty()  # By column.
     by_seed: dict[str, dict[str, np.ndarray]] = _empty()  # Each seed's figures.
@@ -44,6 +46,11 @@ class SplitAnalysis:
     @property
     def controls(self) -> list[str]:
         return [name for view, name in self.scores if view == CONTROL]
+
+    def comparison(self, first: str, second: str) -> Comparison | None:
+        """Returns two models' comparison on all questions, by the rule that verdicts use."""
+        wholes = (pair for pair in reversed(self.comparisons) if not pair.subset)
+        return next((p for p in wholes if {p.model, p.against} == {first, second}), None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +69,16 @@ class Analysis:
     def judged(self) -> list[Model]:
         """The models that were diagnosed, and not only scored."""
         return [model for model in self.models.values() if not model.scores_only]
+
+    def controls(self, split: str) -> list[str]:
+        """Returns the controls to show. Without training's priors, the prior is a held-out one."""
+        twin = "" if self.design.priors_from == "train" else "held_out_prior"
+        return [name for name in self.splits[split].controls if name != twin]
+
+    def ranked(self, split: str) -> list[Model]:
+        """Returns the judged models whose replies could be read, the highest score first."""
+        models = [model for model in self.judged if not model.is_unscored(split)]
+        return sorted(models, key=lambda model: -self.final_score(split, model.label).value)
 
     def score(self, split: str, label: str, view: str = DEBIASED) -> Interval:
         """Returns the headline figure of a model or a control."""
@@ -93,8 +110,7 @@ def _scores(design: Design, model: Model, split: str) -> Iterator[tuple[Key, dic
             yield (name, model.label), _intervals(shares, questions["cluster"])
 
 
-def _about(model: Model, split: str, pairs: np.ndarray) -> dict[str, Any]:
-    questions = model.first(split).questions
+def _about(questions: columns.Columns, pairs: np.ndarray) -> dict[str, Any]:
     about: dict[str, Any] = {"questions": columns.length(questions), "images": None}
     if "image_id" in questions:
         about["images"] = len(set(questions["image_id"].tolist()))
@@ -107,9 +123,15 @@ def _about(model: Model, split: str, pairs: np.ndarray) -> dict[str, Any]:
 def _analyze_split(models: Sequence[Model], design: Design, split: str) -> SplitAnalysis:
     judged = [model for model in models if not model.scores_only]
     pairs = design.pairs.get(split, np.zeros((0, 2), int))
-    grouped = groups.groups_of(design.groups.get(split, {}))
-    result = SplitAnalysis(_about(models[0], split, pairs), comparisons.compare(design, split))
-    result.groups.update(groups.breakdown(judged, split, grouped))
+    questions = models[0].first(split).questions
+    has_priors, compared = "is_common" in questions, comparisons.compare(design, split)
+    result = SplitAnalysis(_about(questions, pairs), has_priors, compared)
+    grouping, count = design.groups.get(split, {}), columns.length(questions)
+    by_group = groups.breakdown(judged, split, grouping, design.has_photo)
+    result.groups.update(by_group)
+    if not by_group and split in design.tests:  # The worst group is then all questions.
+        whole = {"questions": np.full(count, "all")}
+        by_group = groups.breakdown(judged, split, whole, design.has_photo)
     for outcomes in (model.first(split) for model in models):  # An older run has fewer controls.
         for key, grades in outcomes.grades.items():
             if key[0] in (CONTROL, BOUND) and key not in result.scores:
@@ -135,8 +157,8 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
                 result.calibration[label] = calibrated
         if model.corrections and split in design.tests:
             result.corrections[label] = corrections.judge(model, design, split)
-        if "is_common" in outcomes.questions and split in design.groups:
-            result.worst[label] = groups.worst(model, split, grouped, design.has_photo)
+        if has_priors:
+            result.worst[label] = groups.worst(by_group, label, count)
         if "gu" in outcomes.signals and split in design.roles:
             result.theorem[label] = uncertainty.theorem(model.outcomes(split))
     return result

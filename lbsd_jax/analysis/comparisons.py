@@ -24,7 +24,7 @@ class Comparison(NamedTuple):
     gain: Gain  # Its p is corrected for the number of comparisons on this subset, by this rule.
     verdict: str
     unbeaten: str | None  # The best control that a better model does not clearly beat.
-    shuffled_gain: float | None
+    shuffled_gain: Gain | None
     yes_no: YesNoGain | None = None  # Given on the whole split, if it has yes/no questions.
 
 
@@ -75,7 +75,7 @@ def _compare_on(
         unbeaten = _best_unbeaten_control(model, split, score) if verdict == "better" else None
         if SHUFFLED in model.views(split) and SHUFFLED in rival.views(split):
             kept, rival_kept = _paired_scores(model, rival, split, SHUFFLED, rule, rows)
-            shuffled_gain = kept.percent - rival_kept.percent if kept.total else None
+            shuffled_gain = Gain(kept.percent - rival_kept.percent) if kept.total else None
         about = model.label, rival.label, subset, rule, int(np.sum(score.weights))
         yield Comparison(*about, gain, verdict, unbeaten, shuffled_gain)
 

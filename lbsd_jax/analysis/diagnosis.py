@@ -11,6 +11,7 @@ import scipy.sparse
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
+from lbsd_jax.analysis.controls.priors import YES_NO
 from lbsd_jax.analysis.models import Model, Pairs
 from lbsd_jax.columns import Columns
 from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, DEBIASED, LETTER, SHUFFLED, Share
@@ -26,6 +27,13 @@ def types_are_coarse(questions: Columns) -> bool:
     """Tells whether the question types are few enough for a fixed guess to mean something."""
     types = set(questions["question_type"].tolist())
     return len(types) * _FEWEST_OF_A_TYPE <= columns.length(questions)
+
+
+def rows_by_value(column: np.ndarray) -> dict[Any, np.ndarray]:
+    """Returns the rows that hold each value, in order of first appearance."""
+    codes, values = columns.factorize(column)
+    parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return dict(zip(values, parts, strict=True))
 
 
 def _is_modal(types: np.ndarray, answers: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -57,43 +65,47 @@ def beside_the_prior(model: Model, split: str) -> tuple[np.ndarray, np.ndarray, 
 def _lean(model: Model, split: str) -> _Measures:
     """Measures how much more often it wrongly gives the prior's answer than any one other.
 
+        lean = P(answer = prior | prior != truth) - P(answer = a | a is neither truth nor prior)
+
     Mistakes that ignore the prior make that 0, however many they are. A model that gives the
-    prior's answer unseen on a share of the questions has that share.
+    prior's answer unseen on a share of the questions has that share. The second term is taken
+    within each set of questions that have the same possible answers a, and a set weighs the same
+    in both terms.
     """
     answered, sets = model.answered(split), model.first(split).questions["answer_set"]
-    said, truths, prior = beside_the_prior(model, split)
-    codes = columns.factorize(np.vstack([truths, prior, said]))[0]
-    is_yes_no, sets = sets == 0, np.unique(sets, return_inverse=True)[1]
-    codes = codes + sets * (codes.max() + 1)  # Each set now has codes of its own.
-    truths, prior, said = codes[0], codes[1], codes[2:]
-    possible, first_rows = np.unique(truths, return_index=True)
-    prior_is_wrong, prior_is_possible = answered & (prior != truths), np.isin(prior, possible)
-    # Wrong answers besides the prior's. A yes/no question has one only if the prior is right.
-    others = np.bincount(sets[first_rows])[sets] - 1 - (prior_is_wrong & prior_is_possible)
-    others = np.where(answered, others, 0)
-    others_in_set = np.bincount(sets, others)[sets]
-    counted = prior_is_wrong & (others_in_set > 0)
-    if not counted.any():
-        return
-    says_other = np.isin(said, possible) & (said != truths) & (said != prior)
-    counted_in_set = np.bincount(sets, counted)[sets]
-    # No even mistake on a yes/no question would hit on a prior such as "outdoors".
-    within_reach = np.bincount(sets, counted & (prior_is_possible | ~is_yes_no))[sets]
-    rates = says_other / np.maximum(others, 1) * within_reach / np.maximum(counted_in_set, 1)
-    wrongly_prior = Share(said == prior, counted)
-    wrongly_other = Share(rates, others / np.maximum(others_in_set, 1) * counted_in_set)
-    yield "wrongly_prior", wrongly_prior
-    yield "wrongly_other", wrongly_other
-    yield "prior_over_other", wrongly_prior, wrongly_other
+    codes = columns.factorize(np.vstack(beside_the_prior(model, split)))[0]
+    answers, truths, prior = codes[:-2], codes[-2], codes[-1]
+    other_rates = np.zeros(answers.shape)
+    prior_weights, other_weights = np.zeros((2, len(sets)))
+    for answer_set, rows in rows_by_value(sets).items():
+        possible, rows = np.unique(truths[rows]), rows[answered[rows]]
+        answer, truth, usual = answers[:, rows], truths[rows], prior[rows]
+        prior_is_wrong, prior_is_possible = usual != truth, np.isin(usual, possible)
+        # A yes/no question has another wrong answer only if the prior is right.
+        others = len(possible) - 1 - (prior_is_wrong & prior_is_possible)
+        if not (prior_is_wrong.any() and others.any()):
+            continue
+        gives_other = np.isin(answer, possible) & (answer != truth) & (answer != usual)
+        # No even mistake on a yes/no question would hit on a prior such as "outdoors".
+        within_reach = prior_is_possible[prior_is_wrong].mean() if answer_set == YES_NO else 1
+        other_rates[:, rows] = within_reach * gives_other / np.maximum(others, 1)
+        prior_weights[rows] = prior_is_wrong
+        other_weights[rows] = prior_is_wrong.sum() * others / others.sum()
+    if prior_weights.any():
+        wrongly_prior = Share(answers == prior, prior_weights)
+        wrongly_other = Share(other_rates, other_weights)
+        yield "wrongly_prior", wrongly_prior
+        yield "wrongly_other", wrongly_other
+        yield "prior_over_other", wrongly_prior, wrongly_other
 
 
 def _habits(model: Model, split: str) -> _Measures:
     """Measures how often it gives one answer for each question type, and the prior's."""
     outcomes, answered = model.first(split), model.answered(split)
-    said, truths, prior = beside_the_prior(model, split)
-    questions, is_prior = outcomes.questions, said == prior
+    answers, truths, prior = beside_the_prior(model, split)
+    questions, is_prior = outcomes.questions, answers == prior
     types = columns.factorize(questions["question_type"])[0]
-    yield "fixed", Share(np.array([_is_modal(types, seed, answered) for seed in said]), answered)
+    yield "fixed", Share(np.array([_is_modal(types, seed, answered) for seed in answers]), answered)
     yield "truth_fixed", Share(_is_modal(types, truths, answered), answered)
     yield "says_prior", Share(is_prior, answered)
     wrong = answered & ~model.is_right(split)
@@ -139,12 +151,12 @@ def _complementary(model: Model, split: str, pairs: Pairs) -> _Measures:
     first, second = pairs[model.answered(split)[pairs].all(axis=1)].T
     if not len(first):
         return
-    said, in_full = model.answers(split), model.grades(split)["extracted"] > 0.999
-    count = said.shape[1]
+    answers, in_full = model.answers(split), model.grades(split)["extracted"] > 0.999
+    count = answers.shape[1]
     weights = np.bincount(first, minlength=count)
     for name, holds in (
         ("pairs_both_right", in_full[:, first] & in_full[:, second]),
-        ("pairs_same_answer", said[:, first] == said[:, second]),
+        ("pairs_same_answer", answers[:, first] == answers[:, second]),
     ):
         sums = np.array([np.bincount(first, seed, count) for seed in holds])
         yield name, Share(sums / np.maximum(weights, 1), weights)

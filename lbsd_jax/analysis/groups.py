@@ -1,22 +1,22 @@
 """Scores by any column, the worst groups, and what the rule `extracted` changed."""
 
 import collections
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
-from lbsd_jax.analysis.diagnosis import beside_the_prior
+from lbsd_jax.analysis.diagnosis import beside_the_prior, rows_by_value
 from lbsd_jax.analysis.models import GRADES, Model
 from lbsd_jax.columns import Columns
 from lbsd_jax.scoring.outcomes import DEBIASED, WRITTEN, Share
 
 MOST_GROUPS = 100  # Of one column.
-_WORST, _EXAMPLES, _SHARED_EXAMPLES, _LARGE, _CHANGES = 3, 4, 3, 20, 8
-_LONGEST = 80  # Characters of a reply that an example keeps: the last, which hold its answer.
+_WORST, _LARGE, _CHANGES = 3, 20, 8
+_LONGEST = 160  # Characters of a reply that an example keeps: the last, which hold its answer.
+HasPhoto = Callable[[str], bool] | None
 
 
 class Group(NamedTuple):
@@ -25,13 +25,12 @@ class Group(NamedTuple):
     rows: np.ndarray
 
 
-def groups_of(grouping: Columns) -> list[Group]:
+def _groups_of(grouping: Columns) -> list[Group]:
     """Returns the largest groups of each column, largest first."""
     groups = []
     for column, cells in grouping.items():
-        codes, values = columns.factorize(cells)
-        for code in np.argsort(-np.bincount(codes), kind="stable")[:MOST_GROUPS]:
-            groups.append(Group(column, values[code], np.flatnonzero(codes == code)))
+        largest = sorted(rows_by_value(cells).items(), key=lambda group: -len(group[1]))
+        groups += [Group(column, value, rows) for value, rows in largest[:MOST_GROUPS]]
     return groups
 
 
@@ -42,12 +41,9 @@ def _scores_by_group(model: Model, split: str, groups: Sequence[Group]) -> list[
     right, sides = model.is_right(split), {}
     if "is_common" in questions:
         answered, is_common = model.answered(split), questions["is_common"]
-        said, truths, prior = beside_the_prior(model, split)
-        sides["common"], sides["rare"] = (
-            (right, is_common & answered),
-            (right, ~is_common & answered),
-        )
-        sides["wrongly_prior"] = (said == prior) & (said != truths), answered
+        answers, truths, prior = beside_the_prior(model, split)
+        sides = {"common": (right, is_common & answered), "rare": (right, ~is_common & answered)}
+        sides["wrongly_prior"] = (answers == prior) & (answers != truths), answered
     by_group = []
     for _, _, rows in groups:
         scores = {rule: Share(grades[grade][:, rows]).percent for rule, grade in rules.items()}
@@ -60,65 +56,68 @@ def _scores_by_group(model: Model, split: str, groups: Sequence[Group]) -> list[
     return by_group
 
 
-def _examples(model: Model, split: str) -> Columns:
-    """Returns what an example shows of each question, with the first seed's answer."""
-    outcomes = model.first(split)
-    questions, blank = outcomes.questions, np.full(len(outcomes.truths), "", object)
-    shown = {key: questions.get(key, blank) for key in ("question_id", "image_id", "question")}
-    said = outcomes.answers.get((WRITTEN, model.name), outcomes.answers[DEBIASED, model.name])
-    return shown | {"answer": said, "truth": questions["answer"]}
+def _example(model: Model, split: str, row: int, right: bool) -> dict[str, Any]:
+    """Returns what an example shows of a question, with the first seed's answer."""
+    questions, answers, *_ = model.first(split)
+    keys = ("question_id", "image_id", "question")
+    example = {key: questions[key][row] if key in questions else "" for key in keys}
+    answer = answers.get((WRITTEN, model.name), answers[DEBIASED, model.name])[row][-_LONGEST:]
+    verdict = {"answer": answer, "truth": questions["answer"][row], "right": right}
+    return {"model": model.label, **example, **verdict}
 
 
-def _shared_examples(models: Sequence[Model], split: str, groups: Sequence[Group]) -> list[list]:
-    """Returns a few questions of each group with every model's answer, mistakes first."""
-    shown = {model.label: _examples(model, split) for model in models}
-    asked = shown[models[0].label]
-    all_right = np.all([model.is_right(split)[0] for model in models], axis=0)
-    by_group = []
+def _examples(
+    model: Model, split: str, groups: Sequence[Group], has_photo: HasPhoto
+) -> Iterator[list[dict[str, Any]]]:
+    """Yields three wrong answers of each group and a right one, with photographs if any."""
+    right, images = model.is_right(split)[0], model.first(split).questions.get("image_id")
+    shown = np.zeros(len(right), bool)
+    if has_photo and images is not None:
+        shown = columns.mapped(has_photo, images, bool)
     for group in groups:
-        rows, examples = np.random.default_rng(0).permutation(group.rows), []
-        for row in rows[np.argsort(all_right[rows], kind="stable")][:_SHARED_EXAMPLES]:
-            example = {key: asked[key][row] for key in ("question_id", "question", "truth")}
-            answers = {label: cells["answer"][row][-_LONGEST:] for label, cells in shown.items()}
-            examples.append(example | {"answers": answers})
-        by_group.append(examples)
-    return by_group
+        rows = np.random.default_rng(0).permutation(group.rows)
+        rows = rows[np.argsort(~shown[rows], kind="stable")]
+        chosen = [*rows[~right[rows]][:3], *rows[right[rows]][:1]]
+        yield [_example(model, split, row, bool(right[row])) for row in chosen]
 
 
-def breakdown(models: Sequence[Model], split: str, groups: Sequence[Group]) -> dict[str, list]:
-    """Returns, by column, each group's value, its size, every model's scores and examples."""
-    if not groups:
-        return {}
-    by_model = {model.label: _scores_by_group(model, split, groups) for model in models}
-    by_column, examples = collections.defaultdict(list), _shared_examples(models, split, groups)
-    for place, (column, value, rows) in enumerate(groups):
-        scores = {label: by_group[place] for label, by_group in by_model.items()}
-        entry = {"value": value, "questions": len(rows), "scores": scores}
+def is_large(size: int, total: int) -> bool:
+    """Tells whether a group has enough questions to be named as the worst."""
+    return size >= min(_LARGE, total // 10)
+
+
+def breakdown(
+    models: Sequence[Model], split: str, grouping: Columns, has_photo: HasPhoto
+) -> dict[str, list]:
+    """Returns, by column, each group's value, its size, and every model's scores and examples."""
+    groups = _groups_of(grouping)
+    entries: list[Any] = [{"value": value, "questions": len(rows)} for _, value, rows in groups]
+    for model in models:
+        scores = _scores_by_group(model, split, groups)
+        examples = _examples(model, split, groups, has_photo)
+        for entry, of_group, shown in zip(entries, scores, examples, strict=True):
+            entry.setdefault("scores", {})[model.label] = of_group
+            entry.setdefault("examples", []).extend(shown)
+    by_column = collections.defaultdict(list)
+    for entry, (column, _, rows) in zip(entries, groups, strict=True):
         if column == "question_type" and "is_common" in models[0].first(split).questions:
             prior = beside_the_prior(models[0], split)[2][rows]
             entry["prior"] = collections.Counter(prior.tolist()).most_common(1)[0][0]
-        by_column[column].append(entry | {"examples": examples[place]})
+        by_column[column].append(entry)
     return dict(by_column)
 
 
-def worst(
-    model: Model, split: str, groups: Sequence[Group], has_photo: Callable[[str], bool] | None
-) -> list[dict[str, Any]]:
-    """Returns a model's lowest groups, each with some of its first seed's wrong answers."""
-    scores, right = model.grades(split)["extracted"], model.is_right(split)[0]
-    shown = _examples(model, split)
-    least = min(_LARGE, len(right) // 10)
-    groups = groups or [Group("questions", "all", np.arange(len(right)))]
-    groups = [group for group in groups if len(group.rows) >= least and not right[group.rows].all()]
-    lowest = []
-    for column, value, rows in sorted(groups, key=lambda g: scores[:, g.rows].mean())[:_WORST]:
-        wrong = np.random.default_rng(0).permutation(rows[~right[rows]])
-        pictured = (row for row in wrong if has_photo and has_photo(str(shown["image_id"][row])))
-        chosen = [*dict.fromkeys([*itertools.islice(pictured, _EXAMPLES), *wrong[:_EXAMPLES]])]
-        examples = [{key: cells[row] for key, cells in shown.items()} for row in chosen[:_EXAMPLES]]
-        about = {"column": column, "value": value, "questions": len(rows)}
-        lowest.append(about | {"extracted": Share(scores[:, rows]).percent, "examples": examples})
-    return lowest
+def worst(by_column: dict[str, list], label: str, total: int) -> list[dict[str, Any]]:
+    """Returns a model's lowest groups of a `breakdown`, each with some of its wrong answers."""
+    large = []
+    for column, entries in by_column.items():
+        for entry in entries:
+            wrong = [e for e in entry["examples"] if e["model"] == label and not e["right"]]
+            if wrong and is_large(entry["questions"], total):
+                about = {"column": column, "value": entry["value"], "questions": entry["questions"]}
+                score = entry["scores"][label]["extracted"]
+                large.append(about | {"extracted": score, "examples": wrong})
+    return sorted(large, key=lambda group: group["extracted"])[:_WORST]
 
 
 def changes(model: Model, split: str) -> dict[str, Any]:

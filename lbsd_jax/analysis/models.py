@@ -12,11 +12,11 @@ from lbsd_jax.analysis import collapse
 from lbsd_jax.analysis.statistics import Clusters
 from lbsd_jax.columns import Columns
 from lbsd_jax.scoring.outcomes import DEBIASED, Grades, Outcomes, Share, Splits
+from lbsd_jax.scoring.vqa import ANSWER_TYPES
 
 Curve = Sequence[Mapping[str, float]]  # Scores at each strength of logit adjustment.
 Pairs = Int[np.ndarray, "pairs 2"]  # The rows of complementary questions.
 GRADES = {"official": "score", "normalised": "normalised", "extracted": "extracted"}  # By rule.
-_ANSWER_TYPES = ("yes/no", "number", "other")
 
 
 @dataclasses.dataclass(eq=False)
@@ -68,9 +68,17 @@ class Model:
     def marked(self) -> str:
         return self.label + self.mark
 
+    @property
+    def brief(self) -> str:
+        """Its name in a figure, where there is little room."""
+        return self.label + self.remark
+
     def shares_seeds(self, other: "Model") -> bool:
-        """Runs of one seed see the same batches, so they are compared as pairs."""
-        return list(self.seeds) == list(other.seeds)
+        """Runs of one seed see the same batches, so they are compared as pairs.
+
+        Two pairs are too few: their two differences are often alike by luck.
+        """
+        return list(self.seeds) == list(other.seeds) and len(self.seeds) != 2
 
     def outcomes(self, split: str) -> list[Outcomes]:
         return [splits[split] for splits in self.seeds.values()]
@@ -130,11 +138,8 @@ def stored_shares(questions: Columns, grades: Grades) -> dict[str, Share]:
     if "heuristic" in questions:
         kinds = questions["heuristic"] + "/" + questions["answer"]
     codes, names = columns.factorize(kinds)
-    shares = {"overall": Share(score)}
-    for name in (*_ANSWER_TYPES, *sorted(names)):
-        if name in names:
-            shares.setdefault(name, Share(score, codes == names.index(name)))
-    return shares
+    order = [name for name in (*ANSWER_TYPES, *sorted(names)) if name in names]
+    return {"overall": Share(score)} | {n: Share(score, codes == names.index(n)) for n in order}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -38,12 +38,10 @@ def accuracy_at_coverage(
 
 def error_auroc(doubt: PerQuestion, accuracy: PerQuestion) -> float | None:
     """Returns the chance that a wrong answer is doubted more than a right one; 0.5 is no signal."""
-    wrong, right = doubt[accuracy < 0.5], doubt[accuracy >= 0.5]
-    if not (len(wrong) and len(right)):
-        return None
-    right = np.sort(right)
-    below, up_to = np.searchsorted(right, wrong, "left"), np.searchsorted(right, wrong, "right")
-    return float(np.mean(below + up_to) / 2 / len(right))  # A tie counts half.
+    from sklearn.metrics import roc_auc_score  # Half a second that most commands need not wait.
+
+    is_wrong = accuracy < 0.5
+    return float(roc_auc_score(is_wrong, doubt)) if 0 < is_wrong.mean() < 1 else None
 
 
 def doubts(outcomes: Outcomes) -> dict[str, PerQuestion]:

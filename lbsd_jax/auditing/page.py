@@ -6,9 +6,9 @@ from typing import Any
 
 from lbsd_jax.analysis.analysis import RULES, Analysis, SplitAnalysis
 from lbsd_jax.analysis.statistics import Gain, Interval
-from lbsd_jax.report import corrections, examples, figures, output, paper, tables
-from lbsd_jax.report.findings import findings
-from lbsd_jax.report.formats import Table
+from lbsd_jax.auditing.findings import findings
+from lbsd_jax.auditing.tables import corrections_table, paper_table, score_tables, wording_tables
+from lbsd_jax.report import examples, figures, output, tables
 from lbsd_jax.scoring.outcomes import PASSES, rounded, section_of
 
 FORMAT = 1
@@ -92,14 +92,6 @@ def scope(analysis: Analysis) -> str:
     return f"{count:,} questions{benchmark}. In percent: {design.metric}."
 
 
-def score_tables(analysis: Analysis) -> list[Table]:
-    """Returns each split's scores, and the benchmark's figures across them."""
-    source = tables.PRIOR_SOURCES[analysis.design.priors_from]
-    by_split = [tables.scores_table(analysis, s, f"scores-{s}", source) for s in analysis.splits]
-    across = tables.across_table(analysis)
-    return [*by_split, across] if across else by_split
-
-
 def files_of(analysis: Analysis, album: examples.Album) -> output.Files:
     """Returns an audit's files. The page embeds the photographs of `album` beside its examples."""
     parts: output.Parts = {"Scores": [*score_tables(analysis)]}
@@ -108,9 +100,14 @@ def files_of(analysis: Analysis, album: examples.Album) -> output.Files:
     for split in analysis.design.tests:
         comparison = tables.comparison_table(analysis, [split], f"comparison-{split}")
         parts["Seeing or guessing"] += [tables.diagnosis_table(analysis, split), comparison]
-        parts["Corrections"] += [corrections.table(analysis, split)]
-        parts["Wording"] += tables.wording_tables(analysis, split)
+        parts["Corrections"] += [corrections_table(analysis, split)]
+        parts["Wording"] += wording_tables(analysis, split)
         parts["Groups"] += tables.group_tables(analysis, split, f"-{split}")
+    advice = ""
+    if album.is_empty:
+        advice = "The photographs may be private, and are shown only with --embed_images. "
+    if "blind_model" not in analysis.splits[analysis.design.tests[0]].controls:
+        advice += "To see the questions' text, add --questions."
     page = output.Page("audit")
     page.add_section(
         introduction=scope(analysis),
@@ -118,8 +115,8 @@ def files_of(analysis: Analysis, album: examples.Album) -> output.Files:
         verdicts=verdicts,
         main_figures=figures.guessing_figures(analysis, "audit"),
         parts=parts,
-        galleries=examples.worst_groups(analysis, album),
+        galleries=examples.worst_groups(analysis, album, advice),
     )
     page.add_file("audit.json", json.dumps(as_json(analysis), indent=1, ensure_ascii=False) + "\n")
-    page.add_file("tables/paper.tex", paper.of_audit(analysis))
+    page.add_file("tables/paper.tex", paper_table(analysis))
     return page.files()

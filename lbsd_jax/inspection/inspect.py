@@ -51,8 +51,8 @@ def inspect(request: InspectRequest) -> None:
             raise UserError(f"--{name} has under {_FEWEST_QUESTIONS} questions. Give more.")
     types_are_given = questions.fill_question_types(splits) == "as given"
     scorer = truth.benchmark.scorer("current", official=truth.official)
-    inspected = inspection.inspect(
-        test, train, scorer, types_are_given=types_are_given, prune=request.prune
+    inspected = inspection.measure(
+        test, train, scorer, types_are_stated=types_are_given, prune=request.prune
     )
     folder.write(out, page.files_of(inspected, splits), "inspect")
     for heading, sentences in page.findings(inspected).items():

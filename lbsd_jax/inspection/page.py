@@ -8,7 +8,7 @@ from lbsd_jax import columns
 from lbsd_jax.analysis.statistics import Interval
 from lbsd_jax.columns import Columns
 from lbsd_jax.inspection.pruning import NEAR_CHANCE
-from lbsd_jax.inspection.shortcuts import Inspection
+from lbsd_jax.inspection.shortcuts import Shortcuts
 from lbsd_jax.report import output
 from lbsd_jax.report.examples import without_folders
 from lbsd_jax.report.formats import Table, as_csv, shown
@@ -48,7 +48,7 @@ def _without_an_image(results: Results) -> Iterator[str]:
     )
     yield f"A blind model scores {score}. It learned from {source}, by {model['name']}."
     yield (
-        f"By exact match, each question type's commonest answer scores {results['prior']:.1f}, "
+        f"Each question type's commonest answer scores {results['prior']:.1f}, "
         f"and an even guess {results['chance']:.1f}."
     )
     for rule in results["rules"][:3]:
@@ -77,7 +77,7 @@ def _overlap(results: Results) -> Iterator[str]:
         yield "No difference shows between the priors of training and those of test."
 
 
-def _next_steps(inspection: Inspection) -> Iterator[str]:
+def _next_steps(inspection: Shortcuts) -> Iterator[str]:
     results = inspection.results
     for name, count in results["subsets"].items():
         yield f"subsets/{name}.json lists the {count:,} questions {_SUBSETS[name]}."
@@ -87,15 +87,15 @@ def _next_steps(inspection: Inspection) -> Iterator[str]:
         yield f"Refitted on those, a blind model scores {last['blind']:.1f}, {outcome} chance."
     yield "Give a subset to `lbsd score` or `lbsd audit` as --subset=FILE."
     if inspection.learned_types:
-        scores = results["prior_by_kind_of_type"]
+        gain, count = results["learned_types"]["gain"], results["learned_types"]["questions"]
         yield (
-            f"Question types that were learned from the words give a prior of "
-            f"{scores['learned']:.1f}, where the usual ones give {scores['table']:.1f}. To train "
-            "against that prior, give the tables in typed/ to `lbsd prepare custom`."
+            f"Question types that were learned from the words raise the prior by {gain:.1f} "
+            f"points, on {count:,} held-out questions. To train against that prior, give the "
+            "tables in typed/ to “lbsd prepare custom”."
         )
 
 
-def findings(inspection: Inspection) -> dict[str, list[str]]:
+def findings(inspection: Shortcuts) -> dict[str, list[str]]:
     """Returns sentences under their headings."""
     return {
         "Without an image": [*_without_an_image(inspection.results)],
@@ -150,7 +150,7 @@ def _types_table(results: Results) -> Table:
     return table.without_empty_columns()
 
 
-def _questions_csv(inspection: Inspection, test: Columns) -> str:
+def _questions_csv(inspection: Shortcuts, test: Columns) -> str:
     table = {"question_id": columns.mapped(without_folders, test["question_id"])}
     table |= {name: test[name] for name in ("question", "answer", "question_type")}
     for name, column in inspection.questions.items():
@@ -172,7 +172,7 @@ def _typed_table(split: Columns, types: Any) -> str:
     return "".join(lines)
 
 
-def files_of(inspection: Inspection, splits: Mapping[str, Columns]) -> output.Files:
+def files_of(inspection: Shortcuts, splits: Mapping[str, Columns]) -> output.Files:
     """Returns an inspection's files, by their paths."""
     results, test, page = inspection.results, splits["test"], output.Page("inspection")
     page.add_section(

@@ -9,7 +9,6 @@ from lbsd_jax import columns, console
 from lbsd_jax.analysis.controls import blind
 from lbsd_jax.analysis.controls.guessers import Rows
 from lbsd_jax.columns import Columns
-from lbsd_jax.scoring import wording
 from lbsd_jax.scoring.outcomes import percent
 
 _STEP = 0.05  # Of the questions, in each round.
@@ -23,26 +22,13 @@ class Round(NamedTuple):
     chance: float
 
 
-def chance_of(split: Columns) -> Float[np.ndarray, " questions"]:
-    """Returns the chance of an even guess among the options, or among the answers of that kind."""
-    answers = columns.mapped(wording.fold_answer, split["answer"])
-    kinds = columns.mapped(wording.answer_type, answers)
-    choices = np.ones(len(kinds))
-    for kind in set(kinds.tolist()):
-        choices[kinds == kind] = max(len(set(answers[kinds == kind].tolist())), 2)
-    if "options" in split:
-        offered = columns.present(split["options"]).sum(axis=1)
-        choices = np.where(blind.has_options(split), offered, choices)
-    return 1 / choices
-
-
-def prune(split: Columns) -> tuple[Rows, list[Round]]:
+def prune(split: Columns, chance: Float[np.ndarray, " questions"]) -> tuple[Rows, list[Round]]:
     """Returns the rows that stay, and the blind model's score before each round and after the last.
 
     The model is cross-validated anew in each round, since removing questions makes new shortcuts.
     """
     kept, rounds = np.arange(columns.length(split)), list[Round]()
-    step, chance = max(1, round(_STEP * len(kept))), chance_of(split)
+    step = max(1, round(_STEP * len(kept)))
     for number in console.progress("pruning", iterable=range(_MOST_ROUNDS + 1), unit="round"):
         remaining = columns.take(split, kept)
         guessed = blind.blind_answers(remaining)

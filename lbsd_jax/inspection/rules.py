@@ -1,6 +1,5 @@
 """Rules from a question's words to its answer, and the questions that they get wrong."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls import guessers
 from lbsd_jax.analysis.controls.guessers import Rows, Sparse, WordRules
+from lbsd_jax.columns import Columns
 from lbsd_jax.scoring import wording
 
 _LEAST_SUPPORT = 5  # Questions that a rule must get right.
@@ -30,13 +30,21 @@ class Fitted(NamedTuple):
 
 
 class Rules:
-    """The rules of some questions with their answers. Methods take rows of those questions."""
+    """The rules of training's questions followed by test's, or of test's alone.
 
-    def __init__(self, questions: np.ndarray, answers: np.ndarray) -> None:
-        self._questions, self._rules = questions, WordRules(questions)
-        self._labels, self._answers = columns.factorize(
-            columns.mapped(wording.fold_answer, answers)
-        )
+    Attributes:
+        known: The rows that rules are learned from.
+        test: Test's rows.
+    """
+
+    def __init__(self, test: Columns, train: Columns | None) -> None:
+        tables = [train, test] if train else [test]
+        self._questions = np.concatenate([table["question"] for table in tables])
+        self._rules = WordRules(self._questions)
+        answers = columns.mapped(wording.fold_answer, np.concatenate([t["answer"] for t in tables]))
+        self._labels, self._answers = columns.factorize(answers)
+        rows = np.arange(len(answers))
+        self.known, self.test = rows[: columns.length(tables[0])], rows[-columns.length(test) :]
 
     def _counts(self, rows: Rows) -> Sparse:
         return Sparse(self._rules.matches[rows].T @ guessers.one_hot(self._labels)[rows])
@@ -64,17 +72,17 @@ class Rules:
         ratio = of_kind * (rel_entr(share, usual) + rel_entr(1 - share, 1 - usual))
         return np.where((share > usual) & (fitted.support >= _LEAST_SUPPORT), ratio, 0)
 
-    def strongest(self, train: Rows, test: Rows) -> list[dict[str, Any]]:
-        """Returns the strongest distinct rules of `train`, with how they fare on `test`."""
-        fitted = self._fit(train)
-        strengths = self._strengths(train, fitted)
+    def strongest(self) -> list[dict[str, Any]]:
+        """Returns the strongest distinct rules, with how they fare on test."""
+        fitted = self._fit(self.known)
+        strengths = self._strengths(self.known, fitted)
         rules = np.argsort(-strengths, kind="stable")[:_CONSIDERED]
         rules = rules[strengths[rules] >= _LEAST_STRENGTH]
         patterns = dict(zip(rules, self._rules.patterns(rules), strict=True))
         matches = self._rules.matches[:, rules].tocsc()
         matching = dict(zip(rules, np.split(matches.indices, matches.indptr[1:-1]), strict=False))
         explained, in_train, in_test = np.zeros((3, len(self._labels)), bool)
-        in_train[train] = in_test[test] = True
+        in_train[self.known] = in_test[self.test] = True
         listed: list[dict[str, Any]] = []
         for rule in sorted(rules, key=lambda rule: (-strengths[rule], len(patterns[rule]))):
             rows, answer = matching[rule], fitted.answer[rule]
@@ -96,12 +104,14 @@ class Rules:
             listed.append(entry)
         return listed
 
-    def counterexamples(self, splits: Iterable[tuple[Rows, Rows]]) -> Bool[np.ndarray, " rows"]:
-        """Marks the questions that some rules match and all get wrong (Dancette et al., 2021).
+    def counterexamples(self, folds: np.ndarray | None) -> Bool[np.ndarray, " rows"]:
+        """Marks the test questions that rules match and all get wrong (Dancette et al., 2021).
 
-        Each split has the rows to learn rules from, and the rows to mark.
+        With `folds`, each one's rules are learned from the others.
         """
-        marked = np.zeros(len(self._labels), bool)
+        marked, splits = np.zeros(len(self._labels), bool), [(self.known, self.test)]
+        if folds is not None:
+            splits = [(self.test[folds != k], self.test[folds == k]) for k in np.unique(folds)]
         for train, test in splits:
             fitted = self._fit(train)
             least = np.maximum(_LEAST_CONFIDENCE * fitted.matched, _LEAST_SUPPORT)
@@ -110,7 +120,7 @@ class Rules:
             is_right = fitted.answer[rules][matches.col] == self._labels[test][matches.row]
             marked[test[matches.row]] = True
             marked[test[matches.row[is_right]]] = False
-        return marked
+        return marked[self.test]
 
     def question_types(self, train: Rows) -> np.ndarray:
         """Returns a type for every question: its leaf in a decision tree over the rules.

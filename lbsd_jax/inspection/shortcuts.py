@@ -1,6 +1,8 @@
 """Everything that a data set's questions and answers alone tell of its shortcuts."""
 
 import collections
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,74 +11,49 @@ from lbsd_jax import columns
 from lbsd_jax.analysis import shift, statistics
 from lbsd_jax.analysis.controls import blind
 from lbsd_jax.analysis.controls.guessers import Rows
+from lbsd_jax.analysis.controls.guesses import Priors, blind_guesses, folds_of
+from lbsd_jax.analysis.diagnosis import rows_by_value
 from lbsd_jax.columns import Columns
 from lbsd_jax.inspection import pruning, repeats
 from lbsd_jax.inspection.rules import Rules
-from lbsd_jax.scoring import wording
-from lbsd_jax.scoring.outcomes import Scorer, percent
+from lbsd_jax.scoring.outcomes import Scorer, Share, percent, rounded
+from lbsd_jax.scoring.wording import fold_answer
 
 _MOST_TYPES = 100
+_HELD_OUT = 2000  # Questions that are enough to judge learned types by.
 _BETTER_TYPES = 1.0  # Points by which learned types' prior must beat that of the table's own.
 
 
-class Inspection(NamedTuple):
+class Shortcuts(NamedTuple):
     results: dict[str, Any]  # The sections of inspect.json.
     questions: Columns  # For each test question: the blind model's answer and score, and flags.
     subsets: dict[str, Rows]
     learned_types: dict[str, np.ndarray]  # By split; empty unless they are better than the table's.
 
 
-def _priors(types: np.ndarray, answers: np.ndarray) -> dict[str, collections.Counter[str]]:
-    """Counts each question type's answers."""
-    counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for name, answer in zip(types, answers, strict=True):
-        counts[name][answer] += 1
-    return counts
-
-
-def _prior_score(types: np.ndarray, answers: np.ndarray, splits: list[tuple[Rows, Rows]]) -> float:
-    """Returns how often a type's commonest answer in some rows is right on the others."""
-    right = []
-    for known, asked in splits:
-        priors = _priors(types[known], answers[known])
-        usual = {name: counts.most_common(1)[0][0] for name, counts in priors.items()}
-        right.append(columns.mapped(usual.get, types[asked]) == answers[asked])
-    return percent(np.concatenate(right))
-
-
-def _folds_as_splits(folds: blind.Folds) -> list[tuple[Rows, Rows]]:
-    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
-
-
-def _main_answers(split: Columns) -> np.ndarray:
-    return columns.mapped(wording.fold_answer, split["answer"])
-
-
 def _by_type(test: Columns, train: Columns | None, scores: np.ndarray) -> list[dict[str, Any]]:
     """Returns the largest question types, with their commonest answers and the blind score."""
-    in_test = _priors(test["question_type"], _main_answers(test))
-    in_train = _priors(train["question_type"], _main_answers(train)) if train else {}
+    splits = {"train": train, "test": test} if train else {"test": test}
+    rows = {name: rows_by_value(split["question_type"]) for name, split in splits.items()}
     entries = []
-    for name in sorted(in_test, key=lambda name: -in_test[name].total())[:_MOST_TYPES]:
-        entry: dict[str, Any] = {"question_type": name, "questions": in_test[name].total()}
-        entry["blind"] = percent(scores[test["question_type"] == name])
-        for split, priors in (("train", in_train), ("test", in_test)):
-            if name in priors:
-                ((answer, count),) = priors[name].most_common(1)
-                entry[split] = {"answer": answer, "share": percent(count, priors[name].total())}
+    for kind in sorted(rows["test"], key=lambda kind: -len(rows["test"][kind]))[:_MOST_TYPES]:
+        asked = rows["test"][kind]
+        entry = {"question_type": kind, "questions": len(asked), "blind": percent(scores[asked])}
+        for name in (name for name in splits if kind in rows[name]):
+            truths = splits[name]["answer"][rows[name][kind]]
+            answers = collections.Counter(map(fold_answer, truths))
+            ((answer, count),) = answers.most_common(1)
+            entry[name] = {"answer": answer, "share": percent(count, answers.total())}
         entries.append(entry)
     return entries
 
 
-def _option_biases(test: Columns) -> dict[str, Any]:
+def _option_biases(test: Columns, chance: np.ndarray) -> dict[str, Any]:
     """Returns how often each letter is true, and what each clue in the options alone scores."""
     rows, table = blind.of_kind(test, multiple_choice=True)
     if not len(rows):
         return {}
-    questions, folds = (
-        blind.Guessing(table, len(rows)),
-        blind.folds_by_image(columns.take(test, rows)),
-    )
+    questions, folds = blind.Guessing(table, len(rows)), blind.folds_by_image(test)[rows]
     clues = {}
     for guesser in questions.guessers:
         guesses = blind.cross_validate(guesser, np.arange(len(rows)), questions.labels, folds)
@@ -84,7 +61,7 @@ def _option_biases(test: Columns) -> dict[str, Any]:
     letters = sorted(collections.Counter(table["letter"].tolist()).items())
     return {
         "questions": len(rows),
-        "chance": percent(pruning.chance_of(table)),
+        "chance": percent(chance[rows]),
         "clues": clues,
         "true_letters": {
             letter.strip("()"): percent(count, len(rows)) for letter, count in letters
@@ -92,66 +69,58 @@ def _option_biases(test: Columns) -> dict[str, Any]:
     }
 
 
-class _Pooled:
-    """Training's questions followed by test's, or test's alone, with the ways to split them."""
+def _learned_types(
+    rules: Rules, known: Columns, folds: blind.Folds, stated: bool
+) -> dict[str, Any]:
+    """Returns the points by which learned types raise the prior, on questions that are held out.
 
-    def __init__(self, test: Columns, train: Columns | None) -> None:
-        tables = [train, test] if train else [test]
-        self.types = np.concatenate([table["question_type"] for table in tables])
-        self.answers = np.concatenate([_main_answers(table) for table in tables])
-        self.rules = Rules(np.concatenate([table["question"] for table in tables]), self.answers)
-        self.known = np.arange(columns.length(train or test))
-        self.test = np.arange(len(self.answers) - columns.length(test), len(self.answers))
-        folds = blind.folds_like(train, test) if train else blind.folds_by_image(test)
-        self.folds = _folds_as_splits(folds)  # Of the known rows.
-        self.splits = [(self.known, self.test)] if train else self.folds
-
-
-def _learned_types(pooled: _Pooled, types_are_given: bool) -> tuple[dict[str, float], np.ndarray]:
-    """Returns what each kind of type's prior scores on a held-out fold, and the learned types.
-
-    Types that the table gives are kept if they tell anything, so none are learned for it.
+    Types that the table states are kept if they tell anything, so none are learned for it.
     """
-    held_out = pooled.folds[:1]
-    one_type = np.full(len(pooled.types), "", object)
-    scores = {
-        "one": _prior_score(one_type, pooled.answers, held_out),
-        "table": _prior_score(pooled.types, pooled.answers, held_out),
-    }
-    if types_are_given and scores["table"] > scores["one"] + _BETTER_TYPES:
-        return scores, np.array([])
-    trial = pooled.rules.question_types(held_out[0][0])
-    scores["learned"] = _prior_score(trial, pooled.answers, held_out)
-    if scores["learned"] <= scores["table"] + _BETTER_TYPES:
-        return scores, np.array([])
-    return scores, pooled.rules.question_types(pooled.known)
+    count = len(folds)
+    tried = np.unique(folds)[: math.ceil(_HELD_OUT * 5 / count)]
+
+    def prior(types_from: Callable[[Rows], np.ndarray]) -> float:
+        right = []
+        for fold in tried:
+            typed = known | {"question_type": types_from(np.flatnonzero(folds != fold))[:count]}
+            held_out = columns.take(typed, folds == fold)
+            guesses = Priors(columns.take(typed, folds != fold), held_out).guesses()
+            right.append(blind.is_right(guesses["prior"], held_out))
+        return percent(np.concatenate(right))
+
+    usual = prior(lambda _: known["question_type"])
+    if stated and usual > prior(lambda _: np.full(count, "", object)) + _BETTER_TYPES:
+        return {}
+    gain = rounded(prior(rules.question_types) - usual)
+    measured = {"gain": gain, "questions": int(np.isin(folds, tried).sum())}
+    return measured if gain > _BETTER_TYPES else {}
 
 
-def inspect(
-    test: Columns, train: Columns | None, scorer: Scorer, *, types_are_given: bool, prune: bool
-) -> Inspection:
+def measure(
+    test: Columns, train: Columns | None, scorer: Scorer, *, types_are_stated: bool, prune: bool
+) -> Shortcuts:
     """Measures one test split's shortcuts. Without `train`, it is cross-validated by image."""
-    guessed = blind.blind_answers(test, train)
-    grades = scorer.grader(test)(guessed.answers)
-    scores, clusters = grades["score"], columns.factorize(blind.images_of(test))[0]
-    interval = statistics.interval(statistics.Share(scores), clusters)
-    pooled = _Pooled(test, train)
+    grade, known, guessed = scorer.grader(test), train or test, blind.blind_answers(test, train)
+    grades, clusters = grade(guessed.answers), columns.factorize(blind.images_of(test))[0]
+    scores, (guesses, chance) = grades["score"], blind_guesses(known, test, folds_of(clusters))
+    rules = Rules(test, train)
+    folds = blind.folds_like(train, test) if train else folds_of(clusters)
     flags = repeats.within(test) | (repeats.across(test, train) if train else {})
-    flags["counterexample"] = pooled.rules.counterexamples(pooled.splits)[pooled.test]
-    type_scores, types = _learned_types(pooled, types_are_given)
+    flags["counterexample"] = rules.counterexamples(None if train else folds)
+    interval = statistics.interval(Share(scores), clusters)
     results = {
         "questions": {"train": columns.length(train) if train else None, "test": len(scores)},
         "metric": scorer.metric,
         "blind": {"test": scorer.summarize(test, grades)},
         "blind_model": {"name": guessed.model, **interval._asdict()},
-        "prior": _prior_score(pooled.types, pooled.answers, pooled.splits),
-        "chance": percent(pruning.chance_of(test)),
-        "rules": pooled.rules.strongest(pooled.known, pooled.test),
-        "options": _option_biases(test),
+        "prior": percent(grade(guesses["prior"])["score"]),
+        "chance": percent(chance),
+        "rules": rules.strongest(),
+        "options": _option_biases(test, chance),
         "flags": {name: int(marks.sum()) for name, marks in flags.items()},
         "priors_differ": bool(shift.priors_differ(train, test)) if train else None,
         "question_types": _by_type(test, train, scores),
-        "prior_by_kind_of_type": type_scores,
+        "learned_types": _learned_types(rules, known, folds, types_are_stated),
     }
     subsets = {
         "hard": np.flatnonzero(scores < 0.5),
@@ -159,11 +128,12 @@ def inspect(
         "counterexamples": np.flatnonzero(flags["counterexample"]),
     }
     if prune:
-        subsets["pruned"], rounds = pruning.prune(test)
+        subsets["pruned"], rounds = pruning.prune(test, chance)
         results["pruning"] = [entry._asdict() for entry in rounds]
     results["subsets"] = {name: len(rows) for name, rows in subsets.items()}
     learned = {}
-    if len(types):
-        learned = {"test": types[pooled.test]} | ({"train": types[pooled.known]} if train else {})
+    if results["learned_types"]:
+        types = rules.question_types(rules.known)
+        learned = {"test": types[rules.test]} | ({"train": types[rules.known]} if train else {})
     per_question = {"blind_answer": guessed.answers, "blind_score": scores, **flags}
-    return Inspection(results, per_question, subsets, learned)
+    return Shortcuts(results, per_question, subsets, learned)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-import numpy as np
 from PIL import Image
 
 from lbsd_jax import console
@@ -14,10 +13,7 @@ from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, photos
 from lbsd_jax.io.paths import local
-from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.report.formats import shown
-from lbsd_jax.scoring.outcomes import MAIN
-from lbsd_jax.training.comparing.collection import Section
 
 _THUMBNAIL = (320, 320)
 
@@ -28,7 +24,7 @@ class Example(NamedTuple):
     answer: str
     truth: str
     right: bool = False
-    others: str = ""  # What the other methods said.
+    remark: str = ""  # Whose answer it is, or what others answered.
 
 
 class Gallery(NamedTuple):
@@ -68,7 +64,7 @@ class Album:
         return photos.read_photo(files.Source(path)) if path.is_file() else None
 
 
-def _photo_to_show(album: Album | None, *keys: Any) -> Image.Image | None:
+def photo_to_show(album: Album | None, *keys: Any) -> Image.Image | None:
     """An example is not worth the whole page, so a damaged photograph is left out."""
     try:
         return album.photo(*keys) if album else None
@@ -83,59 +79,17 @@ def without_folders(name: str) -> str:
     return path.name if path.root else name
 
 
-def attention(section: Section, album: Album | None) -> Gallery:
-    """Returns the examples of the last method that attends. Without an album, no photographs."""
-    split, examples, has_photos = section.roles[-1], [], False
-    attending = [group for group in section.trained if group.runs[0].examples(split)]
-    group = (attending or section.trained)[-1]
-    rivals = [rival for rival in section.trained[:4] if rival is not group]
-    outcomes = group.first(split)
-    for stored in group.runs[0].examples(split):
-        row, asked = stored["row"], outcomes.questions
-        photo = _photo_to_show(album, asked["image_id"][row], stored["photo"])
-        has_photos |= photo is not None
-        picture = draw_attention(photo, np.array(stored["boxes"]), np.array(stored["attention"]))
-        texts = asked["question"][row], outcomes.answers[MAIN][row], asked["answer"][row]
-        others = [f"{rival.label}: {rival.first(split).answers[MAIN][row]}" for rival in rivals]
-        examples.append(Example(picture, *texts, outcomes.score()[row] > 0.5, "; ".join(others)))
-    note = (
-        'Right and wrong answers of the first seed, drawn at random, "other" questions first. '
-        "Bright regions had the attention."
-    )
-    if album is None:
-        note += " Your photographs may be private, and are shown only with --embed_images."
-    elif not has_photos:
-        note += " To see the photographs, give their folder with --images."
-    return Gallery(f"Examples from {group.marked}", note, {"": examples} if examples else {})
-
-
-def _question(example: Mapping[str, Any]) -> str:
-    return example["question"] or f"(No text for id {without_folders(example['question_id'])})"
-
-
-def example_lines(examples: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Returns a line for each of a group's examples, with every model's answer."""
-    lines = []
-    for example in examples:
-        said = "; ".join(f"{m}: {text or 'no answer'}" for m, text in example["answers"].items())
-        lines.append(f"{_question(example)} True: {example['truth']}. {said}")
-    return lines
-
-
-def _mistake(example: Mapping[str, str], album: Album | None) -> Example:
-    photo = _photo_to_show(album, example["image_id"])
-    if photo:
+def example_of(stored: Mapping[str, Any], album: Album | None = None) -> Example:
+    """Returns one of the analysis's examples, with its photograph if the album has it."""
+    if photo := photo_to_show(album, stored["image_id"]):
         photo.thumbnail(_THUMBNAIL)
-    return Example(photo, _question(example), example["answer"], example["truth"])
+    question = stored["question"] or f"(No text for id {without_folders(stored['question_id'])})"
+    return Example(photo, question, *(stored[key] for key in ("answer", "truth", "right", "model")))
 
 
-def worst_groups(analysis: Analysis, album: Album | None) -> Iterator[Gallery]:
+def worst_groups(analysis: Analysis, album: Album | None, advice: str) -> Iterator[Gallery]:
     """Yields, for each test, each model's worst groups with some of its wrong answers."""
     note = "The lowest scores among groups that are large enough, with wrong answers at random."
-    if album is None or album.is_empty:
-        note += " To see the photographs, add --images and --embed_images."
-    if "question" not in analysis.judged[0].first(analysis.design.tests[0]).questions:
-        note += " To see the questions' text, add --questions."
     for split in analysis.design.tests:
         rows = {}
         for label, groups in analysis.splits[split].worst.items():
@@ -144,5 +98,5 @@ def worst_groups(analysis: Analysis, album: Album | None) -> Iterator[Gallery]:
                     f"{analysis.models[label].marked}: {shown(group['extracted'], 1)} where "
                     f"{group['column']} is “{group['value']}” ({group['questions']:,} questions)"
                 )
-                rows[title] = [_mistake(example, album) for example in group["examples"]]
-        yield Gallery(f"The worst groups on {split}", note, rows)
+                rows[title] = [example_of(example, album) for example in group["examples"]]
+        yield Gallery(f"The worst groups on {split}", f"{note} {advice}", rows)

@@ -1,81 +1,62 @@
-"""The figures of reports and audits."""
+"""The figure that any analysis has: scores against blind guesses, and the lean on the prior."""
 
-import collections
-import itertools
-import re
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
-from lbsd_jax.analysis import uncertainty
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.analysis.models import Model
 from lbsd_jax.analysis.statistics import Interval
-from lbsd_jax.analysis.tradeoff import best_adjusted
-from lbsd_jax.report.drawing import COLORS, GREY, MARKERS, Drawing, legend, named, panels, short
+from lbsd_jax.report.drawing import COLORS, GREY, Drawing, legend, named, panels, short
 from lbsd_jax.report.formats import control_title
 from lbsd_jax.report.output import file_name
-from lbsd_jax.report.tables import OVER_SEEDS
-from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, MAIN, SHUFFLED
-from lbsd_jax.training.comparing.collection import Section, SeedGroup
+from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, SHUFFLED
 
-_LINES = ("-", "--", ":")
+_CONTROLS = {"prior": (GREY, ":"), "blind_model": (COLORS[1], "--")}
 _WITHOUT = {SHUFFLED: ("x", "images shuffled"), BLANK: ("+", "blank image")}
-_TYPES_SHOWN, _ANSWERS_SHOWN, _MODELS_SHOWN = 4, 5, 5
 Drawings = Iterator[Drawing]
 
 
-def _short_label(model: Model, width: int = 32) -> str:
+def short_label(model: Model, width: int = 32) -> str:
     """Returns a model's name, cut so that what marks a variant or a collapse stays in sight."""
-    name, _, variant = (model.label + model.remark).partition(" [evaluated with")
-    marks = "".join(f" at t={t}" for t in re.findall(r"logit_adjustment=([^,\]]+)", variant))
-    if model.collapse:
-        marks += " (collapsed)"
-    return short(name, max(width - len(marks), 10)) + marks
+    mark = " (collapsed)" if model.collapse else ""
+    return short(model.brief, width - len(mark)) + mark
 
 
-def _styled(section: Section) -> Iterator[tuple[SeedGroup, str, str]]:
-    """Yields each recipe with its colour and marker."""
-    return zip(section.recipes, itertools.cycle(COLORS), itertools.cycle(MARKERS), strict=False)
-
-
-def _error_bar(score: Interval) -> list[list[float]] | None:
+def error_bar(score: Interval) -> list[list[float]] | None:
     if score.low is None or score.high is None:
         return None
     return [[max(score.value - score.low, 0)], [max(score.high - score.value, 0)]]
 
 
-def _list_models(panel: Axes, models: Sequence[Model], width: int) -> None:
+def _list_models(panel: Axes, models: Sequence[Model]) -> None:
     panel.set_ylim(len(models) - 0.5, -0.5)
-    labels = [_short_label(model, 2 * width) for model in models]
+    labels = [short_label(model) for model in models]
     if len(set(labels)) < len(labels):  # Their middles differ.
         labels = [f"{number}. {label}" for number, label in enumerate(labels, 1)]
-    panel.set_yticks(range(len(models)), [textwrap.fill(label, width + 2) for label in labels])
+    panel.set_yticks(range(len(models)), [textwrap.fill(label, 18) for label in labels])
 
 
 def _draw_against_guesses(panel: Axes, analysis: Analysis, split: str) -> None:
     result = analysis.splits[split]
-    coarse = result.about["types_are_coarse"]
+    coarse = result.about.get("types_are_coarse")
     if coarse and (BOUND, "best_fixed") in result.scores:
         panel.axvspan(0, analysis.score(split, "best_fixed", BOUND).value, color="#E4E4E4", lw=0)
         panel.plot([], [], "s", color="#D0D0D0", **named("best fixed answers"))
+    rivals = {verdicts.beats_blind.against for verdicts in result.verdicts.values()}
     if coarse or analysis.design.priors_from == "train":
-        prior = analysis.score(split, "prior", CONTROL).value
-        panel.axvline(prior, color=GREY, ls=":", **named("the prior"))
-    if "blind_model" in result.controls:
-        blind = analysis.score(split, "blind_model", CONTROL).value
-        panel.axvline(blind, color=COLORS[1], ls="--", **named("the blind model"))
-    for name in {verdicts.beats_blind.against for verdicts in result.verdicts.values()}:
-        if name not in ("", "prior", "blind_model"):  # Another guess is the one to beat.
-            best = analysis.score(split, name, CONTROL).value
-            panel.axvline(best, color=COLORS[3], ls="-.", **named(control_title(name)))
+        rivals.add("prior")
+    for name in (name for name in result.controls if name in {*rivals, "blind_model"}):
+        color, line = _CONTROLS.get(name, (COLORS[3], "-."))
+        label = named(control_title(name, in_sentence=True))
+        panel.axvline(analysis.score(split, name, CONTROL).value, color=color, ls=line, **label)
     for row, (label, diagnosis) in enumerate(result.diagnosis.items()):
         score = analysis.final_score(split, label)
-        panel.errorbar(score.value, row, xerr=_error_bar(score), color="black")
+        panel.errorbar(score.value, row, xerr=error_bar(score), color="black")
         panel.plot(score.value, row, "o", color="black", **named("score"))
+        if len(seeds := result.by_seed[label][analysis.design.headline]) > 1:
+            panel.plot(seeds, [row] * len(seeds), "|", color=COLORS[0], **named("a seed"))
         for view, (marker, title) in _WITHOUT.items():
             if view in diagnosis:
                 kept = diagnosis[view].value
@@ -89,267 +70,26 @@ def _draw_lean(panel: Axes, analysis: Analysis, split: str) -> None:
     panel.axvline(0, color=GREY, lw=0.8)
     for row, verdicts in enumerate(analysis.splits[split].verdicts.values()):
         if lean := verdicts.leans_on_prior.effect:
-            panel.errorbar(
-                lean.value, row, xerr=_error_bar(lean.interval), fmt="D", color=COLORS[0]
-            )
+            panel.errorbar(lean.value, row, xerr=error_bar(lean.interval), fmt="D", color=COLORS[0])
     panel.set_xlim(min(panel.get_xlim()[0], -10), max(panel.get_xlim()[1], 25))
     panel.set_xlabel("points")
     panel.set_title("Lean on the prior", loc="left")
 
 
 def guessing_figures(analysis: Analysis, name: str) -> Drawings:
-    """Draws, for each VQA test, the scores against blind guesses, and the lean on the prior."""
+    """Draws, for each test, the scores against blind guesses, and the lean on the prior."""
     names: list[str] = []
     for split in analysis.design.tests:
         result, drawn = analysis.splits[split], [_draw_against_guesses]
-        if "types_are_coarse" not in result.about:
-            continue
         if any(verdicts.leans_on_prior.effect for verdicts in result.verdicts.values()):
             drawn.append(_draw_lean)
         figure, axes = panels(len(drawn), 0.75 + 0.28 * len(analysis.judged))
         for panel, draw in zip(axes, drawn, strict=True):
             draw(panel, analysis, split)
-            _list_models(panel, analysis.judged, 16)
+            _list_models(panel, analysis.judged)
         legend(figure, axes)
         names.append(file_name(split, names))
         note = "Each figure has its 95% interval."
         if result.changes:
             note = f"Extracted answers. {note}"
         yield Drawing(f"{name}-{names[-1]}", f"Seeing or guessing, on {split}", note, figure)
-
-
-def _draw_controls(panel: Axes, analysis: Analysis) -> None:
-    """Draws the controls that read the whole question, and so can pass the fixed answers."""
-    for name, marker in (("blind_model", "*"), ("question_only", "P")):
-        if all(name in analysis.splits[split].controls for split in analysis.design.roles):
-            x, y = (analysis.score(split, name, CONTROL).value for split in analysis.design.roles)
-            panel.plot(x, y, marker, color="#444444", markersize=6, **named(control_title(name)))
-
-
-def _draw_rivals(panel: Axes, section: Section, corners: np.ndarray | None) -> None:
-    """Draws the best fixed answers, and each plain model's best under logit adjustment."""
-    if corners is not None and len(corners):
-        x, y = np.vstack([[0, corners[0, 1]], corners, [corners[-1, 0], 0]]).T
-        panel.fill_between(x, y, color="#E4E4E4", lw=0)
-        panel.plot([], [], "s", color="#D0D0D0", markersize=7, **named("best fixed answers"))
-    inside, outside = section.roles
-    for group, color, _ in _styled(section):
-        if group.plain is group and group.curves:
-            highest = max(point[inside] for curve in group.curves for point in curve)
-            levels = np.linspace(0, highest, 200)
-            seeds = [[best_adjusted(c, inside, x, outside) for x in levels] for c in group.curves]
-            label = named(f"{group.label}, best adjusted")
-            panel.plot(levels, np.mean(seeds, axis=0), color=color, **label)
-
-
-def tradeoff_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws each method's test score against its holdout score."""
-    if len(section.roles) < 2:
-        return
-    (figure, (panel,)), note = panels(1, 3), OVER_SEEDS
-    if analysis.design.tests_seeing:
-        _draw_rivals(panel, section, analysis.design.ceiling)
-        note += (
-            " The grey region is what one fixed answer for each question type can reach. The line "
-            "is the plain model's best under logit adjustment, at that holdout or above. A method "
-            "sees more if it lies beyond both and beyond the blind model, "
-            "and falls further than the plain model when the images are shuffled."
-        )
-    _draw_controls(panel, analysis)
-    for group, color, marker in _styled(section):
-        x, y = (analysis.score(split, group.label) for split in section.roles)
-        panel.errorbar(x.value, y.value, _error_bar(y), _error_bar(x), color=color, lw=1, alpha=0.6)
-        label = named(_short_label(group))
-        panel.plot(x.value, y.value, marker, color=color, markersize=6, zorder=4, **label)
-        if all(SHUFFLED in group.views(split) for split in section.roles):
-            a, b = (analysis.score(split, group.label, SHUFFLED).value for split in section.roles)
-            panel.plot([x.value, a], [y.value, b], ":", color=color, linewidth=1.2)
-            panel.plot(a, b, marker, color=color, markerfacecolor="white", markersize=4.5, zorder=3)
-    if section.results["shuffled_images"]:
-        panel.plot([], [], "o:", color=GREY, markerfacecolor="white", **named("images shuffled"))
-    (left, right), (low, high) = panel.get_xlim(), panel.get_ylim()
-    inside, outside = section.roles
-    panel.set(xlim=(max(left, 0), min(right, 101)), ylim=(max(low, 0), min(high, 101)))
-    panel.set(xlabel=f"{inside} (%)", ylabel=f"{outside} (%)")
-    legend(figure, [panel])
-    yield Drawing("tradeoff", f"{inside.capitalize()} against {outside}", note, figure)
-
-
-def scores_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws each method's mean score and its seeds, beside the prior's score."""
-    figure, axes = panels(len(section.roles), 0.65 + 0.18 * len(section.recipes))
-    for panel, split in zip(axes, section.roles, strict=True):
-        result = analysis.splits[split]
-        for row, group in enumerate(section.recipes):
-            seeds = result.by_seed[group.label][analysis.design.headline]
-            mean = analysis.score(split, group.label)
-            panel.errorbar(mean.value, row, xerr=_error_bar(mean), color=COLORS[0], linewidth=1.5)
-            panel.plot(mean.value, row, "o", color=COLORS[0], **named("mean, 95% interval"))
-            panel.plot(seeds, [row] * len(seeds), "|", color="black", **named("a seed"))
-            if (SHUFFLED, group.label) in result.scores:
-                kept = analysis.score(split, group.label, SHUFFLED).value
-                panel.plot(kept, row, "x", color=COLORS[1], **named("images shuffled"))
-        if (CONTROL, "prior") in result.scores:
-            prior = analysis.score(split, "prior", CONTROL).value
-            panel.axvline(prior, color=GREY, ls=":", **named("the prior alone"))
-        panel.set(title=split, xlabel="score (%)")
-        _list_models(panel, section.recipes, 20)
-    legend(figure, axes)
-    note = "Each pair is shown by its first student."
-    yield Drawing("scores", "Scores, with their controls", note, figure)
-
-
-def sweep_figures(section: Section, analysis: Analysis) -> Drawings:
-    """Draws the scores against each setting that a study swept."""
-    sweeps: dict[str, dict[str, dict[str, str]]] = collections.defaultdict(dict)
-    for group in section.trained:
-        name = group.runs[0].name  # A swept row is called ROW-FLAG=VALUE.
-        for match in re.finditer(r"-([\w.]+)=(.+?)(?=-[\w.]+=|$)", name):
-            flag, value = match.groups()
-            sweeps[flag].setdefault(name.replace(match[0], ""), {})[value] = group.label
-    for flag, rows in sweeps.items():
-        figure, axes = panels(len(section.roles), 1.4)
-        for panel, split in zip(axes, section.roles, strict=True):
-            for (row, labels), color in zip(rows.items(), itertools.cycle(COLORS), strict=False):
-                scores = [analysis.score(split, label) for label in labels.values()]
-                panel.plot([*labels], [s.value for s in scores], "o-", color=color, **named(row))
-                for value, score in zip(labels, scores, strict=True):
-                    panel.errorbar(value, score.value, _error_bar(score), color=color, lw=1)
-            panel.set(ylabel=f"{split} (%)")
-        axes[-1].set_xlabel(flag)
-        legend(figure, axes)
-        note = f"{OVER_SEEDS} Choose a setting by the holdout, and never by test."
-        yield Drawing(f"sweep-{flag}", f"Scores against {flag}", note, figure)
-
-
-def curves_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws the loss, the holdout score, KL and GU over the epochs."""
-    titles = {"loss_1": "training loss", "holdout/student_1": "holdout (%)"}
-    titles |= {"kl": "KL between students", "gu": "GU"}
-    histories = [[run.history() for run in group.runs] for group in section.recipes]
-    keys = [key for key in titles if any(key in seeds[0][0] for seeds in histories)]
-    figure, axes = panels(len(keys), 1.35)
-    for panel, key in zip(axes, keys, strict=True):
-        for i, (group, color, _) in enumerate(_styled(section)):
-            if key in histories[i][0][0] and group in section.trained:
-                curves = np.array([[epoch[key] for epoch in history] for history in histories[i]])
-                epochs, low, high = np.arange(len(curves.T)) + 1, curves.min(0), curves.max(0)
-                line = "." + _LINES[i // len(COLORS) % len(_LINES)]
-                panel.plot(epochs, curves.mean(0), line, ms=3, color=color, **named(group.label))
-                panel.fill_between(epochs, low, high, color=color, alpha=0.15, lw=0)
-        panel.set(title=titles[key])
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes[-1].set_xlabel("epoch")
-    legend(figure, axes)
-    note = "Means over seeds, with their range shaded. Methods' losses are on different scales."
-    yield Drawing("curves", "Learning curves", note, figure)
-
-
-def _shares(answers: np.ndarray) -> dict[str, float]:
-    return {answer: n / len(answers) for answer, n in collections.Counter(answers.tolist()).items()}
-
-
-def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
-    """Draws a bar of answers' shares for each name. The first two, the truths, choose the most."""
-    totals: dict[str, float] = collections.defaultdict(float)
-    for _, shares in [*bars[:2], *bars]:
-        for answer in filter(shares.get, shares):
-            totals[answer] += shares[answer]
-    shown, left = sorted(totals, key=lambda a: -totals[a])[:_ANSWERS_SHOWN], np.zeros(len(bars))
-    handles = []
-    for answer, color in zip(shown, COLORS, strict=False):
-        widths = np.array([shares.get(answer, 0) for _, shares in bars])
-        handles.append(panel.barh(range(len(bars)), widths, left=left, color=color))
-        left += widths
-    panel.barh(range(len(bars)), 1 - left, left=left, color="#E2E2E2")
-    panel.set(xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5), xticks=[])
-    panel.set_yticks(range(len(bars)), [short(name, 14) for name, _ in bars])
-    panel.spines["bottom"].set_visible(False)
-    labels, spacing = (
-        [short(answer, 10) for answer in shown],
-        {"handlelength": 0.8, "labelspacing": 0.1},
-    )
-    panel.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), **spacing)
-
-
-def answers_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws the true answers and each method's, for the commonest question types."""
-    split = section.roles[-1]
-    questions, groups = section.questions(split), section.recipes[:_MODELS_SHOWN]
-    vocabulary, arrays = groups[0].runs[0].statistics()
-    if "question_types" not in vocabulary:
-        return
-    priors = dict(zip(vocabulary["question_types"], arrays["priors"], strict=False))
-    counts = collections.Counter(t for t in questions["question_type"].tolist() if t in priors)
-    if not counts:
-        return
-    said = [(split, questions["answer"])]
-    said += [(group.label, group.first(split).answers[MAIN]) for group in groups]
-    height = 0.3 + 0.14 * max(len(groups) + 2, _ANSWERS_SHOWN)
-    figure, axes = panels(min(len(counts), _TYPES_SHOWN), height)
-    for panel, (name, count) in zip(axes, counts.most_common(), strict=False):
-        asked, prior = questions["question_type"] == name, priors[name]
-        train = dict(zip(vocabulary["answers"], prior / max(prior.sum(), 1), strict=True))
-        _stacked(panel, [("train", train), *((label, _shares(a[asked])) for label, a in said)])
-        panel.set_title(f"{textwrap.shorten(name, 30, placeholder='…')} ({count:,})", loc="left")
-    note = f"True answers in train and {split}, and each method's (first seed). Grey: the rest."
-    yield Drawing("answers", "Answers by question type", note, figure)
-
-
-def uncertainty_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws the last pair's calibration, and its score when unsure answers are withheld."""
-    test, coverage = section.roles[-1], np.linspace(0.05, 1, 20)
-    group = ([group for group in section.trained if group.is_pair] or section.trained)[-1]
-    figure, (top, bottom) = panels(2, 2)
-    top.plot([0, 100], [0, 100], ":", color=GREY)
-    for split, color in zip(section.roles, COLORS, strict=False):
-        confidence = [seed.signals["confidence/student_1"] for seed in group.outcomes(split)]
-        scores = group.grades(split)["score"]
-        claimed, real, _ = uncertainty.calibration(np.concatenate(confidence), scores.ravel())
-        top.plot(100 * claimed, 100 * real, "o-", color=color, markersize=3, label=split)
-    top.set(title="calibration", xlabel="confidence (%)", ylabel="score (%)")
-    seeds = [(uncertainty.doubts(seed), seed.score()) for seed in group.outcomes(test)]
-    for name, color in zip(seeds[0][0], COLORS[2:], strict=False):
-        curves = [
-            uncertainty.accuracy_at_coverage(d[name], scores, coverage) for d, scores in seeds
-        ]
-        bottom.plot(100 * coverage, 100 * np.mean(curves, 0), color=color, **named(f"by {name}"))
-    bottom.set_title(f"withholding answers on {test}")
-    bottom.set(xlabel="questions answered (%)", ylabel="score (%)")
-    top.legend()
-    legend(figure, [bottom])
-    note = (
-        f"The first student of {group.marked}, over its seeds. Confidence is the top probability."
-    )
-    yield Drawing("uncertainty", "Calibration and coverage", note, figure)
-
-
-def position_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws SQuAD's F1 by the sentence that holds the answer."""
-    if "dev" not in section.splits or "answer_sentence" not in section.questions("dev"):
-        return
-    sentences = np.minimum(section.questions("dev")["answer_sentence"], 5)
-    places = [place for place in range(1, 6) if (sentences == place).any()]
-    figure, (panel,) = panels(1, 2.2)
-    for group, color, marker in _styled(section):
-        scores = 100 * group.grades("dev")["score"]
-        means = [scores[:, sentences == place].mean() for place in places]
-        panel.plot(places, means, marker=marker, color=color, **named(_short_label(group)))
-    panel.set(xlabel="the sentence that holds the answer", ylabel="F1 (%)", ylim=(0, None))
-    panel.set_xticks(places, ["5+" if place == 5 else str(place) for place in places])
-    legend(figure, [panel])
-    note = "On dev, by each question's earliest gold answer. Means over seeds."
-    yield Drawing("position", "F1 by answer position", note, figure)
-
-
-# A report's figures. The first two stand beside its findings.
-FIGURES: Sequence[Callable[[Section, Analysis], Drawings]] = (
-    tradeoff_figure,
-    lambda _, analysis: guessing_figures(analysis, "guessing"),
-    scores_figure,
-    sweep_figures,
-    position_figure,
-    curves_figure,
-    answers_figure,
-    uncertainty_figure,
-)

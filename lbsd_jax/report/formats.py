@@ -1,19 +1,47 @@
 """Figures as text, and a table as text, Markdown and CSV, where the user's text stays text."""
 
 import csv
+import dataclasses
 import io
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lbsd_jax import console
 from lbsd_jax.analysis.statistics import Gain, Interval
-from lbsd_jax.scoring.outcomes import rounded
+from lbsd_jax.scoring.outcomes import SHUFFLED, Key, rounded
 
 Figure = Interval | Gain | float | None
 Figures = dict[str, Figure]
+# Other ways to score a model, whose headline figures stand beside its own, with their headings.
+EXTRA_VIEWS = {
+    "fused": "fused",
+    SHUFFLED: "images shuffled",
+    "estimated_priors": "priors from this split's inputs",
+}
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?%?")
-_INTERVAL = re.compile(r"(\S+) \((\S+) to (\S+)\)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Number:
+    """A figure that reads as `100.0 (83.9 to 100.0)`, and is rounded only when it is written."""
+
+    interval: Interval
+    digits: int
+    sign: str = ""
+
+    def parts(self, thousands: str = "") -> list[str]:
+        """Returns the value, and the two bounds if it has them."""
+        parts = [rounded(part, self.digits) or 0.0 for part in self.interval if part is not None]
+        return [f"{part:{self.sign}{thousands}.{self.digits}f}" for part in parts]
+
+    def __str__(self) -> str:
+        value, *bounds = self.parts("" if self.digits else ",")
+        return f"{value} ({' to '.join(bounds)})" if bounds else value
+
+
+Cell = str | Number
 
 
 class Table(NamedTuple):
@@ -21,37 +49,39 @@ class Table(NamedTuple):
     title: str
     note: str
     header: list[str]
-    rows: list[list[str]]
+    rows: Sequence[Sequence[Cell]]
     labels: int = 1  # Leading columns that hold text.
-    examples: Sequence[Sequence[str]] = ()  # For each row, lines that only the page shows.
+    examples: Sequence[Sequence[Any]] = ()  # For each row, answers that only the page shows.
 
     @property
     def row_names(self) -> int:
         """The column that names the rows."""
         return next((i for i, name in enumerate(self.header[:2]) if name in ("model", "method")), 0)
 
+    @property
+    def texts(self) -> list[list[str]]:
+        """The header, and then each row."""
+        return [[*map(str, row)] for row in (self.header, *self.rows)]
+
     def without_empty_columns(self) -> "Table":
         kept = [i for i in range(len(self.header)) if any(row[i] for row in self.rows)]
-        header, *rows = ([row[i] for i in kept] for row in (self.header, *self.rows))
+        header, rows = [self.header[i] for i in kept], [[row[i] for i in kept] for row in self.rows]
         return self._replace(header=header, rows=rows, labels=sum(i < self.labels for i in kept))
 
 
-def shown(figure: Figure, digits: int = 2) -> str:
-    """Returns text such as `100.0 (83.9 to 100.0)`, with signs for a gain. Give it unrounded."""
+def shown(figure: Figure, digits: int = 2) -> Cell:
+    """Returns an unrounded figure as a cell, or for a sentence. A gain has signs."""
     if figure is None:
         return ""
-    form = f".{digits}f"
     if isinstance(figure, Gain):
-        figure, form = figure.interval, f"+{form}"
-    value, low, high = figure if isinstance(figure, Interval) else (figure, None, None)
-    text = format(rounded(value, digits) or 0.0, form)  # Never "-0.0".
-    return text if low is None else f"{text} ({low:{form}} to {high:{form}})"
+        return Number(figure.interval, digits, "+")
+    return Number(figure if isinstance(figure, Interval) else Interval(figure), digits)
 
 
 def points(gain: Gain) -> str:
     """Returns a difference as it stands between a sentence's brackets."""
-    value, _, bounds = shown(gain, 1).partition(" ")
-    return f"{value} points, from {bounds.strip('()')}" if bounds else f"{value} points"
+    value, *bounds = Number(gain.interval, 1, "+").parts()
+    return f"{value} points, from {' to '.join(bounds)}" if bounds else f"{value} points"
 
 
 def p_value(p: float | None) -> str:
@@ -65,6 +95,11 @@ def control_title(name: str, *, in_sentence: bool = False) -> str:
     if not in_sentence or name == "chance":
         return title
     return "the question-only control" if name == "question_only" else f"the {title}"
+
+
+def extra_views(scores: Mapping[Key, Mapping[str, Figure]], model: str, headline: str) -> Figures:
+    """Returns a model's headline figure in each extra view, under that view's heading."""
+    return {EXTRA_VIEWS[view]: scores.get((view, model), {}).get(headline) for view in EXTRA_VIEWS}
 
 
 def score_table(
@@ -82,21 +117,32 @@ def score_table(
 
 def without_intervals(table: Table, *, but: str) -> Table:
     """Returns the table with bare figures in every column but one."""
-    rows = []
-    for row in table.rows:
-        figures = zip(table.header[table.labels :], row[table.labels :], strict=True)
-        bare = [cell if name == but else _INTERVAL.sub(r"\1", cell) for name, cell in figures]
-        rows.append([*row[: table.labels], *bare])
-    return table._replace(rows=rows)
+
+    def bare(cell: Cell, column: str) -> Cell:
+        if isinstance(cell, str) or column == but:
+            return cell
+        return dataclasses.replace(cell, interval=Interval(cell.interval.value))
+
+    return table._replace(rows=[[*map(bare, row, table.header)] for row in table.rows])
 
 
 def as_text(table: Table) -> str:
-    aligned = console.table([table.header, *table.rows], labels=table.labels)
-    return f"{table.title}\n{aligned}" if table.title else aligned
+    aligned = console.table(table.texts, labels=table.labels)
+    return f"{console.visible(table.title)}\n{aligned}" if table.title else aligned
+
+
+def as_bullets(findings: Mapping[str, Sequence[object]]) -> str:
+    """Returns sentences under their headings, for a terminal."""
+    wrapper = textwrap.TextWrapper(100, initial_indent="- ", subsequent_indent="  ")
+    wrapper.break_on_hyphens = False  # Names and paths stay whole.
+    lines = []
+    for heading, sentences in findings.items():
+        lines += [f"{heading}:", *(wrapper.fill(str(sentence)) for sentence in sentences), ""]
+    return console.visible("\n".join(lines[:-1]))
 
 
 def markdown_text(text: str) -> str:
-    escaped = re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", " ".join(text.split()))
+    escaped = re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", console.visible(" ".join(text.split())))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
@@ -104,7 +150,7 @@ def as_markdown(table: Table) -> str:
     from tabulate import tabulate  # A tenth of a second that --help need not wait.
 
     align = ["left" if i < table.labels else "right" for i in range(len(table.header))]
-    header, *rows = ([*map(markdown_text, row)] for row in (table.header, *table.rows))
+    header, *rows = ([*map(markdown_text, row)] for row in table.texts)
     lines = tabulate(rows, header, "pipe", colalign=align, disable_numparse=True)
     return f"### {markdown_text(table.title)}\n\n{lines}\n\n{markdown_text(table.note)}\n"
 
@@ -112,26 +158,18 @@ def as_markdown(table: Table) -> str:
 def csv_text(text: str) -> str:
     """Keeps a spreadsheet from running a cell as a formula."""
     risky = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if risky else text
-
-
-def _csv_columns(name: str, cells: list[str]) -> list[Sequence[str]]:
-    """Returns a column of figures as one column for each of its numbers, each under a heading."""
-    if not any(map(_INTERVAL.fullmatch, cells)):
-        return [[name, *(c.replace(",", "") if _NUMBER.fullmatch(c) else c for c in cells)]]
-    rows: list[Sequence[str]] = [(name, f"{name} low", f"{name} high")]
-    for cell in cells:
-        match = _INTERVAL.fullmatch(cell)
-        rows.append(match.groups() if match else (cell, "", ""))
-    return list(zip(*rows, strict=True))
+    return console.visible(f"'{text}" if risky else text)
 
 
 def as_csv(table: Table) -> str:
     """Gives an interval's bounds columns of their own, so that a spreadsheet sees numbers."""
-    columns: list[Sequence[str]] = []
-    for i, name in enumerate(table.header):
-        cells = [row[i] for row in table.rows]
-        columns += [[name, *cells]] if i < table.labels else _csv_columns(name, cells)
+    lines: list[list[str]] = [[] for _ in range(1 + len(table.rows))]
+    for name, *cells in zip(table.header, *table.rows, strict=True):
+        column = [cell.parts() if isinstance(cell, Number) else [csv_text(cell)] for cell in cells]
+        width = max(map(len, column), default=1)
+        headings = [csv_text(name + end) for end in ("", " low", " high")]
+        for line, parts in zip(lines, [headings, *column], strict=True):
+            line += [*parts, "", ""][:width]
     out = io.StringIO()
-    csv.writer(out).writerows(map(csv_text, row) for row in zip(*columns, strict=True))
+    csv.writer(out).writerows(lines)
     return out.getvalue()

@@ -1,9 +1,6 @@
 """Tables in LaTeX, in which the user's text stays text: bare, as a document, or for a paper."""
 
-import collections
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from lbsd_jax.report import fonts
 from lbsd_jax.report.formats import Table
@@ -44,26 +41,6 @@ _SCRIPTS = r"""\usepackage{iftex}
 \newcommand{\script}[3][]{\IfFontExistsTF{#2}{{\fontspec{#2}[#1]#3}}{#3}}
 \fi
 """
-_HEADINGS = {"yes/no": "Yes/No", "exact_match": "EM", "hans": "HANS"}
-_FLOAT = r"""% Needs booktabs. With graphicx too, a table that is too wide shrinks to fit.
-\begin{FLOAT}[t]
-\centering\small\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{6pt}
-\providecommand{\resizebox}[3]{#3}
-\caption{CAPTION}
-\label{tab:LABEL}
-\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%
-TABULAR}
-\end{FLOAT}
-"""
-
-
-class Cell(NamedTuple):
-    value: float
-    spread: float | None = None
-    may_be_best: bool = True
-
-
-Row = tuple[str, Sequence[Cell | None]]
 
 
 def latex_text(text: str) -> str:
@@ -81,9 +58,7 @@ def latex_text(text: str) -> str:
 
 def as_latex(table: Table) -> str:
     """Returns a tabular to \\input into a paper that loads booktabs."""
-    header, *rows = (
-        " & ".join(map(latex_text, row)) + " \\\\\n" for row in (table.header, *table.rows)
-    )
+    header, *rows = (" & ".join(map(latex_text, row)) + " \\\\\n" for row in table.texts)
     alignment = "l" * table.labels + "r" * (len(table.header) - table.labels)
     return (
         f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{header}\\midrule\n{''.join(rows)}"
@@ -116,65 +91,3 @@ def latex_document(tables: list[Table]) -> str:
         f"{_SCRIPTS % declared if declared else ''}"
         f"\\begin{{document}}\n{_OTHER.sub(_in_its_font, body)}\\end{{document}}\n"
     )
-
-
-def _heading(name: str) -> str:
-    return latex_text(_HEADINGS.get(name) or (name[:1].upper() + name[1:]).replace("_", " "))
-
-
-def _best(cells: Sequence[Cell | None]) -> float | None:
-    return max((cell.value for cell in cells if cell and cell.may_be_best), default=None)
-
-
-def _number(cell: Cell | None, best: float | None) -> str:
-    if cell is None:
-        return "--"
-    value = f"{cell.value:.2f}"
-    if cell.may_be_best and best is not None and value == f"{best:.2f}":
-        value = rf"\textbf{{{value}}}"
-    return value + ("" if cell.spread is None else rf"{{\scriptsize\,$\pm$\,{cell.spread:.2f}}}")
-
-
-def paper_table(
-    corner: str,
-    places: Sequence[tuple[str, str]],
-    blocks: Mapping[str, Sequence[Row]],
-    caption: str,
-    label: str,
-    remarks: Sequence[str] = (),
-) -> str:
-    """Returns a float to \\input. The first block's best are bold, and later ones have headings.
-
-    `places` has each column's split and figure. `remarks` has a text for each row of the first
-    block, and they stand in a last column.
-    """
-    names = [figure for _, figure in places]
-    spans, rules, start = [""], [], 2
-    for split, width in collections.Counter(split for split, _ in places).items():
-        spans.append(rf"\multicolumn{{{width}}}{{c}}{{{_heading(split)}}}")
-        rules.append(rf"\cmidrule(lr){{{start}-{start + width - 1}}}")
-        start += width
-    alignment = "l" + "c" * len(names) + ("l" if any(remarks) else "")
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", " & ".join(spans) + r" \\"]
-    lines += ["".join(rules), " & ".join([corner, *map(_heading, names)]) + r" \\"]
-    for heading, rows in ((heading, rows) for heading, rows in blocks.items() if rows):
-        best: list[float | None] = [None] * len(names)
-        lines.append(r"\midrule")
-        if heading:
-            title = rf"\emph{{{latex_text(heading)}}}"
-            lines.append(rf"\multicolumn{{{len(names) + 1}}}{{l}}{{{title}}} \\")
-        elif len(rows) > 1:
-            columns = zip(names, zip(*(cells for _, cells in rows), strict=True), strict=True)
-            best = [None if name == "yes_share" else _best(cells) for name, cells in columns]
-        for number, (name, cells) in enumerate(rows):
-            texts = [latex_text(name), *map(_number, cells, best)]
-            if remarks and not heading and remarks[number]:
-                texts.append(rf"\emph{{{latex_text(remarks[number])}}}")
-            lines.append(" & ".join(texts) + r" \\")
-    parts = {
-        "FLOAT": "table*" if len(names) > 4 else "table",
-        "CAPTION": latex_text(caption),
-        "LABEL": re.sub(r"[^A-Za-z0-9]+", "-", label),
-        "TABULAR": "\n".join([*lines, r"\bottomrule", r"\end{tabular}"]),
-    }
-    return re.sub("|".join(parts), lambda name: parts[name[0]], _FLOAT)

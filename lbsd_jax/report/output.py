@@ -1,4 +1,4 @@
-"""The files of a report or an audit: one page, with its tables and figures as files beside it."""
+"""One page, with its tables and figures as files beside it."""
 
 import base64
 import hashlib
@@ -49,7 +49,7 @@ def encoded(text: str) -> bytes:
 
 
 class Page:
-    """Gathers the sections of a report or an audit, and the files that go with them."""
+    """Gathers a page's sections, and the files that go with them."""
 
     def __init__(self, kind: str, notices: Sequence[str] = ()) -> None:
         self._kind, self._notices = kind, notices

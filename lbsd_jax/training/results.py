@@ -10,17 +10,24 @@ from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.config import Config
 from lbsd_jax.core.methods.base import METHODS
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.report.formats import control_title, score_table
+from lbsd_jax.report.formats import (
+    EXTRA_VIEWS,
+    Table,
+    as_text,
+    control_title,
+    extra_views,
+    score_table,
+)
 from lbsd_jax.scoring.outcomes import DEBIASED, section_of
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.predictor import Predictor
-from lbsd_jax.training.runs.folder import EXTRA_VIEWS, SELECTIONS, RunFolder
+from lbsd_jax.training.runs.folder import SELECTIONS, RunFolder
 from lbsd_jax.training.runs.scores import RESULTS_FORMAT, Scored, features_in_words
 from lbsd_jax.training.scoring import score_splits
 from lbsd_jax.training.tasks.base import Task
 
 _NEAR = 5  # Points below the blind prior.
-_ROLES = {"holdout": " (ID)", "test_holdout": " (chose the epoch)"}
+_ROLES = {"holdout": "holdout (ID)", "test_holdout": "test_holdout (chose the epoch)"}
 
 
 def _against_the_prior(
@@ -103,30 +110,25 @@ def _model_names(results: Mapping[str, Any]) -> dict[str, str]:
     return {f"student_{i}": f"student {i} ({n})" for i, n in enumerate(results["students"], 1)}
 
 
-def score_rows(results: Mapping[str, Any]) -> list[list[list[str]]]:
-    """Returns tables, each with its header first. Splits with the same figures share one."""
+def score_tables(results: Mapping[str, Any]) -> list[Table]:
+    """Returns the scores and the controls. Splits with the same figures share a table."""
     headline, names = reported_as(results["dataset"]).headline, _model_names(results)
     for model in results.get("collapse", ()):
         names[model] = f"{names.get(model, model)}, collapsed"
     tables: dict[tuple[str, ...], list] = {}
     for split, models in results["scores"].items():
-        rows = {}
-        for model, figures in models.items():
-            rows[names.get(model, model)] = figures | {
-                title: results.get(view, {}).get(split, {}).get(model, {}).get(headline)
-                for view, title in EXTRA_VIEWS.items()
-            }
+        scores = {
+            (view, model): figures
+            for view in EXTRA_VIEWS
+            for model, figures in results.get(view, {}).get(split, {}).items()
+        }
+        rows = {names.get(m, m): models[m] | extra_views(scores, m, headline) for m in models}
         for control, figures in results["controls"].get(split, {}).items():
             rows[f"control: {control_title(control)}"] = figures
-        table, label = (
-            tables.setdefault(tuple(models["student_1"]), []),
-            split + _ROLES.get(split, ""),
-        )
-        for name, figures in rows.items():
-            table.append(([label, name], figures))
-            label = ""
-    shown = [score_table(["split", "model"], rows) for rows in tables.values()]
-    return [[table.header, *table.rows] for table in shown]
+        table = tables.setdefault(tuple(models["student_1"]), [])
+        for place, (name, figures) in enumerate(rows.items()):
+            table.append((["" if place else _ROLES.get(split, split), name], figures))
+    return [score_table(["split", "model"], rows) for rows in tables.values()]
 
 
 def heading(results: Mapping[str, Any]) -> str:
@@ -155,7 +157,7 @@ def results_table(results: Mapping[str, Any]) -> str:
     """Returns each split's scores, with the fused and shuffled-image scores and the controls."""
     if not results["scores"]:
         return "No split has answers, so there are predictions and no scores."
-    shown = [console.table(rows, labels=2) for rows in score_rows(results)]
+    shown = [as_text(table) for table in score_tables(results)]
     sentences = remarks(results)
     if reweighted := results.get("reweighted_holdout"):
         score = reweighted["student_1"]

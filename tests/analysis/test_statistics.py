@@ -101,11 +101,11 @@ def test_a_real_lead_is_found_on_unequal_images():
 
 def test_all_right_is_not_certain():
     right, alone = Share(np.ones(20)), np.arange(20)
-    assert shown(statistics.interval(right, alone), 1) == "100.0 (83.9 to 100.0)"
+    assert str(shown(statistics.interval(right, alone), 1)) == "100.0 (83.9 to 100.0)"
     assert statistics.interval(right, alone // 5).low == pytest.approx(100 * 4 / 7.84, abs=0.1)
     assert statistics.interval(right, 0 * alone) == (100, None, None)
     tie = statistics.difference(right, right, alone)
-    assert shown(tie, 1) == "+0.0 (-16.1 to +16.1)" and tie.p == 1
+    assert str(shown(tie, 1)) == "+0.0 (-16.1 to +16.1)" and tie.p == 1
 
 
 def test_many_equal_clusters_give_the_textbook_interval():

@@ -8,7 +8,7 @@ import pytest
 import lbsd_jax
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls.guesses import blind_guesses, folds_of
-from lbsd_jax.report.findings import UNJUDGED, VERDICTS
+from lbsd_jax.report.findings import UNJUDGED
 from tests.auditing import planted
 from tests.auditing.planted import half, inverse, oracle, prior
 from tests.report import planted as runs
@@ -24,17 +24,17 @@ def results(request):
 
 
 @pytest.mark.parametrize(
-    ("model", "says", "never"),
+    ("model", "beats_blind", "leans", "guesses"),
     [
-        ("prior", ["It guesses: 100% of its answers are the prior's", "does as well"], ["beats"]),
-        ("inverse", ["It guesses against the prior", "does better"], ["beats", "leans on"]),
-        ("oracle", ["It beats the blind", "It does not lean on"], ["It guesses", "It leans"]),
-        ("half", ["It beats", "It leans on the prior"], ["It guesses"]),
+        ("prior", "no", "yes", True),
+        ("inverse", "no", "no", True),
+        ("oracle", "yes", "no", False),
+        ("half", "yes", "yes", False),
     ],
 )
-def test_planted_models_get_the_right_sentences(results, model, says, never):
-    text = " ".join(results["findings"][model])
-    assert all(part in text for part in says) and not any(part in text for part in never), text
+def test_planted_models_get_the_right_verdicts(results, model, beats_blind, leans, guesses):
+    assert [*results["verdicts"]["test"][model].values()] == [beats_blind, leans, "unknown"]
+    assert ("It guesses" in " ".join(results["findings"][model])) == guesses
 
 
 def test_the_priors_source_and_the_missing_passes_are_named(results):
@@ -69,9 +69,8 @@ def test_numbers_that_one_can_check_on_paper():
 
 def test_a_small_sample_is_not_overread():
     found = planted.audit(ROWS[:24], m=lambda row: "17." if row["image_id"] % 2 else row["answer"])
-    sentences = " ".join(found["findings"]["m"])
-    assert "too few questions to show or rule out" in sentences and "not lean" not in sentences
-    assert "does as well" not in sentences and found["changes"]["test"]["m"]["unknown"] == 0
+    assert set(found["verdicts"]["test"]["m"].values()) == {"unknown"}
+    assert found["changes"]["test"]["m"]["unknown"] == 0
 
 
 @pytest.mark.parametrize(
@@ -120,7 +119,7 @@ def test_shuffled_and_blind_answers_and_pairs(tmp_path, lbsd):
     assert f"{1 - kept['overall'] / 100:.0%} of its score needs" in " ".join(
         found["findings"]["sees"]
     )
-    assert "nothing shows that it uses the image" in " ".join(found["findings"]["guesses"])
+    assert found["verdicts"]["test"]["guesses"]["uses_image"] == "no"
     own, both = (
         found["diagnosis"]["test"],
         np.reshape([oracle(r) == prior(r) for r in ROWS[:60]], (2, 30)),
@@ -178,8 +177,9 @@ def test_models_without_a_lean_or_a_lead_are_seldom_given_one():
     ids=["a strong prior", "failed calls", "one image"],
 )
 def test_right_answers_are_never_called_guesses(rows, model):
-    text = " ".join(planted.audit(rows, m=model)["findings"]["m"])
-    assert "It guesses" not in text and "does as well" not in text
+    results = planted.audit(rows, m=model)
+    assert "It guesses" not in " ".join(results["findings"]["m"])
+    assert results["evidence"]["test"]["m"]["beats_blind"]["effect"]["value"] > 0
 
 
 def test_twenty_of_twenty_is_about_83_to_100_and_every_bound_is_a_percentage(tmp_path):
@@ -245,7 +245,7 @@ def test_trainings_questions_give_a_control_that_reads_them():
         results = planted.audit(rows, {"train": train}, m=oracle)
         assert results["controls"]["test"]["question_only"]["overall"] == 100
         assert results["controls"]["test"]["prior"]["overall"] <= 50
-        assert "scores 100.0. Not 5 points above it: m." in results["findings"][VERDICTS][0]
+        assert results["verdicts"]["test"]["m"]["beats_blind"] == "no"
     assert "question_only" not in planted.audit(rows, m=oracle)["controls"]["test"]
 
 

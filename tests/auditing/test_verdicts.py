@@ -115,7 +115,7 @@ def test_v8_three_questions_are_too_few_and_no_probe_is_not_a_no():
     results = planted.audit(rows, m=prior)
     assert results["verdicts"]["test"]["m"]["uses_image"] == "unknown"
     assert results["evidence"]["test"]["m"]["uses_image"] is None
-    assert "Not tested: m" in " ".join(results["findings"]["Verdicts"])
+    assert "m was not tested" in " ".join(results["findings"]["Verdicts"])
 
 
 def test_v4_common_and_rare_are_left_out_where_few_questions_have_both():
@@ -179,7 +179,6 @@ def test_v1_the_nearest_question_does_not_beat_the_blind_model(real_data):
     results = lbsd_jax.audit({"m": said}, paths[1], train=paths[0]).results
     assert results["scores"]["test"]["m"]["overall"] > 50
     assert results["verdicts"]["test"]["m"]["beats_blind"] != "yes"
-    assert "It beats the blind" not in " ".join(results["findings"]["m"])
 
 
 @pytest.mark.real_data

@@ -39,8 +39,8 @@ def test_it_opens_with_the_answer_and_tables_sort_and_keep_their_names(open_page
     page = open_page(viewport={"width": width, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     answer = page.locator(".answer")
-    assert answer.bounding_box()["y"] < 250 and f"The best is {NAMES[1]}" in answer.inner_text()
-    assert f"{NAMES[0]} leans by" in answer.inner_text() and HOSTILE[0] in answer.inner_text()
+    assert answer.bounding_box()["y"] < 250 and f"{NAMES[1]} has the highest" in answer.inner_text()
+    assert f"{NAMES[0]} leans on" in answer.inner_text() and HOSTILE[0] in answer.inner_text()
     for href in page.eval_on_selector_all("a", "links => links.map(a => a.getAttribute('href'))"):
         assert page.locator(href).count() if href[0] == "#" else (address.parent / href).is_file()
 
@@ -68,5 +68,5 @@ def test_without_scripts_it_reads_shows_examples_and_follows_the_dark_theme(open
     sites = table_after(page, "by-site-test")
     assert not sites.locator("button").count() and not sites.locator("li").first.is_visible()
     sites.locator("summary").first.click()
-    assert "True: " in sites.locator("li").first.inner_text()
+    assert sites.locator("li .right").first.is_visible()
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(22, 22, 22)"

@@ -10,8 +10,8 @@ import pytest
 import lbsd_jax
 from lbsd_jax import columns
 from lbsd_jax.analysis.collapse import diagnose
-from lbsd_jax.report import conclusions, figures, tables
-from lbsd_jax.training.comparing import page
+from lbsd_jax.report import tables
+from lbsd_jax.training.comparing import figures, page
 from lbsd_jax.training.comparing import tables as run_tables
 from lbsd_jax.training.comparing.collection import collect
 from lbsd_jax.training.comparing.design import analysis_of
@@ -125,14 +125,12 @@ def test_seeds_that_agree_on_twenty_questions_prove_nothing(toy_run, tmp_path):
     for seed in (0, 1):
         planted.run(toy_run, tmp_path / str(seed), perfect, ceiling=[[95, 95]], seed=seed)
     (section,), _ = collect([tmp_path])
-    assert (
-        run_tables.headline_table(section, analysis_of(section)).rows[0][-1]
-        == "100.00 (83.89 to 100.00)"
-    )
-    assert "plain is not clearly above the best fixed answers, at +5.0 (-" in " ".join(
-        conclusions.conclusions(analysis_of(section))
-    )
-    assert "the prior scores 95.0. Too close to tell: plain" in page.summary(section)
+    analysis = analysis_of(section)
+    assert analysis.score("test", "plain") == pytest.approx((100, 83.89, 100), abs=0.01)
+    lead = analysis.leads["plain"]["ceiling"]
+    assert (lead.value, lead.sign) == (5, 0)
+    assert analysis.splits["test"].verdicts["plain"].beats_blind[::2] == ("unknown", "prior")
+    assert "at an equal holdout score (+5.0" in " ".join(page.summary(section).split())
 
 
 def test_runs_that_mark_the_same_answers_differently_are_not_pooled(toy_run, tmp_path):
@@ -223,11 +221,11 @@ def test_plain_is_the_baseline_rows_can_be_named_and_a_sweep_is_drawn(
     monkeypatch.setattr(figures, "FIGURES", [figures.sweep_figures])
     (tmp_path / "study").mkdir()
     (tmp_path / "study/study.json").write_text(json.dumps({"format": 1, "rows": []}))
-    rows = {"mine-seed_like=1": ["lm"], "mine-seed_like=2": ["lmh"], "zplain": ["plain"]}
-    for row, students in rows.items():
-        planted.run(toy_run, tmp_path / f"study/custom/{row}/seed0", SOUND, students=students)
+    rows = {f"mine-batch_size={n}": {"students": ["lm"], "batch_size": n} for n in (1, 2)}
+    for row, config in (rows | {"zplain": {}}).items():
+        planted.run(toy_run, tmp_path / f"study/custom/{row}/seed0", SOUND, **config)
     words = ["report", tmp_path / "study", f"--out={tmp_path / 'out'}"]
-    assert "Against zplain" in lbsd(*words, "--name=mine-seed_like=2=Ours (2)")
+    assert "Against zplain" in lbsd(*words, "--name=mine-batch_size=2=Ours (2)")
     assert "Ours (2) &" in (tmp_path / "out/tables/custom-paper.tex").read_text()
-    assert (tmp_path / "out/figures/custom-sweep-seed_like.png").exists()
+    assert (tmp_path / "out/figures/custom-sweep-batch_size.png").exists()
     assert "one of the rows" in lbsd(*words, "--name=nobody=Ours", status=2)

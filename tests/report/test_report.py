@@ -7,7 +7,10 @@ import pytest
 from PIL import Image
 
 import lbsd_jax
-from lbsd_jax.report import formats, latex
+from lbsd_jax import console
+from lbsd_jax.analysis.statistics import Gain
+from lbsd_jax.report import formats, latex, paper
+from lbsd_jax.training.comparing import figures
 from tests import toy
 
 HOSTILE = ["<script>alert(1)</script>", "50% & _x_ $a^{$ \\input [é] 猫", "=1+1", "a|b\n*c*"]
@@ -54,7 +57,7 @@ def test_the_page_is_self_contained_and_users_text_stays_text(report):
     assert "<script" not in (report / "tables.md").read_text("utf-8")
     with (report / "tables/custom-by-site.csv").open(encoding="utf-8") as file:
         assert {row[0] for row in csv.reader(file)} == {"site", *HOSTILE[:2], "'=1+1", HOSTILE[3]}
-    assert len(list((report / "figures").glob("*.pdf"))) == 6
+    assert len(list((report / "figures").glob("*.pdf"))) == 5
 
 
 def pdflatex(path):
@@ -82,10 +85,10 @@ def test_the_latex_compiles(report, tmp_path):
 
 
 def test_only_the_best_measured_figure_is_bold():
-    cell = latex.Cell
-    measured = [("A", [cell(1, 0.5), cell(4)]), ("B_", [cell(2, 0.25), cell(3)])]
-    blocks = {"": measured, "Published": [("C", [cell(9), None])]}
-    text = latex.paper_table("Method", [("test", "overall"), ("test", "other")], blocks, "50%", "x")
+    cell, row = paper.Cell, paper.Row
+    measured = [row("A", [cell(1, 0.5), cell(4)]), row("B_", [cell(2, 0.25), cell(3)])]
+    blocks = {"": measured, "Published": [row("C", [cell(9), None])]}
+    text = paper.paper_table("Method", [("test", "overall"), ("test", "other")], blocks, "50%", "x")
     assert r"B\_ & \textbf{2.00}{\scriptsize\,$\pm$\,0.25} & 3.00 \\" in text
     assert r"C & 9.00 & -- \\" in text and r"\multicolumn{2}{c}{Test}" in text
     assert latex.latex_text('λ=1, "no", ναι') == r"$\lambda$=1, ``no'', ναι"
@@ -99,27 +102,36 @@ def test_a_run_predicts_a_table_from_photographs(photo_run):
 
 
 def test_formats_on_paper():
-    table = formats.Table("t", "T", "", ["name", "gain"], [["@x", "-1.50"], ["50% & _x_", "+2.00"]])
-    assert formats.as_csv(table).splitlines() == [
-        "name,gain",
-        "'@x,-1.50",
-        "50% & _x_,+2.00",
-    ]
-    bounded = table._replace(rows=[["a (1 to 2)", "+1.5 (-0.5 to +3.5)"], ["b", ""]])
+    rows = [["@x", formats.shown(-1.5)], ["50% & _x_", formats.shown(Gain(2))]]
+    table = formats.Table("t", "T", "", ["name", "gain"], rows)
+    assert formats.as_csv(table).splitlines() == ["name,gain", "'@x,-1.50", "50% & _x_,+2.00"]
+    assert r"50\% \& \_x\_ & +2.00 \\" in latex.as_latex(table)
+    rows = [["a (1 to 2)", formats.shown(Gain(1.5, 2), 1)], ["1,000", formats.shown(1000, 0)]]
+    bounded = table._replace(rows=rows)
     assert formats.as_csv(bounded).splitlines() == [
         "name,gain,gain low,gain high",
         "a (1 to 2),+1.5,-0.5,+3.5",
-        "b,,,",
+        '"1,000",1000,,',
     ]
-    assert r"50\% \& \_x\_ & +2.00 \\" in latex.as_latex(table)
+    bare = formats.without_intervals(bounded, but="")
+    assert bare.texts[1:] == [["a (1 to 2)", "+1.5"], ["1,000", "1,000"]]
+
+
+@pytest.mark.parametrize("control", "\x1b\x07\x08\x9b\u202e")
+def test_control_characters_stay_text(control, capsys):
+    text, spelled = f"a{control}[2J", f"u{ord(control):04x}"
+    table = formats.Table("t", text, text, [text], [[text]])
+    console.say(text)
+    console.warn(text)
+    written = [form(table) for form in (formats.as_text, formats.as_markdown, formats.as_csv)]
+    for output in (*written, formats.as_bullets({text: [text]}), *capsys.readouterr()):
+        assert control not in output and spelled in output
 
 
 def test_own_photographs_are_embedded_only_on_request(photo_run, tmp_path, lbsd, monkeypatch):
-    from lbsd_jax.report import examples, figures
-
     drawn = []
     monkeypatch.setattr(
-        examples,
+        figures,
         "draw_attention",
         lambda photo, *_: drawn.append(photo) or Image.new("RGB", (1, 1)),
     )
@@ -217,7 +229,7 @@ def test_stored_boxes_are_drawn_on_the_photographs_of_a_folder(toy_run, photo_ru
 
     (section,), _ = collection.collect([toy_run.workdir])
     album = examples.Album(photo_run.workdir.parent / "images")
-    (shown,) = examples.attention(section, album).rows.values()
+    (shown,) = figures.attention(section, album, "").rows.values()
     assert shown and all(example.picture.size == (360, 180) for example in shown)
 
 

@@ -1,5 +1,7 @@
 """Planted methods get the right answers to the three questions."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,9 @@ from lbsd_jax import columns
 from lbsd_jax.analysis.analysis import analyze
 from lbsd_jax.analysis.models import Design, Model
 from lbsd_jax.analysis.tradeoff import best_adjusted
-from lbsd_jax.report import conclusions, findings
+from lbsd_jax.report.findings import opening
 from lbsd_jax.scoring.outcomes import MAIN, Outcomes
-from lbsd_jax.training.comparing import tables as run_tables
+from lbsd_jax.training.comparing import findings
 
 QUESTIONS = {"cluster": np.arange(4000), "answer_type": columns.texts(["other", "yes/no"] * 2000)}
 QUESTIONS["answer"] = columns.texts(["red", "yes", "blue", "no"] * 1000)
@@ -47,41 +49,34 @@ def judged(*models, ceiling=((22, 51), (42, 1))):
     design = Design(
         splits=roles, tests=["test"], roles=roles, tests_seeing=True, ceiling=np.array(ceiling)
     )
-    analysis = analyze(models, design)
-    analysis.gave_up.clear()  # The planted yes/no scores are low.
-    sentences = [s for s in conclusions.conclusions(analysis) if not s.startswith("The best is")]
-    sentences += findings.missing_rivals(analysis)
-    return sentences, run_tables.seeing_table(analysis)
+    compared = [(model, models[0]) for model in models[1:]]
+    return analyze(models, dataclasses.replace(design, compared=compared))
 
 
 def test_a_seer_a_guesser_and_a_single_seed():
     groups = [("plain", 46, 14, 12, 10), ("lm", 35, 45, 25, 30), ("lmh", 27, 30, 12, 29)]
-    (_, seer, guesser, lone), table = judged(
-        *(planted(*g) for g in groups), planted("css", 35, 45, 25, 30, 1)
+    analysis = judged(*(planted(*g) for g in groups), planted("css", 35, 45, 25, 30, 1))
+    assert [lead.value for lead in analysis.leads["lm"].values()] == pytest.approx(
+        [26.5, 23, 8, 11], abs=0.05
     )
-    assert "is above the best fixed answers" in seer and seer.endswith(
-        "It sees more than the plain model."
-    )
-    assert [cell.partition(" ")[0] for cell in table.rows[1]] == [
-        "lm",
-        "+26.5",
-        "+23.0",
-        "+8.0",
-        "+11.0",
-    ]
-    assert "is below the best fixed answers" in guesser and 'loses to it on "other"' in guesser
-    assert "Nothing shows that it sees more" in guesser
-    # V5: one seed leaves the method open, and not this model's score.
-    assert "css is above the best fixed answers" in lone and "no verdict on its method" in lone
+    signs = {label: [lead.sign for lead in of.values()] for label, of in analysis.leads.items()}
+    assert signs["lm"] == signs["css"] == [1, 1, 1, 1] and signs["lmh"][::2] == [-1, -1]
+    plain, seer, guesser, lone = findings.seeing(analysis)
+    assert "at an equal holdout score" in plain and "one seed" in lone
+    assert seer.startswith("The gain of lm") and guesser.startswith("Nothing shows")
+
+
+def test_the_highest_score_is_called_a_lead_only_if_it_is_clear_and_comes_with_its_holdout():
+    plain = planted("plain", 46, 14, 12, 10)
+    for test, is_clear in ((14.05, False), (45, True)):
+        analysis = judged(plain, planted("lmh", 35, test, 12, 10))
+        (sentence,) = (text for text in opening(analysis) if "highest" in text)
+        assert ("not clearly" not in sentence) == is_clear and "35.0" in sentence
 
 
 def test_what_cannot_be_judged_is_said():
-    sentences, _ = judged(planted("lmh", 35, 45, 25, 30), ceiling=[])
-    assert (
-        len(sentences) == 2
-        and "--students=plain" in sentences[0]
-        and "no fixed answers" in sentences[1]
-    )
+    plain, fixed = findings.missing_rivals(judged(planted("lmh", 35, 45, 25, 30), ceiling=[]))
+    assert "--students=plain" in plain and "no fixed answers" in fixed
 
 
 @pytest.mark.parametrize(("holdout", "test"), [(50, 14), (43, 17), (10, 24)])

@@ -5,7 +5,7 @@ own label.
 """
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from lbsd_jax.scoring.wording import fold_answer
 # Beyond these sizes, only the word rules are quick enough for a control.
 _MOST_PAIRS = 3e8  # Of a training question and a question, for the nearest questions.
 _MOST_CELLS = 2e6  # Of a training question and an answer, for the linear model.
+_MOST_WEIGHTS = 1e7  # Of the linear model, which has one for each feature and answer.
 _FEWEST_NEW = 0.5  # Of the training questions. With fewer, that file is mostly test itself.
 Folds = Int[np.ndarray, " rows"]
 
@@ -117,7 +118,7 @@ def _text_guessers(questions: np.ndarray, known: int, answers: int) -> list[Gues
         features = guessers.tf_idf(questions)
     if has_few_pairs:
         suitable.append(guessers.NearestQuestions(features))
-    if has_few_cells:
+    if has_few_cells and features.shape[1] * answers <= _MOST_WEIGHTS:
         suitable.append(guessers.LinearModel(features))
     return suitable
 
@@ -144,15 +145,6 @@ def _stacked(first: Columns, second: Columns) -> Columns:
     return table
 
 
-def _merged(count: int, parts: Sequence[tuple[Rows, BlindAnswers]]) -> BlindAnswers:
-    answers, confidence = np.full(count, "", object), np.zeros(count)
-    models: collections.Counter[str] = collections.Counter()
-    for rows, part in parts:
-        answers[rows], confidence[rows] = part.answers, part.confidence
-        models[part.model] += len(rows)
-    return BlindAnswers(answers, confidence, models.most_common(1)[0][0])
-
-
 def _apart_from(test: Columns, train: Columns | None) -> Columns | None:
     """Returns the training questions that test does not repeat, if there are enough."""
     if train is None or "question" not in train:
@@ -169,21 +161,22 @@ def blind_answers(test: Columns, train: Columns | None = None) -> BlindAnswers:
     It learns from `train`. Without training questions of a kind, those of `test` are
     cross-validated by image.
     """
-    parts, train = [], _apart_from(test, train)
-    for multiple_choice in (False, True):
+    count, train = columns.length(test), _apart_from(test, train)
+    answers, models = np.full(count, "", object), collections.Counter[str]()
+    confidence = np.zeros(count)
+    for multiple_choice in np.unique(has_options(test)).tolist():
         rows, asked = of_kind(test, multiple_choice)
-        if not len(rows):
-            continue
         if train is None or not np.any(has_options(train) == multiple_choice):
             folds = folds_by_image(columns.take(test, rows))
-            answers = Guessing(asked, len(rows)).cross_validated(np.arange(len(rows)), folds)
+            guessed = Guessing(asked, len(rows)).cross_validated(np.arange(len(rows)), folds)
         else:
             train_rows, known = of_kind(train, multiple_choice)
             numbers = np.split(np.arange(len(train_rows) + len(rows)), [len(train_rows)])
-            questions = Guessing(_stacked(known, asked), len(train_rows))
-            answers = questions.learned(numbers[0], folds_like(train, test)[train_rows], numbers[1])
-        parts.append((rows, answers))
-    return _merged(columns.length(test), parts)
+            guessing = Guessing(_stacked(known, asked), len(train_rows))
+            guessed = guessing.learned(numbers[0], folds_like(train, test)[train_rows], numbers[1])
+        answers[rows], confidence[rows] = guessed.answers, guessed.confidence
+        models[guessed.model] += len(rows)
+    return BlindAnswers(answers, confidence, models.most_common(1)[0][0])
 
 
 def answers_by_split(splits: Mapping[str, Columns], train: Columns) -> dict[str, np.ndarray]:

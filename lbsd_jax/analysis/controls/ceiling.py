@@ -32,15 +32,14 @@ def best_answers(split: Columns) -> np.ndarray:
 def _gains(splits: tuple[Columns, Columns]) -> list[Float[np.ndarray, "answers 2"]]:
     """Returns, for each type, what each of its answers would add to the two splits' scores."""
     everything = _everything(*splits)
-    said = everything.answers
     cells, gains = [], []
     for side, split in zip(np.eye(2), splits, strict=True):
         (ids, scores), types = everything.targets(split), everything.type_ids(split)
-        cells.append((types[:, None].astype(int) * len(said) + ids)[scores > 0])
+        cells.append((types[:, None].astype(int) * len(everything.answers) + ids)[scores > 0])
         gains.append(100 / len(ids) * scores[scores > 0, None] * side)
     distinct, places = np.unique(np.concatenate(cells), return_inverse=True)
     sums = np.stack([np.bincount(places, side) for side in np.concatenate(gains).T], axis=1)
-    return np.split(sums, np.flatnonzero(np.diff(distinct // len(said))) + 1)
+    return np.split(sums, np.flatnonzero(np.diff(distinct // len(everything.answers))) + 1)
 
 
 def blind_ceiling(train: Columns, test: Columns) -> Float[np.ndarray, "corners 2"]:

@@ -1,4 +1,4 @@
-"""An audit's blind controls, learned from annotations. None sees a label that it is scored on."""
+"""The prior and chance of any table of questions, from training or from its other images."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,7 @@ from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls import ceiling
-from lbsd_jax.analysis.controls.priors import Controls
-from lbsd_jax.analysis.controls.rarity import kinds_of, rarity
+from lbsd_jax.analysis.controls.priors import Controls, kinds_of, rarity
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.vocabulary import Vocabulary, answer_list, word_list
 from lbsd_jax.scoring import choices

@@ -1,4 +1,4 @@
-"""Answers that need no image, to show how much of a score needs none either."""
+"""Answers that follow from training's priors, and which true answers those make common."""
 
 import numpy as np
 import scipy.sparse
@@ -7,9 +7,12 @@ from jaxtyping import Float, Int
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.vocabulary import PAD, SPECIAL_WORDS, Vocabulary
+from lbsd_jax.scoring.vqa import ANSWER_TYPES
 from lbsd_jax.scoring.wording import answer_type
 
+YES_NO = 0  # The answer set of all yes/no questions.
 _CHUNK = 4096
+_COMMON = 1.2  # Times the mean count of a type's answers, as in GQA-OOD.
 
 
 def prior_answers(priors: Float[np.ndarray, "types answers"]) -> Int[np.ndarray, " types"]:
@@ -93,3 +96,34 @@ class Controls:
             words = self._words({"question": columns.texts(distinct)})
             classes["question_only"] = self._question_only(words)[codes]
         return {name: self._labels[ids] for name, ids in classes.items()}
+
+
+def kinds_of(answers: np.ndarray) -> Int[np.ndarray, " answers"]:
+    """Returns 0 for yes and no, 1 for a number, and 2 for any other answer."""
+    return columns.mapped(lambda answer: ANSWER_TYPES.index(answer_type(answer)), answers, int)
+
+
+def rarity(
+    vocabulary: Vocabulary, priors: Float[np.ndarray, "types answers"], split: Columns
+) -> Columns:
+    """Returns the columns by which the analysis sets a model's answers against the priors.
+
+    `is_common` marks the true answers that are common for their type. Common and rare compare
+    within a `stratum`: one type and one kind of answer. It has so many `alternatives`. An
+    `answer_set` has the same possible answers: it is a stratum, or all yes/no questions.
+    """
+    types, kinds = vocabulary.type_ids(split), kinds_of(split["answer"])
+    known_kinds = kinds_of(columns.texts(vocabulary.answers))
+    of_kind = np.eye(len(ANSWER_TYPES), dtype=np.float32)[known_kinds]
+    # At least two, so that a lone answer is a common one.
+    alternatives = np.maximum(((priors > 0) @ of_kind)[types, kinds], 2)
+    mean = (priors @ of_kind)[types, kinds] / alternatives
+    true_ids = vocabulary.human_ids({"answers": split["answer"][:, None]})[:, 0]
+    share = np.where(true_ids >= 0, priors[types, true_ids], 0)
+    strata = len(ANSWER_TYPES) * columns.factorize(split["question_type"])[0] + kinds
+    return {
+        "is_common": share > _COMMON * mean,
+        "stratum": strata,
+        "answer_set": np.where(kinds == 0, YES_NO, strata),
+        "alternatives": alternatives.astype(int),
+    }

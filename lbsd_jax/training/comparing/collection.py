@@ -81,6 +81,13 @@ class SeedGroup(Model):
         self.scores_only = name == "ensemble" or list(self.variant) == ["estimate_priors"]
 
     @property
+    def brief(self) -> str:
+        if "logit_adjustment" not in self.variant or self.is_renamed:
+            return self.label
+        name = self.label.removesuffix(variant_remark(self.variant))
+        return f"{name} at t={self.variant['logit_adjustment']:g}"
+
+    @property
     def is_plain(self) -> bool:
         """Whether it does nothing about the prior."""
         alone = self.config.students == ("plain",) and self.config.use_images
@@ -143,8 +150,6 @@ class Section:
 
     def is_ood(self, split: str) -> bool:
         """Tells whether a test is declared out of distribution, or its priors prove to be."""
-        if split not in self.tests:
-            return False
         if self.benchmark.shifted is not None:
             return self.benchmark.shifted
         if split in self.results.get("ood", []):
@@ -161,7 +166,7 @@ def _scorings(folder: RunFolder, name: Path, notices: list[str]) -> list[Finishe
     if run.variant:
         notices.append(
             f"{name} has only the scores of --{' --'.join(variant_flags(run.variant))}, so its "
-            "own row lacks this seed. Running `lbsd evaluate` on it brings its own scores back."
+            "own row lacks this seed. Running “lbsd evaluate” on it brings its own scores back."
         )
     return [run, *(other for other in variants if other.variant != run.variant)]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.analysis.analysis import Analysis, analyze
-from lbsd_jax.analysis.controls.rarity import rarity
+from lbsd_jax.analysis.controls.priors import rarity
 from lbsd_jax.analysis.models import Design
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import prepared

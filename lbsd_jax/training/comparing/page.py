@@ -8,8 +8,10 @@ from pathlib import Path
 from lbsd_jax import console
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import conclusions, examples, figures, findings, folder, output, paper, tables
+from lbsd_jax.report import examples, folder, output, tables
+from lbsd_jax.report.findings import opening
 from lbsd_jax.report.formats import Table, as_text, without_intervals
+from lbsd_jax.training.comparing import figures, findings, paper
 from lbsd_jax.training.comparing import tables as run_tables
 from lbsd_jax.training.comparing.collection import Section, collect
 from lbsd_jax.training.comparing.design import analysis_of
@@ -30,7 +32,7 @@ def summary(section: Section, analysis: Analysis | None = None) -> str:
     shown = shown or [run_tables.headline_table(section, analysis)]
     if comparison := _comparison_table(section, analysis):
         shown.append(comparison)
-    sentences = [section.features_note, *conclusions.conclusions(analysis)]
+    sentences = [section.features_note, *opening(analysis), *findings.seeing(analysis)]
     sentences += findings.missing_rivals(analysis)
     parts = [f"{section.title}: {as_text(table)}" for table in shown]
     return "\n\n".join(parts + [textwrap.fill(sentence, 100) for sentence in sentences if sentence])
@@ -47,8 +49,8 @@ def _tables(section: Section, analysis: Analysis) -> output.Parts:
             *(tables.diagnosis_table(analysis, split) for split in section.tests),
         ],
         "Scores": [
+            run_tables.headline_table(section, analysis),
             *scores,
-            run_tables.tradeoff_table(section, analysis),
             run_tables.published_table(section),
         ],
         "Groups": [*tables.group_tables(analysis, section.roles[-1])],
@@ -93,6 +95,10 @@ def write_report(
         introduction = f"Epoch: {SELECTIONS[section.data['select']]}. {section.features_note}"
         if dataset == "scenes":
             introduction += " These are the built-in, generated scenes, and no benchmark."
+        advice = "" if images else "To see the photographs, give their folder with --images."
+        if album is None:
+            advice = "Your photographs may be private, and are shown only with --embed_images."
+        gallery = figures.attention(section, album, advice)
         drawings = [draw(section, analysis) for draw in figures.FIGURES]
         page.add_section(
             title=section.title,
@@ -103,9 +109,9 @@ def write_report(
             main_figures=itertools.chain(*drawings[:2]),
             parts=_tables(section, analysis),
             more_figures=itertools.chain(*drawings[2:]),
-            galleries=[examples.attention(section, album), *examples.worst_groups(analysis, album)],
+            galleries=[gallery, *examples.worst_groups(analysis, album, advice)],
         )
-        page.add_file(f"tables/{prefix}-paper.tex", paper.of_runs(section, analysis, prefix))
+        page.add_file(f"tables/{prefix}-paper.tex", paper.paper_table(section, analysis, prefix))
     if gap := run_tables.gap_table(analyses):
         page.add_section(parts={"Both benchmarks": [gap]})
     folder.write(local(out), page.files(), "report")

@@ -9,7 +9,7 @@ import numpy as np
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.analysis.tradeoff import LEADS
-from lbsd_jax.report.formats import Table, score_table, shown
+from lbsd_jax.report.formats import Cell, Table, score_table, shown
 from lbsd_jax.report.tables import OVER_SEEDS
 from lbsd_jax.scoring.outcomes import DEBIASED, SHUFFLED
 from lbsd_jax.training.comparing.collection import Section, SeedGroup
@@ -18,12 +18,18 @@ _GAP_RULES = ("extractor", "select", "holdout", "metric")  # What two benchmarks
 
 
 def headline_table(section: Section, analysis: Analysis) -> Table:
-    """Returns each recipe's headline figure on the main splits."""
-    rows = []
+    """Returns the headline figure on the main splits, and the harmonic mean if priors differ."""
+    rows, titles = [], {split: split for split in section.main_splits}
+    if is_shifted := len(section.roles) == 2 and section.is_ood(section.roles[1]):
+        inside, outside = section.roles
+        titles |= {inside: f"ID ({inside})", outside: f"OOD ({outside})"}
     for group in section.recipes:
-        scores = {split: analysis.score(split, group.label) for split in section.main_splits}
+        scores = {titles[split]: analysis.score(split, group.label) for split in titles}
+        if is_shifted:
+            scores["harmonic mean"] = analysis.balance[group.label]["harmonic_mean"]
         rows.append(([group.marked, str(len(group.runs))], scores))
-    return score_table(["method", "seeds"], rows, "scores", "Scores", OVER_SEEDS)._replace(labels=1)
+    note = f"The same weights on each split. {OVER_SEEDS}"
+    return score_table(["method", "seeds"], rows, "tradeoff", "Scores", note)._replace(labels=1)
 
 
 def seeing_table(analysis: Analysis) -> Table | None:
@@ -57,15 +63,14 @@ def _step_seconds(group: SeedGroup) -> float:
     return float(np.mean(seconds[1:])) / histories[0][0]["step"] if seconds[1:].any() else 0
 
 
-def _protocol_row(analysis: Analysis, group: SeedGroup) -> list[str]:
+def _protocol_row(analysis: Analysis, group: SeedGroup) -> list[Cell]:
     (inside, outside), label = analysis.design.roles, group.label
     test, balance = analysis.splits[outside], analysis.balance[label]
     figures = [analysis.score(inside, label), balance.get("reweighted")]
     figures += [analysis.score(outside, label), test.scores[DEBIASED, label].get("other")]
     gains = [test.diagnosis[label].get(f"over_{SHUFFLED}"), analysis.leads[label].get("ceiling")]
-    seconds, cost = _step_seconds(group), ""
-    if seconds and group.plain and (usual := _step_seconds(group.plain)):
-        cost = f"{seconds / usual:.1f}"
+    seconds, usual = _step_seconds(group), group.plain and _step_seconds(group.plain)
+    cost = shown(seconds / usual if seconds and usual else None, 1)
     # The adjustment's curve is stored to two decimals, which are not rounded a second time.
     adjusted = shown(balance.get("adjusted_other"), 2)
     return [group.marked, *(shown(figure, 1) for figure in [*figures, *gains]), adjusted, cost]
@@ -88,24 +93,6 @@ def protocol_tables(section: Section, analysis: Analysis) -> Iterator[Table]:
         rows = [_protocol_row(analysis, group) for group in groups]
         table = Table(f"methods-{backbone}", f"Scores on {backbone}", note, header, rows)
         yield table.without_empty_columns()
-
-
-def tradeoff_table(section: Section, analysis: Analysis) -> Table | None:
-    """Returns the scores in and out of distribution, with their harmonic mean."""
-    if len(section.roles) < 2 or section.benchmark.shifted is False:
-        return None
-    rows = []
-    for group in section.groups:
-        scores = [analysis.score(split, group.label) for split in section.roles]
-        scores.append(analysis.balance[group.label]["harmonic_mean"])
-        rows.append([group.marked, *map(shown, scores)])
-    (inside, outside), note = section.roles, f"The same weights on both. {OVER_SEEDS}"
-    title = f"{inside.capitalize()} and {outside}"
-    if section.is_ood(outside):
-        title, inside, outside = "In and out of distribution", f"ID ({inside})", f"OOD ({outside})"
-    else:
-        note += f" The priors of {outside} do not measurably differ from those of {inside}."
-    return Table("tradeoff", title, note, ["method", inside, outside, "harmonic mean"], rows)
 
 
 def gap_table(analyses: Sequence[tuple[Section, Analysis]]) -> Table | None:

@@ -23,12 +23,6 @@ from lbsd_jax.training.runs.scores import Scored, ScoreFiles, variant_flags
 
 FORMAT = 1
 STUDY_FORMAT = 1
-# Sections of results.json that stand beside the scores, with their headings.
-EXTRA_VIEWS = {
-    "fused": "fused",
-    "shuffled_images": "images shuffled",
-    "estimated_priors": "priors from this split's inputs",
-}
 SELECTIONS = {
     "last": "the last",
     "holdout": "the best on the holdout, whose score is therefore a little high",
