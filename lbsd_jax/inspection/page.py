@@ -7,11 +7,10 @@ from typing import Any
 from lbsd_jax import columns
 from lbsd_jax.analysis.statistics import Interval
 from lbsd_jax.columns import Columns
-from lbsd_jax.inspection.pruning import NEAR_CHANCE
-from lbsd_jax.inspection.shortcuts import Shortcuts
+from lbsd_jax.inspection.shortcuts import NEAR_CHANCE, Shortcuts
 from lbsd_jax.report import output
 from lbsd_jax.report.examples import without_folders
-from lbsd_jax.report.formats import Table, as_csv, shown
+from lbsd_jax.report.formats import Cell, Table, as_csv, shown
 from lbsd_jax.scoring.vqa import official_id
 
 FORMAT = 1
@@ -36,7 +35,7 @@ def _in_words(pattern: str) -> str:
     return f"The opening “{pattern[2:]}”" if pattern.startswith("^ ") else f"“{pattern}”"
 
 
-def _share(part: int, whole: int) -> str:
+def _share(part: int, whole: int) -> Cell:
     return shown(100 * part / whole, 1) if whole else ""
 
 

@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lbsd_jax import columns
+from lbsd_jax import columns, console
 from lbsd_jax.analysis import shift, statistics
 from lbsd_jax.analysis.controls import blind
 from lbsd_jax.analysis.controls.guessers import Rows
 from lbsd_jax.analysis.controls.guesses import Priors, blind_guesses, folds_of
 from lbsd_jax.analysis.diagnosis import rows_by_value
 from lbsd_jax.columns import Columns
-from lbsd_jax.inspection import pruning, repeats
+from lbsd_jax.inspection import repeats
 from lbsd_jax.inspection.rules import Rules
 from lbsd_jax.scoring.outcomes import Scorer, Share, percent, rounded
 from lbsd_jax.scoring.wording import fold_answer
 
 _MOST_TYPES = 100
+_STEP, _MOST_ROUNDS = 0.05, 14  # So three tenths of the questions stay after pruning.
+NEAR_CHANCE = 2.0  # Points.
 _HELD_OUT = 2000  # Questions that are enough to judge learned types by.
 _BETTER_TYPES = 1.0  # Points by which learned types' prior must beat that of the table's own.
 
@@ -96,6 +98,27 @@ def _learned_types(
     return measured if gain > _BETTER_TYPES else {}
 
 
+def pruned(split: Columns, chance: np.ndarray) -> tuple[Rows, list[dict]]:
+    """Drops, in rounds, the questions that a blind model is surest of (Brown et al., 2025).
+
+    Returns the rows that stay, and the model's exact match before each round and after the last.
+    It is cross-validated anew in each round, since removing questions makes new shortcuts.
+    """
+    kept, rounds = np.arange(columns.length(split)), []
+    step = max(1, round(_STEP * len(kept)))
+    for number in console.progress("pruning", iterable=range(_MOST_ROUNDS + 1), unit="round"):
+        remaining = columns.take(split, kept)
+        guessed = blind.blind_answers(remaining)
+        is_right = blind.is_right(guessed.answers, remaining)
+        score, even = percent(is_right), percent(chance[kept])
+        rounds.append({"questions": len(kept), "blind": score, "chance": even})
+        if score <= even + NEAR_CHANCE or number == _MOST_ROUNDS:
+            break
+        surest_first = np.argsort(-guessed.confidence, kind="stable")
+        kept = np.delete(kept, surest_first[is_right[surest_first]][:step])
+    return kept, rounds
+
+
 def measure(
     test: Columns, train: Columns | None, scorer: Scorer, *, types_are_stated: bool, prune: bool
 ) -> Shortcuts:
@@ -128,8 +151,7 @@ def measure(
         "counterexamples": np.flatnonzero(flags["counterexample"]),
     }
     if prune:
-        subsets["pruned"], rounds = pruning.prune(test, chance)
-        results["pruning"] = [entry._asdict() for entry in rounds]
+        subsets["pruned"], results["pruning"] = pruned(test, chance)
     results["subsets"] = {name: len(rows) for name, rows in subsets.items()}
     learned = {}
     if results["learned_types"]:

@@ -49,8 +49,8 @@ def _draw_against_guesses(panel: Axes, analysis: Analysis, split: str) -> None:
         rivals.add("prior")
     for name in (name for name in result.controls if name in {*rivals, "blind_model"}):
         color, line = _CONTROLS.get(name, (COLORS[3], "-."))
-        label = named(control_title(name, in_sentence=True))
-        panel.axvline(analysis.score(split, name, CONTROL).value, color=color, ls=line, **label)
+        entry = named(control_title(name, in_sentence=True))
+        panel.axvline(analysis.score(split, name, CONTROL).value, color=color, ls=line, **entry)
     for row, (label, diagnosis) in enumerate(result.diagnosis.items()):
         score = analysis.final_score(split, label)
         panel.errorbar(score.value, row, xerr=error_bar(score), color="black")

@@ -125,7 +125,7 @@ def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Ta
     for split in splits:
         for pair in analysis.splits[split].comparisons:
             where = f'{split}, "{pair.subset}"' if pair.subset else split
-            verdict, yes_no = pair.verdict, pair.yes_no.kind if pair.yes_no else ""
+            verdict, yes_no = pair.verdict, str(pair.yes_no.kind) if pair.yes_no else ""
             if pair.unbeaten:
                 control = control_title(pair.unbeaten, in_sentence=True)
                 verdict += f", but not clearly above {control}"

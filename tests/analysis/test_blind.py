@@ -5,7 +5,7 @@ import pytest
 
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls import blind, guessers
-from lbsd_jax.inspection import pruning
+from lbsd_jax.inspection import shortcuts
 from lbsd_jax.scoring import choices
 
 THINGS = {"banana": "yellow", "sky": "blue", "grass": "green", "snow": "white"}
@@ -78,8 +78,8 @@ def test_it_finds_that_the_longest_option_is_true():
 def test_pruning_removes_the_questions_that_give_their_answer_away():
     draws = np.random.default_rng(0).choice(["yes", "no"], 300).tolist()
     questions = ["Is it a zebra?"] * 100 + [f"Is it word{number}?" for number in range(300)]
-    kept, rounds = pruning.prune(table(questions, ["yes"] * 100 + draws), np.full(400, 0.5))
-    assert rounds[0].blind > 58 and rounds[-1].blind <= rounds[-1].chance + pruning.NEAR_CHANCE
+    kept, rounds = shortcuts.pruned(table(questions, ["yes"] * 100 + draws), np.full(400, 0.5))
+    assert rounds[0]["blind"] > 58 and rounds[-1]["blind"] <= 52
     assert np.sum(kept < 100) < 50 and np.sum(kept >= 100) > 270
 
 
