@@ -101,9 +101,6 @@ class Scoring:
         "The epoch to keep: the last, or the best by this score. test_holdout is 10% of test.",
     )
     logit_adjustment: float = setting(0.0, "VQA: how much of each type's prior to take out.")
-    estimate_priors: bool = setting(
-        False, "VQA: also score under priors estimated from the split's own questions.", free=True
-    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

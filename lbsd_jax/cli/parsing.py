@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from absl import flags
 
+from lbsd_jax.cli import migrate
 from lbsd_jax.cli.flag_files import Argument, expand, split_command
 from lbsd_jax.config import flag_name, format_value, parse_value
 from lbsd_jax.errors import Interrupted, LbsdError, UserError, is_out_of_memory
@@ -114,7 +115,7 @@ def _values(arguments: Sequence[Argument], declared: Flags) -> dict[str, Any]:
 
 def parse(kind: type[Settings], arguments: Sequence[Argument]) -> Settings:
     """Returns the settings that these flags make. Each `--NAME.OPTION` goes into its `options`."""
-    declared = flags_of(kind)
+    declared, arguments = flags_of(kind), list(migrate.current_flags(arguments))
     dotted = [argument for argument in arguments if "." in argument.name and "import" in declared]
     values = _values([argument for argument in arguments if argument not in dotted], declared)
     if dotted:
@@ -128,7 +129,7 @@ def split_off(
     """Returns the settings of this kind, and the arguments that are for another."""
     declared = flags_of(kind)
     taken = [argument for argument in arguments if argument.name in declared]
-    return parse(kind, taken), [argument for argument in arguments if argument not in own]
+    return parse(kind, taken), [argument for argument in arguments if argument not in taken]
 
 
 def read_arguments(

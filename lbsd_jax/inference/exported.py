@@ -16,6 +16,7 @@ from lbsd_jax.data.prepared import TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, hub, storage
 from lbsd_jax.io.paths import local
+from lbsd_jax.training.runs import migrate
 
 FORMAT = 1
 RECORD, VOCABULARY, WEIGHTS = "lbsd_model.json", "vocabulary.json", "model.safetensors"
@@ -82,7 +83,7 @@ class ExportedFolder:
         self.path = self._file(RECORD).parent.absolute()
         self._record = self._read(RECORD)
         with files.decoding(self.path / RECORD):
-            self.config = Config(**self._record["config"] | _NO_PATHS)
+            self.config = Config(**migrate.upgrade_settings(self._record["config"]) | _NO_PATHS)
 
     def _file(self, name: str) -> Path:
         if local(self._source).is_dir() and not (local(self._source) / name).is_file():

@@ -60,8 +60,8 @@ def _against_the_prior(
 
 def _changes(trained: Config, used: Config) -> dict[str, Any]:
     """Returns the settings of a scoring that differ from those of the run's training."""
-    values = {name: getattr(used, name) for name in ("logit_adjustment", "estimate_priors")}
-    return {name: value for name, value in values.items() if value != getattr(trained, name)}
+    is_changed = used.logit_adjustment != trained.logit_adjustment
+    return {"logit_adjustment": used.logit_adjustment} if is_changed else {}
 
 
 def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import lbsd_jax
+from lbsd_jax.cli import experiment, flag_files
 from lbsd_jax.report import tables
 from lbsd_jax.training.comparing.collection import collect
 from lbsd_jax.training.comparing.design import analysis_of
@@ -97,16 +98,20 @@ def test_known_answers_can_be_offered_to_any_backbone(toy_run):
         toy_run.ask(41, "What color is it?", answers=["teal", "red"])
 
 
-def test_estimated_priors_stand_beside_the_scores_and_are_labelled(run, lbsd):
-    before = run.results
-    assert "from this split's inputs" in lbsd("evaluate", run.workdir, "--estimate_priors")
-    variant = RunFolder(run.workdir).variant({"estimate_priors": True}).results()
-    assert run.results == before and variant["scores"] == before["scores"]
-    assert list(variant["estimated_priors"]["test"]) == ["student_1", "student_2"]
+def test_estimating_priors_is_refused_but_a_stored_run_keeps_its_flags(run, lbsd):
+    assert "lbsd adapt" in lbsd("evaluate", run.workdir, "--estimate_priors", status=2)
+    flags = run.workdir / "config.flags"
+    flags.write_text(flags.read_text() + "--estimate_priors=true\n")
+    stored = flag_files.expand([flag_files.Argument("flagfile", str(flags))], [])
+    assert experiment.to_config(stored, "custom").seed == run.config.seed
+
+
+def test_a_stored_variant_with_estimated_priors_is_still_reported(run):
+    files, results = RunFolder(run.workdir), run.results
+    stored = results | {"estimated_priors": results["scores"], "variant": {"estimate_priors": True}}
+    files.scores.copy_to(files.variant(stored["variant"]), stored)
     (section,), _ = collect([run.workdir])
-    own, _, estimated, *_ = tables.scores_table(analysis_of(section), "test", "").rows
-    assert "estimate_priors" in estimated[0] and estimated[-1] and not own[-1]
-    assert "estimated_priors" in lbsd_jax.train(run.config.replace(estimate_priors=True)).results
+    assert [group.variant for group in section.estimates] == [{"estimate_priors": True}]
 
 
 def test_the_reweighted_holdout_selects_with_the_logits_adjusted(trained):

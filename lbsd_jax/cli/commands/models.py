@@ -91,7 +91,6 @@ class _Evaluate:
     data_dir: str | None = setting(None, "The run's data, if it has moved.")
     features: str | None = setting(None, "The run's feature store, if it has moved.")
     logit_adjustment: float | None = setting(None, _ADJUSTMENT)
-    estimate_priors: bool | None = setting(None, "Also score under each split's estimated priors.")
 
 
 def _evaluate(words: list[str], flags: _Evaluate) -> None:

@@ -59,9 +59,14 @@ def first_options(config: Config) -> dict[str, Any]:
     }
 
 
+def upgrade_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns stored settings without `estimate_priors`, which only added a column of scores."""
+    return {name: value for name, value in settings.items() if name != "estimate_priors"}
+
+
 def upgrade_record(record: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the contents of a run.json with every entry and every setting of today's."""
-    settings = record["config"]
+    settings = upgrade_settings(record["config"])
     newer = {
         name: _meant_by_older_runs(name)
         for name in SETTINGS
@@ -109,7 +114,7 @@ def variant_of(results: Mapping[str, Any], config: Config) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     if results.get("logit_adjustment", config.logit_adjustment) != config.logit_adjustment:
         changes["logit_adjustment"] = results["logit_adjustment"]
-    if "estimated_priors" in results and not config.estimate_priors:
+    if "estimated_priors" in results:
         changes["estimate_priors"] = True
     return changes
 

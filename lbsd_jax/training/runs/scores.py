@@ -25,7 +25,7 @@ class Scored(NamedTuple):
 
 
 def variant_flags(changes: Mapping[str, Any]) -> list[str]:
-    """Returns each changed setting as `logit_adjustment=1` or `estimate_priors=true`."""
+    """Returns each changed setting as `logit_adjustment=1`."""
     return [f"{name}={str(value).lower().removesuffix('.0')}" for name, value in changes.items()]
 
 
