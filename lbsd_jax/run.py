@@ -12,7 +12,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
 from lbsd_jax.inference.ask import Answer, Answerer
 from lbsd_jax.inference.exported import ExportedFolder, is_export
-from lbsd_jax.inference.predict import predict_table
+from lbsd_jax.inference.predict import examples_of
 from lbsd_jax.io import hub
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import formats, notebook
@@ -111,16 +111,14 @@ class Run:
         features: str | Path | None = None,
         *,
         logit_adjustment: float | None = None,
-        estimate_priors: bool | None = None,
     ) -> dict[str, Any]:
         """Scores the selected checkpoint again, and returns the results. A finished run saves them.
 
-        `logit_adjustment` and `estimate_priors` are by default those that it was trained with. With
-        others, the run's own results stay, and these are saved beside them, in `variants/`.
+        With another `logit_adjustment` than in training, the run's own results stay, and these are
+        saved beside them, in `variants/`.
         """
         folder = self._run_folder("score it again")
-        given = {"logit_adjustment": logit_adjustment, "estimate_priors": estimate_priors}
-        changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
+        changes: Any = {} if logit_adjustment is None else {"logit_adjustment": logit_adjustment}
         if data_dir or features:
             changes |= {"data_dir": data_dir or self.config.data_dir, "features": features}
         spec = self._spec(**changes)
@@ -193,7 +191,8 @@ class Run:
             logit_adjustment: How much of the prior to take out; by default as in training.
         """
         answerer = self._answerer.offering((), logit_adjustment)
-        return predict_table(answerer, table, images, model, features)
+        examples = examples_of(answerer, table, images, model, features)
+        return answerer.task.decode(examples, answerer.outputs(examples)).answers.tolist()
 
 
 def train(config: Config) -> Run:

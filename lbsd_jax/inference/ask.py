@@ -1,7 +1,6 @@
 """One question to a trained model."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -99,10 +98,13 @@ class Answerer:
     """A trained run, ready to answer questions that its data set does not have."""
 
     def __init__(self, spec: RunSpec, task: Task, params: tuple[Params, ...]) -> None:
-        self.spec, self.task = spec, task
+        self.spec = spec
+        self.task: Any = task
         self._predictor = Predictor(spec, task, Devices(spec.config))
         self._params = self._predictor.devices.scatter(params)
-        self._extractor = functools.cache(lambda path: extractor_of(self._image["extractor"], path))
+        self._extractor = functools.cache(
+            lambda path: extractor_of(self.task.image["extractor"], path)
+        )
 
     def offering(self, answers: Sequence[str], adjustment: float | None) -> "Answerer":
         """Returns an answerer that chooses among `answers`, with this logit adjustment."""
@@ -121,15 +123,10 @@ class Answerer:
                 )
             if new := [answer for answer in offered if answer not in task.vocabulary.answers]:
                 task = task.with_answers(new)
-        if not offered:  # The same compiled programs serve.
-            other = copy.copy(self)
-            other.spec, other._predictor = spec, copy.copy(self._predictor)
-            other._predictor.config = spec.config
-            return other
         other = Answerer(spec, task, self._params)
         other._extractor = self._extractor
-        ruled_out = np.where(np.isin(task.labels, offered), 0, -np.inf).astype(np.float32)
-        other._predictor.constants["ruled_out"] = ruled_out
+        ruled_out = np.where(np.isin(task.labels, offered or task.labels), 0, -np.inf)
+        other._predictor.constants["ruled_out"] = ruled_out.astype(np.float32)
         return other
 
     def fingerprint(self) -> str:
@@ -137,13 +134,9 @@ class Answerer:
         return storage.digest([weights, self.spec.config.logit_adjustment])
 
     @property
-    def _image(self) -> dict[str, Any]:
-        return self.task.statistics.vocabulary["image"]
-
-    @property
     def stored_only(self) -> str | None:
         """What the run reads, if no photograph can be turned into it."""
-        return _STORED_ONLY.get(self._image["extractor"]["kind"])
+        return _STORED_ONLY.get(self.task.image["extractor"]["kind"])
 
     def extractor(self, model: str | None) -> Extractor:
         if self.stored_only:
@@ -161,7 +154,7 @@ class Answerer:
             raise UserError("An exported model has no data. Give a feature store with --features.")
         else:
             features = self.spec.benchmark.open(self.spec.config).features
-        made_by, needed = without_paths([features.extractor, self._image["extractor"]])
+        made_by, needed = without_paths([features.extractor, self.task.image["extractor"]])
         if store.identity(made_by) != store.identity(needed):
             raise UserError(
                 f"{features.folder} is from another extractor than the run's. Give its own."
@@ -171,9 +164,6 @@ class Answerer:
     def outputs(self, examples: Examples) -> dict[str, np.ndarray]:
         """Returns what the first student makes of each question."""
         return self._predictor(self._params, examples)["debiased"]["student_1"]
-
-    def best(self, examples: Examples) -> list[str]:
-        return self.task.decode(examples, self.outputs(examples)).answers.tolist()
 
     def _extract(self, photo: Image.Image, model: str | None) -> Seen:
         extractor = self.extractor(model)
@@ -197,10 +187,8 @@ class Answerer:
         """Extracts a photograph's features, or else takes the stored ones of its file name."""
         photo, name = photos.read_photo(source), source.path.name
         features = None
-        if self.stored_only and place:
-            features = self.features(place)
-        elif self.stored_only:
-            with contextlib.suppress(UserError):  # A run that was handed over has no store.
+        if self.stored_only:  # A run that was handed over has no store.
+            with contextlib.nullcontext() if place else contextlib.suppress(UserError):
                 features = self.features(place)
         if features is None or features.index.missing([name]):
             return self._extract(photo, model)
@@ -222,7 +210,7 @@ class Answerer:
         with files.opened(source) as stream:
             array = pickles.read_npy(stream, source, limits.IMAGE_FEATURE_BYTES)
         array = np.asarray(array)
-        if array.ndim == 2 and len(array) == self._image["size"] != array.shape[1]:
+        if array.ndim == 2 and len(array) == self.task.image["size"] != array.shape[1]:
             array = array.T  # It was saved as [size, regions].
         return store.Image(str(source), array), None
 
@@ -263,10 +251,10 @@ class Answerer:
         assert isinstance(task, Vqa)
         image, photo = self._see(about, model, features)
         regions = store.as_half(image, "ask")
-        if regions.shape[1] != self._image["size"]:
+        if regions.shape[1] != self.task.image["size"]:
             raise UserError(
                 f"The image has {regions.shape[1]} features a region, and the run was trained on "
-                f"{self._image['size']}. Use the run's own extractor."
+                f"{self.task.image['size']}. Use the run's own extractor."
             )
         kind = task.vocabulary.type_of(question)
         asked = {"question": columns.texts([question]), "question_type": columns.texts([kind])}

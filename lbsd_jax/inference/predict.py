@@ -28,15 +28,14 @@ def _extracted(extractor: Extractor, album: Album, ids: list[str]) -> Regions:
     return InMemory(np.concatenate(parts))
 
 
-def predict_table(
+def examples_of(
     answerer: Answerer, table: Any, images: str | Path | None, model: str | None, features: Any
-) -> list[str]:
-    """Returns an answer for each row. The arguments are those of `Run.predict`."""
+) -> Any:
     task = answerer.task
     if isinstance(task, TextTask):
         rows = read_table(table, answerer.spec.benchmark.asks)
         split = {name: columns.texts(rows.required(name)) for name in answerer.spec.benchmark.asks}
-        return answerer.best(task.examples_of(split))
+        return task.examples_of(split)
     assert isinstance(task, Vqa)
     rows = read_table(table, ["image_id", "question"], aliases=questions.ALIASES)
     ids, asked = columns.texts(map(id_text, rows.required("image_id"))), rows.required("question")
@@ -46,19 +45,11 @@ def predict_table(
     ]
     split = {"question": columns.texts(asked), "question_type": columns.texts(types)}
     codes, distinct = columns.factorize(ids)
-    if images:
-        album = Album(images)
-        _refuse_missing(album.missing(distinct), images)
-        regions = _extracted(answerer.extractor(model), album, distinct)
-        return answerer.best(task.examples_about(split, codes, regions))
-    store = answerer.features(features)
-    _refuse_missing(store.index.missing(distinct), "the feature store")
-    return answerer.best(task.examples_about(split, store.require(ids), store))
-
-
-def _refuse_missing(missing: list[str], place: str | Path) -> None:
-    if missing:
-        raise UserError(
-            f"{len(missing):,} images are not in {place} ({some(missing)}). Give a folder that has "
-            "every photograph as `images`."
-        )
+    source: Any = Album(images) if images else answerer.features(features)
+    if missing := (source if images else source.index).missing(distinct):
+        place = images or "the feature store"
+        raise UserError(f"{len(missing):,} images are not in {place} ({some(missing)}). Add them.")
+    if not images:
+        return task.examples_about(split, source.require(ids), source)
+    regions = _extracted(answerer.extractor(model), source, distinct)
+    return task.examples_about(split, codes, regions)
