@@ -21,9 +21,7 @@ from lbsd_jax.analysis.models import Model
 from lbsd_jax.analysis.yes_no import yes_no_gain
 from lbsd_jax.auditing import evidence
 from lbsd_jax.auditing.marking import outcomes_of
-from lbsd_jax.benchmarks.annotations import read_annotations
-from lbsd_jax.data.questions.reader import fill_question_types
-from lbsd_jax.io.headers import Renames
+from lbsd_jax.data.questions.reader import fill_question_types, read_questions
 from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, SHUFFLED, Outcomes
 from lbsd_jax.scoring.vqa import VqaScorer
 
@@ -35,9 +33,8 @@ _NO_PAIRS = np.zeros((0, 2), int)
 
 def population(test_file: str, train_file: str | None) -> Outcomes:
     """Returns the test questions with their controls, and a weaker blind model's answers."""
-    truth = read_annotations([test_file], [], Renames(), numbered=True)
-    (test,) = truth.splits.values()
-    train = evidence.read_train([train_file], truth, Renames()) if train_file else None
+    test = read_questions([test_file], needs=["answer"]).with_options()
+    train = read_questions([train_file], needs=["answer"]).with_options() if train_file else None
     fill_question_types({"train": train, "test": test} if train else {"test": test})
     test["answers"] = test["answer"][:, None]  # Planted models are right or wrong.
     outcomes = outcomes_of(evidence.Evidence(test, {}), VqaScorer("folded", official=False), train)

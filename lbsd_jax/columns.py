@@ -13,10 +13,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import storage
+from lbsd_jax.io.cells import id_text
+from lbsd_jax.io.headers import column_name
 
 Columns = dict[str, np.ndarray]
 EXTRA = "column:"  # Marks a column of the user's own, kept for breaking scores down.
+ALIASES = {
+    "image_id": ("image", "image_name", "img_id", "img", "file_name", "filename"),
+    "question_id": ("qid",),
+}
 
 
 def texts(values: Iterable[Any]) -> np.ndarray:
@@ -45,6 +52,12 @@ def take(columns: Columns, rows: np.ndarray | slice) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
 
 
+def stacked(tables: Sequence[Columns]) -> Columns:
+    """Puts tables one below the other, with the columns that they all have."""
+    shared = [key for key in tables[0] if all(key in table for table in tables)]
+    return {key: np.concatenate([table[key] for table in tables]) for key in shared}
+
+
 def factorize(array: np.ndarray) -> tuple[Int[np.ndarray, "..."], list[Any]]:
     """Returns each cell's code, and the distinct values in order of first appearance."""
     cells = array.ravel().tolist()
@@ -66,6 +79,21 @@ def rank_within(groups: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
     ranks = np.empty(len(groups), np.int64)
     ranks[order] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
     return ranks
+
+
+def column_key(split: Columns, column: str, origin: object, flag: str) -> str:
+    """Returns the key under which a split keeps a column that the user names."""
+    name = column_name(column)
+    for key in (EXTRA + name, name, *(usual for usual in ALIASES if name in ALIASES[usual])):
+        if key in split and split[key].ndim == 1:
+            return key
+    known = [key.removeprefix(EXTRA) for key in split if "/" not in key.removeprefix(EXTRA)]
+    raise UserError(f"{flag}: {origin} has no column {column}. It has {some(known, 12)}.")
+
+
+def values_of(split: Columns, column: str, origin: object, flag: str) -> np.ndarray:
+    """Returns a column that the user names, with `north` and `north ` as one value."""
+    return mapped(id_text, split[column_key(split, column, origin, flag)])
 
 
 def _as_numbers(columns: Columns) -> Columns:

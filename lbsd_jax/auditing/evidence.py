@@ -16,14 +16,12 @@ from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.predictions.matching import Predictions
 from lbsd_jax.data.predictions.replies import Replies, replies_of
-from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists, json_files
 from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, is_file
-from lbsd_jax.scoring import choices
 from lbsd_jax.scoring.outcomes import DEBIASED, MAIN, SHUFFLED, Key
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.scores import variant_remark
@@ -173,11 +171,6 @@ def read_subsets(arguments: Sequence[str], truth: Annotations) -> dict[str, set[
     return {name: set(ids[rows].tolist()) for name, rows in places.items()}
 
 
-def _joined(tables: Sequence[Columns]) -> Columns:
-    shared = [key for key in tables[0] if all(key in table for table in tables)]
-    return {key: np.concatenate([table[key] for table in tables]) for key in shared}
-
-
 def pooled(splits: Sequence[Evidence]) -> Evidence | None:
     """Joins a benchmark's splits, unless one of them is the whole of another and more."""
     keys = [key for key in ("question_id", "image_id", "question") if key in splits[0].truth]
@@ -186,17 +179,8 @@ def pooled(splits: Sequence[Evidence]) -> Evidence | None:
         return None
     said = {}
     for key in splits[0].said:
-        said[key] = Predictions(**_joined([vars(split.said[key]) for split in splits]))
-    return Evidence(_joined([split.truth for split in splits]), said)
-
-
-def read_train(paths: Sequence[File], truth: Annotations, renames: Renames) -> Columns:
-    """Reads a table, annotations alone, or questions and annotations."""
-    if len(paths) > 1:
-        return questions.read_questions(paths, renames).columns
-    table = questions.read_loosely(paths[0], renames, numbered=True)
-    table, *_ = (truth.benchmark.splits_in(table) or {"": table}).values()
-    return choices.with_options(questions.annotations_of(table).columns, str(table.source))
+        said[key] = Predictions(**columns.stacked([vars(split.said[key]) for split in splits]))
+    return Evidence(columns.stacked([split.truth for split in splits]), said)
 
 
 def read_pairs(path: str, truth: Annotations) -> list[list[str]]:

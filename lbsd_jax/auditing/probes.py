@@ -15,8 +15,7 @@ from PIL import Image
 from lbsd_jax import columns, console
 from lbsd_jax.auditing.request import ProbeRequest
 from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
-from lbsd_jax.columns import EXTRA, Columns
-from lbsd_jax.data.questions.layouts import PROMPT
+from lbsd_jax.columns import Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
@@ -106,7 +105,7 @@ def _instruction(question: str, has_options: bool) -> str:
 def _asked(split: Columns, row: int, template: str | None) -> tuple[str, tuple[str, ...]]:
     """Returns a question's prompt and labels. Without a template, it gets our instruction."""
     question = split["question"][row]
-    as_written = split.get(EXTRA + PROMPT, split["question"])[row]
+    as_written = split.get("prompt", split["question"])[row]
     options = dict(zip(LETTERS, split["options"][row] if "options" in split else (), strict=False))
     labels = tuple(letter for letter in options if options[letter])
     listed = "".join(f"\n{letter}. {options[letter]}" for letter in labels)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lbsd_jax import console
+from lbsd_jax import columns, console
 from lbsd_jax.analysis.analysis import Analysis, analyze
 from lbsd_jax.analysis.models import Design, Model, Pairs
 from lbsd_jax.auditing import evidence, page, passes, probes
@@ -102,13 +102,16 @@ def _read(
         replies = evidence.read_replies(by_pass, truth, renames)
         if not request.annotations:
             check_truth_is_apart(next(iter(replies.values())))
-        train = evidence.read_train(request.train, truth, renames) if request.train else None
+        train = None
+        if request.train:
+            read = questions.read_questions(request.train, renames, needs=["answer"])
+            train = read.scored().with_options()
         pairs = evidence.read_pairs(request.pairs, truth) if request.pairs else []
         subsets = evidence.read_subsets(request.subset, truth)
     renames.check_used()
     _fill_types(truth.splits, train)
     for name, column in itertools.product(truth.splits, request.by):
-        questions.column_key(truth.splits[name], column, f"The split {name}", "--by")
+        columns.column_key(truth.splits[name], column, f"The split {name}", "--by")
     if not asks:
         album.check_has_some(split.get("image_id", ()) for split in truth.splits.values())
     if partial := bool(asks or request.sample or request.skip_missing_images):
@@ -157,7 +160,7 @@ def _grouping(truth: Columns, by: Sequence[str], benchmark: str) -> Columns:
         values = truth.get(EXTRA + name, ())
         if 2 <= len(set(values)) <= min(20, len(values) / 5):
             names.append(name)
-    return {name: questions.values_of(truth, name, "The annotations", "--by") for name in names}
+    return {name: columns.values_of(truth, name, "The annotations", "--by") for name in names}
 
 
 def _paired_rows(truth: Columns, pairs: Sequence[Sequence[str]]) -> Pairs:

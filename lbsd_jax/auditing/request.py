@@ -45,7 +45,26 @@ class ProbeRequest(Reading):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AuditRequest(ProbeRequest):
+class Judging:
+    """What `lbsd score` and `lbsd audit` have in common."""
+
+    by: tuple = setting((), "A column to break the scores down by.", repeats=True)
+    allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
+        (), "Go on despite such predictions: any of missing, extra and repeated.", adds=True
+    )
+    metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
+        None, "A version of VQA's accuracy, in place of the annotations' own metric."
+    )
+    benchmark: Any = setting(None, "Whose rules to score by, or a Python file of your own.")
+
+    @property
+    def with_marks(self) -> bool:
+        """Whether a file's own marks are its score. A rule that is asked for comes first."""
+        return not (self.metric or self.benchmark)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AuditRequest(Judging, ProbeRequest):
     model: str | None = setting(
         None, "A model to ask: a hub name, a folder, or its served name.", once=True
     )
@@ -62,17 +81,9 @@ class AuditRequest(ProbeRequest):
     blind: Tables = setting((), "[MODEL=]FILE of answers about a blank image.", repeats=True)
     train: Tables = setting((), "Training's annotations, for the priors.", repeats=True)
     pairs: str | None = setting(None, "VQA v2's complementary pairs.", once=True)
-    by: tuple = setting((), "A column to break the scores down by.", repeats=True)
     subset: Tables = setting((), "[NAME=]FILE of question ids to judge apart too.", repeats=True)
     embed_images: bool = setting(False, "Show photographs on the page. They may be private.")
     only_answered: bool = setting(False, "Judge only the questions that every model answered.")
-    allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
-        (), "Go on despite such predictions: any of missing, extra and repeated.", adds=True
-    )
-    metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
-        None, "A version of VQA's accuracy, in place of the annotations' own metric."
-    )
-    benchmark: Any = setting(None, "Whose rules to score by, or a Python file of your own.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,11 +91,6 @@ class AuditRequest(ProbeRequest):
             object.__setattr__(self, "benchmark", str(self.benchmark))
         if self.prompt and "{question}" not in self.prompt:
             raise UserError("--prompt has no place for the question. Write {question} in it.")
-
-    @property
-    def with_marks(self) -> bool:
-        """Whether a file's own marks are its score. A rule that is asked for comes first."""
-        return not (self.metric or self.benchmark)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

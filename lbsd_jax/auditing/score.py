@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lbsd_jax import columns, console
+from lbsd_jax.auditing.request import Judging
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import setting
 from lbsd_jax.data.predictions import matching as predictions
@@ -29,7 +30,7 @@ from lbsd_jax.scoring.vqa import Grader, VqaScorer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Request(Reading):
+class Request(Judging, Reading):
     """The arguments of `lbsd score`."""
 
     task: Literal["vqa", "squad", "hans"] = setting("vqa", "Whose metric to use.")
@@ -37,15 +38,7 @@ class Request(Reading):
         None, "The true answers, unless the predictions' file has them.", once=True
     )
     predictions: str = setting(None, "A table, or an object from id to answer.", once=True)
-    metric: Literal["current", "legacy", "normalised", "folded"] | None = setting(
-        None, "A version of VQA's accuracy. The default is the annotations' own rule."
-    )
-    benchmark: str | None = setting(None, "Whose rules to score by, or a Python file of your own.")
-    allow: tuple[Literal["missing", "extra", "repeated"], ...] = setting(
-        (), "Go on despite such predictions: any of missing, extra and repeated.", adds=True
-    )
     subset: Paths = setting((), "NAME=FILE of question ids, or JSON of such lists.", repeats=True)
-    by: tuple[str, ...] = setting((), "A column to break the scores down by.", repeats=True)
     json: bool = setting(False, "Print one JSON object instead of a table.")
 
     @property
@@ -71,14 +64,14 @@ def _read_vqa(request: Request) -> Read:
     path, renames = request.truth_file, request.renames
     numbered = is_same(path, request.predictions)
     truth = read_annotations([path], [], renames, numbered=numbered, rules=request.benchmark)
-    given = truth.replies([request.predictions], renames)
+    ways = truth.replies([request.predictions], renames)
     if not request.annotations:
-        replies.check_truth_is_apart(given)
+        replies.check_truth_is_apart(ways)
     renames.check_used()
-    with_marks, splits = not (request.metric or request.benchmark), []
+    splits = []
     for name, split in truth.splits.items():
-        said = truth.match(given, name, request.allow, strict=True, with_marks=with_marks)
-        splits.append(evidence.Evidence(split, {MAIN: said}))
+        answers = truth.match(ways, name, request.allow, strict=True, with_marks=request.with_marks)
+        splits.append(evidence.Evidence(split, {MAIN: answers}))
     whole = splits[0] if len(splits) == 1 else evidence.pooled(splits)
     if whole is None:
         raise UserError(f"{path} has several splits. Score them with `lbsd audit`.")
@@ -135,7 +128,7 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
     """Returns the rows of each list of --subset, and of each value of the columns of --by."""
     subsets = id_lists.subsets(request.subset, truth["question_id"].tolist(), request.truth_file)
     for column in request.by:
-        cells = vqa_files.values_of(truth, column, request.truth_file, "--by")
+        cells = columns.values_of(truth, column, request.truth_file, "--by")
         codes, values = columns.factorize(cells)
         for code, value in enumerate(values):
             subsets[f"{column}={value}"] = np.flatnonzero(codes == code)

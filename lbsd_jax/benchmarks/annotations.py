@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from lbsd_jax import columns, console
+from lbsd_jax import columns
 from lbsd_jax.benchmarks import known_rules
 from lbsd_jax.benchmarks.base import BENCHMARKS
 from lbsd_jax.benchmarks.rules import Rules, RuleScorer
@@ -18,12 +18,11 @@ from lbsd_jax.data.predictions import matching as predictions
 from lbsd_jax.data.predictions import replies
 from lbsd_jax.data.predictions.matching import Predictions
 from lbsd_jax.data.predictions.replies import ROW, Replies
-from lbsd_jax.data.questions import reader as questions
-from lbsd_jax.data.questions.layouts import LEFT_OUT
+from lbsd_jax.data.questions.reader import Questions, read_questions
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name, local
-from lbsd_jax.io.tables import File, Table, is_file
+from lbsd_jax.io.tables import File, is_file
 from lbsd_jax.scoring import choices
 from lbsd_jax.scoring.final_answer import without_reasoning
 from lbsd_jax.scoring.vqa import VqaScorer
@@ -69,7 +68,7 @@ class Annotations:
 
     def match(
         self,
-        given: Sequence[Replies],
+        readings: Sequence[Replies],
         name: str,
         allow: Collection[str],
         *,
@@ -79,18 +78,16 @@ class Annotations:
     ) -> Predictions:
         """Returns a split's predictions. Other splits' ids may be among them, unless `strict`."""
         split, known_as = self.splits[name], self.known_as[name]
-        spare: bool | set[str] = partial or self.benchmark.ignores_extra  # True excuses any id.
-        if not (spare or strict):
-            spare = self.ids | self.left_out
-        spare = spare or set(self.left_out) or False
-        if EXTRA + "direct_answers" in split and given[0].column == "direct_answer":
+        others = self.left_out if strict else self.left_out | self.ids
+        spare = partial or self.benchmark.ignores_extra or others or False  # True excuses any id.
+        if EXTRA + "direct_answers" in split and readings[0].column == "direct_answer":
             raise UserError(
-                f"{given[0].origin} has A-OKVQA's direct answers, and no chosen options. Score "
+                f"{readings[0].origin} has A-OKVQA's direct answers, and no chosen options. Score "
                 "them with --columns=answers=direct_answers,prediction=direct_answer."
             )
         hint = "" if strict else " With --only_answered, only answered questions are judged."
         matched = predictions.match(
-            given, split, allow, split=known_as, spare=spare, hint=hint, with_marks=with_marks
+            readings, split, allow, split=known_as, spare=spare, hint=hint, with_marks=with_marks
         )
         return dataclasses.replace(matched, answers=as_answers(matched.answers, split))
 
@@ -98,8 +95,8 @@ class Annotations:
 def as_answers(replies: np.ndarray, split: Columns) -> np.ndarray:
     """Returns replies without their reasoning, and as an option's text where they name one."""
     # One that never came to an answer stays whole, so that it is not taken for a blank.
-    said = columns.mapped(without_reasoning, replies)
-    return np.where(said == "", replies, choices.chosen(said, split))
+    answers = columns.mapped(without_reasoning, replies)
+    return np.where(answers == "", replies, choices.chosen(answers, split))
 
 
 def is_same(path: File, other: File) -> bool:
@@ -108,39 +105,18 @@ def is_same(path: File, other: File) -> bool:
     return path is other
 
 
-def _recognised(table: Table) -> tuple[type[VqaBenchmark], dict[str, Table]]:
-    """Returns a table's benchmark, and its splits under the names that they have there, if any."""
+def benchmark_of(read: Questions) -> type[VqaBenchmark]:
+    """Returns the benchmark with a scorer of its own whose layout a table is in, if any."""
     for benchmark in BENCHMARKS.classes.values():
-        if issubclass(benchmark, VqaBenchmark) and (splits := benchmark.splits_in(table)):
-            return benchmark, splits
-    return VqaBenchmark, {"": table}
+        if issubclass(benchmark, VqaBenchmark) and read.is_in(benchmark.title):
+            return benchmark
+    return VqaBenchmark
 
 
-def _with_questions(split: Columns, asked: Sequence[Columns], origin: object) -> Columns:
-    """Adds the text and the images from the file of questions that has these ids."""
-    if (split["question_type"] == "").all():  # Then that file's types count.
-        split = {key: column for key, column in split.items() if key != "question_type"}
-    for file in asked:
-        row_of = {key: row for row, key in enumerate(file["question_id"].tolist())}
-        rows = np.array([row_of.get(key, -1) for key in split["question_id"].tolist()])
-        if (rows >= 0).all():
-            return columns.take(file, rows) | split
-    lacking = split["question_id"][rows < 0].tolist()
-    raise UserError(
-        f"--questions lacks {len(lacking):,} questions of {origin} (ids {some(lacking)}). "
-        "Give the two files of one split."
-    )
-
-
-def _rules(
-    benchmark: type[VqaBenchmark],
-    read: questions.Questions,
-    split: Columns,
-    table: Table,
-) -> Rules | None:
-    if benchmark is not VqaBenchmark or "answer" not in split:
+def _rules(read: Questions, split: Columns) -> Rules | None:
+    if benchmark_of(read) is not VqaBenchmark or "answer" not in split:
         return None
-    rules = known_rules.recognised(split, table.source.name)
+    rules = known_rules.recognised(split, read.table.source.name)
     return None if read.official and not rules.title else rules
 
 
@@ -154,45 +130,29 @@ def read_annotations(
     rules: str | Rules | None = None,
 ) -> Annotations:
     """Reads `[SPLIT=]FILE`s. A lone split is `test`; others are named after their files."""
-    parts, sources, left_out = [], [], set[str]()
-    for given_name, group in by_name(paths, "", "--annotations").items():
+    parts, sources = list[tuple[str, str, Questions]](), []
+    needs = ["answer"] if answered else []
+    for stated, group in by_name(paths, "", "--annotations").items():
         for path in group:
             sources.append(path)
-            file = questions.read_loosely(path, renames, numbered=numbered or not is_file(path))
-            all_rows = questions.row_numbers(file)
-            benchmark, in_file = _recognised(file)
-            for known_name, whole in in_file.items():
-                table = questions.without_unanswered(whole) if answered else whole
-                if LEFT_OUT in table.names:
-                    table = table.having(not cell for cell in table.cells(LEFT_OUT))
-                rows = np.array(questions.row_numbers(table))
-                if len(table.records) < len(whole.records):
-                    left_out |= {*questions.question_ids(whole), *map(str, all_rows)}
-                name = given_name if len(in_file) == 1 else ""
-                parts.append((benchmark, name, known_name, table, rows))
-    splits, known_as, kinds, texts = dict[str, Columns](), {}, [], list[Columns]()
+            read = read_questions([path], renames, needs=needs, worded_in=asked).scored()
+            if is_file(path) and not numbered and "question" not in read.columns:
+                read.require("question_id")  # Nothing could show that the rows' order is right.
+            in_file = benchmark_of(read).splits_in(read).items()
+            parts += [(stated if len(in_file) == 1 else "", *part) for part in in_file]
+    splits, known_as, kinds = dict[str, Columns](), {}, []
     named = known_rules.named(rules) if rules else None  # Once, as a user's file makes new ones.
-    for benchmark, given_name, known_name, table, rows in parts:
-        stem = re.sub(r"\.\w+$", "", table.source.name)
-        name = given_name or ("test" if len(parts) == 1 else known_name or stem)
+    for stated, published, read in parts:
+        benchmark, stem = benchmark_of(read), re.sub(r"\.\w+$", "", read.table.source.name)
+        name = stated or ("test" if len(parts) == 1 else published or stem)
         if name in splits or (name == "all" and benchmark.pooled and len(parts) > 1):
             raise UserError(
-                f"{table.source} cannot be the split {name}, since another is. Give each split "
-                "once, and name them as --annotations=NAME=FILE."
+                f"{read.table.source} cannot be the split {name}, since another is. Give each "
+                "split once, and name them as --annotations=NAME=FILE."
             )
-        read = questions.annotations_of(table, answered=answered)
-        split = read.columns | {ROW: rows}
-        if asked and {"question", "image_id"} <= set(split):
-            console.note(f"{table.source} has its own questions, so --questions is not read.")
-        elif asked:
-            tables = (questions.read_loosely(path, renames) for path in asked)
-            texts = texts or list(map(questions.loose_columns, tables))  # Read only once.
-            split = _with_questions(split, texts, table.source)
-        splits[name] = choices.with_options(split, read.origin)
-        known_as[name] = given_name or known_name or name
-        kinds.append(
-            (benchmark, read.official, named or _rules(benchmark, read, splits[name], table))
-        )
+        splits[name] = read.with_options() | {ROW: read.rows}
+        known_as[name] = stated or published or name
+        kinds.append((benchmark, read.official, named or _rules(read, splits[name])))
     if any(kind != kinds[0] for kind in kinds):
         raise UserError(
             f"The splits {some([*splits])} are scored by different rules. Audit each on its own."
@@ -202,6 +162,5 @@ def read_annotations(
         if rules and "group" not in split and (linked := rules.linked(split)) is not None:
             split["group"] = columns.mapped(str, linked)
     chosen, only = replies.truth_columns(renames), sources[0] if len(sources) == 1 else None
-    return Annotations(
-        benchmark, splits, official, known_as, chosen, rules, only, frozenset(left_out)
-    )
+    left_out = frozenset().union(*(read.left_out for *_, read in parts))
+    return Annotations(benchmark, splits, official, known_as, chosen, rules, only, left_out)

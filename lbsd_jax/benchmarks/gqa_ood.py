@@ -1,6 +1,5 @@
 """GQA-OOD (Kervadec et al., 2021): GQA's questions, parted by how usual their answers are."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
@@ -10,21 +9,9 @@ from lbsd_jax import columns
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
-from lbsd_jax.data.questions import reader as questions
-from lbsd_jax.io.headers import field
-from lbsd_jax.io.tables import Table
+from lbsd_jax.data.questions.reader import read_splits
 from lbsd_jax.scoring.outcomes import Grades, Share
 from lbsd_jax.scoring.vqa import VqaScorer
-
-_FIELDS = {
-    "question_type": "types.detailed",
-    "structure": "types.structural",
-    "subject": "types.semantic",
-    "global_group": "groups.global",
-    "local_group": "groups.local",
-}
-_CORRUPTED = re.compile(r"R?C[a-z]?$")  # Ends the types whose answer is no, and so gives it away.
-_BULKY = ("annotations", "entailed", "equivalent", "full_answer", "semantic", "semantic_str")
 
 
 class GqaScorer(VqaScorer):
@@ -57,18 +44,8 @@ class GqaOod(VqaBenchmark):
     options: ClassVar = VqaBenchmark.options | {"train", "val", "test"}
     how = "--train=FILE --test=head=FILE --test=tail=FILE --features=PATH"
     files_per_split = 1
+    published_splits = roles
     pooled = ignores_extra = True
-
-    @classmethod
-    def splits_in(cls, table: Table) -> dict[str, Table] | None:
-        if "is_balanced" not in table.names or not field(table.records[0][1], "types.structural"):
-            return None
-        table = table.taking({name: _FIELDS[name] for name in _FIELDS if name not in table.chosen})
-        table = table.having(table.cells("is_balanced"), without=_BULKY)
-        if "question_type" not in table.chosen:
-            for _, record in table.records:
-                record["question_type"] = _CORRUPTED.sub("", record["question_type"] or "")
-        return {cls.split_named_by(table, cls.roles): table} if table.records else None
 
     @classmethod
     def scorer(cls, version: str, *, official: bool) -> VqaScorer:
@@ -80,15 +57,5 @@ class GqaOod(VqaBenchmark):
         return {"delta": 100 * (head - tail) / tail} if head is not None and tail else {}
 
     def read_questions(self, request: Request, sources: Sources) -> tuple[dict[str, Columns], bool]:
-        read, with_ids = {}, []
-        for name, files in sources.items():
-            table = questions.read_question_table(files[0], request.renames)
-            (table,) = (self.splits_in(table) or {"": table}).values()
-            read[name] = questions.questions_of(table)
-            if "question_id" in table.names:
-                with_ids.append(name)
-        request.renames.check_used()
-        questions.check_answered(read["train"])
-        if "train" in with_ids:
-            questions.check_ids_apart({name: read[name] for name in with_ids})
-        return {name: split.columns for name, split in read.items()}, False
+        splits = read_splits(sources, request.renames)
+        return {name: split.scored().columns for name, split in splits.items()}, False

@@ -6,13 +6,14 @@ vqa_eval.py (TextVQA, DocVQA, ChartQA), A-OKVQA's eval_predictions.py and OCRBen
 
 import re
 import runpy
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.benchmarks.rules import Rules
 from lbsd_jax.columns import EXTRA, Columns
-from lbsd_jax.data.questions.layouts import PROMPT
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.paths import local
 from lbsd_jax.scoring import matches, votes
@@ -25,8 +26,6 @@ _MME_PARTS = {
     "reasoning": "commonsense_reasoning numerical_calculation text_translation code_reasoning",
 }
 _FORMULAS = ("Handwritten Mathematical Expression Recognition", "HME100k")
-# A table with ten votes and one of these columns is a published one, and no user's own.
-_PUBLISHED = tuple(EXTRA + name for name in ("/tool", "set_name", "answerable"))
 
 
 def _mme_images(split: Columns) -> np.ndarray:
@@ -49,51 +48,6 @@ def _mme_totals(questions: Columns, scores: np.ndarray) -> dict[str, float]:
     return totals
 
 
-ANY = Rules("")
-KNOWN = {
-    "aokvqa": Rules("A-OKVQA", matches.THIRDS),
-    "chartqa": Rules("ChartQA", matches.number_within(0.05)),
-    "docvqa": Rules("DocVQA", matches.ANLS),
-    "hallusion": Rules(
-        "HallusionBench",
-        read=only_yes_or_no,
-        figures={
-            "figures": same("subcategory", "set_id", "figure_id"),
-            "question_pairs": same("subcategory", "set_id", "original_question_id"),
-        },
-    ),
-    "infovqa": Rules("InfoVQA", matches.ANLS),
-    "mmbench": Rules("MMBench", together=ROTATIONS),
-    "mme": Rules(
-        "MME",
-        read=only_yes_or_no,
-        figures={"images": Together("an image's questions", _mme_images)},
-        totals=_mme_totals,
-    ),
-    "mmmu": Rules("MMMU", matches.MENTIONED),
-    "mmvp": Rules("MMVP", together=PAIRS),
-    "ocrbench": Rules(
-        "OCRBench",
-        matches.CONTAINED,
-        read=without_reasoning,
-        by_category=dict.fromkeys(_FORMULAS, matches.FORMULA_CONTAINED),
-    ),
-    "scienceqa": Rules("ScienceQA"),
-    "textvqa": Rules("TextVQA", matches.VOTE),
-}
-# A name must stand alone: ChartQAPro and OCRBench v2 have rules of their own.
-_FILE_NAMES = {
-    "chartqa": "chartqa",
-    "docvqa": "(?:sp)?docvqa",
-    "infovqa": "info(?:graphics?)?vqa",
-    "mmmu": "mmmu",
-    "mmvp": "mmvp",
-    "ocrbench": "ocrbench",
-    "scienceqa": "scienceqa",
-    "textvqa": "textvqa",
-}
-
-
 def _has(split: Columns, *names: str) -> bool:
     return all(EXTRA + name in split for name in names)
 
@@ -105,10 +59,13 @@ def _repeat_questions(split: Columns, groups: np.ndarray) -> bool:
     return len(set(zip(groups, split["question"], strict=True))) == groups.max() + 1
 
 
+def _has_direct_answers(split: Columns) -> bool:
+    return _has(split, "difficult_direct_answer") and split["answers"].shape[1] > 1
+
+
 def _is_mme(split: Columns) -> bool:
-    if not (
-        _has(split, "category") and ("image_id" in split or _has(split, "original_question_id"))
-    ):
+    has_images = "image_id" in split or _has(split, "original_question_id")
+    if not (has_images and _has(split, "category")):
         return False
     categories = {name.lower() for name in split[EXTRA + "category"]}
     return (
@@ -121,33 +78,74 @@ def _is_mme(split: Columns) -> bool:
 def _is_mmvp(split: Columns) -> bool:
     pairs = PAIRS.groups(split)
     return (
-        _has(split, PROMPT)  # A user's own table of pairs is scored row by row.
+        "prompt" in split  # A user's own table of pairs is scored row by row.
         and _repeat_questions(split, pairs)
         and split["options"].shape[1] == 2
         and len(set(zip(pairs, split["answer"], strict=True))) == 2 * (pairs.max() + 1)
     )
 
 
+class Known(NamedTuple):
+    """A benchmark's rules, and how its files are recognised."""
+
+    rules: Rules
+    shows_in: Callable[[Columns], bool] = lambda split: False
+    file_name: str = ""  # A pattern, for one whose rows do not show it.
+
+
+ANY = Rules("")
+_HALLUSION = Rules(
+    "HallusionBench",
+    read=only_yes_or_no,
+    figures={
+        "figures": same("subcategory", "set_id", "figure_id"),
+        "question_pairs": same("subcategory", "set_id", "original_question_id"),
+    },
+)
+_MME = Rules(
+    "MME",
+    read=only_yes_or_no,
+    figures={"images": Together("an image's questions", _mme_images)},
+    totals=_mme_totals,
+)
+_OCRBENCH = Rules(
+    "OCRBench",
+    matches.CONTAINED,
+    read=without_reasoning,
+    by_category=dict.fromkeys(_FORMULAS, matches.FORMULA_CONTAINED),
+)
+KNOWN = {
+    "hallusion": Known(_HALLUSION, lambda s: _has(s, "subcategory", "set_id", "figure_id")),
+    "aokvqa": Known(Rules("A-OKVQA", matches.THIRDS), _has_direct_answers),
+    "aokvqachoices": Known(Rules("A-OKVQA"), lambda s: _has(s, "difficult_direct_answer")),
+    "docvqa": Known(
+        Rules("DocVQA", matches.ANLS), lambda s: _has(s, "ucsf_document_id"), "(sp)?docvqa"
+    ),
+    "mmbench": Known(
+        Rules("MMBench", together=ROTATIONS), lambda s: _repeat_questions(s, ROTATIONS.groups(s))
+    ),
+    "mme": Known(_MME, _is_mme),
+    "mmvp": Known(Rules("MMVP", together=PAIRS), _is_mmvp, "mmvp"),
+    "chartqa": Known(Rules("ChartQA", matches.number_within(0.05)), file_name="chartqa"),
+    "infovqa": Known(Rules("InfoVQA", matches.ANLS), file_name="info(graphics?)?vqa"),
+    "mmmu": Known(Rules("MMMU", matches.MENTIONED), file_name="mmmu"),
+    "ocrbench": Known(_OCRBENCH, file_name="ocrbench"),
+    "scienceqa": Known(Rules("ScienceQA"), file_name="scienceqa"),
+    "textvqa": Known(Rules("TextVQA", matches.VOTE), file_name="textvqa"),
+}
+
+
 def recognised(split: Columns, file_name: str) -> Rules:
     """Knows a benchmark by its rows where they show it, and else by its file's name."""
-    if _has(split, "subcategory", "set_id", "figure_id", "original_question_id"):
-        return KNOWN["hallusion"]
-    if _has(split, "difficult_direct_answer"):
-        return KNOWN["aokvqa"] if split["answers"].shape[1] > 1 else Rules("A-OKVQA")
-    if _has(split, "ucsf_document_id"):
-        return KNOWN["docvqa"]
-    if _repeat_questions(split, ROTATIONS.groups(split)):
-        return KNOWN["mmbench"]
-    if _is_mme(split):
-        return KNOWN["mme"]
-    if _is_mmvp(split):
-        return KNOWN["mmvp"]
-    for name, pattern in _FILE_NAMES.items():
-        if re.search(rf"(?<![a-z]){pattern}(?![a-z]|[-_ ]?(?:pro|v2)(?![a-z]))", file_name.lower()):
-            return KNOWN[name]
-    if any(key in split for key in _PUBLISHED) and votes.are_ten_votes(split["answers"]):
-        return Rules("", matches.VOTE)
-    return ANY
+    for known in KNOWN.values():
+        if known.shows_in(split):
+            return known.rules
+    for known in KNOWN.values():
+        # A name must stand alone: ChartQAPro and OCRBench v2 have rules of their own.
+        alone = rf"(?<![a-z]){known.file_name}(?![a-z]|[-_ ]?(?:pro|v2)(?![a-z]))"
+        if known.file_name and re.search(alone, file_name.lower()):
+            return known.rules
+    return Rules("", matches.VOTE) if votes.are_ten_votes(split["answers"]) else ANY
 
 
 def named(benchmark: str | Rules) -> Rules:
@@ -159,8 +157,10 @@ def named(benchmark: str | Rules) -> Rules:
         if not isinstance(made, Rules):
             raise UserError(f"{benchmark} makes no rules. End it with `rules = Rules(...)`.")
         return made
-    known = {re.sub(r"\W", "", rules.title.lower()): rules for rules in KNOWN.values()} | KNOWN
-    if rules := (known | {"other": ANY}).get(re.sub(r"[\W_]", "", benchmark.lower())):
+    by_name = {name: known.rules for name, known in KNOWN.items()}
+    if rules := (by_name | {"hallusionbench": _HALLUSION, "other": ANY}).get(
+        re.sub(r"[\W_]", "", benchmark.lower())
+    ):
         return rules
     raise UserError(
         f"--benchmark={benchmark} is not known. Give one of {some([*KNOWN, 'other'], 20)}, or a "

@@ -1,7 +1,6 @@
 """POPE (Li et al., 2023): yes/no questions on whether an object is in the image."""
 
 import dataclasses
-import re
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -11,15 +10,14 @@ from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.predictions.replies import ROW, Replies
+from lbsd_jax.data.questions.reader import Questions
 from lbsd_jax.errors import UserError
-from lbsd_jax.io.tables import Table
 from lbsd_jax.scoring.final_answer import final_answer
 from lbsd_jax.scoring.outcomes import Grades, Share
 from lbsd_jax.scoring.vqa import VqaScorer
 
 # Ids begin again in each file, so LLaVA adds 0, 1 and 2 times this to them.
 _SPLITS, _OFFSET = ("adversarial", "random", "popular"), 10_000_000
-_QUESTION = re.compile(r"Is there an? (.+) in the iman?ge\?")  # The files have that slip.
 
 
 class PopeScorer(VqaScorer):
@@ -58,29 +56,20 @@ class PopeScorer(VqaScorer):
 
 @BENCHMARKS.register("pope")
 class Pope(VqaBenchmark):
-    title, stand_in = "POPE", None
+    title, stand_in, published_splits = "POPE", None, _SPLITS
     pooled = ignores_extra = True
 
     def find(self, request: Request) -> Sources:
         raise UserError("POPE has no training split. Judge predictions on it with `lbsd audit`.")
 
     @classmethod
-    def splits_in(cls, table: Table) -> dict[str, Table] | None:
-        column = "answer" if "answer" in table.names else "label"
-        if {text.lower() for text in table.texts(column)} != {"yes", "no"}:
-            return None
-        matches = [_QUESTION.match(question) for question in table.texts("question")]
-        if np.mean([match is not None for match in matches]) < 0.9:
-            return None
-        for (_, record), match in zip(table.records, matches, strict=True):
-            record.setdefault("question_type", match[1] if match else "")  # The object's prior.
-        table = table.taking({"answer": column})
+    def splits_in(cls, read: Questions) -> dict[str, Questions]:
         # VLMEvalKit lists every split that a question is in, and counts it in each.
-        listed = [text.replace(" ", "").lower().split(",") for text in table.texts("category")]
+        listed = [text.replace(" ", "").lower().split(",") for text in read.table.texts("category")]
         names = dict.fromkeys(name for row in listed for name in row)
         if names.keys() <= set(_SPLITS):
-            return {name: table.having(name in row for row in listed) for name in names}
-        return {cls.split_named_by(table, _SPLITS): table}
+            return {name: read.take([name in row for row in listed]) for name in names}
+        return super().splits_in(read)
 
     @classmethod
     def scorer(cls, version: str, *, official: bool) -> VqaScorer:

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -24,7 +24,6 @@ from lbsd_jax.data.vocabulary import word_list
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import storage, word_vectors
 from lbsd_jax.io.paths import by_name, local
-from lbsd_jax.io.tables import Table
 from lbsd_jax.scoring import wording
 from lbsd_jax.scoring.vqa import VqaScorer
 
@@ -95,19 +94,15 @@ class VqaBenchmark(Benchmark):
     files_per_split = 2  # At most: its questions, and their annotations.
 
     # For scoring anyone's predictions.
+    published_splits: tuple[str, ...] = ()  # Which its files are named after.
     pooled = False  # Whether its splits are also reported together, as `all`.
     ignores_extra = False  # Whether its own scorer passes over answers to other questions.
 
     @classmethod
-    def splits_in(cls, table: Table) -> dict[str, Table] | None:
-        """Recognises its annotations, and returns them under our names, by split if it can tell."""
-        return None
-
-    @staticmethod
-    def split_named_by(table: Table, splits: Sequence[str]) -> str:
-        """Returns the first of these splits that the table's file is named after, or nothing."""
-        named = [split for split in splits if names_split(table.source.name, split)]
-        return named[0] if named else ""
+    def splits_in(cls, read: questions.Questions) -> dict[str, questions.Questions]:
+        """Returns a file's questions under the names of its splits, as far as it can tell them."""
+        named = (name for name in cls.published_splits if names_split(read.table.source.name, name))
+        return {next(named, ""): read}
 
     @classmethod
     def scorer(cls, version: str, *, official: bool) -> VqaScorer:

@@ -1,14 +1,13 @@
 """`lbsd inspect`: a data set's own shortcuts, from its questions and answers alone."""
 
 import textwrap
+from typing import Any
 
 from lbsd_jax import console
-from lbsd_jax.auditing.evidence import read_train
 from lbsd_jax.auditing.request import InspectRequest
-from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
-from lbsd_jax.benchmarks.vqa import VqaBenchmark
+from lbsd_jax.benchmarks.annotations import benchmark_of
 from lbsd_jax.data.questions import reader as questions
-from lbsd_jax.errors import UserError, some
+from lbsd_jax.errors import UserError
 from lbsd_jax.inspection import page
 from lbsd_jax.inspection import shortcuts as inspection
 from lbsd_jax.io import files
@@ -18,41 +17,30 @@ from lbsd_jax.report import folder
 _FEWEST_QUESTIONS = 10  # Fewer could not be cross-validated.
 
 
-def _read_test(request: InspectRequest) -> Annotations:
-    """Reads one table, or a file of questions and a file of their annotations."""
-    if len(request.test) == 1:
-        return read_annotations(request.test, [], request.renames, numbered=True)
-    pair = questions.read_questions(request.test, request.renames)
-    return Annotations(VqaBenchmark, {"test": pair.columns}, pair.official, {}, set())
-
-
 def inspect(request: InspectRequest) -> None:
     """Writes the page, inspect.json, questions.csv and the subsets, and prints the findings."""
     out = local(request.out)
     request.renames.check_ours(questions.NAMES, others=True)
     folder.check_free(out, page.FIXED_NAMES, "inspect")
     with files.encoding(request.encoding):
-        truth = _read_test(request)
-        train = read_train(request.train, truth, request.renames) if request.train else None
+        reading: Any = {"renames": request.renames, "needs": ("question", "answer")}
+        read = {"test": questions.read_questions(request.test, **reading).scored()}
+        if request.train:
+            train = questions.read_questions(request.train, **reading, id_prefix="train-")
+            read = {"train": train.scored(), **read}
     request.renames.check_used()
-    if len(truth.splits) > 1:
-        raise UserError(
-            f"{some(request.test)} has several splits ({some([*truth.splits])}). Give one of them."
-        )
-    (test,) = truth.splits.values()
-    splits = {"train": train, "test": test} if train else {"test": test}
+    splits = {name: split.with_options() for name, split in read.items()}
     for name, split in splits.items():
-        if "question" not in split or "answer" not in split:
-            raise UserError(
-                f"--{name} needs both the questions and their answers. If these are in two files, "
-                f"give --{name} twice."
-            )
         if len(split["question"]) < _FEWEST_QUESTIONS:
             raise UserError(f"--{name} has under {_FEWEST_QUESTIONS} questions. Give more.")
     types_are_given = questions.fill_question_types(splits) == "as given"
-    scorer = truth.benchmark.scorer("current", official=truth.official)
+    scorer = benchmark_of(read["test"]).scorer("current", official=read["test"].official)
     inspected = inspection.measure(
-        test, train, scorer, types_are_stated=types_are_given, prune=request.prune
+        splits["test"],
+        splits.get("train"),
+        scorer,
+        types_are_stated=types_are_given,
+        prune=request.prune,
     )
     folder.write(out, page.files_of(inspected, splits), "inspect")
     for heading, sentences in page.findings(inspected).items():

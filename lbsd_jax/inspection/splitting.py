@@ -1,7 +1,6 @@
 """`lbsd split`: one table into train and test, at random or by changing priors."""
 
 import collections
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.questions import reader as vqa_files
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
-from lbsd_jax.io.cells import cell_text
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.scoring import wording
 
@@ -116,15 +114,14 @@ def split_table(
     if not 0 < test_share < 1 or seed < 0:
         raise UserError("--test_share must lie between 0 and 1, and --seed must not be negative.")
     renames.check_ours(vqa_files.NAMES, others=True)
-    table = vqa_files.read_question_table(path, renames)
+    read = vqa_files.read_questions([path], renames, needs=("image_id", "question", "answer"))
     renames.check_used()
-    split = vqa_files.questions_of(table).columns
+    read.check_ids()
+    split = read.columns
     if group:
-        vqa_files.mark_groups(split, group, table.source)
+        vqa_files.mark_groups(split, group, read.origin)
     elif by == "random" and "group" not in split:
         split["group"] = split["image_id"]
-    if "answer" not in split:
-        raise UserError(f"{table.source} has no answers. Map them with --columns=answer=YOUR_NAME.")
     rule, random = vqa_files.fill_question_types({"train": split}), np.random.default_rng(seed)
     groups = columns.factorize(split.get("group", split["question_id"]))[0]
     if by == "random":
@@ -139,15 +136,9 @@ def split_table(
             remedy = (
                 "Its questions are of one image or group. To part them, give --group=question_id."
             )
-        raise UserError(
-            f"{table.source} cannot be split by {by}: one side would be empty. {remedy}"
-        )
-    names = {"question_id": "question_id", "question_type": "question_type", "split_group": "group"}
-    added = {name: split[key] for name, key in names.items() if key in split}
-    lines = columns.texts(
-        json.dumps(record | {k: v[row] for k, v in added.items()}, default=cell_text) + "\n"
-        for row, (_, record) in enumerate(table.records)
-    )
+        raise UserError(f"{read.origin} cannot be split by {by}: one side would be empty. {remedy}")
+    groups_named = {"split_group": split["group"]} if "group" in split else {}
+    lines = read.as_json_lines(out, question_type=split["question_type"], **groups_named)
     parts = {name: rows for name, rows in parts.items() if rows.any()}
     _write(out, {f"{name}.jsonl": "".join(lines[rows]) for name, rows in parts.items()})
     for name, rows in parts.items():

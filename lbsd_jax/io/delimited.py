@@ -1,9 +1,9 @@
 """CSV and TSV, with any usual separator and perhaps a title above the header."""
 
 import csv
-import dataclasses
 import io
 import itertools
+import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,12 +21,23 @@ def is_blank(cells: Sequence[Any]) -> bool:
     return not any(cell_text(cell).strip() for cell in cells)
 
 
+def header_among(rows: Sequence[Sequence[Any]], header: Header) -> int:
+    """Returns the row with the most known names, or else the first that is as wide as most."""
+    merits = list(map(header.merit, rows))
+    if max(merits) >= 1:
+        return merits.index(max(merits))
+    width = statistics.mode(map(len, reversed(rows)))
+    filled = [sum(bool(cell_text(cell).strip()) for cell in cells) for cells in rows]
+    wide = (n for n, cells in enumerate(rows) if len(cells) == width and filled[n] >= min(2, width))
+    return next(wide, 0)
+
+
 def under_header(rows: Rows, header: Header, unit: str) -> Records:
     """Names the cells of every row after the first, which is the header."""
     rows = iter(rows)
     line, headers = next(rows)
     names = header.folded(headers, f"{unit} {line}")
-    width = max(column for column, name in enumerate(names, 1) if name)
+    width = max((column for column, name in enumerate(names, 1) if name), default=0)
     records = []
     for line, cells in rows:
         if is_blank(cells):
@@ -69,26 +80,29 @@ def _tab_rows(lines: Sequence[str], start: int, header: Header) -> Rows:
     return plain if is_regular and len(quoted) != len(plain) else quoted
 
 
+def _find_header(lines: Sequence[str], header: Header) -> tuple[int, str, list[str]]:
+    """Returns the header's line, the separator that suits it best, and its cells."""
+    starts = [*itertools.islice((n for n, line in enumerate(lines) if line.strip()), HEADER_WITHIN)]
+    readings = []
+    for separator in "|\t;,":
+        options: Any = {"delimiter": separator, "skipinitialspace": True}
+        rows = [next(csv.reader([lines[start]], **options)) for start in starts]
+        row = header_among(rows, header)
+        cells = rows[row]
+        alike = sum(len(other) == len(cells) > 1 for other in rows)
+        readings.append(((header.merit(cells), alike), (starts[row], separator, cells)))
+    return max(readings, key=lambda reading: reading[0])[1]
+
+
 def read(text: str, header: Header) -> Records:
-    """Returns the records under the first line that fits `header`, by any usual separator."""
+    """Returns the records under the header, by any usual separator."""
     csv.field_size_limit(limits.LINE_BYTES)
     lines = io.StringIO(text, newline="").readlines()
     for number, line in enumerate(lines, 1):
         files.check_line(header.source, number, line)
-    nearest: list[str] = []
-    filled = (start for start, line in enumerate(lines) if line.strip())
-    # By our own names first, since a title may have a cell such as `id`.
-    namings = dataclasses.replace(header, aliases={}), header
-    for naming, start, separator in itertools.product(
-        namings, itertools.islice(filled, HEADER_WITHIN), "\t,;|"
-    ):
-        cells = next(csv.reader([lines[start]], delimiter=separator, skipinitialspace=True))
-        # A separator that splits nothing is not this table's, unless none does.
-        if naming.fits(cells) and (len(cells) > 1 or separator == "|"):
-            if separator == "\t":
-                return under_header(_tab_rows(lines, start, header), header, "line")
-            rows = _quoted_rows(lines, start, separator, header)
-            return under_header(rows, header, "line")
-        if len(nearest) < min(2, len(cells)):  # The first line that looks like any header.
-            nearest = cells
-    raise header.missing(nearest)
+    start, separator, cells = _find_header(lines, header)
+    if not header.merit(cells) and len(cells) < 2:
+        raise header.missing(cells)
+    if separator == "\t":
+        return under_header(_tab_rows(lines, start, header), header, "line")
+    return under_header(_quoted_rows(lines, start, separator, header), header, "line")

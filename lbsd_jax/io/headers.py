@@ -13,10 +13,7 @@ from lbsd_jax.io.cells import cell_text, composed, unprinted
 
 Record = dict[str, Any]
 Aliases = Mapping[str, Sequence[str]]  # Our name, and others that it goes by.
-
-
-class MissingColumn(UserError):
-    """The table lacks a required column, so a caller may try another layout."""
+_LONGEST_NAME = 200
 
 
 @functools.lru_cache(maxsize=4096)
@@ -102,6 +99,7 @@ class Header:
     aliases: Aliases
     renames: Renames
     verbatim: bool = False  # Whether a space that opens a cell is part of it.
+    marks: Sequence[str] = ()  # Where none is required, any of these shows a table.
 
     def has(self, headers: Iterable[Any], name: str) -> bool:
         # An object from ids to answers has 100,000 keys, which need no folding.
@@ -112,13 +110,28 @@ class Header:
         return not folded.isdisjoint([name, *self.aliases.get(name, ()), *chosen, *outer])
 
     def fits(self, headers: Sequence[Any]) -> bool:
+        if self.marks:
+            return any(self.has(headers, name) for name in self.marks)
         return all(self.has(headers, name) for name in self.required)
 
-    def missing(self, headers: Sequence[Any], absent: Sequence[str] = ()) -> MissingColumn:
-        absent = absent or [name for name in self.required if not self.has(headers, name)]
+    def merit(self, cells: Sequence[Any]) -> float:
+        """Counts a row's known names. An alias counts half, since a title may have a cell `id`."""
+        names = {column_name(text) for text in map(cell_text, cells) if len(text) < _LONGEST_NAME}
+        chosen = (path.partition(".")[0] for _, path in self.renames.pairs)
+        known = {*self.required, *self.marks, *chosen, "answer", "answers", "prediction"}
+        return len(names & known) + len(names & set().union(*self.aliases.values())) / 2
+
+    def missing(self, headers: Sequence[Any], absent: Sequence[str] = ()) -> UserError:
+        absent = absent or self.required or self.marks[:1]
+        rivals = [alias for alias in self.aliases.get(absent[0], ()) if alias in headers]
+        if len(rivals) > 1:
+            return UserError(
+                f"{self.source}: {' and '.join(rivals)} could each be the {absent[0]}. "
+                f"Choose, as in --columns={absent[0]}={rivals[0]}."
+            )
         sought = " or ".join([some(absent), *self.renames.columns_for(absent[0])])
-        return MissingColumn(
-            f"{self.source} has no column {sought}; it has {some(headers, 12) or 'none'}. "
+        return UserError(
+            f"{self.source} has no column {sought}; it has {some(headers, 20) or 'none'}. "
             f"Rename the column, or add {absent[0]}=YOUR_NAME to --columns."
         )
 
@@ -138,9 +151,6 @@ class Header:
         first, *others = aliases
         if all(record.get(other) == record.get(first) for other in others for record in records):
             return first
-        if name in self.required:
-            raise UserError(
-                f"{self.source}: {' and '.join(aliases)} could each be the {name}. "
-                f"Choose, as in --columns={name}={first}."
-            )
+        if name == "question_id":  # Without it, the rows would be numbered.
+            raise self.missing(names, [name])
         return None

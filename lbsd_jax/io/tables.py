@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +25,15 @@ _LIST_KEYS = "questions annotations data rows records predictions results logs".
 class Table:
     """Records under folded column names, each with its place in the file."""
 
-    source: files.Source
+    header: Header
     unit: str  # What the places count: lines, rows or records.
     records: Records
     origins: Mapping[str, str] = dataclasses.field(default_factory=dict)  # The file's own names.
     chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Those from --columns.
+
+    @property
+    def source(self) -> files.Source:
+        return self.header.source
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -37,6 +41,9 @@ class Table:
 
     def error(self, index: int, message: str) -> UserError:
         return UserError(f"{self.source}, {self.unit} {self.records[index][0]}: {message}")
+
+    def missing(self, absent: Sequence[str]) -> UserError:
+        return self.header.missing([self.origins.get(name, name) for name in self.names], absent)
 
     def taking(self, origins: Mapping[str, str], aside: Iterable[str] = ()) -> "Table":
         """Gives columns our names. One that had the name, or is set `aside`, is `original_NAME`."""
@@ -54,17 +61,16 @@ class Table:
             records = [(place, renamed(record)) for place, record in records]
         return dataclasses.replace(self, records=records, origins={**self.origins, **origins})
 
-    def refreshed(self) -> "Table":
-        """Returns the table with the names that its records have now."""
+    def setting(self, **columns: Iterable[Any]) -> "Table":
+        """Writes these columns into the records, and returns the table with them."""
+        for name, cells in columns.items():
+            for (_, record), cell in zip(self.records, cells, strict=True):
+                record[name] = cell
         return dataclasses.replace(self)
 
-    def having(self, keep: Iterable[object], without: Collection[str] = ()) -> "Table":
-        """Returns the rows for which `keep` is true, without some of the columns."""
-        records = [
-            (place, {name: cell for name, cell in record.items() if name not in without})
-            for place, record in itertools.compress(self.records, keep)
-        ]
-        return dataclasses.replace(self, records=records)
+    def having(self, keep: Iterable[object]) -> "Table":
+        """Returns the rows for which `keep` is true."""
+        return dataclasses.replace(self, records=list(itertools.compress(self.records, keep)))
 
     def announce(self, *names: str) -> None:
         """Prints which column was taken for what."""
@@ -108,11 +114,13 @@ class Table:
         return ids
 
 
-def _from_columns(table: dict[str, Any]) -> list[Any]:
-    """Returns the records of an object of columns, each a list or an object by index."""
+def _from_columns(table: dict[str, Any], header: Header) -> list[Any]:
+    """Returns the records of an object of columns, each a list or, as pandas has it, an object."""
     columns = [dict(enumerate(c)) if isinstance(c, list) else c for c in table.values()]
     keys = dict.fromkeys(key for column in columns for key in column)
-    return [dict(zip(table, [column.get(key) for column in columns], strict=True)) for key in keys]
+    rows = {str(key): dict(zip(table, [c.get(key) for c in columns], strict=True)) for key in keys}
+    is_keyed = rows and isinstance(next(iter(table.values())), dict)
+    return _from_keyed(rows, header) if is_keyed else list(rows.values())
 
 
 def _from_keyed(by_key: dict[str, Record], header: Header) -> list[Any]:
@@ -149,14 +157,13 @@ def _listed_records(value: Any, header: Header) -> list[Any]:
     parts = list(value.values())
     if not parts or header.fits([*value]):
         are_columns = parts and all(isinstance(part, dict | list) for part in parts)
-        return _from_columns(value) if are_columns else [value]
+        return _from_columns(value, header) if are_columns else [value]
     for key in _LIST_KEYS:
         if isinstance(value.get(key), dict):
             return _listed_records(value[key], header)
     if all(isinstance(part, dict) for part in parts):
-        if "answer" in value or "prediction" in value:  # pandas' columns, indexed by the ids.
-            value = {"question_id": {key: key for key in parts[0]}, **value}
-        return _from_columns(value) if header.fits([*value]) else _from_keyed(value, header)
+        are_columns = "answer" in value or "prediction" in value
+        return _from_columns(value, header) if are_columns else _from_keyed(value, header)
     lists = [part for part in parts if part and isinstance(part, list) and type(part[0]) is dict]
     if len(lists) == 1 and (len(parts) == 1 or header.fits([*lists[0][0]])):
         return lists[0]
@@ -177,7 +184,7 @@ def _with_folded_names(numbered: Iterable[tuple[int, Any]], header: Header, unit
         if not isinstance(record, dict):
             raise UserError(
                 f"{header.source}, {unit} {place}: expected an object with "
-                f"{some(header.required)}. Is it the right file?"
+                f"{some(header.required or header.marks[:2])}. Is it the right file?"
             )
         keys = tuple(record)
         if keys not in folded:
@@ -228,8 +235,9 @@ def is_file(table: File) -> bool:
 
 def read_table(
     path: File,
-    required: Sequence[str],
+    required: Sequence[str] = (),
     *,
+    marks: Sequence[str] = (),
     aliases: Aliases | None = None,
     renames: Renames | None = None,
     unnest: Callable[[Any], Any] = lambda value: value,
@@ -240,6 +248,7 @@ def read_table(
     Args:
         path: The file, which may be compressed, or Parquet shards.
         required: Folded names of the columns by which the header is recognised.
+        marks: In their place, names of which any one will do, or even none.
         aliases: Usual other names, used only where the column is otherwise missing.
         renames: The user's own choices, which win over both.
         unnest: Turns a JSON file's one value into records, for a layout of the caller's own.
@@ -248,9 +257,9 @@ def read_table(
     source = path if is_file(path) else files.Source(Path("The table"))
     if not isinstance(source, files.Source):
         source = parquet.sources_of([source])[0]
-    header = Header(source, required, aliases or {}, renames or Renames(), verbatim)
+    header = Header(source, required, aliases or {}, renames or Renames(), verbatim, marks)
     unit, rows = _read_file(header, unnest) if is_file(path) else _read_in_memory(path, header)
-    table = Table(source, unit, rows)
+    table = Table(header, unit, rows)
     if not table.records:
         raise UserError(f"{table.source} has no rows. Is it the right file?")
     records = [record for _, record in table.records]
@@ -259,6 +268,6 @@ def read_table(
     by_alias = {name: header.by_alias(records, table.names, name) for name in lacking}
     origins = {name: column for name, column in by_alias.items() if column} | chosen
     if absent := [name for name in required if name not in (*table.names, *origins)]:
-        raise header.missing(table.names, absent)
+        raise table.missing(absent)
     header.renames.used |= set(chosen.items())
     return dataclasses.replace(table, chosen=chosen).taking(origins)

@@ -11,7 +11,7 @@ from typing import Any
 
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files
-from lbsd_jax.io.delimited import HEADER_WITHIN, Records, is_blank, under_header
+from lbsd_jax.io.delimited import HEADER_WITHIN, Records, header_among, is_blank, under_header
 from lbsd_jax.io.headers import Header
 
 _LITERAL = r""""[^"]*"|\\.|[_*].|\[[^]]*\]"""
@@ -118,11 +118,11 @@ def _fill_merged(table: list[tuple[int, list[Any]]], sheet_xml: bytes) -> None:
 
 
 def read(header: Header) -> Records:
-    """Returns the records of the one sheet that has a row which fits `header`."""
+    """Returns the records of the one sheet that has the table."""
     from openpyxl.reader.excel import ExcelReader
 
     data = io.BytesIO(files.read_bytes(header.source))
-    tables, first_row = {}, list[Any]()
+    tables = {}
     quiet = warnings.catch_warnings(action="ignore")  # About styles that it drops.
     with files.decoding(header.source, "Save it again as xlsx or CSV"), quiet:
         # Only the other mode lists merged cells, but it takes five times the memory.
@@ -133,17 +133,19 @@ def read(header: Header) -> Records:
             sheet.reset_dimensions()  # Some writers record a wrong size.
             rows = ([shown(cell.value, cell.number_format) for cell in row] for row in sheet.rows)
             filled = [(line, cells) for line, cells in enumerate(rows, 1) if not is_blank(cells)]
-            for start, (_, cells) in enumerate(filled[:HEADER_WITHIN]):
-                first_row = first_row or cells
-                if header.fits(cells):
-                    tables[sheet.title] = filled[start:]
-                    _fill_merged(tables[sheet.title], reader.archive.read(members[sheet.title]))
-                    break
-    if len(tables) > 1:
+            if filled:
+                start = header_among([cells for _, cells in filled[:HEADER_WITHIN]], header)
+                tables[sheet.title] = filled[start:]
+                _fill_merged(tables[sheet.title], reader.archive.read(members[sheet.title]))
+    if not tables:
+        return []
+    merits = {name: header.merit(rows[0][1]) for name, rows in tables.items()}
+    best = max(tables, key=lambda name: (merits[name], len(tables[name])))
+    # A sheet of notes may have one of the names too.
+    rivals = [name for name in tables if merits[name] >= min(merits[best], 1.5) > 0]
+    if len(rivals) > 1:
         raise UserError(
-            f"{header.source} has a table on several sheets ({some(list(tables))}). "
+            f"{header.source} has a table on several sheets ({some(rivals)}). "
             "Save the one you mean in a file of its own."
         )
-    if not tables:
-        raise header.missing(first_row)
-    return under_header(tables.popitem()[1], header, "row")
+    return under_header(tables[best], header, "row")

@@ -1,5 +1,6 @@
 """Multiple-choice questions: a letter stands for its option, in the truth and in a prediction."""
 
+import re
 import string
 from collections.abc import Callable, Sequence
 
@@ -23,7 +24,8 @@ from lbsd_jax.scoring.named_option import (
     in_reply,
 )
 
-LISTS = ("options", "choices", "multiple_choices", "index2ans")
+_LETTERED = re.compile(r"(?:^|(?<=\s))\(?([A-Za-z])[).:]\s+")
+_LISTS = ("options", "choices", "multiple_choices", "index2ans")
 _FORM = "option_form"  # A split's key for how its truth names options; empty for a free answer.
 _FEW = 0.2  # Of the questions. If more are odd, the file is not what it is taken for.
 Rule = Callable[[str, Options], int | None]  # Returns the place of the option that is named.
@@ -42,7 +44,7 @@ def _listed(cell: object) -> list[str | None]:
 
 def _options(split: Columns) -> np.ndarray | None:
     """Returns each question's options, with None for a blank one."""
-    for name in (EXTRA + name for name in LISTS if EXTRA + name in split):
+    for name in (EXTRA + name for name in _LISTS if EXTRA + name in split):
         lists = list(map(_listed, split[name]))
         return columns.padded(lists) if 0 < max(map(len, lists)) <= len(LETTERS) else None
     for prefix in ("", "option_", "choice_"):
@@ -51,6 +53,38 @@ def _options(split: Columns) -> np.ndarray | None:
             table = np.stack([split[name] for name in names if name in split], axis=1)
             return columns.mapped(_option_text, table)
     return None
+
+
+def _written_options(text: str) -> tuple[str, list[str]]:
+    """Takes "Which? (a) red (b) blue" apart. An option ends with its line."""
+    marks: list[re.Match[str]] = []
+    for mark in _LETTERED.finditer(text):
+        if mark[1].upper() == "A":
+            marks = [mark]  # An earlier one belonged to the question.
+        elif marks and LETTERS.index(mark[1].upper()) == len(marks):
+            marks.append(mark)
+    if len(marks) < 2:
+        return text, []
+    ends = [*(mark.start() for mark in marks[1:]), len(text)]
+    options = [text[mark.end() : end] for mark, end in zip(marks, ends, strict=True)]
+    question = re.sub(r"\s*(?i:options|choices):\s*$", "", text[: marks[0].start()]).strip()
+    return question, [option.partition("\n")[0].strip() for option in options]
+
+
+def _with_written_options(split: Columns, worded: Sequence[str]) -> Columns:
+    """Finds the options within each question whose answer is a letter."""
+    if not {"question", "answer"} <= set(split):
+        return split
+    asked = {key: split[key].copy() for key in ("question", "prompt") if key in split}
+    lists = np.full(len(worded), None)
+    for row in np.flatnonzero(columns.mapped(LONE_LETTER.fullmatch, split["answer"], bool)):
+        question, options = _written_options(worded[row])
+        if options and question:
+            lists[row] = options
+            for texts in asked.values():
+                texts[row] = composed(" ".join(question.split()))
+    listed = {EXTRA + "options": columns.texts(map(cell_text, lists))}
+    return split | asked | listed if any(lists) else split
 
 
 # For each form of the truth, the rules that read an answer, in order. So `A` is the blood group
@@ -85,18 +119,18 @@ def _text_of(place: int, options: Options) -> str:
 def _numbers_as_letters(answers: np.ndarray, split: Columns) -> np.ndarray:
     """Reads a model that gives every option as its number, as ScienceQA's results do."""
     rows = np.isin(split[_FORM], ("letter", "text")) & (answers != "")
-    said, options = answers[rows], split["options"][rows]
-    if not (rows.any() and all(text.removeprefix("-").isdecimal() for text in said)):
+    texts, options = answers[rows], split["options"][rows]
+    if not (rows.any() and all(text.removeprefix("-").isdecimal() for text in texts)):
         return answers
-    if np.mean([place is None for place in map(by_text, said, options)]) < 0.5:
+    if np.mean([place is None for place in map(by_text, texts, options)]) < 0.5:
         return answers  # They are options that are themselves numbers.
-    numbers, counts = columns.mapped(int, said, object), columns.present(options).sum(axis=1)
+    numbers, counts = columns.mapped(int, texts, object), columns.present(options).sum(axis=1)
     if (numbers > options.shape[1]).any():
         return answers
     from_zero, from_one = (numbers == 0).any(), (numbers == counts).any()
     if not (from_zero or from_one):
         raise UserError(
-            f"The predictions are options' numbers ({some(sorted(set(said)))}), which could count "
+            f"The predictions are options' numbers ({some(sorted(set(texts)))}), which could count "
             "from 0 or from 1. Write them as letters."
         )
     places = numbers - (0 if from_zero else 1)
@@ -154,11 +188,14 @@ def _form_of_truth(truth: np.ndarray, options: np.ndarray, ids: np.ndarray, orig
     return "number" if "number" in fitting else fitting[0]
 
 
-def with_options(split: Columns, origin: str) -> Columns:
+def with_options(split: Columns, origin: str, worded: Sequence[str]) -> Columns:
     """Adds `options` and the true one's `letter`, and makes that option's text the true answer.
 
-    A question without options, or with a list of true answers, is answered freely.
+    A question without options, or with a list of true answers, is answered freely. `worded` has
+    the questions with their line breaks, in case the options are written in them.
     """
+    if not any(EXTRA + name in split for name in ("a", "option_a", "choice_a", *_LISTS)):
+        split = _with_written_options(split, worded)
     options = _options(split)
     if options is None:
         return split

@@ -8,7 +8,6 @@ from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
-from lbsd_jax.data.questions.reader import values_of
 from lbsd_jax.scoring.outcomes import Grades, Share
 
 Groups = Int[np.ndarray, " questions"]  # Numbered from 0, without a gap.
@@ -24,7 +23,7 @@ def same(*names: str) -> Together:
     """Groups the rows that agree in all of these columns."""
 
     def groups(split: Columns) -> Groups:
-        cells = [values_of(split, name, "The annotations", "--benchmark") for name in names]
+        cells = [columns.values_of(split, name, "The annotations", "--benchmark") for name in names]
         return columns.factorize(columns.texts(map("\0".join, zip(*cells, strict=True))))[0]
 
     return Together(f"the rows of one {', '.join(names)}", groups)

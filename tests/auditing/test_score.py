@@ -200,7 +200,7 @@ def test_a_metric_that_is_given_takes_effect_and_spelling_is_warned_of(score):
     assert score(rows(answer=TRUE), capitals)[0] == 80
     assert score(rows(answer=TRUE), capitals, "--metric=current")[0] == 20
     table = rows(question=each("What?"), answer=each(lambda a: [a] * 10))
-    assert [score(table, words, *flags)[0] for flags in ([], ["--metric=legacy"])] == [60, 80]
+    assert [score(table, words, *flags)[0] for flags in ([], ["--metric=folded"])] == [80, 60]
 
 
 @pytest.mark.parametrize(

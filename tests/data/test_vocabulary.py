@@ -40,7 +40,7 @@ def test_answer_normalisation_matches_the_reference():
 def test_vocabulary_targets_and_priors_match_the_reference(tmp_path):
     reference = golden.load("vqa/targets")
     path = toy.write_jsonl(tmp_path / "annotations.jsonl", reference["annotations"])
-    split = vqa_files.annotations_of(vqa_files.read_loosely(path)).columns
+    split = vqa_files.read_questions([path], needs=["answer"]).columns
     split["question"] = split["question_type"]
     vocabulary = learn_vocabulary(
         split, official=True, min_answer_count=reference["min_occurrence"]

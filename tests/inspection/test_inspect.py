@@ -96,7 +96,7 @@ def test_without_training_it_says_what_it_did_not_test(folder, lbsd, tmp_path):
 def test_a_table_without_its_questions_is_refused(lbsd, tmp_path):
     rows = [{"question_id": row["question_id"], "answer": "yes"} for row in planted(range(9))]
     path = toy.write_jsonl(tmp_path / "annotations.jsonl", rows)
-    assert "give --test twice" in lbsd("inspect", f"--test={path}", f"--out={tmp_path}", status=2)
+    assert "no column question" in lbsd("inspect", f"--test={path}", f"--out={tmp_path}", status=2)
 
 
 @pytest.mark.real_data

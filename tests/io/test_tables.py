@@ -159,7 +159,7 @@ def test_a_cell_merged_down_stands_in_each_of_its_rows(tmp_path):
 
 def test_other_column_names_are_mapped_on_request(tmp_path):
     content = delimited(header=["question_id", "Bild", "Frage", "Antwort"])
-    with pytest.raises(UserError, match=r"no column image_id, question; it has .*Bild.*--columns"):
+    with pytest.raises(UserError, match=r"no column image_id, question; it has .*bild.*--columns"):
         read(tmp_path, content)
     assert (
         listed(

@@ -22,7 +22,7 @@ def files(tmp_path):
 
 @pytest.mark.parametrize("version", ["current", "legacy"])
 def test_accuracy_matches_the_official_code(version, files, lbsd):
-    split = vqa_files.annotations_of(vqa_files.read_loosely(files[0])).columns
+    split = vqa_files.read_questions([files[0]], needs=["answer"]).columns
     given = {str(result["question_id"]): result["answer"] for result in REFERENCE["results"]}
     accuracy = vqa.Grader(split["answers"], version)(
         columns.mapped(given.get, split["question_id"])

@@ -182,6 +182,5 @@ def test_a_blank_option_is_named_by_its_letter_and_not_by_silence(tmp_path):
 def test_the_true_letter_names_the_true_option(tmp_path):
     rows = table({"options": ["O", "A", "B", "AB"], "answer": a} for a in ("O", "A", "B", "AB"))
     path = toy.write_jsonl(tmp_path / "truth.jsonl", rows)
-    read = questions.annotations_of(questions.read_loosely(path))
-    split = choices.with_options(read.columns, read.origin)
+    split = questions.read_questions([path], needs=["answer"]).with_options()
     assert choices.chosen(split["letter"], split).tolist() == ["O", "A", "B", "AB"]

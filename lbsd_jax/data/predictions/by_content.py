@@ -11,19 +11,17 @@ from jaxtyping import Int
 from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.data.predictions.replies import ROW, Replies
+from lbsd_jax.scoring.wording import fold_answer
 
 REPEATED_ID = EXTRA + "original_question_id"  # The id that the file gave to several questions.
 _MOST = 0.9  # Of the replies, which must find their question if they have no ids.
 Places = tuple[list[int], list[int]]  # Some questions' rows, and the replies that may answer them.
 
 
-def _folded(text: str) -> str:
-    return " ".join(text.lower().split())
-
-
 def _gist(line: str) -> str:
-    """Returns a question without the instruction that a tool has put after it."""
-    return _folded(re.split(r"(?<=[?.])\s", line.replace("<image>", "").strip())[0]).rstrip("?. ")
+    """Returns a question's first sentence, without what a tool has put after it."""
+    sentence = re.split(r"(?<=[?.])\s", line.replace("<image>", "").strip())[0]
+    return fold_answer(sentence).rstrip("?. ")
 
 
 def _gist_of_prompt(prompt: str, known: set[str]) -> str:
@@ -35,18 +33,16 @@ def _clues(replies: Replies, truth: Columns) -> Iterator[tuple[np.ndarray, np.nd
     """Yields what both files say of each row, from the most telling on."""
     if replies.key != ROW:
         yield truth[REPEATED_ID], replies.rows["id"]
-    if "question" in truth and replies.rows["prompt"].all():
+    if "question" in truth and (prompts := replies.rows["prompt"]).all():
         asked = columns.mapped(_gist, truth["question"])
         gists = set(asked.tolist())
-        yield (
-            asked,
-            columns.mapped(lambda text: _gist_of_prompt(text, gists), replies.rows["prompt"]),
-        )
+        yield asked, columns.mapped(lambda text: _gist_of_prompt(text, gists), prompts)
     for ours, theirs in (("image_id", "image"), ("answer", "target")):
         if ours in truth and replies.rows[theirs].all():
-            known, said = (columns.mapped(_folded, c) for c in (truth[ours], replies.rows[theirs]))
-            if set(said.tolist()) <= set(known.tolist()):  # Otherwise they are spelled apart.
-                yield known, said
+            known = columns.mapped(fold_answer, truth[ours])
+            logged = columns.mapped(fold_answer, replies.rows[theirs])
+            if set(logged.tolist()) <= set(known.tolist()):  # Otherwise they are spelled apart.
+                yield known, logged
 
 
 def _rows(replies: Replies, truth: Columns) -> Int[np.ndarray, " replies"]:
@@ -58,12 +54,12 @@ def _rows(replies: Replies, truth: Columns) -> Int[np.ndarray, " replies"]:
         for place, key in enumerate(zip(*(clue[side] for clue in clues), strict=True)):
             alike[key][side].append(place)
     unsettled = []
-    for asked, given in alike.values():
-        if len(asked) != len(given):
+    for asked, answering in alike.values():
+        if len(asked) != len(answering):
             continue
-        rows[given] = asked
+        rows[answering] = asked
         if len(set(truth["answer"][asked].tolist())) > 1:
-            unsettled += given
+            unsettled += answering
     # Only the order tells those apart, so it must be the annotations' order throughout.
     if np.any(np.diff(rows[rows >= 0]) < 0):
         rows[unsettled] = -1

@@ -4,6 +4,7 @@ import functools
 import re
 
 from lbsd_jax.columns import Columns
+from lbsd_jax.scoring.wording import fold_answer
 
 _BLANK = re.compile(r"[\s\x00\u200b-\u200d\u2060\ufeff]*")
 _FAILED = re.compile(
@@ -23,10 +24,6 @@ def is_blank(reply: str) -> bool:
     return bool(_BLANK.fullmatch(reply))
 
 
-def _folded(text: str) -> str:
-    return " ".join(text.lower().split())
-
-
 class Failures:
     """Tells failed calls. Where `None` or `error` is some question's true answer, it is a reply."""
 
@@ -37,10 +34,10 @@ class Failures:
     @functools.cached_property
     def _known(self) -> set[str]:
         distinct = {text for answers in self._true_answers for text in answers.ravel().tolist()}
-        known = {_folded(text) for text in distinct if text}
+        known = {fold_answer(text) for text in distinct if text}
         return known | {"none"} if "0" in known else known  # VQA's rules read it as a count.
 
     def __call__(self, reply: str) -> bool:
         if is_blank(reply):
             return True
-        return bool(_FAILED.match(reply.strip())) and _folded(reply) not in self._known
+        return bool(_FAILED.match(reply.strip())) and fold_answer(reply) not in self._known

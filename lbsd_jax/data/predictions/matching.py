@@ -17,6 +17,7 @@ from lbsd_jax.data.predictions.replies import ROW, Replies, either
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import composed, id_text
 from lbsd_jax.scoring.outcomes import Grades, Scorer
+from lbsd_jax.scoring.wording import fold_answer
 
 _FAULTS = {"missing": "count as wrong", "extra": "are left out", "repeated": "count once"}
 _MOST = 0.9  # Of the prompts, to confirm a join. Tools tidy a few questions.
@@ -62,7 +63,7 @@ class _Join(NamedTuple):
 
 
 def _folded(text: str) -> str:
-    return " ".join(composed(text).lower().split()).rstrip("?. ")
+    return fold_answer(composed(text)).rstrip("?. ")
 
 
 def _wanted(replies: Replies, truth: Columns) -> list[str]:
@@ -180,7 +181,7 @@ def _check_copy(replies: Replies, given: Predictions, truth: Columns) -> None:
     if given.missing.all():
         return
     pairs = zip(given.answers[~given.missing], truth["answer"][~given.missing], strict=True)
-    if any(said.lower().split() != true.lower().split() for said, true in pairs):
+    if any(fold_answer(said) != fold_answer(true) for said, true in pairs):
         return
     new = [name for name in replies.rivals if name not in truth and EXTRA + name not in truth]
     if new and replies.guessed:

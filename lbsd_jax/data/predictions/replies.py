@@ -1,19 +1,18 @@
 """Anyone's file of predictions, as it was written: its ids, its answers and its prompts."""
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
-from lbsd_jax.data.predictions.marks import marks_in
+from lbsd_jax.data.predictions.marks import Marks, marks_in
 from lbsd_jax.errors import UserError
 from lbsd_jax.io.cells import cell_text, composed, id_text, unprinted
-from lbsd_jax.io.headers import MissingColumn, Renames, field
+from lbsd_jax.io.headers import Renames, field
 from lbsd_jax.io.tables import File, Table, read_table
 
 ROW = "row"  # As a key: the ids count the annotations' rows, from 0.
@@ -70,7 +69,7 @@ def replies_of(origin: object, ids: np.ndarray, answers: np.ndarray) -> Replies:
 
 
 def merged(parts: Sequence[Replies]) -> Replies:
-    rows = {name: np.concatenate([part.rows[name] for part in parts]) for name in parts[0].rows}
+    rows = columns.stacked([part.rows for part in parts])
     return dataclasses.replace(parts[0], origin=", ".join(p.origin for p in parts), rows=rows)
 
 
@@ -86,7 +85,16 @@ def either(origin: object, names: Sequence[str]) -> UserError:
     )
 
 
-def _choose(table: Table, for_truth: Collection[str], has_truth: bool) -> str:
+def _written_by_a_model(names: Collection[str], has_truth: bool) -> list[str]:
+    """Returns the columns that may be a model's, of those whose names do not say so."""
+    written = [name for name in names if ANSWER.fullmatch(name) or _WRITTEN.fullmatch(name)]
+    truths = set(filter(_TRUTH_BESIDE_ANSWER.fullmatch, names))
+    if has_truth and not truths:  # Then `answer` is the truth, unless there is nothing else.
+        return [name for name in written if not ANSWER.fullmatch(name)] or written
+    return [name for name in written if name not in truths or not (has_truth or "answer" in names)]
+
+
+def _choose(table: Table, for_truth: Collection[str], has_truth: bool, marks: Marks) -> str:
     """Returns the column of predictions. `for_truth` has what --columns took as true answers."""
     if "prediction" in table.chosen:
         return "prediction"
@@ -102,19 +110,13 @@ def _choose(table: Table, for_truth: Collection[str], has_truth: bool) -> str:
                 f"Both files have a column {name}, so it could be the truth or the prediction. "
                 f"Name the model's as --columns=prediction={name}."
             )
-    usual = [name for name in names if ANSWER.fullmatch(name) or _WRITTEN.fullmatch(name)]
-    if "answer" in names or has_truth:
-        usual = [name for name in usual if not _TRUTH_BESIDE_ANSWER.fullmatch(name)]
-    if has_truth and not any(map(_TRUTH_BESIDE_ANSWER.fullmatch, names)):
-        usual = [name for name in usual if not ANSWER.fullmatch(name)] or usual
-    likely = list(filter(_PREDICTED.fullmatch, names))
+    written, likely = _written_by_a_model(names, has_truth), [*filter(_PREDICTED.fullmatch, names)]
     if "prediction" in likely:  # Others, such as `full_prediction`, are what it was taken from.
         likely = [name for name in likely if not name.startswith(("full_", "raw_", "parsed_"))]
-    if not likely:
-        likely = usual or [name for name in names if name in for_truth]
-    elif all(_is_numeric(table, names[name]) for name in likely) and not marks_in(table).column:
+    if likely and not marks.column and all(_is_numeric(table, names[name]) for name in likely):
         # It may be a class's number.
-        likely += [name for name in usual if not _is_numeric(table, names[name])]
+        likely += [name for name in written if not _is_numeric(table, names[name])]
+    likely = likely or written or [name for name in names if name in for_truth]
     cells = [table.cells(names[name]) for name in likely]
     if not likely or any(other != cells[0] for other in cells[1:]):
         others = [name for name in names if names[name] != "question_id"]
@@ -174,23 +176,10 @@ def _from_batch(table: Table) -> Table:
     is_nested = any(
         isinstance(cell, dict) for cell in table.cells("response") + table.cells("result")
     )
-    if is_nested and "prediction" not in table.chosen:
-        for _, record in table.records:
-            record["prediction"] = "".join(_texts_in([field(record, path) for path in _IN_BATCH]))
-    return table.refreshed()
-
-
-def _table(path: File, renames: Renames, has_truth: bool) -> Table:
-    named = tuple(origin for name, origin in renames.pairs if name == "pair_id")
-    try:
-        aliases = {"question_id": (*_IDS, *named)}
-        return read_table(path, ["question_id"], aliases=aliases, renames=renames)
-    except MissingColumn as no_ids:
-        others = ["doc_id", "index", "custom_id", "question"]  # As tools and POPE name a row.
-        for name in others + (["prediction", "response"] if has_truth else []):
-            with contextlib.suppress(MissingColumn):
-                return read_table(path, [name], renames=renames)
-        raise no_ids from None
+    if not is_nested or "prediction" in table.chosen:
+        return table
+    parts = ([field(record, path) for path in _IN_BATCH] for _, record in table.records)
+    return table.setting(prediction=["".join(_texts_in(part)) for part in parts])
 
 
 def _full_columns(table: Table, paths: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
@@ -202,23 +191,51 @@ def _full_columns(table: Table, paths: Sequence[str]) -> Iterator[tuple[str, lis
                 yield path, list(map(cell_text, cells))
 
 
-def _keys(table: Table) -> Iterator[tuple[str, str, list[str]]]:
-    """Yields what could join the rows to questions: a column, the annotations' key, and the ids."""
-    if "question_id" in table.names:
-        origin = table.origins.get("question_id", "question_id")
-        ids = table.required("question_id")
-        yield origin, EXTRA + origin, ids
-        if origin == "custom_id":  # As "request-17", for the question 17.
-            yield origin, EXTRA + origin, [re.sub(r"^[A-Za-z]+[-_]", "", key) for key in ids]
-    elif "doc_id" in table.names:  # A row's number. Some versions also keep its id, further in.
-        paths = [*(f"{name}.question_id" for name in table.names), "doc.id"]
-        for path, ids in _full_columns(table, paths):
-            yield path, EXTRA + path.partition(".")[2], ids
-        yield from (("doc_id", key, table.required("doc_id")) for key in (ROW, EXTRA + "doc_id"))
-    elif "index" in table.names:
-        yield from (("index", key, table.required("index")) for key in (EXTRA + "index", ROW))
-    else:
-        yield "the order of lines", ROW, list(map(str, range(len(table.records))))
+class _Key(NamedTuple):
+    """What could join a file's rows to questions."""
+
+    column: str
+    means: str  # The annotations' key.
+    ids: list[str]
+    doubtful: bool = False
+
+
+def _by_id(table: Table) -> Iterator[_Key]:
+    origin, ids = table.origins.get("question_id", "question_id"), table.required("question_id")
+    yield _Key(origin, EXTRA + origin, ids, origin in ("index", "doc.id", "doc_id"))
+    if origin == "custom_id":  # As "request-17", for the question 17.
+        yield _Key(origin, EXTRA + origin, [re.sub(r"^[A-Za-z]+[-_]", "", key) for key in ids])
+
+
+def _by_doc_id(table: Table) -> Iterator[_Key]:
+    """lmms-eval numbers the rows. Some versions also keep their ids, further in."""
+    paths = [*(f"{name}.question_id" for name in table.names), "doc.id"]
+    for path, ids in _full_columns(table, paths):
+        yield _Key(path, EXTRA + path.partition(".")[2], ids, path == "doc.id")
+    for means in (ROW, EXTRA + "doc_id"):
+        yield _Key("doc_id", means, table.required("doc_id"), doubtful=True)
+
+
+def _by_index(table: Table) -> Iterator[_Key]:
+    return (_Key("index", key, table.required("index"), True) for key in (EXTRA + "index", ROW))
+
+
+# The first of these columns that a file has says how its rows are joined.
+_JOINS = {"question_id": _by_id, "doc_id": _by_doc_id, "index": _by_index}
+
+
+def _keys(table: Table, has_truth: bool) -> list[_Key]:
+    numbers = list(map(str, range(len(table.records))))
+    if has_truth:
+        return [_Key("each row itself", ROW, numbers)]
+    if all(re.fullmatch(r"\d+", text) for text in table.texts("doc_id")):
+        table.records.sort(key=lambda row: int(cell_text(row[1]["doc_id"])))
+    for column, keys in _JOINS.items():
+        if column in table.names:
+            return list(keys(table))
+    if "question" not in table.names:  # As POPE's answers have.
+        raise table.missing(["question_id"])
+    return [_Key("the order of lines", ROW, numbers, doubtful=True)]
 
 
 def read(
@@ -226,24 +243,16 @@ def read(
 ) -> list[Replies]:
     """Returns each way in which a file may be meant.
 
-    Args:
-        path: The file.
-        renames: The user's choice of columns.
-        for_truth: See `truth_columns`.
-        has_truth: Whether the file is also the annotations, so that each row answers itself.
+    `for_truth` is from `truth_columns`. A file that `has_truth` is also the annotations.
     """
-    table = _table(path, renames, has_truth)
+    aliases = {"question_id": (*_IDS, *renames.columns_for("pair_id"))}
+    table = read_table(path, marks=[*_JOINS, "custom_id"], aliases=aliases, renames=renames)
     if "custom_id" in table.names:
         table = _from_batch(table)
-    if has_truth:
-        keys = [("each row itself", ROW, list(map(str, range(len(table.records)))))]
-    else:
-        if all(re.fullmatch(r"\d+", text) for text in table.texts("doc_id")):
-            table.records.sort(key=lambda row: int(cell_text(row[1]["doc_id"])))
-        keys = list(_keys(table))
-    column, marks = _choose(table, for_truth, has_truth), marks_in(table)
+    keys, marks = _keys(table, has_truth), marks_in(table)
+    column = _choose(table, for_truth, has_truth, marks)
     origin = table.origins.get(column, column.removeprefix("original_"))
-    origins = {"question_id": keys[0][0], "prediction": origin}
+    origins = {"question_id": keys[0].column, "prediction": origin}
     dataclasses.replace(table, origins=origins, chosen={}).announce(*origins)
     places = [f"{table.source}, {table.unit} {place}" for place, _ in table.records]
     texts = {"answer": _answers(table, column), "place": places}
@@ -263,9 +272,9 @@ def read(
     return [
         Replies(
             str(table.source),
-            rows | {"id": columns.texts(map(id_text, ids))},
-            key,
-            doubtful=not has_truth and (key == ROW or name in ("index", "doc.id", "doc_id")),
+            rows | {"id": columns.texts(map(id_text, key.ids))},
+            key.means,
+            key.doubtful,
             split=str(table.source),
             rivals=rivals,
             guessed=guessed,
@@ -274,15 +283,15 @@ def read(
             doubtful_marks=marks.doubtful,
             is_the_truth=has_truth and is_only_answer,
         )
-        for name, key, ids in keys
+        for key in keys
     ]
 
 
-def check_truth_is_apart(given: Sequence[Replies]) -> None:
+def check_truth_is_apart(readings: Sequence[Replies]) -> None:
     """Refuses a lone file whose one column of answers would be scored against itself."""
-    if given[0].is_the_truth:
+    if readings[0].is_the_truth:
         raise UserError(
-            f"{given[0].origin} has only one column of answers. Give the true ones with "
+            f"{readings[0].origin} has only one column of answers. Give the true ones with "
             "--annotations=FILE."
         )
 

@@ -20,6 +20,15 @@ COLUMN = re.compile(r"answers?|multiple_choice_answer|answer_?\d+")
 Answers = list[list[str]]  # For each question.
 
 
+def columns_in(table: Table) -> list[str]:
+    return list(filter(COLUMN.fullmatch, table.names))
+
+
+def are_likely_in(table: Table) -> tuple[bool, bool]:
+    """Sorts a file of annotations after its file of questions."""
+    return bool(columns_in(table)), "question" not in table.names
+
+
 def with_chosen(table: Table) -> Table:
     """Sets the other answer columns aside, if --columns names one."""
     kept = set(filter(COLUMN.fullmatch, table.chosen))
@@ -29,7 +38,7 @@ def with_chosen(table: Table) -> Table:
         kept.add("answers")
     if "answer" not in kept:
         kept.add("multiple_choice_answer")
-    return table.taking({}, set(filter(COLUMN.fullmatch, table.names)) - kept)
+    return table.taking({}, set(columns_in(table)) - kept)
 
 
 def _texts(table: Table, cells: list[Any]) -> Answers:
@@ -82,7 +91,7 @@ def _are_votes_for(main: Answers, lists: Answers) -> bool:
 
 def _human_answers(table: Table) -> Answers:
     """Returns each question's answers from the first of the answer columns that has any."""
-    numbered = [name for name in table.names if COLUMN.fullmatch(name) and name[-1].isdigit()]
+    numbered = [name for name in columns_in(table) if name[-1].isdigit()]
     by_column = {}
     if "answers" in table.names:
         by_column["answers"] = _texts(table, _separated(table.cells("answers")))
@@ -107,7 +116,7 @@ def _human_answers(table: Table) -> Answers:
 
 def blank_rows(table: Table) -> list[bool]:
     """Marks the rows whose answer columns are all empty."""
-    names = list(filter(COLUMN.fullmatch, table.names))
+    names = columns_in(table)
     return [
         all(record.get(name) in (None, "", " ", [], [""], "[]") for name in names)
         for _, record in table.records

@@ -9,7 +9,7 @@ from lbsd_jax.io.cells import cell_text, id_text, unprinted
 from lbsd_jax.io.headers import Record
 from lbsd_jax.io.tables import Table
 
-COLUMNS = ("conversations", "conversation", "messages")
+_COLUMNS = ("conversations", "conversation", "messages")
 _ASKS, _ANSWERS = ("human", "user"), ("gpt", "assistant", "model")
 
 
@@ -45,20 +45,27 @@ def _exchanges(turns: list[Record]) -> Iterator[Record]:
             yield {"question": _text(turns[place]), "answer": answer}
 
 
+def column_of(table: Table) -> str:
+    """Returns the column of turns that the questions come from, or the chosen turn's path."""
+    if "question" not in table.names:
+        return next((name for name in _COLUMNS if name in table.names), "")
+    column = table.origins.get("question", "")
+    return column if column.partition(".")[0] in _COLUMNS else ""
+
+
 def as_questions(table: Table) -> Table:
     """Returns a row for each turn. The id of a longer conversation gains the turn's number."""
-    column = table.origins.get("question", "")
-    if column.partition(".")[0] not in COLUMNS:
-        return table
-    if column not in COLUMNS:  # --columns has chosen one turn.
+    column = column_of(table)
+    if column not in _COLUMNS:  # --columns has chosen one turn.
         turns = map(unprinted, table.cells(column.partition(".")[0]))
         if any(len(list(_exchanges(listed))) > 1 for listed in turns):
             console.warn(
                 f"{table.source}: only {column} is read. Without --columns, every turn is."
             )
-        for _, record in table.records:
-            record["question"] = cell_text(record["question"]).replace("<image>", "").strip()
-        return table
+        asked = (text.replace("<image>", "").strip() for text in table.texts("question"))
+        return table.setting(question=asked)
+    if "question" not in table.names:
+        table = table.taking({"question": column})
     records = []
     for index, (place, record) in enumerate(table.records):
         turns = unprinted(record["question"])
@@ -67,10 +74,8 @@ def as_questions(table: Table) -> Table:
         rest = {name: cell for name, cell in record.items() if name not in ("id", "images")}
         if image := _image(record, turns):
             rest["image_id"] = image
-        exchanges, key = (
-            list(_exchanges(turns)),
-            id_text(record.get("question_id", record.get("id"))),
-        )
+        exchanges = list(_exchanges(turns))
+        key = id_text(record.get("question_id", record.get("id")))
         for number, exchange in enumerate(exchanges, 1):
             ids = {"question_id": f"{key}-{number}" if len(exchanges) > 1 else key} if key else {}
             records.append((place, rest | exchange | ids))

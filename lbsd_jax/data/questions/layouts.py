@@ -1,50 +1,45 @@
-"""Other tools' and benchmarks' files of questions, under our names for their columns."""
+"""The published layouts of questions: how each is recognised, and which column is which."""
 
 import collections
 import dataclasses
+import itertools
 import re
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from lbsd_jax.data.questions import answers
-from lbsd_jax.io.cells import cell_text, id_text, unprinted
-from lbsd_jax.io.headers import column_name
+from lbsd_jax.data.questions import answers, conversations
+from lbsd_jax.io.cells import cell_text, id_text
+from lbsd_jax.io.headers import column_name, field
 from lbsd_jax.io.tables import Table
-from lbsd_jax.scoring.choices import LISTS
-from lbsd_jax.scoring.named_option import LETTERS, LONE_LETTER
 
-# Under names that no column is given.
-PROMPT = "/prompt"  # The question with its instruction.
-LEFT_OUT = "/left out"  # Whether the benchmark does not score a row.
-_TOOL = "/tool"  # The evaluation tool that wrote the file.
-_DIFFICULT = "difficult_direct_answer"
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]{65,}")
 _TRUTH = re.compile(r"(gt|gold|true|ground_truth)_answers?|ground_truth|gt")
-_LETTERED = re.compile(r"(?:^|(?<=\s))\(?([A-Za-z])[).:]\s+")
+_POPE_QUESTION = re.compile(r"Is there an? (.+) in the iman?ge\?")  # The files have that slip.
+_HALLUSION_INDEX = re.compile(r"V[DS](_[a-z\d]+){5}")
+_GQA_FIELDS = {
+    "question_type": "types.detailed",
+    "structure": "types.structural",
+    "subject": "types.semantic",
+    "global_group": "groups.global",
+    "local_group": "groups.local",
+}
+_GQA_BULK = ("annotations", "entailed", "equivalent", "full_answer", "semantic", "semantic_str")
 
 
-def _is_encoded(cell: object) -> bool:
-    return bool(_BASE64.fullmatch(cell_text(cell)[:200]))
+class Layout(NamedTuple):
+    """One way to lay questions out. A table can be in several, as a tool's log of POPE is."""
+
+    name: str
+    has: str = ""  # The columns that such a table has,
+    lacks: str = ""  # one that it does not have,
+    fits: Callable[[Table], object] = lambda table: True  # and what else must hold of it.
+    columns: Mapping[str, str] = {}  # Our names and its own, for the columns that are missing.
+    convert: Callable[[Table], Table] = lambda table: table  # What renaming cannot do.
+    scored: Callable[[Table], list[bool]] | None = None  # If its benchmark leaves rows out.
 
 
-def _with_prompt(table: Table, column: str) -> Table:
-    """The column has the question, and then a line that tells the model how to answer."""
-    table = table.taking({"question": column})
-    for _, record in table.records:
-        record[PROMPT] = cell_text(record["question"]).replace("<image>", "").strip()
-        record["question"] = record[PROMPT].partition("\n")[0]
-    return table.refreshed()
-
-
-def _from_vlmevalkit(table: Table) -> Table:
-    """Its `image` is a whole picture, or the `index` of the row that holds the picture."""
-    for _, record in table.records:
-        record[_TOOL] = "VLMEvalKit"
-        if _is_encoded(record.get("image_id")):
-            record["image_id"] = id_text(record["index"])
-    origins = {"image_id": "image_path"} if "image_path" in table.names else {}
-    if "question_id" not in table.names:
-        origins["question_id"] = "index"
-    return table.taking(origins)
+def _has_chosen_answers(table: Table) -> bool:
+    return any(map(answers.COLUMN.fullmatch, table.chosen))
 
 
 def _from_lmms_eval(table: Table) -> Table:
@@ -58,131 +53,170 @@ def _from_lmms_eval(table: Table) -> Table:
             truths = (cell.get(name) for cell in logged for name in ("ground_truth", "answer"))
             doc["answer"] = record.get("target") or next(filter(None, truths), record.get("target"))
         chosen = {name: record[name] for name in table.chosen}
-        ours = {"question_id": record["doc_id"], "input": record.get("input"), _TOOL: "lmms-eval"}
+        ours = {"question_id": record["doc_id"], "input": record.get("input")}
         records.append((place, ours | doc | chosen | {"doc_id": record["doc_id"]}))
     return dataclasses.replace(table, records=records)
 
 
-def _from_aokvqa(table: Table) -> Table:
-    """Its main score is the multiple-choice one. The direct one leaves out difficult questions."""
-    if any(map(answers.COLUMN.fullmatch, table.chosen)):
-        if table.origins.get("answers") != "direct_answers":
-            return table
-        for text, (_, record) in zip(table.texts(_DIFFICULT), table.records, strict=True):
-            record[LEFT_OUT] = text.lower() in ("true", "1")
-        return table.refreshed()
-    table = table.taking({"answer": "correct_choice_idx"})
+def _from_prompts(table: Table) -> Table:
+    prompts = [text.replace("<image>", "").strip() for text in table.texts("question")]
+    return table.setting(prompt=prompts, question=[text.partition("\n")[0] for text in prompts])
+
+
+def _is_encoded(text: str) -> bool:
+    return bool(_BASE64.fullmatch(text[:200]))
+
+
+def _is_vlmevalkits(table: Table) -> bool:
+    """pandas writes a column `index` too, which is no id."""
+    names = set(table.names)
+    has_its_columns = bool(names & {"image_path", "prediction"}) or {"a", "b"} <= names
+    has_other_ids = bool(names & {"image_id", "question_id"})
+    return has_its_columns or not has_other_ids or any(map(_is_encoded, table.texts("image_id")))
+
+
+def _from_vlmevalkit(table: Table) -> Table:
+    """Its `image` is a whole picture, or the `index` of the row that holds the picture."""
+    if "image_path" in table.names:
+        return table.taking({"image_id": "image_path"})
     for _, record in table.records:
-        if cell_text(record["answer"]).isdecimal():
-            record["answer"] = f"({LETTERS[int(cell_text(record['answer']))]})"
+        if _is_encoded(cell_text(record.get("image_id"))):
+            record["image_id"] = id_text(record["index"])
     return table
-
-
-def _from_hallusion(table: Table) -> Table:
-    """Its own file has 1 for yes. VLMEvalKit's has the set, figure and question in its index."""
-    for _, record in table.records:
-        if "set_id" not in record:
-            parts = cell_text(record["question_id"]).split("_")[3:6]
-            record |= dict(
-                zip(("set_id", "figure_id", "original_question_id"), parts, strict=False)
-            )
-            record["subcategory"] = record.get("l2_category")
-        record.setdefault("original_question_id", record.get("question_id"))
-        record["answer"] = {"1": "yes", "0": "no"}.get(
-            cell_text(record["answer"]), record["answer"]
-        )
-    return table.refreshed()
-
-
-def _is_hallusion(table: Table) -> bool:
-    ids = table.texts("question_id")
-    in_index = all(re.fullmatch(r"V[DS](_[a-z\d]+){5}", key) for key in ids)
-    return "answer" in table.names and (in_index or {"set_id", "figure_id"} <= set(table.names))
-
-
-def _written_options(text: str) -> tuple[str, list[str]]:
-    """Takes "Which? (a) red (b) blue" apart. An option ends with its line."""
-    marks: list[re.Match[str]] = []
-    for mark in _LETTERED.finditer(text):
-        if mark[1].upper() == "A":
-            marks = [mark]  # An earlier one belonged to the question.
-        elif marks and LETTERS.index(mark[1].upper()) == len(marks):
-            marks.append(mark)
-    if len(marks) < 2:
-        return text, []
-    ends = [*(mark.start() for mark in marks[1:]), len(text)]
-    options = [text[mark.end() : end] for mark, end in zip(marks, ends, strict=True)]
-    question = re.sub(r"\s*(?i:options|choices):\s*$", "", text[: marks[0].start()]).strip()
-    return question, [option.partition("\n")[0].strip() for option in options]
-
-
-def _with_written_options(table: Table) -> Table:
-    """Finds the options within each question whose answer is a letter."""
-    if "question" not in table.names or {"a", "option_a", "choice_a", *LISTS} & set(table.names):
-        return table
-    for _, record in table.records:
-        if LONE_LETTER.fullmatch(cell_text(record.get("answer"))):
-            question, options = _written_options(cell_text(record.get(PROMPT, record["question"])))
-            if options and question:
-                record |= {"question": question, "options": options}
-                if PROMPT in record:
-                    record[PROMPT] = question
-    return table.refreshed()
 
 
 def _with_truth(table: Table) -> Table:
     """Beside a column such as `gt_answer`, a column `answer` is a model's."""
     names = list(filter(_TRUTH.fullmatch, table.names))
-    if len(names) != 1 or any(map(answers.COLUMN.fullmatch, table.chosen)):
+    if len(names) > 1 or _has_chosen_answers(table):
         return table
-    return table.taking({"answer": names[0]}, filter(answers.COLUMN.fullmatch, table.names))
+    return table.taking({"answer": names[0]}, answers.columns_in(table))
+
+
+def _from_aokvqa(table: Table) -> Table:
+    """Its main score is the multiple-choice one."""
+    if _has_chosen_answers(table):
+        return table
+    rows = zip(table.cells("choices"), table.cells("correct_choice_idx"), strict=True)
+    return table.setting(answer=[field(listed, id_text(place)) for listed, place in rows])
+
+
+def _scored_in_aokvqa(table: Table) -> list[bool]:
+    is_direct = table.origins.get("answers") == "direct_answers"
+    marks = table.texts("difficult_direct_answer")
+    return [not (is_direct and mark.lower() in ("true", "1")) for mark in marks]
+
+
+def _from_hallusions_index(table: Table) -> Table:
+    """VLMEvalKit has the set, the figure and the question in its index."""
+    parts = [key.split("_")[3:6] for key in table.texts("question_id")]
+    sets, figures, questions = zip(*parts, strict=True)
+    table = table.setting(set_id=sets, figure_id=figures, original_question_id=questions)
+    return table.setting(subcategory=table.cells("l2_category"))
+
+
+def _from_hallusion(table: Table) -> Table:
+    """Its own file has 1 for yes."""
+    if "original_question_id" not in table.names:
+        table = table.setting(original_question_id=table.cells("question_id"))
+    return table.setting(answer=[{"1": "yes", "0": "no"}.get(a, a) for a in table.texts("answer")])
+
+
+def _is_pope(table: Table) -> bool:
+    labels = table.texts("answer" if "answer" in table.names else "label")
+    if set(map(str.lower, labels)) != {"yes", "no"}:
+        return False
+    return sum(map(bool, map(_POPE_QUESTION.match, table.texts("question")))) >= 0.9 * len(labels)
+
+
+def _from_pope(table: Table) -> Table:
+    """A question's type is its object, whose prior is what a model could lean on."""
+    matches = map(_POPE_QUESTION.match, table.texts("question"))
+    objects = [match[1] if match else "" for match in matches]
+    return table if "question_type" in table.names else table.setting(question_type=objects)
+
+
+def _from_gqa(table: Table) -> Table:
+    table = table.taking({k: path for k, path in _GQA_FIELDS.items() if k not in table.chosen})
+    for (_, record), name in itertools.product(table.records, _GQA_BULK):
+        record.pop(name, None)
+    if "question_type" in table.chosen:
+        return table
+    # The types whose answer is no end in C, and so give it away.
+    types = [re.sub(r"R?C[a-z]?$", "", name) for name in table.texts("question_type")]
+    return table.setting(question_type=types)
+
+
+def _shares_ids(table: Table) -> bool:
+    """Tells whether questions share an id, while their text or their image tells them apart."""
+    ids = list(map(id_text, table.cells("question_id")))
+    if len(set(ids)) == len(ids) or not all(ids):
+        return False
+    telling = ("question", "image_id", "subcategory", "set_id", "figure_id")
+    return len(set(zip(ids, *map(table.texts, telling), strict=True))) == len(ids)
 
 
 def _with_distinct_ids(table: Table) -> Table:
-    """Numbers the questions that share an id, if their text or their image tells them apart."""
-    ids = list(map(id_text, table.cells("question_id")))
-    if "question_id" not in table.names or len(set(ids)) == len(ids) or not all(ids):
-        return table
-    telling = ("question", "image_id", "subcategory", "set_id", "figure_id")
-    if len(set(zip(ids, *map(table.texts, telling), strict=True))) < len(ids):
-        return table
+    ids, numbered = list(map(id_text, table.cells("question_id"))), []
     seen: collections.Counter[str] = collections.Counter()
-    for key, (_, record) in zip(ids, table.records, strict=True):
+    for key in ids:
         seen[key] += 1
-        record |= {"original_question_id": key, "question_id": f"{key}#{seen[key]}"}
-    return table.refreshed()
+        numbered.append(f"{key}#{seen[key]}")
+    return table.setting(original_question_id=ids, question_id=numbered)
 
 
-def _unnested(cell: Any) -> Any:
-    cell = unprinted(cell)
-    return cell.get("question", cell) if isinstance(cell, dict) else cell
+def _prompts_in(column: str, beside: str = "") -> Layout:
+    has, columns = f"{column} {beside}", {"question": column}
+    return Layout("prompts", has, lacks="question", columns=columns, convert=_from_prompts)
 
 
-def as_ours(table: Table) -> Table:
-    """Returns a table in a known layout under our names, and any other as it is."""
-    if {"doc_id", "filtered_resps"} <= set(table.names):
-        table = _from_lmms_eval(table)
-    names = set(table.names)
-    if "question" not in names:
-        prompts = [
-            *names & {"prompt", "input"},
-            *(["text"] if {"text", "image_id"} <= names else []),
-        ]
-        table = _with_prompt(table, min(prompts)) if prompts else table
-    elif isinstance(table.records[0][1].get("question"), dict):  # The whole source record.
-        for _, record in table.records:
-            record["question"] = _unnested(record["question"])
-    # pandas writes an `index` too, which is no id.
-    if "index" in names and (
-        names & {"image_path", "prediction"}
-        or {"a", "b"} <= names
-        or not names & {"image_id", "question_id"}
-        or any(map(_is_encoded, table.cells("image_id")))
-    ):
-        table = _from_vlmevalkit(table)
-    if "correct_choice_idx" in names:
-        table = _from_aokvqa(table)
-    table = _with_truth(table)
-    if _is_hallusion(table):
-        table = _from_hallusion(table)
-    return _with_distinct_ids(_with_written_options(table))
+LAYOUTS = (
+    Layout("conversations", fits=conversations.column_of, convert=conversations.as_questions),
+    Layout("lmms-eval", has="doc_id filtered_resps", convert=_from_lmms_eval),
+    _prompts_in("input"),
+    _prompts_in("prompt"),
+    _prompts_in("text", beside="image_id"),  # LLaVA's questions.
+    Layout(
+        "the source's whole record",
+        fits=lambda table: isinstance(field(table.records[0][1], "question.question"), str),
+        convert=lambda table: table.taking({"question": "question.question"}),
+    ),
+    Layout(
+        "VLMEvalKit",
+        has="index",
+        fits=_is_vlmevalkits,
+        columns={"question_id": "index"},
+        convert=_from_vlmevalkit,
+    ),
+    Layout("truth", fits=lambda t: any(map(_TRUTH.fullmatch, t.names)), convert=_with_truth),
+    Layout("A-OKVQA", has="correct_choice_idx", convert=_from_aokvqa, scored=_scored_in_aokvqa),
+    Layout(
+        "HallusionBench in VLMEvalKit",
+        has="question_id",
+        lacks="set_id",
+        fits=lambda table: all(map(_HALLUSION_INDEX.fullmatch, table.texts("question_id"))),
+        convert=_from_hallusions_index,
+    ),
+    Layout("HallusionBench", has="answer subcategory set_id figure_id", convert=_from_hallusion),
+    Layout("POPE", has="question", fits=_is_pope, columns={"answer": "label"}, convert=_from_pope),
+    Layout(
+        "GQA",
+        has="is_balanced",
+        fits=lambda table: field(table.records[0][1], "types.structural"),
+        convert=_from_gqa,
+        scored=lambda table: [text.lower() in ("true", "1") for text in table.texts("is_balanced")],
+    ),
+    Layout("shared ids", has="question_id", fits=_shares_ids, convert=_with_distinct_ids),
+)
+
+
+def as_ours(table: Table) -> tuple[Table, list[Layout]]:
+    """Returns a table under our names, and the layouts that it was found to be in."""
+    found = []
+    for layout in LAYOUTS:
+        names = set(table.names) - {""}
+        if names >= set(layout.has.split()) and layout.lacks not in names and layout.fits(table):
+            missing = {name: column for name, column in layout.columns.items() if name not in names}
+            table = layout.convert(table.taking(missing))
+            found.append(layout)
+    return table, found

@@ -1,30 +1,27 @@
-"""Questions with their answers, from a user's table or from an official pair of files."""
+"""The one reader of questions: every command gets its table from `read_questions`."""
 
 import dataclasses
-import itertools
+import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
+from jaxtyping import Int
 
 from lbsd_jax import columns, console
-from lbsd_jax.columns import EXTRA, Columns
-from lbsd_jax.data.questions import answers, conversations, layouts
+from lbsd_jax.columns import ALIASES, EXTRA, Columns
+from lbsd_jax.data.questions import answers, layouts
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io.cells import composed, id_text
-from lbsd_jax.io.headers import MissingColumn, Renames, column_name
+from lbsd_jax.io.cells import cell_text, composed, id_text
+from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.tables import File, Table, read_table
-from lbsd_jax.scoring import votes, wording
+from lbsd_jax.scoring import choices, wording
 
-ALIASES = {
-    "image_id": ("image", "image_name", "img_id", "img", "file_name", "filename"),
-    "question_id": ("qid",),
-    "question": conversations.COLUMNS,
-}
 _OURS = ("question_id", "image_id", "question", "question_type", "answer_type", "split_group")
 NAMES = (*_OURS, "answer", "answers", "multiple_choice_answer")
-_ROW = "/row"  # A record's place in its table before any was left out.
-_FEW_UNANSWERED = 0.1
+_MARKS = ("question_id", "question", "image_id", "index", "doc_id", "conversations", "messages")
+_FEW = 0.1  # Of the rows. A fault in fewer is a slip, and in more it is the table's design.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,234 +29,214 @@ class Questions:
     """One split. Unanswered questions have no `answer`, `answers` or `answer_type` column."""
 
     columns: Columns
-    official: bool  # Whether the answers are VQA's own, and so follow its normalisation.
+    table: Table  # The same questions, with their cells as the file has them.
+    layouts: list[layouts.Layout]
     origin: str
+    rows: Int[np.ndarray, " questions"]  # In the file, from 0.
+    left_out: frozenset[str] = frozenset()  # The ids and the rows of the file's other questions.
+
+    @property
+    def official(self) -> bool:
+        """Whether the answers are VQA's own, and so follow its normalisation."""
+        return "multiple_choice_answer" in self.table.names
+
+    def is_in(self, layout: str) -> bool:
+        return any(found.name == layout for found in self.layouts)
+
+    def require(self, *names: str) -> None:
+        """Refuses a table that lacks any of these columns."""
+        _require(self.table, names)
+
+    def take(self, keep: Sequence[bool] | np.ndarray) -> "Questions":
+        """Returns the questions for which `keep` is true."""
+        keep = np.asarray(keep, bool)
+        if keep.all():
+            return self
+        others = {*self.columns["question_id"][~keep], *map(str, self.rows[~keep])}
+        kept = columns.take(self.columns, keep), self.table.having(keep)
+        return Questions(*kept, self.layouts, self.origin, self.rows[keep], self.left_out | others)
+
+    def scored(self) -> "Questions":
+        """Leaves out the questions that their benchmark does not score."""
+        masks = [layout.scored(self.table) for layout in self.layouts if layout.scored]
+        return self.take(np.all(masks, axis=0)) if np.any(masks) else self
+
+    def with_options(self) -> Columns:
+        """Returns the columns as they are asked and scored: see `choices.with_options`."""
+        split = self.columns
+        if self.is_in("prompts"):
+            split = split | {"prompt": split[EXTRA + "prompt"]}
+        return choices.with_options(split, self.origin, self.table.texts("question"))
+
+    def as_json_lines(self, folder: Path, **changed: np.ndarray) -> np.ndarray:
+        """Returns a line for each question, with all of its cells, for a file in `folder`."""
+        changed = {"question_id": self.columns["question_id"]} | changed
+        records = (
+            record | {name: cells[row] for name, cells in changed.items()}
+            for row, (_, record) in enumerate(self.table.records)
+        )
+        return columns.texts(json.dumps(record, default=cell_text) + "\n" for record in records)
+
+    def check_ids(self) -> None:
+        """Refuses an id that is repeated by a slip, and not because ids name the images."""
+        if self.is_in("shared ids"):
+            stated = self.table.texts("original_question_id")
+            if len(stated) - len(set(stated)) <= max(1, _FEW * len(stated)):
+                self.table.taking({"question_id": "original_question_id"}).ids("question_id")
 
 
-def _table(path: File, required: Sequence[str], renames: Renames | None) -> Table:
-    table = read_table(path, required, aliases=ALIASES, renames=renames)
-    table = answers.with_chosen(conversations.as_questions(table))
+def _require(table: Table, names: Collection[str]) -> None:
+    has = {*table.names, *(["answer"] if answers.columns_in(table) else [])}
+    if absent := [name for name in names if name not in has]:
+        raise table.missing(absent)
+
+
+def _table(file: File, renames: Renames) -> tuple[Table, list[layouts.Layout]]:
+    table = read_table(file, marks=_MARKS, aliases=ALIASES, renames=renames)
     if all(isinstance(cell, dict) and "path" in cell for cell in table.cells("image_id")):
-        for _, record in table.records:  # A picture, as Hugging Face stores one.
-            record["image_id"] = record["image_id"]["path"]
-    return table
+        table = table.setting(image_id=[cell["path"] for cell in table.cells("image_id")])
+    table, found = layouts.as_ours(answers.with_chosen(table))
+    table.announce(*_OURS, *answers.columns_in(table))
+    return table, found
 
 
-def _announce(table: Table) -> None:
-    table.announce(*_OURS, *filter(answers.COLUMN.fullmatch, table.names))
+def _joined(asked: Table, annotated: Table, *, may_ask_more: bool) -> Table:
+    """Returns the annotations with their questions, in the order of the file that may have more."""
+    _require(asked, ["question_id", "question"])
+    _require(annotated, ["question_id", "answer"])
+    asked.required("question")  # Here, the message can name its own file.
+    questions = dict(zip(asked.ids("question_id"), asked.records, strict=True))
+    annotations = dict(zip(annotated.ids("question_id"), annotated.records, strict=True))
+    unanswered = [key for key in questions if key not in annotations]
+    unasked = [key for key in annotations if key not in questions]
+    if unanswered and (unasked or not may_ask_more):
+        raise UserError(
+            f"{annotated.source} has no annotation for {len(unanswered):,} questions of "
+            f"{asked.source} (ids {some(unanswered)}). Give the two files of one split."
+        )
+    if unasked:
+        console.warn(
+            f"{asked.source} has no question for {len(unasked):,} annotations of "
+            f"{annotated.source} (ids {some(unasked)}). They are left out."
+        )
+    keys = annotations if unanswered or (may_ask_more and not unasked) else questions
+    own = set(annotated.names) - {"image_id", "question"}
+    taken = [name for name in asked.names if name not in {*own, *answers.columns_in(asked)}]
+    for key in keys:
+        annotations[key][1].update((name, questions[key][1].get(name)) for name in taken)
+    return dataclasses.replace(annotated, records=[annotations[key] for key in keys])
 
 
-def _optional_columns(table: Table) -> Columns:
-    """Returns the question types, any groups, and the columns that only the user has a use for."""
-    split = {"question_type": columns.texts(map(wording.fold_answer, table.texts("question_type")))}
+def _columns(table: Table, needs: Collection[str]) -> Columns:
+    """Returns all columns but the ids and the answers."""
+
+    def texts(name: str) -> list[str]:
+        return table.required(name) if name in needs else table.texts(name)
+
+    split = {"question_type": columns.texts(map(wording.fold_answer, texts("question_type")))}
+    if "image_id" in table.names:
+        split["image_id"] = columns.texts(map(id_text, texts("image_id")))
+    if "question" in table.names:
+        split["question"] = columns.texts(composed(" ".join(t.split())) for t in texts("question"))
     if "split_group" in table.names:
         split["group"] = columns.texts(map(id_text, table.required("split_group")))
     for name in table.names:
-        if name not in (*_OURS, _ROW) and not answers.COLUMN.fullmatch(name):
+        if name not in _OURS and not answers.COLUMN.fullmatch(name):
             split[EXTRA + name] = columns.texts(map(sys.intern, table.texts(name)))
     return split
 
 
-def _one_line(text: str) -> str:
-    return composed(" ".join(text.split()))
-
-
-def question_ids(table: Table, prefix: str = "") -> np.ndarray:
-    if "question_id" in table.names:
-        return columns.texts(table.ids("question_id"))
-    rows = (record.get(_ROW, row) for row, (_, record) in enumerate(table.records))
-    return columns.texts(f"{prefix}{row + 1}" for row in rows)
-
-
-def _question_columns(table: Table, id_prefix: str = "") -> Columns:
-    return {
-        "question_id": question_ids(table, id_prefix),
-        "image_id": columns.texts(map(id_text, table.required("image_id"))),
-        "question": columns.texts(map(_one_line, table.required("question"))),
-    }
-
-
-def _is_official(table: Table, split: Columns) -> bool:
-    """Tells whether a table names a main answer, or has ten votes and no questions, as VQA's do."""
-    has_ten = "answers" in split and votes.are_ten_votes(split["answers"])
-    return "multiple_choice_answer" in table.names or (has_ten and "question" not in table.names)
-
-
-def _joined(first: File, second: File, renames: Renames | None) -> Questions:
-    """Joins a file of questions to a file of annotations, given in either order."""
-    tables = [_table(path, ["question_id"], renames) for path in (first, second)]
-    for table in tables:
-        _announce(table)
-    asked, annotated = sorted(tables, key=lambda table: "question" not in table.names)
-    if "question" not in asked.names or not any(map(answers.COLUMN.fullmatch, annotated.names)):
-        raise UserError(
-            f"{asked.source} and {annotated.source} are not a file of questions and a file of "
-            "their annotations. Give such a pair, or one table that holds both."
-        )
-    split = _question_columns(asked)
-    rows = {key: row for row, key in enumerate(annotated.ids("question_id"))}
-    order = np.array([rows.pop(key, -1) for key in split["question_id"]])
-    if (order < 0).any():
-        lacking = split["question_id"][order < 0].tolist()
-        raise UserError(
-            f"{annotated.source} has no annotation for {len(lacking):,} questions of "
-            f"{asked.source} (ids {some(lacking)}). Give the two files of one split."
-        )
-    if rows:
-        raise UserError(
-            f"{asked.source} has no question for {len(rows):,} annotations of {annotated.source} "
-            f"(ids {some(list(rows))}). Give the two files of one split."
-        )
-    truth = columns.take(answers.answer_columns(annotated) | _optional_columns(annotated), order)
-    if "question_type" not in annotated.names:
-        del truth["question_type"]
-    split |= _optional_columns(asked) | truth
-    return Questions(split, _is_official(annotated, truth), str(asked.source))
-
-
-def column_key(split: Columns, column: str, origin: object, flag: str) -> str:
-    """Returns the key under which a split keeps a column that the user names."""
-    name = column_name(column)
-    for key in (EXTRA + name, name, *(usual for usual in ALIASES if name in ALIASES[usual])):
-        if key in split and split[key].ndim == 1:
-            return key
-    known = [key.removeprefix(EXTRA) for key in split if "/" not in key.removeprefix(EXTRA)]
-    raise UserError(f"{flag}: {origin} has no column {column}. It has {some(known, 12)}.")
-
-
-def values_of(split: Columns, column: str, origin: object, flag: str) -> np.ndarray:
-    """Returns a column that the user names, with `north` and `north ` as one value."""
-    return columns.mapped(id_text, split[column_key(split, column, origin, flag)])
-
-
-def mark_groups(split: Columns, column: str, origin: object) -> None:
-    """Takes a column as the groups, such as patients, that are never taken apart."""
-    groups = values_of(split, column, origin, "--group")
-    if (groups == "").any():
-        lacking = split["question_id"][groups == ""].tolist()
-        raise UserError(f"{origin}: questions {some(lacking)} have no {column}. Fill it in.")
-    split["group"] = groups
-
-
-def questions_of(table: Table, id_prefix: str = "") -> Questions:
-    split = _question_columns(table, id_prefix) | _optional_columns(table)
-    split |= answers.answer_columns(table)
-    return Questions(split, _is_official(table, split), str(table.source))
-
-
-def read_question_table(path: File, renames: Renames | None = None) -> Table:
-    try:
-        table = _table(path, ["image_id", "question"], renames)
-    except MissingColumn as error:
-        try:  # A chat may name its image within a turn.
-            table = _table(path, ["question"], renames)
-        except MissingColumn:
-            raise error from None
-        if "image_id" not in table.names:
-            raise
-    _announce(table)
-    return without_unanswered(table)
-
-
-def row_numbers(table: Table) -> list[int]:
-    """Returns each row's number in the whole table. The first call fixes them."""
-    return [record.setdefault(_ROW, row) for row, (_, record) in enumerate(table.records)]
-
-
-def without_unanswered(table: Table) -> Table:
-    """Leaves out a few rows with no true answer, as published files have. Ids stay as they were."""
-    is_blank = answers.blank_rows(table)
-    if not 0 < sum(is_blank) <= _FEW_UNANSWERED * len(is_blank):
-        return table
-    places = [place for place, _ in itertools.compress(table.records, is_blank)]
+def _without_unanswered(read: Questions) -> Questions:
+    """Leaves out a few rows with no true answer, as published files have."""
+    is_blank, table = np.array(answers.blank_rows(read.table)), read.table
+    if not 0 < is_blank.mean() <= _FEW:
+        return read
+    places = [table.records[row][0] for row in np.flatnonzero(is_blank)]
     console.warn(
         f"{table.source}: {len(places):,} questions have no answer, and are left out "
         f"({table.unit} {some(places)})."
     )
-    row_numbers(table)
-    return table.having(not blank for blank in is_blank)
+    return read.take(~is_blank)
 
 
 def read_questions(
-    paths: Sequence[File], renames: Renames | None = None, *, id_prefix: str = ""
+    files: Sequence[File],
+    renames: Renames | None = None,
+    *,
+    needs: Collection[str] = ("image_id", "question"),
+    with_answers: bool = True,
+    id_prefix: str = "",
+    worded_in: Sequence[File] = (),
 ) -> Questions:
-    """Reads one split. Without ids of their own, questions are `id_prefix` and their number."""
-    if len(paths) == 2:
-        return _joined(paths[0], paths[1], renames)
-    if len(paths) != 1:
+    """Reads one split.
+
+    Args:
+        files: One table, or a file of questions and a file of their annotations in either order.
+        renames: The user's choice of columns.
+        needs: Those of `image_id`, `question` and `answer` that every question must have.
+        with_answers: Whether to read the answers. Without them, no row is left out.
+        id_prefix: Stands before a row's number, in a table without ids.
+        worded_in: Files that may have the text and the images for a table of annotations, and
+            for other splits too.
+    """
+    if len(files) not in (1, 2):
         raise UserError(
             f"A split is one table, or a file of questions and a file of annotations; "
-            f"{len(paths)} files were given."
+            f"{len(files)} files were given."
         )
-    return questions_of(read_question_table(paths[0], renames), id_prefix)
-
-
-def read_loosely(path: File, renames: Renames | None = None, *, numbered: bool = False) -> Table:
-    """Reads any tool's table that has ids or images; with `numbered`, questions alone will do."""
-    attempts = [["question_id"], ["image_id", "question"], ["index", "question"], ["doc_id"]]
-    if numbered:
-        attempts += [["question"], ["prediction"], ["response"]]
-    errors = []
-    for required in attempts:
-        try:
-            return layouts.as_ours(_table(path, required, renames))
-        except MissingColumn as error:
-            errors.append(error.with_traceback(None))  # Its frames hold the whole table.
-    raise errors[0]
-
-
-def loose_columns(table: Table) -> Columns:
-    """Returns whichever of its columns a table has, but for the answers."""
-    _announce(table)
-    split = {"question_id": question_ids(table)}
-    if "image_id" in table.names:
-        split["image_id"] = columns.texts(map(id_text, table.cells("image_id")))
-    if "question" in table.names:
-        split["question"] = columns.texts(map(_one_line, table.texts("question")))
-    return split | _optional_columns(table)
-
-
-def annotations_of(table: Table, *, answered: bool = True) -> Questions:
-    split = loose_columns(table) | answers.answer_columns(table)
-    if answered and "answers" not in split:
-        names = [table.origins.get(name, name) for name in table.names if name[:1] != "/"]
-        raise UserError(
-            f"{table.source} has no answers to score against. Give the annotations, or name "
-            f"their column with --columns=answer=YOUR_NAME; it has {some(names, 12)}."
-        )
-    return Questions(split, _is_official(table, split), str(table.source))
-
-
-def check_answered(train: Questions) -> None:
-    if "answers" not in train.columns:
-        raise UserError(
-            f"{train.origin} has no answers. Add a column `answer` or `answers`, map one with "
-            "--columns=answer=YOUR_NAME, or give the annotations as a second file."
-        )
-
-
-def check_ids_apart(splits: Mapping[str, Questions]) -> None:
-    taken = set(splits["train"].columns["question_id"].tolist())
-    for name, split in splits.items():
-        shared = [key for key in split.columns["question_id"].tolist() if key in taken]
-        if shared and name != "train":
-            raise UserError(
-                f"{len(shared):,} question ids are in both {splits['train'].origin} and "
-                f"{split.origin} ({some(shared)}). Keep each question on one side or, if they "
-                "differ, give each an id of its own."
-            )
+    renames = renames or Renames()
+    parts = [_table(file, renames) for file in files]
+    table, *others = sorted((table for table, _ in parts), key=answers.are_likely_in)
+    origin = str(table.source)
+    if others:
+        table = _joined(table, others[0], may_ask_more=False)
+    elif worded_in and {"question", "image_id"} <= set(table.names):
+        console.note(f"{table.source} has its own questions, so --questions is not read.")
+    elif worded_in:
+        ids = set(table.texts("question_id"))
+        tables = (_table(file, renames) for file in worded_in)
+        parts.append(max(tables, key=lambda part: len(ids & set(part[0].texts("question_id")))))
+        table = _joined(parts[-1][0], table, may_ask_more=True)
+    _require(table, needs)
+    rows = np.arange(len(table.records))
+    numbers = (f"{id_prefix}{row + 1}" for row in rows)
+    keys = columns.texts(table.ids("question_id") if "question_id" in table.names else numbers)
+    found = [layout for _, of_file in parts for layout in of_file]
+    read = Questions({"question_id": keys}, table, found, origin, rows)
+    read = _without_unanswered(read) if with_answers else read
+    read.columns.update(_columns(read.table, needs))
+    read.columns.update(answers.answer_columns(read.table) if with_answers else {})
+    if "answer" in needs and "answer" not in read.columns:
+        raise UserError(f"{table.source} has no answers: their column is empty. Fill it in.")
+    return read
 
 
 def read_splits(sources: Mapping[str, Sequence[File]], renames: Renames) -> dict[str, Questions]:
     """Reads every split, refusing unanswered training questions and ids on both sides."""
-    splits = {
-        name: read_questions(paths, renames, id_prefix="train-" if name == "train" else "")
-        for name, paths in sources.items()
-    }
+    needs = ("image_id", "question", "answer")
+    train = read_questions(sources["train"], renames, needs=needs, id_prefix="train-")
+    splits = {k: train if k == "train" else read_questions(sources[k], renames) for k in sources}
     renames.check_used()
-    check_answered(splits["train"])
-    check_ids_apart(splits)
+    taken = set(train.columns["question_id"].tolist())
+    for split in splits.values():
+        split.check_ids()
+        shared = [key for key in split.columns["question_id"].tolist() if key in taken]
+        if shared and split is not train:
+            raise UserError(
+                f"{len(shared):,} question ids are in both {train.origin} and {split.origin} "
+                f"({some(shared)}). Keep each question on one side or, if they differ, give each "
+                "an id of its own."
+            )
     return splits
+
+
+def mark_groups(split: Columns, column: str, origin: object) -> None:
+    """Takes a column as the groups, such as patients, that are never taken apart."""
+    groups = columns.values_of(split, column, origin, "--group")
+    if (groups == "").any():
+        lacking = split["question_id"][groups == ""].tolist()
+        raise UserError(f"{origin}: questions {some(lacking)} have no {column}. Fill it in.")
+    split["group"] = groups
 
 
 def fill_question_types(splits: Mapping[str, Columns]) -> str:

@@ -9,9 +9,8 @@ from lbsd_jax import columns
 from lbsd_jax.analysis.analysis import Analysis, analyze
 from lbsd_jax.analysis.controls.priors import rarity
 from lbsd_jax.analysis.models import Design
-from lbsd_jax.columns import Columns
+from lbsd_jax.columns import Columns, values_of
 from lbsd_jax.data import prepared
-from lbsd_jax.data.questions.reader import values_of
 from lbsd_jax.data.vocabulary import Vocabulary
 from lbsd_jax.errors import UserError
 from lbsd_jax.report.examples import Album
