@@ -15,7 +15,7 @@ from .core.losses.objectives import reweight_loss as reweight_loss
 from .core.methods.base import Heads as Heads
 from .core.methods.base import Method as Method
 from .core.methods.base import Part as Part
-from .core.methods.base import register_method as register_method
+from .core.models.network import Network as Network
 from .data.features.extractors.base import Extractor as Extractor
 from .data.features.extractors.base import register_extractor as register_extractor
 from .errors import Interrupted as Interrupted
@@ -25,10 +25,10 @@ from .inference.ask import Answer as Answer
 from .run import Run as Run
 from .run import load as load
 from .run import train as train
-from .training.backbones.users import Network as Network
 from .training.backbones.users import register_backbone as register_backbone
 from .training.checks import check_backbone as check_backbone
 from .training.checks import check_extractor as check_extractor
 from .training.comparing.page import write_report as write_report
+from .training.methods import register_method as register_method
 
 __version__: str

@@ -4,6 +4,7 @@ A built-in entry is a file in its table's package, and nothing else lists it. A 
 from `--import` or a notebook, and its code is fingerprinted.
 """
 
+import ast
 import dataclasses
 import functools
 import importlib
@@ -23,6 +24,7 @@ from lbsd_jax.config import parse_value
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
+from lbsd_jax.migrate import with_todays_imports
 
 T = TypeVar("T")
 _running: list[str] = []  # The user's file that is being run, while it is.
@@ -60,7 +62,7 @@ def run_code(code: bytes, origin: str) -> None:
     vars(module).update(__file__=origin, __text__=code.decode("utf-8", "replace"))
     _running.append(origin)
     try:
-        exec(compile(code, origin, "exec"), vars(module))
+        exec(compile(with_todays_imports(ast.parse(code, origin)), origin, "exec"), vars(module))
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == origin]
@@ -84,9 +86,9 @@ def import_files(paths: Iterable[str | Path]) -> None:
 class Registry(Generic[T]):
     """Holds subclasses of `base`. The fields that one adds are its options, as `--NAME.FIELD`."""
 
-    def __init__(self, kind: str, base: Any) -> None:
+    def __init__(self, kind: str, base: Any, classes: dict[str, type[T]] | None = None) -> None:
         self._kind, self._base, self._package = kind, base, base.__module__.rpartition(".")[0]
-        self._classes: dict[str, type[T]] = {}
+        self._classes: dict[str, type[T]] = {} if classes is None else classes
         self._code: dict[str, str] = {}  # Of the user's entries, as they were registered.
         self._files: dict[str, str] = {}  # The imported file that registered each of those.
 

@@ -14,7 +14,7 @@ from lbsd_jax import columns
 from lbsd_jax.benchmarks.base import BENCHMARKS
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.core.models import regions
-from lbsd_jax.core.models.backbone import Backbone, Body
+from lbsd_jax.core.models.backbone import Body, Joined
 from lbsd_jax.data.features.extractors.base import EXTRACTORS, Extractor
 from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.training.tasks.vqa.task import Vqa
@@ -73,7 +73,7 @@ class BagOfWords(BackboneSpec):
     recipe: ClassVar = {**BACKBONES["updn"].recipe, "learning_rate": 0.1, "batch_size": 9}
 
     def build(self, task):
-        return Backbone(Bag(task.words), Classes(task.classes))
+        return Joined(Bag(task.words), Classes(task.classes))
 
 
 @lbsd_jax.register_method("smoothed")

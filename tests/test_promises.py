@@ -12,9 +12,9 @@ import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax.cli import experiment, main, study
 from lbsd_jax.cli.parsing import flags_of
-from lbsd_jax.core.methods.base import METHODS
 from lbsd_jax.report import figures
 from lbsd_jax.training.comparing.collection import collect
+from lbsd_jax.training.methods import METHODS
 from tests import toy
 
 HERE = Path(__file__).parent

@@ -138,7 +138,7 @@ def _compiled_cells(trainer: Trainer, name: str, micro_batches: int | None) -> d
     return {
         "compiles": "yes" if math.isfinite(temporary) else "out of memory",
         "fits": "yes" if trainer.fits(memory) else "no",
-        "micro-batches": str(trainer.step.micro_batches.count),
+        "micro-batches": str(trainer.step.micro_batches),
         "resident GB": f"{resident / 1e9:.2f}",
         "temporary GB": f"{temporary / 1e9:.2f}",
         "compiling, CPU s": f"{time.process_time() - began:.0f}",

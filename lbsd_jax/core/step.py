@@ -1,200 +1,166 @@
-"""One training step, as a pure function of one device's shard."""
+"""LBSD's training step (Yuan et al., 2022), with the functions that come before and after it."""
 
-import dataclasses
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import optax
-from jax.random import fold_in
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
-from lbsd_jax.config import Optimisation, Peer
-from lbsd_jax.core.batch import Batch
-from lbsd_jax.core.extra_updates import ExtraUpdates
-from lbsd_jax.core.gradients import (
-    Gradient,
-    Loss,
-    Metrics,
-    MicroBatches,
-    masked_mean_gradient,
-    masked_sum,
-)
+from lbsd_jax.core.batch import Batch, for_prediction, for_training
 from lbsd_jax.core.losses.entropy import kl_divergence
 from lbsd_jax.core.losses.lbsd import generalization_uncertainty, mutual_loss
 from lbsd_jax.core.methods.base import Teacher
-from lbsd_jax.core.student import Given, Output, StepContext, Student, StudentState, per_example
-from lbsd_jax.data.batches import Shard
-from lbsd_jax.encoders.pretrained import Params
-from lbsd_jax.training.devices import Devices
+from lbsd_jax.core.models.backbone import Params
+from lbsd_jax.core.parallel import Loss, Metrics, Parallel, per_example
+from lbsd_jax.core.student import Output, Student, StudentState
+from lbsd_jax.core.updates import AS_PEER, MAIN, Draws, Updater
+from lbsd_jax.errors import UserError
 
-State = tuple[StudentState, ...]
-
-# A key depends on the seed, its stream and the step alone, so a resumed run draws the same.
-_DROPOUT_STREAMS = (0, 1)  # One for each student.
-_BATCH_STREAM = 2
-_EXAMPLE_STREAMS = (3, 4)  # One for each student.
-_MAIN_PASS, _FOLLOW_UPS, _PASS_AS_PEER = range(3)  # Within a student's dropout stream.
+State = tuple[StudentState, ...]  # Each student's parameters and optimiser state.
 
 
-class Shared(NamedTuple):
-    """What all devices get alike. As arguments, not constants, these never cause a compilation."""
+def lbsd_loss(
+    outputs: Sequence[Output], kl_coefficient: ScalarLike, **peer_term: Any
+) -> Float[Array, " batch"]:
+    """Returns L1 + L2, each of which is CE + coefficient * GU * KL(peer || student).
 
-    constants: dict[str, Any]  # The task's tables, and the teacher's parameters.
-    seed: ScalarLike
-    step: ScalarLike
-    learning_rate: ScalarLike
-    random_image_weight: ScalarLike
-    epoch: ScalarLike = 0
+    No gradient reaches a peer, so one gradient of the sum trains each student on its own loss.
+    """
+    if len(outputs) == 1:
+        return outputs[0].cross_entropy
+    one, two = outputs
+    gu_kl_1 = per_example(mutual_loss(one.logits, two.logits, **peer_term))
+    gu_kl_2 = per_example(mutual_loss(two.logits, one.logits, **peer_term))
+    loss_1 = one.cross_entropy + kl_coefficient * gu_kl_1  # Eq. 11
+    loss_2 = two.cross_entropy + kl_coefficient * gu_kl_2  # Eq. 12
+    return loss_1 + loss_2
 
 
-def lbsd_loss(student: Output, peer: Output, settings: Peer) -> Float[Array, " batch"]:
-    """Returns CE + coefficient * GU * KL(peer || student): Eq. 11 and 12."""
-    k, use_gu, divergence = settings.top_k, settings.use_gu, settings.divergence
-    gu_kl = mutual_loss(student.logits, peer.logits, k=k, use_gu=use_gu, divergence=divergence)
-    return student.cross_entropy + settings.kl_coefficient * per_example(gu_kl)
+def train_step(
+    state: State,
+    batch: Batch,
+    key: PRNGKeyArray | None,
+    *,
+    students: Sequence[Student],
+    kl_coefficient: ScalarLike = 2.0,
+    top_k: int = 3,
+    use_gu: bool = True,
+    divergence: Literal["kl", "js"] = "kl",
+    update_order: Literal["simultaneous", "sequential"] = "simultaneous",
+    axis_name: str | None = None,
+    micro_batches: int = 1,
+    step: ScalarLike = 0,
+    epoch: ScalarLike = 0,
+    dropout: bool = True,
+    update_scale: ScalarLike = 1.0,
+) -> tuple[State, Metrics]:
+    """Trains one student, or two that teach each other, on one batch.
 
+    Args:
+        state: From `init_state`, or from the step before.
+        batch: `targets`, and what the model and the method read: see `batch.py`.
+        key: For dropout and a method's own draws. None turns dropout off.
+        students: The same as for `init_state`.
+        kl_coefficient: The weight of the peer term.
+        top_k: How many of the top answers GU looks at.
+        use_gu: If false, every question weighs 1, as in deep mutual learning.
+        divergence: That of the peer term.
+        update_order: With `sequential`, the second student imitates the updated first.
+        axis_name: That of the `jax.pmap` around the step, if there is one.
+        micro_batches: If there are several, they are the first axis of every array of the batch.
+        step: It is folded into the key, so one key can serve a whole run.
+        epoch: D-VQA and RMLVQA change with it.
+        dropout: If false, the key serves only a method's own draws.
+        update_scale: A factor on the optimisers' updates, for a schedule of your own.
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Step:
-    """Trains one student, or two that teach each other, on one batch."""
+    Returns:
+        The new state, and the means over the whole batch of `loss_1`, `loss_2`, `kl` and `gu`,
+        with `grad_norm_1`, `grad_norm_2` and the number of `examples`. The losses are the
+        methods' own, without the peer term. A lone student has only its own figures.
+    """
+    _check_students(students, state)
+    parallel = Parallel(axis_name, micro_batches)
+    batch, draws = for_training(batch, micro_batches), Draws(key, step, epoch, dropout)
+    updaters = [Updater(s, i, batch, draws, parallel, update_scale) for i, s in enumerate(students)]
 
-    students: tuple[Student, ...]
-    expand: Callable[[Shard, Any, PRNGKeyArray], Batch]
-    peer: Peer
-    optimisation: Optimisation
-    devices: Devices
-    teacher: Student | None = None
-    micro_batches: MicroBatches = MicroBatches()
-
-    def loss(self, params: list[Params], batch: Batch, contexts: Sequence[StepContext]) -> Loss:
-        """Returns the sum of the students' losses, each of which trains only its student."""
+    def loss(passes: Sequence[int], params: Sequence[Params], batch: Batch, micro: Any) -> Loss:
         outputs = [
-            student.apply(params[i], batch, contexts[i]) for i, student in enumerate(self.students)
+            student.apply(params[i], batch, updaters[i].context(batch, micro, passes[i]))
+            for i, student in enumerate(students)
         ]
-        metrics = _metrics(jax.lax.stop_gradient(outputs), batch, self.peer.top_k)
-        if len(outputs) == 2 and self.peer.kl_coefficient:
-            one, two = outputs
-            losses = lbsd_loss(one, two, self.peer) + lbsd_loss(two, one, self.peer)
-        else:
-            losses = jnp.stack([output.cross_entropy for output in outputs]).sum(axis=0)
-        return Loss(losses, [output.state for output in outputs], metrics)
+        k = min(top_k, outputs[0].logits.shape[-1])  # Yes and no are only two.
+        losses = lbsd_loss(outputs, kl_coefficient, k=k, use_gu=use_gu, divergence=divergence)
+        return Loss(losses, [output.state for output in outputs], _metrics(outputs, k))
 
-    def __call__(self, states: State, shard: Shard, shared: Shared) -> tuple[State, Metrics]:
-        """Returns the students' states after one update (Eq. 5), and the batch's metrics."""
-        batch, contexts = self._make_batch(shard, shared)
-        rate = shared.learning_rate
-        extras = [
-            ExtraUpdates(student, batch, rate, self.devices, self.micro_batches)
-            for student in self.students
-        ]
-        passes = [context.folded(_MAIN_PASS) for context in contexts]
-        # GenB first updates its bias model.
-        states, first_grads = zip(*map(ExtraUpdates.before, extras, states, passes), strict=True)
-        gradients, metrics = self._gradients(states, batch, passes)
-
-        def update(i: int, gradient: Gradient) -> StudentState:
-            student, (grads, method_state) = self.students[i], gradient
-            if first_grads[i]:
-                grads = grads | {"method": optax.tree.add(grads["method"], first_grads[i])}
-            metrics[f"grad_norm_{i + 1}"] = student.gradient_norm(grads) * metrics["examples"]
-            updated = student.update(states[i], grads, rate, method_state)
-            return extras[i].after(states[i], updated, contexts[i].folded(_FOLLOW_UPS))  # CSS.
-
-        if len(states) == 2 and self.peer.update_order == "sequential":
-            updated = self._update_in_turn(update, gradients[0], states[1], batch, contexts)
-        else:
-            updated = tuple(update(i, gradient) for i, gradient in enumerate(gradients))
-        return updated, self.devices.sum(metrics)
-
-    def _update_in_turn(
-        self,
-        update: Callable[[int, Gradient], StudentState],
-        first_gradient: Gradient,
-        second: StudentState,
-        batch: Batch,
-        contexts: Sequence[StepContext],
-    ) -> State:
-        """Updates the first student, then the second against the updated first (Algorithm 1)."""
-        first = update(0, first_gradient)
-        passes = [contexts[0].folded(_PASS_AS_PEER), contexts[1].folded(_MAIN_PASS)]
-        gradients, _ = self._gradients((first, second), batch, passes)
-        return first, update(1, gradients[1])
-
-    def _gradients(
-        self, states: State, batch: Batch, contexts: Sequence[StepContext]
-    ) -> tuple[list[Gradient], Metrics]:
-        inputs = [state.params for state in states], batch, contexts
-        return masked_mean_gradient(self.loss, *inputs, self.devices, self.micro_batches)
-
-    def _make_batch(self, shard: Shard, shared: Shared) -> tuple[Batch, list[StepContext]]:
-        """Returns this device's batch, and each student's random keys and teacher."""
-        make = functools.partial(self._make_micro_batch, shared)
-        return self.micro_batches.map(make, shard, self.micro_batches.numbers)
-
-    def _make_micro_batch(
-        self, shared: Shared, shard: Shard, number: Any
-    ) -> tuple[Batch, list[StepContext]]:
-        batch_key = _step_key(jax.random.key(shared.seed), _BATCH_STREAM, shared)
-        batch = self.expand(shard, shared.constants, batch_key)
-        teacher = self._teacher_view(shared.constants, batch)
-        weight = shared.random_image_weight if self.optimisation.random_image_weight else None
-        shard_index = self.devices.index * self.micro_batches.count + number
-        contexts = []
-        for i in range(len(self.students)):
-            key = _step_key(self.devices.key(shared.seed), _DROPOUT_STREAMS[i], shared)
-            dropout_key = fold_in(key, shard_index) if self.optimisation.dropout else None
-            given = _given(shared, i, shard_index, len(batch["mask"]))
-            contexts.append(StepContext(dropout_key, batch_key, teacher, weight, given))
-        return batch, contexts
-
-    def _teacher_view(self, constants: dict[str, Any], batch: Batch) -> Teacher | None:
-        if self.teacher is None:
-            return None
-        method = self.teacher.method
-        weights = method.introd_weights or method.objective.introd_weights
-        return Teacher(self.teacher.predict(constants["teacher"], batch), method.objective, weights)
-
-    def __post_init__(self) -> None:
-        def whole_batch(rows: Any) -> Any:
-            return self.devices.concatenate(self.micro_batches.require_one(rows))
-
-        students = [dataclasses.replace(student, gather=whole_batch) for student in self.students]
-        object.__setattr__(self, "students", tuple(students))
-
-    def init(self, shard: Shard, shared: Shared) -> tuple[Params, ...]:
-        """Returns each student's random starting parameters. It runs on one device."""
-        seed_key = jax.random.key(shared.seed)
-        batch = self.expand(shard, shared.constants, seed_key)
-        teacher = self._teacher_view(shared.constants, batch)
-        given = _given(shared, 0, 0, len(batch["mask"]))
-        params = []
-        for i, student in enumerate(self.students):
-            key = fold_in(seed_key, i)
-            student = dataclasses.replace(student, gather=self.micro_batches.require_one)
-            params.append(student.init(key, batch, StepContext(None, key, teacher, None, given)))
-        return tuple(params)
+    started, first_grads = zip(*map(Updater.before, updaters, state), strict=True)  # GenB's.
+    gradients, metrics = parallel.gradient(partial(loss, (MAIN, MAIN)), started, batch)
+    states = list(started)
+    for i, updater in enumerate(updaters):
+        if i == 1 and update_order == "sequential":  # Algorithm 1.
+            gradients, _ = parallel.gradient(partial(loss, (AS_PEER, MAIN)), states, batch)
+        updated, norm = updater.main(states[i], gradients[i], first_grads[i])
+        metrics[f"grad_norm_{i + 1}"] = norm
+        states[i] = updater.after(states[i], updated)  # CSS's.
+    return tuple(states), metrics
 
 
-def _step_key(seed_key: PRNGKeyArray, stream: int, shared: Shared) -> PRNGKeyArray:
-    return fold_in(fold_in(seed_key, stream), shared.step)
-
-
-def _given(shared: Shared, student: int, shard_index: Any, size: int) -> Given:
-    """Returns each example's row and random key, independent of the device count."""
-    rows = shard_index * size + jnp.arange(size)  # Padding comes last, so it moves no example.
-    key = _step_key(jax.random.key(shared.seed), _EXAMPLE_STREAMS[student], shared)
-    return Given(shared.step, shared.epoch, jax.vmap(fold_in, (None, 0))(key, rows), rows)
-
-
-def _metrics(outputs: Sequence[Output], batch: Batch, top_k: int) -> Metrics:
-    metrics = {"examples": batch["mask"].sum()}
-    for number, output in enumerate(outputs, 1):
-        metrics[f"loss_{number}"] = masked_sum(output.cross_entropy, batch)
+def _metrics(outputs: Sequence[Output], top_k: int) -> dict[str, Float[Array, " batch *slots"]]:
+    outputs = jax.lax.stop_gradient(outputs)
+    metrics = {f"loss_{n}": output.cross_entropy for n, output in enumerate(outputs, 1)}
     if len(outputs) == 2:
         one, two = (output.logits for output in outputs)
-        metrics["kl"] = masked_sum(kl_divergence(one, two) + kl_divergence(two, one), batch) / 2
-        metrics["gu"] = masked_sum(generalization_uncertainty(one, two, top_k), batch)
+        metrics["kl"] = (kl_divergence(one, two) + kl_divergence(two, one)) / 2
+        metrics["gu"] = generalization_uncertainty(one, two, top_k)
     return metrics
+
+
+def _check_students(students: Sequence[Student], state: Sequence[Any]) -> None:
+    if len(students) not in (1, 2) or len(students) != len(state):
+        raise UserError(
+            f"There are {len(students)} students, and a state for {len(state)}. Give one student "
+            "or two, and the same ones to `init_state` and to each later call."
+        )
+
+
+def init_state(key: PRNGKeyArray, batch: Batch, *, students: Sequence[Student]) -> State:
+    """Returns each student's random parameters and fresh optimiser state, as a tree of arrays.
+
+    The batch is one device's, and gives only the shapes.
+    """
+    _check_students(students, students)
+    return _init_state(key, for_training(batch), tuple(students))
+
+
+@partial(jax.jit, static_argnums=2)
+def _init_state(key: PRNGKeyArray, batch: Batch, students: tuple[Student, ...]) -> State:
+    def start(number: int, student: Student) -> StudentState:
+        context = Draws(key, dropout=False).context(number, batch, Parallel())
+        return student.start(student.init(jax.random.fold_in(key, number), batch, context))
+
+    return tuple(start(number, student) for number, student in enumerate(students))
+
+
+def predict(
+    state: State, batch: Batch, *, students: Sequence[Student]
+) -> Float[Array, "students batch answers"]:
+    """Returns each student's debiased logits, without dropout. It needs no targets or prior."""
+    _check_students(students, state)
+    return _predict([student.params for student in state], batch, tuple(students))
+
+
+@partial(jax.jit, static_argnums=2)
+def _predict(params: Sequence[Params], batch: Batch, students: tuple[Student, ...]) -> Array:
+    batch = for_prediction(batch, students[0].logits_shape(batch))
+    pairs = zip(students, params, strict=True)
+    return jnp.stack([student.predict(weights, batch).debiased for student, weights in pairs])
+
+
+def with_teacher(batch: Batch, teacher: Student, params: Params) -> Batch:
+    """Returns the batch with a frozen teacher's predictions for it, which IntroD distils."""
+    method = teacher.method
+    if not method.fuses:
+        raise UserError(f"{type(method).__name__} cannot teach. {method.why_not_teacher}")
+    weights = method.introd_weights or method.objective.introd_weights
+    return batch | {"teacher": Teacher(teacher.predict(params, batch), method.objective, weights)}

@@ -1,63 +1,30 @@
-"""A student is a backbone with a method and an optimiser, as pure functions of its state."""
+"""A student is a model with a method and an optimiser, as pure functions of its state."""
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
-from lbsd_jax.core.batch import Batch, VqaBatch, without_stale_prefixes
-from lbsd_jax.core.losses.random_image import random_image_loss
-from lbsd_jax.core.methods.base import Context, Heads, Method, Part, Teacher
+from lbsd_jax.core.batch import KEYS, Batch, check_against, require, without_stale_prefixes
+from lbsd_jax.core.losses.objectives import random_image_loss
+from lbsd_jax.core.methods.base import Context, Heads, Method, Part
 from lbsd_jax.core.models import regions
-from lbsd_jax.core.models.backbone import Backbone, Encoded
+from lbsd_jax.core.models.backbone import Backbone, Encoded, Params
 from lbsd_jax.core.models.products import mixed_precision
-from lbsd_jax.encoders.pretrained import Params
+from lbsd_jax.core.parallel import per_example
+from lbsd_jax.core.sharding import global_norm
 from lbsd_jax.errors import UserError
-from lbsd_jax.training.parts import global_norm
-
-TRAINED = ("body", "head", "method")  # A student's parameters. Beside them, `state` is untrained.
 
 
 class StudentState(NamedTuple):
     params: Params
     optimizer: optax.OptState
-
-
-class Given(NamedTuple):
-    """The arrays that a step passes on to a method's `Context`, which describes them."""
-
-    step: ScalarLike = 0
-    epoch: ScalarLike = 0
-    keys: PRNGKeyArray | None = None
-    rows: Int[Array, " batch"] | None = None
-
-
-class StepContext(NamedTuple):
-    """What a step gives a student besides its batch."""
-
-    dropout_key: PRNGKeyArray | None
-    batch_key: PRNGKeyArray
-    teacher: Teacher | None = None
-    random_image_weight: Any = None
-    given: Given = Given()
-
-    def folded(self, number: int) -> "StepContext":
-        """Returns the context with an independent dropout key for each `number`."""
-        if self.dropout_key is None:
-            return self
-        fold_in = jax.random.fold_in
-        if self.dropout_key.ndim:  # Each micro-batch has a key.
-            fold_in = jax.vmap(fold_in, (0, None))
-        return self._replace(dropout_key=fold_in(self.dropout_key, number))
-
-    @property
-    def rngs(self) -> dict[str, PRNGKeyArray]:
-        return {} if self.dropout_key is None else {"dropout": self.dropout_key}
 
 
 class Output(NamedTuple):
@@ -66,28 +33,69 @@ class Output(NamedTuple):
     state: Any = None  # The method's, as its loss leaves it.
 
 
-def per_example(values: Float[Array, " batch *slots"]) -> Float[Array, " batch"]:
-    """Returns the mean over each example's slots, such as a span's start and end."""
-    return values.reshape(len(values), -1).mean(axis=1)
-
-
 def trained_variables(variables: Mapping[str, Any]) -> Params:
-    """Returns a backbone's parameters, which must be all that it has."""
+    """Returns a model's parameters, which must be all that it has."""
     if untrained := sorted(variables.keys() - {"params"}):
         raise UserError(
             f"The backbone keeps {untrained[0]}, and only a method can have untrained state. In "
             "place of a batch norm, use nn.LayerNorm."
         )
-    return {"body": {}, "head": {}} | variables.get("params", {})
+    return variables.get("params", {})
 
 
-@dataclasses.dataclass(frozen=True)
+class _Whole(Backbone):
+    """Any Flax module as a backbone, all of whose parameters count as the body's."""
+
+    body: nn.Module
+
+    def __call__(self, batch: Batch) -> Encoded:
+        encoded = self.body(batch)
+        if not isinstance(encoded, Encoded):
+            raise UserError(
+                f"{type(self.body).__name__} returned {type(encoded).__name__}. Return "
+                "core.Encoded(logits, hidden), where hidden is what the classifier reads."
+            )
+        return encoded
+
+    def encode(self, batch: Batch) -> tuple[Any, Any]:
+        return self(batch)[1:]
+
+    def head(self, hidden: Any, batch: Batch) -> Array:
+        raise UserError(
+            f"This method runs the classifier alone, and {type(self.body).__name__} is in one "
+            "piece. Choose another method, or a built-in model."
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Student:
-    backbone: Backbone
+    """A model, the method that debiases it, and its optimiser. It holds no parameters.
+
+    Attributes:
+        model: A Flax module from a batch to `Encoded`, such as `UpDn`. It drops units only if it
+            is given a `dropout` key.
+        method: Such as `LMH()` or `Plain()`.
+        optimizer: Any Optax transformation.
+        part_optimizers: One for each of the method's `parts`. By default each has `optimizer`.
+        mixed_precision: Whether the built-in layers multiply in bfloat16.
+    """
+
+    model: Any
     method: Method
-    optimizers: tuple[optax.GradientTransformation, ...]  # The main one, then one for each part.
+    optimizer: optax.GradientTransformation
+    part_optimizers: tuple[optax.GradientTransformation, ...] = ()
     mixed_precision: bool = False
-    gather: Callable[[Any], Any] = lambda rows: rows  # As in a method's `Context`.
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.model, nn.Module) and isinstance(self.method, Method)):
+            raise UserError(
+                "A Student takes a Flax module, a method and an optimiser, as in "
+                "Student(UpDn(words, answers), LMH(), optax.adamax(2e-3))."
+            )
+        if not isinstance(self.model, Backbone):
+            object.__setattr__(self, "model", _Whole(self.model))
+        if self.method.twin is None:
+            object.__setattr__(self, "method", self.method.clone(twin=self.model))
 
     @property
     def has_first_loss(self) -> bool:
@@ -95,42 +103,61 @@ class Student:
 
     # Forward passes.
 
-    def _backbone(self, params: Params, *arguments: Any, **options: Any) -> Any:
+    def _model(self, params: Params, *arguments: Any, **options: Any) -> Any:
         with mixed_precision(self.mixed_precision):
             variables = {"params": {"body": params["body"], "head": params["head"]}}
-            return self.backbone.apply(variables, *arguments, **options)
+            return self.model.apply(variables, *arguments, **options)
 
     def _method(self, params: Params, *arguments: Any, **options: Any) -> Any:
         with mixed_precision(self.mixed_precision):
             variables = {**params.get("state", {}), "params": params["method"]}
             return self.method.apply(variables, *arguments, **options)
 
-    def encode(self, params: Params, batch: Batch, rngs: dict[str, PRNGKeyArray]) -> Encoded:
-        """Runs the backbone. A frozen body has no dropout and gets no gradient."""
+    def logits_shape(self, batch: Batch) -> tuple[int, ...]:
+        return jax.eval_shape(self.model.init_with_output, jax.random.key(0), batch)[0].logits.shape
+
+    def encode(self, params: Params, batch: Batch, rngs: Any = None) -> Encoded:
+        """Runs the model. A frozen body has no dropout and gets no gradient."""
         batch = without_stale_prefixes(batch)
+        if self.method.own_head:  # Its logits only have the right shape.
+            hidden, views = self._model(params, batch, rngs=rngs, method="encode")
+            like = batch["targets"] if "targets" in batch else require(batch, "prior")
+            return Encoded(jnp.zeros_like(like), hidden, views)
         if self.method.trains_body:
-            return self._backbone(params, batch, rngs=rngs)
-        frozen = jax.lax.stop_gradient(self._backbone(params, batch, method="encode"))
-        return self._backbone(params, *frozen, batch, rngs=rngs, method="classify")
+            return self._model(params, batch, rngs=rngs)
+        frozen = jax.lax.stop_gradient(self._model(params, batch, method="encode"))
+        return self._model(params, *frozen, batch, rngs=rngs, method="classify")
 
     def heads(self, params: Params, encoded: Encoded, batch: Batch, rngs: Any = None) -> Heads:
         return self._method(params, encoded, batch, rngs=rngs, method="heads")
 
     def predict(self, params: Params, batch: Batch) -> Heads:
         """Returns the fused and the debiased logits, without dropout."""
-        return self.heads(params, self.encode(params, batch, {}), batch)
+        return self.heads(params, self.encode(params, batch), batch)
 
-    def context(self, params: Params, step: StepContext, batch: Any = None) -> Context:
-        """Returns the method's view of the step, with a backbone that has these parameters."""
+    def bind(self, params: Params, context: Context) -> Context:
+        """Returns the context with an `encode` that runs the model with these parameters."""
         calls = itertools.count(1)  # The method's dropout has the key 0.
 
         def encode(batch: Batch) -> Encoded:
-            return self.encode(params, batch, step.folded(next(calls)).rngs)
+            return self.encode(params, batch, context.folded(next(calls)).rngs)
 
-        mask, given = batch.get("mask") if batch else None, step.given._asdict()
-        return Context(encode, step.batch_key, step.teacher, mask=mask, gather=self.gather, **given)
+        return dataclasses.replace(context, encode=encode)
 
     # Losses.
+
+    def _check(self, encoded: Encoded, batch: Batch) -> None:
+        """Refuses a model or a batch that lacks what the method needs."""
+        check_against(batch, encoded.logits)
+        for name in sorted(self.method.needs & KEYS.keys()):
+            require(batch, name)
+        if self.method.needs_teacher:
+            require(batch, "teacher")
+        if lacking := self.method.needs - KEYS.keys() - encoded.views.keys() - {"masking"}:
+            raise UserError(
+                f"{type(self.method).__name__} needs the views {', '.join(sorted(lacking))}. "
+                "Return them from the model, as in Encoded(logits, hidden, {'question': vectors})."
+            )
 
     def _per_example(self, loss: Any, batch: Batch, name: str) -> Float[Array, " batch"]:
         if jnp.shape(loss)[:1] != batch["targets"].shape[:1]:
@@ -140,25 +167,27 @@ class Student:
             )
         return per_example(loss)
 
-    def first_loss(self, params: Params, batch: Batch, step: StepContext) -> Float[Array, " batch"]:
+    def first_loss(self, params: Params, batch: Batch, context: Context) -> Float[Array, " batch"]:
         """Returns each example's loss for the method's parts that go first."""
-        context, rngs = self.context(params, step, batch), step.folded(0).rngs
+        context, rngs = self.bind(params, context), context.folded(0).rngs
         encoded = context.encode(batch)
+        self._check(encoded, batch)
         loss = self._method(params, encoded, batch, context, rngs=rngs, method="first_loss")
         return self._per_example(loss, batch, "first_loss")
 
-    def apply(self, params: Params, batch: Batch, step: StepContext) -> Output:
+    def apply(self, params: Params, batch: Batch, context: Context) -> Output:
         """Returns each example's loss without the peer, and the logits that the peer imitates."""
-        context, rngs = self.context(params, step, batch), step.folded(0).rngs
+        context, rngs = self.bind(params, context), context.folded(0).rngs
         encoded, mutable = context.encode(batch), list(params.get("state", ()))
+        self._check(encoded, batch)
         loss, state = self._method(
             params, encoded, batch, context, rngs=rngs, mutable=mutable, method="loss"
         )
         loss = self._per_example(loss, batch, "loss")
-        if (weight := step.random_image_weight) is not None:
+        if (weight := batch.get("random_image_weight")) is not None:
 
             def regulariser() -> Float[Array, " batch"]:
-                shuffled = regions.with_other_images(cast(VqaBatch, batch))
+                shuffled = regions.with_other_images(batch)
                 encoded = context.encode(shuffled)
                 logits = encoded.logits
                 if self.method.own_head:
@@ -170,12 +199,15 @@ class Student:
 
     # Parameters and their updates.
 
-    def init(self, key: PRNGKeyArray, batch: Batch, step: StepContext) -> Params:
+    def init(self, key: PRNGKeyArray, batch: Batch, context: Context) -> Params:
         """Returns random starting parameters, with the method's `state` if it has any."""
-        backbone_key, method_key = jax.random.split(key)
-        encoded, backbone_variables = self.backbone.init_with_output(backbone_key, batch)
-        params = trained_variables(backbone_variables)
-        context = self.context(params, step, batch)
+        model_key, method_key = jax.random.split(key)
+        encoded, model_variables = self.model.init_with_output(model_key, batch)
+        self._check(encoded, batch)
+        params: Params = {"body": {}, "head": {}} | trained_variables(model_variables)
+        if self.method.own_head:
+            params["head"] = {}
+        context = self.bind(params, context)
 
         def use_every_parameter(method: Method) -> None:
             method.heads(encoded, batch)
@@ -194,6 +226,10 @@ class Student:
         if variables:
             params["state"] = variables
         return params
+
+    @property
+    def _optimizers(self) -> tuple[optax.GradientTransformation, ...]:
+        return self.optimizer, *(self.part_optimizers or [self.optimizer] * len(self.method.parts))
 
     def _names_in_parts(self) -> list[str]:
         return [name for part in self.method.parts for name in part.names]
@@ -217,14 +253,14 @@ class Student:
 
     def start(self, params: Params) -> StudentState:
         """Returns the parameters with fresh optimiser state."""
-        pairs = zip(self.optimizers, self._by_optimizer(params), strict=True)
+        pairs = zip(self._optimizers, self._by_optimizer(params), strict=True)
         return self._state(params, [optimizer.init(group) for optimizer, group in pairs])
 
     def update(
         self,
         state: StudentState,
         grads: Params,
-        rate: ScalarLike,
+        scale: ScalarLike,
         method_state: Params | None = None,
         *,
         first: bool = False,
@@ -235,12 +271,14 @@ class Student:
         method: Params = {}
         for i, part in enumerate([Part(names=()), *self.method.parts]):
             if part.first == first:
-                direction, moments[i] = self.optimizers[i].update(
+                updates, moments[i] = self._optimizers[i].update(
                     group_grads[i], moments[i], groups[i]
                 )
-                groups[i] = optax.tree.add_scale(groups[i], rate * -part.rate, direction)
+                groups[i] = optax.tree.add_scale(groups[i], scale * part.rate, updates)
             method |= groups[i]["method"]
         params = state.params | groups[0] | {"method": method}
+        if not self.method.trains_body:  # Weight decay would move it.
+            params["body"] = state.params["body"]
         if method_state:
             params["state"] = method_state
         return self._state(params, moments)

@@ -7,10 +7,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from lbsd_jax.core.batch import TextBatch
-from lbsd_jax.core.models.backbone import Body, Hidden, Views
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.models.backbone import Body, Hidden, Params, Views
 from lbsd_jax.core.models.layers import Linear, dropout
-from lbsd_jax.encoders.pretrained import Params, PretrainedWeights
+from lbsd_jax.encoders.pretrained import PretrainedWeights
 from lbsd_jax.encoders.transformer import INIT_STD, FeedForward, SelfAttention, States, layer_norm
 
 _TABLES = {  # Each table of embeddings, and the entry of config.json that counts its rows.
@@ -42,7 +42,7 @@ class Bert(Body):
     pooled: bool
 
     @nn.compact
-    def __call__(self, batch: TextBatch) -> tuple[Hidden, Views]:
+    def __call__(self, batch: Batch) -> tuple[Hidden, Views]:
         config, width, tokens = self.config, self.config["hidden_size"], batch["tokens"]
         word, position, segment = (
             self.param(name, nn.initializers.normal(INIT_STD), (config[size], width))

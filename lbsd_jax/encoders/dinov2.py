@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.encoders import transformer
-from lbsd_jax.encoders.pretrained import Params, PretrainedWeights
+from lbsd_jax.encoders.pretrained import PretrainedWeights
 from lbsd_jax.encoders.transformer import FeedForward, Pixels, SelfAttention, States, layer_norm
 
 

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from flax import traverse_util
 
+from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.errors import UserError
-
-Params = dict[str, Any]
 
 
 class PretrainedWeights:

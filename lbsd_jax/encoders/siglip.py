@@ -11,9 +11,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.core.models.layers import Linear
 from lbsd_jax.encoders import transformer
-from lbsd_jax.encoders.pretrained import Params, PretrainedWeights
+from lbsd_jax.encoders.pretrained import PretrainedWeights
 from lbsd_jax.encoders.transformer import FeedForward, Pixels, SelfAttention, States, layer_norm
 
 

@@ -7,12 +7,12 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from lbsd_jax.core.batch import TextBatch
-from lbsd_jax.core.models.backbone import Body, Hidden, Views
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.models.backbone import Body, Hidden, Params, Views
 from lbsd_jax.core.models.layers import Linear, dropout
 from lbsd_jax.core.models.products import matmul
 from lbsd_jax.encoders import transformer
-from lbsd_jax.encoders.pretrained import Params, PretrainedWeights
+from lbsd_jax.encoders.pretrained import PretrainedWeights
 from lbsd_jax.encoders.transformer import INIT_STD, FeedForward, States, layer_norm, split_heads
 
 Distances = Float[Array, "1 distances width"]
@@ -41,7 +41,7 @@ class _RelativeAttention(nn.Module):
     rate: float
 
     @nn.compact
-    def __call__(self, x: States, distances: Distances, batch: TextBatch) -> States:
+    def __call__(self, x: States, distances: Distances, batch: Batch) -> States:
         width, depth = x.shape[-1], x.shape[-1] // self.heads
         kernels = {
             name: self.param(name, _INIT, (width, self.heads, depth)).reshape(width, -1)
@@ -68,7 +68,7 @@ class _Block(nn.Module):
     config: Mapping[str, Any]
 
     @nn.compact
-    def __call__(self, x: States, distances: Distances, batch: TextBatch) -> States:
+    def __call__(self, x: States, distances: Distances, batch: Batch) -> States:
         config = self.config
         rate, epsilon = config.get("dropout", 0.1), config.get("layer_norm_eps", 1e-12)
         attended = _RelativeAttention(config["n_head"], rate, name="attention")(x, distances, batch)
@@ -85,7 +85,7 @@ class Xlnet(Body):
     pooled: bool
 
     @nn.compact
-    def __call__(self, batch: TextBatch) -> tuple[Hidden, Views]:
+    def __call__(self, batch: Batch) -> tuple[Hidden, Views]:
         config, width, tokens = self.config, self.config["d_model"], batch["tokens"]
         rate = config.get("dropout", 0.1)
         x = dropout(self, self.param("word", _INIT, (config["vocab_size"], width))[tokens], rate)

@@ -12,12 +12,12 @@ from PIL import Image
 
 from lbsd_jax import console
 from lbsd_jax.auditing.probes import blank_image
-from lbsd_jax.core.methods.base import METHODS
 from lbsd_jax.data.store import FeatureStore
 from lbsd_jax.errors import UserError, missing_extra
 from lbsd_jax.inference.ask import stored_photo
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.run import Run, load
+from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.tasks.vqa.task import Vqa
 

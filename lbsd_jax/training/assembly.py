@@ -7,9 +7,6 @@ import platform
 
 from lbsd_jax import columns, console, registry
 from lbsd_jax.config import Config, Machine, Optimisation, Peer
-from lbsd_jax.core.gradients import MicroBatches
-from lbsd_jax.core.methods.base import METHODS
-from lbsd_jax.core.step import Step
 from lbsd_jax.core.student import StudentState
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
@@ -17,11 +14,13 @@ from lbsd_jax.io import hub, storage
 from lbsd_jax.training import checkpoints, loop
 from lbsd_jax.training.devices import Devices, Programs
 from lbsd_jax.training.inputs import planned_identity, used_imports
+from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import results_table, write_results
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.identity import RunIdentity
 from lbsd_jax.training.scoring import Split
+from lbsd_jax.training.shard_step import ShardStep
 from lbsd_jax.training.spec import RunSpec, check_adjustable, resolve
 from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
@@ -56,7 +55,8 @@ def train_in(
         _start_afresh(trainer, spec, task, dataset, teacher)
     if devices.free_bytes is not None and not config.micro_batches:
         trainer.accumulate_to_fit()
-    if (count := trainer.step.micro_batches.count) > 1:
+    if (count := trainer.step.micro_batches) > 1:
+        trainer.traced()  # A method that needs the whole batch refuses before anything is written.
         console.say(f"Each step adds up the gradients of {count} micro-batches.")
 
     devices.barrier()  # Every host has read the folder before the first one writes to it.
@@ -168,15 +168,14 @@ def make_trainer(
 ) -> Trainer:
     """Returns a trainer of the predictor's students, which has no state yet."""
     task, devices, config = predictor.task, predictor.devices, predictor.config
-    top_k = min(config.top_k, task.classes)  # Yes and no are only two.
-    step = Step(
+    step = ShardStep(
         predictor.students,
         task.on_device().expand,
-        dataclasses.replace(config.group(Peer), top_k=top_k),
+        config.group(Peer),
         config.group(Optimisation),
         devices,
         teacher.student if teacher else None,
-        MicroBatches(config.micro_batches or 1),
+        config.micro_batches or 1,
     )
     teacher_params = devices.replicate(teacher.params) if teacher else None
     constants = predictor.constants | {"teacher": teacher_params}

@@ -15,7 +15,7 @@ from flax import traverse_util
 from jaxtyping import PyTree
 
 from lbsd_jax import console
-from lbsd_jax.encoders.pretrained import Params
+from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.errors import LbsdError, UserError, is_out_of_memory
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import plainly_named

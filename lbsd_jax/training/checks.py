@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from lbsd_jax.core.models.network import Network, as_backbone
 from lbsd_jax.core.models.products import for_platform
 from lbsd_jax.core.student import trained_variables
 from lbsd_jax.data.features.extractors.base import Extractor, with_options
 from lbsd_jax.errors import UserError
-from lbsd_jax.training.backbones.users import Network, as_backbone, check_class
+from lbsd_jax.training.backbones.users import check_class
 
 
 def _require(owner: type, faults: dict[str, Any]) -> None:

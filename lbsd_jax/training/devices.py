@@ -13,15 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import PyTree
 
 from lbsd_jax import console
 from lbsd_jax.config import Machine
+from lbsd_jax.core import sharding
 from lbsd_jax.core.models import products
+from lbsd_jax.core.sharding import AXIS
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
-from lbsd_jax.training import parts
-from lbsd_jax.training.parts import AXIS
 
 _UPLOAD_BYTES = 256 << 20
 Programs = dict[Hashable, Any]  # Compiled functions by name, which a run's seeds can share.
@@ -122,39 +122,10 @@ class Devices:
         """Tells whether `size` bytes are more than this share of any device's free memory."""
         return self.any_host(self.free_bytes is not None and size > share * self.free_bytes)
 
-    # Inside a step.
-
-    def key(self, seed: Any) -> PRNGKeyArray:
-        """Returns a key of the faster generator: Threefry on a CPU, or else the hardware's."""
-        return jax.random.key(seed, impl="threefry2x32" if self.is_cpu else "rbg")
-
     @property
-    def index(self) -> Any:
-        return jax.lax.axis_index(AXIS) if self.count > 1 else 0
-
-    def sum(self, tree: PyTree) -> PyTree:
-        return jax.lax.psum(tree, AXIS) if self.count > 1 else tree
-
-    def sum_gradients(self, grads: PyTree) -> PyTree:
-        """Sums over the devices, and leaves each the part of which it has the parameters."""
-        return jax.tree.map(parts.sum_and_cut, grads) if self.sharded else self.sum(grads)
-
-    def mean_state(self, state: PyTree, micro_batches: int) -> PyTree:
-        """Averages untrained state over devices and micro-batches, and shards it as `scatter`."""
-        shards = self.count * micro_batches
-
-        def mean(array: jax.Array) -> Any:
-            if jnp.issubdtype(array.dtype, jnp.floating):
-                return self.sum_gradients(array / shards)
-            return (self.sum(array) // shards).astype(array.dtype)
-
-        return jax.tree.map(mean, state)
-
-    def concatenate(self, tree: PyTree) -> PyTree:
-        """Returns all devices' rows."""
-        return jax.lax.all_gather(tree, AXIS, tiled=True) if self.count > 1 else tree
-
-    # Around a step.
+    def axis_name(self) -> str | None:
+        """What a compiled function calls the devices, if there are several."""
+        return AXIS if self.count > 1 else None
 
     def compile(self, function: Callable[..., Any], name: Hashable, updates: bool = False) -> Any:
         """Compiles `function(state, shard, shared)`, whose result is equal on all devices.
@@ -200,7 +171,7 @@ class Devices:
 
         def place(array: np.ndarray) -> Any:
             if self.sharded and jnp.issubdtype(array.dtype, jnp.floating):
-                by_device: Any = parts.cut(array, self.count)
+                by_device: Any = sharding.cut(array, self.count)
             else:
                 by_device = np.stack([array] * self.count)
             return self._put(jax.tree.map(lambda stack: stack[self.local], by_device), AXIS)
@@ -211,7 +182,7 @@ class Devices:
         """Undoes `scatter`, onto the host. With several hosts, all must ask together."""
         if self.count == 1:
             return state
-        return parts.joined(
+        return sharding.joined(
             state, lambda local: multihost_utils.process_allgather(np.asarray(local), tiled=True)
         )
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from lbsd_jax.config import Config
-from lbsd_jax.core.methods.base import METHODS
 from lbsd_jax.io import files, storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.training.backbones.base import BACKBONES
+from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.runs.identity import RunIdentity
 
 _SKIP_THOUGHTS = ("dictionary.txt", "utable.npy", "uni_skip.npz")

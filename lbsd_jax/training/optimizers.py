@@ -7,7 +7,7 @@ import optax
 from jaxtyping import ArrayLike, Float, PyTree
 
 from lbsd_jax.config import Optimisation
-from lbsd_jax.training.parts import global_norm
+from lbsd_jax.core.sharding import global_norm
 
 
 def _is_decayed(params: PyTree) -> PyTree:
@@ -25,19 +25,16 @@ def _clip(clip_norm: float) -> optax.GradientTransformation:
     return optax.stateless(clipped)
 
 
-def make_optimizer(
-    name: str, clip_norm: float, trains_body: bool = True
-) -> optax.GradientTransformation:
-    """Returns the transformation from gradients to a direction of unit learning rate."""
+def make_optimizer(name: str, clip_norm: float) -> optax.GradientTransformation:
+    """Returns an optimiser with a learning rate of 1."""
     directions = {
         "adamax": [optax.scale_by_adamax()],
         "adam": [optax.scale_by_adam()],
         "bert_adam": [optax.scale_by_adam(eps=1e-6), optax.add_decayed_weights(0.01, _is_decayed)],
     }
     clip = _clip(clip_norm) if clip_norm else optax.identity()
-    frozen = optax.freeze({"body": not trains_body, "head": False, "method": False})
     # A checkpoint names the moments by their place in this chain.
-    return optax.chain(clip, *directions[name], frozen)
+    return optax.chain(clip, *directions[name], optax.scale(-1))
 
 
 def learning_rates(settings: Optimisation, steps_per_epoch: int) -> Float[np.ndarray, " steps"]:

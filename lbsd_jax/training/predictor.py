@@ -11,14 +11,15 @@ from jaxtyping import Array, Float
 
 from lbsd_jax import console
 from lbsd_jax.core.losses import lbsd
-from lbsd_jax.core.student import Student, per_example
+from lbsd_jax.core.models.backbone import Params
+from lbsd_jax.core.parallel import Parallel, per_example
+from lbsd_jax.core.sharding import gathered
+from lbsd_jax.core.student import Student
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.encoders.pretrained import Params
 from lbsd_jax.scoring.priors import ADJUSTMENTS
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
-from lbsd_jax.training.parts import gathered
 from lbsd_jax.training.spec import RunSpec
 from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.tasks.device import OnDevice, best_class
@@ -64,14 +65,14 @@ class _Pass:
             if self.with_adjustments and adjustable:
                 # It doubles the cost of a pass, and a choice in Python would compile each twice.
                 outputs["curve"][model] = jax.lax.cond(wants_curve, curve, no_curve, unadjusted).T
-        return self.devices.concatenate(outputs)
+        return Parallel(self.devices.axis_name).gather(outputs)
 
     def _run_students(self, params: Sequence[Params], batch: Any) -> tuple[Outputs, Outputs]:
         """Returns the outputs that need no adjustment, and each model's debiased logits."""
         outputs: Outputs = {"fused": {}, "curve": {}, "debiased": {}}
         logits = {}
         for i, student in enumerate(self.students):
-            model, encoded = f"student_{i + 1}", student.encode(params[i], batch, {})
+            model, encoded = f"student_{i + 1}", student.encode(params[i], batch)
             fused, logits[model] = student.heads(params[i], encoded, batch)
             if student.method.fuses:
                 outputs["fused"][model] = self.task.read_out(fused)

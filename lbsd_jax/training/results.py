@@ -8,7 +8,6 @@ from lbsd_jax import console
 from lbsd_jax.analysis import collapse
 from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.config import Config
-from lbsd_jax.core.methods.base import METHODS
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.report.formats import (
     EXTRA_VIEWS,
@@ -20,6 +19,7 @@ from lbsd_jax.report.formats import (
 )
 from lbsd_jax.scoring.outcomes import DEBIASED, section_of
 from lbsd_jax.training import checkpoints
+from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.folder import SELECTIONS, RunFolder
 from lbsd_jax.training.runs.scores import RESULTS_FORMAT, Scored, features_in_words

@@ -7,8 +7,8 @@ import numpy as np
 
 from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.columns import Columns
+from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.encoders.pretrained import Params
 from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, MAIN, Key, grade
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.scores import Scored

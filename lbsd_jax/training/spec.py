@@ -7,13 +7,14 @@ from lbsd_jax import console
 from lbsd_jax.benchmarks import scene_drawing
 from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
 from lbsd_jax.config import SETTINGS, Config, Optimisation, Recipe
-from lbsd_jax.core.methods.base import METHODS, Method, make_method
-from lbsd_jax.core.models.backbone import Backbone, NoHead
+from lbsd_jax.core.batch import KEYS
+from lbsd_jax.core.methods.base import Part
 from lbsd_jax.core.student import Student
 from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
+from lbsd_jax.training.methods import METHODS, make_method
 from lbsd_jax.training.optimizers import make_optimizer
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.identity import default_workdir
@@ -156,18 +157,10 @@ def check_adjustable(students: tuple[str, ...], adjustment: float | None) -> Non
             raise UserError(f"--logit_adjustment cannot work on {name}. {reason} Leave it out.")
 
 
-def make_student(
-    settings: Optimisation, backbone: Backbone, method: Method, mixed_precision: bool = False
-) -> Student:
-    """Returns a student with its main optimiser, and one for each of its method's parts."""
-    optimizers = [make_optimizer(settings.optimizer, settings.clip_norm, method.trains_body)]
-    for part in method.parts:
-        checked = Config(optimizer=part.optimizer, clip_norm=part.clip_norm)  # As flags are.
-        clip_norm = settings.clip_norm if checked.clip_norm is None else checked.clip_norm
-        optimizers.append(make_optimizer(checked.optimizer or settings.optimizer, clip_norm))
-    if method.own_head:
-        backbone = backbone.clone(head=NoHead())
-    return Student(backbone, method, tuple(optimizers), mixed_precision)
+def _part_optimizer(part: Part, settings: Optimisation) -> Any:
+    checked = Config(optimizer=part.optimizer, clip_norm=part.clip_norm)  # As flags are.
+    clip_norm = settings.clip_norm if checked.clip_norm is None else checked.clip_norm
+    return make_optimizer(checked.optimizer or settings.optimizer, clip_norm)
 
 
 class RunSpec(NamedTuple):
@@ -219,12 +212,12 @@ class RunSpec(NamedTuple):
     def students(self, task: Task, mixed_precision: bool = False) -> tuple[Student, ...]:
         """Returns the students. Refuses a method that needs more than the task or backbone has."""
         config, backbone, students = self.config, self.backbone.build(task), []
-        views, optimisation = backbone.body.views, config.group(Optimisation)
+        views, optimizer = backbone.views, make_optimizer(config.optimizer, config.clip_norm)
         for name in config.students:
-            method = make_method(name, config.options, task.on_device().objective, backbone)
+            method = make_method(name, config.options, task.on_device().objective)
             if method.needs & (Vqa.offers - task.offers):
                 raise UserError(f"{name} is for VQA, and {config.dataset} is not. Choose another.")
-            if lacking := method.needs - views - task.offers:
+            if lacking := method.needs - views - KEYS.keys():
                 reasons = [
                     f"{why} " for view, why in self.backbone.lacks.items() if view in lacking
                 ]
@@ -233,7 +226,8 @@ class RunSpec(NamedTuple):
                     f"{config.backbone} has {', '.join(sorted(views)) or 'none'}. "
                     f"{''.join(reasons)}Choose another method or --backbone."
                 )
-            students.append(make_student(optimisation, backbone, method, mixed_precision))
+            of_parts = tuple(_part_optimizer(part, config) for part in method.parts)
+            students.append(Student(backbone, method, optimizer, of_parts, mixed_precision))
         if config.random_image_weight and "image" not in views:
             raise UserError(f"--random_image_weight needs images, and {config.dataset} has none.")
         return tuple(students)

@@ -6,11 +6,11 @@ from typing import Any
 
 from lbsd_jax import registry
 from lbsd_jax.config import Config, Students
-from lbsd_jax.core.methods.base import METHODS
+from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.core.student import Student
-from lbsd_jax.encoders.pretrained import Params
 from lbsd_jax.errors import UserError
 from lbsd_jax.training import checkpoints
+from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.identity import differences
 from lbsd_jax.training.spec import SHARED_WITH_TEACHER, RunSpec

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,21 +9,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from lbsd_jax.core.gradients import MicroBatches
-from lbsd_jax.core.step import Shared, State, Step
-from lbsd_jax.core.student import Student
+from lbsd_jax.core.models.backbone import Params
+from lbsd_jax.core.step import State
 from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard
-from lbsd_jax.encoders.pretrained import Params, overlay
+from lbsd_jax.encoders.pretrained import overlay
 from lbsd_jax.training import heap
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.optimizers import learning_rates
+from lbsd_jax.training.shard_step import ShardStep, Shared
 
 _STEP_SHARE = 0.95  # Of a device's memory. The rest is for the batches that wait their turn.
-
-
-def _with_optimizers(step: Step, params: tuple[Params, ...]) -> State:
-    return tuple(map(Student.start, step.students, params))
 
 
 class Memory(NamedTuple):
@@ -41,7 +36,7 @@ class Trainer:
     only when its queue is full, so the device always has work.
     """
 
-    def __init__(self, step: Step, examples: Examples, constants: dict[str, Any]) -> None:
+    def __init__(self, step: ShardStep, examples: Examples, constants: dict[str, Any]) -> None:
         self.examples, self.constants = examples, constants
         self._use(step)
         self.settings, self.devices = step.optimisation, step.devices
@@ -54,7 +49,7 @@ class Trainer:
         # On a CPU, every queued step would hold scratch memory of its own.
         self._queue_length = 0 if self.devices.is_cpu else 16
 
-    def _use(self, step: Step) -> None:
+    def _use(self, step: ShardStep) -> None:
         self.step = step
         self._compiled = step.devices.compile(step, ("step", step.micro_batches), updates=True)
 
@@ -82,25 +77,23 @@ class Trainer:
         return self.examples.padded_shard(plan[0, 0], shape), self.shared()
 
     def state_shapes(self) -> State:
-        params = jax.eval_shape(self.step.init, *self._initial_arguments())
-        return jax.eval_shape(functools.partial(_with_optimizers, self.step), params)
+        return jax.eval_shape(self.step.init, *self._initial_arguments())
 
     def fresh_state(self, bodies: list[Params], origin: str) -> State:
         """Draws new weights, and lays each student's pretrained part of the body over them."""
-        jitted = jax.jit(self.step.init), jax.jit(functools.partial(_with_optimizers, self.step))
-        draw, with_optimizers = self.devices.programs.setdefault("init", jitted)
-        drawn = draw(*self._initial_arguments())
-        for params, body in zip(drawn, bodies, strict=True):
+        draw = self.devices.programs.setdefault("init", jax.jit(self.step.init))
+        state = jax.device_get(draw(*self._initial_arguments()))
+        for (params, _), body in zip(state, bodies, strict=True):
             for model in (params, params["method"].get("twin", {})):
                 if "body" in model:
                     model["body"] = overlay(model["body"], body, origin)
-        return jax.device_get(with_optimizers(drawn))
+        return state
 
     def start(self, state: State, progress: Progress) -> None:
         self.state, self.progress = self.devices.scatter(state), progress
 
     def plan(self, draw: EpochSeed) -> Plan:
-        shards = self.devices.count * self.step.micro_batches.count
+        shards = self.devices.count * self.step.micro_batches
         return self.examples.plan(self.settings.batch_size, shards, draw)
 
     def largest_shard(self) -> Shard:
@@ -132,8 +125,8 @@ class Trainer:
     def accumulate_to_fit(self) -> Memory:
         """Doubles the micro-batches until the step fits, or each has one example."""
         rows = math.ceil(self.settings.batch_size / self.devices.count)
-        while not self.fits(memory := self.memory()) and self.step.micro_batches.count < rows:
-            more = MicroBatches(min(2 * self.step.micro_batches.count, rows))
+        while not self.fits(memory := self.memory()) and self.step.micro_batches < rows:
+            more = min(2 * self.step.micro_batches, rows)
             self._use(dataclasses.replace(self.step, micro_batches=more))
         return memory
 
@@ -141,10 +134,12 @@ class Trainer:
         """Adds up the metrics that are ready, and waits until at most `keep` steps are queued."""
         queue, sums = self._queue, self.progress.sums
         while len(queue) > keep or (queue and queue[0]["examples"].is_ready()):
-            for name, value in jax.device_get(queue.popleft()).items():
-                if not math.isfinite(value):
-                    raise FloatingPointError
-                sums[name] = sums.get(name, 0.0) + float(value)
+            metrics = {name: float(x) for name, x in jax.device_get(queue.popleft()).items()}
+            if not all(map(math.isfinite, metrics.values())):
+                raise FloatingPointError
+            examples = metrics["examples"]
+            for name, mean in (metrics | {"examples": 1}).items():
+                sums[name] = sums.get(name, 0.0) + mean * examples
 
     def wait(self) -> None:
         """Lets the device catch up, so that `progress` describes `state`."""

@@ -7,7 +7,7 @@ from experiments import FLAG_FILES
 from lbsd_jax import UserError
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.experiment import FLAGS, to_config
-from lbsd_jax.core.methods.base import METHODS
+from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.spec import resolve
 from tests import toy
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 
@@ -94,3 +95,8 @@ def updn_params(params):
         "output": weight_norm(params, "classifier.main.3"),
     }
     return {"body": body, "head": head, "method": mixin_params(params, "debias_loss_fn.")}
+
+
+def optimizer(learning_rate=0.002):
+    """The published LMH code's."""
+    return optax.chain(optax.clip_by_global_norm(0.25), optax.adamax(learning_rate))

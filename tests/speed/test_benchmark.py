@@ -4,7 +4,7 @@ import pytest
 
 import lbsd_jax
 from experiments.speed import compare, products, workload
-from lbsd_jax.core.student import StepContext
+from lbsd_jax import core
 
 
 def test_products_are_counted_with_their_repeats_and_without_unused_ones():
@@ -45,7 +45,7 @@ def test_the_pytorch_baseline_has_our_loss_and_gradient_on_our_weights(tmp_path)
     )
 
     def losses(params):
-        passes = [student.apply(own, batch, StepContext(None, None)) for own in params]
+        passes = [student.apply(own, batch, core.Context()) for own in params]
         each = [
             (passes[i][0] + 2 * lbsd_jax.mutual_loss(passes[i][1], passes[1 - i][1])).mean()
             for i in (0, 1)

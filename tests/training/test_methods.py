@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lbsd_jax
-from lbsd_jax.core.losses.random_image import random_image_loss
+from lbsd_jax.core.losses.objectives import random_image_loss
 from lbsd_jax.core.models.regions import own_image, with_other_images
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.backbones.skip_thoughts import read_skip_thoughts

@@ -12,12 +12,10 @@ import optax
 import pytest
 
 import lbsd_jax
-from lbsd_jax.core.losses.objectives import Sigmoid
-from lbsd_jax.core.student import StepContext
+from lbsd_jax import core
 from lbsd_jax.training.backbones.base import BACKBONES
-from lbsd_jax.training.backbones.updn import updn
+from lbsd_jax.training.spec import _part_optimizer
 from tests import toy
-from tests.training.bare import bare_step, bare_student
 
 
 def network(fault):
@@ -96,10 +94,13 @@ def test_a_part_has_its_own_optimiser_and_goes_first():
         "regions": np.ones((2, 2, 2), np.float32),
         "targets": jnp.eye(2),
     }
-    student = bare_student(updn(4, 2, 2, 2, 2), Mine(Sigmoid()))
-    params = student.init(jax.random.key(0), batch, StepContext(None, None))
-    advance, states = bare_step([student], [params], learning_rate=0.01)
-    ((after, moments),), _ = advance(states, batch)
+    of_part = _part_optimizer(Mine.parts[0], lbsd_jax.Config(optimizer="adamax", clip_norm=0.25))
+    students = [core.Student(core.UpDn(4, 2, 2, 2, 2), Mine(), optax.sgd(1), (of_part,))]
+    state = core.init_state(jax.random.key(0), batch, students=students)
+    step = jax.jit(
+        lambda: core.train_step(state, batch, None, students=students, update_scale=0.01)
+    )
+    ((after, moments),), _ = step()
     assert after["method"]["early"] == after["state"]["state"]["seen"] == pytest.approx(-0.1, 1e-4)
     assert optax.tree.get(moments[1], "mu")["method"]["early"] == pytest.approx(10)
 
@@ -115,7 +116,7 @@ def test_only_fields_that_a_flag_can_hold_are_options():
 
 def test_a_users_method_replaces_a_built_in_one_with_a_warning(toy_data):
     code = (
-        "import lbsd_jax; from lbsd_jax.core.methods.base import METHODS\n"
+        "import lbsd_jax; from lbsd_jax.training.methods import METHODS\n"
         "class Mine(lbsd_jax.Method): pass\n"
         "lbsd_jax.register_method('lmh', Mine)\n"
         "assert METHODS['lmh'] is Mine and 'lmh' not in METHODS.built_in\n"

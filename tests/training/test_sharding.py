@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from experiments.accelerators import compiling
 from experiments.accelerators.targets import TARGETS
 from lbsd_jax import Config
-from lbsd_jax.training import checkpoints, parts
+from lbsd_jax.core import sharding
+from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.trainer import Memory, Trainer
 from tests import toy
@@ -36,9 +37,9 @@ def trainer_of(toy_data, **settings):
 @given(st.lists(st.integers(1, 9), max_size=3), st.integers(2, 5))
 def test_parts_join_to_the_whole(shape, count):
     whole = np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
-    part = parts.cut(whole, count)
+    part = sharding.cut(whole, count)
     assert part.value.sum() == whole.sum() and part.value.ndim == 1 + max(len(shape), 1)
-    np.testing.assert_array_equal(parts.joined(part, np.asarray), whole, strict=True)
+    np.testing.assert_array_equal(sharding.joined(part, np.asarray), whole, strict=True)
 
 
 @pytest.mark.parametrize(("sharded", "share"), [(True, 0.25), (False, 1)])
@@ -88,7 +89,7 @@ def test_a_step_that_does_not_fit_accumulates(toy_data, tmp_path, monkeypatch, c
     settings = STEADY | {"students": "plain", "epochs": 1}
     toy.train(toy_data, tmp_path / "whole", **settings)
     monkeypatch.setattr(Devices, "_free_bytes", lambda _: 1000)
-    monkeypatch.setattr(Trainer, "memory", lambda t: Memory(500, 1000 / t.step.micro_batches.count))
+    monkeypatch.setattr(Trainer, "memory", lambda t: Memory(500, 1000 / t.step.micro_batches))
     toy.train(toy_data, tmp_path / "parts", **settings)
     printed = capsys.readouterr().out
     assert "gradients of 4 micro-batches" in printed and "stay on the device" not in printed

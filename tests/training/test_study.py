@@ -4,9 +4,9 @@ import json
 import pytest
 
 from experiments import FLAG_FILES
+from lbsd_jax import core
 from lbsd_jax.benchmarks.base import Benchmark
 from lbsd_jax.cli import study as study_command
-from lbsd_jax.core.step import Step
 from lbsd_jax.data import prepared
 from lbsd_jax.training.runs import folder as runs
 from lbsd_jax.training.study import Study
@@ -136,8 +136,8 @@ def test_a_job_array_shares_teachers_survives_a_failure_and_skips_what_is_done(
 def test_a_rows_later_seeds_compile_nothing_and_train_as_they_would_alone(
     study, toy_data, tmp_path, monkeypatch
 ):
-    traced, call = [], Step.__call__
-    monkeypatch.setattr(Step, "__call__", lambda *given: traced.append(1) or call(*given))
+    traced, call = [], core.train_step
+    monkeypatch.setattr(core, "train_step", lambda *a, **k: traced.append(1) or call(*a, **k))
     study("--row=pair --flagfile=lmh.flags", "--seeds=0,1", "--epochs=1", "--nopack_questions")
     together = len(traced)
     alone = toy.train(toy_data, tmp_path / "alone", seed=1, epochs=1, pack_questions=False)

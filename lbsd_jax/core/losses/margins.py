@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
-from lbsd_jax.core.vectors import unit
+from lbsd_jax.core.models.layers import unit
 
 Scores = Float[Array, "*batch answers"]
 

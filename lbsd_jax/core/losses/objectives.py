@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import math
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
@@ -148,3 +149,13 @@ def learned_mixin_loss(
     """Returns LMH's loss, or LM's if `entropy_weight` is 0. `gate` comes after the softplus."""
     shift = jnp.asarray(gate)[..., None] * SIGMOID.prior_logits(jnp.asarray(prior), smoothing)
     return SIGMOID.learned_mixin_loss(logits, jnp.asarray(targets), shift, entropy_weight)
+
+
+def random_image_loss(logits: Logits, targets: Logits) -> PerExample:
+    """Returns the probability of the best answer, given logits from an unrelated image.
+
+    It is the regulariser of SSL (Zhu et al., 2020) and RandImg (Teney et al., 2020).
+    """
+    best = targets.argmax(axis=-1, keepdims=True)
+    probability = jnp.take_along_axis(jax.nn.softmax(logits), best, axis=-1)[..., 0]
+    return jnp.where(targets.max(axis=-1) > 0, probability, 0)

@@ -2,17 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from lbsd_jax.core.losses.objectives import Objective
-from lbsd_jax.core.models.backbone import Batch, Encoded
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.losses.objectives import Objective, Sigmoid
+from lbsd_jax.core.models.backbone import Encoded
 from lbsd_jax.errors import UserError
-from lbsd_jax.registry import Registry
 
 Losses = Float[Array, " batch *slots"]
 
@@ -67,10 +67,11 @@ class Context:
         mask: `batch["mask"]`, which marks the examples that are not padding.
         gather: Returns all devices' rows, with their padding. It and `mean` rule out
             `--micro_batches`.
+        dropout_key: It is None where nothing is dropped.
     """
 
-    encode: Callable[[Batch], Encoded]
-    batch_key: PRNGKeyArray
+    encode: Any = None
+    batch_key: Any = None
     teacher: Teacher | None = None
     step: Any = 0
     epoch: Any = 0
@@ -78,6 +79,17 @@ class Context:
     rows: Any = None
     mask: Any = None
     gather: Callable[[Any], Any] = lambda tree: tree
+    dropout_key: PRNGKeyArray | None = None
+
+    def folded(self, number: int) -> "Context":
+        """Returns the context with an independent dropout key for each `number`."""
+        if self.dropout_key is None:
+            return self
+        return dataclasses.replace(self, dropout_key=jax.random.fold_in(self.dropout_key, number))
+
+    @property
+    def rngs(self) -> dict[str, PRNGKeyArray]:
+        return {} if self.dropout_key is None else {"dropout": self.dropout_key}
 
     def mean(self, x: Float[Array, " batch *rest"]) -> Float[Array, "*rest"]:
         """Returns the mean over the whole batch's examples, on all devices and without padding."""
@@ -87,15 +99,17 @@ class Context:
 
 
 class Method(nn.Module):
-    """Plain training, and the base of every other method.
+    """The base of every method. By itself it is plain training.
 
     A subclass's own fields are its options: a field `gamma` of the method registered as `focal`
     is set with `--focal.gamma=2`. `batch["targets"]` and `batch["prior"]` have the logits' shape.
 
     Attributes:
+        objective: The likelihood: `Sigmoid()` by default, unless the method needs another.
         twin: A second backbone. What a method calls of it, whole or as `twin.head`, gets
             parameters of its own.
-        needs: The views that the backbone must offer, which are checked at the start.
+        needs: The views that the backbone must offer, and keys of the batch, which
+            are checked at the start.
         fuses: Whether the two heads differ. Then both are scored, and it can teach IntroD.
         why_not_teacher: The reason that is given if it cannot.
         why_not_adjusted: Why logit adjustment cannot work on it, which is then refused.
@@ -106,7 +120,7 @@ class Method(nn.Module):
         introd_weights: `soft` or `hard`, for it as a teacher. None leaves that to the objective.
     """
 
-    objective: Objective
+    objective: Any = dataclasses.field(default=None, kw_only=True)
     twin: Any = dataclasses.field(default=None, kw_only=True, repr=False)
 
     needs: ClassVar[frozenset[str]] = frozenset()
@@ -117,6 +131,11 @@ class Method(nn.Module):
     parts: ClassVar[tuple[Part, ...]] = ()
     needs_teacher: ClassVar[bool] = False
     introd_weights: ClassVar[str | None] = None
+
+    def __post_init__(self) -> None:
+        if self.objective is None:
+            self.objective = self.choose_objective(Sigmoid(), vars(self))
+        super().__post_init__()
 
     @classmethod
     def choose_objective(cls, objective: Objective, options: Mapping[str, Any]) -> Objective:
@@ -163,20 +182,20 @@ class Method(nn.Module):
         return ()
 
 
-METHODS: Registry[Method] = Registry("method", Method)
-METHODS.register("plain", Method)
+BY_NAME: dict[str, type[Method]] = {}  # As `--students` names them.
+M = TypeVar("M", bound=type[Method])
 
 
-def register_method(name: str, method: type[Method] | None = None) -> Any:
-    """Makes a `Method` subclass usable as a student called `name`. Also works as a decorator."""
-    return METHODS.register(name, method)
+def named(name: str) -> Callable[[M], M]:
+    """Gives a method of this folder its name."""
+
+    def record(method: M) -> M:
+        BY_NAME[name] = method
+        return method
+
+    return record
 
 
-def make_method(
-    name: str, options: Mapping[str, Any], objective: Objective, twin: nn.Module | None = None
-) -> Method:
-    """Returns the method called `name`, with those of the run's `options` that belong to it."""
-    arguments = METHODS.arguments(name, options)
-    objective = METHODS[name].choose_objective(objective, arguments)
-    arguments.setdefault("twin", twin)
-    return METHODS[name](objective=objective, **arguments)
+@named("plain")
+class Plain(Method):
+    """Cross-entropy alone, with nothing against the shortcut."""

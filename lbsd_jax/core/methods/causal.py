@@ -7,18 +7,19 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array, Float
 
+from lbsd_jax.core.batch import Batch
 from lbsd_jax.core.losses import causal
 from lbsd_jax.core.losses.objectives import Objective, Sigmoid, Softmax
-from lbsd_jax.core.methods.base import Context, Heads, Method, register_method
+from lbsd_jax.core.methods.base import Context, Heads, Method, named
 from lbsd_jax.core.methods.branch import Branch
-from lbsd_jax.core.models.backbone import Batch, Encoded
+from lbsd_jax.core.models.backbone import Encoded
 from lbsd_jax.errors import UserError
 
 _WHOLE_BENCHMARK = 200_000  # Questions. The sigmoid version is published only on more than this.
 
 
-@register_method("rubi")
-class Rubi(Method):
+@named("rubi")
+class RUBi(Method):
     """Masks the logits with the question branch's, which so decides what is worth learning."""
 
     question_weight: float = 1.0
@@ -56,8 +57,8 @@ class Rubi(Method):
         return super().loss(encoded, batch, context) + self.question_weight * alone
 
 
-@register_method("cfvqa")
-class CfVqa(Method):
+@named("cfvqa")
+class CFVQA(Method):
     """Trains on the total effect of all branches, and predicts without the question's part."""
 
     fusion: causal.Fusion = "sum"

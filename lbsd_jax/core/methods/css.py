@@ -12,26 +12,27 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from lbsd_jax.core.batch import VqaBatch
-from lbsd_jax.core.methods.base import Context, register_method
-from lbsd_jax.core.methods.priors import LearnedMixinH
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.methods.base import Context, named
+from lbsd_jax.core.methods.priors import LMH
 from lbsd_jax.core.models import regions
+from lbsd_jax.core.models.updn import UNKNOWN_WORD
 
 _WITHDRAWN_ANSWERS = 5
 _CRITICAL_SHARE = 0.65
 
 
-def _evidence(context: Context, batch: VqaBatch) -> Float[Array, ""]:
+def _evidence(context: Context, batch: Batch) -> Float[Array, ""]:
     return jnp.sum(context.encode(batch).logits, where=batch["targets"] > 0)
 
 
-def word_scores(context: Context, batch: VqaBatch) -> Float[Array, "batch words"]:
+def word_scores(context: Context, batch: Batch) -> Float[Array, "batch words"]:
     """Returns the gradient of the true answers' logits, summed over each word's vector."""
     offsets = jnp.zeros((*batch["words"].shape, 1))
     return jax.grad(lambda x: _evidence(context, batch | {"word_offsets": x}))(offsets)[..., 0]
 
 
-def object_scores(context: Context, batch: VqaBatch) -> Float[Array, "batch regions"]:
+def object_scores(context: Context, batch: Batch) -> Float[Array, "batch regions"]:
     """Returns the gradient of the true answers' logits, summed over each object's features."""
     batch = regions.unshared(batch)  # A shared image would sum over its questions.
     gradient = jax.grad(lambda x: _evidence(context, batch | {"regions": x}))(batch["regions"])
@@ -61,16 +62,18 @@ def assign_answers(
     return targets.at[jnp.arange(len(targets))[:, None], top].set(0)
 
 
-@register_method("css")
-class Css(LearnedMixinH):
+@named("css")
+class CSS(LMH):
+    """CSS: LMH, with a second update on questions whose critical word or objects are hidden."""
+
     counterfactual: Literal["both", "question", "image"] = "both"
     candidates: int = 9  # With hints: how many of the most relevant objects can be critical.
     critical_objects: int = 0  # 0 finds the number for each question.
     dynamic_order: Literal["hints", "scores"] = "hints"  # The published code goes by hints.
-    needs = frozenset({"masking"})  # Words and objects are hidden from it.
+    needs = frozenset({"prior", "masking"})  # Words and objects are hidden from it.
 
     @nn.nowrap
-    def critical_mask(self, scores: Float[Array, "batch regions"], batch: VqaBatch) -> Array:
+    def critical_mask(self, scores: Float[Array, "batch regions"], batch: Batch) -> Array:
         """Marks each question's critical objects."""
         candidates = batch.get("region_mask", jnp.ones(scores.shape, bool))
         order = scores
@@ -82,15 +85,16 @@ class Css(LearnedMixinH):
         return candidates & (_ranks(order, candidates) < count)
 
     @nn.nowrap
-    def _hide_objects(self, before: Context, after: Context, batch: VqaBatch) -> Any:
+    def _hide_objects(self, before: Context, after: Context, batch: Batch) -> Any:
         critical = self.critical_mask(object_scores(before, batch), batch)
         probe = after.encode(batch | {"region_mask": critical})
         others = batch.get("region_mask", True) & ~critical
         return {"region_mask": others, "targets": assign_answers(batch["targets"], probe.logits)}
 
     @nn.nowrap
-    def _hide_word(self, before: Context, after: Context, batch: VqaBatch) -> Any:
-        words, content, mask_word = batch["words"], batch["content_mask"], batch["mask_word"]
+    def _hide_word(self, before: Context, after: Context, batch: Batch) -> Any:
+        words, mask_word = batch["words"], batch.get("mask_word", UNKNOWN_WORD)
+        content = batch.get("content_mask", words != 0)
         critical = content & (_ranks(word_scores(before, batch), content) == 0)
         kept = critical | (~content & (words != 0))  # Not the padding, as in the published code.
         probe = after.encode(batch | {"words": jnp.where(kept, words, mask_word)})
@@ -101,7 +105,7 @@ class Css(LearnedMixinH):
         }
 
     @nn.nowrap
-    def follow_ups(self, before: Context, after: Context, batch: Any) -> Iterable[VqaBatch]:
+    def follow_ups(self, before: Context, after: Context, batch: Any) -> Iterable[Batch]:
         if self.counterfactual != "both":
             hide = self._hide_objects if self.counterfactual == "image" else self._hide_word
             return [batch | hide(before, after, batch)]

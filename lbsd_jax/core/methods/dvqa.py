@@ -9,13 +9,11 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, Int
 
-from lbsd_jax.core.losses.objectives import Objective, Sigmoid, plain_loss
-from lbsd_jax.core.losses.random_image import random_image_loss
-from lbsd_jax.core.methods.base import Context, Heads, Losses, Method, register_method
+from lbsd_jax.core.losses.objectives import Objective, Sigmoid, plain_loss, random_image_loss
+from lbsd_jax.core.methods.base import Context, Heads, Losses, Method, named
 from lbsd_jax.core.models import regions
 from lbsd_jax.core.models.backbone import Encoded
-from lbsd_jax.core.models.layers import WeightNorm
-from lbsd_jax.core.vectors import unit
+from lbsd_jax.core.models.layers import WeightNorm, unit
 
 Features = Float[Array, "batch size"]
 _THREE_OF_TEN = 0.9  # VQA's accuracy where three people agree. D-VQA's targets are 1 from there on.
@@ -64,8 +62,10 @@ class Branches(nn.Module):
         return contrastive + branches
 
 
-@register_method("dvqa")
-class DVqa(Method):
+@named("dvqa")
+class DVQA(Method):
+    """D-VQA: subtracts the biased features, and punishes answers to mismatched pairs."""
+
     start: int = 12  # Epochs before the mismatched pairs begin.
     pair_weight: float = 3.0
     question_weight: float = 0.7

@@ -13,7 +13,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from lbsd_jax.core.losses.objectives import Objective, Sigmoid, plain_loss
-from lbsd_jax.core.methods.base import Context, Losses, Method, Part, register_method
+from lbsd_jax.core.methods.base import Context, Losses, Method, Part, named
 from lbsd_jax.core.methods.gge import Scores, reduced_targets
 from lbsd_jax.core.models import regions
 from lbsd_jax.core.models.backbone import Encoded
@@ -59,8 +59,10 @@ def distillation_loss(z: Scores, z_g: Scores) -> Losses:
     return jnp.sum(z * (jnp.log(jnp.where(z > 0, z, 1)) - z_g), axis=-1, where=z > 0)
 
 
-@register_method("genb")
+@named("genb")
 class GenB(Method):
+    """GenB: lowers the targets that a bias model, trained on generated images, can guess."""
+
     size: int | None = None  # Of G and D; by default the backbone's.
     noise_size: int = 128
     distill_weight: float = 5.0

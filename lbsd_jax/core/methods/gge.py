@@ -6,10 +6,11 @@ from typing import Any
 import jax
 from jaxtyping import Array, Float
 
+from lbsd_jax.core.batch import Batch
 from lbsd_jax.core.losses.objectives import Objective, Sigmoid
-from lbsd_jax.core.methods.base import Context, Method, register_method
+from lbsd_jax.core.methods.base import Context, Method, named
 from lbsd_jax.core.methods.branch import Branch
-from lbsd_jax.core.models.backbone import Batch, Encoded
+from lbsd_jax.core.models.backbone import Encoded
 
 Scores = Float[Array, "batch answers"]
 
@@ -19,12 +20,12 @@ def reduced_targets(targets: Scores, explained: Scores) -> Scores:
     return 2 * targets * jax.nn.sigmoid(-2 * targets * jax.lax.stop_gradient(explained))
 
 
-@register_method("gge")
-class Gge(Method):
+@named("gge")
+class GGE(Method):
     """The question learns what the prior leaves, and the model what both leave."""
 
     branch_size: int | None = None
-    needs = frozenset({"question"})
+    needs = frozenset({"question", "prior"})
 
     @classmethod
     def choose_objective(cls, objective: Objective, options: Mapping[str, Any]) -> Objective:

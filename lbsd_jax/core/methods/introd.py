@@ -2,13 +2,16 @@
 
 from typing import Literal
 
+from lbsd_jax.core.batch import Batch
 from lbsd_jax.core.losses.introd import introd_loss
-from lbsd_jax.core.methods.base import Context, Losses, Method, register_method
-from lbsd_jax.core.models.backbone import Batch, Encoded
+from lbsd_jax.core.methods.base import Context, Losses, Method, named
+from lbsd_jax.core.models.backbone import Encoded
 
 
-@register_method("introd")
+@named("introd")
 class IntroD(Method):
+    """IntroD: blends the truth with the teacher's debiased prediction, by how each fits."""
+
     weights: Literal["soft", "hard"] | None = None  # By default, those published for the teacher.
     classifier_only: bool = False
     needs_teacher = True

@@ -6,18 +6,16 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from lbsd_jax.core.losses import margins
 from lbsd_jax.core.losses.entropy import softmax_cross_entropy
 from lbsd_jax.core.losses.margins import Scores
 from lbsd_jax.core.losses.objectives import Objective, Softmax
-from lbsd_jax.core.methods.base import Context, Heads, Losses, Method, Part, register_method
+from lbsd_jax.core.methods.base import Context, Heads, Losses, Method, Part, named
 from lbsd_jax.core.models.backbone import Encoded
-from lbsd_jax.core.models.layers import WeightNorm, dropout, uniform
+from lbsd_jax.core.models.layers import WeightNorm, dropout, uniform, unit
 from lbsd_jax.core.models.products import matmul
-from lbsd_jax.core.vectors import unit
 from lbsd_jax.errors import UserError
 
 
@@ -36,7 +34,9 @@ class _Margin(Method):
 
     @nn.nowrap
     def cautions(self, tables: Mapping[str, Any]) -> Iterable[str]:
-        counts = tables.get("answer_counts", np.zeros((1, 1)))
+        if "answer_counts" not in tables:
+            raise UserError("The teacher's run has no answer counts. Use --train_teacher instead.")
+        counts = tables["answer_counts"]
         if 2 * counts[counts.max(axis=1) < self.min_count].sum() > counts.sum():
             yield (
                 f"Most questions' types have no answer {self.min_count} times, and so no margin. "
@@ -45,13 +45,13 @@ class _Margin(Method):
 
     @nn.nowrap
     def frequency(self, batch: Any) -> Scores:
-        if "answer_counts" not in batch:
-            raise UserError("The teacher's run has no answer counts. Use --train_teacher instead.")
         return margins.frequency(batch["answer_counts"], self.min_count, self.entropy_bits)
 
 
-@register_method("adavqa")
-class AdaVqa(_Margin):
+@named("adavqa")
+class AdaVQA(_Margin):
+    """AdaVQA (Guo et al., 2021): a cosine classifier, with a margin from the answer counts."""
+
     scale: float = 32.0
     own_head = fuses = True
 
@@ -66,8 +66,10 @@ class AdaVqa(_Margin):
         return softmax_cross_entropy(self.heads(encoded, batch).fused, batch["targets"])
 
 
-@register_method("rmlvqa")
-class RmlVqa(_Margin):
+@named("rmlvqa")
+class RMLVQA(_Margin):
+    """RMLVQA (Basu et al., 2023): two classifiers, one with a noisy and learned margin."""
+
     scale: float = 16.0
     temperature: float = 0.2
     alpha: float = 0.5  # The cosine head's share of the prediction.

@@ -3,25 +3,29 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from lbsd_jax.core.methods.base import Context, Heads, Losses, Method, register_method
-from lbsd_jax.core.models.backbone import Batch, Encoded
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.methods.base import Context, Heads, Losses, Method, named
+from lbsd_jax.core.models.backbone import Encoded
 from lbsd_jax.core.models.layers import Linear
 
 
-@register_method("reweight")
+@named("reweight")
 class Reweight(Method):
     """Gives less weight to what the prior gets right."""
+
+    needs = frozenset({"prior"})
 
     def loss(self, encoded: Encoded, batch: Batch, context: Context) -> Losses:
         return self.objective.reweighted_loss(encoded.logits, batch["targets"], batch["prior"])
 
 
-@register_method("bias_product")
+@named("bias_product")
 class BiasProduct(Method):
     """Trains the product of the model and the prior, so that the model learns the rest."""
 
     learn_smoothing: bool = True
     constant_smoothing: float = 0.0
+    needs = frozenset({"prior"})
     fuses = True
 
     @nn.compact
@@ -40,8 +44,8 @@ class BiasProduct(Method):
         return Heads(encoded.logits + self.shift(encoded, batch), encoded.logits)
 
 
-@register_method("lm")
-class LearnedMixin(BiasProduct):
+@named("lm")
+class LM(BiasProduct):
     """LM: a gate decides, for each example, how far to trust the prior."""
 
     entropy_weight: float | None = 0.0
@@ -68,8 +72,8 @@ class LearnedMixin(BiasProduct):
         return self.objective.learned_mixin_loss(encoded.logits, batch["targets"], shift, weight)
 
 
-@register_method("lmh")
-class LearnedMixinH(LearnedMixin):
+@named("lmh")
+class LMH(LM):
     """LMH: an entropy penalty keeps the gate from closing. Its default suits the objective."""
 
     entropy_weight: float | None = None

@@ -1,22 +1,32 @@
-"""What every backbone is: a body that encodes the inputs, and a head that scores the classes."""
+"""What a model returns, and our own kind of model: a body with a head."""
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lbsd_jax.core.batch import Batch
 
+Params = dict[str, Any]
 Views = dict[str, Array]
 Hidden = Float[Array, "batch ..."]  # A vector for each example, or one for each token.
 Logits = Float[Array, "batch *slots classes"]
 
 
 class Encoded(NamedTuple):
+    """What a model returns for a batch. Any Flax module that does so can be a student's.
+
+    Attributes:
+        logits: [batch, answers].
+        hidden: [batch, size], which the classifier and a method's gate read.
+        views: Inner values that some methods need, each [batch, size]: `question` and `image`,
+            which hold that input alone, and `attended` and `attention`.
+    """
+
     logits: Logits
-    hidden: Hidden  # What the head and a method's gate read.
-    views: Views  # Inner values that methods may need: question, image, attended, attention.
+    hidden: Hidden
+    views: Mapping[str, Array] = {}
 
 
 class Body(nn.Module):
@@ -28,18 +38,8 @@ class Body(nn.Module):
     views: ClassVar[frozenset[str]] = frozenset()
 
 
-class NoHead(nn.Module):
-    """Stands in where a method has a head of its own. Its logits only have the right shape."""
-
-    def __call__(self, hidden: Hidden, batch: Batch) -> Logits:
-        return jnp.zeros_like(batch["prior"])
-
-
 class Backbone(nn.Module):
-    """Its parameters are {"body": ..., "head": ...}, so either can be loaded or frozen alone."""
-
-    body: Body
-    head: nn.Module
+    """A model with a `body` and a `head`, so that either can be loaded, frozen or replaced."""
 
     def __call__(self, batch: Batch) -> Encoded:
         return self.classify(*self.encode(batch), batch)
@@ -49,3 +49,14 @@ class Backbone(nn.Module):
 
     def classify(self, hidden: Hidden, views: Views, batch: Batch) -> Encoded:
         return Encoded(self.head(hidden, batch), hidden, views)
+
+    @property
+    def views(self) -> frozenset[str]:
+        return self.bind({}).body.views
+
+
+class Joined(Backbone):
+    """Any body with any head."""
+
+    body: Body
+    head: nn.Module

@@ -7,8 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from lbsd_jax.core.models.layers import Linear, uniform
-from lbsd_jax.core.vectors import unit
+from lbsd_jax.core.models.layers import Linear, uniform, unit
 
 
 def _signed_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

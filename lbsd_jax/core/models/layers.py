@@ -19,6 +19,11 @@ def uniform(fan_in: int) -> nn.initializers.Initializer:
     return lambda key, shape, dtype=float: jax.random.uniform(key, shape, dtype, -bound, bound)
 
 
+def unit(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Scales the last axis to length 1. A vector of zeros stays, and has a finite gradient."""
+    return x / jnp.sqrt(jnp.maximum(jnp.sum(x**2, axis=-1, keepdims=True), 1e-24))
+
+
 class Linear(nn.Module):
     """A dense layer. With `std`, it starts normal with a zero bias, as in transformers."""
 

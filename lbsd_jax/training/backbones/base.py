@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from lbsd_jax.config import Recipe
-from lbsd_jax.core.models.backbone import Backbone
+from lbsd_jax.core.models.backbone import Backbone, Params
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.encoders.pretrained import Params
 from lbsd_jax.registry import Registry
 from lbsd_jax.training.tasks.base import Task
 

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lbsd_jax.config import TextSettings
-from lbsd_jax.core.batch import TextBatch
-from lbsd_jax.core.models.backbone import Backbone, Logits
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.models.backbone import Backbone, Joined, Logits, Params
 from lbsd_jax.core.models.layers import Linear, dropout
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.data.text import subwords
 from lbsd_jax.encoders import bert, xlnet
-from lbsd_jax.encoders.pretrained import Params, PretrainedWeights
+from lbsd_jax.encoders.pretrained import PretrainedWeights
 from lbsd_jax.encoders.transformer import INIT_STD, States
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, hub
@@ -27,7 +27,7 @@ class SpanHead(nn.Module):
     """Scores each token as the answer's start and as its end. Padding is ruled out."""
 
     @nn.compact
-    def __call__(self, states: States, batch: TextBatch) -> Float[Array, "batch 2 tokens"]:
+    def __call__(self, states: States, batch: Batch) -> Float[Array, "batch 2 tokens"]:
         logits = Linear(2, std=INIT_STD, name="output")(states).swapaxes(1, 2)
         return jnp.where(batch["token_mask"][:, None], logits, -jnp.inf)
 
@@ -38,12 +38,12 @@ class ClassHead(nn.Module):
     classes: int
 
     @nn.compact
-    def __call__(self, pooled: Float[Array, "batch width"], batch: TextBatch) -> Logits:
+    def __call__(self, pooled: Float[Array, "batch width"], batch: Batch) -> Logits:
         return Linear(self.classes, std=INIT_STD, name="output")(dropout(self, pooled, 0.1))
 
 
 class TextEncoder(BackboneSpec):
-    """A pretrained encoder from `models/`. A subclass says how its published files are laid out."""
+    """A pretrained encoder. A subclass says how its published files are laid out."""
 
     tasks = (TextTask,)
     model_type: ClassVar[str]
@@ -90,7 +90,7 @@ class TextEncoder(BackboneSpec):
 
     def build(self, task: TextTask) -> Backbone:
         body = self.body(task.statistics.vocabulary["encoder"], task.pooled)
-        return Backbone(body, ClassHead(task.classes) if task.pooled else SpanHead())
+        return Joined(body, ClassHead(task.classes) if task.pooled else SpanHead())
 
     def pretrained(self, task: TextTask, dataset: Dataset) -> Params:
         model, config = task.settings.encoder, task.statistics.vocabulary["encoder"]

@@ -1,107 +1,22 @@
-"""A user's own VQA model, and `register_backbone`, which lets every method train it."""
+"""`register_backbone`, which lets the trainer build a user's own `Network`."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import MISSING
-from typing import Any, ClassVar, NamedTuple
-
-import flax.linen as nn
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from typing import Any, ClassVar
 
 from lbsd_jax.config import SETTINGS
-from lbsd_jax.core.batch import VqaBatch
-from lbsd_jax.core.models import regions
-from lbsd_jax.core.models.backbone import Backbone, Body, Views
+from lbsd_jax.core.models.backbone import Backbone
+from lbsd_jax.core.models.network import Network, as_backbone
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.training.backbones.base import BACKBONES
-from lbsd_jax.training.backbones.updn import UpDn, UpDnHead, WordVectors
+from lbsd_jax.training.backbones.updn import UpDnSpec
 from lbsd_jax.training.tasks.vqa.task import Vqa
 from lbsd_jax.training.tasks.vqa.words import Words
 
 
-class Inputs(NamedTuple):
-    """A batch as a `Network` sees it. Masks are false for padding, and for what a method hides."""
-
-    words: Float[Array, "batch words word_size"]  # From GloVe if the data has it, and trained.
-    word_mask: Bool[Array, "batch words"]
-    regions: Float[Array, "batch regions size"]
-    region_mask: Bool[Array, "batch regions"]
-    training: bool  # Whether there is a `dropout` key.
-
-
-class Network(nn.Module):
-    """The base of a user's own backbone. The fields that a subclass adds are its options.
-
-    Its `__call__` takes `Inputs`, and returns a vector for each question, which the classifier
-    reads. It may return a dictionary of views after it.
-    """
-
-    question_size: int
-    joint_size: int
-
-    recipe: ClassVar[Mapping[str, Any]] = {}  # Settings that it prefers to UpDn's.
-
-    @nn.nowrap
-    def classifier(self, answers: int) -> nn.Module | None:
-        """Returns a module from that vector to the answers' logits, or None for UpDn's."""
-        return None
-
-
-def _checked(module: object, what: str, value: Any, rows: int, width: int | None = None) -> Array:
-    """Returns what a user's module returned, if it has this many rows, and this width if given."""
-    shape: tuple[int, ...] = getattr(value, "shape", ())
-    if len(shape) != 2 or shape[0] != rows or width not in (None, shape[1]):
-        raise UserError(
-            f"{type(module).__name__} returned {list(shape) or type(value).__name__} as its "
-            f"{what}, for a batch of {rows}. Return an array of shape [batch, {width or 'any'}]."
-        )
-    return value
-
-
-class _Body(Body):
-    words: int
-    word_size: int
-    network: Network
-    views = frozenset({"question", "image", "masking"})
-
-    @nn.compact
-    def __call__(self, batch: VqaBatch) -> tuple[Float[Array, "batch hidden"], Views]:
-        words = WordVectors(self.words, self.word_size, name="question")(batch)
-        word_mask, training = batch["words"] != 0, self.has_rng("dropout")
-        features = regions.own_image(batch, batch["regions"])
-        region_mask = batch.get("region_mask", jnp.ones(features.shape[:2], bool))
-        hidden = self.network(Inputs(words, word_mask, features, region_mask, training))
-        views: Views = {}
-        if isinstance(hidden, tuple) and len(hidden) == 2 and isinstance(hidden[1], dict):
-            hidden, views = hidden
-        word_sum = words.sum(axis=1, where=word_mask[..., None])
-        mean_word = word_sum / jnp.maximum(word_mask.sum(axis=1), 1)[:, None]
-        views = {"question": mean_word, "image": regions.mean_region(batch)} | views
-        for name in views.keys() & {"question", "image", "attended", "attention"}:
-            width = region_mask.shape[1] if name == "attention" else None
-            _checked(self.network, f"view {name}", views[name], len(words), width)
-        return _checked(self.network, "hidden state", hidden, len(words)), views
-
-
-class _Head(nn.Module):
-    classifier: nn.Module
-    answers: int
-
-    def __call__(self, hidden: Float[Array, "batch hidden"], batch: VqaBatch) -> Array:
-        logits = self.classifier(hidden)
-        return _checked(self.classifier, "logits", logits, len(hidden), self.answers)
-
-
-def as_backbone(network: Network, words: int, word_size: int, answers: int) -> Backbone:
-    """Puts word vectors before a user's network, and its classifier or UpDn's after it."""
-    classifier = network.classifier(answers)
-    head = UpDnHead(answers) if classifier is None else _Head(classifier, answers)
-    return Backbone(_Body(words, word_size, network), head)
-
-
-class _UserBackbone(UpDn):
+class _UserBackbone(UpDnSpec):
     text = Words(pretrained=True)
     made_from: ClassVar[type[Network]]
 
@@ -118,7 +33,7 @@ def check_class(network: Any) -> None:
     user_classes = network.__mro__[: network.__mro__.index(Network)]
     if not any("__call__" in vars(user_class) for user_class in user_classes):
         raise UserError(f"{network.__name__} has no __call__(self, inputs). Define it.")
-    settable = [name for name in (*UpDn.recipe, *SETTINGS) if SETTINGS[name].default is None]
+    settable = [name for name in (*UpDnSpec.recipe, *SETTINGS) if SETTINGS[name].default is None]
     for name in network.recipe:
         if name not in settable:
             raise UserError(
@@ -143,7 +58,7 @@ def register_backbone(name: str, network: type[Network] | None = None) -> Any:
     if network is None:
         return functools.partial(register_backbone, name)
     check_class(network)
-    members = {"made_from": network, "recipe": {**UpDn.recipe, **network.recipe}}
+    members = {"made_from": network, "recipe": {**UpDnSpec.recipe, **network.recipe}}
     spec = dataclasses.make_dataclass(
         network.__name__, _options(network), bases=(_UserBackbone,), namespace=members, frozen=True
     )

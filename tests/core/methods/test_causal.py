@@ -6,10 +6,10 @@ import pytest
 from lbsd_jax import UserError
 from lbsd_jax.core.losses import causal
 from lbsd_jax.core.losses.objectives import Sigmoid, Softmax
-from lbsd_jax.core.methods.base import make_method
-from lbsd_jax.core.methods.causal import CfVqa, Rubi
+from lbsd_jax.core.methods.causal import CFVQA, RUBi
 from lbsd_jax.core.methods.gge import reduced_targets
 from lbsd_jax.core.models.backbone import Encoded
+from lbsd_jax.training.methods import make_method
 from tests import golden
 
 
@@ -43,7 +43,7 @@ def check(method, case):
 
 @golden.each_case("vqa/rubi")
 def test_rubi_matches_the_reference(case, float64):
-    heads = check(Rubi(Softmax(), case["config"]["question_loss_weight"], branch_size=5), case)
+    heads = check(RUBi(case["config"]["question_loss_weight"], branch_size=5), case)
     golden.close(heads.fused, case["outputs"]["fused"])
     golden.close(heads.debiased, case["inputs"]["logits"])
 
@@ -51,7 +51,7 @@ def test_rubi_matches_the_reference(case, float64):
 @golden.each_case("vqa/cfvqa")
 def test_cfvqa_matches_the_reference(case, float64):
     fusion, vision = case["config"]["fusion_mode"], case["config"]["vision_branch"]
-    heads = check(CfVqa(Softmax(), fusion, vision, branch_size=5), case)
+    heads = check(CFVQA(fusion, vision, branch_size=5), case)
     golden.close(heads.fused, case["outputs"]["te"])
     golden.close(heads.debiased, case["outputs"]["tie"])
 
@@ -66,7 +66,7 @@ def test_the_natural_indirect_effect_ranks_as_the_main_branch(fusion):
 
 def test_rubi_fusion_has_no_vision_branch():
     with pytest.raises(UserError, match="no vision branch"):
-        CfVqa(Softmax(), "rubi", vision_branch=True)
+        CFVQA("rubi", vision_branch=True)
 
 
 def test_gge_leaves_what_the_biased_models_do_not_explain():

@@ -3,17 +3,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lbsd_jax.core.losses.objectives import Sigmoid
+from lbsd_jax import core
 from lbsd_jax.core.methods import css
-from lbsd_jax.core.student import StepContext
-from lbsd_jax.training.backbones import updn
+from lbsd_jax.core.models import updn
 from lbsd_jax.training.tasks.vqa.examples import VqaExamples
 from tests import golden
 from tests.core.models.test_updn import Regions
-from tests.training.bare import bare_step, bare_student
 
 REFERENCE = golden.load("vqa/css_step")
-BACKBONE = updn.updn(words=13, answers=12, word_size=4, question_size=6, joint_size=6)
+BACKBONE = core.UpDn(words=13, answers=12, word_size=4, question_size=6, joint_size=6)
 
 
 def reference_softmax(scores, mask):
@@ -26,7 +24,7 @@ def reference_softmax(scores, mask):
 
 def context():
     params = golden.updn_params(REFERENCE["params"])
-    return bare_student(BACKBONE, css.Css(Sigmoid())).context(params, StepContext(None, None))
+    return core.Student(BACKBONE, core.CSS(), golden.optimizer()).bind(params, core.Context())
 
 
 @golden.each_case("vqa/css_step")
@@ -41,22 +39,19 @@ def test_both_updates_match_the_reference(case, float64, monkeypatch):
         "mask_word": 12,
     }
     if "topq" in case["config"]:
-        method = css.Css(Sigmoid(), counterfactual="question")
+        method = css.CSS(counterfactual="question")
         golden.close(jax.jit(lambda: css.word_scores(context(), batch))(), expected["word_scores"])
     else:
-        method = css.Css(
-            Sigmoid(), counterfactual="image", critical_objects=max(case["config"]["topv"], 0)
-        )
+        method = css.CSS(counterfactual="image", critical_objects=max(case["config"]["topv"], 0))
         scores = jax.jit(lambda: css.object_scores(context(), batch))()
         golden.close(scores, expected["object_scores"])
         np.testing.assert_array_equal(
             method.critical_mask(scores, batch), expected["critical_mask"]
         )
-    advance, states = bare_step(
-        [bare_student(BACKBONE, method)], [golden.updn_params(REFERENCE["params"])]
-    )
-    (state,), metrics = advance(states, batch)
-    golden.close(metrics["loss_1"] / 5, expected["loss_original"])
+    student = core.Student(BACKBONE, method, golden.optimizer())
+    states = [student.start(golden.updn_params(REFERENCE["params"]))]
+    (state,), metrics = jax.jit(lambda: core.train_step(states, batch, None, students=[student]))()
+    golden.close(metrics["loss_1"], expected["loss_original"])
     golden.trees_close(state.params, golden.updn_params(expected["params_after"]))
 
 
@@ -80,12 +75,12 @@ def test_a_questions_scores_do_not_depend_on_the_other_rows(score, float64):
 def test_without_hints_every_real_object_is_a_candidate():
     scores, real = jnp.array([[9.0, 0.0, 0.03, 0.02, -1.0, 0.01]]), jnp.arange(6)[None] > 0
     # The shares are 0.29, 0.26, 0.24 and 0.21, so two stay within 0.65.
-    mask = css.Css(Sigmoid()).critical_mask(scores, {"region_mask": real})
+    mask = css.CSS().critical_mask(scores, {"region_mask": real})
     assert mask.nonzero()[1].tolist() == [2, 3]
 
 
 def test_the_intended_rule_takes_the_best_scoring_candidate():
     scores, batch = jnp.array([[0.0, 1.0, 5.0]]), {"hints": jnp.array([[0.9, 0.5, 0.1]])}
     for order, chosen in (("hints", 0), ("scores", 1)):
-        method = css.Css(Sigmoid(), candidates=2, dynamic_order=order)
+        method = css.CSS(candidates=2, dynamic_order=order)
         assert method.critical_mask(scores, batch).nonzero()[1].tolist() == [chosen]

@@ -3,16 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lbsd_jax.core.losses.objectives import Sigmoid
+from lbsd_jax import core
 from lbsd_jax.core.methods.base import Context
-from lbsd_jax.core.methods.dvqa import DVqa
-from lbsd_jax.core.models.backbone import Backbone
-from lbsd_jax.core.student import Given, StepContext
-from lbsd_jax.training.backbones.ssl import SslBody
-from lbsd_jax.training.backbones.updn import UpDnHead
+from lbsd_jax.core.methods.dvqa import DVQA
 from tests import golden
 from tests.golden import close, trees_close
-from tests.training.bare import bare_student
 
 GOLDEN = golden.load("newer/dvqa")
 BODY = {"question_net": "q_net.main.0", "image_net": "gv_net.main.0"} | {
@@ -56,12 +51,11 @@ def converted(reference):
 def test_the_whole_model_before_and_after_the_pairs_start(case, float64):
     inputs, expected = golden.arrays(GOLDEN["inputs"]), case["outputs"]
 
-    class Fixed(DVqa):
+    class Fixed(DVQA):
         def draw(self, context):
             return jnp.stack([inputs["image_order"], jnp.argsort(inputs["question_order"])])
 
-    backbone = Backbone(SslBody(8, 3, 5, 5), UpDnHead(7))
-    student = bare_student(backbone, Fixed(Sigmoid(), twin=backbone))
+    student = core.Student(core.SSL(8, 7, 3, 5, 5), Fixed(), golden.optimizer())
     batch = {
         "regions": inputs["v"],
         "words": golden.updn_words(inputs["q"], 6),
@@ -74,7 +68,7 @@ def test_the_whole_model_before_and_after_the_pairs_start(case, float64):
         output = student.apply(
             params | state,
             batch,
-            StepContext(None, None, given=Given(epoch=case["config"]["epoch"], rows=np.arange(6))),
+            Context(epoch=case["config"]["epoch"], rows=np.arange(6), mask=batch["mask"]),
         )
         return output.cross_entropy.mean(), output.state
 
@@ -91,7 +85,5 @@ def test_the_whole_model_before_and_after_the_pairs_start(case, float64):
 @pytest.mark.parametrize("real", [5, 8])
 def test_pairs_are_two_permutations_of_the_real_rows(real):
     keys, rows = jax.random.split(jax.random.key(0), 8), jnp.arange(8)
-    drawn = DVqa(Sigmoid()).draw(Context(None, None, keys=keys, rows=rows, mask=rows < real))[
-        :, :real
-    ]
+    drawn = DVQA().draw(Context(None, None, keys=keys, rows=rows, mask=rows < real))[:, :real]
     assert np.sort(drawn).tolist() == [[*range(real)]] * 2 and (drawn[0] != drawn[1]).any()

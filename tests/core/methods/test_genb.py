@@ -1,14 +1,15 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
+import optax
 import pytest
 
-from lbsd_jax.core.losses.objectives import Sigmoid
+from lbsd_jax import core
 from lbsd_jax.core.methods import genb
 from lbsd_jax.core.models.backbone import Encoded
-from lbsd_jax.training.backbones.updn import updn
 from tests import golden
 from tests.golden import close, linear, trees_close
-from tests.training.bare import bare_step, bare_student
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -50,7 +51,7 @@ def test_each_update_has_the_released_gradient(case):
         def __call__(self, batch):
             return Encoded(batch["regions"][:, 0], None, {})
 
-    method = Given(Sigmoid(), size=12, twin=Twin())
+    method = Given(size=12, twin=Twin())
     batch = {"targets": inputs["labels"], "regions": inputs["logits_bias"][:, None]}
 
     def loss(net, z, z_g, name):
@@ -73,14 +74,13 @@ def test_two_whole_steps_of_the_three_networks():
         def draw(self, context, count):
             return noise[context.epoch]
 
-    params = student(case["params"])
-    backbone = updn(8, 7, params["body"]["question"]["embedding"].shape[1], 8, 8)
-    learner, states = bare_student(backbone, Given(Sigmoid(), twin=backbone)), None
+    params, adamax = student(case["params"]), golden.optimizer(0.001)
+    backbone = core.UpDn(8, 7, params["body"]["question"]["embedding"].shape[1], 8, 8)
+    learner = core.Student(backbone, Given(), adamax, (adamax, optax.adamax(0.001)))
+    advance, states = jax.jit(partial(core.train_step, students=[learner])), [learner.start(params)]
     for number, (batch, step) in enumerate(zip(case["batches"], case["steps"], strict=True)):
-        advance, first = bare_step([learner], [params], epoch=number, learning_rate=0.001)
         data = {"regions": jnp.array(batch["v"]), "targets": jnp.array(batch["labels"])}
-        states, metrics = advance(
-            states or first, data | {"words": golden.updn_words(batch["q"], 6)}
-        )
-        close(metrics["grad_norm_1"] / 6, step["grad_norm"]["target"])
+        data["words"] = golden.updn_words(batch["q"], 6)
+        states, metrics = advance(states, data, None, epoch=number)
+        close(metrics["grad_norm_1"], step["grad_norm"]["target"])
     trees_close(states[0].params, student(step["params_after"]))

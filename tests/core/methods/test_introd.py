@@ -7,7 +7,7 @@ from lbsd_jax.core.losses import causal, introd
 from lbsd_jax.core.losses.objectives import Sigmoid, Softmax
 from lbsd_jax.core.methods.base import Context, Heads, Teacher
 from lbsd_jax.core.methods.introd import IntroD
-from lbsd_jax.core.methods.priors import LearnedMixinH
+from lbsd_jax.core.methods.priors import LMH
 from lbsd_jax.core.models.backbone import Encoded
 from tests import golden
 
@@ -15,7 +15,7 @@ from tests import golden
 def loss_and_gradient(logits, targets, teacher):
     def loss(logits):
         arguments = Encoded(logits, None, {}), {"targets": targets}, Context(None, None, teacher)
-        return IntroD(Sigmoid()).apply({}, *arguments, method="loss").mean()
+        return IntroD().apply({}, *arguments, method="loss").mean()
 
     return jax.value_and_grad(loss)(logits)
 
@@ -36,9 +36,7 @@ def check(case, targets, teacher):
 def test_an_lmh_teacher(case, float64):
     x, params = golden.arrays(case["inputs"]), golden.mixin_params(case["params"])
     encoded = Encoded(x["teacher_logits"], x["teacher_hidden"], {})
-    heads = LearnedMixinH(Sigmoid()).apply(
-        {"params": params}, encoded, {"prior": x["bias"]}, method="heads"
-    )
+    heads = LMH().apply({"params": params}, encoded, {"prior": x["bias"]}, method="heads")
     check(case, x["labels"], Teacher(heads, Sigmoid(), "soft"))
 
 

@@ -6,13 +6,12 @@ import pytest
 from lbsd_jax import columns
 from lbsd_jax.core.losses import margins
 from lbsd_jax.core.losses.entropy import softmax_cross_entropy
-from lbsd_jax.core.losses.objectives import Softmax
 from lbsd_jax.core.methods.base import Context
-from lbsd_jax.core.methods.margins import AdaVqa, RmlVqa
+from lbsd_jax.core.methods.margins import RMLVQA, AdaVQA
 from lbsd_jax.core.models.backbone import Encoded
+from lbsd_jax.core.models.updn import UpDnHead
+from lbsd_jax.core.sharding import global_norm
 from lbsd_jax.data.vocabulary import Vocabulary
-from lbsd_jax.training.backbones.updn import UpDnHead
-from lbsd_jax.training.parts import global_norm
 from tests import golden
 from tests.golden import close, trees_close, weight_norm
 
@@ -34,11 +33,11 @@ def test_our_answer_0_is_counted_and_has_a_margin():
     )
     assert counts.tolist() == [[2, 0], [1, 1], [0, 0]]
     assert margins.frequency(counts, 1, 4.5).tolist() == [[1, 0], [0.5, 0.5], [0, 0]]
-    warned = ([*AdaVqa(Softmax(), min_count=n).cautions({"answer_counts": counts})] for n in (1, 3))
+    warned = ([*AdaVQA(min_count=n).cautions({"answer_counts": counts})] for n in (1, 3))
     assert [*map(len, warned)] == [0, 1]
 
 
-class GivenAda(AdaVqa):
+class GivenAda(AdaVQA):
     def frequency(self, batch):
         return batch["frequency"]
 
@@ -51,7 +50,7 @@ def test_adavqa(case):
             "kernel": jnp.array(reference["kernel"]),
         }
 
-    inputs, method = golden.arrays(case["inputs"]), GivenAda(Softmax(), **case["config"])
+    inputs, method = golden.arrays(case["inputs"]), GivenAda(**case["config"])
     batch = inputs | {"targets": inputs["labels"]}
 
     def run(params, hidden, name, *more):
@@ -71,7 +70,7 @@ def test_adavqa(case):
 def test_rmlvqa(case):
     inputs, config, expected = golden.arrays(case["inputs"]), case["config"], case["outputs"]
 
-    class Given(RmlVqa):
+    class Given(RMLVQA):
         frequency = GivenAda.frequency
 
         def draw(self, context, answers):
@@ -84,9 +83,7 @@ def test_rmlvqa(case):
         }
         return head, jnp.array(reference["arc.weight"]).T
 
-    method = Given(
-        Softmax(), noise=config["noise_std"], margin_epochs=15 * config["learned_margin"]
-    )
+    method = Given(noise=config["noise_std"], margin_epochs=15 * config["learned_margin"])
     batch = inputs | {
         "targets": inputs["labels"],
         "answer_counts": inputs["seen"],

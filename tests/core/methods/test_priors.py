@@ -2,8 +2,8 @@ import jax
 import numpy as np
 
 from lbsd_jax.core.losses.objectives import Sigmoid
-from lbsd_jax.core.methods.base import make_method
 from lbsd_jax.core.models.backbone import Encoded
+from lbsd_jax.training.methods import make_method
 from tests import golden
 
 OPTIONS = {

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from lbsd_jax.core.losses.objectives import Softmax, Span
-from lbsd_jax.core.methods.base import make_method
 from lbsd_jax.core.models.backbone import Encoded
 from lbsd_jax.training.backbones.encoders import SpanHead
+from lbsd_jax.training.methods import make_method
 from tests import golden
 
 

@@ -5,9 +5,9 @@ import optax
 import pytest
 
 from lbsd_jax import Config
-from lbsd_jax.core.models.backbone import Backbone
+from lbsd_jax.core.models import smrl
+from lbsd_jax.core.models.backbone import Joined
 from lbsd_jax.core.models.block import Block
-from lbsd_jax.training.backbones import smrl
 from lbsd_jax.training.optimizers import learning_rates
 from lbsd_jax.training.spec import resolve
 from tests import golden
@@ -78,7 +78,7 @@ def smrl_params(params):
 def test_smrl_matches_the_reference(case, float64, monkeypatch):
     monkeypatch.setattr(smrl, "masked_softmax", reference_softmax)
     x = golden.arrays(case["inputs"])
-    model = Backbone(smrl.SmrlBody(10, 4, 5, 4, Block(8, 2, 3, 6)), smrl.SmrlHead((7, 7, 5)))
+    model = Joined(smrl.SmrlBody(10, 4, 5, 4, Block(8, 2, 3, 6)), smrl.SmrlHead((7, 7, 5)))
 
     def loss(params):
         encoded = model.apply({"params": params}, {"regions": x["v"], "words": x["q"]})

@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from lbsd_jax import core
 from lbsd_jax.core.models.layers import WeightNorm, byte_dropout
 from lbsd_jax.data.batches import EpochSeed
-from lbsd_jax.training.backbones.updn import updn
 from lbsd_jax.training.tasks.vqa.examples import VqaExamples
 from tests import golden
 
@@ -13,7 +13,7 @@ from tests import golden
 def test_the_forward_pass_matches_the_reference(float64):
     reference = golden.load("vqa/updn")
     params, inputs = golden.updn_params(reference["params"]), reference["batches"][0]
-    model = updn(words=14, answers=7, word_size=5, question_size=6, joint_size=6)
+    model = core.UpDn(words=14, answers=7, word_size=5, question_size=6, joint_size=6)
     batch = {"regions": jnp.array(inputs["v"]), "words": golden.updn_words(inputs["q"], 12)}
     encoded = model.apply({"params": params}, batch)
     golden.close(encoded.views["question"], reference["forward"]["q_emb"])
@@ -48,7 +48,7 @@ def test_the_fast_path_equals_the_direct_one_in_value_and_gradient(ragged, float
     ]
     assert len(batches[0]["regions"]) < len(batches[1]["regions"])
     assert sum(map(len, batches[0]["prefixes"].parents)) < words.size
-    model = updn(words=6, answers=3, word_size=4, question_size=7, joint_size=5)
+    model = core.UpDn(words=6, answers=3, word_size=4, question_size=7, joint_size=5)
     params = jax.jit(model.init)(jax.random.key(0), batches[1])
 
     @jax.jit

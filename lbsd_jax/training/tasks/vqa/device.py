@@ -1,13 +1,11 @@
 """VQA inside the compiled step."""
 
-from typing import cast
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax.config import VqaSettings
-from lbsd_jax.core.batch import VqaBatch
+from lbsd_jax.core.batch import Batch
 from lbsd_jax.core.losses.objectives import Objective, Sigmoid, Softmax
 from lbsd_jax.data.batches import Shard
 from lbsd_jax.data.vocabulary import MASK, PAD
@@ -40,7 +38,7 @@ class Device(OnDevice):
         blank = jnp.zeros((len(ids), self.classes))
         return blank.at[jnp.arange(len(ids))[:, None], ids].add(scores)
 
-    def expand(self, shard: Shard, constants: Shard, key: PRNGKeyArray | None) -> VqaBatch:
+    def expand(self, shard: Shard, constants: Shard, key: PRNGKeyArray | None) -> Batch:
         stored = shard.get("regions")
         if stored is None:
             stored = constants["resident"][shard["image_rows"]]
@@ -61,4 +59,4 @@ class Device(OnDevice):
             after_type = is_word.cumsum(axis=1) > shard["type_length"][:, None]
             batch["content_mask"] = is_word & after_type
             batch |= {"targets": self._targets(shard, key), "mask_word": MASK}
-        return cast(VqaBatch, batch)
+        return batch

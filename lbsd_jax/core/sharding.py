@@ -40,8 +40,12 @@ def _trimmed(padded: Any, shape: tuple[int, ...]) -> Any:
     return padded[tuple(map(slice, shape or (1,)))].reshape(shape)
 
 
-def _is_sharded(node: Any) -> bool:
+def _is_part(node: Any) -> bool:
     return isinstance(node, ShardedArray)
+
+
+def is_sharded(tree: PyTree) -> bool:
+    return any(map(_is_part, jax.tree.leaves(tree, _is_part)))
 
 
 # On the host, where a first axis runs over the devices.
@@ -57,11 +61,11 @@ def joined(tree: PyTree, fetch: Callable[[Any], np.ndarray]) -> PyTree:
     """Returns whole arrays. `fetch` gives all devices' values of an array."""
 
     def join(node: Any) -> np.ndarray:
-        if not _is_sharded(node):
+        if not _is_part(node):
             return np.asarray(node[0])  # Every device has a copy.
         return _trimmed(np.concatenate(fetch(node.value), _axis(node.shape)), node.shape)
 
-    return jax.tree.map(join, tree, is_leaf=_is_sharded)
+    return jax.tree.map(join, tree, is_leaf=_is_part)
 
 
 # Inside a step.
@@ -71,12 +75,12 @@ def gathered(tree: PyTree) -> PyTree:
     """Returns whole arrays, from all devices' parts."""
 
     def gather(node: Any) -> Array:
-        if not _is_sharded(node):
+        if not _is_part(node):
             return node
         padded = jax.lax.all_gather(node.value, AXIS, axis=_axis(node.shape), tiled=True)
         return _trimmed(padded, node.shape)
 
-    return jax.tree.map(gather, tree, is_leaf=_is_sharded)
+    return jax.tree.map(gather, tree, is_leaf=_is_part)
 
 
 def sum_and_cut(array: Array) -> ShardedArray:
@@ -89,6 +93,6 @@ def sum_and_cut(array: Array) -> ShardedArray:
 def global_norm(tree: PyTree) -> Float[Array, ""]:
     """Returns the norm of a tree's whole arrays, whether they are sharded or not."""
     squares = sum(jnp.sum(jnp.square(leaf)) for leaf in jax.tree.leaves(tree))
-    if any(map(_is_sharded, jax.tree.leaves(tree, _is_sharded))):
+    if is_sharded(tree):
         squares = jax.lax.psum(squares, AXIS)
     return jnp.sqrt(squares)
