@@ -10,9 +10,12 @@ from jaxtyping import install_import_hook
 # compiling them well would take longer than running them badly.
 os.environ["JAX_PLATFORMS"] = os.environ.get("LBSD_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-if os.environ["JAX_PLATFORMS"] != "cpu":  # Golden tests call layers outside any run.
-    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+if os.environ["JAX_PLATFORMS"] != "cpu":
+    # Tests compare runs bit for bit, and a GPU otherwise adds up a gather's gradient in any order.
+    os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0 --xla_gpu_deterministic_ops=true"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes share the device.
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # Golden tests call layers directly.
 # Kept from run to run. JAX names each program by all that it was compiled from.
 COMPILED = Path(__file__).parents[1] / ".pytest_cache/compiled"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(COMPILED))

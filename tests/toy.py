@@ -2,9 +2,11 @@
 
 import base64
 import json
+import os
 
 import jax
 import numpy as np
+import pytest
 from PIL import Image
 
 import lbsd_jax
@@ -24,6 +26,9 @@ SIZES = {
     "precision": "float32",
 }
 FLAGS = [f"--{name}={value}" for name, value in SIZES.items() if name != "dataset"]
+CPU_ONLY = pytest.mark.skipif(
+    os.environ.get("JAX_PLATFORMS") != "cpu", reason="It needs a machine without an accelerator"
+)
 
 
 def features(image, regions=12, size=8):
@@ -94,7 +99,19 @@ def prepare_photos(folder):
     return folder / "data"
 
 
+def need_devices(count):
+    """Skips a test on too few accelerators. A CPU simulates four."""
+    if count > jax.device_count():
+        pytest.skip(f"It needs {count} devices")
+
+
+def up_to(devices):
+    """For tests that are worth running on fewer devices too."""
+    return min(devices, jax.device_count())
+
+
 def config(data_dir, workdir, **changes):
+    need_devices(changes.get("devices") or 1)
     return lbsd_jax.Config(data_dir=data_dir, workdir=workdir, **SIZES | changes)
 
 

@@ -100,7 +100,7 @@ def test_odd_paths_survive_the_saved_flags(tmp_path):
         ("--backbone=bert", "is 'bert'; custom takes"),
         ("--learning_rate=nan", "finite"),
         ("--data_dir=/nowhere", "lbsd prepare custom"),
-        ("--require_accelerator", "no GPU or TPU"),
+        pytest.param("--require_accelerator", "no GPU or TPU", marks=toy.CPU_ONLY),
     ],
 )
 def test_a_mistake_is_one_message_and_leaves_nothing(flag, words, toy_data, tmp_path, experiment):

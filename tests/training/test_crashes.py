@@ -223,6 +223,7 @@ def test_running_out_of_memory_is_one_message(toy_data, tmp_path, monkeypatch, e
     assert "ran out of memory" in experiment("custom", *words, status=1)
 
 
+@toy.CPU_ONLY
 def test_an_unused_gpu_is_warned_of(toy_run, monkeypatch, lbsd, tmp_path):
     monkeypatch.setattr("lbsd_jax.training.devices._has_unused_gpu", lambda: True)
     printed = lbsd("evaluate", shutil.copytree(toy_run.workdir, tmp_path / "run"))

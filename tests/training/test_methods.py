@@ -34,7 +34,7 @@ def test_a_pair_resumes_on_four_devices_as_it_trains_on_one(settings, toy_data, 
     settings = settings | {"dropout": False, "learning_rate": 1e-4}
     toy.train(toy_data, tmp_path / "one", **settings)
     toy.train(toy_data, tmp_path / "four", **settings, epochs=1)
-    run = toy.train(toy_data, tmp_path / "four", **settings, devices=4)
+    run = toy.train(toy_data, tmp_path / "four", **settings, devices=toy.up_to(4))
     assert run.results["epoch"] == 2
     if "random_image_weight" not in settings:  # Like dropout, its draws differ by device.
         one, four = (
@@ -53,7 +53,8 @@ def test_bfloat16_on_two_devices_gives_float32s_losses(settings, toy_data, tmp_p
     settings = settings | {"dropout": False, "learning_rate": 1e-4, "epochs": 1}
     full = toy.train(toy_data, tmp_path / "full", **settings)
     with jax.default_matmul_precision(None):  # As outside the tests, for the same kernels.
-        half = toy.train(toy_data, tmp_path / "half", **settings, precision="bfloat16", devices=2)
+        settings |= {"precision": "bfloat16", "devices": toy.up_to(2)}
+        half = toy.train(toy_data, tmp_path / "half", **settings)
     for name in ("loss_1", "loss_2"):
         np.testing.assert_allclose(half.metrics[0][name], full.metrics[0][name], rtol=0.01)
 

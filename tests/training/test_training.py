@@ -130,7 +130,8 @@ def test_a_moved_run_evaluates_and_resumes_on_moved_data_and_other_devices(tmp_p
     (there / "run/results.json").unlink()
     assert "student 2 (lmh)" in lbsd("evaluate", there / "run", f"--data_dir={there / 'data'}")
     assert lbsd_jax.load(there / "run").results == toy_run.results
-    assert len(toy.train(there / "data", there / "run", epochs=3, devices=4).metrics) == 3
+    resumed = toy.train(there / "data", there / "run", epochs=3, devices=toy.up_to(4))
+    assert len(resumed.metrics) == 3
 
 
 def test_a_second_process_and_a_foreign_folder_are_refused(toy_data, tmp_path):

@@ -138,7 +138,7 @@ def test_what_cannot_work_is_refused_with_its_reason(folder, toy_data, tmp_path)
     "settings",
     [
         {"students": "rubi,gge", "random_image_weight": 1},
-        {"students": "cfvqa,reweight", "objective": "sigmoid", "devices": 4},
+        {"students": "cfvqa,reweight", "objective": "sigmoid", "devices": toy.up_to(4)},
         {"students": "introd,lmh", "train_teacher": "bias_product", "use_images": False},
     ],
     ids=lambda settings: settings["students"],

@@ -115,6 +115,7 @@ def test_nli_trains_introd_and_names_its_collapse_rule(data, tmp_path, lbsd):
     ],
 )
 def test_four_devices_give_one_devices_updates(name, backbone, settings, data, tmp_path):
+    vqa_toy.need_devices(4)
     for devices in (1, 4):
         train(
             name,
