@@ -20,7 +20,9 @@ from lbsd_jax.cli.process import prepare_for_training
 from lbsd_jax.config import setting
 from lbsd_jax.data import prepared
 
-PyTorch = Literal["eager float32", "eager bfloat16", "compile float32", "compile bfloat16"]
+PyTorch = Literal[
+    "eager float32", "eager bfloat16", "compile float32", "compile bfloat16", "graph bfloat16"
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Flags:
     steps: int | None = setting(None, "Steps in a turn: 2 of these sizes on a CPU, or else more.")
     turns: int = setting(5, "How often each contestant is timed.")
     pytorch: tuple[PyTorch, ...] = setting(
-        None, "PyTorch's settings. By default eager and compile, in bfloat16 too if it is native."
+        None, "PyTorch's settings; by default all that suit. `graph` replays a CUDA graph."
     )
     precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "That of lbsd-jax.")
     batch_size: int = setting(512, "Questions in a step.")
@@ -70,8 +72,10 @@ def _benchmark() -> None:
             pytorch = ("eager float32", "compile float32")
             if hardware.mixed_precision:  # Elsewhere bfloat16 is emulated, and far slower.
                 pytorch += ("eager bfloat16", "compile bfloat16")
+                if hardware.platform == "gpu":
+                    pytorch += ("graph bfloat16",)
         steps = flags.steps or (2 if hardware.is_cpu and not flags.laptop else 40)
-        settings = {"batch_size": flags.batch_size, "precision": flags.precision}
+        settings: dict[str, Any] = {"batch_size": flags.batch_size, "precision": flags.precision}
         if flags.laptop:
             work = workload.prepared(_laptop_config(flags.laptop).replace(**settings))
         else:

@@ -154,16 +154,16 @@ def _best_product_rate(devices: Devices) -> float:
     for axis in (0, 1):
         product = products.Product(shape, shape, (((1,), (axis,)), ((), ())), dtype)
         twice = collections.Counter({product: 2})
-        run = products.runner(twice)
+        run = products.runner(twice, devices)
         rates.append(products.flops(twice) / min(seconds(run) for _ in range(4)))
     return max(rates)
 
 
 def _table(rounds: list[Times], step_seconds: Times, batch_size: int) -> str:
-    rows = [["", "", "questions/s", "s a batch", "its time over ours (range)"]]
+    rows = [["", "", "questions/s", "ms a batch", "its time over ours (range)"]]
     for name, work in sorted(step_seconds, key=lambda key: key[1] != "train"):
         step, spread = step_seconds[name, work], ratio(rounds, (name, work), (_OURS, work))
-        rows.append([work, name, f"{batch_size / step:,.0f}", f"{step:.3f}", spread])
+        rows.append([work, name, f"{batch_size / step:,.0f}", f"{1000 * step:,.2f}", spread])
     return console.table(rows, labels=2)
 
 
@@ -179,7 +179,7 @@ def _full_epoch(ours: Ours, step_seconds: Times, questions: int, folder: Path) -
         "saving": ours.saving_seconds(folder) * (1 + epoch // ours.config.checkpoint_seconds),
     }
     shares = ", ".join(f"{name} {cost / epoch:.1%}" for name, cost in side_costs.items())
-    return f"A full-size epoch would take {epoch / 60:.1f} minutes; {shares}."
+    return f"A full-size epoch would take {epoch:,.0f} s; {shares}."
 
 
 def batches_for(steps: int, turns: int) -> int:
@@ -197,11 +197,11 @@ def compare(
     ours.train()
     memory = _peak_memory(ours.devices)  # Before PyTorch adds its own.
     step_products = products.products_of(ours.trainer.traced())
-    run_products = products.runner(step_products)
+    run_products = products.runner(step_products, ours.devices, steps)
     run_products()
     contestants: dict[tuple[str, str], Turn] = {
         (_OURS, "train"): ours.train,
-        (_PRODUCTS, "train"): _repeated(steps, run_products),
+        (_PRODUCTS, "train"): run_products,
         (_OURS, "infer"): ours.infer,
         **_pytorch_turns(ours, pytorch),
     }

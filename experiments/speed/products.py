@@ -11,6 +11,9 @@ import jax.extend
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from lbsd_jax.models.products import for_platform
+from lbsd_jax.training.devices import Devices
+
 
 class Product(NamedTuple):
     left: tuple[int, ...]
@@ -46,19 +49,31 @@ def flops(products: collections.Counter[Product]) -> float:
     return total
 
 
-def runner(products: collections.Counter[Product]) -> Callable[[], None]:
-    """Returns a function that runs each product as often as the step does, and nothing else."""
-    random, calls = np.random.default_rng(0), []
+def runner(
+    products: collections.Counter[Product], devices: Devices, steps: int = 1
+) -> Callable[[], None]:
+    """Returns a function that runs each product as often as these steps do, and nothing else."""
+    random, axes, operands = np.random.default_rng(0), [], []
     for (left, right, dimensions, dtype), count in products.items():
-        operands = [random.random(shape, np.float32).astype(dtype) for shape in (left, right)]
-        multiply = functools.partial(
-            jax.lax.dot_general, dimension_numbers=dimensions, preferred_element_type=np.float32
-        )
-        calls += [(jax.jit(multiply), jax.device_put(operands))] * count
+        pair = [random.random(shape, np.float32).astype(dtype) for shape in (left, right)]
+        axes += [dimensions] * count
+        operands += [jax.device_put(pair)] * count
+
+    @functools.partial(jax.jit, static_argnums=0)
+    @for_platform(devices.platform, exact=not devices.mixed_precision)
+    def multiply(axes: tuple[Any, ...], operands: list[Any]) -> list[jax.Array]:
+        return [
+            jax.lax.dot_general(left, right, dimensions, preferred_element_type=np.float32)
+            for dimensions, (left, right) in zip(axes, operands, strict=True)
+        ]
+
+    # An accelerator ends a small product before Python asks for the next, so it gets all at once.
+    size = 1 if devices.is_cpu else len(axes)
+    calls = [(tuple(axes[i : i + size]), operands[i : i + size]) for i in range(0, len(axes), size)]
 
     def run() -> None:
-        for function, operands in calls:
-            last = function(*operands)
-        last.block_until_ready()
+        for arguments in calls * steps:
+            last = multiply(*arguments)
+        jax.block_until_ready(last)
 
     return run

@@ -2,6 +2,7 @@
 
 Each question has its own copy of its image, and the GRU runs through every position. To be fair,
 the batches are ready in the device's memory, and the optimiser has its fastest built-in form.
+On a GPU, launching kernels can take longer than running them, which a CUDA graph avoids.
 """
 
 import contextlib
@@ -107,16 +108,23 @@ class Baseline:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self._pair = Pair(params).to(self.device)
         self._losses: Callable[[Batch], Tensor] = self._pair
-        if "compile" in setting:
+        if "eager" not in setting:
             self._losses = torch.compile(self._pair)
         self._half = "bfloat16" in setting
         self._dropout = config.dropout
         adam = functools.partial(torch.optim.Adam, fused=True)
         optimizer: Any = adam if config.optimizer == "adam" else torch.optim.Adamax
-        self._optimizer = optimizer(self._pair.parameters(), config.learning_rate)
+        self._replays = "graph" in setting
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._optimizer = optimizer(
+            self._pair.parameters(), config.learning_rate, capturable=self._replays
+        )
 
     def load(self, batch: Mapping[str, Any]) -> Batch:
-        return {name: torch.tensor(np.array(x), device=self.device) for name, x in batch.items()}
+        loaded = {name: torch.tensor(np.array(x), device=self.device) for name, x in batch.items()}
+        if self._half and self.device == "cuda":  # Ours, too, keeps them there in 16 bits.
+            loaded["regions"] = loaded["regions"].bfloat16()
+        return loaded
 
     def _precision(self) -> contextlib.AbstractContextManager:
         return torch.autocast(self.device, torch.bfloat16, enabled=self._half)
@@ -126,6 +134,25 @@ class Baseline:
             torch.cuda.synchronize()
 
     def train(self, batch: Batch) -> None:
+        """Takes a step. A graph always reads the tensors of its first batch."""
+        if not self._replays:
+            return self._step(batch)
+        self._graph = self._graph or self._capture(batch)
+        self._graph.replay()
+
+    def _capture(self, batch: Batch) -> torch.cuda.CUDAGraph:
+        """Records a step, after a few that compile it and make the optimiser's state."""
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        self.wait()
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                self._step(batch)
+        # By default, a call from one of JAX's threads would spoil the recording.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            self._step(batch)
+        return graph
+
+    def _step(self, batch: Batch) -> None:
         self._pair.train(self._dropout)
         self._optimizer.zero_grad()
         with self._precision():
