@@ -15,7 +15,7 @@ from lbsd_jax.inference.exported import ExportedFolder, is_export
 from lbsd_jax.inference.predict import examples_of
 from lbsd_jax.io import hub
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import formats, notebook
+from lbsd_jax.report import formats
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.devices import Devices, cache_compilations
 from lbsd_jax.training.predictor import Predictor
@@ -73,7 +73,7 @@ class Run:
     def to_frame(self) -> Any:
         """Returns the results as a pandas DataFrame: a row for each split, model and section."""
         results = self._folder.explained_results()
-        frame = notebook.frame(results, ("scores", *formats.EXTRA_VIEWS, "controls"))
+        frame = formats.as_frame(results, ("scores", *formats.EXTRA_VIEWS, "controls"))
         if "collapse" in results:
             frame["collapsed"] = frame["model"].isin(list(results["collapse"]))
         return frame

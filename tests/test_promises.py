@@ -12,7 +12,7 @@ import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax.cli import experiment, main, study
 from lbsd_jax.cli.parsing import flags_of
-from lbsd_jax.report import figures
+from lbsd_jax.training.comparing import figures
 from lbsd_jax.training.comparing.collection import collect
 from lbsd_jax.training.methods import METHODS
 from tests import toy

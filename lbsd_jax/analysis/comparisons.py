@@ -10,7 +10,7 @@ from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.models import GRADES, Design, Model
 from lbsd_jax.analysis.statistics import Gain
 from lbsd_jax.analysis.yes_no import YesNoGain, yes_no_gain
-from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, SHUFFLED, Share
+from lbsd_jax.scoring.outcomes import DEBIASED, SHUFFLED, Share
 
 
 class Comparison(NamedTuple):
@@ -23,7 +23,6 @@ class Comparison(NamedTuple):
     questions: int
     gain: Gain  # Its p is corrected for the number of comparisons on this subset, by this rule.
     verdict: str
-    unbeaten: str | None  # The best control that a better model does not clearly beat.
     shuffled_gain: Gain | None
     yes_no: YesNoGain | None = None  # Given on the whole split, if it has yes/no questions.
 
@@ -36,18 +35,6 @@ def _verdict(model: Model, rival: Model, gain: Gain, over_seeds: bool) -> str:
     if gain.sign < 0 and rival.collapse:  # "Worse" would call the collapsed model better.
         return "no verdict: the baseline has collapsed"
     return {1: "better", 0: "no clear difference", -1: "worse"}[gain.sign]
-
-
-def _best_unbeaten_control(model: Model, split: str, score: Share) -> str | None:
-    outcomes, unbeaten = model.first(split), []
-    for view, name in outcomes.grades:
-        control = Share(outcomes.score((view, name)), score.weights)
-        if (
-            view == CONTROL
-            and statistics.difference(score, control, model.clusters(split)).sign < 1
-        ):
-            unbeaten.append((control.percent, name))
-    return max(unbeaten)[1] if unbeaten else None
 
 
 def _paired_scores(
@@ -72,12 +59,11 @@ def _compare_on(
     gains = statistics.holm(gains)
     for (model, rival), score, gain in zip(design.compared, scores, gains, strict=True):
         verdict, shuffled_gain = _verdict(model, rival, gain, design.over_seeds), None
-        unbeaten = _best_unbeaten_control(model, split, score) if verdict == "better" else None
         if SHUFFLED in model.views(split) and SHUFFLED in rival.views(split):
             kept, rival_kept = _paired_scores(model, rival, split, SHUFFLED, rule, rows)
             shuffled_gain = Gain(kept.percent - rival_kept.percent) if kept.total else None
         about = model.label, rival.label, subset, rule, int(np.sum(score.weights))
-        yield Comparison(*about, gain, verdict, unbeaten, shuffled_gain)
+        yield Comparison(*about, gain, verdict, shuffled_gain)
 
 
 def compare(design: Design, split: str) -> list[Comparison]:

@@ -111,9 +111,6 @@ def _habits(model: Model, split: str) -> _Measures:
     wrong = answered & ~model.is_right(split)
     if wrong.any(axis=1).all():
         yield "wrong_is_prior", Share(is_prior, wrong)
-        prior_is_wrong = outcomes.score((CONTROL, "prior")) == 0
-        evenly = prior_is_wrong / np.maximum(questions["alternatives"] - 1, 1)
-        yield "wrong_is_prior_by_chance", Share(evenly, answered)
 
 
 def _common_and_rare(model: Model, split: str) -> _Measures:

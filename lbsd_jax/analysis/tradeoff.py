@@ -22,12 +22,6 @@ def _over_questions(share: Share, clusters: np.ndarray) -> Interval:
     return statistics.interval(Share(share.values.mean(axis=0), share.weights), clusters)
 
 
-def _of_total(percent: float, share: Share, clusters: np.ndarray) -> Interval:
-    """Bounds a score on the questions of `share`, as if each cluster were one question."""
-    rows = np.broadcast_to(share.weights, clusters.shape) > 0
-    return statistics.wilson(percent, len(np.unique(clusters[rows])))
-
-
 def _with_questions(
     design: Design, model: Model, figure: str, gain: Gain, rival: Callable[[float], float]
 ) -> Gain:
@@ -41,10 +35,9 @@ def _with_questions(
     level, low, high = _over_questions(holdout, model.clusters(inside))
     if low is None or high is None:
         return Gain(gain.value)
-    margins = [
-        _over_questions(test, clusters).margin,
-        _of_total(rival(level), test, clusters).margin,
-    ]
+    # Only the rival's total is known, so each cluster counts as one question.
+    count = len(np.unique(clusters[np.broadcast_to(test.weights, clusters.shape) > 0]))
+    margins = _over_questions(test, clusters).margin, statistics.wilson(rival(level), count).margin
     return statistics.with_questions(gain, [*margins, abs(rival(low) - rival(high)) / 2])
 
 
@@ -117,11 +110,7 @@ def leads(design: Design, models: Sequence[Model]) -> dict[str, dict[str, Gain]]
 
 
 def balance(design: Design, model: Model) -> dict[str, Interval]:
-    """Returns the scores that weigh the two splits, or a split's answers, against each other.
-
-    They are `harmonic_mean`, and where they apply, `reweighted` (the holdout with each type's
-    answers counting equally) and `adjusted_other` (test's "other" at a logit adjustment of 1).
-    """
+    """Returns the two splits' `harmonic_mean`, and the `reweighted` holdout if it has weights."""
     inside, outside = design.roles
     holdout, test = (design.shares_of(model, split)[design.headline] for split in design.roles)
     mean = float(np.mean(list(map(statistics.harmonic_mean, holdout.by_seed, test.by_seed))))
@@ -135,13 +124,5 @@ def balance(design: Design, model: Model) -> dict[str, Interval]:
     questions = model.first(inside).questions
     if inside == "holdout" and "balancing_weight" in questions:
         share = Share(holdout.values, questions["balancing_weight"])
-        score = _over_questions(share, model.clusters(inside))
-        scores["reweighted"] = statistics.with_seeds(score, share.by_seed)
-
-    points = [point for curve in model.curves for point in curve if point["adjustment"] == 1]
-    seeds = np.array([point["other"] for point in points if "other" in point])
-    if len(seeds):
-        other = design.shares_of(model, outside)["other"]
-        score = _of_total(float(seeds.mean()), other, model.clusters(outside))
-        scores["adjusted_other"] = statistics.with_seeds(score, seeds)
+        scores["reweighted"] = statistics.interval(share, model.clusters(inside))
     return scores

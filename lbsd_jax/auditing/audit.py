@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,8 +17,8 @@ from lbsd_jax.inference.exported import is_export
 from lbsd_jax.io import hub
 from lbsd_jax.io.paths import local
 from lbsd_jax.io.tables import is_file
-from lbsd_jax.report import notebook, output
-from lbsd_jax.report.formats import as_text, without_intervals
+from lbsd_jax.report import output
+from lbsd_jax.report.formats import as_bullets, as_frame, as_text, without_intervals
 from lbsd_jax.training.runs.folder import RunFolder
 
 
@@ -37,7 +36,7 @@ class Audit:
 
     def to_frame(self) -> Any:
         """Returns a pandas DataFrame, with a row for each split, model and kind of score."""
-        frame = notebook.frame(self.results, SCORE_SECTIONS)
+        frame = as_frame(self.results, SCORE_SECTIONS)
         if "collapse" in self.results:
             is_model = frame["section"] != "controls"
             frame["collapsed"] = is_model & frame["model"].isin(list(self.results["collapse"]))
@@ -47,9 +46,7 @@ class Audit:
         parts = [scope(self._analysis)]
         for table in score_tables(self._analysis):
             parts.append(as_text(without_intervals(table, but="overall")))  # To fit a terminal.
-        wrapper = textwrap.TextWrapper(100, initial_indent="- ", subsequent_indent="  ")
-        for heading, sentences in self.results["findings"].items():
-            parts.append("\n".join([f"{heading}:", *map(wrapper.fill, sentences)]))
+        parts.append(as_bullets(self.results["findings"]))
         if self.page:
             parts.append(f"Page: {self.page}")
         return "\n\n".join(parts)

@@ -7,7 +7,7 @@ from typing import Any
 from lbsd_jax.analysis.analysis import RULES, Analysis, SplitAnalysis
 from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.auditing.findings import findings
-from lbsd_jax.auditing.tables import corrections_table, paper_table, score_tables, wording_tables
+from lbsd_jax.auditing.tables import corrections_table, paper_table, score_tables, wording_table
 from lbsd_jax.report import examples, figures, output, tables
 from lbsd_jax.scoring.outcomes import PASSES, rounded, section_of
 
@@ -101,7 +101,7 @@ def files_of(analysis: Analysis, album: examples.Album) -> output.Files:
         comparison = tables.comparison_table(analysis, [split], f"comparison-{split}")
         parts["Seeing or guessing"] += [tables.diagnosis_table(analysis, split), comparison]
         parts["Corrections"] += [corrections_table(analysis, split)]
-        parts["Wording"] += wording_tables(analysis, split)
+        parts["Wording"] += [wording_table(analysis, split)]
         parts["Groups"] += tables.group_tables(analysis, split, f"-{split}")
     advice = ""
     if album.is_empty:

@@ -1,9 +1,8 @@
 """The tables that only outside models have: of wording, of corrections, and for a paper."""
 
 import statistics
-from collections.abc import Iterator
 
-from lbsd_jax.analysis.analysis import RULES, Analysis
+from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.report import paper, tables
 from lbsd_jax.report.formats import Table, score_table, shown
 from lbsd_jax.scoring.free_form import RULE
@@ -26,33 +25,19 @@ def score_tables(analysis: Analysis) -> list[Table]:
     return made
 
 
-def wording_tables(analysis: Analysis, split: str) -> Iterator[Table]:
-    """Yields outside models' scores under the looser rules, and what extraction changed."""
-    result, scores, changes = analysis.splits[split], [], []
-    for label, changed in result.changes.items():
-        name = analysis.models[label].marked
-        scores += [([name, rule], result.scores[rule, label]) for rule in RULES]
-        listed = [(written, short[:40], count) for written, short, count in changed["commonest"]]
+def wording_table(analysis: Analysis, split: str) -> Table | None:
+    """Returns the commonest replies that extraction scored otherwise, or found no answer in."""
+    rows = []
+    for label, changed in analysis.splits[split].changes.items():
+        name, listed = analysis.models[label].marked, [*changed["commonest"]]
         if changed["changed"]:
             listed.append(("(all that changed)", "", changed["changed"]))
         listed += [(text, "(none found)", count) for text, count in changed["commonest_unknown"]]
-        changes += [
-            [name, written[:60], short, shown(count, 0)] for written, short, count in listed
-        ]
-    if scores:
-        note = (
-            "normalised: VQA's normalisation of case, punctuation, articles and numbers, always on "
-            f"both sides. extracted: {RULE} The findings use extracted answers."
-        )
-        title = f"Under looser rules, on {split}"
-        yield score_table(["model", "rule"], scores, f"rules-{split}", title, note)
-    if changes:
-        note = (
-            "The commonest answers whose score it changed, and those in which it found no answer."
-        )
-        header = ["model", "written", "taken as", "questions"]
-        title = f"What extraction changed on {split}"
-        yield Table(f"changes-{split}", title, note, header, changes, labels=3)
+        rows += [[name, text[:60], short[:40], shown(count, 0)] for text, short, count in listed]
+    note = f"The findings use extracted answers: {RULE}"
+    header = ["model", "written", "taken as", "questions"]
+    title = f"What extraction changed on {split}"
+    return Table(f"changes-{split}", title, note, header, rows, labels=3) if rows else None
 
 
 def corrections_table(analysis: Analysis, split: str) -> Table | None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from absl import flags
 
+from lbsd_jax import console
 from lbsd_jax.cli import migrate
 from lbsd_jax.cli.flag_files import Argument, expand, split_command
 from lbsd_jax.config import flag_name, format_value, parse_value
@@ -189,7 +190,7 @@ def run(command: Callable[[], int | None]) -> int:
             message, status = describe_os_error(error)
         else:
             raise
-    print(message if status > 2 else f"error: {message}", file=sys.stderr)
+    print(console.visible(message if status > 2 else f"error: {message}"), file=sys.stderr)
     return status
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from lbsd_jax import console
 from lbsd_jax.analysis.statistics import Gain, Interval
+from lbsd_jax.errors import missing_extra
 from lbsd_jax.scoring.outcomes import SHUFFLED, Key, rounded
 
 Figure = Interval | Gain | float | None
@@ -173,3 +174,17 @@ def as_csv(table: Table) -> str:
     out = io.StringIO()
     csv.writer(out).writerows(lines)
     return out.getvalue()
+
+
+def as_frame(results: Mapping[str, Any], sections: Sequence[str]) -> Any:
+    """Returns sections that go by split and model as a DataFrame, with a column for each figure."""
+    try:
+        import pandas
+    except ImportError:
+        raise missing_extra("A DataFrame", "pandas") from None
+    return pandas.DataFrame(
+        {"section": section, "split": split, "model": model, **figures}
+        for section in sections
+        for split, models in results.get(section, {}).items()
+        for model, figures in models.items()
+    )

@@ -7,7 +7,7 @@ import numpy as np
 from lbsd_jax.analysis.analysis import RULES, Analysis
 from lbsd_jax.analysis.groups import MOST_GROUPS
 from lbsd_jax.analysis.statistics import Interval
-from lbsd_jax.analysis.verdicts import MATTERS
+from lbsd_jax.analysis.verdicts import MATTERS, Verdicts
 from lbsd_jax.report.examples import example_of
 from lbsd_jax.report.formats import (
     Cell,
@@ -35,7 +35,6 @@ _MEASURES = {
     "rare": "right on rare answers",
     "says_prior": "answers that are the prior's",
     "wrong_is_prior": "wrong answers that are the prior's",
-    "wrong_is_prior_by_chance": "the same, by chance",
     "over_best_fixed": "lead over the best fixed answers",
     "over_blind_model": "lead over the blind model",
     "over_question_only": "lead over the question-only control",
@@ -123,12 +122,13 @@ def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Ta
     """Returns the comparisons on these splits. A rival that all rows share is in the title."""
     design, rows = analysis.design, []
     for split in splits:
+        judged = analysis.splits[split].verdicts
         for pair in analysis.splits[split].comparisons:
             where = f'{split}, "{pair.subset}"' if pair.subset else split
             verdict, yes_no = pair.verdict, str(pair.yes_no.kind) if pair.yes_no else ""
-            if pair.unbeaten:
-                control = control_title(pair.unbeaten, in_sentence=True)
-                verdict += f", but not clearly above {control}"
+            _, lead, control = judged.get(pair.model, Verdicts()).beats_blind
+            if verdict == "better" and not pair.subset and lead and lead.sign < 1:
+                verdict += f", but not clearly above {control_title(control, in_sentence=True)}"
             if pair.yes_no and yes_no != "none":
                 yes_no = f"{pair.yes_no.ahead}: {yes_no}"
             model, rival = analysis.models[pair.model].marked, analysis.models[pair.against].marked

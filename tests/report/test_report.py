@@ -57,7 +57,7 @@ def test_the_page_is_self_contained_and_users_text_stays_text(report):
     assert "<script" not in (report / "tables.md").read_text("utf-8")
     with (report / "tables/custom-by-site.csv").open(encoding="utf-8") as file:
         assert {row[0] for row in csv.reader(file)} == {"site", *HOSTILE[:2], "'=1+1", HOSTILE[3]}
-    assert len(list((report / "figures").glob("*.pdf"))) == 5
+    assert len(list((report / "figures").glob("*.pdf"))) == 4
 
 
 def pdflatex(path):

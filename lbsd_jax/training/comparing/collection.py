@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from lbsd_jax import columns
 from lbsd_jax.analysis import shift
 from lbsd_jax.analysis.models import Model
 from lbsd_jax.benchmarks.base import reported_as
@@ -19,7 +18,8 @@ from lbsd_jax.data.prepared import NOT_TESTS
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
-from lbsd_jax.scoring.outcomes import Outcomes, section_of
+from lbsd_jax.scoring.outcomes import Outcomes
+from lbsd_jax.training.runs import migrate
 from lbsd_jax.training.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.training.runs.scores import (
     ScoreFiles,
@@ -35,9 +35,8 @@ class FinishedRun:
     def __init__(self, folder: RunFolder, files: ScoreFiles) -> None:
         self.identity, self.results = folder.identity, files.results()
         self.variant = folder.changes_in(self.results)
-        # An earlier release wrote a variant over the results. Estimated priors only added to them.
-        if files is folder.scores and "logit_adjustment" not in self.variant:
-            self.variant = {}
+        if files is folder.scores:
+            self.variant = migrate.overwriting(self.variant)
         self._files, self.examples = files, files.examples
         self.history, self.statistics = folder.metrics, folder.statistics
         path, students = folder.path.parent.parent.parent / "study.json", self.results["students"]
@@ -47,21 +46,9 @@ class FinishedRun:
             name += f" on {','.join(teacher['students'])}"
         self.name = folder.path.parent.name if self.study else name
 
-    def _outcomes(self, split: str) -> Outcomes:
-        outcomes = self._files.outcomes(split)
-        # Older runs have the clusters' names.
-        outcomes.questions["cluster"] = columns.factorize(outcomes.questions["cluster"])[0]
-        for (view, model), grades in outcomes.grades.items():
-            recorded = self.results[section_of(view)][split][model].get("exact_match")
-            if recorded is not None and "exact_match" not in grades:
-                # They also kept only F1. An exact match makes that 1, and the total is known.
-                exact = grades["score"] == 1
-                grades["exact_match"] = exact * recorded / max(100 * exact.mean(), 1e-9)
-        return outcomes
-
     @functools.cached_property
     def splits(self) -> dict[str, Outcomes]:
-        return {split: self._outcomes(split) for split in self.results["scores"]}
+        return migrate.upgrade_outcomes(self._files, self.results)
 
 
 class SeedGroup(Model):
@@ -223,18 +210,16 @@ def _distinguished(names: list[str], settings: Sequence[dict[str, Any]]) -> list
 def _recipes(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
     """Pools seeds. Each variant gets a row of its own, after all the rows as they were trained."""
     defaults = {k: v for run in runs for k, v in run.identity.defaults.items()}
-    known_weights: dict[str, str] = {}  # By recipe, for older runs, which did not record other.
     for run in runs:
         run.identity = run.identity.knowing(defaults)
-        if run.identity.weights:
-            known_weights.setdefault(storage.digest(run.identity.recipe), run.identity.weights)
+    identities = [(run.identity.recipe, run.identity.weights) for run in runs]
 
     recipes: dict[str, dict[str, Any]] = {}
     names: dict[str, str] = {}
     pools: dict[tuple[str, str], dict[int, FinishedRun]] = collections.defaultdict(dict)
-    for run in runs:
+    for run, weights in zip(runs, migrate.weights_of(identities), strict=True):
         recipe = run.identity.recipe
-        if weights := run.identity.weights or known_weights.get(storage.digest(recipe)):
+        if weights:
             recipe["pretrained weights"] = weights[:6]
         key = storage.digest(recipe)
         recipes[key] = recipe

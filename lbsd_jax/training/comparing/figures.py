@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ from lbsd_jax.analysis.tradeoff import best_adjusted
 from lbsd_jax.config import format_value
 from lbsd_jax.report import figures
 from lbsd_jax.report.attention import draw_attention
-from lbsd_jax.report.drawing import COLORS, GREY, MARKERS, Drawing, legend, named, panels, short
+from lbsd_jax.report.drawing import COLORS, GREY, MARKERS, Drawing, legend, named, panels
 from lbsd_jax.report.examples import Album, Example, Gallery, photo_to_show
 from lbsd_jax.report.figures import Drawings, error_bar, short_label
 from lbsd_jax.report.formats import control_title
@@ -24,7 +23,6 @@ from lbsd_jax.scoring.outcomes import CONTROL, MAIN, SHUFFLED
 from lbsd_jax.training.comparing.collection import Section, SeedGroup
 
 _LINES = ("-", "--", ":")
-_TYPES_SHOWN, _ANSWERS_SHOWN, _MODELS_SHOWN = 4, 5, 5
 
 
 def _styled(section: Section) -> Iterator[tuple[SeedGroup, str, str]]:
@@ -136,55 +134,6 @@ def curves_figure(section: Section, analysis: Analysis) -> Drawings:
     yield Drawing("curves", "Learning curves", note, figure)
 
 
-def _shares(answers: np.ndarray) -> dict[str, float]:
-    return {answer: n / len(answers) for answer, n in collections.Counter(answers.tolist()).items()}
-
-
-def _stacked(panel: Axes, bars: Sequence[tuple[str, dict[str, float]]]) -> None:
-    """Draws a bar of answers' shares for each name. The first two, the truths, choose the most."""
-    totals: dict[str, float] = collections.defaultdict(float)
-    for _, shares in [*bars[:2], *bars]:
-        for answer in filter(shares.get, shares):
-            totals[answer] += shares[answer]
-    shown, left = sorted(totals, key=lambda a: -totals[a])[:_ANSWERS_SHOWN], np.zeros(len(bars))
-    handles = []
-    for answer, color in zip(shown, COLORS, strict=False):
-        widths = np.array([shares.get(answer, 0) for _, shares in bars])
-        handles.append(panel.barh(range(len(bars)), widths, left=left, color=color))
-        left += widths
-    panel.barh(range(len(bars)), 1 - left, left=left, color="#E2E2E2")
-    panel.set(xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5), xticks=[])
-    panel.set_yticks(range(len(bars)), [short(name, 14) for name, _ in bars])
-    panel.spines["bottom"].set_visible(False)
-    labels = [short(answer, 10) for answer in shown]
-    spacing = {"handlelength": 0.8, "labelspacing": 0.1}
-    panel.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), **spacing)
-
-
-def answers_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws the true answers and each method's, for the commonest question types."""
-    split = section.roles[-1]
-    questions, groups = section.questions(split), section.recipes[:_MODELS_SHOWN]
-    vocabulary, arrays = groups[0].runs[0].statistics()
-    if "question_types" not in vocabulary:
-        return
-    priors = dict(zip(vocabulary["question_types"], arrays["priors"], strict=False))
-    counts = collections.Counter(t for t in questions["question_type"].tolist() if t in priors)
-    if not counts:
-        return
-    answers = [(split, questions["answer"])]
-    answers += [(group.label, group.first(split).answers[MAIN]) for group in groups]
-    height = 0.3 + 0.14 * max(len(groups) + 2, _ANSWERS_SHOWN)
-    figure, axes = panels(min(len(counts), _TYPES_SHOWN), height)
-    for panel, (name, count) in zip(axes, counts.most_common(), strict=False):
-        asked, prior = questions["question_type"] == name, priors[name]
-        train = dict(zip(vocabulary["answers"], prior / max(prior.sum(), 1), strict=True))
-        _stacked(panel, [("train", train), *((label, _shares(a[asked])) for label, a in answers)])
-        panel.set_title(f"{textwrap.shorten(name, 30, placeholder='…')} ({count:,})", loc="left")
-    note = f"True answers in train and {split}, and each method's (first seed). Grey: the rest."
-    yield Drawing("answers", "Answers by question type", note, figure)
-
-
 def uncertainty_figure(section: Section, analysis: Analysis) -> Drawings:
     """Draws the last pair's calibration, and its score when unsure answers are withheld."""
     test, coverage = section.roles[-1], np.linspace(0.05, 1, 20)
@@ -262,6 +211,5 @@ FIGURES: Sequence[Callable[[Section, Analysis], Drawings]] = (
     sweep_figures,
     position_figure,
     curves_figure,
-    answers_figure,
     uncertainty_figure,
 )

@@ -70,10 +70,8 @@ def _protocol_row(analysis: Analysis, group: SeedGroup) -> list[Cell]:
     figures += [analysis.score(outside, label), test.scores[DEBIASED, label].get("other")]
     gains = [test.diagnosis[label].get(f"over_{SHUFFLED}"), analysis.leads[label].get("ceiling")]
     seconds, usual = _step_seconds(group), group.plain and _step_seconds(group.plain)
-    cost = shown(seconds / usual if seconds and usual else None, 1)
-    # The adjustment's curve is stored to two decimals, which are not rounded a second time.
-    adjusted = shown(balance.get("adjusted_other"), 2)
-    return [group.marked, *(shown(figure, 1) for figure in [*figures, *gains]), adjusted, cost]
+    cost = seconds / usual if seconds and usual else None
+    return [group.marked, *(shown(figure, 1) for figure in [*figures, *gains, cost])]
 
 
 def protocol_tables(section: Section, analysis: Analysis) -> Iterator[Table]:
@@ -82,7 +80,7 @@ def protocol_tables(section: Section, analysis: Analysis) -> Iterator[Table]:
         return
     inside, outside = section.roles
     header = ["method", inside, "reweighted", outside, '"other"', "lost to shuffling"]
-    header += ["over fixed answers", '"other", adjusted by 1', "cost of a step"]
+    header += ["over fixed answers", "cost of a step"]
     note = (
         f"{OVER_SEEDS} The reweighted split is the holdout, and the columns after {outside} are of "
         "that too. The cost is in steps of the plain model, by the clock, and so needs a quiet "

@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lbsd_jax import columns
 from lbsd_jax.analysis import collapse
 from lbsd_jax.config import SETTINGS, Config
 from lbsd_jax.io import storage
+from lbsd_jax.scoring.outcomes import Outcomes, section_of
 from lbsd_jax.training.runs.scores import ScoreFiles, features_in_words
 
 # What a run that is older than a setting meant by it, where that is not its default.
@@ -117,6 +119,30 @@ def variant_of(results: Mapping[str, Any], config: Config) -> dict[str, Any]:
     if "estimated_priors" in results:
         changes["estimate_priors"] = True
     return changes
+
+
+def overwriting(changes: dict[str, Any]) -> dict[str, Any]:
+    """Returns the changes in a run's own results, unless they only added estimated priors."""
+    return changes if "logit_adjustment" in changes else {}
+
+
+def weights_of(runs: Sequence[tuple[Any, str | None]]) -> list[str | None]:
+    """Takes runs' settings and pretrained weights. A run that recorded none gets its twin's."""
+    known = {storage.digest(settings): weights for settings, weights in runs[::-1] if weights}
+    return [weights or known.get(storage.digest(settings)) for settings, weights in runs]
+
+
+def upgrade_outcomes(scores: ScoreFiles, results: Mapping[str, Any]) -> dict[str, Outcomes]:
+    """Returns each split's outcomes. Older runs stored the clusters' names, and F1 alone."""
+    splits = {split: scores.outcomes(split) for split in results["scores"]}
+    for split, outcomes in splits.items():
+        outcomes.questions["cluster"] = columns.factorize(outcomes.questions["cluster"])[0]
+        for (view, model), grades in outcomes.grades.items():
+            recorded = results[section_of(view)][split][model].get("exact_match")
+            if recorded is not None and "exact_match" not in grades:
+                exact = grades["score"] == 1  # An exact match makes F1 1, and the total is known.
+                grades["exact_match"] = exact * recorded / max(100 * exact.mean(), 1e-9)
+    return splits
 
 
 def rescue_variant(
