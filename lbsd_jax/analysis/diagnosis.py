@@ -11,7 +11,7 @@ import scipy.sparse
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
-from lbsd_jax.analysis.controls.priors import YES_NO
+from lbsd_jax.analysis.controls.priors import UNKNOWN_OPTIONS, YES_NO
 from lbsd_jax.analysis.models import Model, Pairs
 from lbsd_jax.columns import Columns
 from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, DEBIASED, LETTER, SHUFFLED, Share
@@ -83,7 +83,7 @@ def _lean(model: Model, split: str) -> _Measures:
         prior_is_wrong, prior_is_possible = usual != truth, np.isin(usual, possible)
         # A yes/no question has another wrong answer only if the prior is right.
         others = len(possible) - 1 - (prior_is_wrong & prior_is_possible)
-        if not (prior_is_wrong.any() and others.any()):
+        if answer_set == UNKNOWN_OPTIONS or not (prior_is_wrong.any() and others.any()):
             continue
         gives_other = np.isin(answer, possible) & (answer != truth) & (answer != usual)
         # No even mistake on a yes/no question would hit on a prior such as "outdoors".

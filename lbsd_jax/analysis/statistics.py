@@ -113,9 +113,11 @@ def _spread(sides: Sequence[tuple[np.ndarray, np.ndarray]], freedom: float) -> _
     parts = []
     for means, pulls in sides:
         if len(means) > 1:
-            parts.append(_of_seeds(means))
-            # One seed's luck on one cluster is in both parts, so it is taken out of this one.
-            of_clusters -= pulls.var(axis=0, ddof=1).sum() / len(means)
+            # Seeds differ by their luck on each cluster, if by nothing else. So a few that came
+            # out far more alike than that did so by chance, and new ones will not.
+            luck, seeds = pulls.var(axis=0, ddof=1).sum() / len(means), _of_seeds(means)
+            parts.append(seeds._replace(variance=max(seeds.variance, luck / 4)))
+            of_clusters -= luck  # It is in both parts, and counts once.
     return _combined([*parts, _Spread(max(of_clusters, 0), freedom)])
 
 

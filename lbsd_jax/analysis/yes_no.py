@@ -5,6 +5,7 @@ there" and the other way for "are they". A measure comes with each question's in
 which its error follows.
 """
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -123,15 +124,24 @@ class YesNoStrata:
         return self._measure(placements, means / 2, np.ones_like(means))
 
 
-def _probabilities(model: Model, split: str, rows: np.ndarray) -> PerQuestion | None:
-    """Returns its probabilities of yes, averaged over its seeds, if it gave nearly all."""
-    seeds = [outcomes.signals.get(f"p_yes/{model.name}") for outcomes in model.outcomes(split)]
-    if any(seed is None for seed in seeds):
-        return None
-    p_yes = np.mean(np.array(seeds, float)[:, rows], axis=0)
-    if np.isnan(p_yes).mean() > 0.1:
-        return None
-    return np.where(np.isnan(p_yes), (model.answers(split)[:, rows] == "yes").mean(axis=0), p_yes)
+def _areas(model: Model, split: str, rows: np.ndarray, strata: YesNoStrata) -> list[Measure]:
+    """Returns each seed's area under the ROC curve, if all gave nearly all their probabilities."""
+    areas = []
+    for outcomes, answers in zip(model.outcomes(split), model.answers(split), strict=True):
+        p_yes = outcomes.signals.get(f"p_yes/{model.name}")
+        if p_yes is None or np.isnan(p_yes[rows]).mean() > 0.1:
+            return []
+        areas.append(strata.auc(np.where(np.isnan(p_yes), answers == "yes", p_yes)[rows]))
+    return areas
+
+
+def _lead(ahead: list[Measure], behind: list[Measure], clusters: np.ndarray) -> Gain:
+    """Tests the difference of two means over seeds. Several seeds widen it by their spread."""
+    values = [np.array([seed.value for seed in side]) for side in (ahead, behind)]
+    first, second = (np.mean([seed.influence for seed in side], axis=0) for side in (ahead, behind))
+    of_seeds = statistics.over_seeds(*values)
+    gain = statistics.by_influence(of_seeds.value, first - second, clusters)
+    return statistics.with_questions(of_seeds, [gain.margin]) if of_seeds.margin else gain
 
 
 def yes_no_gain(model: Model, rival: Model, split: str) -> YesNoGain | None:
@@ -153,25 +163,23 @@ def yes_no_gain(model: Model, rival: Model, split: str) -> YesNoGain | None:
     if questions.size < _SMALLEST:
         return YesNoGain("unknown", ahead.label, accuracy)
 
-    def lead(one: Measure, other: Measure) -> Gain:
-        influence = one.influence - other.influence
-        return statistics.by_influence(one.value - other.value, influence, clusters)
+    def lead(measure: Callable[..., Measure], *side: PerCell) -> Gain:
+        return _lead([measure(first, *side)], [measure(second, *side)], clusters)
 
-    d_prime = lead(questions.d_prime(first), questions.d_prime(second))
-    sides = [questions.yes, questions.commoner]
-    moves = [lead(questions.bias(first, side), questions.bias(second, side)) for side in sides]
+    d_prime, sides = lead(questions.d_prime), [questions.yes, questions.commoner]
+    moves = [lead(questions.bias, side) for side in sides]
     gain = YesNoGain("unknown", ahead.label, accuracy, d_prime, *moves)
-    p_first, p_second = _probabilities(ahead, split, rows), _probabilities(behind, split, rows)
-    if p_first is not None and p_second is not None:
-        by_type = YesNoStrata(types, is_yes)  # Areas need no pooling, unless little else is left.
-        ranked = by_type if by_type.size > questions.size / 4 else questions
-        auc = lead(ranked.auc(p_first), ranked.auc(p_second))
+    by_type = YesNoStrata(types, is_yes)  # Areas need no pooling, unless little else is left.
+    ranked = by_type if by_type.size > questions.size / 4 else questions
+    areas = [_areas(side, split, rows, ranked) for side in (ahead, behind)]
+    if all(areas):
+        auc = _lead(areas[0], areas[1], clusters)
         gain = gain._replace(auc=auc)
         is_higher = is_real = auc.value > 0 and _is_clear(auc, 2)
     else:
         # A threshold alone can raise d-prime, if the two answers' scores spread unequally.
         sides += [1 - side for side in sides]
-        rates = [lead(questions.rate(first, side), questions.rate(second, side)) for side in sides]
+        rates = [lead(questions.rate, side) for side in sides]
         is_higher = d_prime.value > 0 and _is_clear(d_prime, 2)
         is_real = is_higher and all(rate.sign >= 0 for rate in rates)
     if is_real:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls.blind import blind_answers, images_of
-from lbsd_jax.analysis.controls.guesses import Priors, blind_guesses, folds_of
+from lbsd_jax.analysis.controls.guesses import Priors, blind_guesses, folds_of, lacks_options
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.predictions.matching import Predictions
@@ -152,7 +152,8 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
         guesses = guesses | {"blind_model": blind_answers(truth, train).answers}
     for name, guessed in (guesses | {"held_out_prior": held_out["prior"]}).items():
         grades[CONTROL, name] = {"score": official(guessed)["score"]}
-    grades[CONTROL, "chance"] = {"score": chance}
+    if not lacks_options(truth).any():
+        grades[CONTROL, "chance"] = {"score": chance}
     grades[BOUND, "best_fixed"] = {"score": official(priors.best_fixed())["score"]}
     answers[CONTROL, "prior"] = columns.mapped(spell, guesses["prior"])
 

@@ -132,7 +132,10 @@ def _untestable(analysis: Analysis) -> Iterator[str]:
             "type. Give more questions, or a coarser column question_type."
         )
     if any(diagnosis and "prior_over_other" not in diagnosis for diagnosis in measured):
-        yield "A lean on the prior: no question has both the prior's and another wrong answer."
+        yield (
+            "A lean on the prior: no question is known to offer both the prior's and another wrong "
+            "answer. Multiple-choice questions need their options for that, and for chance."
+        )
     if any(result.about["question_types"] == 1 for result in results):
         yield "Priors by question type: all questions are of one type."
 

@@ -152,3 +152,15 @@ def test_calibration_coverage_and_auroc():
     curve = uncertainty.accuracy_at_coverage(-confidence, accuracy, np.array([0.25, 0.5, 0.75, 1]))
     np.testing.assert_allclose(curve, [1, 0.5, 0.5, 0.5])
     assert uncertainty.error_auroc(-confidence, accuracy) == pytest.approx(2.5 / 4)
+
+
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_seeds_whose_differences_happen_to_be_equal_still_leave_new_seeds_open(seeds):
+    random, marks = np.random.default_rng(0), np.arange(3000)
+    first, second = (
+        Share(np.array([random.permutation(marks < right) for _ in range(seeds)], float))
+        for right in (1500, 1530)
+    )
+    gain = statistics.compare(first, second, marks)
+    assert gain.value == pytest.approx(-1) and gain.sign == 0
+    assert gain.margin > 100 * np.sqrt(2 * 0.25 / 3000)  # One new seed's standard deviation.

@@ -221,10 +221,10 @@ def test_an_images_guess_does_not_depend_on_its_own_labels():
         split["answers"] = answers[:, None]
         return blind_guesses(split, split, folds_of(np.arange(20) // 2)).answers["prior"]
 
-    answers = columns.texts(np.random.default_rng(0).choice(["red", "blue", "green"], 20).tolist())
+    answers = columns.texts(f"answer {n // 2}" for n in range(20))  # Each would give itself away.
     for image in range(10):
         own = np.arange(20) // 2 == image
-        assert (guesses(np.where(own, "red", answers))[own] == guesses(answers)[own]).all()
+        assert (guesses(np.where(own, "zebra", answers))[own] == guesses(answers)[own]).all()
 
 
 def test_the_bound_is_shown_as_no_control():

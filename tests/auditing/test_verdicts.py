@@ -11,10 +11,12 @@ from sklearn.metrics import roc_auc_score
 
 import lbsd_jax
 from experiments import verdicts as simulation
+from lbsd_jax.analysis.models import Model
 from lbsd_jax.analysis.statistics import Gain
 from lbsd_jax.analysis.verdicts import beats_blind, leans_on_prior
-from lbsd_jax.analysis.yes_no import YesNoStrata
+from lbsd_jax.analysis.yes_no import YesNoStrata, yes_no_gain
 from lbsd_jax.report.findings import UNJUDGED
+from lbsd_jax.scoring.outcomes import MAIN, Outcomes
 from tests import toy
 from tests.auditing import planted
 from tests.auditing.planted import oracle, prior
@@ -204,3 +206,23 @@ def test_v3_and_v4_ofa_leans_only_once_the_prior_is_mixed_in(real_data):
     assert leans == {"ofa": "no", "mixed": "yes"}
     assert 55 < results["diagnosis"]["test"]["mixed"]["prior_over_other"]["value"] < 65
     assert "common" not in results["diagnosis"]["test"]["ofa"]
+
+
+def test_over_seeds_the_area_under_the_roc_curve_is_each_seeds_and_no_ensembles():
+    """Both methods tell yes from no equally well, but the first one's seeds err apart."""
+    random, count = np.random.default_rng(0), 4000
+    is_yes = random.random(count) < 0.75
+    questions = {"answer": np.where(is_yes, "yes", "no"), "cluster": np.arange(count)}
+    questions["question_type"] = np.full(count, "is")
+    models, areas = [], []
+    for shift, shared in ((0.7, 0.3), (0, 0.9)):
+        common, apart = random.normal(size=count), random.normal(size=(3, count))
+        noise = np.sqrt(shared) * common + np.sqrt(1 - shared) * apart
+        p_yes, seeds = expit(is_yes - 0.5 + shift + noise), {}
+        for seed, p in enumerate(p_yes):
+            answers, grades = {MAIN: np.where(p > 0.5, "yes", "no")}, {MAIN: {"score": p}}
+            seeds[seed] = {"test": Outcomes(questions, answers, grades, {"p_yes/student_1": p})}
+        models.append(Model(str(shift), seeds))
+        areas.append(np.mean([100 * roc_auc_score(is_yes, p) for p in p_yes]))
+    gain = yes_no_gain(*models, "test")
+    assert gain.kind == "shift" and gain.auc.value == pytest.approx(areas[0] - areas[1])

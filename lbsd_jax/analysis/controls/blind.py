@@ -1,7 +1,6 @@
 """The blind model: the best of several that see no image, chosen by cross-validation.
 
-No answer of the blind model comes from a guesser that was fitted to, or chosen by, that question's
-own label.
+No guesser is fitted to, or chosen by, the label of the question that it answers.
 """
 
 import collections
@@ -14,7 +13,7 @@ from jaxtyping import Float, Int
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls import guessers
 from lbsd_jax.analysis.controls.guessers import Guesser, Guesses, Labels, Rows
-from lbsd_jax.analysis.controls.guesses import folds_of, repeated_rows
+from lbsd_jax.analysis.controls.guesses import folds_of, repeated_rows, steady_rows
 from lbsd_jax.columns import Columns
 from lbsd_jax.scoring.choices import LETTERS, has_options
 from lbsd_jax.scoring.wording import fold_answer
@@ -98,14 +97,16 @@ class Guessing:
         best.fit(train, self.labels[train])
         return self._spelled(asked, best.predict(asked), best.name)
 
-    def cross_validated(self, rows: Rows, folds: Folds) -> BlindAnswers:
+    def cross_validated(self, folds: Folds, types: np.ndarray) -> BlindAnswers:
         """Answers each fold with the guesser that does best on the other folds."""
+        rows = np.arange(len(folds))
         tried = self._tried(rows, folds)
         labels, confidence = (np.array(part) for part in zip(*tried, strict=True))
         hits, chosen = labels == self.labels[rows], np.zeros(len(rows), int)
         for fold in np.unique(folds):
             chosen[folds == fold] = hits[:, folds != fold].sum(axis=1).argmax()
-        places = chosen, np.arange(len(rows))
+        steady = steady_rows(labels[chosen, rows], self.labels, types)
+        places = chosen[steady], steady
         name = self.guessers[np.bincount(chosen).argmax()].name
         return self._spelled(rows, Guesses(labels[places], confidence[places]), name)
 
@@ -168,7 +169,8 @@ def blind_answers(test: Columns, train: Columns | None = None) -> BlindAnswers:
         rows, asked = of_kind(test, multiple_choice)
         if train is None or not np.any(has_options(train) == multiple_choice):
             folds = folds_by_image(columns.take(test, rows))
-            guessed = Guessing(asked, len(rows)).cross_validated(np.arange(len(rows)), folds)
+            types = test.get("question_type", test["question"])[rows]
+            guessed = Guessing(asked, len(rows)).cross_validated(folds, types)
         else:
             train_rows, known = of_kind(train, multiple_choice)
             numbers = np.split(np.arange(len(train_rows) + len(rows)), [len(train_rows)])

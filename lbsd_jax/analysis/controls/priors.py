@@ -10,7 +10,7 @@ from lbsd_jax.data.vocabulary import PAD, SPECIAL_WORDS, Vocabulary
 from lbsd_jax.scoring.vqa import ANSWER_TYPES
 from lbsd_jax.scoring.wording import answer_type
 
-YES_NO = 0  # The answer set of all yes/no questions.
+YES_NO, UNKNOWN_OPTIONS = 0, -1  # Answer sets. One of n known options is -n.
 _CHUNK = 4096
 _COMMON = 1.2  # Times the mean count of a type's answers, as in GQA-OOD.
 
