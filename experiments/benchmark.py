@@ -11,7 +11,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from experiments import FLAG_FILES
 from lbsd_jax import Config
@@ -60,7 +60,11 @@ def _benchmark() -> None:
     from lbsd_jax.training.devices import Devices
 
     if flags.squad:
-        settings = {"encoder": flags.encoder, "precision": flags.precision, "devices": 1}
+        settings: dict[str, Any] = {
+            "encoder": flags.encoder,
+            "precision": flags.precision,
+            "devices": 1,
+        }
         config = Config(dataset="squad", data_dir=flags.squad, students=("plain",), **settings)
         return text.compare(config, steps=flags.steps or 4, turns=flags.turns)
     with tempfile.TemporaryDirectory() as temporary:
@@ -75,7 +79,7 @@ def _benchmark() -> None:
                 if hardware.platform == "gpu":
                     pytorch += ("graph bfloat16",)
         steps = flags.steps or (2 if hardware.is_cpu and not flags.laptop else 40)
-        settings: dict[str, Any] = {"batch_size": flags.batch_size, "precision": flags.precision}
+        settings = {"batch_size": flags.batch_size, "precision": flags.precision}
         if flags.laptop:
             work = workload.prepared(_laptop_config(flags.laptop).replace(**settings))
         else:

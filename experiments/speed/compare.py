@@ -23,6 +23,7 @@ from lbsd_jax.training.assembly import make_trainer
 from lbsd_jax.training.checkpoints import Progress, Saver
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
+from lbsd_jax.training.packing import Packed
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.scoring import Split
@@ -78,7 +79,7 @@ class Ours:
     def infer(self) -> None:
         self._holdout.headlines(self.trainer.params)
 
-    def shards(self) -> Iterator[dict[str, Any]]:
+    def shards(self) -> Iterator[Packed]:
         """Yields one device's whole batches, straight from the input pipeline."""
         alone, draw = Devices(self.config.replace(devices=1)), EpochSeed(0, 0)
         examples = self.trainer.examples
@@ -117,7 +118,7 @@ def _pytorch_turns(ours: Ours, settings: tuple[str, ...]) -> dict[tuple[str, str
     except ImportError:
         console.warn('PyTorch is not installed, so there is no baseline: pip install ".[parity]"')
         return {}
-    batch = ours.direct_batch(next(ours.shards()))
+    batch = ours.direct_batch(next(ours.shards()).unpacked())
     params = jax.device_get(ours.devices.whole(ours.trainer.params))
     turns = {}
     for setting in settings:

@@ -70,13 +70,14 @@ def compare(config: Config, *, steps: int, turns: int) -> None:
         trainer.wait()
 
     devices.announce()
-    transformers_turn = _transformers_turn(config.encoder, shards, devices.mixed_precision)
+    batches = [shard.unpacked() for shard in shards]
+    transformers_turn = _transformers_turn(config.encoder, batches, devices.mixed_precision)
     contestants = {"lbsd-jax": lbsd_turn, "transformers": transformers_turn}
     rounds = by_turns(contestants, turns)
     rows = [["", "s a step", "its time over ours (range)"]]
     for name in contestants:
         step_seconds = median(rounds, name) / steps
         rows.append([name, f"{step_seconds:.2f}", ratio(rounds, name, "lbsd-jax")])
-    lengths = sorted({shard["tokens"].shape[1] for shard in shards})
+    lengths = sorted({batch["tokens"].shape[1] for batch in batches})
     console.say(f"{config.encoder}, batches of {config.batch_size} at lengths {lengths}")
     console.say(console.table(rows))

@@ -20,6 +20,7 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.scoring.priors import ADJUSTMENTS
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
+from lbsd_jax.training.packing import Packed, pack
 from lbsd_jax.training.spec import RunSpec
 from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.tasks.device import OnDevice, best_class
@@ -45,9 +46,9 @@ class _Pass:
     keep_logits: bool
     with_adjustments: bool  # Whether it can answer at every logit adjustment too.
 
-    def __call__(self, params: tuple[Params, ...], shard: Shard, shared: Any) -> Outputs:
+    def __call__(self, params: tuple[Params, ...], shard: Packed, shared: Any) -> Packed:
         constants, adjustment, adjustments, wants_curve = shared
-        batch: Any = self.task.expand(shard, constants, None)
+        batch: Any = self.task.expand(shard.unpacked(), constants, None)
         outputs, logits = self._run_students(gathered(params), batch)
 
         def adjusted(logits: Array, strength: Array) -> Array:
@@ -65,7 +66,7 @@ class _Pass:
             if self.with_adjustments and adjustable:
                 # It doubles the cost of a pass, and a choice in Python would compile each twice.
                 outputs["curve"][model] = jax.lax.cond(wants_curve, curve, no_curve, unadjusted).T
-        return Parallel(self.devices.axis_name).gather(outputs)
+        return pack(Parallel(self.devices.axis_name).gather(outputs), jnp)
 
     def _run_students(self, params: Sequence[Params], batch: Any) -> tuple[Outputs, Outputs]:
         """Returns the outputs that need no adjustment, and each model's debiased logits."""
@@ -144,11 +145,12 @@ class Predictor:
         shared = self.constants, adjustment, np.array(self.adjustments, np.float32), np.bool(curve)
         compiled = self._ranking if ranked else self._scoring
         shards = feed(examples, plan, None, self.devices)
-        batches: list[Outputs] = []
+        batches: list[Packed] = []
         for shard in console.progress("answering", iterable=shards, total=len(plan)):
             batches.append(compiled(params, shard, shared))
             if len(batches) > _IN_FLIGHT:  # Frees the device of older outputs.
                 batches[-1 - _IN_FLIGHT] = jax.device_get(batches[-1 - _IN_FLIGHT])
         rows = plan.ravel()
         order = np.argsort(rows)[np.sum(rows < 0) :]  # Padding has negative rows.
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *jax.device_get(batches))
+        outputs = [batch.fetched() for batch in batches]
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *outputs)

@@ -5,16 +5,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, ScalarLike
 
 from lbsd_jax import core
 from lbsd_jax.config import Optimisation, Peer
 from lbsd_jax.core.batch import Batch
-from lbsd_jax.core.parallel import Metrics, Parallel
+from lbsd_jax.core.parallel import Parallel
 from lbsd_jax.core.step import State
 from lbsd_jax.core.updates import Draws
 from lbsd_jax.data.batches import Shard
 from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.packing import Packed, pack
 
 
 class Shared(NamedTuple):
@@ -38,11 +40,11 @@ class ShardStep:
     teacher: core.Student | None = None
     micro_batches: int = 1
 
-    def __call__(self, state: State, shard: Shard, shared: Shared) -> tuple[State, Metrics]:
+    def __call__(self, state: State, shard: Packed, shared: Shared) -> tuple[State, Packed]:
         parallel = Parallel(self.devices.axis_name, self.micro_batches)
-        return core.train_step(
+        state, metrics = core.train_step(
             state,
-            parallel.map(lambda micro_batch, _: self._batch(micro_batch, shared), shard),
+            parallel.map(lambda micro_batch, _: self._batch(micro_batch, shared), shard.unpacked()),
             jax.random.key(shared.seed),
             students=self.students,
             **dataclasses.asdict(self.peer),
@@ -53,6 +55,7 @@ class ShardStep:
             dropout=self.optimisation.dropout,
             update_scale=shared.learning_rate,
         )
+        return state, pack(jax.tree.map(lambda value: value.astype(float), metrics), jnp)
 
     def _batch(self, shard: Shard, shared: Shared) -> Batch:
         key = Draws(jax.random.key(shared.seed), shared.step).batch_key

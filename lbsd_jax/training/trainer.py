@@ -11,12 +11,13 @@ import numpy as np
 
 from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.core.step import State
-from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard
+from lbsd_jax.data.batches import EpochSeed, Examples, Plan
 from lbsd_jax.encoders.pretrained import overlay
 from lbsd_jax.training import heap
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.optimizers import learning_rates
+from lbsd_jax.training.packing import Packed
 from lbsd_jax.training.shard_step import ShardStep, Shared
 
 _STEP_SHARE = 0.95  # Of a device's memory. The rest is for the batches that wait their turn.
@@ -45,7 +46,7 @@ class Trainer:
         self._rates = learning_rates(self.settings, self.steps_per_epoch)
         self.state: State = ()
         self.progress = Progress()
-        self._queue: collections.deque[dict[str, Any]] = collections.deque()
+        self._queue: collections.deque[Packed] = collections.deque()
         # On a CPU, every queued step would hold scratch memory of its own.
         self._queue_length = 0 if self.devices.is_cpu else 16
 
@@ -96,7 +97,7 @@ class Trainer:
         shards = self.devices.count * self.step.micro_batches
         return self.examples.plan(self.settings.batch_size, shards, draw)
 
-    def largest_shard(self) -> Shard:
+    def largest_shard(self) -> Packed:
         draw = EpochSeed(self.settings.seed, 0)
         plan = self.plan(draw)
         shapes = self.examples.shapes(plan, draw)
@@ -133,8 +134,8 @@ class Trainer:
     def _collect(self, keep: int) -> None:
         """Adds up the metrics that are ready, and waits until at most `keep` steps are queued."""
         queue, sums = self._queue, self.progress.sums
-        while len(queue) > keep or (queue and queue[0]["examples"].is_ready()):
-            metrics = {name: float(x) for name, x in jax.device_get(queue.popleft()).items()}
+        while len(queue) > keep or (queue and jax.tree.leaves(queue[0])[0].is_ready()):
+            metrics = {name: float(x) for name, x in queue.popleft().fetched().items()}
             if not all(map(math.isfinite, metrics.values())):
                 raise FloatingPointError
             examples = metrics["examples"]
@@ -150,7 +151,7 @@ class Trainer:
         self.wait()
         return self.devices.whole(self.state)
 
-    def advance(self, shard: Shard) -> None:
+    def advance(self, shard: Packed) -> None:
         """Queues one step."""
         heap_end = heap.end()
         self.state, metrics = self._compiled(self.state, shard, self.shared())

@@ -37,7 +37,7 @@ def test_the_pytorch_baseline_has_our_loss_and_gradient_on_our_weights(tmp_path)
         question_size=8, joint_size=8, batch_size=16, devices=1, precision="float32"
     )
     ours = compare.Ours(workload.made_up(config, tmp_path, 4, size=8), steps=1)
-    shard, params = next(ours.shards()), jax.device_get(ours.trainer.params)
+    shard, params = next(ours.shards()).unpacked(), jax.device_get(ours.trainer.params)
     shard["region_mask"] = np.arange(36) < np.arange(20, 36)[:, None]
     batch, student = (
         ours.trainer.step.expand(shard, ours.trainer.constants, jax.random.key(0)),

@@ -121,4 +121,4 @@ def test_float32_is_asked_for_in_every_product(backbone, toy_data):
 def test_a_tpus_step_has_none_of_the_cpus_tricks(toy_data):
     trainer, program = lowered_for_tpu(toy_data, students="plain", precision="auto")
     assert "bf16" in program and "HIGHEST" not in program and "LayoutConstraint" not in program
-    assert "prefixes" not in trainer.largest_shard() and "x4xui8>" not in program
+    assert "prefixes" not in str(trainer.largest_shard().structure) and "x4xui8>" not in program
