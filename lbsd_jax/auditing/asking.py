@@ -14,12 +14,12 @@ from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Reply, Respondent
 from lbsd_jax.auditing.saved_answers import Asked, SavedAnswers
 from lbsd_jax.columns import Columns
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.data.predictions.failures import Failures
 from lbsd_jax.errors import LbsdError
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import output
-from lbsd_jax.report.examples import Album
 from lbsd_jax.scoring.outcomes import DEBIASED, PASSES
 
 

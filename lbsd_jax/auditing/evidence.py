@@ -22,6 +22,7 @@ from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, is_file
+from lbsd_jax.scoring import together
 from lbsd_jax.scoring.outcomes import DEBIASED, MAIN, SHUFFLED, Key
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.scores import variant_remark
@@ -145,6 +146,7 @@ def only_answered(evidence: Evidence, name: str) -> Evidence:
     for (view, _), given in evidence.said.items():
         # A failed probe is left out of its own comparison alone.
         answered &= ~(given.missing if view == DEBIASED else given.absent)
+    answered = ~together.widened(~answered, evidence.truth)
     if not answered.any():
         raise UserError(f"No question of {name} is answered in every file. Audit each on its own.")
     console.note(f"{name}: {answered.sum():,} of {len(answered):,} questions are answered by all.")
@@ -158,7 +160,8 @@ def with_subsets(
     extended = dict(splits)
     for name, split in splits.items():
         for subset, ids in subsets.items():
-            rows = columns.mapped(ids.__contains__, split.truth["question_id"], bool)
+            listed = columns.mapped(ids.__contains__, split.truth["question_id"], bool)
+            rows = together.widened(listed, split.truth)
             if rows.any():
                 extended[f"{name}-{subset}"] = split.take(rows)
     return extended

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from lbsd_jax.auditing.probes import picture_digest
-from lbsd_jax.report.examples import Album
+from lbsd_jax.data.pictures import Album
 
 Record = dict[str, Any]
 

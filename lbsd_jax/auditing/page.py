@@ -8,6 +8,7 @@ from lbsd_jax.analysis.analysis import RULES, Analysis, SplitAnalysis
 from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.auditing.findings import findings
 from lbsd_jax.auditing.tables import corrections_table, paper_table, score_tables, wording_table
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.report import examples, figures, output, tables
 from lbsd_jax.scoring.outcomes import PASSES, rounded, section_of
 
@@ -92,7 +93,7 @@ def scope(analysis: Analysis) -> str:
     return f"{count:,} questions{benchmark}. In percent: {design.metric}."
 
 
-def files_of(analysis: Analysis, album: examples.Album) -> output.Files:
+def files_of(analysis: Analysis, album: Album) -> output.Files:
     """Returns an audit's files. The page embeds the photographs of `album` beside its examples."""
     parts: output.Parts = {"Scores": [*score_tables(analysis)]}
     verdicts = [tables.verdict_table(analysis, split) for split in analysis.design.tests]

@@ -1,11 +1,11 @@
 """The same questions in each pass: with their own photographs, with others', and with none."""
 
 import dataclasses
-import hashlib
 import io
 import json
 import re
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,12 +16,12 @@ from lbsd_jax import columns, console
 from lbsd_jax.auditing.request import ProbeRequest
 from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
 from lbsd_jax.columns import Columns
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import files
+from lbsd_jax.io import embedded, files, photos, storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
-from lbsd_jax.report.examples import Album
-from lbsd_jax.scoring import wording
+from lbsd_jax.scoring import together, wording
 from lbsd_jax.scoring.choices import LETTERS
 from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
 from lbsd_jax.scoring.vqa import official_id
@@ -53,7 +53,7 @@ def blank_image() -> Image.Image:
 
 def picture_digest(image_id: str, album: Album) -> str:
     """Returns a digest of a photograph's bytes, or nothing for the blank image."""
-    return image_id and hashlib.sha256(files.read_bytes(album.source(image_id))).hexdigest()[:16]
+    return image_id and embedded.digest_of(embedded.bytes_of(album.source(image_id)))
 
 
 def picture_of(probe: Probe, album: Album) -> Image.Image:
@@ -70,26 +70,39 @@ def picture_of(probe: Probe, album: Album) -> Image.Image:
     return Image.fromarray(noised.round().clip(0, 255).astype(np.uint8))
 
 
-def askable(truth: Annotations, album: Album, request: ProbeRequest) -> Annotations:
+def _sample(split: Columns, size: int | None, pairs: Sequence[Sequence[str]]) -> Columns:
+    """Draws about so many rows. Those that are scored together are drawn together."""
+    partner = {key: pair[0] for pair in pairs for key in pair}
+    paired = columns.mapped(lambda key: partner.get(key, key), split["question_id"])
+    units = together.connected([together.units_of(split), columns.factorize(paired)[0]])
+    order = np.random.default_rng(0).permutation(units.max() + 1)
+    sizes = np.bincount(units)[order]
+    drawn = order[np.cumsum(sizes) - sizes < (size or len(units))]
+    return columns.take(split, np.isin(units, drawn))
+
+
+def askable(
+    truth: Annotations, album: Album, request: ProbeRequest, pairs: Sequence[Sequence[str]] = ()
+) -> Annotations:
     """Returns the questions to ask: those with a photograph, or a sample of them."""
-    if not request.images:
+    if album.is_empty and not request.images:
         raise UserError("Probes need the photographs. Give their folder with --images.")
     splits = {}
     for name, split in truth.splits.items():
         if not {"question", "image_id"} <= set(split):
             raise UserError(f"{name} has no questions or no image ids. Add them with --questions.")
         missing = album.missing(split["image_id"].tolist())
-        rows = np.flatnonzero(~columns.mapped(set(missing).__contains__, split["image_id"], bool))
+        lacks_photo = columns.mapped(set(missing).__contains__, split["image_id"], bool)
+        rows = np.flatnonzero(~together.widened(lacks_photo, split))
         if missing and not (request.skip_missing_images and len(rows)):
             skip = ", or leave their questions out with --skip_missing_images" if len(rows) else ""
             raise UserError(
-                f"{request.images} lacks {len(missing):,} images of {name} ({some(missing)}). "
-                f"Give the folder that has them{skip}."
+                f"{request.images or 'The table'} lacks {len(missing):,} images of {name} "
+                f"({some(missing)}). Give the folder that has them{skip}."
             )
-        rows = np.sort(np.random.default_rng(0).permutation(rows)[: request.sample])
-        if len(set(split["image_id"][rows].tolist())) < 2:
+        splits[name] = _sample(columns.take(split, rows), request.sample, pairs)
+        if len(set(splits[name]["image_id"].tolist())) < 2:
             raise UserError(f"{name} asks about one image, so none can be shuffled. Give more.")
-        splits[name] = columns.take(split, rows)
     return dataclasses.replace(truth, splits=splits)
 
 
@@ -130,8 +143,15 @@ def passes(split: Columns, template: str | None = AS_WRITTEN) -> dict[str, list[
     return {view: list(map(Probe, ids, texts, labels)) for view, ids in shown.items()}
 
 
-def _path(album: Album, image_id: str) -> Path:
+def _path(album: Album, image_id: str, out: Path) -> Path:
+    """Returns a photograph's file. One that is inside a table is written to `out` first."""
     source = album.source(image_id)
+    if isinstance(source, embedded.Embedded):
+        path = out.absolute() / "pictures" / f"{source.member}.png"
+        if not path.exists():
+            with storage.replacing(path) as file:
+                photos.read_photo(source).save(file, "PNG")
+        return path
     if source.member:
         raise UserError(
             f"{source.path} is a zip, and a script needs files. Unpack it for --images."
@@ -141,12 +161,13 @@ def _path(album: Album, image_id: str) -> Path:
 
 def write_probes(request: ProbeRequest) -> None:
     """Writes each pass as JSON Lines in LLaVA's layout, with whole paths to the images."""
-    album, out = Album(request.images), local(request.out or "probes")
+    out = local(request.out or "probes")
     with files.encoding(request.encoding):
         truth = read_annotations(
             request.annotations, request.questions, request.renames, numbered=True, answered=False
         )
     request.renames.check_used()
+    truth, album = truth.with_album(request.images, is_needed=True)
     picture = io.BytesIO()
     blank_image().save(picture, "PNG")
     written, truth = {"blank.png": picture.getvalue()}, askable(truth, album, request)
@@ -154,7 +175,7 @@ def write_probes(request: ProbeRequest) -> None:
         for view, probes in passes(split).items():
             lines = []
             for key, (image_id, text, *_) in zip(split["question_id"], probes, strict=True):
-                image = _path(album, image_id) if image_id else out.absolute() / "blank.png"
+                image = _path(album, image_id, out) if image_id else out.absolute() / "blank.png"
                 record = {"question_id": official_id(key), "image": str(image), "text": text}
                 lines.append(json.dumps(record, ensure_ascii=False) + "\n")
             stem = f"{FILE_NAMES[view]}-{name}" if len(truth.splits) > 1 else FILE_NAMES[view]

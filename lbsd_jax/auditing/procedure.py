@@ -17,6 +17,7 @@ from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Respondent
 from lbsd_jax.benchmarks.annotations import Annotations, is_same, read_annotations
 from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.data.predictions.replies import check_truth_is_apart
 from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError
@@ -24,7 +25,6 @@ from lbsd_jax.io import files
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder
-from lbsd_jax.report.examples import Album
 from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED, Key
 from lbsd_jax.scoring.vqa import VqaScorer
 
@@ -49,8 +49,7 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
     files_of = {name: model for name, model in models.items() if name not in asked}
     # All that can be refused is, before a model spends hours.
     _check(request, asks=bool(asked))
-    album = Album(request.images)
-    inputs = _read(request, files_of, [*models], album)
+    inputs, album = _read(request, files_of, [*models])
     known = {name: evidence.known_about(files_of.get(name, ())) for name in models}
     truths = [split.truth for split in inputs.splits.values()]
     with interviewing(asked, truths, album, request) as interviews:
@@ -71,8 +70,6 @@ def _check(request: AuditRequest, *, asks: bool) -> None:
         raise UserError("--noise and --prompt are for a model that the audit asks. Give --model.")
     if request.out:
         folder.check_free(local(request.out), page.FIXED_NAMES, "audit")
-    if request.embed_images and not request.images:
-        raise UserError("--embed_images needs the photographs. Give their folder with --images.")
 
 
 def _read_truth(request: AuditRequest, predictions: Sequence[Any], *, asks: bool) -> Annotations:
@@ -88,8 +85,8 @@ def _read_truth(request: AuditRequest, predictions: Sequence[Any], *, asks: bool
 
 
 def _read(
-    request: AuditRequest, files_of: Mapping[str, Any], models: Sequence[str], album: Album
-) -> Inputs:
+    request: AuditRequest, files_of: Mapping[str, Any], models: Sequence[str]
+) -> tuple[Inputs, Album]:
     """Reads every file. Those of `models` that have no `files_of` are to be asked."""
     renames, asks = request.renames, len(files_of) < len(models)
     by_pass = {
@@ -112,11 +109,15 @@ def _read(
     _fill_types(truth.splits, train)
     for name, column in itertools.product(truth.splits, request.by):
         columns.column_key(truth.splits[name], column, f"The split {name}", "--by")
+    partial = bool(asks or request.sample or request.skip_missing_images)
+    truth, album = truth.with_album(request.images, is_needed=partial or request.embed_images)
+    if request.embed_images and album.is_empty and not request.images:
+        raise UserError("--embed_images needs the photographs. Give their folder with --images.")
     if not asks:
         album.check_has_some(split.get("image_id", ()) for split in truth.splits.values())
-    if partial := bool(asks or request.sample or request.skip_missing_images):
-        truth = probes.askable(truth, album, request)
-    return Inputs(truth, _matched(request, truth, replies, partial), train, pairs, subsets)
+    if partial:
+        truth = probes.askable(truth, album, request, pairs)
+    return Inputs(truth, _matched(request, truth, replies, partial), train, pairs, subsets), album
 
 
 def _matched(

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from lbsd_jax import console
 from lbsd_jax.auditing import migrate
 from lbsd_jax.auditing.respondents import Reply, Respondent
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
-from lbsd_jax.report.examples import Album
 
 _FORMAT = 3
 

@@ -14,6 +14,7 @@ from lbsd_jax.benchmarks.base import BENCHMARKS
 from lbsd_jax.benchmarks.rules import Rules, RuleScorer
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.data.pictures import Album, by_picture, inside
 from lbsd_jax.data.predictions import matching as predictions
 from lbsd_jax.data.predictions import replies
 from lbsd_jax.data.predictions.matching import Predictions
@@ -61,6 +62,12 @@ class Annotations:
                 readings.append(replies.merged(shards))
         readings += itertools.chain(*by_file)
         return [part for reading in readings for part in self.benchmark.parts_of(reading)]
+
+    def with_album(self, images: str | None, *, is_needed: bool) -> tuple["Annotations", Album]:
+        """Finds the photographs in `images` or, if they are needed, else in the tables."""
+        album = Album(images, inside(*self.splits.values()) if is_needed and not images else {})
+        splits = {name: by_picture(split, album.has) for name, split in self.splits.items()}
+        return dataclasses.replace(self, splits=splits), album
 
     @functools.cached_property
     def ids(self) -> set[str]:
@@ -158,9 +165,8 @@ def read_annotations(
             f"The splits {some([*splits])} are scored by different rules. Audit each on its own."
         )
     benchmark, official, rules = kinds[0]
-    for split in splits.values():
-        if rules and "group" not in split and (linked := rules.linked(split)) is not None:
-            split["group"] = columns.mapped(str, linked)
+    if rules:
+        splits = {name: split | rules.groupings(split) for name, split in splits.items()}
     chosen, only = replies.truth_columns(renames), sources[0] if len(sources) == 1 else None
     left_out = frozenset().union(*(read.left_out for *_, read in parts))
     return Annotations(benchmark, splits, official, known_as, chosen, rules, only, left_out)

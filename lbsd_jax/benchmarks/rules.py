@@ -17,11 +17,20 @@ from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.scoring import named_option
 from lbsd_jax.scoring.choices import has_options
-from lbsd_jax.scoring.final_answer import final_answer, trimmed, yes_or_no
+from lbsd_jax.scoring.final_answer import final_answer, yes_or_no
 from lbsd_jax.scoring.matches import ACCEPTED, ANLS, CONTAINED, VOTE, Match, number_within
 from lbsd_jax.scoring.outcomes import Grades, Share
-from lbsd_jax.scoring.together import PAIRS, ROTATIONS, Groups, Together, same, share_of_groups
+from lbsd_jax.scoring.together import (
+    PAIRS,
+    ROTATIONS,
+    Groups,
+    Together,
+    connected,
+    same,
+    share_of_groups,
+)
 from lbsd_jax.scoring.vqa import VqaScorer
+from lbsd_jax.scoring.wording import comparable, narrowed, trimmed
 
 __all__ = ["ACCEPTED", "ANLS", "CONTAINED", "PAIRS", "ROTATIONS", "VOTE", "Match", "Rules"]
 __all__ += ["number_within", "same"]
@@ -54,13 +63,16 @@ class Rules:
     by_category: Mapping[str, Match] = dataclasses.field(default_factory=dict)
     totals: Callable[[Columns, np.ndarray], dict[str, float]] | None = None
 
-    def linked(self, split: Columns) -> Groups | None:
-        """Numbers the rows that are no independent draws, unless their image already tells."""
+    def groupings(self, split: Columns) -> Columns:
+        """Returns the columns that say which rows belong together. A sample may not show that."""
+        ways = [way.groups(split) for way in (self.together, *self.figures.values()) if way]
+        found = {"unit": connected(ways)} if ways else {}
         if self.together:
-            return self.together.groups(split)
-        if self.figures and "image_id" not in split:
-            return next(iter(self.figures.values())).groups(split)
-        return None
+            found["together"] = ways[0]
+        # These rows are no independent draws, which their image may already tell.
+        if "group" not in split and (self.together or (ways and "image_id" not in split)):
+            found["group"] = columns.mapped(str, ways[0])
+        return found
 
     @property
     def description(self) -> str:
@@ -72,8 +84,8 @@ class Rules:
 
 def _as_its_kind(answer: str, truth: str, spelling: Mapping[str, str]) -> str:
     """Reads an answer as a yes or no, or as a letter, if its question has such an answer."""
-    if (truth in ("yes", "no") or spelling) and (said := yes_or_no(answer)):
-        return spelling.get(said, said)
+    if (truth in ("yes", "no") or spelling) and (word := yes_or_no(narrowed(answer))):
+        return spelling.get(word, word)
     if form := _LETTER.fullmatch(truth):  # The options' texts are not known.
         place = named_option.in_reply(answer, [None] * 10)
         if place is not None:
@@ -91,9 +103,9 @@ class RuleScorer(VqaScorer):
     def read(self, replies: np.ndarray, split: Columns) -> np.ndarray:
         answers = columns.mapped(self._rules.read, replies)
         if self._rules.match is None:
-            truths = set(split["answer"].tolist())
-            spelling = next((s for s in _TRUTH_VALUES if truths == set(s.values())), {})
-            pairs = list(zip(answers, split["answer"], strict=True))
+            truths = columns.mapped(comparable, split["answer"])
+            spelling = next((s for s in _TRUTH_VALUES if set(truths) == set(s.values())), {})
+            pairs = list(zip(answers, truths, strict=True))
             read = {pair: _as_its_kind(*pair, spelling) for pair in set(pairs)}
             answers = columns.texts(map(read.get, pairs))
         return np.where(has_options(split), replies, answers)
@@ -117,14 +129,12 @@ class RuleScorer(VqaScorer):
 
         def grade(replies: np.ndarray) -> Grades:
             rows = zip(matches, self.read(replies, split), truths, strict=True)
-            return {
-                "score": np.array([match.score(said, true) for match, said, true in rows], float)
-            }
+            return {"score": np.array([match.score(*pair) for match, *pair in rows], float)}
 
         return grade
 
     def groups(self, split: Columns) -> Groups | None:
-        return self._rules.together.groups(split) if self._rules.together else None
+        return columns.factorize(split["together"])[0] if self._rules.together else None
 
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
         shares = super().shares(questions, grades)

@@ -45,6 +45,20 @@ class _Name(NamedTuple):
         return self.shares_folder(other) and len({self.suffix, other.suffix} - {""}) < 2
 
 
+def fullest_names(ids: Iterable[str]) -> dict[str, str]:
+    """Returns each id's fullest spelling: `val/42.jpg` for `42`, if no other image fits it."""
+    names = {name: _Name.of(name) for name in dict.fromkeys(ids)}
+    fullest, images = {}, collections.defaultdict(list)
+    for name in sorted(names, key=lambda name: (-len(names[name].folders), not names[name].suffix)):
+        key, folder = names[name].key, names[name].folders[-1:]
+        fitting = [image for image in images[key, folder] if names[name].may_be(names[image])]
+        fullest[name] = fitting[0] if len(fitting) == 1 else name
+        if not fitting:
+            for place in {folder, ()}:
+                images[key, place].append(name)
+    return fullest
+
+
 class ImageIndex:
     """Finds an image by its name below its source, its file's whole path, or its annotated id."""
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from lbsd_jax import columns, console
 from lbsd_jax.data.features.extractors.base import Extractor
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.inference.ask import Answerer
 from lbsd_jax.io import photos
 from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.tables import read_table
-from lbsd_jax.report.examples import Album
 from lbsd_jax.scoring import wording
 from lbsd_jax.training.tasks.text.task import TextTask
 from lbsd_jax.training.tasks.vqa.examples import InMemory, Regions

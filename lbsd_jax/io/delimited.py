@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from lbsd_jax.io.headers import Header, Record
 Rows = Iterable[tuple[int, Sequence[Any]]]  # Each with its line.
 Records = list[tuple[int, Record]]
 HEADER_WITHIN = 50  # Lines that a title may take up.
+_DATUM = re.compile(r"[?\uff1f\u061f\u3002]$|^[\d.]+$|\.(jpe?g|png)$|(\S+ ){4}", re.IGNORECASE)
 
 
 def is_blank(cells: Sequence[Any]) -> bool:
@@ -32,11 +34,23 @@ def header_among(rows: Sequence[Sequence[Any]], header: Header) -> int:
     return next(wide, 0)
 
 
+def _is_data(first: Sequence[Any], others: Sequence[Sequence[Any]]) -> bool:
+    """Tells a first row from a header: by a sentence, a file, a number or a recurring cell."""
+    texts = [cell_text(cell).strip() for cell in first]
+    if [text for text in texts if text] == [str(n) for n in range(sum(map(bool, texts)))]:
+        return False  # As pandas names columns that have no names.
+    below = {(place, cell_text(cell).strip()) for row in others for place, cell in enumerate(row)}
+    return any(text and (_DATUM.search(text) or (n, text) in below) for n, text in enumerate(texts))
+
+
 def under_header(rows: Rows, header: Header, unit: str) -> Records:
-    """Names the cells of every row after the first, which is the header."""
-    rows = iter(rows)
-    line, headers = next(rows)
-    names = header.folded(headers, f"{unit} {line}")
+    """Names the cells by the first row or, if that is no header, by their places from 1."""
+    rows = list(rows)
+    line, headers = rows[0]
+    if not header.merit(headers) and _is_data(headers, [cells for _, cells in rows[1:1000]]):
+        names = [str(place + 1) for place in range(len(headers))]
+    else:
+        names, rows = header.folded(headers, f"{unit} {line}"), rows[1:]
     width = max((column for column, name in enumerate(names, 1) if name), default=0)
     records = []
     for line, cells in rows:

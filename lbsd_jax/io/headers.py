@@ -1,5 +1,6 @@
 """Which of a table's columns stands for what: by its name, by a usual other one, or on request."""
 
+import copy
 import dataclasses
 import difflib
 import functools
@@ -56,6 +57,17 @@ class Renames:
             if not (name and column):
                 raise UserError(f"--columns has {pair!r}. Write OURS=YOURS, as in question=Frage.")
             self.pairs.append((name, column))
+
+    @property
+    def places(self) -> list[tuple[str, int]]:
+        """The pairs that name a column by its place, from 1."""
+        return [(name, int(column)) for name, column in self.pairs if column.isdecimal()]
+
+    def with_places_for(self, *names: str) -> "Renames":
+        """Drops the other names' places, for a file of another kind than they were meant for."""
+        renames = copy.copy(self)  # It shares what has been used and seen.
+        renames.pairs = [pair for pair in self.pairs if pair[0] in names or not pair[1].isdecimal()]
+        return renames
 
     def columns_for(self, name: str) -> list[str]:
         return [column for renamed, column in self.pairs if renamed == name]
@@ -117,11 +129,13 @@ class Header:
     def merit(self, cells: Sequence[Any]) -> float:
         """Counts a row's known names. An alias counts half, since a title may have a cell `id`."""
         names = {column_name(text) for text in map(cell_text, cells) if len(text) < _LONGEST_NAME}
-        chosen = (path.partition(".")[0] for _, path in self.renames.pairs)
+        chosen = (path.partition(".")[0] for _, path in self.renames.pairs if not path.isdecimal())
         known = {*self.required, *self.marks, *chosen, "answer", "answers", "prediction"}
         return len(names & known) + len(names & set().union(*self.aliases.values())) / 2
 
-    def missing(self, headers: Sequence[Any], absent: Sequence[str] = ()) -> UserError:
+    def missing(
+        self, headers: Sequence[Any], absent: Sequence[str] = (), remedy: str = ""
+    ) -> UserError:
         absent = absent or self.required or self.marks[:1]
         rivals = [alias for alias in self.aliases.get(absent[0], ()) if alias in headers]
         if len(rivals) > 1:
@@ -130,13 +144,19 @@ class Header:
                 f"Choose, as in --columns={absent[0]}={rivals[0]}."
             )
         sought = " or ".join([some(absent), *self.renames.columns_for(absent[0])])
-        return UserError(
-            f"{self.source} has no column {sought}; it has {some(headers, 20) or 'none'}. "
-            f"Rename the column, or add {absent[0]}=YOUR_NAME to --columns."
-        )
+        remedy = remedy or f"Rename the column, or add {absent[0]}=YOUR_NAME to --columns."
+        has = some(headers, 30, width=100) or "none"
+        return UserError(f"{self.source} has no column {sought}; it has {has}. {remedy}")
 
     def folded(self, headers: Sequence[Any], place: str) -> list[str]:
+        """Returns the columns' names. One that --columns takes by its place is named so."""
         names = [column_name(cell_text(header)) for header in headers]
+        if not any(map(str.isdecimal, names)):
+            ours = {name for name, _ in self.renames.pairs}
+            for name, number in self.renames.places:
+                # Another file of the same command may have names, and in another order.
+                if 0 < number <= len(names) and names[number - 1] not in ours - {name}:
+                    names[number - 1] = str(number)
         if repeated := [name for name in dict.fromkeys(names) if name and names.count(name) > 1]:
             raise UserError(f"{self.source}, {place}: two columns are {repeated[0]}. Rename one.")
         return names

@@ -39,8 +39,20 @@ def _too_deep(value: Any) -> bool:
     return True
 
 
+def _check_lines(source: files.Source, text: str) -> None:
+    """Refuses an endless line, unless it is a whole JSON file, which may have no line breaks."""
+    is_lines = source.suffix == ".jsonl" or re.match(r"\s*\{.*\}\s*\n\s*\{", text)
+    # A line has no line break in it, and a text no quotation mark.
+    mark, step = "\n" if is_lines else '"', limits.LINE_BYTES // 4
+    for middle in range(step, len(text), step):
+        start, end = text.rfind(mark, 0, middle) + 1, text.find(mark, middle)
+        if len(piece := text[start : end if end > 0 else None]) > step:
+            files.check_line(source, text.count("\n", 0, start) + 1, piece)
+
+
 def values(source: files.Source, text: str) -> Iterator[tuple[int, Any]]:
     """Yields each top-level value with its line: one for JSON, many for JSON Lines."""
+    _check_lines(source, text)
     decoder = json.JSONDecoder(object_pairs_hook=_compact)
     line, start, position = 1, 0, 0
     while opening := _NOT_SPACE.search(text, position):

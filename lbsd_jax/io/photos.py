@@ -2,12 +2,13 @@
 
 import io
 import warnings
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import files, limits
+from lbsd_jax.io import embedded, files, limits
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")  # Not EPS, which runs a program.
 
@@ -25,8 +26,12 @@ def as_rgb(picture: Image.Image) -> Image.Image:
     return picture.convert("RGB")
 
 
-def read_photo(source: files.Source) -> Image.Image:
-    data = io.BytesIO(files.read_bytes(source))
+def read_photo(source: str | Path | files.Source | Image.Image) -> Image.Image:
+    """Decodes a photograph. Every command does it here, so all see the same pixels."""
+    if isinstance(source, Image.Image):
+        return as_rgb(source)
+    source = source if isinstance(source, files.Source) else files.single(source)
+    data = io.BytesIO(embedded.bytes_of(source))
     try:
         with warnings.catch_warnings(action="ignore"):  # We have a pixel limit of our own.
             picture = Image.open(data, formats=_FORMATS)

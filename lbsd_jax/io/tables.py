@@ -3,16 +3,17 @@
 import dataclasses
 import functools
 import itertools
-import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lbsd_jax import console
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import delimited, files, json_files, parquet, workbooks
+from lbsd_jax.io import delimited, embedded, files, json_files, parquet, workbooks
 from lbsd_jax.io.cells import cell_text, id_text
 from lbsd_jax.io.delimited import Records
 from lbsd_jax.io.headers import Aliases, Header, Record, Renames, field
@@ -42,8 +43,13 @@ class Table:
     def error(self, index: int, message: str) -> UserError:
         return UserError(f"{self.source}, {self.unit} {self.records[index][0]}: {message}")
 
-    def missing(self, absent: Sequence[str]) -> UserError:
-        return self.header.missing([self.origins.get(name, name) for name in self.names], absent)
+    def missing(self, absent: Sequence[str], remedy: str = "") -> UserError:
+        names = [self.origins.get(name, name) for name in self.names]
+        if all(map(str.isdecimal, names)):
+            firsts = (self.texts(name)[0][:30] for name in self.names)
+            names = [f"{name} ({first})" for name, first in zip(names, firsts, strict=True)]
+            names[0] = f"no names in its first line, only the columns {names[0]}"
+        return self.header.missing(names, absent, remedy)
 
     def taking(self, origins: Mapping[str, str], aside: Iterable[str] = ()) -> "Table":
         """Gives columns our names. One that had the name, or is set `aside`, is `original_NAME`."""
@@ -81,7 +87,8 @@ class Table:
             for name, column in taken.items()
             if name in known
         )
-        console.note(f"{self.source}: {len(self.records):,} rows; {', '.join(shown)}.")
+        listed = ", ".join(shown) or "no known column"
+        console.note(f"{self.source}: {len(self.records):,} rows; {listed}.")
 
     def cells(self, name: str) -> list[Any]:
         return [record.get(name) for _, record in self.records]
@@ -206,7 +213,7 @@ def _read_file(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Recor
     if start == b"PK\3\4":
         return "row", workbooks.read(header)
     if start == parquet.START:
-        return "row", _with_folded_names(enumerate(parquet.rows(source), 1), header, "row")
+        return "row", _with_folded_names(enumerate(embedded.rows(source), 1), header, "row")
     text = files.read_text(source)
     if not text or text.isspace():
         raise UserError(f"{source} is empty. Download or save it again.")
@@ -219,13 +226,22 @@ def _read_file(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Recor
     return "record", _with_folded_names(enumerate(records, 1), header, "record")
 
 
+def _plain(value: Any) -> Any:
+    """Returns a cell of a DataFrame or a dictionary as JSON would have it, or as a picture."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return list(map(_plain, value)) if isinstance(value, list) else embedded.in_memory(value)
+
+
 def _read_in_memory(table: Any, header: Header) -> tuple[str, Records]:
-    if hasattr(table, "to_json"):  # It turns pandas' and NumPy's own values into plain ones.
+    if hasattr(table, "to_json"):
         table = table.reset_index(
             [name for name in table.index.names if name and name not in table]
         )
-        table = json.loads(table.to_json(orient="records", default_handler=str))
-    rows = (dict(row) if isinstance(row, dict) else row for row in _listed_records(table, header))
+        table = table.astype(object).where(table.notna(), None).to_dict("records")
+    rows = (
+        {name: _plain(cell) for name, cell in row.items()} if isinstance(row, dict) else row
+        for row in _listed_records(table, header)
+    )
     return "row", _with_folded_names(enumerate(rows, 1), header, "row")
 
 

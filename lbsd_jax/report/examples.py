@@ -1,18 +1,15 @@
 """Examples of right and wrong answers, with their photographs."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterator, Mapping
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from PIL import Image
 
 from lbsd_jax import console
 from lbsd_jax.analysis.analysis import Analysis
-from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex
-from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import files, photos
-from lbsd_jax.io.paths import local
+from lbsd_jax.data.pictures import Album
+from lbsd_jax.errors import UserError
 from lbsd_jax.report.formats import shown
 
 _THUMBNAIL = (320, 320)
@@ -31,37 +28,6 @@ class Gallery(NamedTuple):
     title: str
     note: str
     rows: dict[str, list[Example]]  # Under their headings.
-
-
-class Album:
-    """Finds photographs: in a folder that the user names, or where they were extracted from."""
-
-    def __init__(self, folder: str | Path | None) -> None:
-        self._folder, sources = folder, files.walk(folder) if folder else []
-        self._sources = [source for source in sources if source.suffix in PHOTO_SUFFIXES]
-        names = [s.member or os.path.relpath(s.path, local(folder or "")) for s in self._sources]
-        places = [f"{s.path.absolute()}/{s.member or ''}".rstrip("/") for s in self._sources]
-        self._index = ImageIndex(names, places)
-        self.missing, self.is_empty = self._index.missing, not names
-
-    def has(self, image_id: str) -> bool:
-        return self._index.find(image_id) >= 0
-
-    def check_has_some(self, image_ids: Iterable[Iterable[str]]) -> None:
-        """Warns if a folder was given that has none of these splits' images."""
-        wanted = {image_id for split in image_ids for image_id in split}
-        if self._folder and not any(map(self.has, wanted)):
-            asked = f"ask about {some(sorted(wanted))}" if wanted else "name no images"
-            console.warn(f"--images={self._folder} matches no question. The questions {asked}.")
-
-    def source(self, image_id: str) -> files.Source:
-        return self._sources[self._index.find(image_id)]
-
-    def photo(self, image_id: str, recorded: str | None = None) -> Image.Image | None:
-        if self.has(image_id):
-            return photos.read_photo(self.source(image_id))
-        path = Path(recorded or "")
-        return photos.read_photo(files.Source(path)) if path.is_file() else None
 
 
 def photo_to_show(album: Album | None, *keys: Any) -> Image.Image | None:

@@ -2,6 +2,8 @@
 
 import re
 
+from lbsd_jax.scoring.wording import trimmed
+
 _THINK = "(?:think|thinking|thought|reasoning)"
 # A chat template may have opened the block, and a limit on tokens may have cut it short.
 _REASONING = [
@@ -19,7 +21,6 @@ _TAGGED = re.compile(
 )
 _BRACED = r"\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
 _BOXED = re.compile(rf"\\boxed\s*{_BRACED}")
-_LATEX_TEXT = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm))\s*\{([^{}]*)\}")
 _IN_JSON = re.compile(r'"(?:final_)?answer"\s*:\s*(?:"([^"]*)"|([^\s,}]+))', re.IGNORECASE)
 _LEAD_IN = re.compile(
     r"(?:\banswer[*_]*\s*[:\uff1a]|\banswer(?: to [^.:\n]{1,40}?)? is\b[*_]*\s*:?"
@@ -45,13 +46,6 @@ def without_reasoning(reply: str) -> str:
     for pattern in _REASONING:
         rest = pattern.sub("", rest)
     return reply if rest == reply else rest.strip()
-
-
-def trimmed(text: str) -> str:
-    """Drops the emphasis, the quotes and the full stop around an answer."""
-    text = _LATEX_TEXT.sub(r"\1", text).replace("\\%", "%").strip().rstrip(".!")
-    text = re.sub(r"\A(?:\$+(.+?)\$+|\\[(\[](.+)\\[)\]])\Z", r"\1\2", text.strip('*_`"“” \n'))
-    return text.strip().rstrip(".!")
 
 
 def _after_lead_in(text: str) -> str | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lbsd_jax.scoring.votes import soft_score
-from lbsd_jax.scoring.wording import fold_answer, normalize_answer
+from lbsd_jax.scoring.wording import comparable, fold_answer, fully_normalized
 
 _NUMBER = re.compile(r"-?(?:\d{1,3}(?:,\d{3})+|\d+)?\.?\d+(?:e[-+]?\d+)?")
 
@@ -18,11 +18,11 @@ class Match(NamedTuple):
 
 
 def _accepted(answer: str, truths: Sequence[str]) -> float:
-    return float(fold_answer(answer) in map(fold_answer, truths))
+    return float(comparable(answer) in map(comparable, truths))
 
 
 def _vote(answer: str, truths: Sequence[str]) -> float:
-    agree = [normalize_answer(truth) == normalize_answer(answer) for truth in truths]
+    agree = [fully_normalized(truth) == fully_normalized(answer) for truth in truths]
     return float(soft_score(np.array(sum(agree)), np.array(len(agree))))
 
 

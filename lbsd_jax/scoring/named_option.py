@@ -4,8 +4,8 @@ import re
 import string
 from collections.abc import Sequence
 
-from lbsd_jax.scoring.final_answer import final_answer, trimmed
-from lbsd_jax.scoring.wording import fold_answer
+from lbsd_jax.scoring.final_answer import final_answer
+from lbsd_jax.scoring.wording import comparable, fold_answer, narrowed, trimmed
 
 LETTERS = string.ascii_uppercase
 LONE_LETTER = re.compile(r"\s*[(\[]?([A-Za-z])[)\].:]*\s*")
@@ -23,6 +23,19 @@ _SET_APART = re.compile(
     r"|\b(?:is|be|choose|pick|select|with):? ([A-Z])(?:[.)]|\s*\Z)"
 )
 _LISTED = re.compile(r"^[-*\s]*(?i:option )?\(?([A-Z])[).:].*\n?", re.MULTILINE)
+_TYPESETTING = re.compile(
+    r"\\(?:left|right|displaystyle|[,;! ()])|[$~]|(?<!\d)\s|\s(?!\d)"
+    r"|(?<=[\^_])\{(?=\w\})|(?<=[\^_]\{\w)\}"
+)
+# A capital on its own, in any language: not "X-ray", "°C" or the article that opens "A dog".
+_ALONE = re.compile(
+    r"(?<![A-Za-z\u00c0-\u024f\d°'\u2019-])([A-Z])(?![A-Za-z\u00c0-\u024f\d+'\u2019-]|\.\w)"
+)
+_AS_A_WORD = re.compile(r"(?:^|(?<=[.!?:] )|\n)\W*[AEOUY] (?=[^\W\d])|\bI (?=[a-z])")
+_OTHER_NEGATION = re.compile(
+    r"[不没非否]|ではな|ではあり|じゃな|아니|아닙|ليس|नहीं|\b(?:nicht|kein\w*|pas|non|não|nie|không|не|değil)\b",
+    re.IGNORECASE,
+)
 _SENTENCES = re.compile(r"(?<!\b[A-Z]\.)(?<=[.!?])\s+|(?<=(?:ion|not) [A-Z]\.)\s+|\n+")
 
 
@@ -46,13 +59,17 @@ def by_leading_letter(text: str, options: Options) -> int | None:
     return None
 
 
+def _as_formula(text: str) -> str:
+    """Drops what does not change how a formula is printed."""
+    return _TYPESETTING.sub("", re.sub(r"\\[dt]frac", r"\\frac", comparable(text)))
+
+
 def by_text(text: str, options: Options) -> int | None:
-    said = fold_answer(text)
-    folded = {place: fold_answer(option) for place, option in enumerate(options) if option}
-    places = [place for place, option in folded.items() if option == said]
-    if said:
-        places += [place for place in folded if folded[place].rstrip(".") == said.rstrip(".")]
-    return places[0] if places else None
+    for spell in (fold_answer, comparable, _as_formula):
+        places = [n for n, option in enumerate(options) if option and spell(option) == spell(text)]
+        if places and spell(text):
+            return places[0]
+    return None
 
 
 def by_number(text: str, options: Options) -> int | None:
@@ -86,7 +103,7 @@ def _without_review(text: str) -> str:
 
 def in_reply(reply: str, options: Options) -> int | None:
     """Returns the option that a reply's final answer opens with, or the only one that it names."""
-    answer = _without_review(final_answer(reply))
+    answer = _without_review(final_answer(narrowed(reply)))
     first_words = re.split(r"[,.;\n]", answer)[0]  # As in "No, it is not."
     for rule, text in (
         (by_lone_letter, answer),
@@ -99,4 +116,7 @@ def in_reply(reply: str, options: Options) -> int | None:
             return place
     sentences = [_mentioned(sentence, options) for sentence in _SENTENCES.split(answer)]
     named = set().union(*sentences)
+    if not (named or NEGATION.search(answer) or _OTHER_NEGATION.search(answer)):
+        named = {LETTERS.index(letter) for letter in _ALONE.findall(_AS_A_WORD.sub(" ", answer))}
+        named = named if max(named, default=0) < len(options) else set()
     return named.pop() if len(named) == 1 else None

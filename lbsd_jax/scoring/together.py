@@ -1,10 +1,10 @@
 """Rows that belong together, and count as right only if all of them are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
@@ -48,6 +48,29 @@ def _pairs(split: Columns) -> Groups:
 
 ROTATIONS = Together("a question's rotations", _rotations)
 PAIRS = Together("the two questions of a pair", _pairs)
+
+
+def connected(groupings: Sequence[Groups]) -> Groups:
+    """Joins the rows that any of these groupings has in one group."""
+    lowest = np.arange(len(groupings[0]))
+    while True:
+        before = lowest
+        for groups in groupings:
+            of_group = np.full(groups.max() + 1, len(groups))
+            np.minimum.at(of_group, groups, lowest)
+            lowest = of_group[groups]
+        if (lowest == before).all():
+            return columns.factorize(lowest)[0]
+
+
+def units_of(split: Columns) -> np.ndarray:
+    """Numbers the rows that a sample or a subset must take whole or not at all."""
+    return split.get("unit", np.arange(columns.length(split)))
+
+
+def widened(marked: Bool[np.ndarray, " questions"], split: Columns) -> np.ndarray:
+    """Also marks the rows that are scored together with a marked one."""
+    return np.isin(units_of(split), units_of(split)[marked])
 
 
 def all_right(scores: Float[np.ndarray, "... questions"], groups: Groups) -> np.ndarray:

@@ -36,8 +36,8 @@ def _normalize(answer: str) -> str:
 _SPELLINGS: dict[str, list[Spelling]] = {
     "current": [_clean, _normalize, _clean, _normalize],
     "legacy": [str, wording.strip_punctuation, _normalize, _normalize],
-    "normalised": [_normalize] * 4,
-    "folded": [wording.fold_answer] * 4,
+    "normalised": [wording.fully_normalized] * 4,
+    "folded": [wording.comparable] * 4,
 }
 _ABSENT, _UNKNOWN = -1, -2  # The ids of a missing human answer, and of a prediction that none gave.
 

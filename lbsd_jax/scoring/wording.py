@@ -15,7 +15,18 @@ QUESTION_TYPES: list[str] = _TABLES["question_types"]
 _PREFIXES = frozenset(QUESTION_TYPES)
 _MCB = str.maketrans("-/", "  ", "?!'\"$:@(),.;")
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
+_LATEX_TEXT = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm))\s*\{([^{}]*)\}")
+_WIDE = re.compile(r"[\uff00-\uffef]+")
 NO_TYPE = "none of the above"
+# What tools add to a question: how to answer, and LLaVA's text that was read off the image.
+_INSTRUCTION = re.compile(
+    r"(?:^|(?<=[?.\uff1f]) )(?:please |just )?(?:answer|respond|reply|be|keep|give (?:a|the) "
+    r"(?:\w+ )*answer|select the correct answer)\b[^?\n]{0,80}"
+    r"\b(?:words?|phrase|letter|yes or no|directly|brief(?:ly)?|concise(?:ly)?|short|options above)"
+    r"\b[^?\n]{0,80}$|^When the provided information is insufficient.*|^Reference OCR tokens?:.*"
+    r"|(?:^| )(?:short )?answer: *$|^question: ",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def _updn_text(question: str) -> str:
@@ -74,6 +85,34 @@ def normalize_answer(answer: str) -> str:
 def fold_answer(answer: str) -> str:
     """Folds only case and spacing, for users' own answers: `ER+` and `ER-` must stay apart."""
     return " ".join(answer.lower().split())
+
+
+def trimmed(text: str) -> str:
+    """Drops the emphasis, the quotes and the full stop around an answer."""
+    text = _LATEX_TEXT.sub(r"\1", text).replace("\\%", "%").strip().rstrip(".!\u3002")
+    text = re.sub(r"\A(?:\$+(.+?)\$+|\\[(\[](.+)\\[)\]])\Z", r"\1\2", text.strip('*_`"“” \n'))
+    return text.strip().rstrip(".!\u3002")
+
+
+def narrowed(text: str) -> str:
+    """Spells the full-width letters, digits and signs of East Asian keyboards as the usual ones."""
+    return _WIDE.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]), text)
+
+
+@functools.lru_cache(maxsize=1 << 18)
+def comparable(answer: str) -> str:
+    """Returns the spelling in which a truth and a prediction are compared, for both alike."""
+    return fold_answer(trimmed(narrowed(answer)) or answer)
+
+
+def fully_normalized(answer: str) -> str:
+    """Returns the official spelling, also of full-width letters."""
+    return normalize_answer(narrowed(answer).replace("\n", " ").replace("\t", " ").strip())
+
+
+def without_instruction(prompt: str) -> str:
+    """Returns the question in a prompt: all of it, less a known instruction."""
+    return _INSTRUCTION.sub("", prompt).strip() or prompt
 
 
 def plain_words(question: str) -> list[str]:

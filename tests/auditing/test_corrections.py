@@ -12,8 +12,8 @@ import lbsd_jax
 from lbsd_jax.analysis import corrections
 from lbsd_jax.auditing import probes
 from lbsd_jax.auditing.respondents import generated, logprobs_of
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.report import figures
-from lbsd_jax.report.examples import Album
 
 IMAGES, EACH = 120, 6
 RANDOM = np.random.default_rng(0)

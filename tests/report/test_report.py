@@ -9,6 +9,7 @@ from PIL import Image
 import lbsd_jax
 from lbsd_jax import console
 from lbsd_jax.analysis.statistics import Gain
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.report import formats, latex, paper
 from lbsd_jax.training.comparing import figures
 from tests import toy
@@ -224,11 +225,10 @@ def test_a_run_on_annotated_objects_asks_for_an_image_id(toy_run, tmp_path):
 
 
 def test_stored_boxes_are_drawn_on_the_photographs_of_a_folder(toy_run, photo_run):
-    from lbsd_jax.report import examples
     from lbsd_jax.training.comparing import collection
 
     (section,), _ = collection.collect([toy_run.workdir])
-    album = examples.Album(photo_run.workdir.parent / "images")
+    album = Album(photo_run.workdir.parent / "images")
     (shown,) = figures.attention(section, album, "").rows.values()
     assert shown and all(example.picture.size == (360, 180) for example in shown)
 

@@ -9,7 +9,7 @@ from lbsd_jax.data.features import hdf5, importing, objects, per_image, photogra
 from lbsd_jax.data.features.importing import Check, Job
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import files
+from lbsd_jax.io import embedded, files
 from lbsd_jax.io.paths import local
 
 Find = Callable[[list[files.Source], Job], Mapping[files.Source, Any]]
@@ -31,7 +31,7 @@ def _names(roots: Sequence[Path]) -> dict[files.Source, str]:
     names = {}
     for root in roots:
         folder = root if root.is_dir() else root.parent
-        for source in files.walk(root):
+        for source in embedded.walk(root):
             names[source] = source.member or source.path.relative_to(folder).as_posix()
     return names
 

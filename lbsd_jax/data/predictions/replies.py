@@ -246,6 +246,8 @@ def read(
     `for_truth` is from `truth_columns`. A file that `has_truth` is also the annotations.
     """
     aliases = {"question_id": (*_IDS, *renames.columns_for("pair_id"))}
+    if not has_truth:
+        renames = renames.with_places_for("question_id", "prediction", "p_yes", "mark")
     table = read_table(path, marks=[*_JOINS, "custom_id"], aliases=aliases, renames=renames)
     if "custom_id" in table.names:
         table = _from_batch(table)

@@ -17,6 +17,7 @@ from lbsd_jax.io.tables import Table
 from lbsd_jax.scoring import votes, wording
 
 COLUMN = re.compile(r"answers?|multiple_choice_answer|answer_?\d+")
+_HASH = re.compile(r"(?<=\S)#(?=\w)| # ")  # But not in "C#" or "#1".
 Answers = list[list[str]]  # For each question.
 
 
@@ -63,7 +64,7 @@ def _texts(table: Table, cells: list[Any]) -> Answers:
 
 
 def _separated(cells: list[Any]) -> list[Any]:
-    """Splits cells such as a|b, a;b or lines, and at commas if some answer then repeats."""
+    """Splits cells such as a|b, a;b, a#b or lines, and at commas if some answer then repeats."""
     cells = list(map(unprinted, cells))
     texts = {cell for cell in cells if isinstance(cell, str) and not CUT_LIST.match(cell)}
     parts = {text: re.split(r",\s*(?!\d{3}\b)", text.strip("[] ")) for text in texts}
@@ -72,6 +73,17 @@ def _separated(cells: list[Any]) -> list[Any]:
     for text in texts:
         if marks := [mark for mark in "|;\n" if mark in text]:
             parts[text] = text.split(marks[0])
+        elif _HASH.search(text):
+            parts[text] = _HASH.split(text)
+    return [parts.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def _parted_at_hashes(cells: list[Any]) -> list[Any]:
+    """Splits `head#neck`, as VQA-Med lists accepted answers, if such parts also stand alone."""
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    parts = {text: _HASH.split(text) for text in texts if _HASH.search(text)}
+    if texts.isdisjoint(part for listed in parts.values() for part in listed):
+        return cells
     return [parts.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]
 
 
@@ -99,7 +111,7 @@ def _human_answers(table: Table) -> Answers:
         series = [[record.get(name) for name in numbered] for _, record in table.records]
         by_column["answer*"] = _texts(table, series)
     if "answer" in table.names:
-        by_column["answer"] = _texts(table, lists_among(table.cells("answer")))
+        by_column["answer"] = _texts(table, _parted_at_hashes(lists_among(table.cells("answer"))))
     names = list(by_column)
     for other in names[1:]:
         if other not in table.chosen and not _are_votes_for(by_column[other], by_column[names[0]]):
@@ -134,9 +146,12 @@ def _tell_assumptions(table: Table, answers: np.ndarray) -> None:
         mark, remedy = ",", "Put | between several."
     else:
         column = table.origins.get("answer", "answer")
-        mark, remedy = "|", f"If it lists several, give --columns=answers={column}."
-    if examples := [answer for answer in answers[:, 0] if mark in answer]:
-        console.note(f"{table.source}: {examples[0][:60]!r} is taken as one answer. {remedy}")
+        mark, remedy = (
+            rf"\||{_HASH.pattern}",
+            f"If it lists several, give --columns=answers={column}.",
+        )
+    if examples := [answer for answer in answers[:, 0] if re.search(mark, answer)]:
+        console.warn(f"{table.source}: {examples[0][:60]!r} is taken as one answer. {remedy}")
 
 
 def answer_columns(table: Table) -> Columns:

@@ -33,7 +33,7 @@ def _image(record: Record, turns: list[Record]) -> Any:
         if part.get("type") in ("image", "image_url")
     ]
     image = images[0] if isinstance(images, list) and images else images
-    return image.get("url", image.get("path")) if isinstance(image, dict) else image
+    return image.get("url", image) if isinstance(image, dict) else image
 
 
 def _exchanges(turns: list[Record]) -> Iterator[Record]:

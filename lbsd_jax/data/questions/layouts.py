@@ -7,10 +7,13 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from lbsd_jax.data.questions import answers, conversations
+from lbsd_jax import console
+from lbsd_jax.data.questions import answers, conversations, grouped
+from lbsd_jax.io import embedded
 from lbsd_jax.io.cells import cell_text, id_text
 from lbsd_jax.io.headers import column_name, field
 from lbsd_jax.io.tables import Table
+from lbsd_jax.scoring.wording import without_instruction
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]{65,}")
 _TRUTH = re.compile(r"(gt|gold|true|ground_truth)_answers?|ground_truth|gt")
@@ -42,6 +45,32 @@ def _has_chosen_answers(table: Table) -> bool:
     return any(map(answers.COLUMN.fullmatch, table.chosen))
 
 
+def _pictures_column(table: Table) -> str:
+    """Returns the column that has pictures, or points to them. The images' column comes first."""
+    names = ("picture", "image_id", *table.names)
+    firsts = ((name, next(filter(None, table.cells(name)), None)) for name in names)
+    folder = table.source.path.parent
+    return next(
+        (n for n, cell in firsts if embedded.first_in(embedded.referred_to(cell, folder))), ""
+    )
+
+
+def _from_pictures(table: Table) -> Table:
+    """Without ids, pictures go by their paths, or by digests if those do not tell them apart."""
+    column, folder = _pictures_column(table), table.source.path.parent
+    cells = [embedded.referred_to(cell, folder) for cell in table.cells(column)]
+    if several := sum(isinstance(cell, list) and len(cell) > 1 for cell in cells):
+        console.warn(f"{table.source}: {several:,} rows have several pictures. The first is used.")
+    pictures = list(map(embedded.first_in, cells))
+    table = table.setting(picture=pictures)
+    if "image_id" in table.names and column != "image_id":
+        return table
+    named = [(p.get("path") or "", p.digest) if p else ("", "") for p in pictures]
+    counts = collections.Counter(path for path, _ in set(named))
+    ids = [path if path and counts[path] == 1 else digest or path for path, digest in named]
+    return table.setting(image_id=ids)
+
+
 def _from_lmms_eval(table: Table) -> Table:
     """A log has the prompt as `input` and the truth as `target`, and may have the whole `doc`."""
     records = []
@@ -60,7 +89,7 @@ def _from_lmms_eval(table: Table) -> Table:
 
 def _from_prompts(table: Table) -> Table:
     prompts = [text.replace("<image>", "").strip() for text in table.texts("question")]
-    return table.setting(prompt=prompts, question=[text.partition("\n")[0] for text in prompts])
+    return table.setting(prompt=prompts, question=map(without_instruction, prompts))
 
 
 def _is_encoded(text: str) -> bool:
@@ -172,6 +201,20 @@ def _prompts_in(column: str, beside: str = "") -> Layout:
 
 LAYOUTS = (
     Layout("conversations", fits=conversations.column_of, convert=conversations.as_questions),
+    Layout("LXMERT", has="sentf labelf", convert=grouped.from_lxmert),
+    Layout("LXMERT's VQA", has="sent label", lacks="question", convert=grouped.from_lxmert_vqa),
+    Layout("lists by image", has="questions answers", lacks="question", convert=grouped.from_lists),
+    Layout(
+        "records by image", lacks="question", fits=grouped.column_of, convert=grouped.from_records
+    ),
+    Layout("pictures", fits=_pictures_column, convert=_from_pictures),
+    Layout(
+        "paths as objects",
+        fits=lambda table: all(
+            isinstance(c, dict) and "path" in c for c in table.cells("image_id")
+        ),
+        convert=lambda table: table.setting(image_id=[c["path"] for c in table.cells("image_id")]),
+    ),
     Layout("lmms-eval", has="doc_id filtered_resps", convert=_from_lmms_eval),
     _prompts_in("input"),
     _prompts_in("prompt"),
@@ -188,6 +231,8 @@ LAYOUTS = (
         columns={"question_id": "index"},
         convert=_from_vlmevalkit,
     ),
+    Layout("SLAKE", has="img_name", columns={"image_id": "img_name"}),
+    Layout("image paths", has="image_path", columns={"image_id": "image_path"}),
     Layout("truth", fits=lambda t: any(map(_TRUTH.fullmatch, t.names)), convert=_with_truth),
     Layout("A-OKVQA", has="correct_choice_idx", convert=_from_aokvqa, scored=_scored_in_aokvqa),
     Layout(

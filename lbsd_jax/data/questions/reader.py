@@ -11,9 +11,12 @@ from jaxtyping import Int
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import ALIASES, EXTRA, Columns
-from lbsd_jax.data.questions import answers, layouts
+from lbsd_jax.data.pictures import inside
+from lbsd_jax.data.questions import answers, layouts, remedies
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import cell_text, composed, id_text
+from lbsd_jax.io.embedded import Picture
+from lbsd_jax.io.files import Source
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.tables import File, Table, read_table
 from lbsd_jax.scoring import choices, wording
@@ -40,12 +43,16 @@ class Questions:
         """Whether the answers are VQA's own, and so follow its normalisation."""
         return "multiple_choice_answer" in self.table.names
 
+    @property
+    def pictures(self) -> dict[str, Source]:
+        return inside(self.columns)
+
     def is_in(self, layout: str) -> bool:
         return any(found.name == layout for found in self.layouts)
 
     def require(self, *names: str) -> None:
         """Refuses a table that lacks any of these columns."""
-        _require(self.table, names)
+        remedies.require((self.table, names))
 
     def take(self, keep: Sequence[bool] | np.ndarray) -> "Questions":
         """Returns the questions for which `keep` is true."""
@@ -71,6 +78,9 @@ class Questions:
     def as_json_lines(self, folder: Path, **changed: np.ndarray) -> np.ndarray:
         """Returns a line for each question, with all of its cells, for a file in `folder`."""
         changed = {"question_id": self.columns["question_id"]} | changed
+        if "picture" in self.columns:
+            cells = self.columns["picture"]
+            changed["picture"] = columns.texts(cell and cell.reference(folder) for cell in cells)
         records = (
             record | {name: cells[row] for name, cells in changed.items()}
             for row, (_, record) in enumerate(self.table.records)
@@ -85,16 +95,8 @@ class Questions:
                 self.table.taking({"question_id": "original_question_id"}).ids("question_id")
 
 
-def _require(table: Table, names: Collection[str]) -> None:
-    has = {*table.names, *(["answer"] if answers.columns_in(table) else [])}
-    if absent := [name for name in names if name not in has]:
-        raise table.missing(absent)
-
-
 def _table(file: File, renames: Renames) -> tuple[Table, list[layouts.Layout]]:
     table = read_table(file, marks=_MARKS, aliases=ALIASES, renames=renames)
-    if all(isinstance(cell, dict) and "path" in cell for cell in table.cells("image_id")):
-        table = table.setting(image_id=[cell["path"] for cell in table.cells("image_id")])
     table, found = layouts.as_ours(answers.with_chosen(table))
     table.announce(*_OURS, *answers.columns_in(table))
     return table, found
@@ -102,8 +104,7 @@ def _table(file: File, renames: Renames) -> tuple[Table, list[layouts.Layout]]:
 
 def _joined(asked: Table, annotated: Table, *, may_ask_more: bool) -> Table:
     """Returns the annotations with their questions, in the order of the file that may have more."""
-    _require(asked, ["question_id", "question"])
-    _require(annotated, ["question_id", "answer"])
+    remedies.require((asked, ["question_id", "question"]), (annotated, ["question_id", "answer"]))
     asked.required("question")  # Here, the message can name its own file.
     questions = dict(zip(asked.ids("question_id"), asked.records, strict=True))
     annotations = dict(zip(annotated.ids("question_id"), annotated.records, strict=True))
@@ -140,10 +141,12 @@ def _columns(table: Table, needs: Collection[str]) -> Columns:
         split["question"] = columns.texts(composed(" ".join(t.split())) for t in texts("question"))
     if "split_group" in table.names:
         split["group"] = columns.texts(map(id_text, table.required("split_group")))
+    cells = columns.texts(table.cells("picture"))
+    pictures = {"picture": cells} if any(isinstance(cell, Picture) for cell in cells) else {}
     for name in table.names:
-        if name not in _OURS and not answers.COLUMN.fullmatch(name):
+        if name not in (*_OURS, *pictures) and not answers.COLUMN.fullmatch(name):
             split[EXTRA + name] = columns.texts(map(sys.intern, table.texts(name)))
-    return split
+    return split | pictures
 
 
 def _without_unanswered(read: Questions) -> Questions:
@@ -197,7 +200,7 @@ def read_questions(
         tables = (_table(file, renames) for file in worded_in)
         parts.append(max(tables, key=lambda part: len(ids & set(part[0].texts("question_id")))))
         table = _joined(parts[-1][0], table, may_ask_more=True)
-    _require(table, needs)
+    remedies.require((table, needs))
     rows = np.arange(len(table.records))
     numbers = (f"{id_prefix}{row + 1}" for row in rows)
     keys = columns.texts(table.ids("question_id") if "question_id" in table.names else numbers)
@@ -220,6 +223,7 @@ def read_splits(sources: Mapping[str, Sequence[File]], renames: Renames) -> dict
     taken = set(train.columns["question_id"].tolist())
     for split in splits.values():
         split.check_ids()
+        split.columns.pop("picture", None)
         shared = [key for key in split.columns["question_id"].tolist() if key in taken]
         if shared and split is not train:
             raise UserError(

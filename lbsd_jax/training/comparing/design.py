@@ -11,9 +11,9 @@ from lbsd_jax.analysis.controls.priors import rarity
 from lbsd_jax.analysis.models import Design
 from lbsd_jax.columns import Columns, values_of
 from lbsd_jax.data import prepared
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.data.vocabulary import Vocabulary
 from lbsd_jax.errors import UserError
-from lbsd_jax.report.examples import Album
 from lbsd_jax.scoring.priors import balancing_weights
 from lbsd_jax.training.comparing.collection import FinishedRun, Section
 

@@ -12,10 +12,11 @@ from lbsd_jax.analysis import uncertainty
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.analysis.tradeoff import best_adjusted
 from lbsd_jax.config import format_value
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.report import figures
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.report.drawing import COLORS, GREY, MARKERS, Drawing, legend, named, panels
-from lbsd_jax.report.examples import Album, Example, Gallery, photo_to_show
+from lbsd_jax.report.examples import Example, Gallery, photo_to_show
 from lbsd_jax.report.figures import Drawings, error_bar, short_label
 from lbsd_jax.report.formats import control_title
 from lbsd_jax.report.tables import OVER_SEEDS

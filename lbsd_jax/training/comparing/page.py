@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lbsd_jax import console
 from lbsd_jax.analysis.analysis import Analysis
+from lbsd_jax.data.pictures import Album
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import examples, folder, output, tables
 from lbsd_jax.report.findings import opening
@@ -81,7 +82,7 @@ def write_report(
     """
     workdirs = [workdirs] if isinstance(workdirs, str | Path) else workdirs
     sections, notices = collect(workdirs, baseline, names)
-    page, photographs = output.Page("report", notices), examples.Album(images)
+    page, photographs = output.Page("report", notices), Album(images)
     asked = (section.questions(section.roles[-1]) for section in sections)
     photographs.check_has_some(questions.get("image_id", ()) for questions in asked)
     analyses: list[tuple[Section, Analysis]] = []
