@@ -123,7 +123,8 @@ def test_overwritten_results_come_back_and_their_variant_stays(stored_study, lbs
     variant = json.loads((run.workdir / "variants/logit_adjustment=4/results.json").read_text())
     assert variant == overwritten | {"variant": {"logit_adjustment": 4}}
     assert run.results["logit_adjustment"] == 0
-    assert run.results["adjustment_curve"] == overwritten["adjustment_curve"]
+    (unadjusted,) = (p for p in overwritten["adjustment_curve"]["student_1"] if not p["adjustment"])
+    assert unadjusted["test"] == run.results["scores"]["test"]["student_1"]["overall"]
     assert not any(b"north" in data for data in toy.snapshot(run.workdir).values())
     assert list(rows_of(stored_study / "study").values()) == [2, 1]
 

@@ -28,7 +28,6 @@ KEYS = {
     "random_image_weight": "the weight of the random-image term",
     # What the trainer adds for VQA.
     "question_type": "[batch], the type's number",
-    "prior_excess": "[batch, answers], what a logit adjustment of 1 takes from the logits",
     "members": "[images, questions], where `regions` has each image once: see models/regions.py",
     "seat": "[batch], each question's flat place in `members`",
     "prefixes": "a cache of `packed_words`, as a tree",

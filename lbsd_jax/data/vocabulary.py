@@ -46,7 +46,7 @@ class Vocabulary:
     official: bool
     scales_lists: bool = True  # Whether targets are shares of `votes.full_marks`.
 
-    def _tokenize(self, text: str) -> list[str]:
+    def tokenize(self, text: str) -> list[str]:
         return wording.TOKENIZERS[self.tokenizer](text)
 
     def _spell(self, answer: str) -> str:
@@ -57,7 +57,7 @@ class Vocabulary:
         return {word: i for i, word in enumerate(self.words, len(SPECIAL_WORDS))}
 
     def unknown_words(self, question: str) -> list[str]:
-        return [word for word in self._tokenize(question) if word not in self.word_ids]
+        return [word for word in self.tokenize(question) if word not in self.word_ids]
 
     def encode(
         self, questions: np.ndarray, length: int, *, pad_front: bool
@@ -66,7 +66,7 @@ class Vocabulary:
         codes, distinct = columns.factorize(questions)
         ids, counts = [], []
         for text in distinct:
-            words = self._tokenize(text)[:length]
+            words = self.tokenize(text)[:length]
             ids += [self.word_ids.get(word, UNKNOWN) for word in words]
             counts.append(len(words))
         places = np.arange(length)[::-1] if pad_front else np.arange(length)
@@ -74,14 +74,17 @@ class Vocabulary:
         encoded[places < np.array(counts)[:, None]] = ids
         return encoded[codes]
 
+    @functools.cached_property
+    def _openings(self) -> re.Pattern[str]:
+        longest_first = sorted(self.question_types, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first))}) ")
+
     def type_of(self, question: str) -> str:
         """Returns the longest of training's types that opens a new question."""
-        matching = []
         # Stored runs' types may come from the second split, which breaks other scripts' words up.
-        for words in (wording.plain_words(question), re.findall(r"\w+", question.lower())):
-            text = " ".join(words) + " "
-            matching += [name for name in self.question_types if text.startswith(name + " ")]
-        return max(sorted(matching), key=len, default=wording.NO_TYPE)
+        splits = wording.plain_words(question), re.findall(r"\w+", question.lower())
+        matches = (self._openings.match(" ".join(words) + " ") for words in splits)
+        return max(sorted(match[1] for match in matches if match), key=len, default=wording.NO_TYPE)
 
     def type_ids(self, split: Columns) -> Int[np.ndarray, " questions"]:
         """Returns each type's id. An unseen type gets the last, whose prior is all questions'."""
@@ -94,7 +97,7 @@ class Vocabulary:
         types = split["question_type"]
         pairs = zip(split["question"], types, strict=True)
         opens = [text.lower().startswith((name, name.replace(" ", ""))) for text, name in pairs]
-        lengths = columns.mapped(lambda name: len(self._tokenize(name)), types, np.int32)
+        lengths = columns.mapped(lambda name: len(self.tokenize(name)), types, np.int32)
         return np.where(opens, lengths, 0)
 
     def human_ids(self, split: Columns) -> ByHuman:

@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-from flax import traverse_util
 from jaxtyping import PyTree
 
 from lbsd_jax import console
@@ -21,6 +20,7 @@ from lbsd_jax.io import storage
 from lbsd_jax.io.paths import plainly_named
 from lbsd_jax.training import heap
 from lbsd_jax.training.runs.folder import RunFolder
+from lbsd_jax.training.spec import as_params
 
 FORMAT = 1
 _OUTDATED = ".outdated"
@@ -56,14 +56,6 @@ def checksum(arrays: Mapping[str, np.ndarray]) -> int:
 def fill(template: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
     """Puts named arrays into the structure of `template`."""
     return jax.tree.map_with_path(lambda path, _: arrays[_name(path)], template)
-
-
-def as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:
-    """Returns each student's parameters, from their named arrays."""
-    nested = traverse_util.unflatten_dict(dict(arrays), sep=":")
-    return tuple(
-        {"body": {}, "head": {}, "method": {}} | nested[student] for student in sorted(nested)
-    )
 
 
 class Damaged(Exception):

@@ -1,7 +1,7 @@
 """Runs trained students over examples."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -47,12 +47,12 @@ class _Pass:
     with_adjustments: bool  # Whether it can answer at every logit adjustment too.
 
     def __call__(self, params: tuple[Params, ...], shard: Packed, shared: Any) -> Packed:
-        constants, adjustment, adjustments, wants_curve = shared
+        constants, adjustments, wants_curve = shared
         batch: Any = self.task.expand(shard.unpacked(), constants, None)
         outputs, logits = self._run_students(gathered(params), batch)
 
         def adjusted(logits: Array, strength: Array) -> Array:
-            return logits - strength * batch.get("prior_excess", 0) + constants.get("ruled_out", 0)
+            return self.task.adjusted(logits, strength, batch, constants)
 
         def curve(logits: Array) -> Array:
             return jax.lax.map(lambda strength: best_class(adjusted(logits, strength)), adjustments)
@@ -62,7 +62,8 @@ class _Pass:
 
         adjustable = not any(student.method.why_not_adjusted for student in self.students)
         for model, unadjusted in logits.items():
-            outputs["debiased"][model] = self._read_out(adjusted(unadjusted, adjustment), constants)
+            debiased = adjusted(unadjusted, constants["logit_adjustment"])
+            outputs["debiased"][model] = self._read_out(debiased, constants)
             if self.with_adjustments and adjustable:
                 # It doubles the cost of a pass, and a choice in Python would compile each twice.
                 outputs["curve"][model] = jax.lax.cond(wants_curve, curve, no_curve, unadjusted).T
@@ -134,15 +135,19 @@ class Predictor:
         *,
         curve: bool = False,
         ranked: bool = False,
+        tables: Mapping[str, Any] = {},
     ) -> Outputs:
         """Returns every example's outputs, in the examples' order.
 
         With `curve`, they include the answers at each logit adjustment; if `ranked`, all logits.
+        `tables` are more constants for `OnDevice.adjusted`, or another `logit_adjustment`.
         """
-        batch_size = min(self.config.batch_size, len(examples))
+        # A power of two, so that calls with few examples share a few compilations.
+        batch_size = min(self.config.batch_size, 1 << (len(examples) - 1).bit_length())
         plan = examples.plan(batch_size, self.devices.count, None)
-        adjustment = np.float32(self.config.logit_adjustment)
-        shared = self.constants, adjustment, np.array(self.adjustments, np.float32), np.bool(curve)
+        tables = {"logit_adjustment": np.float32(self.config.logit_adjustment), **tables}
+        constants = self.constants | self.devices.replicate(tables)
+        shared = constants, np.array(self.adjustments, np.float32), np.bool(curve)
         compiled = self._ranking if ranked else self._scoring
         shards = feed(examples, plan, None, self.devices)
         batches: list[Packed] = []

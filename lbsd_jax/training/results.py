@@ -8,7 +8,7 @@ from lbsd_jax import console
 from lbsd_jax.analysis import collapse
 from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.config import Config
-from lbsd_jax.data.prepared import Dataset
+from lbsd_jax.data.prepared import NOT_TESTS, Dataset
 from lbsd_jax.report.formats import (
     EXTRA_VIEWS,
     Table,
@@ -23,10 +23,11 @@ from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.folder import SELECTIONS, RunFolder
 from lbsd_jax.training.runs.scores import RESULTS_FORMAT, Scored, features_in_words
-from lbsd_jax.training.scoring import score_splits
+from lbsd_jax.training.scoring import score_splits, score_with_labels
 from lbsd_jax.training.tasks.base import Task
 
 _NEAR = 5  # Points below the blind prior.
+_ENOUGH_TO_LABEL = 1000  # Questions in a test.
 _ROLES = {"holdout": "holdout (ID)", "test_holdout": "test_holdout (chose the epoch)"}
 
 
@@ -71,7 +72,8 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
     """
     config, scorer = predictor.config, predictor.task.scorer
     progress, params = checkpoints.read_selected(folder.checkpoints)
-    scored = score_splits(predictor, predictor.devices.scatter(params), dataset)
+    params = predictor.devices.scatter(params)
+    scored = score_splits(predictor, params, dataset)
     results: dict[str, Any] = {
         "format": RESULTS_FORMAT,
         "dataset": dataset.name,
@@ -93,6 +95,15 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
     if predictor.task.supports_logit_adjustment:
         results["logit_adjustment"] = config.logit_adjustment
         results |= _against_the_prior(predictor.task, dataset, scored)
+        is_plain = config.students == ("plain",) and not (config.logit_adjustment or changes)
+        for name, split in dataset.splits.items():
+            if (
+                is_plain
+                and name not in NOT_TESTS
+                and len(split.get("answer", ())) >= _ENOUGH_TO_LABEL
+            ):
+                row = score_with_labels(predictor, params, dataset, name)
+                results.setdefault("with_labels", {})[name] = row
     if len(progress.history) < config.epochs:  # Its results would mark the run as finished.
         console.warn(
             f"{folder} has {len(progress.history)} of {config.epochs} epochs; nothing is written."
@@ -125,6 +136,8 @@ def score_tables(results: Mapping[str, Any]) -> list[Table]:
         rows = {names.get(m, m): models[m] | extra_views(scores, m, headline) for m in models}
         for control, figures in results["controls"].get(split, {}).items():
             rows[f"control: {control_title(control)}"] = figures
+        if adapted := results.get("with_labels", {}).get(split):
+            rows[f"adapted to {adapted['labels']} labels, left out"] = adapted["scores"]
         table = tables.setdefault(tuple(models["student_1"]), [])
         for place, (name, figures) in enumerate(rows.items()):
             table.append((["" if place else _ROLES.get(split, split), name], figures))
@@ -150,6 +163,8 @@ def remarks(results: Mapping[str, Any]) -> list[str]:
         sentences.append(f"Collapsed: {names.get(model, model)} {', and '.join(signs)}.")
     if trade := results.get("trade_off", {}).get("student_1"):
         sentences.append(f"Student 1 {trade}.")
+    if "adaptation" in results:
+        sentences.append("These scores are from before the model was adapted to a new site.")
     return sentences
 
 

@@ -5,14 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from lbsd_jax import columns
+from lbsd_jax.analysis import statistics
 from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.columns import Columns
 from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, MAIN, Key, grade
+from lbsd_jax.scoring import adaptation
+from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, MAIN, Key, Share, grade
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.scores import Scored
 from lbsd_jax.training.tasks.base import Decoded
+from lbsd_jax.training.tasks.vqa.task import Vqa
+
+LABELS = 300  # How many of test's labels the plain model is given, for comparison.
 
 
 def _ensemble_last(model: str) -> tuple[bool, str]:
@@ -88,3 +94,28 @@ def score_splits(
             for part, rows in predictor.task.scorer.parts(name, split).items():
                 scored[part] = Scored(scored[name].outcomes.take(rows), [])
     return scored
+
+
+def score_with_labels(
+    predictor: Predictor, params: tuple[Params, ...], dataset: Dataset, name: str
+) -> dict[str, Any]:
+    """Adapts the model to some of a split's labels, as `lbsd adapt` would, and scores the rest."""
+    task, split, features = predictor.task, dataset.splits[name], dataset.features
+    assert isinstance(task, Vqa)
+    split = split | {"question_type": columns.mapped(task.vocabulary.type_of, split["question"])}
+    order = np.random.default_rng(predictor.config.seed).permutation(columns.length(split))
+    labelled, rest = (columns.take(split, rows) for rows in np.split(order, [LABELS]))
+
+    def outputs(part: Columns, tables: Mapping[str, Any], ranked: bool) -> Columns:
+        examples = task.examples_about(part, features.require(part["image_id"]), features)
+        answered = predictor(params, examples.quick_to_compile(), ranked=ranked, tables=tables)
+        return answered["debiased"]["student_1"]
+
+    tables = task.no_offsets()
+    labels = task.labelled(labelled, outputs(labelled, tables, ranked=True)["logits"])
+    tables["offsets"] = adaptation.fit_offsets(labels, len(tables["offsets"]))
+    grades = task.scorer.grader(rest)(task.labels[outputs(rest, tables, ranked=False)["class"]])
+    clusters = columns.factorize(task.scorer.questions(rest)["cluster"])[0]
+    _, low, high = statistics.interval(Share(grades["score"]), clusters)
+    counts = {"labels": LABELS, "questions": len(clusters)}
+    return counts | {"scores": task.scorer.summarize(rest, grades), "low": low, "high": high}

@@ -1,7 +1,11 @@
 """From a config to its parts: the benchmark, the backbone, the task and the students."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
+from flax import traverse_util
 
 from lbsd_jax import console
 from lbsd_jax.benchmarks import scene_drawing
@@ -9,6 +13,7 @@ from lbsd_jax.benchmarks.base import Benchmark, benchmark_of
 from lbsd_jax.config import SETTINGS, Config, Optimisation, Recipe
 from lbsd_jax.core.batch import KEYS
 from lbsd_jax.core.methods.base import Part
+from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.core.student import Student
 from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
@@ -148,6 +153,14 @@ def resolve(
         recipe = {}
     filled = config.filled(_settings_in(recipe))
     return filled.replace(options=_options(filled, recipe))
+
+
+def as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:
+    """Returns each student's parameters, from their named arrays."""
+    nested = traverse_util.unflatten_dict(dict(arrays), sep=":")
+    return tuple(
+        {"body": {}, "head": {}, "method": {}} | nested[student] for student in sorted(nested)
+    )
 
 
 def check_adjustable(students: tuple[str, ...], adjustment: float | None) -> None:

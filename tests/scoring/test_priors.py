@@ -17,11 +17,40 @@ def split(*rows):
     return {"question_type": types, "answer": answers, "answers": answers[:, None]}
 
 
-def test_the_dial_turns_within_a_family_and_leaves_other_families_alone():
-    table = np.array([[0.9, 0.1, 0, 0], [0, 0, 0.5, 0.5], [0.3, 0.3, 0.3, 0.1]])
-    ratios = np.exp(priors.prior_excess(table, ANSWERS))
-    expected = [[1.8, 0.2, 1, 1], [1, 1, 2 / 3, 2], [1, 1, 1, 1]]
-    np.testing.assert_allclose(ratios, expected, rtol=1e-3)
+def adjusted(table, answers, types, strength):
+    """Returns the factor by which logit adjustment multiplies each probability."""
+    table = np.vstack([table, np.mean(table, axis=0)])
+    excess, penalty = priors.adjustment_tables(table, columns.texts(answers), types)
+    return np.exp(-strength * excess - abs(strength) * penalty)
+
+
+def test_a_single_yes_no_type_is_evened_out_and_an_unseen_type_is_left_alone():
+    table = np.array([[0.9, 0.1, 0, 0], [0, 0, 0.75, 0.25]])
+    factors = adjusted(table, ANSWERS, ["yes_no", "what color"], 1)
+    evened = [[0.5, 0.5, 0, 0], [0, 0, 0.5, 0.5]]
+    np.testing.assert_allclose(table * factors[:2], evened, rtol=1e-3)
+    assert (factors[-1] == 1).all()
+
+
+@pytest.mark.parametrize("strength", [-1, 0.1, 1, 4])
+def test_no_answer_of_another_kind_gains_on_a_types_own(strength):
+    answers = ["circle", "square", "red", "blue", "yes", "no", "2"]
+    table = np.array([[0.8, 0.2, 0, 0, 0, 0, 0], [0, 0, 0.7, 0.3, 0, 0, 0], [0, 0, 0, 0, 1, 0, 0]])
+    factors = adjusted(table, answers, ["what is", "what is the color of the", "is"], strength)
+    for row, own in enumerate(([0, 1], [2, 3], [4, 5])):
+        assert np.delete(factors[row], own).max() <= factors[row, own].min()
+
+
+def test_a_type_gains_the_answers_that_only_types_of_its_topic_have():
+    types = ["what color is the", "what is the color of the", "what shape"]
+    red, blue, circle = adjusted(np.eye(3), ["red", "blue", "circle"], types, 1)[0]
+    assert blue > 1000 and circle < red == pytest.approx(0.5, abs=1e-3)
+
+
+def test_open_types_without_a_topic_share_their_answers():
+    table = np.kron(np.eye(2), np.full(30, 1 / 30))
+    factors = adjusted(table, [f"thing {i}" for i in range(60)], ["what is", "what are the"], 1)
+    assert factors[0, 30:].min() > 100
 
 
 def test_reweighting_makes_each_types_answers_count_equally():

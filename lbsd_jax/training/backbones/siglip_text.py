@@ -150,3 +150,6 @@ class AsText(Words):
 
     def unread(self, vocabulary: Vocabulary, question: str) -> list[str]:
         return []
+
+    def dropped(self, vocabulary: Vocabulary, question: str, max_words: int) -> list[str]:
+        return []

@@ -30,7 +30,7 @@ class Task(abc.ABC):
     device_module: ClassVar[str]  # Has its `OnDevice`, and is the only one that needs JAX.
     settings_group: ClassVar[type[TaskSettings]]  # The only settings that it is given.
     scorer: Scorer
-    supports_logit_adjustment: ClassVar[bool] = False  # Whether batches have `prior_excess`.
+    supports_logit_adjustment: ClassVar[bool] = False  # Whether its questions have types.
     offers: ClassVar[frozenset[str]] = frozenset()  # What else they have that a method may need.
     classes: int
     labels: np.ndarray  # Each class as text, where classes are the answers.

@@ -32,6 +32,10 @@ class OnDevice(abc.ABC):
     def expand(self, shard: Shard, constants: Shard, key: PRNGKeyArray | None) -> Batch:
         """Adds `prior`, and with a `key`, `targets`. `constants` are the run's tables."""
 
+    def adjusted(self, logits: Array, strength: Array, batch: Batch, constants: Shard) -> Array:
+        """Applies logit adjustment, and any `ruled_out`, or `offsets` with their `temperature`."""
+        return logits
+
     def read_out(self, logits: Float[Array, "batch *slots classes"]) -> dict[str, Array]:
         """Reduces logits to what the task's `decode` needs."""
         return {"class": best_class(logits)}

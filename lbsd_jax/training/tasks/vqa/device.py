@@ -6,6 +6,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax.config import VqaSettings
 from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.losses.entropy import Logits
 from lbsd_jax.core.losses.objectives import Objective, Sigmoid, Softmax
 from lbsd_jax.data.batches import Shard
 from lbsd_jax.data.vocabulary import MASK, PAD
@@ -46,7 +47,6 @@ class Device(OnDevice):
             # Without the barrier, XLA converts the features again for each of their uses.
             "regions": jax.lax.optimization_barrier(stored.astype(float)),
             "prior": constants["priors"][shard["question_type"]],
-            "prior_excess": constants["prior_excess"][shard["question_type"]],
             "packed_words": shard["words"],
         }
         if "answer_counts" in constants:  # Older runs did not count them.
@@ -60,3 +60,12 @@ class Device(OnDevice):
             batch["content_mask"] = is_word & after_type
             batch |= {"targets": self._targets(shard, key), "mask_word": MASK}
         return batch
+
+    def adjusted(self, logits: Logits, strength: Array, batch: Batch, constants: Shard) -> Logits:
+        taken = strength * constants["prior_excess"] + abs(strength) * constants["prior_penalty"]
+        logits += constants.get("ruled_out", 0) - taken[batch["question_type"]]
+        if "offsets" not in constants:
+            return logits
+        if self.settings.objective == "sigmoid":  # A softmax then scales its outputs to sum to 1.
+            logits = jax.nn.log_sigmoid(logits)
+        return (logits + constants["offsets"][batch["question_type"]]) / constants["temperature"]

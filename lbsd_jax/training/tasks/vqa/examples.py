@@ -95,6 +95,10 @@ class VqaExamples(Examples):
         """Drops the prefix tree, which unrolls the GRU with other sizes at every word."""
         return dataclasses.replace(self, pack=False)
 
+    def in_one_shape(self) -> "VqaExamples":
+        """Also gives each question its own image, so that any questions have the same shapes."""
+        return dataclasses.replace(self, pack=False, questions_per_image=1)
+
     def with_other_images(self) -> "VqaExamples":
         """Returns the same questions, each about some other image of the split."""
         other = copy.copy(self)

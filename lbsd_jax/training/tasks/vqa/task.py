@@ -19,7 +19,7 @@ from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.questions import hints
 from lbsd_jax.data.vocabulary import SPECIAL_WORDS, Vocabulary, learn_vocabulary
 from lbsd_jax.errors import UserError
-from lbsd_jax.scoring import priors, wording
+from lbsd_jax.scoring import adaptation, priors, wording
 from lbsd_jax.scoring.outcomes import Outcomes
 from lbsd_jax.scoring.vqa import VqaScorer
 from lbsd_jax.training.tasks.base import Task
@@ -172,7 +172,9 @@ class Vqa(Task):
 
     def constants(self) -> dict[str, np.ndarray]:
         arrays = self.statistics.arrays
-        constants = arrays | {"prior_excess": priors.prior_excess(arrays["priors"], self.labels)}
+        types = self.vocabulary.question_types
+        excess, penalty = priors.adjustment_tables(arrays["priors"], self.labels, types)
+        constants = arrays | {"prior_excess": excess, "prior_penalty": penalty}
         if {"yes", "no"} <= set(answers := self.vocabulary.answers):
             constants["yes_and_no"] = np.array(
                 [answers.index("yes"), answers.index("no")], np.int32
@@ -197,6 +199,20 @@ class Vqa(Task):
         guess.learn_questions(train, self.settings.max_words)
         guessed = blind.answers_by_split(splits, train)
         return {name: guess(splits[name]) | {"blind_model": guessed[name]} for name in splits}
+
+    def no_offsets(self) -> dict[str, Any]:
+        """Returns the tables under which a pass gives the logits that `labelled` takes."""
+        return {"offsets": 0 * self.statistics.arrays["priors"], "temperature": np.float32(1)}
+
+    def labelled(self, split: Columns, logits: np.ndarray) -> adaptation.Labels:
+        """Returns what adapting needs of some answered questions, given the model's logits."""
+        probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        truths, (ids, scores) = np.zeros_like(probabilities), self.vocabulary.targets(split)
+        np.add.at(truths, (np.arange(len(ids))[:, None], ids), scores)
+        truths /= np.maximum(truths.sum(axis=1, keepdims=True), 1)
+        groups = columns.factorize(split.get("group", split["image_id"]))[0]
+        return adaptation.Labels(probabilities, truths, self.vocabulary.type_ids(split), groups)
 
     def ceiling(self, train: Columns, test: Columns) -> list[list[float]]:
         return ceiling.blind_ceiling(train, test).tolist()

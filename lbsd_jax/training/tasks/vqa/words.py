@@ -42,3 +42,7 @@ class Words:
     def unread(self, vocabulary: Vocabulary, question: str) -> list[str]:
         """Returns the words of a new question that mean nothing to the model."""
         return vocabulary.unknown_words(question)
+
+    def dropped(self, vocabulary: Vocabulary, question: str, max_words: int) -> list[str]:
+        """Returns the words at a question's end that the model does not get."""
+        return vocabulary.tokenize(question)[max_words:]
