@@ -38,6 +38,7 @@ nav:
       - how-to/study.md
       - how-to/text.md
       - how-to/accelerators.md
+      - how-to/own-loop.md
       - how-to/own-method.md
       - how-to/own-backbone.md
       - how-to/contributing.md

@@ -1,11 +1,11 @@
-"""Refuses names that say nothing, and text or lists that are multiplied by a condition."""
+"""Refuses a package past its ceiling, names that say nothing, and text times a condition."""
 
 import ast
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-FOLDERS = ("lbsd_jax", "experiments")
+CEILINGS = {"lbsd_jax": 31_500, "experiments": 2_600}  # Lines of Python. They are never raised.
 VAGUE_NAMES = {"own", "found"}
 _PREDICATES = {"bool", "any", "all", "isinstance"}
 
@@ -44,10 +44,14 @@ def faults(code: str) -> Iterator[tuple[int, str]]:
 
 
 if __name__ == "__main__":
-    paths = sorted(path for folder in FOLDERS for path in Path(folder).rglob("*.py"))
+    paths = sorted(path for folder in CEILINGS for path in Path(folder).rglob("*.py"))
     messages = [
         f"{path}:{line}: {message}"
         for path in paths
         for line, message in sorted(faults(path.read_text("utf-8")))
     ]
+    for folder, ceiling in CEILINGS.items():
+        lines = sum(path.read_bytes().count(b"\n") for path in Path(folder).rglob("*.py"))
+        if lines > ceiling:
+            messages.append(f"{folder} has {lines:,} lines, over {ceiling:,}. Remove old code.")
     sys.exit("\n".join(messages) or None)

@@ -20,6 +20,7 @@ optimizer = optax.chain(optax.clip_by_global_norm(0.25), optax.adamax(2e-3))
 students = (core.Student(model, core.LMH(gate_cap=1.3), optimizer),) * 2  # Two make it LBSD.
 
 key, devices = jax.random.key(0), jax.local_device_count()
+size = 128 // devices * devices
 state = core.init_state(key, jax.tree.map(lambda x: x[:1], train), students=students)
 one_device = functools.partial(core.train_step, students=students, axis_name="devices")
 step = jax.pmap(one_device, "devices", in_axes=(None, 0, None), out_axes=None)
@@ -29,7 +30,7 @@ with ocp.CheckpointManager(Path(sys.argv[1]).absolute()) as checkpoints:
         state = checkpoints.restore(epochs_done, args=ocp.args.StandardRestore(state))
     for epoch in range(epochs_done, int(sys.argv[2]) if sys.argv[2:] else 20):
         order = np.random.default_rng(epoch).permutation(len(train["words"]))
-        batches = order[: len(order) // 128 * 128].reshape(-1, devices, 128 // devices)
+        batches = order[: len(order) // size * size].reshape(-1, devices, size // devices)
         for number, rows in enumerate(batches, epoch * len(batches)):
             batch = {name: array[rows] for name, array in train.items()}
             state, metrics = step(state, batch, jax.random.fold_in(key, number))

@@ -8,12 +8,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import flax.linen
+import jax
+import numpy as np
 import openpyxl
+import optax
 import pytest
 from PIL import Image
 
 import lbsd_jax
 from experiments import FLAG_FILES
+from lbsd_jax import core
 from lbsd_jax.cli.experiment import FLAGS
 from tests import toy
 
@@ -78,6 +83,34 @@ def test_the_documented_method_pairs_teaches_and_is_refused_once_edited(toy_data
     path.write_text(path.read_text().replace("strength * ", "2 * strength * "))
     with pytest.raises(lbsd_jax.UserError, match="the code of tempered"):
         toy.train(toy_data, tmp_path / "run", **settings, options={"tempered.floor": "0.2"})
+
+
+@pytest.mark.slow
+def test_the_own_loop_page(tmp_path):
+    page = "docs/how-to/own-loop.md"
+    assert blocks(page, "python")[0] == (FLAG_FILES.parent / "own_loop.py").read_text("utf-8")
+    command = f"JAX_NUM_CPU_DEVICES=2 {blocks(page, 'sh')[0].strip()}"
+    printed = shell(f"{command} 1\n{command} 2", tmp_path, xla_flags="")
+    losses = re.findall(r"Epoch (\d): loss ([\d.]+)", printed)
+    assert [epoch for epoch, _ in losses] == ["1", "2"] and float(losses[1][1]) < float(
+        losses[0][1]
+    )
+
+
+def test_the_own_loop_page_has_a_model_that_fits_and_every_name_of_the_core():
+    names = {"core": core, "nn": flax.linen}
+    exec(blocks("docs/how-to/own-loop.md", "python")[1], names)
+    students = [core.Student(names["Mine"](), core.RUBi(), optax.sgd(1))]
+    batch = {
+        "words": np.ones((2, 3), int),
+        "regions": np.ones((2, 1, 4)),
+        "targets": np.eye(2, 100),
+    }
+    state = jax.eval_shape(lambda: core.init_state(jax.random.key(0), batch, students=students))
+    assert state[0].params["body"]["Embed_0"]["embedding"].shape == (1000, 64)
+    pages = [ROOT / "docs" / name for name in ("how-to/own-loop.md", "reference/api.md")]
+    text = "".join(page.read_text("utf-8") for page in pages)
+    assert set(core.__all__) <= set(re.findall(r"\w+", text))
 
 
 @pytest.mark.slow
