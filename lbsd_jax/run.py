@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -195,8 +195,13 @@ class Run:
         return answerer.task.decode(examples, answerer.outputs(examples)).answers.tolist()
 
 
-def train(config: Config) -> Run:
+def train(config: Config, *, on_metrics: Callable[[dict[str, float]], object] | None = None) -> Run:
     """Trains and scores a run, or continues it, and prints its results.
+
+    Args:
+        config: The run's settings.
+        on_metrics: Gets `step`, `learning_rate` and the means of the losses, `kl` and `gu`, every
+            20 steps. At an epoch's end it also gets `epoch`, `seconds` and the holdout's scores.
 
     Raises:
         UserError: The settings or the files are wrong. Nothing was changed.
@@ -204,7 +209,7 @@ def train(config: Config) -> Run:
     """
     from lbsd_jax.training.launch import complete  # Loading a model needs no trainer.
 
-    run = Run(complete(config).path)
+    run = Run(complete(config, on_metrics=on_metrics).path)
     console.say(f"\n{run}\n\nFiles: {run.workdir}")
     warn_of_collapse(RunFolder(run.workdir))
     return run

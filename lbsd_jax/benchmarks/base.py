@@ -10,6 +10,7 @@ from lbsd_jax.data import prepared
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.data.request import Request
 from lbsd_jax.io import files
+from lbsd_jax.io.download import Remote
 from lbsd_jax.registry import Registry
 
 Sources = Mapping[str, list[files.Source]]
@@ -49,6 +50,10 @@ class Benchmark(abc.ABC):
     @abc.abstractmethod
     def describe(self, dataset: Dataset) -> str: ...
 
+    def downloads(self, request: Request) -> list[Remote]:
+        """Returns the files that --download fetches for a request."""
+        return []
+
     def is_current(self, request: Request, dataset: Dataset) -> bool:
         """Tells whether data that was prepared from the same files can stay as it is."""
         return True
@@ -56,6 +61,12 @@ class Benchmark(abc.ABC):
     def suited_to(self, dataset: Dataset) -> Recipe:
         """Returns settings that suit this data, where no paper has set them."""
         return {}
+
+    def folder_in(self, data_dir: str | Path) -> Path:
+        return prepared.folder_of(data_dir, self.tfds_name or self.name)
+
+    def is_prepared(self, data_dir: str | Path) -> bool:
+        return self.name == self.stand_in or (self.folder_in(data_dir) / "lbsd.json").exists()
 
     def open(self, config: Data) -> Dataset:
         command = self.name if self.name in BENCHMARKS.classes else f"custom --dataset={self.name}"

@@ -9,6 +9,19 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.data.text import bias_models
 from lbsd_jax.data.text import nli as pairs
 from lbsd_jax.io import word_vectors
+from lbsd_jax.io.download import GITHUB, Remote
+
+_HANS = f"{GITHUB}/tommccoy1/hans/7299f6f657089ce06a0f98e7e81f8d0f5b7741ce"
+_HARD = f"{GITHUB}/m43/focal-loss-against-heuristics/0381b4b2e7c83883db69a65683fe906892d00127"
+_FILES = [
+    Remote("multinli_1.0.zip", ["https://cims.nyu.edu/~sbowman/multinli"], 227e6, 300e6),
+    Remote("heuristics_evaluation_set.txt", [_HANS], 15e6, 10e6),
+    *(
+        Remote(f"MNLI{split}HardWithHardTest/{name}", [f"{_HARD}/data/raw"], 0.3e6)
+        for split in ("Matched", "Mismatched")
+        for name in pairs.HARD_FILES
+    ),
+]
 
 
 @BENCHMARKS.register("nli")
@@ -33,10 +46,13 @@ class Mnli(Benchmark):
     }
     published = Path(__file__).with_suffix(".csv")
 
+    def downloads(self, request: Request) -> list[Remote]:
+        return [] if request.source else _FILES
+
     def find(self, request: Request) -> Sources:
         sources = request.tables(1, train=request.train, matched=request.test)
         if request.source or request.download or len(sources) < 2:
-            sources = pairs.find(request.folders(pairs.URLS), known=sources)
+            sources = pairs.find(request.folders(_FILES), known=sources)
         if request.glove:
             sources["glove"] = [word_vectors.locate(request.glove)]
         return sources

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -13,9 +14,13 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists
+from lbsd_jax.io.download import Remote
 
 _VQA_URL = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
-_ARCHIVES = ("Questions_Train", "Questions_Val", "Annotations_Train", "Annotations_Val")
+# With about the sizes of version 2's.
+_ARCHIVES = {"Questions_Train": 7e6, "Questions_Val": 4e6}
+_ARCHIVES |= {"Annotations_Train": 22e6, "Annotations_Val": 11e6}
+_EXPANSION = 10  # Bytes of prepared questions for each byte of those.
 _FILES = {
     "train": ("OpenEnded_mscoco_train2014_questions.json", "mscoco_train2014_annotations.json"),
     "val": ("OpenEnded_mscoco_val2014_questions.json", "mscoco_val2014_annotations.json"),
@@ -50,16 +55,23 @@ class OfficialVqa(VqaBenchmark):
     counts: ClassVar[Mapping[str, int]]  # As published.
     unanswered: ClassVar[Mapping[str, str]] = {}  # Splits of questions alone, read if present.
 
-    def files(self, request: Request) -> tuple[dict[str, list[str]], list[str]]:
-        """Returns the names of each split's files, and the addresses that have them."""
+    def files(self, request: Request) -> tuple[dict[str, list[str]], list[Remote]]:
+        """Returns the names of each split's files, and the archives that have them."""
         prefix = "v2_" if self.version == 2 else ""
         wanted = {split: [prefix + name for name in names] for split, names in _FILES.items()}
-        return wanted, [f"{_VQA_URL}/{prefix}{archive}_mscoco.zip" for archive in _ARCHIVES]
+        return wanted, [
+            Remote(f"{prefix}{archive}_mscoco.zip", [_VQA_URL], size, _EXPANSION * size)
+            for archive, size in _ARCHIVES.items()
+        ]
+
+    def downloads(self, request: Request) -> list[Remote]:
+        archives = [] if request.source else self.files(request)[1]
+        return [*archives, *super().downloads(request)]
 
     def find_questions(self, request: Request) -> Sources:
         """Finds the files by name, in folders, their subfolders and their zip archives."""
-        wanted, urls = self.files(request)
-        folders = request.folders(urls)
+        wanted, archives = self.files(request)
+        folders = request.folders(archives)
         copies = [source for folder in folders for source in files.walk(folder)]
         copies.sort(key=lambda source: bool(source.member))  # Unpacked ones first.
         present = {source.name: source for source in reversed(copies)}  # The first copy wins.
@@ -102,32 +114,40 @@ class OfficialVqa(VqaBenchmark):
 
 class ChangingPriors(OfficialVqa):
     options = OfficialVqa.options | {"test_ids"}
-    test_ids_url: ClassVar[str]  # A published list of the test questions, at a fixed commit.
+    test_list: ClassVar[Remote]  # A published list of the test questions, at a fixed commit.
 
-    def files(self, request: Request) -> tuple[dict[str, list[str]], list[str]]:
+    def files(self, request: Request) -> tuple[dict[str, list[str]], list[Remote]]:
         if request.test_ids:
             return super().files(request)
         stems = {split: f"{self.name}_{split}" for split in ("train", "test")}
         endings = ("_questions.json", "_annotations.json")
         return {split: [stem + ending for ending in endings] for split, stem in stems.items()}, []
 
-    def find_questions(self, request: Request) -> Sources:
-        """VQA-CP's own server is gone, so --download rebuilds the split from VQA's files."""
-        if request.download and not (request.source or request.test_ids):
-            request = self._for_download(request)
-        return super().find_questions(request)
-
     def _for_download(self, request: Request) -> Request:
-        wanted, _ = self.files(request)
-        published = [request.download_path(name) for pair in wanted.values() for name in pair]
+        """VQA-CP's own server is gone, so --download rebuilds the split from VQA's files."""
+        if not request.download or request.source or request.test_ids:
+            return request
+        folder = request.download_path(self.test_list).parent
+        published = [folder / name for pair in self.files(request)[0].values() for name in pair]
         if all(path.exists() for path in published):  # Fetched earlier, or put there by hand.
             return dataclasses.replace(request, source=tuple(map(str, published)))
-        path = request.fetch(self.test_ids_url)
+        return dataclasses.replace(request, test_ids=str(request.download_path(self.test_list)))
+
+    def downloads(self, request: Request) -> list[Remote]:
+        filled = self._for_download(request)
+        listed = [] if filled.test_ids == request.test_ids else [self.test_list]
+        return [*listed, *super().downloads(filled)]
+
+    def find_questions(self, request: Request) -> Sources:
+        if self.test_list in self.downloads(request):
+            self._check_count(request.fetch(self.test_list))
+        return super().find_questions(self._for_download(request))
+
+    def _check_count(self, path: Path) -> None:
         count = len(set(id_lists.read_ids(files.Source(path))))
         if count != self.counts["test"]:
             raise UserError(
                 f"{path} lists {count:,} questions, and the test split of {self.title} has "
-                f"{self.counts['test']:,}. Replace it with {self.test_ids_url}, or give another "
-                "list with --test_ids=FILE."
+                f"{self.counts['test']:,}. Replace it with {self.test_list.urls[0]}, or give "
+                "another list with --test_ids=FILE."
             )
-        return dataclasses.replace(request, test_ids=str(path))

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from lbsd_jax import console
+from lbsd_jax.benchmarks import downloads
 from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import flag_name
 from lbsd_jax.data import migrate, overlap, prepared, store
+from lbsd_jax.data.features import named
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, storage
@@ -52,9 +54,16 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
         yield
 
 
+def recorded_sources(folder: Path) -> dict[str, Any] | None:
+    """Returns the signature that a folder's data was prepared with, unless it is damaged."""
+    with contextlib.suppress(storage.Damaged):
+        return (prepared.read_manifest(folder) or {}).get("sources")
+    return None
+
+
 def _up_to_date(benchmark: Benchmark, request: Request, folder: Path, signature: Any) -> bool:
+    before = recorded_sources(folder)
     with contextlib.suppress(storage.Damaged, store.Absent):  # Those are made again.
-        before = (prepared.read_manifest(folder) or {}).get("sources")
         if before and before == migrate.as_recorded(signature, before):
             return benchmark.is_current(request, benchmark.open(request.place))
     return False
@@ -72,9 +81,7 @@ def _check_replaceable(request: Request, folder: Path, now: dict[str, Any]) -> N
     is_ours = (folder / "lbsd.json").exists() or (folder / "arrays/train.npz").exists()
     if any(folder.glob("*")) and not is_ours:
         raise UserError(f"{folder} holds files that are not ours. Choose another --data_dir.")
-    before = None
-    with contextlib.suppress(storage.Damaged):
-        before = (prepared.read_manifest(folder) or {}).get("sources")
+    before = recorded_sources(folder)
     if not before or request.replace:
         return
     places = [(role, path, member) for role, path, member, _ in _stamps(now)]
@@ -92,6 +99,16 @@ def _check_replaceable(request: Request, folder: Path, now: dict[str, Any]) -> N
         )
 
 
+def _check_same_kind(request: Request, folder: Path, before: dict[str, Any]) -> None:
+    """Refuses to download other features in the place of those that the data has."""
+    name = named.name_of(request.features)
+    if name and [Path(path).name for path in before["features"]] != [name]:
+        raise UserError(
+            f"{folder} was prepared with other features than {name}, and runs may need it. Choose "
+            "another --data_dir, or add --replace."
+        )
+
+
 def _name(request: Request) -> str:
     name = request.dataset or request.name
     taken = {*BENCHMARKS.classes, "features", "downloads"} - {request.name}
@@ -104,10 +121,11 @@ def _name(request: Request) -> str:
     return name
 
 
-def _prepare(request: Request) -> None:
+def carry_out(request: Request) -> str:
+    """Prepares what a request asks for, unless it is prepared, and returns a line about it."""
     kind, name = BENCHMARKS[request.name], _name(request)
     benchmark = kind(name)
-    folder = prepared.folder_of(request.data_dir, benchmark.tfds_name or name)
+    folder = benchmark.folder_in(request.data_dir)
     for field in dataclasses.fields(Request):
         taken = field.name in {*benchmark.options, *_ALWAYS}
         if not taken and getattr(request, field.name) != field.default:
@@ -116,7 +134,17 @@ def _prepare(request: Request) -> None:
                 "Leave it out."
             )
     request.renames.check_ours(benchmark.columns, others=True)
+    before = None if request.replace else recorded_sources(folder)
+    if request.download and not request.features and {"source", "features"} <= benchmark.options:
+        if before:
+            return f"{name} is prepared in {folder}, and keeps its features without --replace."
+        request = dataclasses.replace(request, features=(named.BOTTOM_UP,))
+    if before:
+        _check_same_kind(request, folder, before)
+    downloads.check([request])
     sources = benchmark.find(request)
+    if before and request.download and not (request.source or request.first_sentence_ids):
+        sources = migrate.without_newer_downloads(sources, before["files"])
     signature = _signature(request, sources)
     origins = {role: group[0] for role, group in sources.items()}
 
@@ -140,15 +168,18 @@ def _prepare(request: Request) -> None:
             with storage.replacing_folder(folder, keep=lambda path: path not in ours) as draft:
                 records.build(folder.parent.name, benchmark.fields, read, draft)
         console.say(benchmark.describe(benchmark.open(request.place)))
-    experiment = name if name == benchmark.experiment else f"custom --dataset={name}"
-    console.say(
-        f"\nPrepared {name} in {folder}. Train with:\n  python -m experiments.{experiment} "
-        f"--flagfile=lmh.flags --data_dir={shlex.quote(str(request.data_dir))}"
-    )
+    return f"Prepared {name} in {folder}."
 
 
 def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
     """Does what `lbsd prepare` does. The options are its flags, with lists for repeated ones."""
     options = {option: value for option, value in options.items() if value is not None}
-    with files.encoding(options.get("encoding")):
-        _prepare(Request(name=name, data_dir=local(data_dir), **options))
+    request = Request(name=name, data_dir=local(data_dir), **options)
+    with files.encoding(request.encoding):
+        outcome = carry_out(request)
+    dataset = request.dataset or name
+    module = name if dataset == BENCHMARKS[name].experiment else f"custom --dataset={dataset}"
+    console.say(
+        f"\n{outcome} Train with:\n  python -m experiments.{module} --flagfile=lmh.flags "
+        f"--data_dir={shlex.quote(str(request.data_dir))}"
+    )

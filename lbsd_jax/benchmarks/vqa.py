@@ -1,9 +1,7 @@
 """What all VQA benchmarks share: questions are joined to features, and perhaps to word vectors."""
 
 import functools
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import ClassVar
 
 from lbsd_jax import columns, console
@@ -11,10 +9,7 @@ from lbsd_jax.analysis import shift, summary
 from lbsd_jax.benchmarks.base import Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Recipe
-from lbsd_jax.data import store
-from lbsd_jax.data.features import coco
-from lbsd_jax.data.features.fill import fill_store
-from lbsd_jax.data.features.importing import Check
+from lbsd_jax.data.features import named
 from lbsd_jax.data.image_ids import ImageIndex
 from lbsd_jax.data.predictions.matching import names_split
 from lbsd_jax.data.predictions.replies import Replies
@@ -22,8 +17,9 @@ from lbsd_jax.data.prepared import Dataset, check_split_names
 from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.data.vocabulary import word_list
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import storage, word_vectors
-from lbsd_jax.io.paths import by_name, local
+from lbsd_jax.io import word_vectors
+from lbsd_jax.io.download import Remote
+from lbsd_jax.io.paths import by_name
 from lbsd_jax.scoring import wording
 from lbsd_jax.scoring.vqa import VqaScorer
 
@@ -32,39 +28,6 @@ _PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs":
 # For data that no paper tuned its method on. A free gate grows until the model learns the prior's
 # opposite. At its published scale, AdaVQA's margin answers for it, and it never learns yes or no.
 SAFE_OPTIONS = {"lm.gate_cap": 1.3, "lmh.gate_cap": 1.3, "css.gate_cap": 1.3, "adavqa.scale": 8.0}
-COCO_OBJECTS = "coco_objects"  # As --features, it stands for COCO's own annotations.
-
-
-def _wants_coco_objects(request: Request) -> bool:
-    return request.features == (COCO_OBJECTS,) and not local(COCO_OBJECTS).exists()
-
-
-def _feature_sources(request: Request) -> tuple[str, ...]:
-    """Returns the paths that --features stands for, after any download."""
-    if not _wants_coco_objects(request):
-        return request.features
-    archive = request.download_path(coco.ANNOTATIONS_URL)
-    if not (request.download or archive.exists()):
-        raise UserError(
-            f"--features={COCO_OBJECTS} needs COCO's annotations (241 MB). Add --download, or get "
-            f"{coco.ANNOTATIONS_URL} another way and put it at {archive}."
-        )
-    return (str(request.fetch(coco.ANNOTATIONS_URL)),)
-
-
-def feature_store(request: Request, check: Check | None = None) -> store.FeatureStore:
-    """Refers to a store, or fills one that data sets with the same sources share."""
-    sources = _feature_sources(request)
-    paths = [local(path).resolve() for path in sources]
-    if len(paths) == 1 and store.is_store(paths[0]):
-        return store.FeatureStore(paths[0])
-    extra = [option for option in (request.axes, request.options) if option]
-    options = [request.model, request.pixels, request.grid, *extra]
-    tag = storage.digest([sorted(map(str, paths)), *options])
-    out = request.data_dir / "features" / f"{paths[0].name.partition('.')[0][:40]}-{tag[:8]}"
-    if store.is_store(out) and not (os.access(out, os.W_OK) and any(map(Path.exists, paths))):
-        return store.FeatureStore(out)
-    return fill_store(sources, out, request, check)
 
 
 def _missing(request: Request, splits: Mapping[str, Columns], index: ImageIndex) -> set[str]:
@@ -90,7 +53,6 @@ class VqaBenchmark(Benchmark):
     columns = questions.NAMES
     fields = "question_id image_id question question_type answer answer_type answers[]"
     stand_in: str | None = "scenes"
-    how = f"--download --features={COCO_OBJECTS}"
     files_per_split = 2  # At most: its questions, and their annotations.
 
     # For scoring anyone's predictions.
@@ -137,17 +99,21 @@ class VqaBenchmark(Benchmark):
                 split["answer"] = columns.mapped(wording.fold_answer, split["answer"])
         return splits, read["train"].official
 
+    def downloads(self, request: Request) -> list[Remote]:
+        # The recipe for annotated objects learns narrow word vectors of its own.
+        has_words = request.glove is not None or named.name_of(request.features) == named.OBJECTS
+        return [*([] if has_words else [word_vectors.GLOVE]), *named.downloads(request)]
+
     def find(self, request: Request) -> Sources:
         if not request.features:
             raise UserError(
-                f"Give --features: {COCO_OBJECTS}, a store, a folder of photographs, or feature "
-                "files."
+                f"Give --features: {', '.join(named.FILES)}, a store, a folder of photographs, or "
+                "feature files."
             )
         sources, glove = self.find_questions(request), request.glove
-        _feature_sources(request)  # A download fails now, and not after the questions are read.
-        # The recipe for annotated objects learns narrow word vectors of its own.
-        if glove is None and request.download and not _wants_coco_objects(request):
-            glove = str(request.fetch(word_vectors.GLOVE_URL))
+        if request.download and word_vectors.GLOVE in self.downloads(request):
+            glove = str(request.fetch(word_vectors.GLOVE))
+        named.sources(request)  # A download fails now, and not after the questions are read.
         return {**sources, **({"glove": [word_vectors.locate(glove)]} if glove else {})}
 
     def read(self, request: Request, sources: Sources) -> Dataset:
@@ -162,7 +128,7 @@ class VqaBenchmark(Benchmark):
             texts = {text for split in splits.values() for text in split["question"].tolist()}
             words = {word for rule in wording.TOKENIZERS for word in word_list(texts, rule)}
             vectors = word_vectors.read_vectors(sources["glove"][0], words)
-        features = feature_store(request, functools.partial(_missing, request, splits))
+        features = named.feature_store(request, functools.partial(_missing, request, splits))
         missing = _missing(request, splits, features.index)
         for name, split in splits.items():
             lost = columns.mapped(missing.__contains__, split["image_id"], bool)
@@ -177,7 +143,7 @@ class VqaBenchmark(Benchmark):
 
     def is_current(self, request: Request, dataset: Dataset) -> bool:
         # Photographs may have changed or arrived, and dropped questions may have images now.
-        stored = len(feature_store(request).entries)
+        stored = len(named.feature_store(request).entries)
         return not request.skip_missing_images or stored == dataset.about["stored"]
 
     def describe(self, dataset: Dataset) -> str:
@@ -190,8 +156,11 @@ class VqaBenchmark(Benchmark):
                 ood.append(f"{name} (declared)")
             elif name != "train" and "answer" in split and shift.priors_differ(train, split):
                 ood.append(f"{name} (its priors differ from training)")
+        features = dataset.features
+        source = features.extractor.get("source")
+        origin = f" of {source}" if source else ""
         return (
             f"{summary.summary(dataset, count)}\n"
             f"Out of distribution: {', '.join(ood) or 'no split'}.\nWord vectors: {vectors}.\n"
-            f"Features: {dataset.features.size} for each region, in {dataset.features.folder}."
+            f"Features{origin}: {features.size} for each region, in {features.folder}."
         )

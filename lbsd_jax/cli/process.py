@@ -1,6 +1,7 @@
 """Settings for a whole process, which the commands may make and a library may not."""
 
 import gc
+import glob
 import importlib.util
 import os
 import platform
@@ -52,6 +53,13 @@ def keep_freed_memory() -> None:
         added = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
         os.environ["GLIBC_TUNABLES"] = f"{settings}:{added}" if settings else added
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def leave_gpus_to_workers(jobs: int | None) -> None:
+    """Keeps JAX from taking most of a GPU at once, if a study may start processes that need it."""
+    gpus = len(glob.glob("/dev/nvidia[0-9]*"))
+    if (jobs or gpus) > 1:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def prepare_for_training() -> None:

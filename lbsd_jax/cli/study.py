@@ -7,13 +7,19 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lbsd_jax import console
 from lbsd_jax.cli import experiment, parsing, process
+from lbsd_jax.cli.experiment import DataFlags
 from lbsd_jax.cli.flag_files import Argument, expand, split_command
-from lbsd_jax.config import Config, setting
+from lbsd_jax.config import Config, parse_settings, setting
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
+
+if TYPE_CHECKING:
+    from lbsd_jax.training.study import Job
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,15 +32,23 @@ class StudyFlags:
     sweep: tuple[str, ...] = setting((), "FLAG=VALUE,VALUE...: a row for each value.", repeats=True)
     baseline: str | None = setting(None, "The row to compare with; by default the first.")
     teacher_seed: int | None = setting(None, "Give all seeds the one teacher of this seed.")
-    preview: bool = setting(False, "Show the plan and its status, and train nothing.")
+    paper: str = setting("", "The author whose published figures to prefer.", rare=True)
+    jobs: int | None = setting(None, "Runs at a time; by default what suits the machine.", least=1)
     job_index: int = setting(0, "In a job array: this job's number, from 0.")
     job_count: int = setting(1, "In a job array: the number of jobs.")
 
+    def __post_init__(self) -> None:
+        parse_settings(self)
+        if not (self.seeds and self.benchmarks):
+            raise UserError("--seeds and --benchmarks cannot be empty. Give at least one of each.")
+        if not 0 <= self.job_index < self.job_count:
+            raise UserError("--job_index counts from 0, and must be below --job_count.")
 
-FLAGS = parsing.flags_of(StudyFlags)
+
+FLAGS = parsing.flags_of(StudyFlags, DataFlags)
 _USAGE = """Trains methods by seeds by benchmarks. The same command continues.
 
-  python -m experiments.study --flagfile=table2.flags --data_dir=D --workdir=W --seeds=0,1,2
+  python -m experiments.study --flagfile=table2.flags --download --workdir=W --seeds=0,1,2
 
 Any flag of a single run also works: before a --row it is a default, and after it, it wins."""
 _PAIR_ONLY = {"kl_coefficient", "top_k", "use_gu", "divergence", "update_order"}
@@ -63,8 +77,8 @@ def _applies(flag: str, config: Config) -> bool:
 
 def _swept(
     name: str, arguments: list[Argument], sweeps: Sequence[str]
-) -> Iterator[tuple[str, Config]]:
-    """Yields a row's name and config for each combination of the swept values."""
+) -> Iterator[tuple[str, list[Argument]]]:
+    """Yields a row's name and flags for each combination of the swept values."""
     config, axes = experiment.to_config(arguments, ""), []
     for sweep in sweeps:
         flag, _, values = sweep.lstrip("-").partition("=")
@@ -74,14 +88,15 @@ def _swept(
             axes.append([Argument(flag, value.strip(), "--sweep: ") for value in values.split(",")])
     for point in itertools.product(*axes):
         label = "-".join([name, *(f"{flag.name}={flag.value}" for flag in point)])
-        yield label, experiment.to_config([*arguments, *point], "")
+        yield label, [*arguments, *point]
 
 
 def _rows(
     arguments: Sequence[Argument], flags: StudyFlags, folders: Sequence[Path]
-) -> dict[str, Config]:
-    """Returns the config of each row that is to be trained, by name."""
-    common = [a for a in arguments if a.name == "row" or a.name not in FLAGS]
+) -> dict[str, list[Argument]]:
+    """Returns the flags of each row that is to be trained, by name."""
+    of_study = parsing.flags_of(StudyFlags).keys() - {"row"}
+    common = [argument for argument in arguments if argument.name not in of_study]
     rows = {}
     for place, argument in enumerate(common):
         if argument.name == "row":
@@ -103,33 +118,59 @@ def _rows(
     return swept
 
 
+def _conclude(jobs: "Sequence[Job]", workdir: Path, paper: str) -> None:
+    """Writes the report, and prints the table beside the published figures."""
+    from lbsd_jax.training.comparing.page import write_report
+    from lbsd_jax.training.published import beside_published
+
+    if scored := [job for job in jobs if job.is_finished and job.folder.results()["scores"]]:
+        with storage.locked(workdir / ".lock"):  # Two jobs of an array may end together.
+            write_report(workdir, workdir / "report")
+        for table in beside_published(scored, paper):
+            console.say(f"\n{table}")
+
+
 def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     arguments = parsing.read_arguments(argv, _USAGE, FLAGS, folders, experiment.FLAGS)
-    flags, _ = parsing.split_off(StudyFlags, arguments)
+    flags = parsing.split_off(StudyFlags, arguments)[0]
+    data_flags = parsing.split_off(DataFlags, arguments)[0]
     for argument in arguments:
         if argument.name in ("seed", "dataset"):
             plural = "seeds" if argument.name == "seed" else "benchmarks"
             raise argument.error(f"A study takes --{plural}, not --{argument.name}.")
-    if not (flags.seeds and flags.benchmarks):
-        raise UserError("--seeds and --benchmarks cannot be empty. Give at least one of each.")
-    if not 0 <= flags.job_index < flags.job_count:
-        raise UserError("--job_index counts from 0, and must be below --job_count.")
     rows, baseline = _rows(arguments, flags, folders), flags.baseline
     if baseline not in rows and (flags.rows or flags.sweep):  # Left out, or renamed.
         baseline = next((name for name in rows if name.startswith(f"{baseline}-")), None)
     process.prepare_for_training()
-    from lbsd_jax.training.study import Study, findings, run_jobs, status_table
+    process.leave_gpus_to_workers(flags.jobs)
+    from lbsd_jax.cli import planning, scheduling
+    from lbsd_jax.training.study import Study, began_without_holdout, status_table
 
     workdir = local(flags.workdir).absolute()
-    study = Study(workdir, rows, flags.benchmarks, flags.seeds, baseline, flags.teacher_seed)
-    jobs = study.jobs()
+    typed = {name: planning.Typed.of(row) for name, row in rows.items()}
+    configs = {name: run.to_train(flags.benchmarks) for name, run in typed.items()}
+    if began_without_holdout(workdir, (*flags.benchmarks, "scenes")):
+        for name, config in configs.items():
+            if config.select == "test_holdout" and all(a.name != "holdout" for a in rows[name]):
+                configs[name] = config.replace(holdout=0)
+    study = Study(workdir, configs, flags.benchmarks, flags.seeds, baseline, flags.teacher_seed)
+    missing = planning.missing_data(list(typed.values()), flags.benchmarks)
+    jobs = study.jobs(needs_data=not (data_flags.preview or missing))
+    if data_flags.preview or missing:
+        unbegun = [job.identity.config for job in jobs if not job.folder.exists]
+        planning.show(missing, data_flags, unbegun)
     console.say(status_table(jobs))
-    if flags.preview:
+    if data_flags.preview:
         return 0
+    devices = planning.prepare(missing, list(configs.values()))
+    jobs = study.jobs() if missing else jobs
+    count = scheduling.job_count(jobs, flags.jobs or (1 if flags.job_count > 1 else None))
     study.record()
-    status = run_jobs(jobs[flags.job_index :: flags.job_count])
-    console.say(f"\n{status_table(jobs)}\n\n{findings(jobs)}")
-    console.say(f"For tables and figures: lbsd report {shlex.quote(str(workdir))}")
+    status = scheduling.run_jobs(jobs[flags.job_index :: flags.job_count], count)
+    console.say(f"\n{status_table(jobs)}\n")
+    have_ended = all(job.is_finished or job.failure.exists() for job in jobs)
+    if devices.is_main_host and have_ended:
+        _conclude(jobs, workdir, flags.paper)
     return status
 
 

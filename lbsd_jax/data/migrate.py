@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,19 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import files
 
 _SAMPLE = 8  # Images. The files of one store are laid out alike.
-_NEWER_KEYS = {"exact", "files"}  # Of a data set's sources, and of an extractor's description.
+_NEWER_KEYS = {"exact", "files", "config"}  # Of a data set's sources, and of an extractor.
+_NEWER_DOWNLOADS = {"first_sentence_ids", "matched_hard", "mismatched_hard"}
 
 
 def as_recorded(now: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
     """Leaves out of a description what the release that wrote `stored` did not record."""
     return {key: value for key, value in now.items() if key in stored or key not in _NEWER_KEYS}
+
+
+def without_newer_downloads(sources: Mapping[str, Any], before: Container[str]) -> dict[str, Any]:
+    """Leaves out the files that --download did not yet fetch: runs need their data as it is."""
+    newer = {role for role in _NEWER_DOWNLOADS if role not in before}
+    return {role: group for role, group in sources.items() if role not in newer}
 
 
 def _on_disk(path: Path) -> Path:
@@ -49,7 +56,7 @@ def _is_transposed(entry: Mapping[str, Any], image: store.Image) -> bool:
 
 def refuse_transposed(features: store.FeatureStore) -> None:
     """Refuses a store whose shape or source files show that its axes are swapped."""
-    entries = features.entries if features.extractor == store.IMPORTED else []
+    entries = features.entries if store.identity(features.extractor) == store.IMPORTED else []
     for row in range(0, len(entries), 1 + len(entries) // _SAMPLE):
         if not _is_transposed(entries[row], features.image(row)):
             continue

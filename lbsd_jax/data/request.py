@@ -9,6 +9,7 @@ from typing import Any, Literal
 from lbsd_jax.config import Data, parse_settings, setting
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import download, files, parquet
+from lbsd_jax.io.download import Remote
 from lbsd_jax.io.headers import Renames
 
 Paths = tuple[str, ...]
@@ -59,7 +60,7 @@ class Request(FeatureOptions, Reading):
     )
     group: str | None = setting(None, "A column whose groups stay whole in holdout and resampling.")
     features: Paths = setting(
-        (), "coco_objects, a store, or what `lbsd features` takes.", repeats=True
+        (), "bottom_up, coco_photographs, coco_objects, or a path.", repeats=True
     )
     glove: str = setting(None, "Word vectors in GloVe's text format; empty for none.", once=True)
     skip_missing_images: bool = setting(False, "Drop questions whose image has no features.")
@@ -76,18 +77,21 @@ class Request(FeatureOptions, Reading):
     def place(self) -> Data:
         return Data(data_dir=str(self.data_dir))
 
-    def download_path(self, url: str) -> Path:
+    def download_path(self, remote: Remote) -> Path:
         """Returns where a download is kept, or may be put by hand."""
-        return self.data_dir / "downloads" / url.rpartition("/")[2]
+        return self.data_dir / "downloads" / remote.name
 
-    def fetch(self, url: str) -> Path:
-        return download.download(url, self.download_path(url).parent, self.mirror)
+    def lacking(self, remotes: list[Remote]) -> list[Remote]:
+        return [remote for remote in remotes if not self.download_path(remote).exists()]
 
-    def folders(self, urls: list[str]) -> list[Path]:
+    def fetch(self, remote: Remote) -> Path:
+        return download.download(remote, self.data_dir / "downloads", self.mirror)
+
+    def folders(self, remotes: list[Remote]) -> list[Path]:
         """Returns where the official files are, after fetching them if that was asked for."""
         if not (self.source or self.download):
             raise UserError(f"`lbsd prepare {self.name}` needs --source=DIR or --download.")
-        return [*map(Path, self.source)] or [*map(self.fetch, urls)]
+        return [*map(Path, self.source)] or [*map(self.fetch, remotes)]
 
     def named_files(self, **paths: str | None) -> dict[str, list[files.Source]]:
         """Returns the files that were named one by one, by their roles."""

@@ -33,6 +33,7 @@ from lbsd_jax.io import limits, storage
 FORMAT = 1
 IMPORTED = {"kind": "imported"}  # In the place of an extractor, for features from files.
 OBJECTS = "objects"  # The `kind` that annotated objects have in that place.
+_NOT_ALWAYS_KNOWN = {"config", "source"}  # A model's config.json, and who extracted the features.
 _HALF = np.dtype("<f2")
 _COMMIT_BYTES = 32 << 20
 _STAYS_IN_MEMORY = 1 << 30  # A store of fewer bytes is read from the disk only once.
@@ -73,8 +74,16 @@ def read_header(folder: Path) -> dict[str, Any]:
 
 
 def identity(extractor: dict[str, Any]) -> dict[str, Any]:
-    """Returns what decides an extractor's features, which is not where its weights lie."""
-    return {key: value for key, value in extractor.items() if key not in ("model", "code")}
+    """Returns what a run records of an extractor, beside the checksums of its features."""
+    left_out = ("model", "code", *_NOT_ALWAYS_KNOWN)
+    return {key: value for key, value in extractor.items() if key not in left_out}
+
+
+def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    """Lists why two extractors' features must not be mixed."""
+    keys = [*(identity(one) | identity(other)), *(_NOT_ALWAYS_KNOWN & one.keys() & other.keys())]
+    unlike = [key for key in keys if one.get(key) != other.get(key)]
+    return [f"{key}: {one.get(key)} against {other.get(key)}" for key in unlike]
 
 
 def reads_photographs(extractor: dict[str, Any]) -> bool:
@@ -245,10 +254,10 @@ class StoreWriter:
         self._size: int | None = None
         if is_store(folder):
             header = read_header(folder)
-            if identity(header["extractor"]) != identity(extractor):
+            if unlike := differences(header["extractor"], extractor):
                 raise UserError(
-                    f"{folder} holds features from {identity(header['extractor'])}, and these "
-                    f"come from {identity(extractor)}. Choose another --out."
+                    f"{folder} holds features from another extractor ({some(unlike, width=200)}). "
+                    "Choose another --out."
                 )
             self._size = header["size"]
         lines, index_bytes = _read_index(folder)

@@ -155,7 +155,7 @@ class Answerer:
         else:
             features = self.spec.benchmark.open(self.spec.config).features
         made_by, needed = without_paths([features.extractor, self.task.image["extractor"]])
-        if store.identity(made_by) != store.identity(needed):
+        if store.differences(made_by, needed):
             raise UserError(
                 f"{features.folder} is from another extractor than the run's. Give its own."
             )

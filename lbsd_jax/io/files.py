@@ -9,11 +9,12 @@ import gzip
 import io
 import os
 import re
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import charset_normalizer
 
@@ -24,12 +25,13 @@ from lbsd_jax.io.paths import local
 
 _BROKEN = (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, UnicodeDecodeError)
 _GZIP_START, _LFS_POINTER = b"\x1f\x8b\x08", b"version https://git-lfs."
+_ZIP_STARTS, _TAR_MARK = (b"PK\3\4", b"PK\5\6"), (b"ustar\0", b"ustar  \0")
 _encoding = contextvars.ContextVar("encoding", default="cp1252")
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A file, or one member of a zip archive."""
+    """A file, or one member of a zip or tar archive."""
 
     path: Path
     member: str | None = None
@@ -64,7 +66,7 @@ def _is_stray(name: str) -> bool:
 def _reading(source: object) -> Iterator[None]:
     try:
         yield
-    except _BROKEN as error:
+    except (*_BROKEN, tarfile.TarError) as error:
         raise UserError(
             f"{source} is cut short or damaged ({error}). Download or save it again."
         ) from error
@@ -102,15 +104,15 @@ def _members(path: Path) -> list[Source]:
         raise UserError(f"{path} is a pipe or a device. Save its contents, and give that file.")
     with _reading(path):
         with path.open("rb") as file:
-            if file.read(4) not in (b"PK\3\4", b"PK\5\6"):  # A zip archive, or an empty one.
-                return [Source(path)]
-        with zipfile.ZipFile(path) as archive:
-            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
-    names = [entry.filename for entry in entries]
+            start = file.read(512)
+        if not (start.startswith(_ZIP_STARTS) or start.startswith(_TAR_MARK, 257)):
+            return [Source(path)]
+        sizes = _archive(path, *Source(path).stamp()).sizes
+    names = list(sizes)
     for name in names:
         if name.startswith(("/", "\\")) or ".." in re.split(r"[/\\]", name):
             raise UserError(f"{path} has a member outside its folder ({name}). Do not use it.")
-    check_expansion(path, sum(entry.file_size for entry in entries), path.stat().st_size)
+    check_expansion(path, sum(sizes.values()), path.stat().st_size)
     # Workbooks and saved arrays are zip files too, but each is one thing.
     if any(name.endswith(("xl/workbook.xml", "/data.pkl")) for name in names):
         return [Source(path)]
@@ -125,7 +127,7 @@ def _leads_back(folder: Path) -> bool:
 
 
 def walk(path: str | Path) -> list[Source]:
-    """Lists the files in a folder or a zip archive, or the file itself, leaving out strays."""
+    """Lists the files in a folder or an archive, or the file itself, leaving out strays."""
     path = local(path)
     if not path.is_dir():
         return _members(path)
@@ -167,10 +169,24 @@ class _Guarded(io.RawIOBase):
         return count
 
 
+class _Archive(NamedTuple):
+    sizes: dict[str, int]  # Of its files, unpacked.
+    open: Callable[[str], Any]
+
+
 @functools.lru_cache(maxsize=1)
-def _archive(path: Path, *stamp: int) -> zipfile.ZipFile:
+def _archive(path: Path, *stamp: int) -> _Archive:
     """Keeps the latest archive open: listing 80,000 members again for each one is quadratic."""
-    return zipfile.ZipFile(path)
+    with path.open("rb") as file:
+        is_zip = file.read(4) in _ZIP_STARTS
+    if is_zip:
+        zipped = zipfile.ZipFile(path)
+        entries = [entry for entry in zipped.infolist() if not entry.is_dir()]
+        return _Archive({entry.filename: entry.file_size for entry in entries}, zipped.open)
+    tar = tarfile.TarFile(path)
+    members = {member.name.removeprefix("./"): member for member in tar if member.isfile()}
+    sizes = {name: member.size for name, member in members.items()}
+    return _Archive(sizes, lambda name: tar.extractfile(members[name]))
 
 
 @contextlib.contextmanager
@@ -269,6 +285,7 @@ def stream_lines(source: Source) -> Iterator[tuple[int, str]]:
     encoding = _decode(source, sample).encoding.replace("utf_8", "utf_8_sig")
     with opened(source) as stream:
         text = io.TextIOWrapper(stream, encoding, errors="replace")
+        text._CHUNK_SIZE = 1 << 18  # type: ignore[attr-defined]  # Rows of features are long.
         for number, line in enumerate(iter(lambda: text.readline(limits.LINE_BYTES + 1), ""), 1):
             check_line(source, number, line)
             if not line.isspace():
@@ -279,5 +296,5 @@ def unpacked_size(source: Source) -> int:
     """Returns a source's size once unpacked. For gzip, that is its packed size."""
     with _reading(source):
         if source.member:
-            return _archive(source.path, *source.stamp()).getinfo(source.member).file_size
+            return _archive(source.path, *source.stamp()).sizes[source.member]
         return source.path.stat().st_size

@@ -79,6 +79,11 @@ def model_file(model: str, name: str) -> Path:
     return Path(path)
 
 
+def pin(model: str, commit: str) -> None:
+    """Makes every later file of this model come from that commit."""
+    _commits[model] = commit
+
+
 def pinned(model: str) -> str:
     """Returns a name that will always give the files that this one has given."""
     return f"{model.partition('@')[0]}@{_commits[model]}" if model in _commits else model

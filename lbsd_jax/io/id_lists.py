@@ -1,6 +1,7 @@
 """Lists of question ids, in the forms in which benchmarks publish them."""
 
 import contextlib
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import files, json_files
+from lbsd_jax.io import files, json_files, pickles
 from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.tables import read_table
 
@@ -27,7 +28,10 @@ def ids_of(listed: Any) -> list[str]:
 
 
 def read_ids(source: files.Source) -> list[str]:
-    """Reads ids from JSON, from JSON Lines, from a table, or one a line."""
+    """Reads ids from JSON, JSON Lines or a table, or one a line. Ko et al.'s are pickled."""
+    if source.suffix in (".p", ".pkl"):
+        stream = io.BytesIO(files.read_bytes(source))
+        return ids_of(pickles.Unpickler(stream, source).read_value())
     text = files.read_text(source)
     first_line = text.partition("\n")[0].strip()
     is_table = "question_id" in re.split(r'[,;\t"]', first_line) and first_line != "question_id"

@@ -7,8 +7,10 @@ import numpy as np
 
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files
+from lbsd_jax.io.download import Remote
 
-GLOVE_URL = "https://nlp.stanford.edu/data/glove.6B.zip"
+_SERVERS = "https://huggingface.co/stanfordnlp/glove/resolve/main", "https://nlp.stanford.edu/data"
+GLOVE = Remote("glove.6B.zip", _SERVERS, 862e6, 30e6)
 _GLOVE_MEMBER = "glove.6B.300d.txt"
 
 

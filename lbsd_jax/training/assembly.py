@@ -13,7 +13,7 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub, storage
 from lbsd_jax.training import checkpoints, loop
 from lbsd_jax.training.devices import Devices, Programs
-from lbsd_jax.training.inputs import planned_identity, used_imports
+from lbsd_jax.training.inputs import encoder_revision, planned_identity, used_imports
 from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import results_table, write_results
@@ -25,12 +25,18 @@ from lbsd_jax.training.spec import RunSpec, check_adjustable, resolve
 from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
 from lbsd_jax.training.trainer import Trainer
+from lbsd_jax.training.watching import OnMetrics
 
 _PACKAGES = ("lbsd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
 def train_in(
-    folder: RunFolder, typed: Config, devices: Devices, dataset: Dataset, known: dict[str, Programs]
+    folder: RunFolder,
+    typed: Config,
+    devices: Devices,
+    dataset: Dataset,
+    known: dict[str, Programs],
+    on_metrics: OnMetrics | None = None,
 ) -> None:
     """Brings the run in `folder` to its end. It uses and adds to the `known` compilations."""
     typed = typed.replace(workdir=folder.path)
@@ -64,7 +70,7 @@ def train_in(
         encoder = {"encoder": hub.pinned(config.encoder)} if config.encoder else {}
         folder.begin(identity, typed, task.statistics, made_by(devices) | encoder)
         folder.write_metrics(trainer.progress.history)
-    loop.fit(trainer, validation, folder, config.select, config.group(Machine))
+    loop.fit(trainer, validation, folder, config.select, config.group(Machine), on_metrics)
     trainer.state = ()  # Frees the device for scoring.
     devices.barrier()  # The last checkpoint is written before any host reads it.
     write_results(RunFolder(folder.path), predictor, dataset)
@@ -110,6 +116,7 @@ def _identity(spec: RunSpec, dataset: Dataset, teacher: FrozenTeacher | None) ->
     data = spec.task_class.inputs(dataset)
     identity = planned_identity(spec.config)
     inputs = data | {name: value for name, value in identity.inputs.items() if value}
+    inputs |= encoder_revision(spec.config, teacher.folder if teacher else None)
     if teacher is None:
         return dataclasses.replace(identity, inputs=inputs)
     teacher.check_data(spec.config, data)

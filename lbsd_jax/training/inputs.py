@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from lbsd_jax.config import Config
-from lbsd_jax.io import files, storage
+from lbsd_jax.io import files, hub, storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.training.backbones.base import BACKBONES
 from lbsd_jax.training.methods import METHODS
+from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.identity import RunIdentity
+from lbsd_jax.training.spec import earlier_start
 
 _SKIP_THOUGHTS = ("dictionary.txt", "utable.npy", "uni_skip.npz")
+_REVISION = "the encoder's revision"
 _ENCODER = ("config.json", "*.safetensors", "*.bin", "vocab.txt", "tokenizer.json", "spiece.model")
 
 
@@ -24,6 +27,23 @@ def planned_identity(config: Config) -> RunIdentity:
     users_methods = set(config.students + config.train_teacher).difference(METHODS.built_in)
     defaults = METHODS.options(sorted(users_methods), {})
     return RunIdentity(config, inputs, None, defaults, weights_fingerprint(config))
+
+
+def encoder_revision(config: Config, teacher: RunFolder | None) -> dict[str, str]:
+    """Keeps a hub encoder at the commit that a run, its row or its teacher began with.
+
+    Returns that commit as an input, unless the earlier run has none: its seeds must still pool.
+    """
+    if not config.encoder or local(config.encoder).is_dir():
+        return {}
+    earlier = earlier_start(config, config.backbone) or teacher
+    if earlier and earlier.config.encoder == config.encoder:
+        began_with = earlier.record["made_by"][0].get("encoder", "")
+        if commit := began_with.partition("@")[2]:
+            hub.pin(config.encoder, commit)
+        return {_REVISION: commit} if _REVISION in earlier.identity.inputs else {}
+    hub.model_config(config.encoder)
+    return {_REVISION: hub.pinned(config.encoder).partition("@")[2]}
 
 
 def used_imports(config: Config) -> tuple[str, ...]:

@@ -9,11 +9,12 @@ from typing import Any
 
 from lbsd_jax import console
 from lbsd_jax.config import Machine
-from lbsd_jax.errors import Interrupted, LbsdError, missing_extra
+from lbsd_jax.errors import Interrupted, LbsdError
 from lbsd_jax.training.checkpoints import Saver
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.scoring import Split
 from lbsd_jax.training.trainer import Trainer
+from lbsd_jax.training.watching import OnMetrics, Watcher, tensorboard
 
 _AGREE_EVERY = 20  # Several hosts ask each other about saving or stopping after this many steps.
 
@@ -52,37 +53,29 @@ def _close_epoch(trainer: Trainer, splits: Mapping[str, Split], select: str) -> 
 
 @contextlib.contextmanager
 def _recording(
-    trainer: Trainer, folder: RunFolder, machine: Machine
-) -> Iterator[Callable[[], object]]:
-    """Yields a function that saves the state and the logs. Only the first host writes."""
+    trainer: Trainer, folder: RunFolder, machine: Machine, on_metrics: OnMetrics | None
+) -> Iterator[tuple[Callable[[], object], Watcher]]:
+    """Yields a function that saves the state, and a watcher. Only the first host writes."""
     if not trainer.devices.is_main_host:
-        yield trainer.settled  # The first host needs this one's parts.
+        yield trainer.settled, Watcher(trainer, [])  # The first host needs this one's parts.
         return
     with contextlib.ExitStack() as stack:
         saver = stack.enter_context(contextlib.closing(Saver(folder.checkpoints, trainer.progress)))
-        board = None
+        receivers = [on_metrics] if on_metrics else []
         if machine.tensorboard:
-            try:
-                import tensorboardX
-            except ImportError as error:
-                raise missing_extra("--tensorboard", "tensorboard") from error
-            writer = tensorboardX.SummaryWriter(str(folder.path / "tensorboard"))
-            board = stack.enter_context(writer)
+            board = tensorboard(folder.path / "tensorboard", trainer.progress.step)
+            receivers.append(stack.enter_context(board))
 
         def save() -> None:
             params, optimizers = zip(*trainer.settled(), strict=True)
-            progress = trainer.progress
-            saver.save(progress, params, optimizers)
-            folder.write_metrics(progress.history)
-            if board and not progress.sums:
-                for name, value in progress.history[-1].items():
-                    board.add_scalar(name, value, progress.history[-1]["epoch"])
+            saver.save(trainer.progress, params, optimizers)
+            folder.write_metrics(trainer.progress.history)
 
-        yield save
+        yield save, Watcher(trainer, receivers)
 
 
 @contextlib.contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
+def stop_requests() -> Iterator[threading.Event]:
     """Yields an event that SIGTERM or Ctrl-C sets. A second Ctrl-C stops at once."""
     requested = threading.Event()
 
@@ -102,14 +95,19 @@ def _stop_requests() -> Iterator[threading.Event]:
 
 
 def fit(
-    trainer: Trainer, splits: Mapping[str, Split], folder: RunFolder, select: str, machine: Machine
+    trainer: Trainer,
+    splits: Mapping[str, Split],
+    folder: RunFolder,
+    select: str,
+    machine: Machine,
+    on_metrics: OnMetrics | None = None,
 ) -> None:
     """Trains to the last epoch, scoring `splits` after each."""
     devices, progress, steps = trainer.devices, trainer.progress, trainer.total_steps
     stride = _AGREE_EVERY if devices.hosts > 1 else 1
     with (
-        _stop_requests() as requested,
-        _recording(trainer, folder, machine) as save,
+        stop_requests() as requested,
+        _recording(trainer, folder, machine, on_metrics) as (save, watcher),
         console.progress("training", total=steps, initial=progress.step, unit="step") as bar,
     ):
 
@@ -128,15 +126,18 @@ def fit(
                     bar.update()
                     if progress.step % trainer.steps_per_epoch == 0:
                         continue  # An epoch's last state is saved with its scores, or not at all.
+                    watcher.after_step()
                     if progress.step % stride:
                         continue
                     if devices.any_host(time.monotonic() - saved > machine.checkpoint_seconds):
                         save()
                         saved = time.monotonic()
                     stop_if_asked()
+                sums = dict(progress.sums)
                 metrics = _close_epoch(trainer, splits, select)
                 metrics["seconds"] = round(time.monotonic() - began, 2)
                 save()
+                watcher.after_epoch(sums, metrics)
                 console.say(_epoch_line(metrics, trainer.settings.epochs, splits))
                 stop_if_asked()
         except FloatingPointError:

@@ -41,6 +41,8 @@ def with_data(config: Config) -> Config:
     if config.data_dir:
         return config
     how = f"run `lbsd prepare {name} --data_dir=data {benchmark.how}`, then add --data_dir=data"
+    if "source" in benchmark.options:  # It has official files.
+        how = "add --download, and --preview to see first what that takes"
     if not benchmark.stand_in:
         raise UserError(f"{name} has no built-in data. To get it, {how}.")
     console.say(
@@ -119,7 +121,7 @@ def _options(config: Config, recipe: Recipe) -> dict[str, Any]:
     return options | BACKBONES.options([config.backbone], of_backbones)
 
 
-def _earlier_start(config: Config, backbone_name: str) -> RunFolder | None:
+def earlier_start(config: Config, backbone_name: str) -> RunFolder | None:
     """Returns the run itself, or else another seed of its study's row, so that the two pool."""
     if not config.workdir:
         return None
@@ -142,7 +144,7 @@ def resolve(
     """Fills in unset settings. Later wins: benchmark, backbone, data, teacher, an earlier start."""
     usual_backbone = benchmark_of(config.dataset, config.data_dir).recipe["backbone"]
     backbone_name = config.backbone or (teacher.backbone if teacher else usual_backbone)
-    begun = _earlier_start(config, backbone_name)
+    begun = earlier_start(config, backbone_name)
     recipe = _default_recipe(config, backbone_name, dataset, begun)
     if teacher:
         recipe |= _teachers_recipe(teacher, backbone_name)

@@ -1,13 +1,14 @@
 """A study: rows of settings, by benchmarks and seeds, as runs that share their teachers."""
 
 import collections
+import contextlib
 import dataclasses
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lbsd_jax import console, registry
+from lbsd_jax import columns, console, registry
 from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import Dataset
@@ -15,8 +16,7 @@ from lbsd_jax.errors import Interrupted, LbsdError, UserError
 from lbsd_jax.io import storage
 from lbsd_jax.training import teachers
 from lbsd_jax.training.inputs import planned_identity
-from lbsd_jax.training.launch import complete
-from lbsd_jax.training.results import warn_of_collapse
+from lbsd_jax.training.launch import OUT_OF_MEMORY, complete
 from lbsd_jax.training.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.training.runs.identity import RunIdentity
 from lbsd_jax.training.spec import resolve, with_data
@@ -31,6 +31,8 @@ class Job:
     config: Config  # As typed.
     identity: RunIdentity
     data: Mapping[str, Any]  # Fingerprints of its questions and features.
+    questions: int  # In all its splits.
+    is_last_seed: bool
     teacher: "Job | None" = None
 
     @property
@@ -49,6 +51,23 @@ class Job:
     @property
     def failure(self) -> Path:
         return self.folder.path.with_suffix(".failed")
+
+    @property
+    def log(self) -> Path:
+        return self.folder.path.with_suffix(".log")
+
+    @property
+    def work(self) -> int:
+        """A rough measure of its time, beside that of the study's other runs."""
+        return self.questions * self.identity.config.epochs * len(self.config.students)
+
+    def share_done(self) -> float:
+        with contextlib.suppress(storage.Damaged):  # The run itself reports that.
+            return min(1, len(self.folder.metrics()) / self.identity.config.epochs)
+        return 0
+
+    def ran_out_of_memory(self) -> bool:
+        return self.failure.read_text("utf-8").startswith(OUT_OF_MEMORY)
 
     def _holds_another_run(self) -> bool:
         before, now = self.folder.identity, self.identity
@@ -80,20 +99,23 @@ class Job:
         return f"unfinished, after {done} of {epochs} epochs"
 
 
-def _jobs_on(
-    rows: Mapping[str, Config], seeds: Sequence[int], folder: Path, teacher_seed: int | None
-) -> list[Job]:
+def _jobs_on(study: "Study", rows: Mapping[str, Config], needs_data: bool) -> list[Job]:
     """Plans one benchmark. A teacher is a row's own run wherever the settings are the same."""
+    folder, seeds = study.workdir, list(dict.fromkeys(study.seeds))
     opened: dict[tuple, Dataset] = {}
-    fingerprints: dict[tuple, dict[str, Any]] = {}
+    fingerprints: dict[tuple, dict[str, Any]] = collections.defaultdict(dict)
 
-    def data_of(config: Config) -> Dataset:
+    def data_of(config: Config) -> Dataset | None:
         place = config.data_dir, config.features
-        if place not in opened:
-            benchmark = benchmark_of(config.dataset, config.data_dir)
+        benchmark = benchmark_of(config.dataset, config.data_dir)
+        if place not in opened and (needs_data or benchmark.is_prepared(str(config.data_dir))):
             opened[place] = benchmark.open(config)
             fingerprints[place] = task_named(benchmark.task).inputs(opened[place])
-        return opened[place]
+        return opened.get(place)
+
+    def name_of(config: Config) -> str:
+        dataset = data_of(config)
+        return dataset.name if dataset else config.dataset
 
     def plan(name: str, config: Config, teacher: Job | None = None) -> Job:
         registry.import_files(config.imports)  # Two rows may give one name to different code.
@@ -103,15 +125,17 @@ def _jobs_on(
             teacher_config = teacher.identity.config
         elif config.teacher:
             teacher_config = RunFolder(config.teacher).config
-        name = f"{dataset.name}/{name}/seed{config.seed}"
-        config = config.replace(workdir=folder / name, dataset=dataset.name)
+        name = f"{name_of(config)}/{name}/seed{config.seed}"
+        config = config.replace(workdir=folder / name, dataset=name_of(config))
         identity = planned_identity(resolve(config, dataset, teacher_config))
-        return Job(name, config, identity, fingerprints[config.data_dir, config.features], teacher)
+        data = fingerprints[config.data_dir, config.features]
+        questions = sum(map(columns.length, dataset.splits.values())) if dataset else 0
+        return Job(name, config, identity, data, questions, config.seed == seeds[-1], teacher)
 
     def plan_teacher(config: Config) -> Job:
         """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
         prefix, dataset = f"teacher-{'-'.join(config.students)}-", data_of(config)
-        for path in sorted((folder / dataset.name).glob(f"{prefix}*")):
+        for path in sorted((folder / name_of(config)).glob(f"{prefix}*")):
             known = (plan(path.name, config.replace(seed=seed)) for seed in {config.seed, *seeds})
             if any(job.is_finished for job in known):
                 return plan(path.name, config)
@@ -123,7 +147,7 @@ def _jobs_on(
     planned = {job.key: job for job in reversed(jobs)}
     for name, config in wanted:
         if config.train_teacher:
-            seed = config.seed if teacher_seed is None else teacher_seed
+            seed = config.seed if study.teacher_seed is None else study.teacher_seed
             teacher = plan_teacher(teachers.teacher_config(config).replace(seed=seed))
             if teacher.key not in planned:
                 planned[teacher.key] = teacher
@@ -145,7 +169,7 @@ class Study:
     baseline: str | None = None
     teacher_seed: int | None = None
 
-    def jobs(self) -> list[Job]:
+    def jobs(self, *, needs_data: bool = True) -> list[Job]:
         """Returns every run of the study, each teacher before its students."""
         if self.baseline and self.baseline not in self.rows:
             raise UserError(
@@ -165,7 +189,7 @@ class Study:
                 row: config.replace(dataset=name, scenes_version=config.scenes_version or version)
                 for row, config in self.rows.items()
             }
-            jobs += _jobs_on(rows, list(dict.fromkeys(self.seeds)), self.workdir, self.teacher_seed)
+            jobs += _jobs_on(self, rows, needs_data)
         return jobs
 
     def record(self) -> None:
@@ -183,29 +207,25 @@ def status_table(jobs: Sequence[Job]) -> str:
     return console.table([["job", "run", "status"], *rows], labels=3)
 
 
-def findings(jobs: Sequence[Job]) -> str:
-    """Returns the scores and the verdicts of the runs that are finished."""
-    from lbsd_jax.training.comparing import collection, page
-
-    done = [job.folder for job in jobs if job.is_finished]
-    scored = [folder.path for folder in done if folder.results()["scores"]]
-    if not scored:
-        return ""
-    return "".join(f"{page.summary(section)}\n\n" for section in collection.collect(scored)[0])
+def began_without_holdout(workdir: Path, benchmarks: Sequence[str]) -> bool:
+    """Tells whether a study has runs of the LBSD paper's protocol that keep no holdout."""
+    records = (path for name in benchmarks for path in workdir.glob(f"{name}/*/seed*/run.json"))
+    configs = (RunFolder(record.parent).config for record in records)
+    return any((config.select, config.holdout) == ("test_holdout", 0) for config in configs)
 
 
-def run_jobs(jobs: Sequence[Job]) -> int:
-    """Runs the jobs in turn, goes on after a failure, and returns the exit status."""
-    statuses = [0]
-    known: dict[str, dict] = collections.defaultdict(dict)  # A row's seeds share what it compiled.
-    for number, job in enumerate(jobs, 1):
-        console.say(f"\n== {job.name} ({number} of {len(jobs)})")
+class Runner:
+    """Trains jobs in turn. A row's seeds share what it compiled."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, dict] = collections.defaultdict(dict)
+
+    def run(self, job: Job) -> int:
+        """Returns a job's exit status, and keeps the cause of a failure in its file."""
         try:
             if job.teacher:  # Another job of an array may be training it; then this waits.
                 complete(job.teacher.config, wait=True)
-            complete(job.config, wait=True, known=known[job.row])
-            warn_of_collapse(job.folder)
-            job.failure.unlink(missing_ok=True)
+            complete(job.config, wait=True, known=self._known[job.row])
         except Interrupted:
             raise
         except Exception as error:  # Whatever one run does, the others still deserve their turn.
@@ -213,8 +233,9 @@ def run_jobs(jobs: Sequence[Job]) -> int:
             if not isinstance(error, LbsdError):
                 cause = f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
             storage.write_text(job.failure, cause + "\n")
-            console.warn(f"{job.name} failed: {cause}")
-            statuses.append(getattr(error, "exit_status", 1))
-        if all(later.row != job.row for later in jobs[number:]):
-            known.pop(job.row, None)
-    return max(statuses)
+            return getattr(error, "exit_status", 1)
+        finally:
+            if job.is_last_seed:
+                self._known.pop(job.row, None)
+        job.failure.unlink(missing_ok=True)
+        return 0

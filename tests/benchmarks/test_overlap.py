@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lbsd_jax import UserError
 from lbsd_jax.data import overlap, prepared
 from tests import toy
 from tests.benchmarks.test_gqa_ood import write_split
@@ -82,3 +83,14 @@ def test_the_text_tasks_refuse_a_copy(tmp_path, lbsd):
     places = f"--data_dir={tmp_path / 'data'}", f"--source={tmp_path}"
     assert "same context and question" in lbsd("prepare", "squad", *places, status=2)
     assert "same premise and hypothesis" in lbsd("prepare", "nli", *places, status=2)
+
+
+def test_no_new_run_starts_on_a_leak_that_an_earlier_release_prepared(tmp_path, monkeypatch):
+    with monkeypatch.context() as as_before:
+        as_before.setattr(overlap, "check", lambda *arguments, **options: None)
+        data = toy.prepare(tmp_path, test=renumbered(ROWS))
+        begun = toy.train(data, tmp_path / "begun", students="plain", epochs=1)
+    with pytest.raises(UserError, match="only measure memory"):
+        toy.train(data, tmp_path / "new", students="plain", epochs=1)
+    assert not (tmp_path / "new").exists()
+    assert len(toy.train(data, begun.workdir, students="plain", epochs=2).metrics) == 2

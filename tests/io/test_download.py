@@ -1,58 +1,39 @@
-import http.server
+import hashlib
 import json
-import threading
+import pickle
+import shutil
+import socket
 import zipfile
 
 import numpy as np
 import pytest
 
 from lbsd_jax import UserError
+from lbsd_jax.benchmarks.base import BENCHMARKS
 from lbsd_jax.benchmarks.vqacp_v1 import VqacpV1
 from lbsd_jax.data import prepared
+from lbsd_jax.data.features import named
+from lbsd_jax.data.request import Request
 from lbsd_jax.io import download
 from tests import toy
 from tests.benchmarks.test_prepare import official, write_vqa
 from tests.data.features.test_objects import toy_instances
+from tests.mirror import serving
+from tests.training.tasks.text.toy import squad
 
 BODY = json.dumps(np.arange(30_000).tolist()).encode()
 
 
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        server = self.server
-        fault = server.faults.pop(0) if server.faults else None
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        server.starts.append(start)
-        start *= fault != "ignores ranges"
-        body = server.files.get(self.path[1:], b"")[start:]
-        body = {
-            "page": b"<html>Sign in</html>",
-            "mislabelled page": b"<html>",
-            "corrupt": body[:-5] + b"#####",
-        }.get(fault, body)
-        self.send_response(fault if isinstance(fault, int) else 206 if start else 200)
-        self.send_header(
-            "Content-Type", "text/html" if fault == "page" else "application/octet-stream"
-        )
-        self.send_header("Content-Range", f"bytes {start}-/*")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body[:20_000] if fault == "cuts" else body)
-
-    def log_message(self, *arguments):
-        pass
+def fetch(folder, *servers, mirror=None):
+    return download.download(download.Remote("q.json", servers, len(BODY)), folder, mirror)
 
 
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setattr(download, "FIRST_PAUSE", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.faults, server.starts = {"q.json": BODY}, [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving({"q.json": BODY}) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +49,7 @@ def server(monkeypatch):
 )
 def test_a_download_survives_a_bad_server(faults, server, tmp_path):
     server.faults = list(faults)
-    assert download.download(f"{server.url}/q.json", tmp_path).read_bytes() == BODY
+    assert fetch(tmp_path, server.url).read_bytes() == BODY
     assert not server.faults
     if set(faults) == {"cuts"}:
         assert all(np.diff(server.starts) > 0)
@@ -78,8 +59,65 @@ def test_a_download_survives_a_bad_server(faults, server, tmp_path):
 def test_giving_up_says_which_file_to_place_where(faults, server, tmp_path):
     server.faults = list(faults)
     with pytest.raises(UserError, match=f"put it at {tmp_path}/q.json"):
-        download.download(f"{server.url}/q.json", tmp_path)
+        fetch(tmp_path, server.url)
     assert not (tmp_path / "q.json").exists() and not server.faults
+
+
+def test_a_dead_first_server_gives_way_to_the_second(server, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        dead = f"http://127.0.0.1:{closed.getsockname()[1]}"
+    server.faults = ["cuts"]
+    assert fetch(tmp_path, dead, server.url).read_bytes() == BODY
+    assert server.starts[1] > 0
+
+
+def test_no_server_is_tried_beside_a_mirror(server, tmp_path):
+    with pytest.raises(UserError, match="404"):
+        fetch(tmp_path, server.url, mirror=f"{server.url}/empty")
+    assert server.asked == ["empty/q.json"]
+
+
+def test_a_file_with_a_wrong_checksum_is_dropped_for_another_servers(server, tmp_path, monkeypatch):
+    server.files["changed/q.json"] = BODY.replace(b"7", b"8")
+    changed = f"{server.url}/changed"
+    listed = {f"{changed}/q.json": hashlib.sha256(BODY).hexdigest()}
+    monkeypatch.setattr(download, "checksums", lambda: listed)
+    with pytest.raises(UserError, match="published checksum"):
+        fetch(tmp_path, changed)
+    assert not (tmp_path / "q.json").exists() and not download.bytes_so_far(tmp_path / "q.json")
+    assert fetch(tmp_path, changed, server.url).read_bytes() == BODY
+    assert fetch(tmp_path / "mirrored", changed, mirror=changed).read_bytes() != BODY
+
+
+def test_tfds_has_checksums_for_coco_squad_and_mnli():
+    remotes = [*named.FILES["coco_photographs"][0], *named.FILES["coco_objects"][0]]
+    for name, count in (("squad", 2), ("nli", 1)):
+        remotes += BENCHMARKS[name](name).downloads(Request())[:count]
+    assert [len(download.checksums()[remote.urls[0]]) for remote in remotes] == [64] * 6
+
+
+def test_a_download_continues_once_a_full_disk_has_room(server, tmp_path, monkeypatch):
+    (tmp_path / ".q.json.part").write_bytes(BODY[:100])
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        full = shutil.disk_usage(tmp_path)._replace(free=1000)
+        patch.setattr(shutil, "disk_usage", lambda folder: full)
+        fetch(tmp_path, server.url)
+    assert fetch(tmp_path, server.url).read_bytes() == BODY and server.starts == [100, 100]
+
+
+def test_text_data_from_before_the_newer_downloads_stays_as_it_is(server, tmp_path, lbsd):
+    for name, count in (("train", 48), ("dev", 4)):
+        server.files[f"{name}-v1.1.json"] = json.dumps(squad(name, count)).encode()
+        download.download(
+            download.Remote(f"{name}-v1.1.json", [server.url], 1), tmp_path / "downloads"
+        )
+    server.files["valid_1st.p"] = pickle.dumps({"bias": ["dev0"], "normal": ["dev1"]})
+    command = "prepare", "squad", f"--data_dir={tmp_path}", f"--mirror={server.url}"
+    lbsd(*command, f"--source={tmp_path / 'downloads'}")
+    assert "have not changed" in lbsd(*command, "--download")
+    lbsd(*command, "--download", "--replace")
+    dev = prepared.load(tmp_path, "squad", tfds_name="squad_v1").splits["dev"]
+    assert dev["listed_first"].tolist() == [True, False, False, False]
 
 
 def test_prepare_downloads_from_a_mirror_once(server, tmp_path, lbsd):

@@ -1,13 +1,16 @@
 import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 
 from experiments import FLAG_FILES
 from lbsd_jax import core
 from lbsd_jax.benchmarks.base import Benchmark
+from lbsd_jax.cli import scheduling
 from lbsd_jax.cli import study as study_command
 from lbsd_jax.data import prepared
+from lbsd_jax.io import storage
 from lbsd_jax.training.runs import folder as runs
 from lbsd_jax.training.study import Study
 from tests import toy
@@ -143,3 +146,19 @@ def test_a_rows_later_seeds_compile_nothing_and_train_as_they_would_alone(
     alone = toy.train(toy_data, tmp_path / "alone", seed=1, epochs=1, pack_questions=False)
     assert together == len(traced) - together > 0
     toy.assert_trees_equal(toy.weights(alone.workdir), toy.weights(tmp_path / "custom/pair/seed1"))
+
+
+def test_a_table_keeps_a_holdout_unless_it_began_without(study, tmp_path, monkeypatch):
+    def holdouts(*words):
+        monkeypatch.setattr(scheduling, "run_jobs", lambda jobs, count: seen.extend(jobs) or 0)
+        seen = []
+        study("--flagfile=table2.flags", "--benchmarks=custom", "--seeds=0", *words)
+        return {job.config.holdout for job in seen}
+
+    assert holdouts() == {8000}
+    stored = Path(__file__).parents[1] / "stored/format-1/run/run.json"
+    record = json.loads(stored.read_text())
+    record["config"] |= {"select": "test_holdout", "holdout": 0}
+    storage.write_json(tmp_path / "custom/lmh/seed0/run.json", record)
+    assert holdouts() == {0}
+    assert holdouts("--holdout=8000") == {8000}

@@ -7,7 +7,7 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax.io import storage
-from lbsd_jax.training import checkpoints
+from lbsd_jax.training import checkpoints, watching
 from tests import toy
 
 
@@ -176,8 +176,21 @@ def test_a_model_without_images_does_not_notice_their_shuffling(toy_data, tmp_pa
     assert run.results["shuffled_images"] == run.results["scores"]
 
 
-@pytest.mark.slow
-def test_tensorboard_gets_each_epochs_metrics(toy_data, tmp_path):
-    toy.train(toy_data, tmp_path, tensorboard=True)
+def test_a_function_and_tensorboard_get_the_means_of_every_few_steps(
+    toy_data, toy_run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(watching, "EVERY", 2)
+    logged = []
+    run = lbsd_jax.train(toy.config(toy_data, tmp_path, tensorboard=True), on_metrics=logged.append)
+    assert [metrics["step"] for metrics in logged] == [2, 4, 5, 7, 9, 10]
+    assert {metrics["learning_rate"] for metrics in logged} == {
+        run.config.learning_rate,
+    }
+    for epoch, parts in zip(toy_run.metrics, (logged[:3], logged[3:]), strict=True):
+        assert parts[-1]["holdout/student_1"] == epoch["holdout/student_1"]
+        for name in ("loss_1", "loss_2", "kl", "gu"):
+            mean = np.average([part[name] for part in parts], weights=[44, 44, 2])
+            assert mean == pytest.approx(epoch[name])
     (events,) = (tmp_path / "tensorboard").iterdir()
-    assert events.read_bytes().count(b"holdout/student_1") == 2
+    names = b"holdout/student_1", b"loss_2", b"learning_rate"
+    assert [events.read_bytes().count(name) for name in names] == [2, 6, 6]

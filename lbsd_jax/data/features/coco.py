@@ -8,7 +8,6 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import files
 from lbsd_jax.io.cells import id_text
 
-ANNOTATIONS_URL = "http://images.cocodataset.org/annotations/annotations_trainval2014.zip"
 # COCO's archives hold these beside `instances_*.json`, about the same images.
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
 Corners = tuple[float, float, float, float]  # x1, y1, x2, y2, as shares of the image.

@@ -17,6 +17,12 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files
 
 NOT_FEATURES = (".xlsx", ".docx", "_info.npy")  # Although they start as saved arrays do.
+# Three extractions by one detector, which differ, by what their published files are called.
+_EXTRACTIONS = {
+    "Anderson et al.": "faster_rcnn_genome_36.tsv",
+    "LXMERT": "_obj36.tsv",
+    "LIP6": "2018-04-27_bottom-up-attention_fixed_36",
+}
 Check = Callable[[ImageIndex], object]  # May refuse the images that a store would hold, early.
 
 
@@ -105,11 +111,24 @@ def _add_rows(writer: store.StoreWriter, todo: Sequence[FeatureFile], job: Job) 
         )
 
 
+def _extraction(paths: Iterable[str], out: Path) -> dict[str, str]:
+    """Returns whose published features these files are, as `source`, and refuses a mixture."""
+    names = sorted({name for path in paths for name, mark in _EXTRACTIONS.items() if mark in path})
+    if len(names) > 1:
+        raise UserError(
+            f"{out} would mix the features of {' and '.join(names)}, which were extracted apart. "
+            "Give each a store of its own."
+        )
+    return {"source": names[0]} if names else {}
+
+
 def add_files(
     feature_files: Sequence[FeatureFile], job: Job, extractor: dict[str, Any] = store.IMPORTED
 ) -> None:
     """Adds whatever the store lacks of these files."""
-    with store.appending(job.out, extractor) as writer:
+    paths = [file.origin.source for file in feature_files]
+    with store.appending(job.out, extractor | _extraction(paths, job.out)) as writer:
+        _extraction([*paths, *(entry["source"] for entry in writer.entries.values())], job.out)
         todo = [file for file in feature_files if writer.rows_done(file.origin) is not None]
         coming = [(name, file.origin.source) for file in todo for name in file.names or ()]
         if all(file.names for file in todo):

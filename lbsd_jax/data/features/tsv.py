@@ -1,10 +1,12 @@
 """Bottom-up features as TSV, in the original layout or LXMERT's."""
 
 import base64
+import collections
 import contextlib
 import itertools
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -63,9 +65,18 @@ def _usual_size(source: files.Source) -> int | None:
     return max(sizes, default=None)
 
 
+def _read_ahead(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Unpacks the next lines on another core, which takes as long as decoding these."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = collections.deque(thread.submit(next, lines, None) for _ in range(8))
+        while numbered := coming.popleft().result():
+            coming.append(thread.submit(next, lines, None))
+            yield numbered
+
+
 def _rows(source: files.Source) -> Iterator[Row]:
     size = _usual_size(source)
-    for number, line in files.stream_lines(source):
+    for number, line in _read_ahead(files.stream_lines(source)):
         if not line.lstrip('"').startswith(("image_id", "img_id")):
             yield Row(number, partial(_decode, source, size, number, line))
 

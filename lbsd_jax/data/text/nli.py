@@ -17,10 +17,6 @@ from lbsd_jax.io.tables import File, read_table
 
 LABELS = ("contradiction", "entailment", "neutral")
 TWO_WAY = ("non-entailment", "entailment")
-URLS = [
-    "https://cims.nyu.edu/~sbowman/multinli/multinli_1.0.zip",
-    "https://raw.githubusercontent.com/tommccoy1/hans/master/heuristics_evaluation_set.txt",
-]
 _ALIASES = {"premise": ("sentence1",), "hypothesis": ("sentence2",), "label": ("gold_label",)}
 _KEPT = ("pair_id", "genre", "heuristic", "subcase", "template")
 NAMES = (*_ALIASES, *_KEPT)
@@ -31,7 +27,7 @@ _FILE_PATTERNS = {
     "mismatched": rf"(multinli_[\d.]+_|mnli_)?(dev|validation)_mismatched{_TABLE}",
     "hans": rf"heuristics_evaluation_set{_TABLE}",
 }
-_HARD_FILES = ("s1.test", "s2.test", "labels.test")
+HARD_FILES = ("s1.test", "s2.test", "labels.test")
 _NO_AGREEMENT = "-"  # The label of a pair on which the annotators did not agree.
 
 Sources = list[files.Source]
@@ -46,10 +42,10 @@ def _hard_files(present: Sources, split: str) -> Sources:
     aligned = {}
     for source in present:
         folder = PurePosixPath(source.path.as_posix(), source.member or "").parent
-        if source.name in _HARD_FILES and is_of_split(folder.name):
+        if source.name in HARD_FILES and is_of_split(folder.name):
             aligned[source.name] = source
-    if len(aligned) == len(_HARD_FILES):
-        return [aligned[name] for name in _HARD_FILES]
+    if len(aligned) == len(HARD_FILES):
+        return [aligned[name] for name in HARD_FILES]
     marks = [source for source in present if source.name.endswith("hardness.csv")]
     return [source for source in marks if is_of_split(source.name)][:1]
 

@@ -18,8 +18,6 @@ from lbsd_jax.io.cells import CUT_LIST, cell_text, id_text, unprinted
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.tables import File, read_table
 
-_SITE = "https://rajpurkar.github.io/SQuAD-explorer/dataset"
-URLS = [f"{_SITE}/train-v1.1.json", f"{_SITE}/dev-v1.1.json"]
 NAMES = ("question_id", "title", "context", "question", "answers", "answer", "answer_start")
 _ALIASES = {
     "question_id": ("id", "qid"),

@@ -9,7 +9,6 @@ from lbsd_jax.config import Recipe, VqaSettings
 from lbsd_jax.core.models.backbone import Backbone, Params
 from lbsd_jax.core.models.updn import SSL, UpDn
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.errors import UserError
 from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.training.tasks.vqa.task import Vqa
 from lbsd_jax.training.tasks.vqa.words import Words
@@ -47,11 +46,11 @@ class UpDnSpec(BackboneSpec):
             return {}
         words, vectors = dataset.word_vectors["word"], dataset.word_vectors["vector"]
         if vectors.shape[1] != task.settings.word_size:
-            raise UserError(
-                f"--word_size is {task.settings.word_size}, and the data's word vectors are "
-                f"{vectors.shape[1]} wide. Add --word_size={vectors.shape[1]}, or prepare the data "
-                "with --glove= to leave them out."
+            console.warn(
+                f"Word embeddings start at random: --word_size is {task.settings.word_size}, and "
+                f"the data's word vectors are {vectors.shape[1]} wide."
             )
+            return {}
         # Words that GloVe lacks start at zero, as in the published code.
         table = np.zeros((task.words, vectors.shape[1]), np.float32)
         table[[task.vocabulary.word_ids[word] for word in words]] = vectors

@@ -118,7 +118,8 @@ def published_table(section: Section) -> Table | None:
     if not section.benchmark.published:
         return None
     header, *listed = csv.reader(section.benchmark.published.read_text("utf-8").splitlines())
-    rows = [[f"{method} (published)", *rest] for method, *rest in listed]
+    header = header[:-1]  # The last column is for studies.
+    rows = [[f"{method} (published)", *rest] for method, *rest, _ in listed]
     caveat = (
         "They compare with the runs above only if those used the whole benchmark, the same "
         "features or encoder, and the paper's protocol."

@@ -73,3 +73,22 @@ def test_a_users_extractor_is_known_by_the_files_that_its_options_name(tmp_path,
         extractor_of(description)
     del description["files"]  # As earlier releases recorded it.
     assert extractor_of(description).description == description
+
+
+def test_an_extractor_is_known_by_its_configuration(tmp_path, lbsd):
+    model, photos = tiny_siglip.write(tmp_path / "model"), tmp_path / "photos"
+    photos.mkdir()
+    Image.new("RGB", (4, 4), "red").save(photos / "1.png")
+    command = "features", photos, f"--out={tmp_path / 'store'}", f"--model={model}"
+    lbsd(*command)
+    header = json.loads((tmp_path / "store/store.json").read_text())
+    config = json.loads((model / "config.json").read_text())
+    config["vision_config"]["layer_norm_eps"] = 0.5
+    (model / "config.json").write_text(json.dumps(config))
+    assert "Choose another --out" in lbsd(*command, status=2)
+    with pytest.raises(UserError, match="the configuration"):
+        extractor_of(header["extractor"])
+    del header["extractor"]["config"]  # As earlier releases recorded it.
+    (tmp_path / "store/store.json").write_text(json.dumps(header))
+    lbsd(*command)
+    assert extractor_of(header["extractor"]).description == header["extractor"]

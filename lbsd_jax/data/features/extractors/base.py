@@ -129,6 +129,9 @@ def make_extractor(
     options = EXTRACTORS.options([kind], options)
     configured = with_options(EXTRACTORS[kind], EXTRACTORS.arguments(kind, options))
     extractor = configured(kind, model, pixels, grid)
+    if model != kind:
+        unused = dict.fromkeys(["_name_or_path", "transformers_version"])  # Saving changes them.
+        extractor.description["config"] = storage.digest(hub.model_config(model) | unused)
     if kind not in EXTRACTORS.built_in:  # Stores and runs keep its code, to read new photographs.
         extractor.measure()
         extractor.description.setdefault("weights", storage.digest(EXTRACTORS.fingerprints([kind])))
@@ -150,10 +153,11 @@ def extractor_of(description: Mapping[str, Any], model: str | None = None) -> Ex
     settings = description["pixels"], description["grid"], description.get("options", {})
     extractor = make_extractor(model or description["model"], *settings)
     extractor.round_like(description)
-    if any(extractor.description.get(key) != description.get(key) for key in ("weights", "files")):
+    contents = ("weights", "files", "config")
+    if any(extractor.description.get(key) != description.get(key) for key in contents):
         raise UserError(
-            f"{extractor.description['model']} does not have the weights that made this run's "
-            f"features. Give the original {description['model']} with --model."
+            f"{extractor.description['model']} does not have the weights and the configuration "
+            f"that made this run's features. Give the original {description['model']} with --model."
         )
     return extractor
 

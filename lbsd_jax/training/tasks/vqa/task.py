@@ -71,6 +71,8 @@ class Vqa(Task):
     def learn(cls, settings: VqaSettings, dataset: Dataset, text: Words) -> TrainStatistics:
         migrate.refuse_transposed(dataset.features)
         vectors = dataset.word_vectors if text.pretrained else None
+        if vectors and vectors["vector"].shape[1] != settings.word_size:
+            vectors = None
         vocabulary = learn_vocabulary(
             dataset.splits["train"],
             official=dataset.about["official"] or settings.metric == "vqa",

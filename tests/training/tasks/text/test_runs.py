@@ -1,11 +1,14 @@
 import json
 import shutil
 
+import huggingface_hub
 import jax
 import pytest
 
 import lbsd_jax
+from lbsd_jax.io import hub
 from lbsd_jax.training import checkpoints
+from lbsd_jax.training.runs.folder import RunFolder
 from tests import toy as vqa_toy
 from tests.training.tasks.text import toy
 
@@ -156,4 +159,35 @@ def test_what_does_not_fit_is_refused(settings, config, words, data, tmp_path):
 
 @pytest.mark.parametrize("name", ["squad", "nli"])
 def test_without_data_the_experiment_says_how_to_get_it(name, experiment):
-    assert f"lbsd prepare {name} --data_dir=data --download" in experiment(name, status=2)
+    assert "add --download" in experiment(name, status=2)
+
+
+@pytest.mark.slow
+def test_a_run_keeps_its_encoders_revision_and_a_new_one_takes_the_current(
+    data, tmp_path, monkeypatch
+):
+    old, new = (toy.write_encoder(tmp_path / (letter * 40)).name for letter in "ab")
+    current, asked = [old], set()
+
+    def download(repository, name, revision):
+        asked.add(revision or current[0])
+        return str((tmp_path / (revision or current[0]) / name).resolve(strict=True))
+
+    def in_a_new_process(name, epochs):
+        monkeypatch.setattr(hub, "_commits", {})
+        asked.clear()
+        sizes = {"max_length": 24, "epochs": epochs, "devices": 1, "schedule": "constant"}
+        config = lbsd_jax.Config(dataset="squad", students="plain", encoder="maker/bert", **sizes)
+        run = lbsd_jax.train(config.replace(data_dir=data, workdir=tmp_path / name))
+        return RunFolder(run.workdir)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    first = in_a_new_process("first", 1)
+    current[0] = new
+    assert in_a_new_process("second", 1).identity.recipe != first.identity.recipe
+    assert in_a_new_process("first", 2).record["made_by"][-1]["encoder"] == f"maker/bert@{old}"
+    assert new not in asked
+    record = json.loads((first.path / "run.json").read_text())
+    del record["inputs"]["the encoder's revision"]  # As earlier releases recorded it.
+    (first.path / "run.json").write_text(json.dumps(record))
+    assert in_a_new_process("first", 3).record["made_by"][-1]["encoder"] == f"maker/bert@{old}"

@@ -1,0 +1,134 @@
+"""--download and --preview: which data an experiment or a study lacks, and getting it."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lbsd_jax import console
+from lbsd_jax.benchmarks import downloads, preparing
+from lbsd_jax.benchmarks.base import benchmark_of, reported_as
+from lbsd_jax.cli.experiment import DataFlags, to_config
+from lbsd_jax.cli.flag_files import Argument
+from lbsd_jax.cli.parsing import split_off
+from lbsd_jax.config import Config, Data
+from lbsd_jax.data import store
+from lbsd_jax.data.features import named
+from lbsd_jax.data.request import Request
+from lbsd_jax.errors import UserError
+from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.launch import check_machine
+
+_USUAL_FOLDER = "data"
+
+
+class Typed(NamedTuple):
+    """A run as the user typed it, where --features may be what its store is to be made from."""
+
+    config: Config
+    flags: DataFlags
+
+    @classmethod
+    def of(cls, arguments: Sequence[Argument], dataset: str = "") -> "Typed":
+        return cls(to_config(arguments, dataset), split_off(DataFlags, arguments)[0])
+
+    @property
+    def features_name(self) -> str | None:
+        return named.name_of([self.config.features]) if self.config.features else None
+
+    @property
+    def names_a_source(self) -> bool:
+        path = self.config.features
+        is_no_store = path and self.flags.download and not store.is_store(Path(path))
+        return bool(self.features_name or is_no_store)
+
+    def to_train(self, datasets: Sequence[str]) -> Config:
+        """Returns the run's settings once its data is prepared."""
+        is_built_in = all(reported_as(name).stand_in for name in datasets)
+        is_real = self.flags.download or (self.flags.preview and not is_built_in)
+        data_dir = self.config.data_dir or (_USUAL_FOLDER if is_real else None)
+        if self.features_name and not (data_dir or self.flags.preview):
+            raise UserError(f"--features={self.features_name} is for real data. Add --download.")
+        features = None if self.names_a_source else self.config.features
+        return self.config.replace(data_dir=data_dir, features=features)
+
+
+def _check_features(run: Typed, data_dir: str) -> None:
+    """Refuses to train on other features than were asked for: prepared data keeps its store."""
+    benchmark = benchmark_of(run.config.dataset, data_dir)
+    if not run.names_a_source or "features" not in benchmark.options:
+        return
+    features = benchmark.open(Data(data_dir=data_dir)).features
+    if run.features_name:
+        models = [features.extractor.get("model"), run.flags.model]
+        is_same_model = len({model.partition("@")[0] for model in models if model}) < 2
+        is_same = run.features_name == named.kind_of(features) and is_same_model
+    else:
+        sources = preparing.recorded_sources(benchmark.folder_in(data_dir)) or {"features": []}
+        is_same = str(Path(str(run.config.features)).resolve()) in sources["features"]
+    if not is_same:
+        raise UserError(
+            f"{benchmark.name} in {data_dir} is prepared with other features, those in "
+            f"{features.folder}. Leave out --features and --model, or choose another --data_dir."
+        )
+
+
+def _request(run: Typed) -> Request | None:
+    """Returns what --download would prepare for a run, if anything."""
+    (config, flags), data_dir = run, run.config.data_dir or _USUAL_FOLDER
+    benchmark = benchmark_of(config.dataset, data_dir)
+    if benchmark.is_prepared(data_dir):
+        _check_features(run, data_dir)
+        return None
+    if "source" not in benchmark.options:  # It has no official files.
+        return None
+    request = Request(name=config.dataset, data_dir=Path(data_dir), mirror=flags.mirror)
+    if "features" in benchmark.options:
+        features = run.features_name or config.features or flags.default_features
+        request = dataclasses.replace(request, features=(features,))
+        if flags.model and features in (named.BOTTOM_UP, named.OBJECTS):
+            raise UserError(f"--model is for photographs. Add --features={named.PHOTOGRAPHS}.")
+        request = dataclasses.replace(request, model=flags.model or request.model)
+    return dataclasses.replace(request, download=True)
+
+
+def missing_data(runs: Sequence[Typed], datasets: Sequence[str]) -> list[Request]:
+    """Returns a request for each data set that is to be downloaded. Its first run decides how."""
+    by_place: dict[tuple, Request | None] = {}
+    for dataset, (config, flags) in itertools.product(datasets, runs):
+        request = _request(Typed(config.replace(dataset=dataset), flags))
+        if flags.download or flags.preview:
+            by_place.setdefault((dataset, config.data_dir), request)
+    return [request for request in by_place.values() if request]
+
+
+def _run_bytes(config: Config) -> float:
+    """Estimates a run's checkpoints before there is data: by UpDn's layers, or as BERT-base."""
+    weights = 110e6
+    if joint := config.joint_size:
+        words, question = config.word_size or 0, config.question_size or 0
+        weights = 20_000 * words + 3 * question * (question + words)
+        weights += 2 * joint * (2_048 + question + joint + 2_274)
+    checkpoints = 2 if config.select == "last" else 3
+    return 12 * weights * len(config.students) * checkpoints  # Float32, with two moments each.
+
+
+def show(requests: Sequence[Request], flags: DataFlags, runs: Sequence[Config]) -> None:
+    """Says what is to be downloaded, or in a preview, what would be."""
+    for request in requests:
+        features = f", with the features {request.features[0]}" if request.features else ""
+        verb = "will" if flags.download else "would"
+        console.say(f"--download {verb} prepare {request.name} in {request.data_dir}{features}.")
+    console.say(downloads.describe(requests, sum(map(_run_bytes, runs))) + "\n")
+
+
+def prepare(requests: Sequence[Request], configs: Sequence[Config]) -> Devices:
+    """Downloads and prepares, once the machine and the disk are known to suffice."""
+    devices, *_ = map(check_machine, configs)
+    if requests:
+        devices.announce()
+        downloads.check(requests)
+    for request in requests:
+        console.say(f"{preparing.carry_out(request)}\n")
+    return devices
