@@ -4,20 +4,18 @@ import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lbsd_jax import console, registry
+from lbsd_jax import console
 from lbsd_jax.config import Config
-from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
-from lbsd_jax.inference.ask import Answer, Answerer
+from lbsd_jax.inference.answerer import Answerer, dataset_of, spec_of
+from lbsd_jax.inference.ask import Answer, ask, picture_of
 from lbsd_jax.inference.exported import ExportedFolder, is_export
-from lbsd_jax.inference.predict import examples_of
 from lbsd_jax.io import hub
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import formats
-from lbsd_jax.training import checkpoints
-from lbsd_jax.training.devices import Devices, cache_compilations
+from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.results import (
     heading,
@@ -28,10 +26,11 @@ from lbsd_jax.training.results import (
     write_results,
 )
 from lbsd_jax.training.runs.folder import RunFolder
-from lbsd_jax.training.spec import RunSpec, check_adjustable
+from lbsd_jax.training.spec import check_adjustable
+from lbsd_jax.training.tasks.vqa.task import Vqa
 
-# How the run's first machine was used says nothing about this one.
-_THIS_MACHINE = dict.fromkeys(("devices", "device_features", "coordinator"))
+if TYPE_CHECKING:
+    from lbsd_jax.inference.predict import Predictions
 
 
 class Run:
@@ -86,25 +85,6 @@ class Run:
             raise UserError(f"{self._name} is an exported model. To {to_do}, give its run folder.")
         return self._folder
 
-    def _spec(self, **changes: Any) -> RunSpec:
-        """Returns the run's parts, after running the folder's copy of any code of the user's."""
-        cache_compilations()
-        if files := self._folder.imported_files():
-            console.say(f"Running this run's own code: {', '.join(map(str, files))}")
-            registry.import_files(files)
-        return RunSpec.of(self.config.replace(**_THIS_MACHINE | changes, require_accelerator=False))
-
-    def _dataset(self, folder: RunFolder, spec: RunSpec) -> Dataset:
-        """Opens the run's data, wherever it is now, and refuses any other."""
-        dataset = spec.with_holdouts(spec.benchmark.open(spec.config))
-        if changed := folder.identity.other_inputs(spec.task_class.inputs(dataset)):
-            raise UserError(
-                f"The data in {spec.config.data_dir} is not what {self.workdir} was made with:\n  "
-                + "\n  ".join(changed)
-                + "\nGive the run's own data with --data_dir and --features."
-            )
-        return dataset
-
     def evaluate(
         self,
         data_dir: str | Path | None = None,
@@ -121,9 +101,9 @@ class Run:
         changes: Any = {} if logit_adjustment is None else {"logit_adjustment": logit_adjustment}
         if data_dir or features:
             changes |= {"data_dir": data_dir or self.config.data_dir, "features": features}
-        spec = self._spec(**changes)
+        spec = spec_of(folder, **changes)
         check_adjustable(spec.config.students, logit_adjustment)
-        dataset, devices = self._dataset(folder, spec), Devices(spec.config)
+        dataset, devices = dataset_of(folder, spec), Devices(spec.config)
         devices.announce()
         predictor = Predictor(spec, spec.task(self._folder.statistics()), devices, dataset)
         with folder.claimed() if folder.writable else contextlib.nullcontext():
@@ -132,18 +112,13 @@ class Run:
 
     @functools.cached_property
     def _answerer(self) -> Answerer:
-        spec = self._spec(devices=1)
-        if isinstance(self._folder, RunFolder):
-            _, params = checkpoints.read_selected(self._folder.checkpoints)
-        else:
-            params = checkpoints.as_params(self._folder.params())
-        return Answerer(spec, spec.task(self._folder.statistics()), params)
+        return Answerer.of(self._folder)
 
     def export(self, out: str | Path) -> Path:
         """Writes the model to share, with a model card and without its data. Returns the folder."""
-        from lbsd_jax.inference.export import export  # Matplotlib is slow to import.
+        from lbsd_jax.inference import export  # Reports are slow to import.
 
-        return export(self._run_folder("export it"), local(out))
+        return export.write(export.shareable(self._run_folder("export it")), local(out))
 
     def ask(
         self,
@@ -168,8 +143,12 @@ class Run:
             logit_adjustment: How much of the prior to take out; by default as in training.
             answers: For VQA, the only answers to choose from. `siglip` takes new ones too.
         """
-        answerer = self._answerer.offering(answers, logit_adjustment)
-        return answerer(image, question, top, model, features)
+        if isinstance(self._answerer.task, Vqa):
+            image = picture_of(self._answerer, image, model, features)
+        answer = ask(self._answerer, image, question, top, logit_adjustment, answers)
+        for warning in answer.warnings:
+            console.warn(warning)
+        return answer
 
     def predict(
         self,
@@ -179,20 +158,56 @@ class Run:
         model: str | None = None,
         features: str | Path | None = None,
         logit_adjustment: float | None = None,
-    ) -> list[str]:
+        columns: Sequence[str] = (),
+    ) -> "Predictions":
         """Answers a whole table, in its order, from the first student's debiased logits.
 
         Args:
             table: A DataFrame, a list of dictionaries or a file, with `image_id` and `question`.
                 For a text task, `context` and `question`, or `premise` and `hypothesis`.
-            images: A folder of photographs. Without it, the image ids are those of the run's data.
+            images: A folder of photographs. Without it, the pictures are the table's own, or
+                else those of `features` or of the run's data.
             model: The run's extractor, if its folder has moved.
-            features: The feature store, if it has moved.
+            features: A feature store.
             logit_adjustment: How much of the prior to take out; by default as in training.
+            columns: Your column names, as in `["question=Frage"]`.
+
+        Returns:
+            A list of the answers, which also has `confidences`, `abstains` and `errors`.
         """
-        answerer = self._answerer.offering((), logit_adjustment)
-        examples = examples_of(answerer, table, images, model, features)
-        return answerer.task.decode(examples, answerer.outputs(examples)).answers.tolist()
+        from lbsd_jax.inference.predict import Sources, predict
+
+        sources = Sources(images, features, model)
+        return predict(self._answerer, table, sources, columns, logit_adjustment)
+
+    def adapt(
+        self,
+        table: Any,
+        images: str | Path | None = None,
+        *,
+        out: str | Path,
+        risk: float | None = None,
+        group: str | None = None,
+        model: str | None = None,
+        features: str | Path | None = None,
+        columns: Sequence[str] = (),
+    ) -> "Run":
+        """Exports the model with a new site's priors, prints what that gains, and returns it.
+
+        Its `results["adaptation"]` has the figures. Arguments not listed are those of `predict`.
+
+        Args:
+            table: Questions from that site, drawn at random, with their true answers.
+            out: The adapted model's folder.
+            risk: The share of answered questions that may be wrong. Without it, none is declined.
+            group: A column, such as the patient, whose questions are left out together.
+        """
+        from lbsd_jax.inference.adapt import adapt
+        from lbsd_jax.inference.predict import Sources
+
+        sources = Sources(images, features, model)
+        adapt(self._folder, table, sources, columns, group, risk, local(out))
+        return Run(out, trust_remote_code=True)  # Any code of its has just run.
 
 
 def train(config: Config, *, on_metrics: Callable[[dict[str, float]], object] | None = None) -> Run:

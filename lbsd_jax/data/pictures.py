@@ -91,11 +91,11 @@ class Album:
         self._sources = [source for source in sources if is_photo(source)]
         names = [s.member or os.path.relpath(s.path, local(folder or "")) for s in self._sources]
         places = [f"{s.path.absolute()}/{s.member or ''}".rstrip("/") for s in self._sources]
-        self._index = ImageIndex(names, places)
-        self.missing, self.is_empty = self._index.missing, not names
+        self.index = ImageIndex(names, places)
+        self.missing, self.is_empty = self.index.missing, not names
 
     def has(self, image_id: str) -> bool:
-        return self._index.find(image_id) >= 0
+        return self.index.find(image_id) >= 0
 
     def check_has_some(self, image_ids: Iterable[Iterable[str]]) -> None:
         """Warns if a folder was given that has none of these splits' images."""
@@ -105,7 +105,7 @@ class Album:
             console.warn(f"--images={self._folder} matches no question. The questions {asked}.")
 
     def source(self, image_id: str) -> files.Source:
-        return self._sources[self._index.find(image_id)]
+        return self._sources[self.index.find(image_id)]
 
     def photo(self, image_id: str, recorded: str | None = None) -> Image.Image | None:
         if self.has(image_id):

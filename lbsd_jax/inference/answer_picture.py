@@ -18,7 +18,7 @@ _MOST, _MAKER = 8, "lbsd-jax"
 
 
 def draw_answer(
-    question: str, answers: Sequence[tuple[str, float]], looked: Image.Image
+    question: str, answers: Sequence[tuple[str, float]], looked: Image.Image, abstains: bool
 ) -> Image.Image:
     """Returns one picture of the attention, `looked`, beside bars for the top answers."""
     texts, shares = zip(*answers[:_MOST], strict=True)
@@ -33,7 +33,7 @@ def draw_answer(
         right.bar_label(bars, [f"{share:.0%}" for share in shares], padding=4, fontsize=13)
         right.set_yticks(range(len(texts)), [short(text, 20) for text in texts], fontsize=13)
         right.set(xlim=(0, 1.25 * shares[0]), ylim=(max(len(texts), 5) - 0.5, -0.5), xticks=[])
-        right.set_frame_on(False)
+        right.set(frame_on=False, title="Not sure enough: it abstains." if abstains else "")
         right.tick_params(length=0)
         make_legible(figure)
         buffer = io.BytesIO()

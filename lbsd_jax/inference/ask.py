@@ -2,13 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.errors
-import jax
 import numpy as np
 from PIL import Image
 
@@ -16,25 +14,24 @@ from lbsd_jax import columns, console
 from lbsd_jax.config import parse_value
 from lbsd_jax.data import store
 from lbsd_jax.data.batches import Examples
-from lbsd_jax.data.features.extractors.base import Extractor, extractor_of
-from lbsd_jax.encoders.pretrained import Params
+from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
+from lbsd_jax.data.pictures import recorded_photo
 from lbsd_jax.errors import UserError
-from lbsd_jax.inference.exported import without_paths
-from lbsd_jax.io import files, limits, photos, pickles, storage
+from lbsd_jax.inference.answerer import Answerer
+from lbsd_jax.io import files, limits, photos, pickles
 from lbsd_jax.io.paths import local
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.scoring.wording import fold_answer
-from lbsd_jax.training.devices import Devices
-from lbsd_jax.training.predictor import Predictor
-from lbsd_jax.training.spec import RunSpec, check_adjustable
-from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.tasks.text.task import TextTask
 from lbsd_jax.training.tasks.vqa.examples import InMemory
 from lbsd_jax.training.tasks.vqa.task import Vqa
 
-Seen = tuple[store.Image, Image.Image | None]  # An image's features, and its photograph.
-# Kinds of features that nothing here can make from a photograph.
-_STORED_ONLY = {"imported": "imported features", "objects": "annotated objects"}
+ABSTAINS = "The model abstains: it is not sure enough to keep within the risk that it was given."
+
+
+class Picture(NamedTuple):
+    features: store.Image
+    photo: Image.Image | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +45,8 @@ class Answer:
         gu: The generalization uncertainty of the two, from 1 to e.
         attention: A weight for each region, if the backbone attends.
         peer_answers: The second student's best answers with their probabilities.
+        abstains: Whether the best answer is below the threshold that `adapt` chose for a risk.
+        warnings: What the model could not make use of, such as unknown words.
     """
 
     answers: list[tuple[str, float]]
@@ -55,10 +54,11 @@ class Answer:
     peer_answer: str | None = None
     gu: float | None = None
     attention: np.ndarray | None = dataclasses.field(default=None, repr=False)
-    _boxes: np.ndarray | None = dataclasses.field(default=None, repr=False)
-    _photo: Image.Image | None = dataclasses.field(default=None, repr=False)
-    _question: str = dataclasses.field(default="", repr=False)
     peer_answers: list[tuple[str, float]] = dataclasses.field(default_factory=list, repr=False)
+    abstains: bool = False
+    warnings: Sequence[str] = dataclasses.field(default=(), repr=False)
+    _about: Picture | None = dataclasses.field(default=None, repr=False)
+    _question: str = dataclasses.field(default="", repr=False)
 
     @property
     def answer(self) -> str:
@@ -70,15 +70,17 @@ class Answer:
 
     def picture(self) -> Image.Image:
         """Returns the question, the top answers, and where the model looked."""
-        if self.attention is None:
+        if self.attention is None or self._about is None:
             raise UserError("This run's backbone has no attention over regions to draw.")
-        from lbsd_jax.inference.answer_picture import draw_answer  # Matplotlib is slow to import.
+        from lbsd_jax.inference.answer_picture import draw_answer
 
-        looked = draw_attention(self._photo, self._boxes, self.attention, side=560)
-        return draw_answer(self._question, self.answers, looked)
+        image, photo = self._about
+        looked = draw_attention(photo, image.boxes, self.attention, side=560)
+        return draw_answer(self._question, self.answers, looked, self.abstains)
 
     def __str__(self) -> str:
-        lines = [console.table([[text, f"{p:.1%}"] for text, p in self.answers])]
+        lines = [ABSTAINS] if self.abstains else []
+        lines.append(console.table([[text, f"{p:.1%}"] for text, p in self.answers]))
         lines.append(f"Uncertainty: {self.uncertainty:.2f} (0 is sure, 1 a tie).")
         if self.students_agree:
             lines.append(f"The students agree. GU: {self.gu:.2f}.")
@@ -88,186 +90,154 @@ class Answer:
         return "\n".join(lines)
 
 
-def stored_photo(features: store.FeatureStore, image_id: str) -> Image.Image | None:
-    """Returns the photograph that an image's features were made from, if it is still there."""
-    path = Path(features.photo(features.index.find(image_id)) or "")
-    return photos.read_photo(files.Source(path)) if path.is_file() else None
+def stored_picture(features: store.FeatureStore, image_id: str) -> Picture:
+    """Returns an image's features, with the photograph behind them if it is still there."""
+    row = features.index.find(image_id)
+    return Picture(features.image(row), recorded_photo(features.photo(row)))
 
 
-class Answerer:
-    """A trained run, ready to answer questions that its data set does not have."""
+def _extracted(answerer: Answerer, photo: Image.Image, model: str | None) -> Picture:
+    extractor = answerer.extractor(model)
+    (regions,) = extractor([extractor.square(photo)])
+    return Picture(store.Image("photograph", regions, extractor.boxes()), photo)
 
-    def __init__(self, spec: RunSpec, task: Task, params: tuple[Params, ...]) -> None:
-        self.spec = spec
-        self.task: Any = task
-        self._predictor = Predictor(spec, task, Devices(spec.config))
-        self._params = self._predictor.devices.scatter(params)
-        self._extractor = functools.cache(
-            lambda path: extractor_of(self.task.image["extractor"], path)
+
+def _by_id(answerer: Answerer, name: str, place: str | Path | None) -> Picture:
+    try:
+        features = answerer.features(place)
+    except UserError as error:
+        raise UserError(f"{name} is not a file, so it was taken for an image id. {error}") from None
+    if features.index.missing([name]):
+        raise UserError(f"{name} is neither a file nor an image in {features.folder}. Check it.")
+    picture = stored_picture(features, name)
+    is_path = "/" in name or "\\" in name or name.lower().endswith(PHOTO_SUFFIXES)
+    if is_path and name != picture.features.name:
+        raise UserError(
+            f"The file {name} does not exist. Check its path or, for the image of that name in "
+            f"{features.folder}, give --image={picture.features.name}."
         )
+    if is_path:
+        console.note(f"{name} is not a file here, so it is the image in {features.folder}.")
+    return picture
 
-    def offering(self, answers: Sequence[str], adjustment: float | None) -> "Answerer":
-        """Returns an answerer that chooses among `answers`, with this logit adjustment."""
-        if not answers and adjustment is None:
-            return self
-        spec, task = self.spec, self.task
-        if adjustment is not None:
-            check_adjustable(spec.config.students, adjustment)
-            spec = RunSpec.of(spec.config.replace(logit_adjustment=adjustment))
-        offered = parse_value("answers", answers, tuple[str, ...])
-        offered = list(dict.fromkeys(map(fold_answer, offered)))
-        if offered:
-            if not isinstance(task, Vqa) or len(offered) < 2:
-                raise UserError(
-                    "--answers takes two or more, and only for a VQA run. Give more, or none."
-                )
-            if new := [answer for answer in offered if answer not in task.vocabulary.answers]:
-                task = task.with_answers(new)
-        other = Answerer(spec, task, self._params)
-        other._extractor = self._extractor
-        ruled_out = np.where(np.isin(task.labels, offered or task.labels), 0, -np.inf)
-        other._predictor.constants["ruled_out"] = ruled_out.astype(np.float32)
-        return other
 
-    def fingerprint(self) -> str:
-        weights = storage.checksum(map(np.asarray, jax.tree.leaves(self._params)))
-        return storage.digest([weights, self.spec.config.logit_adjustment])
+def _by_file_name(answerer: Answerer, name: str, place: str | Path | None) -> store.Image | None:
+    """Returns the stored features of a photograph that the model cannot read itself."""
+    # A run that was handed over has no store, but one that the user names must open.
+    with contextlib.nullcontext() if place else contextlib.suppress(UserError):
+        features = answerer.features(place)
+        if not features.index.missing([name]):
+            image = features.image(features.index.find(name))
+            console.note(f"Going by its name, {name} is image {image.name} of the feature store.")
+            return image
+    return None
 
-    @property
-    def stored_only(self) -> str | None:
-        """What the run reads, if no photograph can be turned into it."""
-        return _STORED_ONLY.get(self.task.image["extractor"]["kind"])
 
-    def extractor(self, model: str | None) -> Extractor:
-        if self.stored_only:
-            raise UserError(
-                f"This run reads {self.stored_only}, and cannot make them from a photograph. "
-                "Give an image id of its data, or the image's features as a .npy file."
-            )
-        return self._extractor(model)
+def picture_of(answerer: Answerer, image: Any, model: str | None, place: Any) -> Picture:
+    """Returns the features of a photograph, an array, an image id or a .npy file."""
+    assert isinstance(answerer.task, Vqa)
+    if isinstance(image, Image.Image):
+        return _extracted(answerer, photos.read_photo(image), model)
+    if not isinstance(image, str | Path | int | np.integer):
+        return Picture(store.Image("array", np.asarray(image)))
+    if not local(str(image)).is_file():
+        return _by_id(answerer, str(image), place)
+    source = files.single(str(image))
+    if not files.head(source).startswith(b"\x93NUMPY"):
+        photo = photos.read_photo(source)
+        stored = answerer.stored_only and _by_file_name(answerer, source.path.name, place)
+        return Picture(stored, photo) if stored else _extracted(answerer, photo, model)
+    with files.opened(source) as stream:
+        array = np.asarray(pickles.read_npy(stream, source, limits.IMAGE_FEATURE_BYTES))
+    if array.ndim == 2 and len(array) == answerer.task.image["size"] != array.shape[1]:
+        array = array.T  # It was saved as [size, regions].
+    return Picture(store.Image(str(source), array))
 
-    def features(self, place: str | Path | None) -> store.FeatureStore:
-        """Returns the feature store at `place`, or else that of the run's data."""
-        if place:
-            features = store.FeatureStore(local(place))
-        elif not (self.spec.config.data_dir or self.spec.config.dataset == "scenes"):
-            raise UserError("An exported model has no data. Give a feature store with --features.")
-        else:
-            features = self.spec.benchmark.open(self.spec.config).features
-        made_by, needed = without_paths([features.extractor, self.task.image["extractor"]])
-        if store.differences(made_by, needed):
-            raise UserError(
-                f"{features.folder} is from another extractor than the run's. Give its own."
-            )
-        return features
 
-    def outputs(self, examples: Examples) -> dict[str, np.ndarray]:
-        """Returns what the first student makes of each question."""
-        return self._predictor(self._params, examples)["debiased"]["student_1"]
+def _choosing_among(answerer: Answerer, answers: Sequence[str]) -> tuple[Answerer, np.ndarray]:
+    """Returns an answerer that has these answers, and the offsets that rule out all others."""
+    texts = parse_value("answers", answers, tuple[str, ...])
+    offered, task = list(dict.fromkeys(map(fold_answer, texts))), answerer.task
+    if not isinstance(task, Vqa) or len(offered) < 2:
+        raise UserError("--answers takes two or more, and only for a VQA run. Give more, or none.")
+    new = [answer for answer in offered if answer not in task.vocabulary.answers]
+    if answerer.threshold or (new and answerer.adaptation):
+        raise UserError(
+            "This model was adapted and checked with its own answers. Leave out --answers, or "
+            "give the original model."
+        )
+    if new:
+        answerer = Answerer(answerer.spec, task.with_answers(new), answerer.params)
+    return answerer, np.where(np.isin(answerer.task.labels, offered), 0, -np.inf).astype(np.float32)
 
-    def _extract(self, photo: Image.Image, model: str | None) -> Seen:
-        extractor = self.extractor(model)
-        (regions,) = extractor([extractor.square(photo)])
-        return store.Image("given", regions, extractor.boxes()), photo
 
-    def _stored(self, name: str, place: str | Path | None) -> Seen:
-        try:
-            features = self.features(place)
-        except UserError as error:
-            raise UserError(
-                f"{name} is not a file, so it was taken for an image id. {error}"
-            ) from error
-        if features.index.missing([name]):
-            raise UserError(
-                f"{name} is neither a file nor an image in {features.folder}. Check it."
-            )
-        return features.image(features.index.find(name)), stored_photo(features, name)
+def _about_picture(
+    answerer: Answerer, picture: Picture, question: str, is_adjusted: bool
+) -> tuple[Examples, list[str]]:
+    """Returns a question as the model takes it, and warnings of what is lost on the way."""
+    task, regions = answerer.task, store.as_half(picture.features, "ask")
+    assert isinstance(task, Vqa)
+    if regions.shape[1] != task.image["size"]:
+        raise UserError(
+            f"The image has {regions.shape[1]} features a region, and the run was trained on "
+            f"{task.image['size']}. Use the run's own extractor."
+        )
+    split, warnings = answerer.typed({"question": columns.texts([question])}), []
+    if is_adjusted and split["question_type"][0] not in task.vocabulary.question_types:
+        warnings.append("The question opens with none of training's types, so nothing is adjusted.")
+    if unknown := task.text.unread(task.vocabulary, question):
+        warnings.append(f"The model never saw: {', '.join(unknown)}.")
+    limit = task.settings.max_words
+    if dropped := task.text.dropped(task.vocabulary, question, limit):
+        warnings.append(f"The model reads the first {limit} words, and drops: {' '.join(dropped)}.")
+    examples = task.examples_about(split, np.zeros(1, int), InMemory(regions[None]))
+    return examples.quick_to_compile(), warnings
 
-    def _photographed(self, source: files.Source, model: str | None, place: Any) -> Seen:
-        """Extracts a photograph's features, or else takes the stored ones of its file name."""
-        photo, name = photos.read_photo(source), source.path.name
-        features = None
-        if self.stored_only:  # A run that was handed over has no store.
-            with contextlib.nullcontext() if place else contextlib.suppress(UserError):
-                features = self.features(place)
-        if features is None or features.index.missing([name]):
-            return self._extract(photo, model)
-        image = features.image(features.index.find(name))
-        console.note(f"Going by its name, {name} is image {image.name} of the run's feature store.")
-        return image, photo
 
-    def _see(self, image: Any, model: str | None, place: Any) -> Seen:
-        """Returns the features of a photograph, an array, an image id or a .npy file."""
-        if isinstance(image, Image.Image):
-            return self._extract(photos.as_rgb(image), model)
-        if not isinstance(image, str | Path | int | np.integer):
-            return store.Image("given", np.asarray(image)), None
-        if not local(str(image)).is_file():
-            return self._stored(str(image), place)
-        source = files.single(str(image))
-        if not files.head(source).startswith(b"\x93NUMPY"):
-            return self._photographed(source, model, place)
-        with files.opened(source) as stream:
-            array = pickles.read_npy(stream, source, limits.IMAGE_FEATURE_BYTES)
-        array = np.asarray(array)
-        if array.ndim == 2 and len(array) == self.task.image["size"] != array.shape[1]:
-            array = array.T  # It was saved as [size, regions].
-        return store.Image(str(source), array), None
+def ask(
+    answerer: Answerer,
+    about: Any,
+    question: str,
+    top: int,
+    logit_adjustment: float | None = None,
+    answers: Sequence[str] = (),
+) -> Answer:
+    """Answers a question about a `Picture` or a text. The other arguments are `Run.ask`'s."""
+    if not question.strip():
+        raise UserError("The question is empty. Write one.")
+    if top < 1:
+        raise UserError(f"--top is {top}, and must be at least 1.")
+    tables = {}
+    if answers:
+        answerer, tables["ruled_out"] = _choosing_among(answerer, answers)
+    task, (first, second) = answerer.task, answerer.spec.benchmark.asks
+    if logit_adjustment is None:
+        logit_adjustment = answerer.spec.config.logit_adjustment
+    if not isinstance(task, TextTask):
+        examples, warnings = _about_picture(answerer, about, question, bool(logit_adjustment))
+    elif isinstance(about, str) and about.strip():
+        split = {first: columns.texts([about]), second: columns.texts([question])}
+        examples, warnings = task.examples_of(split), []
+    else:
+        raise UserError(f"This run reads text. Give its {first}.")
+    try:
+        outputs = answerer.all_outputs(examples, logit_adjustment, ranked=True, **tables)
+    except flax.errors.ScopeParamShapeError:
+        raise UserError(
+            "This run's method has a weight for each answer, so it cannot score a new one. "
+            "Offer answers from its vocabulary.json."
+        ) from None
+    own, peer = outputs["debiased"]["student_1"], outputs["debiased"].get("student_2")
+    row = task.decode(examples, own).rows[0]
 
-    def _reply(self, examples: Examples, top: int) -> tuple[Answer, dict[str, Any]]:
-        try:
-            outputs = self._predictor(self._params, examples, ranked=True)
-        except flax.errors.ScopeParamShapeError:
-            raise UserError(
-                "This run's method has a weight for each answer, so it cannot score a new one. "
-                "Offer answers from its vocabulary.json."
-            ) from None
-        task, models = self.task, outputs["debiased"]
-        row = task.decode(examples, models["student_1"]).rows[0]
+    def likeliest(student: dict[str, np.ndarray]) -> list[tuple[str, float]]:
+        return [(text, p) for text, p in task.ranked(examples, student) if p > 0][:top]
 
-        def likeliest(student: str) -> list[tuple[str, float]]:
-            return [(text, p) for text, p in task.ranked(examples, models[student]) if p > 0][:top]
-
-        answer = Answer(likeliest("student_1"), float(models["student_1"]["uncertainty"][row]))
-        if "student_2" in models:
-            peer, gu = task.decode(examples, models["student_2"]).answers[0], outputs["gu"][row]
-            answer = dataclasses.replace(
-                answer, peer_answer=peer, peer_answers=likeliest("student_2"), gu=float(gu)
-            )
-        return answer, outputs
-
-    def __call__(
-        self, about: Any, question: str, top: int, model: str | None, features: Any
-    ) -> Answer:
-        if not question.strip() or top < 1:
-            raise UserError("Give a question that is not empty, and --top of at least 1.")
-        task = self.task
-        if isinstance(task, TextTask):
-            if not (isinstance(about, str) and about.strip()):
-                raise UserError(f"This run reads text. Give its {self.spec.benchmark.asks[0]}.")
-            first, second = self.spec.benchmark.asks
-            split = {first: columns.texts([about]), second: columns.texts([question])}
-            return self._reply(task.examples_of(split), top)[0]
-        assert isinstance(task, Vqa)
-        image, photo = self._see(about, model, features)
-        regions = store.as_half(image, "ask")
-        if regions.shape[1] != self.task.image["size"]:
-            raise UserError(
-                f"The image has {regions.shape[1]} features a region, and the run was trained on "
-                f"{self.task.image['size']}. Use the run's own extractor."
-            )
-        kind = task.vocabulary.type_of(question)
-        asked = {"question": columns.texts([question]), "question_type": columns.texts([kind])}
-        if self.spec.config.logit_adjustment and kind not in task.vocabulary.question_types:
-            console.warn(
-                "The question opens with none of training's types, so nothing is adjusted."
-            )
-        if unknown := task.text.unread(task.vocabulary, question):
-            console.warn(f"The model never saw: {', '.join(unknown)}.")
-        examples = task.examples_about(asked, np.zeros(1, int), InMemory(regions[None]))
-        answer, outputs = self._reply(examples.quick_to_compile(), top)
-        if "attention" not in outputs:
-            return answer
-        attention = outputs["attention"][0, : len(regions)].astype(np.float32)
-        shown: Any = {"_question": question, "_boxes": image.boxes, "_photo": photo}
-        return dataclasses.replace(answer, attention=attention, **shown)
+    more: dict[str, Any] = {"abstains": bool(own["confidence"][row] < answerer.threshold)}
+    if peer and not answerer.adaptation:  # Only the first student was adapted.
+        more["peer_answer"] = task.decode(examples, peer).answers[0]
+        more |= {"peer_answers": likeliest(peer), "gu": float(outputs["gu"][row])}
+    if "attention" in outputs:
+        attention = outputs["attention"][0, : len(about.features.regions)].astype(np.float32)
+        more |= {"attention": attention, "_about": about, "_question": question}
+    return Answer(likeliest(own), float(own["uncertainty"][row]), warnings=warnings, **more)

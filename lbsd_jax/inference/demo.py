@@ -1,142 +1,217 @@
 """`lbsd demo`: a page on this machine, on which one asks a trained model about pictures."""
 
 import contextlib
+import functools
 import html
 import os
+import signal
 import tempfile
 import threading
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from lbsd_jax import console
-from lbsd_jax.auditing.probes import blank_image
-from lbsd_jax.data.store import FeatureStore
-from lbsd_jax.errors import UserError, missing_extra
-from lbsd_jax.inference.ask import stored_photo
+from lbsd_jax.data import store
+from lbsd_jax.data.features import objects
+from lbsd_jax.data.pictures import Album
+from lbsd_jax.errors import UserError, missing_extra, some
+from lbsd_jax.inference import ask
+from lbsd_jax.inference.answerer import Answerer, Folder
+from lbsd_jax.io import photos
 from lbsd_jax.report.attention import draw_attention
-from lbsd_jax.run import Run, load
 from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.tasks.vqa.task import Vqa
 
-_EXAMPLES, _OFFERED_IMAGES, _TOP = 6, 200, 3
-_GU = "GU, from 1 if the students are equally sure to 2.72 if only one of them is"
-_PICTURE = {"format": "png", "height": 260, "buttons": []}
+_EXAMPLES, _OFFERED_IMAGES, _HINTS, _TOP = 4, 200, 8, 3
+_PICTURE = {"format": "png", "height": 240, "buttons": []}
+_SLIDER = (
+    "Training had a usual answer for each kind of question. At 0 the model keeps that habit, at 1 "
+    "the habit is taken out, and beyond 1 it turns against the usual answer."
+)
 
 
 class Demo:
     """What the page offers, and its answers."""
 
-    def __init__(self, run: Run, model: str | None, features: str | None) -> None:
-        self.run, self._places, answerer = (
-            run,
-            {"model": model, "features": features},
-            run._answerer,
-        )
-        if not isinstance(answerer.task, Vqa):
-            raise UserError(f"{run._name} reads text, and the demo shows pictures. Use `lbsd ask`.")
-        self.takes_photos, self._size = not answerer.stored_only, answerer.task.image["size"]
-        self.store: FeatureStore | None = None
-        try:
-            self.store = answerer.features(features)
-        except UserError:
-            if features or not self.takes_photos:  # Otherwise the store only adds examples.
-                raise
-
-    def asked_in_test(self) -> dict[str, str]:
-        """Returns stored images' ids, each with a question about it if the run has any."""
-        if self.store is None:
-            return {}
-        folder = RunFolder(self.run.workdir)
-        if splits := folder.predicted_splits():
+    def __init__(
+        self, folder: Folder, model: str | None, features: str | None, images: str | None
+    ) -> None:
+        self.answerer, self._model, self._album = Answerer.of(folder), model, Album(images)
+        if not isinstance(self.answerer.task, Vqa):
+            raise UserError("This model reads text, and the demo shows pictures. Use `lbsd ask`.")
+        self.task, self.takes_photos = self.answerer.task, not self.answerer.stored_only
+        self._store: store.FeatureStore | None = None
+        is_needed = features or not self.takes_photos  # Otherwise the store only adds examples.
+        with contextlib.nullcontext() if is_needed else contextlib.suppress(UserError):
+            self._store = self.answerer.features(features)
+        self._asked: dict[str, str] = {}  # A test question about each of some stored images.
+        self._collapse: list[str] = []
+        if isinstance(folder, RunFolder) and (splits := folder.predicted_splits()):
             asked = folder.outcomes("test" if "test" in splits else splits[-1]).questions
-            return dict(zip(asked["image_id"].tolist(), asked["question"].tolist(), strict=True))
-        return dict.fromkeys((entry["name"] for entry in self.store.entries), "")
+            self._asked = dict(zip(asked["image_id"], asked["question"], strict=True))
+        if not isinstance(folder, RunFolder) or folder.finished:
+            self._collapse = folder.explained_results().get("collapse", {}).get("student_1", [])
+        self._picture = functools.lru_cache(4)(self._read)  # Each keystroke asks again.
 
-    def examples(self) -> list[list[Any]]:
-        asked = list(self.asked_in_test().items())[:_EXAMPLES]
-        if not (self.takes_photos and self.store):
-            return [[image_id, question] for image_id, question in asked]
-        shown = [[stored_photo(self.store, image_id), question] for image_id, question in asked]
-        return [example for example in shown if example[0]]
+    def about(self) -> list[str]:
+        """Returns sentences on what the model can be asked, and how far to trust it."""
+        vocabulary, priors = self.task.vocabulary, self.task.statistics.arrays["priors"]
+        typical = np.argsort(-(priors[:-1] @ priors[-1]), kind="stable")
+        typical = typical[:: 1 + len(typical) // _HINTS]  # From usual kinds to unusual ones.
+        types = [f"“{vocabulary.question_types[row]}”" for row in typical]
+        answers = some(vocabulary.answers, 2 * _HINTS)
+        sentences = [f"It was trained on questions of the types {', '.join(types)}."]
+        sentences.append(f"Its answers are {answers}.".replace("....", "..."))
+        if self._collapse:
+            sentences.append(f"This run has collapsed: it {', and '.join(self._collapse)}.")
+        return sentences
 
-    def answer(self, image: Image.Image | str | None, question: str, adjustment: float) -> tuple:
-        """Returns each student's answers, those about a blank image, GU and the attention."""
+    def _names(self, image: store.Image) -> list[str]:
+        """Returns the name of each region, if the regions are annotated objects."""
+        categories = self._store and self._store.extractor.get("categories")
+        return objects.names_of(image, categories) if categories else []
+
+    def stored_images(self) -> list[tuple[str, str]]:
+        """Returns some of the store's images, each as a label and an id."""
+        assert self._store
+        ids = [*self._asked] or self._store.index.names
+        offered = []
+        for image_id in ids[:_OFFERED_IMAGES]:
+            if (row := self._store.index.find(image_id)) >= 0:
+                names = some([*dict.fromkeys(self._names(self._store.image(row))[1:])], 4)
+                offered.append((f"{image_id}: {names}" if names else image_id, image_id))
+        return offered
+
+    def examples(self) -> list[list[str]]:
+        """Returns test questions of different types, each with its photograph's path or its id."""
+        by_type: dict[str, list[str]] = {}
+        for image_id, question in list(self._asked.items())[:_OFFERED_IMAGES]:
+            if self._store and (row := self._store.index.find(image_id)) >= 0:
+                shown = self._store.photo(row) if self.takes_photos else image_id
+                if shown and (not self.takes_photos or Path(shown).is_file()):
+                    by_type.setdefault(self.task.vocabulary.type_of(question), [shown, question])
+        return list(by_type.values())[:_EXAMPLES]
+
+    def _read(self, image: str) -> ask.Picture:
+        """Returns the features of an uploaded file or a stored image, or blank ones for no name."""
+        if self.takes_photos:
+            photo = photos.read_photo(Path(image)) if image else photos.blank_image()
+            return ask.picture_of(self.answerer, photo, self._model, None)
         if not image:
-            raise UserError("Choose a picture first.")
-        if isinstance(image, str) and self.store and self.store.index.missing([image]):
+            return ask.Picture(store.Image("blank", np.zeros((1, self.task.image["size"]))))
+        if not self._store or self._store.index.missing([image]):
             raise UserError(f"The feature store has no image {image}. Choose one from the list.")
-        options: Any = self._places | {"top": _TOP, "logit_adjustment": float(adjustment)}
-        nothing = blank_image() if self.takes_photos else np.zeros((1, self._size))
-        seen, blank = (self.run.ask(shown, question, **options) for shown in (image, nothing))
-        looked = seen._photo
-        if seen.attention is not None:
-            looked = draw_attention(seen._photo, seen._boxes, seen.attention, side=560)
-        return dict(seen.answers), dict(seen.peer_answers), dict(blank.answers), seen.gu, looked
+        features = ask.stored_picture(self._store, image).features
+        return ask.Picture(features, self._album.photo(image) or self._album.photo(features.name))
+
+    def _drawn(self, picture: ask.Picture, answer: ask.Answer) -> Image.Image | None:
+        image, photo = picture
+        if answer.attention is None:
+            return photo
+        return draw_attention(photo, image.boxes, answer.attention, 560, self._names(image))
+
+    def answer(self, image: str | None, question: str, adjustment: float | None) -> tuple:
+        """Returns each student's answers, those about a blank image, the attention, and notes."""
+        try:
+            if not image:
+                raise UserError("Choose a picture.")
+            if not (question or "").strip():
+                raise UserError("Write a question.")
+            if adjustment is None:
+                raise UserError("Give the logit adjustment a number.")
+            picture, options = self._picture(image), (question, _TOP, float(adjustment))
+            answer = ask.ask(self.answerer, picture, *options)
+            blank = ask.ask(self.answerer, self._picture(""), *options)
+        except UserError as error:  # An upload's folder means nothing to the user.
+            folder = f"{Path(image).parent}{os.sep}" if image and self.takes_photos else ""
+            return None, None, None, None, [str(error).replace(folder, "")]
+        notes = [*([ask.ABSTAINS] if answer.abstains else []), *answer.warnings]
+        if adjustment:
+            notes.append(f"These answers are at a logit adjustment of {adjustment:g}.")
+        if answer.gu is not None:
+            notes.append(
+                f"GU is {answer.gu:.2f}. It is 1 if the students are equally sure, and 2.72 if "
+                "only one of them is."
+            )
+        ranked = map(dict, (answer.answers, answer.peer_answers, blank.answers))
+        return *ranked, self._drawn(picture, answer), notes
+
+
+def _paragraphs(sentences: list[str]) -> str:
+    return "".join(f"<p>{html.escape(sentence)}</p>" for sentence in sentences)
 
 
 def _page(gradio: Any, demo: Demo) -> Any:
-    config, is_pair = demo.run.config, len(demo.run.config.students) == 2
-    is_adjustable = not any(METHODS[name].why_not_adjusted for name in config.students)
+    config, is_adapted = demo.answerer.spec.config, bool(demo.answerer.adaptation)
+    is_fixed = is_adapted or any(METHODS[name].why_not_adjusted for name in config.students)
 
-    def answer(*given: Any) -> tuple:
-        try:
-            return demo.answer(*given)
-        except UserError as error:
-            raise gradio.Error(html.escape(str(error)), print_exception=False) from None
+    def answer(image: str | None, question: str, adjustment: float | None) -> tuple:
+        *shown, notes = demo.answer(image, question, adjustment)
+        return *shown, _paragraphs(notes)
 
     with gradio.Blocks(title="lbsd-jax demo", analytics_enabled=False) as page:
         gradio.Markdown("## Does it see, or does it guess?")
+        gradio.HTML(_paragraphs(demo.about()), padding=False)
         with gradio.Row():
             if demo.takes_photos:
-                image = gradio.Image(label="Picture", type="pil", sources=["upload"], **_PICTURE)
+                image = gradio.Image(label="Picture", sources=["upload"], **_PICTURE)
+                image.preprocess = lambda upload: upload and upload.path  # As it is, undecoded.
             else:
-                offered = list(demo.asked_in_test())[:_OFFERED_IMAGES]
+                offered = demo.stored_images()
                 image = gradio.Dropdown(offered, label="Stored image", allow_custom_value=True)
             with gradio.Column():
                 question = gradio.Textbox(label="Question", max_lines=1)
-                adjustment = gradio.Slider(
-                    min(0, config.logit_adjustment),
-                    max(2, config.logit_adjustment),
-                    config.logit_adjustment,
-                    step=0.05,
-                    label="Logit adjustment",
-                    info="How much of the question type's prior to take out.",
-                    visible=is_adjustable,
-                )
-                ask = gradio.Button("Ask", variant="primary")
-            attention = gradio.Image(label="Attention", **_PICTURE)
+                button = gradio.Button("Ask", variant="primary")
+                if examples := demo.examples():
+                    gradio.Examples(examples, [image, question], cache_examples=False)
+        notes = gradio.HTML(padding=False, elem_id="notes")
+        strength = config.logit_adjustment
+        slider = gradio.Slider(
+            *(min(0, strength), max(2, strength), strength),
+            step=0.05,
+            label="Logit adjustment",
+            info=_SLIDER,
+            visible=not is_fixed,
+        )
+        slider.preprocess = lambda value: value  # An empty box gets a message, and no error.
         with gradio.Row():
             first = gradio.Label(label="Student 1")
+            is_pair = len(config.students) == 2 and not is_adapted
             second = gradio.Label(label="Student 2", visible=is_pair)
             blank = gradio.Label(label="Student 1, with a blank image")
-        gu = gradio.Number(label=_GU, precision=2, visible=is_pair, interactive=False)
-        if examples := demo.examples():
-            gradio.Examples(examples, [image, question], cache_examples=False)
+            attention = gradio.Image(label="Attention", **_PICTURE)
+        # Every change asks again, and the last one always, so no answer outlives its question.
         gradio.on(
-            [ask.click, question.submit, adjustment.release],
+            [button.click, question.submit, question.change, image.change, slider.change],
             answer,
-            [image, question, adjustment],
-            [first, second, blank, gu, attention],
+            [image, question, slider],
+            [first, second, blank, attention, notes],
+            trigger_mode="always_last",
+            show_progress="minimal",
         )
     return page
 
 
 def serve(
-    source: str, port: int | None, model: str | None, features: str | None, trust_remote_code: bool
+    folder: Folder, port: int | None, model: str | None, features: str | None, images: str | None
 ) -> None:
-    """Serves the page on 127.0.0.1 until it is stopped."""
-    with tempfile.TemporaryDirectory() as uploads:  # So that no picture outlives the demo.
+    """Serves the page on 127.0.0.1 until it is stopped. No picture outlives it."""
+    with contextlib.ExitStack() as stack:
+        for stop in (signal.SIGTERM, signal.SIGHUP):  # As Ctrl-C, they must clean up.
+            if (before := signal.getsignal(stop)) != signal.SIG_IGN:
+                signal.signal(stop, signal.default_int_handler)
+                stack.callback(signal.signal, stop, before)
+        uploads = stack.enter_context(tempfile.TemporaryDirectory())
         os.environ |= {"GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_TEMP_DIR": uploads}
         try:
             import gradio
         except ImportError:
             raise missing_extra("The demo", "demo") from None
-        page = _page(
-            gradio, Demo(load(source, trust_remote_code=trust_remote_code), model, features)
-        )
+        page = _page(gradio, Demo(folder, model, features, images))
         try:
             _, address, _ = page.launch(
                 server_name="127.0.0.1",
@@ -146,11 +221,11 @@ def serve(
                 quiet=True,
                 prevent_thread_lock=True,
                 footer_links=[],
-                css="img { object-fit: contain !important; }",  # Enlarges small pictures.
+                css=".image-frame img { object-fit: contain !important; }",  # Enlarges small ones.
             )
         except (OSError, OverflowError):
             raise UserError(f"Port {port or 7860} cannot be used. Choose another --port.") from None
-        console.say(f"The demo is at {address}. Stop it with Ctrl-C.")
         with contextlib.suppress(KeyboardInterrupt):
+            console.say(f"The demo is at {address}. Stop it with Ctrl-C.")
             threading.Event().wait()
         page.close(verbose=False)

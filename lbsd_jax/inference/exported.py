@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
-import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -16,13 +17,36 @@ from lbsd_jax.data.prepared import TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, hub, storage
 from lbsd_jax.io.paths import local
+from lbsd_jax.scoring.adaptation import Offsets
 from lbsd_jax.training.runs import migrate
 
-FORMAT = 1
+# Only an adapted model has format 2, so that a release which would ignore that refuses it.
+FORMAT, _UNADAPTED = 2, 1
 RECORD, VOCABULARY, WEIGHTS = "lbsd_model.json", "vocabulary.json", "model.safetensors"
-_PARAMS, _STATISTICS = "params/", "statistics/"
+CARD = "README.md"
+_PARAMS, _STATISTICS, _ADAPTATION = "params/", "statistics/", "adaptation/"
 _NO_PATHS = {name: field.default for name, field in SETTINGS.items() if field.metadata["path"]}
-Arrays = Mapping[str, np.ndarray]
+
+
+class Adaptation(NamedTuple):
+    """What `lbsd adapt` adds to a model."""
+
+    offsets: Offsets
+    about: dict[str, Any]  # The labels that it was fitted to, and what it scored on them.
+    temperature: float = 1.0
+    threshold: float = 0.0  # The confidence below which the model abstains.
+
+
+class Model(NamedTuple):
+    """All that an export holds."""
+
+    config: Config
+    results: dict[str, Any]
+    statistics: TrainStatistics
+    params: dict[str, np.ndarray]
+    code: list[Path]  # The user's methods and backbone.
+    card: str
+    adaptation: Adaptation | None = None
 
 
 def is_export(source: Any, *, on_hub: bool = False) -> bool:
@@ -35,14 +59,22 @@ def is_export(source: Any, *, on_hub: bool = False) -> bool:
     return (local(source) / RECORD).is_file()
 
 
-def without_paths(value: Any) -> Any:
-    """Leaves only the last name of each path in some JSON."""
+def without_paths(value: Any, key: str = "", *, keeps_hub_names: bool = True) -> Any:
+    """Leaves only the last name of each path in some settings, be it absolute or relative."""
+    inside = functools.partial(without_paths, keeps_hub_names=keeps_hub_names)
     if isinstance(value, Mapping):
-        return {name: without_paths(part) for name, part in value.items()}
+        return {name: inside(part, name) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [without_paths(part) for part in value]
-    is_path = isinstance(value, str) and (os.path.isabs(value) or value.startswith(("~/", "../")))
-    return Path(value).name if is_path else value
+        return [inside(part, key) for part in value]
+    if not isinstance(value, str) or key in ("code", "categories"):
+        return value
+    # A model from the hub is recorded with its revision. Only a user's option may name one without.
+    is_named = "@" in value or ("." in key and not re.search(r"\.[A-Za-z]+$", value))
+    return (
+        value
+        if keeps_hub_names and is_named and hub.is_hub_name(value)
+        else Path(value).name or value
+    )
 
 
 def has_code(vocabulary: Mapping[str, Any]) -> bool:
@@ -50,29 +82,30 @@ def has_code(vocabulary: Mapping[str, Any]) -> bool:
     return bool(vocabulary.get("image", {}).get("extractor", {}).get("code"))
 
 
-def _json(value: Any) -> bytes:
-    return json.dumps({"format": FORMAT, **value}, indent=1).encode() + b"\n"
+def _json(value: Any, version: int = _UNADAPTED) -> bytes:
+    return json.dumps({"format": version, **value}, indent=1).encode() + b"\n"
 
 
-def files_of(
-    config: Config,
-    results: Mapping[str, Any],
-    statistics: TrainStatistics,
-    params: Arrays,
-    code: list[Path],
-) -> dict[str, bytes]:
-    """Returns a model's files by their names. `code` has the user's methods and backbone."""
-    written = {f"code/{number}/{path.name}": path.read_bytes() for number, path in enumerate(code)}
-    settings = dataclasses.asdict(config) | _NO_PATHS | {"coordinator": None}
-    record = {"config": settings, "results": results, "code": list(written)}
-    vocabulary = dict(statistics.vocabulary)
-    vocabulary |= {
-        key: without_paths(vocabulary[key]) for key in {"image", "text", "encoder"} & {*vocabulary}
+def files_of(model: Model) -> dict[str, bytes]:
+    """Returns a model's files by their names."""
+    code = {f"code/{i}/{path.name}": path.read_bytes() for i, path in enumerate(model.code)}
+    settings = without_paths(dataclasses.asdict(model.config) | _NO_PATHS | {"coordinator": None})
+    record = {"config": settings, "results": model.results, "code": list(code)}
+    vocabulary = dict(model.statistics.vocabulary)
+    for key in {"image", "text", "encoder"} & {*vocabulary}:
+        vocabulary[key] = without_paths(vocabulary[key])
+    arrays = {_PARAMS + name: array for name, array in model.params.items()}
+    arrays |= {_STATISTICS + name: array for name, array in model.statistics.arrays.items()}
+    if model.adaptation:
+        tables = model.adaptation._asdict()
+        record["results"] = model.results | {"adaptation": tables.pop("about")}
+        arrays |= {_ADAPTATION + name: table for name, table in tables.items()}
+    return code | {
+        RECORD: _json(record, FORMAT if model.adaptation else _UNADAPTED),
+        VOCABULARY: _json(vocabulary),
+        WEIGHTS: safetensors.numpy.save({k: np.array(arrays[k], order="C") for k in arrays}),
+        CARD: model.card.encode(),
     }
-    arrays = {_PARAMS + name: array for name, array in params.items()}
-    arrays |= {_STATISTICS + name: array for name, array in statistics.arrays.items()}
-    written[WEIGHTS] = safetensors.numpy.save({k: np.array(arrays[k], order="C") for k in arrays})
-    return written | {RECORD: _json(without_paths(record)), VOCABULARY: _json(vocabulary)}
 
 
 class ExportedFolder:
@@ -130,3 +163,14 @@ class ExportedFolder:
 
     def params(self) -> dict[str, np.ndarray]:
         return self._arrays(_PARAMS)
+
+    def adaptation(self) -> Adaptation | None:
+        if "adaptation" not in self.results():
+            return None
+        tables = self._arrays(_ADAPTATION)
+        with files.decoding(self.path / WEIGHTS):
+            temperature, threshold = float(tables["temperature"]), float(tables["threshold"])
+        return Adaptation(tables["offsets"], self.results()["adaptation"], temperature, threshold)
+
+    def card(self) -> str:
+        return self._file(CARD).read_text("utf-8", "replace")

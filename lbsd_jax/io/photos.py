@@ -13,6 +13,10 @@ from lbsd_jax.io import embedded, files, limits
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")  # Not EPS, which runs a program.
 
 
+def blank_image() -> Image.Image:
+    return Image.new("RGB", (336, 336), (128, 128, 128))
+
+
 def as_rgb(picture: Image.Image) -> Image.Image:
     picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith(("I", "F")):

@@ -1,6 +1,7 @@
 """Draws a model's attention on its photograph."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -20,6 +21,7 @@ def draw_attention(
     boxes: Float[np.ndarray, "regions 4"] | None,
     attention: Float[np.ndarray, " regions"],
     side: int = 360,
+    names: Sequence[str] = (),
 ) -> Image.Image:
     """Darkens what the model passes over, and outlines the region that it weighs most."""
     if boxes is None or not boxes.any():  # Places on a photograph would be made up.
@@ -35,4 +37,7 @@ def draw_attention(
     picture = Image.fromarray((pixels * light[..., None]).astype(np.uint8))
     x1, y1, x2, y2 = corners[attention.argmax()].tolist()
     ImageDraw.Draw(picture).rectangle((x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)), None, _OUTLINE, 3)
+    for (x1, y1, _, _), name in zip(corners.tolist(), names, strict=False):
+        style = {"font_size": side // 20, "stroke_width": 2, "stroke_fill": "black"}
+        ImageDraw.Draw(picture).text((x1 + 4, y1 + 2), name, "white", **style)
     return picture

@@ -1,21 +1,27 @@
 """The demo, as a browser shows it."""
 
 import contextlib
+import os
 import re
+import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from lbsd_jax.inference.demo import Demo
 
 
 @contextlib.contextmanager
-def opened(browser, run):
-    """Yields the demo's page. It must ask no other address for anything."""
+def opened(browser, run, folder, stop=signal.SIGTERM):
+    """Yields the demo's page. It must ask no other address for anything, and leave no file."""
     pytest.importorskip("gradio")
     command = [sys.executable, "-m", "lbsd_jax", "demo", str(run.workdir)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    (temporary := folder / "temporary").mkdir()
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
         try:
             address = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
             page, elsewhere = browser.new_page(), []
@@ -26,49 +32,76 @@ def opened(browser, run):
             yield page
             assert not elsewhere
         finally:
-            server.terminate()
+            server.send_signal(stop)
+    assert server.returncode == 0 and not list(temporary.rglob("*.png"))
 
 
-def shown(page):
-    """Returns the best answers of the two students, and the one without the image."""
-    answers = page.get_by_test_id("label-output-value")
-    answers.nth(2).wait_for()
-    return [text.strip() for text in answers.all_inner_texts()]
+def expect_answers(page, answer):
+    """Waits until the first student's answers are these, to the percent."""
+    from playwright.sync_api import expect
 
-
-@pytest.mark.slow
-def test_an_uploaded_picture_is_answered(browser, seeing_run):
-    photo = seeing_run.workdir.parent / "images/42.png"
-    with opened(browser, seeing_run) as page:
-        page.locator("input[type=file]").first.set_input_files(photo)
-        page.locator("img[src*='42.png']").wait_for()
-        page.get_by_label("Question").fill("What color is it?")
-        page.get_by_role("button", name="Ask").click()
-        assert shown(page)[:2] == ["blue", "blue"]
-        gu = seeing_run.ask(photo, "What color is it?").gu
-        assert float(page.get_by_label("GU, from 1").input_value()) == round(gu, 2)
+    text = r"\s*".join(rf"{text}\s*{round(100 * p)}%" for text, p in answer.answers)
+    expect(page.locator(".output-class").first.locator("..")).to_contain_text(re.compile(text))
 
 
 @pytest.mark.slow
-def test_a_model_on_stored_features_offers_its_images(browser, toy_run):
-    with opened(browser, toy_run) as page:
-        page.locator("td", has_text="41").click()
-        page.wait_for_function("document.querySelector('[data-testid=textbox]').value")
+def test_uploaded_files_get_the_answers_of_ask(browser, seeing_run, tmp_path):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    scan = np.tile(np.uint16([1000, 1000, 1000, 3000]), (4, 1))  # Pillow would clip it to white.
+    Image.fromarray(scan).save(tmp_path / "scan.png")
+    Image.new("RGBA", (8, 8), (255, 0, 0, 0)).save(tmp_path / "clear.png")
+    (tmp_path / "notes.png").write_text("No picture")
+    photo, question = seeing_run.workdir.parent / "images/42.png", "What color is it, zebra?"
+    with opened(browser, seeing_run, tmp_path) as page:
+        notes = page.locator("#notes")
+
+        def upload(path):
+            for button in page.get_by_label("Remove Image").all():
+                button.click()
+            page.locator("input[type=file]").first.set_input_files(path)
+
+        page.get_by_label("Question").fill(question)
+        expect(notes).to_contain_text("Choose a picture.")
+        upload(tmp_path / "notes.png")
+        expect(notes).to_contain_text(re.compile(r"^\s*notes.png is not a readable picture"))
+        for path in (tmp_path / "scan.png", tmp_path / "clear.png", photo):
+            upload(path)
+            expect_answers(page, seeing_run.ask(path, question, top=3))
+        expect(notes).to_contain_text("never saw: zebra")
+        expect(notes).to_contain_text(f"GU is {seeing_run.ask(photo, question).gu:.2f}")
+        number = page.get_by_label("number input for Logit adjustment")
+        number.fill("")
+        expect(notes).to_contain_text("Give the logit adjustment a number.")
+        number.fill("1")
+        for _ in range(4):
+            page.get_by_label("range slider for Logit adjustment").press("ArrowRight")
+        expect(notes).to_contain_text("logit adjustment of 1.2.")
+        expect_answers(page, seeing_run.ask(photo, question, top=3, logit_adjustment=1.2))
+        page.get_by_label("Question").fill("")
+        expect(notes).to_contain_text("Write a question.")
+        expect(page.locator(".output-class")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_a_model_on_stored_features_offers_its_images(browser, toy_run, tmp_path):
+    with opened(browser, toy_run, tmp_path, signal.SIGHUP) as page:
+        page.locator("td", has_text="How many").click()
         assert not page.locator("input[type=file]").count()
-        question = page.get_by_label("Question").input_value()
-        page.get_by_role("button", name="Ask").click()
-        assert shown(page)[0] == toy_run.ask(41, question).answer
+        page.locator(".output-class").first.wait_for()
+        expect_answers(page, toy_run.ask(41, page.get_by_label("Question").input_value(), top=3))
 
 
-@pytest.mark.slow
-def test_the_examples_and_the_slider(seeing_run):
-    demo = Demo(seeing_run, None, None)
-    photo, question = demo.examples()[0]
-    first, second, blank, gu, attention = demo.answer(photo, question, 2)
-    adjusted = seeing_run.ask(photo, question, top=3, logit_adjustment=2)
-    assert (first, second, gu) == (dict(adjusted.answers), dict(adjusted.peer_answers), adjusted.gu)
-    assert first not in (blank, demo.answer(photo, question, 0)[0])
+def test_stored_features_are_shown_on_their_photographs(toy_run, tmp_path):
+    Image.new("RGB", (40, 20)).save(tmp_path / "41.png")
+    demo = Demo(toy_run._folder, None, None, tmp_path)
+    first, second, blank, attention, _ = demo.answer("41", "What color is it?", 2)
+    adjusted = toy_run.ask(41, "What color is it?", top=3, logit_adjustment=2)
+    assert (first, second) == (dict(adjusted.answers), dict(adjusted.peer_answers))
+    assert first not in (blank, demo.answer("41", "What color is it?", 0)[0])
     assert attention.size == (560, 280)
+    assert "how many" in demo.about()[0] and len(demo.examples()) == 2
 
 
 def test_without_gradio_the_error_has_the_command(toy_run, lbsd, monkeypatch):

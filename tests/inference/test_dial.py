@@ -10,9 +10,7 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax.cli import experiment, flag_files
-from lbsd_jax.report import tables
 from lbsd_jax.training.comparing.collection import collect
-from lbsd_jax.training.comparing.design import analysis_of
 from lbsd_jax.training.results import warn_of_collapse
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.spec import RunSpec, resolve

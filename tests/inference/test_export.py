@@ -9,6 +9,7 @@ import huggingface_hub
 import pytest
 
 import lbsd_jax
+from lbsd_jax.inference.exported import without_paths
 from lbsd_jax.io import hub
 from lbsd_jax.report import figures
 from tests import toy
@@ -146,7 +147,65 @@ def test_its_own_code_runs_only_when_trusted(toy_data, tmp_path, monkeypatch, lb
     assert not (tmp_path / "ran").exists()
     answer = lbsd_jax.load("model", trust_remote_code=True).ask(toy.features(41), "Is it red?")
     assert answer.answers == run.ask(toy.features(41), "Is it red?").answers
-    assert "--trust_remote_code" in (tmp_path / "model/README.md").read_text()
+    card = (tmp_path / "model/README.md").read_text()
+    assert "--features=STORE --trust_remote_code" in card and "for 1 epoch," in card
+    words = json.loads((tmp_path / "model/vocabulary.json").read_text())["words"]
+    assert words == sorted(words)
+
+
+@pytest.mark.slow
+def test_code_that_reads_the_ids_of_words_is_not_exported(toy_data, tmp_path):
+    heads = """def heads(self, encoded, batch):
+        logits = encoded.logits * batch["words"].sum(axis=1, keepdims=True)
+        return lbsd_jax.Heads(logits, logits)"""
+    code = METHOD.replace("pass", heads).replace("exported_", "id_").replace(".touch()", "")
+    (tmp_path / "ids.py").write_text(code)
+    settings = {"imports": str(tmp_path / "ids.py"), "students": "id_method", "epochs": 1}
+    with pytest.raises(lbsd_jax.UserError, match="reads the ids of words"):
+        toy.train(toy_data, tmp_path / "run", **settings).export(tmp_path / "model")
+
+
+@pytest.mark.slow
+def test_words_that_only_test_has_are_left_out(tmp_path, lbsd):
+    test = [row | {"question": f"{row['question']} okapi"} for row in QUESTIONS]
+    (tmp_path / "glove.txt").write_text("okapi 1 2 3 4 5 6\ncolor 6 5 4 3 2 1\n")
+    lbsd(*toy.write_sources(tmp_path, test=test), f"--glove={tmp_path / 'glove.txt'}")
+    run = toy.train(tmp_path / "data", tmp_path / "run", students="plain", epochs=1)
+    model = lbsd_jax.load(run.export(tmp_path / "model"))
+    assert "okapi" in (run.workdir / "vocabulary.json").read_text()
+    assert "okapi" not in (model.workdir / "vocabulary.json").read_text()
+    asked = toy.features(41), "What color is it?"
+    assert model.ask(*asked).answers == run.ask(*asked).answers
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "kept"),
+    [
+        ("encoder", "jane/bert", "bert"),
+        ("model", "clinic/jane/dino", "dino"),
+        ("model", "./jane/dino/", "dino"),
+        ("model", "/home/jane/dino@2", "dino@2"),
+        ("mine.weights", "jane/net.npy", "net.npy"),
+        ("mine.model", "facebook/dinov2-small", "facebook/dinov2-small"),
+        ("model", "facebook/dinov2-small@ed25f3a", "facebook/dinov2-small@ed25f3a"),
+        ("code", "half = 1 / 2", "half = 1 / 2"),
+    ],
+)
+def test_a_path_loses_its_folders_and_a_hub_name_stays(setting, value, kept):
+    assert without_paths({"outer": {setting: [value]}}) == {"outer": {setting: [kept]}}
+
+
+def test_only_the_same_model_replaces_an_export(toy_run, tmp_path, lbsd):
+    toy_run.export(tmp_path / "model")
+    toy_run.export(tmp_path / "model")
+    before = toy.snapshot(tmp_path / "model")
+    other = shutil.copytree(toy_run.workdir, tmp_path / "other") / "run.json"
+    other.write_text(other.read_text().replace('"logit_adjustment": 0.0', '"logit_adjustment": 1'))
+    out = f"--out={tmp_path / 'model'}"
+    assert "another model" in lbsd("export", other.parent, out, status=2)
+    labels = f"--questions={toy.write_jsonl(tmp_path / 'labels.jsonl', QUESTIONS)}"
+    assert "another model" in lbsd("adapt", toy_run.workdir, labels, out, status=2)
+    assert toy.snapshot(tmp_path / "model") == before
 
 
 @pytest.mark.slow

@@ -5,7 +5,9 @@ import dataclasses
 from lbsd_jax import console
 from lbsd_jax.cli.parsing import ANY_NUMBER, Command
 from lbsd_jax.config import setting
+from lbsd_jax.data.request import Reading
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
 
 _ADJUSTMENT = "How much of the prior to take out; by default as in training."
@@ -14,7 +16,7 @@ _ADJUSTMENT = "How much of the prior to take out; by default as in training."
 @dataclasses.dataclass(frozen=True)
 class _Loading:
     model: str | None = setting(None, "The run's extractor, if its folder has moved.")
-    features: str | None = setting(None, "The feature store, if it has moved.")
+    features: str | None = setting(None, "A feature store; by default that of the run's data.")
     trust_remote_code: bool = setting(False, "Run Python code that comes with the model.")
 
 
@@ -57,8 +59,60 @@ def _ask(words: list[str], flags: _Ask) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
+class _Table(_Loading, Reading):
+    questions: tuple[str, ...] = setting(
+        (), "A table; or given twice, VQA's questions and annotations.", repeats=True
+    )
+    images: str | None = setting(None, "A folder or archive of the photographs.", once=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Predict(_Table):
+    out: str = setting(None, "The file to write: NAME.csv or NAME.jsonl.")
+    logit_adjustment: float | None = setting(None, _ADJUSTMENT)
+
+
+def _predict(words: list[str], flags: _Predict) -> None:
+    """Answers a table of questions, each with a confidence.
+
+    lbsd predict MODEL --questions=FILE [--images=DIR | --features=STORE] --out=FILE.{csv,jsonl}
+    """
+    from lbsd_jax.inference import predict
+    from lbsd_jax.run import load
+
+    predict.check_out(out := local(flags.out))
+    run = load(words[0], trust_remote_code=flags.trust_remote_code)
+    options = {k: getattr(flags, k) for k in ("model", "features", "logit_adjustment", "columns")}
+    with files.encoding(flags.encoding):
+        answers = run.predict(flags.questions, flags.images, **options)
+    predict.write(answers, out)
+    console.say(f"{out}: {len(answers):,} rows, of which {sum(answers.abstains):,} abstain.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Adapt(_Table):
+    out: str = setting(None, "The adapted model's folder.")
+    risk: float | None = setting(None, "Abstain, so that at most this share of answers is wrong.")
+    group: str | None = setting(None, "A column, such as the patient, whose questions are alike.")
+
+
+def _adapt(words: list[str], flags: _Adapt) -> None:
+    """Exports a model with the priors of a new site, from a few of its labelled questions.
+
+    lbsd adapt MODEL --questions=FILE [--images=DIR | --features=STORE] [--risk=0.1] --out=DIR
+    """
+    from lbsd_jax.run import load
+
+    run = load(words[0], trust_remote_code=flags.trust_remote_code)
+    names = ("out", "risk", "group", "model", "features", "columns")
+    with files.encoding(flags.encoding):
+        run.adapt(flags.questions, flags.images, **{name: getattr(flags, name) for name in names})
+
+
+@dataclasses.dataclass(frozen=True)
 class _Demo(_Loading):
     port: int | None = setting(None, "By default the first free one from 7860.")
+    images: str | None = setting(None, "Photographs to show, for a model on stored features.")
 
 
 def _demo(words: list[str], flags: _Demo) -> None:
@@ -67,8 +121,10 @@ def _demo(words: list[str], flags: _Demo) -> None:
     lbsd demo W [--port=N]
     """
     from lbsd_jax.inference.demo import serve
+    from lbsd_jax.run import load
 
-    serve(words[0], **vars(flags))
+    run = load(words[0], trust_remote_code=flags.trust_remote_code)
+    serve(run._folder, flags.port, flags.model, flags.features, flags.images)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,6 +184,8 @@ def _report(words: list[str], flags: _Report) -> None:
 
 COMMANDS = {
     "ask": Command(_ask, _Ask),
+    "predict": Command(_predict, _Predict, ("questions", "out")),
+    "adapt": Command(_adapt, _Adapt, ("questions", "out")),
     "demo": Command(_demo, _Demo),
     "export": Command(_export, _Export, ("out",)),
     "evaluate": Command(_evaluate, _Evaluate),

@@ -61,6 +61,11 @@ def encode(name: str, objects: list[AnnotatedObject], class_ids: dict[str, int])
     return store.Image(name, _SCALE * np.hstack([classes, boxes, about]), boxes)
 
 
+def names_of(image: store.Image, categories: Sequence[str]) -> list[str]:
+    """Returns the class of each of an encoded image's regions. The whole image's is empty."""
+    return ["", *(categories[i] for i in image.regions[1:, : len(categories)].argmax(axis=1))]
+
+
 def _rows(annotations: CocoFile, categories: Sequence[str]) -> Iterator[Row]:
     """Yields each image of a file, encoded with a store's categories."""
     class_ids = {category: number for number, category in enumerate(categories)}

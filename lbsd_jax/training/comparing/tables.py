@@ -2,7 +2,7 @@
 
 import csv
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +17,21 @@ from lbsd_jax.training.comparing.collection import Section, SeedGroup
 _GAP_RULES = ("extractor", "select", "holdout", "metric")  # What two benchmarks' runs must share.
 
 
+def _with_labels(group: SeedGroup, titles: Mapping[str, str], headline: str) -> tuple | None:
+    """Returns the row of a plain model that was adapted to some labels of each test."""
+    stored = [run.results["with_labels"] for run in group.runs if "with_labels" in run.results]
+    scores = {}
+    for split in titles.keys() & (stored[0] if stored else ()):
+        seeds = np.array([seed[split]["scores"][headline] for seed in stored])
+        bounds = ([seed[split][bound] for seed in stored] for bound in ("low", "high"))
+        score = statistics.Interval(
+            seeds.mean(), *(None if None in b else np.mean(b) for b in bounds)
+        )
+        scores[titles[split]] = statistics.with_seeds(score, seeds)
+        name = f"for reference: {group.label} with {stored[0][split]['labels']} labels of test"
+    return ([name, str(len(stored))], scores) if scores else None
+
+
 def headline_table(section: Section, analysis: Analysis) -> Table:
     """Returns the headline figure on the main splits, and the harmonic mean if priors differ."""
     rows, titles = [], {split: split for split in section.main_splits}
@@ -29,6 +44,14 @@ def headline_table(section: Section, analysis: Analysis) -> Table:
             scores["harmonic mean"] = analysis.balance[group.label]["harmonic_mean"]
         rows.append(([group.marked, str(len(group.runs))], scores))
     note = f"The same weights on each split. {OVER_SEEDS}"
+    for group in section.trained:
+        if group.is_plain and (row := _with_labels(group, titles, section.benchmark.headline)):
+            rows.append(row)
+    if len(rows) > len(section.recipes):
+        note += (
+            " The row for reference is no method, and is not ranked: its priors were adapted to "
+            "labelled test questions, which are left out of its score."
+        )
     return score_table(["method", "seeds"], rows, "tradeoff", "Scores", note)._replace(labels=1)
 
 

@@ -202,9 +202,9 @@ class Vqa(Task):
         guessed = blind.answers_by_split(splits, train)
         return {name: guess(splits[name]) | {"blind_model": guessed[name]} for name in splits}
 
-    def no_offsets(self) -> dict[str, Any]:
-        """Returns the tables under which a pass gives the logits that `labelled` takes."""
-        return {"offsets": 0 * self.statistics.arrays["priors"], "temperature": np.float32(1)}
+    def no_offsets(self) -> adaptation.Offsets:
+        """Returns the offsets under which a pass gives the logits that `labelled` takes."""
+        return np.zeros_like(self.statistics.arrays["priors"])
 
     def labelled(self, split: Columns, logits: np.ndarray) -> adaptation.Labels:
         """Returns what adapting needs of some answered questions, given the model's logits."""
