@@ -20,6 +20,7 @@ from lbsd_jax.data.pictures import Album
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import embedded, files, photos, storage
 from lbsd_jax.io.paths import local
+from lbsd_jax.io.photos import blank_image
 from lbsd_jax.report import folder, output
 from lbsd_jax.scoring import together, wording
 from lbsd_jax.scoring.choices import LETTERS
@@ -45,10 +46,6 @@ class Probe(NamedTuple):
     text: str
     labels: tuple[str, ...] = ()  # The answers whose probabilities are wanted.
     noised: bool = False
-
-
-def blank_image() -> Image.Image:
-    return Image.new("RGB", (336, 336), (128, 128, 128))
 
 
 def picture_digest(image_id: str, album: Album) -> str:

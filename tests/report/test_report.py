@@ -214,7 +214,7 @@ def test_asking_about_a_photograph_gives_the_runs_own_prediction(photo_run, tmp_
 def test_a_photograph_named_as_a_stored_image_is_drawn_on(toy_run, photo_run):
     answer = toy_run.ask(photo_run.workdir.parent / "images/41.png", "Is it red?")
     assert answer.answers == toy_run.ask(41, "Is it red?").answers
-    assert answer._photo.size == (40, 20) and answer._boxes.any()
+    assert answer._about.photo.size == (40, 20) and answer._about.features.boxes.any()
 
 
 def test_a_run_on_annotated_objects_asks_for_an_image_id(toy_run, tmp_path):
