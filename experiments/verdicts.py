@@ -1,13 +1,17 @@
 """Measures how often the verdicts are wrong, on planted models whose habits are known.
 
-    python -m experiments.verdicts --test=test.jsonl [--train=train.jsonl] [--sizes=100,1000]
+    python -m experiments.verdicts [--test=test.jsonl] [--train=train.jsonl] [--sizes=100,1000]
 
 Each trial draws images from the test file, with replacement, and plants every model anew.
+Without --test, each makes its own questions: with exactly balanced answers, or with 2 to 4 options.
 """
 
 import argparse
 import collections
-from collections.abc import Iterator, Sequence
+import contextlib
+import io
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, ndtri
@@ -27,11 +31,33 @@ from lbsd_jax.scoring.vqa import VqaScorer
 
 Trials = Iterator[tuple[str, str]]  # What was planted, and the verdict.
 Rates = dict[str, collections.Counter[str]]
+Source = Outcomes | Callable[[int, np.random.Generator], Outcomes]  # Questions, or their maker.
 _GUESSES = ("prior", "inverted_prior", "question_only", "blind_model")
 _NO_PAIRS = np.zeros((0, 2), int)
 
 
-def population(test_file: str, train_file: str | None) -> Outcomes:
+def balanced(size: int, random: np.random.Generator) -> Outcomes:
+    """Returns questions of three types, in each of which all answers are equally common."""
+    answers = {"Is it?": ["yes", "no"] * 6, "What color?": ["red", "blue", "green"] * 4}
+    answers["How many?"] = [*"1234"] * 3
+    rows = [{"question": text, "answer": answer} for text in answers for answer in answers[text]]
+    return _on_images(rows * (size // len(rows)), random)
+
+
+def mixed_options(size: int, random: np.random.Generator) -> Outcomes:
+    """Returns questions with two, three or four options, of which the last is most often true."""
+    offers = [["cat", "dog", "cow", "hen"][:count] for count in random.integers(2, 5, size)]
+    rows = [{"options": o, "answer": str(random.choice([*o, o[-1]]))} for o in offers]
+    return _on_images([row | {"question": "Which?"} for row in rows], random)
+
+
+def _on_images(rows: list[dict], random: np.random.Generator) -> Outcomes:
+    images = random.permutation(len(rows)) // 2
+    with contextlib.redirect_stderr(io.StringIO()):  # The reader names the columns that it took.
+        return population([r | {"image_id": int(n)} for r, n in zip(rows, images, strict=True)])
+
+
+def population(test_file: Any, train_file: str | None = None) -> Outcomes:
     """Returns the test questions with their controls, and a weaker blind model's answers."""
     test = read_questions([test_file], needs=["answer"]).with_options()
     train = read_questions([train_file], needs=["answer"]).with_options() if train_file else None
@@ -52,18 +78,23 @@ def population(test_file: str, train_file: str | None) -> Outcomes:
     return outcomes
 
 
+def resampled(whole: Outcomes, size: int, random: np.random.Generator) -> Outcomes:
+    images = whole.questions["cluster"]
+    counts, order = np.bincount(images), np.argsort(images, kind="stable")
+    drawn = random.integers(len(counts), size=size)
+    draws = np.repeat(np.arange(size), counts[drawn])[:size]
+    rows = order[(np.cumsum(counts) - counts)[drawn][draws] + columns.rank_within(draws)]
+    sample = whole.take(rows)
+    sample.questions["cluster"] = draws
+    return sample
+
+
 class Trial:
     """One sample of questions, and models that are planted on it."""
 
-    def __init__(self, whole: Outcomes, size: int, random: np.random.Generator) -> None:
-        self._whole, self._random = whole, random
-        images = whole.questions["cluster"]
-        counts, order = np.bincount(images), np.argsort(images, kind="stable")
-        drawn = random.integers(len(counts), size=size)
-        draws = np.repeat(np.arange(size), counts[drawn])[:size]
-        rows = order[(np.cumsum(counts) - counts)[drawn][draws] + columns.rank_within(draws)]
-        self._sample = whole.take(rows)
-        self._sample.questions["cluster"] = draws
+    def __init__(self, source: Source, size: int, random: np.random.Generator) -> None:
+        self._sample = source(size, random) if callable(source) else resampled(source, size, random)
+        self._whole, self._random = self._sample if callable(source) else source, random
         self._truths, self._prior = self._sample.truths, self._sample.answers[CONTROL, "prior"]
 
     def _chance(self, share: float) -> np.ndarray:
@@ -134,7 +165,7 @@ class Trial:
                 yield f"yes/no from {given}: {name}", gain.kind if gain else "unknown"
 
 
-def rates(whole: Outcomes, size: int, trials: int) -> Rates:
+def rates(whole: Source, size: int, trials: int) -> Rates:
     """Counts the verdicts that each planted model gets."""
     counts: Rates = collections.defaultdict(collections.Counter)
     random = np.random.default_rng(0)
@@ -145,7 +176,7 @@ def rates(whole: Outcomes, size: int, trials: int) -> Rates:
     return counts
 
 
-def table(whole: Outcomes, sizes: Sequence[int], trials: int) -> str:
+def table(whole: Source, sizes: Sequence[int], trials: int) -> str:
     rows = collections.defaultdict(list)
     for size in sizes:
         repeats = min(trials, max(10, 1000 * trials // size))  # Large samples vary less.
@@ -159,10 +190,12 @@ def table(whole: Outcomes, sizes: Sequence[int], trials: int) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--test", required=True)
+    parser.add_argument("--test")
     parser.add_argument("--train")
     parser.add_argument("--sizes", default="100,1000,10000")
     parser.add_argument("--trials", type=int, default=200)
     flags = parser.parse_args()
     sizes = [int(size) for size in flags.sizes.split(",")]
-    print(table(population(flags.test, flags.train), sizes, flags.trials))
+    sources = [population(flags.test, flags.train)] if flags.test else [balanced, mixed_options]
+    for source in sources:
+        print(getattr(source, "__name__", flags.test), table(source, sizes, flags.trials), sep="\n")

@@ -22,6 +22,8 @@ from .errors import Interrupted as Interrupted
 from .errors import LbsdError as LbsdError
 from .errors import UserError as UserError
 from .inference.ask import Answer as Answer
+from .inspection.inspect import Inspection as Inspection
+from .inspection.inspect import inspect as inspect
 from .run import Run as Run
 from .run import load as load
 from .run import train as train

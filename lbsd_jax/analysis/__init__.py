@@ -1,1 +1,1 @@
-"""Controls, statistics and verdicts, for runs, audits and inspections alike. No JAX."""
+"""Controls, statistics and `verdicts.py`, for runs, audits and inspections alike. No JAX."""

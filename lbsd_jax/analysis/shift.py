@@ -9,7 +9,7 @@ from lbsd_jax.scoring.wording import fold_answer
 
 _SAMPLE, _PERMUTATIONS = 5000, 199
 _LEVEL = 0.01
-_LEAST = 0.05  # As if one answer had handed five points of its share to another, in every type.
+_LEAST = 0.05
 Codes = Int[np.ndarray, " questions"]
 
 
@@ -28,8 +28,12 @@ def _distance(types: Codes, cells: Codes, is_second: np.ndarray) -> float:
     return float(np.average(squared, weights=m * n / (m + n))) / 2 if len(m) else 0.0
 
 
-def priors_differ(first: Columns, second: Columns) -> bool:
-    """Tells whether a permutation test within types finds a difference large enough to matter."""
+def prior_shift(first: Columns, second: Columns) -> float:
+    """Returns how far two splits' priors differ, or 0 unless that is clear and matters.
+
+    A shift of 20 is as if one answer had handed 20 points of its share to another, in every type.
+    The test permutes the questions within types.
+    """
     random = np.random.default_rng(0)
     first = columns.take(first, random.permutation(len(first["answer"]))[:_SAMPLE])
     second = columns.take(second, random.permutation(len(second["answer"]))[:_SAMPLE])
@@ -41,7 +45,11 @@ def priors_differ(first: Columns, second: Columns) -> bool:
     cells = np.unique(types * (answers.max() + 1.0) + answers[order], return_inverse=True)[1]
     distance = _distance(types, cells, is_second)
     if distance < _LEAST**2:
-        return False
+        return 0.0
     shuffles = (np.argsort(types + random.random(len(types))) for _ in range(_PERMUTATIONS))
     as_far = sum(_distance(types, cells, is_second[shuffle]) >= distance for shuffle in shuffles)
-    return (1 + as_far) / (1 + _PERMUTATIONS) <= _LEVEL
+    return 100 * distance**0.5 if (1 + as_far) / (1 + _PERMUTATIONS) <= _LEVEL else 0.0
+
+
+def priors_differ(first: Columns, second: Columns) -> bool:
+    return prior_shift(first, second) > 0

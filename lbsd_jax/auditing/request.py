@@ -1,4 +1,4 @@
-"""The arguments of `lbsd audit`, `lbsd probes` and `lbsd inspect`."""
+"""The arguments of `lbsd audit` and `lbsd probes`."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lbsd_jax.config import parse_settings, setting
-from lbsd_jax.data.request import Paths, Reading
+from lbsd_jax.data.request import Reading
 from lbsd_jax.errors import UserError
 from lbsd_jax.io.paths import Named
 
@@ -91,11 +91,3 @@ class AuditRequest(Judging, ProbeRequest):
             object.__setattr__(self, "benchmark", str(self.benchmark))
         if self.prompt and "{question}" not in self.prompt:
             raise UserError("--prompt has no place for the question. Write {question} in it.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class InspectRequest(Reading):
-    test: Paths = setting((), "A table; or, given twice, questions and annotations.", repeats=True)
-    train: Paths = setting((), "As --test: what the blind model learns from.", repeats=True)
-    out: str = setting("inspection", "The folder to write in.")
-    prune: bool = setting(False, "Also drop questions until a blind model is near chance.")

@@ -1,60 +1,79 @@
 """An inspection's files: its page, inspect.json, questions.csv and the subsets."""
 
+import collections
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from lbsd_jax import columns
-from lbsd_jax.analysis.statistics import Interval
+from lbsd_jax.analysis.statistics import Interval, wilson
 from lbsd_jax.columns import Columns
+from lbsd_jax.data.overlap import ALIKE, Leak
 from lbsd_jax.inspection.shortcuts import NEAR_CHANCE, Shortcuts
 from lbsd_jax.report import output
 from lbsd_jax.report.examples import without_folders
-from lbsd_jax.report.formats import Cell, Table, as_csv, shown
-from lbsd_jax.scoring.vqa import official_id
+from lbsd_jax.report.formats import Linked, Table, as_csv, shown
 
-FORMAT = 1
 FIXED_NAMES = ("index.html", "inspect.json", "questions.csv", "tables.md", "tables.tex")
 Results = Mapping[str, Any]
+Sentences = Iterator[str | Linked]
+_EASY_SHOWN, _ALIKE_SHOWN, _LONGEST = 300, 50, 160
 _FLAGS = {
-    "repeats_train": "repeat a training question on the same image",
     "wording_in_train": "occur word for word in training",
-    "image_in_train": "are about an image that training has",
-    "repeated": "are asked of the same image more than once",
-    "conflicting": "are asked of the same image more than once, with different answers",
-}
-_SUBSETS = {
-    "hard": "that the blind model gets wrong",
-    "clean": "that repeat no training question on the same image",
-    "counterexamples": "that some rules match, and all of those get wrong",
-    "pruned": "that stay after pruning",
+    "image_in_train": "are about a picture that training has",
+    "repeated": "are asked of the same picture more than once",
+    "conflicting": "are asked of the same picture more than once, with different answers",
 }
 
 
-def _in_words(pattern: str) -> str:
-    return f"The opening “{pattern[2:]}”" if pattern.startswith("^ ") else f"“{pattern}”"
+def _in_short(results: Results) -> Sentences:
+    """Says whether the test leaks, which questions need no picture, and which are hard."""
+    total, sizes = results["questions"]["test"], results["subsets"]
+    if "leak" in results:
+        leak = Leak(*(results["leak"][name] for name in Leak._fields))
+        verdict = "The test leaks" if leak.is_real else "No leak shows"
+        clean = f"The {sizes['clean']:,} that resemble none are in"
+        yield Linked(f"{verdict}: {leak} {clean}", "subsets/clean.json")
+    elif results["questions"]["train"]:
+        yield "Leaks were not checked: name both tables' pictures with --columns=image_id=NAME."
+    else:
+        yield "Leaks were not checked: that needs the training questions, as --train."
+    yield Linked(
+        f"{sizes['easy']:,} of the {total:,} test questions need no picture: a blind model, which "
+        "reads only the question, gets them right, by a shortcut or by luck. They are in",
+        "subsets/easy.json",
+    )
+    yield Linked(
+        f"The hard subset, the {sizes['hard']:,} questions that the blind model gets wrong, is in",
+        "subsets/hard.json",
+    )
 
 
-def _share(part: int, whole: int) -> Cell:
-    return shown(100 * part / whole, 1) if whole else ""
+def _surest_first(rules: list[Results]) -> list[Results]:
+    """Sorts rules by the least share that they can be trusted to get right."""
+    lows = [wilson(100 * rule["right"] / rule["matched"], rule["matched"]).low for rule in rules]
+    return [rules[place] for place in np.argsort(-np.array(lows), kind="stable")]
 
 
-def _without_an_image(results: Results) -> Iterator[str]:
-    model = results["blind_model"]
+def _without_an_image(results: Results) -> Sentences:
+    model, has_train = results["blind_model"], results["questions"]["train"]
     score = shown(Interval(model["value"], model["low"], model["high"]), 1)
-    source = (
-        "the training questions" if results["questions"]["train"] else "other images' questions"
-    )
+    source = "the training questions" if has_train else "other images' questions"
     yield f"A blind model scores {score}. It learned from {source}, by {model['name']}."
-    yield (
-        f"Each question type's commonest answer scores {results['prior']:.1f}, "
-        f"and an even guess {results['chance']:.1f}."
-    )
-    for rule in results["rules"][:3]:
-        yield (
-            f"{_in_words(rule['pattern'])} is answered “{rule['answer']}” in {rule['right']:,} of "
-            f"{rule['matched']:,} questions."
+    chance = f", and an even guess {shown(results['chance'], 1)}" if results["chance"] else ""
+    yield f"Each question type's commonest answer scores {shown(results['prior'], 1)}{chance}."
+    for rule in _surest_first(results["rules"])[:3]:
+        words, is_opening = rule["pattern"].removeprefix("^ "), rule["pattern"].startswith("^ ")
+        sentence = (
+            f"Of the {rule['matched']:,} {'training' if has_train else 'test'} questions "
+            f"{'that open with' if is_opening else 'with'} “{words}”, {rule['right']:,} are "
+            f"answered “{rule['answer']}”."
         )
+        if has_train and (on_test := rule["matched_on_test"]):
+            sentence += f" In test, {rule['right_on_test']:,} of {on_test:,} are."
+        yield sentence
     if options := results["options"]:
         clue = max(options["clues"], key=options["clues"].get)
         yield (
@@ -63,64 +82,102 @@ def _without_an_image(results: Results) -> Iterator[str]:
         )
 
 
-def _overlap(results: Results) -> Iterator[str]:
+def _overlap(results: Results) -> Sentences:
     total = results["questions"]["test"]
+    if results["flags"].get("image_in_train"):
+        copying = results["copying"]
+        on_clean = shown(copying["clean"], 1)
+        clean = f", and {on_clean} on the clean subset" if on_clean else ""
+        yield (
+            "Copying the answer of the most similar training question about the same picture "
+            f"scores {shown(copying['test'], 1)} on test{clean}."
+        )
     for flag, meaning in _FLAGS.items():
-        if (count := results["flags"].get(flag)) is not None:
-            yield f"{count:,} of the {total:,} test questions ({count / total:.0%}) {meaning}."
-    if results["priors_differ"] is None:
-        yield "Overlap with training and a shift of the priors were not tested. Add --train."
-    elif results["priors_differ"]:
-        yield "The answers' priors differ between training and test."
-    else:
+        if count := results["flags"].get(flag):
+            yield f"{count:,} of the {total:,} test questions ({count / total:.1%}) {meaning}."
+    if results["priors_differ"]:
+        yield (
+            f"The answers' priors differ between training and test by {results['prior_shift']:.0f} "
+            "points, as if that share of each question type had moved from one answer to another."
+        )
+    elif results["questions"]["train"]:
         yield "No difference shows between the priors of training and those of test."
 
 
-def _next_steps(inspection: Shortcuts) -> Iterator[str]:
-    results = inspection.results
-    for name, count in results["subsets"].items():
-        yield f"subsets/{name}.json lists the {count:,} questions {_SUBSETS[name]}."
-    if rounds := results.get("pruning"):
-        last = rounds[-1]
+def _more_files(results: Results) -> Sentences:
+    sizes = results["subsets"]
+    yield "Give any subset to “lbsd score” or “lbsd audit” as --subset=FILE."
+    yield Linked(
+        f"The {sizes['counterexamples']:,} questions that rules match, and all get wrong, are in",
+        "subsets/counterexamples.json",
+    )
+    for last in results.get("pruning", [])[-1:]:
         outcome = "near" if last["blind"] <= last["chance"] + NEAR_CHANCE else "still above"
-        yield f"Refitted on those, a blind model scores {last['blind']:.1f}, {outcome} chance."
-    yield "Give a subset to `lbsd score` or `lbsd audit` as --subset=FILE."
-    if inspection.learned_types:
-        gain, count = results["learned_types"]["gain"], results["learned_types"]["questions"]
-        yield (
-            f"Question types that were learned from the words raise the prior by {gain:.1f} "
-            f"points, on {count:,} held-out questions. To train against that prior, give the "
-            "tables in typed/ to “lbsd prepare custom”."
+        yield Linked(
+            f"Refitted after pruning, a blind model scores {last['blind']:.1f}, {outcome} chance. "
+            f"The {sizes['pruned']:,} questions that stay are in",
+            "subsets/pruned.json",
         )
+    if learned := results["learned_types"]:
+        text = (
+            f"Question types that were learned from the words raise the prior by "
+            f"{learned['gain']:.1f} points, on {learned['questions']:,} held-out questions. To "
+            "train against that prior, give “lbsd prepare custom” the tables in typed/, such as"
+        )
+        yield Linked(text, "typed/test.jsonl")
+    yield Linked("Each test question, with all that was measured of it, is in", "questions.csv")
+    yield Linked("All figures are in", "inspect.json")
 
 
-def findings(inspection: Shortcuts) -> dict[str, list[str]]:
+def findings(results: Results) -> dict[str, list[str | Linked]]:
     """Returns sentences under their headings."""
-    return {
-        "Without an image": [*_without_an_image(inspection.results)],
-        "Repeats and shifts": [*_overlap(inspection.results)],
-        "What to do with it": [*_next_steps(inspection)],
-    }
+    parts = {"In short": _in_short, "Without an image": _without_an_image}
+    parts |= {"Repeats and shifts": _overlap, "More files": _more_files}
+    return {heading: listed for heading, part in parts.items() if (listed := [*part(results)])}
+
+
+def _easy_table(measured: Shortcuts, test: Columns) -> Table | None:
+    easy = measured.subsets["easy"]
+    easy = easy[np.argsort(-measured.questions["blind_confidence"][easy], kind="stable")]
+    answers = measured.questions["blind_answer"][easy]
+    asked = collections.Counter(zip(test["question"][easy], answers, strict=True))
+    rows = [
+        [question[:_LONGEST], answer, shown(count, 0)]
+        for (question, answer), count in asked.most_common(_EASY_SHOWN)
+    ]
+    header = ["question", "blind model's answer", "times right"]
+    note = f"At most {_EASY_SHOWN} wordings: the commonest first, and then the surest."
+    return Table("easy", "Questions that need no picture", note, header, rows, 2) if rows else None
+
+
+def _alike_table(measured: Shortcuts, test: Columns) -> Table | None:
+    table = test | measured.questions
+    likeness = table.get("likeness", np.zeros(0))
+    alike = np.argsort(-likeness, kind="stable")[: np.sum(likeness >= ALIKE)]
+    texts = ("question", "training_question", "answer", "training_answer")
+    rows = [
+        [*(table[name][row][:_LONGEST] for name in texts), shown(likeness[row])]
+        for row in alike[:: len(alike) // _ALIKE_SHOWN + 1]
+    ]
+    header = ["in test", "in training", "answer in test", "answer in training", "likeness"]
+    note = (
+        f"An even sample of the {len(alike):,} pairs about one picture. Likeness is the share of "
+        f"their words that they have in common, and the clean subset has less than {ALIKE}."
+    )
+    return Table("alike", "Questions like training's", note, header, rows, 4) if rows else None
 
 
 def _rules_table(results: Results) -> Table | None:
-    rows = [
-        [
-            rule["pattern"],
-            rule["answer"],
-            rule["examples"][0][:80],
-            f"{rule['matched']:,}",
-            _share(rule["right"], rule["matched"]),
-            f"{rule['matched_on_test']:,}",
-            _share(rule["right_on_test"], rule["matched_on_test"]),
-        ]
-        for rule in results["rules"]
-    ]
-    header = ["words", "answer", "example", "questions", "right", "in test", "right in test"]
-    if not results["questions"]["train"]:  # The rules come from test itself.
-        header, *rows = (row[:-2] for row in (header, *rows))
+    splits = {"training": "", "test": "_on_test"} if results["questions"]["train"] else {"test": ""}
+    header, rows = ["words", "answer", "example"], []
+    header += [f"{figure} in {name}" for name in splits for figure in ("questions", "right")]
+    for rule in _surest_first(results["rules"]):
+        rows.append([rule["pattern"], rule["answer"], rule["examples"][0][:_LONGEST]])
+        for end in splits.values():
+            matched, right = rule[f"matched{end}"], rule[f"right{end}"]
+            rows[-1] += [shown(matched, 0), shown(100 * right / matched if matched else None, 1)]
     note = (
-        "The strongest first. In the words, ^ is the question's start and ... is any words. "
+        "The surest first. In the words, ^ is the question's start and ... is any words. "
         "Right is in percent."
     )
     return Table("rules", "Rules from words to answers", note, header, rows, 3) if rows else None
@@ -141,7 +198,7 @@ def _types_table(results: Results) -> Table:
         train, test = entry.get("train", {}), entry["test"]
         labels = [entry["question_type"], train.get("answer", ""), test["answer"]]
         figures = [shown(value, 1) for value in (train.get("share"), test["share"], entry["blind"])]
-        rows.append([*labels, f"{entry['questions']:,}", *figures])
+        rows.append([*labels, shown(entry["questions"], 0), *figures])
     header = ["question type", "in training", "in test", "questions"]
     header += ["share in training", "share in test", "blind model"]
     note = "Each type's commonest answer, with its share and the blind model's score in percent."
@@ -149,45 +206,29 @@ def _types_table(results: Results) -> Table:
     return table.without_empty_columns()
 
 
-def _questions_csv(inspection: Shortcuts, test: Columns) -> str:
+def _questions_csv(measured: Shortcuts, test: Columns) -> str:
     table = {"question_id": columns.mapped(without_folders, test["question_id"])}
     table |= {name: test[name] for name in ("question", "answer", "question_type")}
-    for name, column in inspection.questions.items():
+    for name, column in measured.questions.items():
         table[name] = column if column.dtype == object else columns.mapped("{:.4g}".format, column)
-    rows = [list(row) for row in zip(*table.values(), strict=True)]
-    return as_csv(Table("", "", "", list(table), rows, labels=len(table)))
+    return as_csv(Table("", "", "", list(table), list(zip(*table.values(), strict=True))))
 
 
-def _typed_table(split: Columns, types: Any) -> str:
-    """Returns a split as JSON Lines for `lbsd prepare`, with the learned question types."""
-    names = [name for name in ("question_id", "image_id", "question") if name in split]
-    lines = []
-    for row, question_type in enumerate(types):
-        record = {name: split[name][row] for name in names} | {"question_type": question_type}
-        record["answers"] = [answer for answer in split["answers"][row] if answer is not None]
-        if "group" in split:
-            record["split_group"] = split["group"][row]
-        lines.append(json.dumps(record, ensure_ascii=False) + "\n")
-    return "".join(lines)
-
-
-def files_of(inspection: Shortcuts, splits: Mapping[str, Columns]) -> output.Files:
+def files_of(measured: Shortcuts, test: Columns, subsets: Mapping[str, list]) -> output.Files:
     """Returns an inspection's files, by their paths."""
-    results, test, page = inspection.results, splits["test"], output.Page("inspection")
+    results, page = measured.results, output.Page("inspection")
+    shortcuts = [_easy_table(measured, test), _rules_table(results)]
     page.add_section(
-        introduction=f"{results['questions']['test']:,} questions. Scores: {results['metric']}.",
-        findings=findings(inspection),
+        introduction=f"{len(test['question']):,} test questions. Scores: {results['metric']}.",
+        findings=findings(results),
         parts={
-            "Shortcuts": [_rules_table(results), *_option_tables(results["options"])],
+            "Shortcuts": [*shortcuts, *_option_tables(results["options"])],
+            "Leaks": [_alike_table(measured, test)],
             "Priors": [_types_table(results)],
         },
     )
-    stored = json.dumps({"format": FORMAT, **results}, indent=1, ensure_ascii=False)
-    page.add_file("inspect.json", stored + "\n")
-    page.add_file("questions.csv", _questions_csv(inspection, test))
-    for name, rows in inspection.subsets.items():
-        ids = [official_id(key) for key in test["question_id"][rows]]
+    page.add_file("inspect.json", json.dumps(results, indent=1, ensure_ascii=False) + "\n")
+    page.add_file("questions.csv", _questions_csv(measured, test))
+    for name, ids in subsets.items():
         page.add_file(f"subsets/{name}.json", json.dumps(ids, ensure_ascii=False) + "\n")
-    for name, types in inspection.learned_types.items():
-        page.add_file(f"typed/{name}.jsonl", _typed_table(splits[name], types))
     return page.files()

@@ -1,5 +1,6 @@
 """Rules from a question's words to its answer, and the questions that they get wrong."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,10 @@ class Fitted(NamedTuple):
     answer: Int[np.ndarray, " rules"]
     support: Float[np.ndarray, " rules"]  # The questions that it matches and gets right.
     matched: Float[np.ndarray, " rules"]
+
+    @property
+    def is_shortcut(self) -> Bool[np.ndarray, " rules"]:
+        return self.support >= np.maximum(_LEAST_CONFIDENCE * self.matched, _LEAST_SUPPORT)
 
 
 class Rules:
@@ -70,7 +75,7 @@ class Rules:
         of_kind = np.maximum(by_kind[np.arange(len(by_kind)), kinds[fitted.answer]], 1)
         share = fitted.support / of_kind
         ratio = of_kind * (rel_entr(share, usual) + rel_entr(1 - share, 1 - usual))
-        return np.where((share > usual) & (fitted.support >= _LEAST_SUPPORT), ratio, 0)
+        return np.where((share > usual) & fitted.is_shortcut, ratio, 0)
 
     def strongest(self) -> list[dict[str, Any]]:
         """Returns the strongest distinct rules, with how they fare on test."""
@@ -114,8 +119,7 @@ class Rules:
             splits = [(self.test[folds != k], self.test[folds == k]) for k in np.unique(folds)]
         for train, test in splits:
             fitted = self._fit(train)
-            least = np.maximum(_LEAST_CONFIDENCE * fitted.matched, _LEAST_SUPPORT)
-            rules = np.flatnonzero((fitted.support >= least) & (fitted.matched < len(train)))
+            rules = np.flatnonzero(fitted.is_shortcut & (fitted.matched < len(train)))
             matches = self._rules.matches[test][:, rules].tocoo()
             is_right = fitted.answer[rules][matches.col] == self._labels[test][matches.row]
             marked[test[matches.row]] = True
@@ -140,7 +144,8 @@ class Rules:
             random_state=0,
         )
         features = matches[:, rules]
-        tree.fit(features[train], np.where(np.isin(labels, common), labels, -1))
+        with warnings.catch_warnings(action="ignore"):  # Of many rare answers.
+            tree.fit(features[train], np.where(np.isin(labels, common), labels, -1))
         nodes, patterns = tree.tree_, self._rules.patterns(rules)
         matched: dict[int, list[str]] = {0: []}
         for node in np.flatnonzero(nodes.children_left >= 0).tolist():  # Parents come first.

@@ -8,17 +8,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lbsd_jax import columns, console
-from lbsd_jax.analysis import shift, statistics
+from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.controls import blind
 from lbsd_jax.analysis.controls.guessers import Rows
-from lbsd_jax.analysis.controls.guesses import Priors, blind_guesses, folds_of
+from lbsd_jax.analysis.controls.guesses import (
+    Priors,
+    blind_guesses,
+    folds_of,
+    labelled,
+    lacks_options,
+    steady_rows,
+)
 from lbsd_jax.analysis.diagnosis import rows_by_value
+from lbsd_jax.analysis.shift import prior_shift
 from lbsd_jax.columns import Columns
-from lbsd_jax.inspection import repeats
+from lbsd_jax.data import overlap
+from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.inspection.rules import Rules
 from lbsd_jax.scoring.outcomes import Scorer, Share, percent, rounded
 from lbsd_jax.scoring.wording import fold_answer
 
+FORMAT = 2  # Of inspect.json.
 _MOST_TYPES = 100
 _STEP, _MOST_ROUNDS = 0.05, 14  # So three tenths of the questions stay after pruning.
 NEAR_CHANCE = 2.0  # Points.
@@ -80,21 +90,24 @@ def _learned_types(
     """
     count = len(folds)
     tried = np.unique(folds)[: math.ceil(_HELD_OUT * 5 / count)]
+    held_out = np.isin(folds, tried)
+    truths = labelled(known, "letter" in known)["answer"][held_out]
 
     def prior(types_from: Callable[[Rows], np.ndarray]) -> float:
-        right = []
+        guesses, types = np.full((2, count), "", object)
         for fold in tried:
-            typed = known | {"question_type": types_from(np.flatnonzero(folds != fold))[:count]}
-            held_out = columns.take(typed, folds == fold)
-            guesses = Priors(columns.take(typed, folds != fold), held_out).guesses()
-            right.append(blind.is_right(guesses["prior"], held_out))
-        return percent(np.concatenate(right))
+            rows = folds == fold
+            typed = known | {"question_type": types_from(np.flatnonzero(~rows))[:count]}
+            priors = Priors(columns.take(typed, ~rows), columns.take(typed, rows))
+            guesses[rows], types[rows] = priors.guesses()["prior"], typed["question_type"][rows]
+        guesses, types = guesses[held_out], types[held_out]
+        return percent(guesses[steady_rows(guesses, truths, types)] == truths)
 
     usual = prior(lambda _: known["question_type"])
     if stated and usual > prior(lambda _: np.full(count, "", object)) + _BETTER_TYPES:
         return {}
     gain = rounded(prior(rules.question_types) - usual)
-    measured = {"gain": gain, "questions": int(np.isin(folds, tried).sum())}
+    measured = {"gain": gain, "questions": len(truths)}
     return measured if gain > _BETTER_TYPES else {}
 
 
@@ -119,43 +132,74 @@ def pruned(split: Columns, chance: np.ndarray) -> tuple[Rows, list[dict]]:
     return kept, rounds
 
 
+def _repeats(test: Columns) -> Columns:
+    """Marks questions that are asked again of the same picture, and those whose answers differ."""
+    asked = columns.factorize(overlap.pairs_of(test, *same_pictures(test)))[0]
+    answers = columns.factorize(columns.mapped(fold_answer, test["answer"]))[0]
+    distinct_answers = np.bincount(np.unique(np.stack([asked, answers]), axis=1)[0])
+    return {"repeated": np.bincount(asked)[asked] > 1, "conflicting": distinct_answers[asked] > 1}
+
+
+def _add_leaks(measured: Shortcuts, test: Columns, train: Columns, scorer: Scorer) -> None:
+    """Adds what copying from training scores, and the questions that resemble none there."""
+    results, questions, subsets, _ = measured
+    nearest = overlap.nearest(train, test, same_pictures(train, test))
+    scores = scorer.grader(test)(nearest.copied(train))["score"]
+    leak, clean = overlap.leak(train, test, nearest), nearest.likeness < overlap.ALIKE
+    results["leak"] = {"is_real": leak.is_real, **leak._asdict()}
+    on_clean = percent(scores[clean]) if clean.any() else None
+    results["copying"] = {"test": percent(scores), "clean": on_clean}
+    questions["image_in_train"], questions["repeats_train"] = nearest.rows >= 0, nearest.is_repeat
+    questions["training_question"] = nearest.copied(train, "question")
+    questions["training_answer"], questions["likeness"] = nearest.copied(train), nearest.likeness
+    subsets["clean"] = np.flatnonzero(clean)
+
+
 def measure(
     test: Columns, train: Columns | None, scorer: Scorer, *, types_are_stated: bool, prune: bool
 ) -> Shortcuts:
     """Measures one test split's shortcuts. Without `train`, it is cross-validated by image."""
     grade, known, guessed = scorer.grader(test), train or test, blind.blind_answers(test, train)
     grades, clusters = grade(guessed.answers), columns.factorize(blind.images_of(test))[0]
-    scores, (guesses, chance) = grades["score"], blind_guesses(known, test, folds_of(clusters))
+    guesses, chance = blind_guesses(known, test, folds_of(clusters), question_only=False)
+    scores = grades["score"]
     rules = Rules(test, train)
     folds = blind.folds_like(train, test) if train else folds_of(clusters)
-    flags = repeats.within(test) | (repeats.across(test, train) if train else {})
-    flags["counterexample"] = rules.counterexamples(None if train else folds)
     interval = statistics.interval(Share(scores), clusters)
-    results = {
+    shift = rounded(prior_shift(train, test)) if train else None
+    results: dict[str, Any] = {
+        "format": FORMAT,
         "questions": {"train": columns.length(train) if train else None, "test": len(scores)},
         "metric": scorer.metric,
         "blind": {"test": scorer.summarize(test, grades)},
         "blind_model": {"name": guessed.model, **interval._asdict()},
         "prior": percent(grade(guesses["prior"])["score"]),
-        "chance": percent(chance),
+        "chance": None if lacks_options(test).any() else percent(chance),
         "rules": rules.strongest(),
         "options": _option_biases(test, chance),
-        "flags": {name: int(marks.sum()) for name, marks in flags.items()},
-        "priors_differ": bool(shift.priors_differ(train, test)) if train else None,
+        "priors_differ": bool(shift) if train else None,
+        "prior_shift": shift,
         "question_types": _by_type(test, train, scores),
         "learned_types": _learned_types(rules, known, folds, types_are_stated),
     }
-    subsets = {
-        "hard": np.flatnonzero(scores < 0.5),
-        "clean": np.flatnonzero(~flags.get("repeats_train", np.zeros(len(scores), bool))),
-        "counterexamples": np.flatnonzero(flags["counterexample"]),
-    }
+    questions = {"blind_answer": guessed.answers, "blind_score": scores}
+    questions["blind_confidence"] = guessed.confidence
+    questions["counterexample"] = rules.counterexamples(None if train else folds)
+    subsets = {"easy": np.flatnonzero(scores >= 0.5), "hard": np.flatnonzero(scores < 0.5)}
+    subsets["counterexamples"] = np.flatnonzero(questions["counterexample"])
+    measured = Shortcuts(results, questions, subsets, {})
+    if "image_id" in test:
+        questions |= _repeats(test)
+    if train:
+        in_train = set(overlap.wordings(train).tolist()).__contains__
+        questions["wording_in_train"] = columns.mapped(in_train, overlap.wordings(test), bool)
+        if "image_id" in test and "image_id" in train:
+            _add_leaks(measured, test, train, scorer)
     if prune:
         subsets["pruned"], results["pruning"] = pruned(test, chance)
-    results["subsets"] = {name: len(rows) for name, rows in subsets.items()}
-    learned = {}
     if results["learned_types"]:
         types = rules.question_types(rules.known)
-        learned = {"test": types[rules.test]} | ({"train": types[rules.known]} if train else {})
-    per_question = {"blind_answer": guessed.answers, "blind_score": scores, **flags}
-    return Shortcuts(results, per_question, subsets, learned)
+        measured.learned_types.update(train=types[rules.known], test=types[rules.test])
+    results["flags"] = {name: int(c.sum()) for name, c in questions.items() if c.dtype == bool}
+    results["subsets"] = {name: len(rows) for name, rows in subsets.items()}
+    return measured

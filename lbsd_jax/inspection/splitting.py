@@ -100,6 +100,22 @@ def _shared_images(split: Columns, train: Marks, test: Marks) -> str:
     )
 
 
+def _warn_if_narrow(split: Columns, test: Marks, share: float) -> None:
+    """Warns of a test that is much smaller than was asked for, or nearly all of one type."""
+    types = split["question_type"]
+    ((kind, count),) = collections.Counter(types[test].tolist()).most_common(1)
+    faults = []
+    if test.mean() < 0.8 * share:
+        faults.append(f"has {test.mean():.0%} of the questions, where {share:.0%} were asked for")
+    if count / test.sum() > max(0.8, np.mean(types == kind) + 0.2):
+        faults.append(f'is {count / test.sum():.0%} of the one question type "{kind}"')
+    if faults:
+        console.warn(
+            f"Test {', and '.join(faults)}. A type and answer move as a whole, and only while "
+            "training keeps their words. Try another --seed or --test_share, or --by=random."
+        )
+
+
 def split_table(
     path: str,
     out: Path,
@@ -145,6 +161,8 @@ def split_table(
         console.say(f"{out / name}.jsonl: {rows.sum():,} questions ({rows.mean():.0%}).")
     console.say(f"{_coverage(split, parts['train'], parts['test'])} Question types: {rule}.")
     console.say(_shared_images(split, parts["train"], parts["test"]))
+    if by == "priors":
+        _warn_if_narrow(split, parts["test"], test_share)
     if "left_out" in parts:
         console.warn(
             "The left-out questions would have put a group, or a type and answer, on both sides."

@@ -1,44 +1,21 @@
-"""The folder of a report, an audit or probes: one whole result, among the user's own files.
+"""The folder that a command writes: one whole result, among the user's own files.
 
 `.report.json` lists what each command wrote there, with a digest of each file. Only a file that
 still has its digest is ever replaced or removed.
 """
 
 import contextlib
-import re
 import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import storage
+from lbsd_jax.report import migrate
+from lbsd_jax.report.migrate import PROBES, Listed
 
 _FORMAT = 2
 _LIST, _LOCK = ".report.json", ".report.lock"
-PROBES = "probes"  # They are questions and no result, so they may lie beside one.
-_WRITING_TIME = 10  # Seconds. Format 1 had no digests, and a file much newer than it was edited.
-Listed = dict[str, dict[str, list[str]]]  # By command and then by name, the digests that we wrote.
-
-
-def _page_kind(out: Path) -> str | None:
-    page = out / "index.html"
-    if not page.is_file():
-        return None
-    title = re.search(rb"<title>lbsd-jax (\w+)</title>", page.read_bytes())
-    return title[1].decode() if title else None
-
-
-def _from_format_1(out: Path, names: Collection[str]) -> Listed:
-    """Sorts a plain list of names by command, and takes the digests of files not edited since."""
-    listed: Listed = {}
-    page_kind = _page_kind(out) or ("audit" if "audit.json" in names else "report")
-    finished = (out / _LIST).stat().st_mtime + _WRITING_TIME
-    for name in names:
-        path = out / name
-        if path.is_file() and path.stat().st_mtime <= finished:
-            kind = PROBES if name == "blank.png" or name.endswith(".jsonl") else page_kind
-            listed.setdefault(kind, {})[name] = [storage.file_digest(path)]
-    return listed
 
 
 def _unchanged(out: Path, name: str, digests: Collection[str]) -> bool:
@@ -48,14 +25,8 @@ def _unchanged(out: Path, name: str, digests: Collection[str]) -> bool:
 
 def _written_by_us(out: Path, names: Collection[str]) -> Listed:
     """Returns the files that are still as we wrote them."""
-    if (out / _LIST).exists():
-        stored = storage.read_versioned(out / _LIST, _FORMAT)
-        listed = _from_format_1(out, stored["files"]) if stored["format"] == 1 else stored["files"]
-    elif _page_kind(out) == "report":  # The first release kept no list.
-        present = [name for name in names if (out / name).is_file()]
-        listed = {"report": {name: [storage.file_digest(out / name)] for name in present}}
-    else:
-        listed = {}
+    stored = storage.read_versioned(out / _LIST, _FORMAT) if (out / _LIST).exists() else None
+    listed = migrate.upgrade_list(out / _LIST, stored, names)
     return {
         kind: {name: digests for name, digests in files.items() if _unchanged(out, name, digests)}
         for kind, files in listed.items()

@@ -45,6 +45,16 @@ class Number:
 Cell = str | Number
 
 
+class Linked(NamedTuple):
+    """A sentence that ends with the name of a file beside the page."""
+
+    text: str
+    file: str
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.file}."
+
+
 class Table(NamedTuple):
     name: str  # For its files.
     title: str

@@ -91,7 +91,7 @@ class Page:
         title: str = "",
         prefix: str = "",
         introduction: str = "",
-        findings: Mapping[str, Sequence[str]] | None = None,
+        findings: Mapping[str, Sequence[str | formats.Linked]] | None = None,
         verdicts: Sequence[Table | None] = (),
         main_figures: Iterable[Drawing] = (),
         more_figures: Iterable[Drawing] = (),

@@ -7,7 +7,7 @@ import numpy as np
 from lbsd_jax.analysis.analysis import RULES, Analysis
 from lbsd_jax.analysis.groups import MOST_GROUPS
 from lbsd_jax.analysis.statistics import Interval
-from lbsd_jax.analysis.verdicts import MATTERS, Verdicts
+from lbsd_jax.analysis.verdicts import MATTERS, Verdict, Verdicts
 from lbsd_jax.report.examples import example_of
 from lbsd_jax.report.formats import (
     Cell,
@@ -84,12 +84,19 @@ def scores_table(analysis: Analysis, split: str, name: str, remark: str = "") ->
     return score_table([_corner(analysis), "seeds"], rows, name, title, note)._replace(labels=1)
 
 
+def _in_a_word(verdict: Verdict) -> str:
+    if not verdict.effect:
+        return "not tested"
+    is_small = verdict.answer == "no" and verdict.effect.sign > 0
+    return f"by under {MATTERS} points" if is_small else verdict.answer
+
+
 def verdict_table(analysis: Analysis, split: str) -> Table | None:
     """Returns each model's three verdicts, and the effects that they rest on."""
     result, rows = analysis.splits[split], []
     for model in analysis.judged:
         verdicts = result.verdicts[model.label]
-        answers = [verdict.answer if verdict.effect else "not tested" for verdict in verdicts]
+        answers = map(_in_a_word, verdicts)
         rows.append([model.marked, *answers, *(shown(verdict.effect, 1) for verdict in verdicts)])
     header = [_corner(analysis), "beats blind guesses", "leans on the prior", "uses the image"]
     header += ["lead over the best blind guess", "lean", "lost to the probe"]
@@ -134,7 +141,9 @@ def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Ta
             model, rival = analysis.models[pair.model].marked, analysis.models[pair.against].marked
             against = ["", ""] if design.over_seeds else [rival, pair.rule]
             gain = shown(pair.gain) if pair.questions else ""
-            figures = [gain, p_value(pair.gain.p), shown(pair.shuffled_gain)]
+            figures = [gain, p_value(pair.gain.p), shown(pair.shuffled_gain), ""]
+            if pair.shuffled_gain and pair.gain.value >= 0.5:  # A share of nothing says nothing.
+                figures[-1] = f"{np.clip(pair.shuffled_gain.value / pair.gain.value, 0, 1):.0%}"
             rows.append([where, model, *against, verdict, yes_no, *figures])
     if not rows:
         return None
@@ -151,12 +160,12 @@ def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Ta
             "rows have several."
         )
     note += " On each set of questions, p is corrected for the number of comparisons (Holm)."
-    if any(row[-1] for row in rows):
+    if any(row[-2] for row in rows):
         note += " A gain that survives shuffling the images did not come from seeing."
     if any(row[5] for row in rows):
         note += " A lead on yes/no questions is real, or only a shift of the threshold."
     header = ["questions", _corner(analysis), "against", "rule", "verdict", "lead on yes/no"]
-    header += ["gain", "p", "gain, images shuffled"]
+    header += ["gain", "p", "gain, images shuffled", "share that survives"]
     return Table(name, title, note, header, rows, labels=6).without_empty_columns()
 
 

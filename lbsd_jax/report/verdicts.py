@@ -20,6 +20,9 @@ def _beats_blind(result: SplitAnalysis, label: str) -> str:
     answer, lead, _ = result.verdicts[label].beats_blind
     if not lead:
         return "was not set against blind guesses"
+    over_bound = result.diagnosis[label].get("over_best_fixed")
+    if answer == "yes" and over_bound and over_bound.sign < 0 and result.about["types_are_coarse"]:
+        return "beats the blind guesses, but not fixed answers chosen with the truth in hand"
     if answer == "yes":
         return "beats every blind guess"
     if lead.sign < 0:
@@ -79,13 +82,13 @@ def _largest_lean(result: SplitAnalysis) -> str:
     label, total = max(leans, key=lambda label: leans[label].value), result.about["questions"]
     subject = f"The largest lean is {label}'s, at" if len(leans) > 1 else f"{label}'s lean is"
     misled = {
-        f"“{group['value']}” (“{group['prior']}”, {share:.0f}% of them)": share
+        f"“{group['value']}” (“{group['prior']}” to {share:.0f}%)": share
         for group in result.groups.get("question_type", [])
         if groups.is_large(group["questions"], total)
         and (share := group["scores"][label].get("wrongly_prior"))
     }
     worst = ", ".join(sorted(misled, key=misled.__getitem__, reverse=True)[:_TYPES_NAMED])
-    where = f" {label} most often gives the prior's answer wrongly to questions of {worst}."
+    where = f" {label} most often gives the prior's answer wrongly in {worst}."
     return f" {subject} {points(leans[label])}.{where if worst else ''}"
 
 

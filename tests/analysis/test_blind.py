@@ -71,7 +71,8 @@ def test_it_finds_that_the_longest_option_is_true():
         for i, letter in enumerate("abc")
     }
     split = table(["Which?"] * 90, ["ABC"[place] for place in places], **options)
-    guessed = blind.blind_answers(split := choices.with_options(split, "planted"))
+    split = choices.with_options(split, "planted", split["question"])
+    guessed = blind.blind_answers(split)
     assert blind.is_right(guessed.answers, split).all() and "lengths" in guessed.model
 
 

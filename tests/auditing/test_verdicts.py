@@ -164,6 +164,12 @@ def test_error_rates_on_generated_questions(tmp_path):
     assert_error_rates(rates, 12)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [simulation.balanced, simulation.mixed_options])
+def test_error_rates_on_balanced_answers_and_mixed_options(source):
+    assert_error_rates(simulation.rates(source, 1500, trials=5), 5)
+
+
 @pytest.mark.real_data
 def test_error_rates_on_pope(real_data):
     """Its other splits have fewer questions on which the prior is wrong: see seeing.md."""

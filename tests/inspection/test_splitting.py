@@ -91,3 +91,13 @@ def test_the_questions_of_one_image_are_parted_on_request(tmp_path, lbsd):
     command = "split", toy.write_jsonl(tmp_path / "one.jsonl", rows), f"--out={tmp_path / 'out'}"
     assert "--group=question_id" in lbsd(*command, status=2)
     assert "test.jsonl: 3 questions" in lbsd(*command, "--group=question_id")
+
+
+def test_a_split_by_priors_that_is_small_and_of_one_type_says_so(tmp_path, lbsd):
+    rows = [{"question": f"Where is thing{n}?", "answer": f"place{n}"} for n in range(140)]
+    rows += [{"question": "What color is it?", "answer": f"a{n % 2}"} for n in range(60)]
+    path = toy.write_jsonl(
+        tmp_path / "all.jsonl", [r | {"image_id": n} for n, r in enumerate(rows)]
+    )
+    printed = lbsd("split", path, "--by=priors", f"--out={tmp_path / 'out'}")
+    assert "has 15% of the questions, where 30%" in printed and "100% of the one" in printed

@@ -70,3 +70,20 @@ def test_without_scripts_it_reads_shows_examples_and_follows_the_dark_theme(open
     sites.locator("summary").first.click()
     assert sites.locator("li .right").first.is_visible()
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(22, 22, 22)"
+
+
+def test_on_a_phone_scrolling_shows_the_focus_stays_in_sight_and_examples_have_room(open_page):
+    page = open_page(viewport={"width": 390, "height": 300})
+    assert "sideways" in page.locator("#table-by-site-test").get_attribute("data-more")
+    is_on_top = """() => {
+        const focus = document.activeElement, {x, y, width, height} = focus.getBoundingClientRect();
+        const top = document.elementFromPoint(x + width / 2, y + height / 2);
+        return !focus.matches(".scroll *") || focus.closest("th").contains(top);
+    }"""
+    page.locator("a").last.focus()
+    for _ in range(page.locator("a, button, summary, .scroll").count()):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate(is_on_top)
+    sites = table_after(page, "by-site-test")
+    sites.locator("summary").first.click()
+    assert sites.locator("ul").first.bounding_box()["width"] > 300

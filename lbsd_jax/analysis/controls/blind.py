@@ -15,6 +15,7 @@ from lbsd_jax.analysis.controls import guessers
 from lbsd_jax.analysis.controls.guessers import Guesser, Guesses, Labels, Rows
 from lbsd_jax.analysis.controls.guesses import folds_of, repeated_rows, steady_rows
 from lbsd_jax.columns import Columns
+from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.scoring.choices import LETTERS, has_options
 from lbsd_jax.scoring.wording import fold_answer
 
@@ -44,8 +45,8 @@ def folds_by_image(split: Columns) -> Folds:
 
 def folds_like(train: Columns, test: Columns) -> Folds:
     """Splits training as test is split from it: by question if they share images, else by image."""
-    known = set(images_of(train).tolist())
-    shares_images = columns.mapped(known.__contains__, images_of(test), bool).mean() > 0.5
+    known, asked = same_pictures(*({"image_id": images_of(split)} for split in (train, test)))
+    shares_images = np.isin(asked, known).mean() > 0.5
     return folds_of(np.arange(columns.length(train))) if shares_images else folds_by_image(train)
 
 

@@ -12,6 +12,8 @@ from lbsd_jax.analysis.controls import ceiling
 from lbsd_jax.analysis.controls.priors import UNKNOWN_OPTIONS, Controls, kinds_of, rarity
 from lbsd_jax.analysis.diagnosis import rows_by_value
 from lbsd_jax.columns import Columns
+from lbsd_jax.data import overlap
+from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.data.vocabulary import Vocabulary, answer_list, word_list
 from lbsd_jax.scoring import choices
 from lbsd_jax.scoring.wording import fold_answer
@@ -24,7 +26,7 @@ _CELLS = 10**7  # Of the table of types by answers. Beyond that, the rarest answ
 _WORDS, _ANSWERS = 24, 1000  # That the question-only control reads, and chooses among.
 
 
-def _labelled(split: Columns, by_letter: bool) -> Columns:
+def labelled(split: Columns, by_letter: bool) -> Columns:
     """Returns the types and the answers. With options, what has a prior is the letter."""
     if by_letter:
         main = np.where(choices.has_options(split), split["letter"], split["answer"])
@@ -51,7 +53,7 @@ class Priors:
 
     def __init__(self, source: Columns, split: Columns, reads_questions: bool = False) -> None:
         by_letter = "letter" in source and "letter" in split
-        source, self._labels = _labelled(source, by_letter), _labelled(split, by_letter)
+        source, self._labels = labelled(source, by_letter), labelled(split, by_letter)
         self._source, self._split = source | {"answers": source["answer"][:, None]}, split
         types = sorted(set(source["question_type"].tolist()))
         answers = answer_list(source["answer"], least=1, most=_CELLS // len(types), normalize=False)
@@ -122,10 +124,10 @@ def repeated_rows(source: Columns, split: Columns) -> Int[np.ndarray, " source"]
     """Returns the row of `split` that each row of `source` repeats, or -1."""
     if source is split:
         return np.arange(columns.length(split))
-    keys = ["image_id", "question"]
-    if not all(key in source and key in split for key in keys):
-        keys = ["question_id"]
-    asked, known = (zip(*(table[key] for key in keys), strict=True) for table in (split, source))
+    if {"image_id", "question"} <= source.keys() & split:
+        known, asked = map(overlap.pairs_of, (source, split), same_pictures(source, split))
+    else:
+        known, asked = source["question_id"], split["question_id"]
     places = {question: row for row, question in enumerate(asked)}
     rows = np.array([places.get(question, -1) for question in known])
     agree = (source["answer"] == split["answer"][rows])[rows >= 0]
@@ -133,12 +135,14 @@ def repeated_rows(source: Columns, split: Columns) -> Int[np.ndarray, " source"]
     return rows if agree.sum() >= _SAME_LABELS * len(agree) else np.full_like(rows, -1)
 
 
-def blind_guesses(source: Columns, split: Columns, folds: np.ndarray) -> BlindGuesses:
+def blind_guesses(
+    source: Columns, split: Columns, folds: np.ndarray, *, question_only: bool = True
+) -> BlindGuesses:
     """Returns the guesses that `source` teaches, with a question-only one if it is training's.
 
     If `source` holds questions of `split`, each fold is guessed from the others.
     """
-    reads_questions = source is not split and "question" in source and "question" in split
+    reads_questions = question_only and source is not split and "question" in source.keys() & split
     repeated = repeated_rows(source, split)
     source_folds = np.where(repeated >= 0, folds[repeated], -1)
     if (repeated < 0).all():
@@ -156,7 +160,7 @@ def blind_guesses(source: Columns, split: Columns, folds: np.ndarray) -> BlindGu
             for name, guessed in priors.guesses().items():
                 answers.setdefault(name, np.full(len(folds), "", object))[rows] = guessed
     if folds.any():
-        truth = _labelled(split, "letter" in source and "letter" in split)
+        truth = labelled(split, "letter" in source and "letter" in split)
         rows = steady_rows(answers["prior"], truth["answer"], truth["question_type"])
         answers |= {name: answers[name][rows] for name in ("prior", "inverted_prior")}
     return BlindGuesses({name: choices.chosen(answers[name], split) for name in answers}, chance)

@@ -5,10 +5,9 @@ from typing import Literal
 
 from lbsd_jax import console
 from lbsd_jax.auditing import score
-from lbsd_jax.auditing.request import InspectRequest
 from lbsd_jax.cli.parsing import Command
 from lbsd_jax.config import setting
-from lbsd_jax.data.request import Reading
+from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.io.paths import local
 
 
@@ -34,14 +33,24 @@ def _split(words: list[str], flags: _Split) -> None:
         splitting.split_table(words[0], local(flags.out), renames=flags.renames, **options)
 
 
-def _inspect(words: list[str], request: InspectRequest) -> None:
-    """Finds a data set's shortcuts, from its questions and answers alone.
+@dataclasses.dataclass(frozen=True)
+class _Inspect(Reading):
+    test: Paths = setting((), "A table; or, given twice, questions and annotations.", repeats=True)
+    train: Paths = setting((), "As --test: what the blind model learns from.", repeats=True)
+    out: str = setting("inspection", "The folder to write in.")
+    prune: bool = setting(False, "Also drop questions until a blind model is near chance.")
+
+
+def _inspect(words: list[str], flags: _Inspect) -> None:
+    """Finds a data set's shortcuts and leaks, from its questions and answers alone.
 
     lbsd inspect [--train=FILE] --test=FILE --out=DIR
     """
     from lbsd_jax.inspection.inspect import inspect
 
-    inspect(request)
+    keywords = dataclasses.asdict(flags)
+    keywords["train"] = flags.train or None
+    console.say(str(inspect(**keywords)))
 
 
 def _score(words: list[str], request: score.Request) -> None:
@@ -54,6 +63,6 @@ def _score(words: list[str], request: score.Request) -> None:
 
 COMMANDS = {
     "split": Command(_split, _Split, ("out",)),
-    "inspect": Command(_inspect, InspectRequest, ("test",), range(1)),
+    "inspect": Command(_inspect, _Inspect, ("test",), range(1)),
     "score": Command(_score, score.Request, ("predictions",), range(1)),
 }

@@ -31,8 +31,8 @@ for (const heading of document.querySelectorAll("thead th")) {
 for (const box of document.querySelectorAll(".scroll")) {
   new ResizeObserver(() => {
     const ways = [box.scrollWidth > box.clientWidth + 1 && "sideways", box.scrollHeight > box.clientHeight + 1 && "down"];
-    if (ways.some(Boolean)) box.dataset.more = ways.filter(Boolean).join(" and ");
-    else delete box.dataset.more;
+    if (ways.some(Boolean)) box.previousElementSibling.dataset.more = ways.filter(Boolean).join(" and ");
+    else delete box.previousElementSibling.dataset.more;
   }).observe(box);
   // The browser does not know that the sticky header and names cover what lies under them.
   box.addEventListener("focusin", ({target}) => {
