@@ -52,10 +52,14 @@ def take(columns: Columns, rows: np.ndarray | slice) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
 
 
+def _below(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(arrays) if arrays[0].ndim == 1 else padded([*itertools.chain(*arrays)])
+
+
 def stacked(tables: Sequence[Columns]) -> Columns:
     """Puts tables one below the other, with the columns that they all have."""
     shared = [key for key in tables[0] if all(key in table for table in tables)]
-    return {key: np.concatenate([table[key] for table in tables]) for key in shared}
+    return {key: _below([table[key] for table in tables]) for key in shared}
 
 
 def factorize(array: np.ndarray) -> tuple[Int[np.ndarray, "..."], list[Any]]:

@@ -51,9 +51,9 @@ Read = tuple[Columns, Scorer, Predictions]  # The true answers, the rules and a 
 
 def _predictions(request: Request, truth: Columns) -> Predictions:
     for_truth = replies.truth_columns(request.renames)
-    given = replies.read(request.predictions, request.renames, for_truth)
+    predicted = replies.read(request.predictions, request.renames, for_truth)
     request.renames.check_used()
-    return predictions.match(given, truth, request.allow)
+    return predictions.match(predicted, truth, request.allow)
 
 
 def _read_vqa(request: Request) -> Read:
@@ -94,15 +94,15 @@ def _read_hans(request: Request) -> Read:
     return truth, scorer, _as_labels(request, truth, _predictions(request, truth))
 
 
-def _as_labels(request: Request, truth: Columns, given: Predictions) -> Predictions:
-    labels = columns.mapped(lambda label: label.strip().lower(), given.answers)
+def _as_labels(request: Request, truth: Columns, predicted: Predictions) -> Predictions:
+    labels = columns.mapped(lambda label: label.strip().lower(), predicted.answers)
 
     def error(row: int, message: str) -> UserError:
         return UserError(f"{request.predictions}, pair {truth['question_id'][row]}: {message}")
 
     allowed = (*nli_files.LABELS, nli_files.TWO_WAY[0])
     nli_files.check_labels([label or "-" for label in labels], allowed, error)
-    return dataclasses.replace(given, answers=labels, missing=labels == "")
+    return dataclasses.replace(predicted, answers=labels, missing=labels == "")
 
 
 # Each task's reader, and the names that --columns can give.
@@ -147,13 +147,13 @@ def score(request: Request) -> str:
     ours = [*names, "prediction", "mark", *map(column_name, request.by)]
     request.renames.check_ours(ours, others=False)
     with files.encoding(request.encoding):
-        truth, scorer, given = read(request)
+        truth, scorer, predicted = read(request)
         subsets = _subsets(request, truth)
-    questions, grades = scorer.questions(truth), given.graded(scorer.grader(truth), scorer)
+    questions, grades = scorer.questions(truth), predicted.graded(scorer.grader(truth), scorer)
     totals = {}
     if isinstance(scorer, VqaScorer):
-        if not given.is_marked:
-            _warn_of_spelling(truth, given.answers, grades["score"])
+        if not predicted.is_marked:
+            _warn_of_spelling(truth, predicted.answers, grades["score"])
         totals = scorer.totals(questions, grades)
         if (groups := scorer.groups(truth)) is not None:
             questions = together.questions_of_groups(questions, groups)
@@ -169,7 +169,7 @@ def score(request: Request) -> str:
         for name, rows in subsets.items():
             figures.setdefault("subsets", {})[name] = {"questions": len(rows), **parts[name]}
         return json.dumps(figures)
-    metric = "The file's own marks" if given.is_marked else scorer.metric
+    metric = "The file's own marks" if predicted.is_marked else scorer.metric
     title = f"{metric}, in percent, on {columns.length(questions):,} questions."
     scores = [([name], part) for name, part in {"all": figures, **parts}.items()]
     return as_text(score_table([""], scores, title=title))

@@ -26,8 +26,8 @@ class GqaScorer(VqaScorer):
         truth = columns.mapped(lambda answer: answer and self.converted(answer), split["answers"])
 
         def grade(answers: np.ndarray) -> Grades:
-            said = columns.mapped(self.converted, answers)
-            return {"score": 1.0 * (said[:, None] == truth).any(axis=1)}
+            spelled = columns.mapped(self.converted, answers)
+            return {"score": 1.0 * (spelled[:, None] == truth).any(axis=1)}
 
         return grade
 

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
-
 from lbsd_jax import columns, console
 from lbsd_jax.benchmarks.base import Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
@@ -27,15 +25,9 @@ _FILES = {
 }
 
 
-def _concatenated(first: Columns, second: Columns) -> Columns:
-    answers = columns.padded([*first["answers"], *second["answers"]])
-    shared = (key for key in first if key in second and key != "answers")
-    return {key: np.concatenate([first[key], second[key]]) for key in shared} | {"answers": answers}
-
-
 def _resplit(splits: Mapping[str, Columns], source: files.Source) -> dict[str, Columns]:
     """Rebuilds VQA-CP: a question is in test if it is listed, and otherwise in train."""
-    everything = _concatenated(splits["train"], splits["val"])
+    everything = columns.stacked([splits["train"], splits["val"]])
     listed = set(id_lists.read_ids(source))
     in_test = columns.mapped(listed.__contains__, everything["question_id"], bool)
     if in_test.all() or not in_test.any():

@@ -34,8 +34,8 @@ class PopeScorer(VqaScorer):
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
         def grade(answers: np.ndarray) -> Grades:
-            said = columns.mapped(self.converted, answers)
-            return {"score": 1.0 * (said == split["answer"]), "yes": 1.0 * (said == "yes")}
+            labels = columns.mapped(self.converted, answers)
+            return {"score": 1.0 * (labels == split["answer"]), "yes": 1.0 * (labels == "yes")}
 
         return grade
 

@@ -1,5 +1,6 @@
 """What all VQA benchmarks share: questions are joined to features, and perhaps to word vectors."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import ClassVar
@@ -9,6 +10,7 @@ from lbsd_jax.analysis import shift, summary
 from lbsd_jax.benchmarks.base import Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Recipe
+from lbsd_jax.data import pictures
 from lbsd_jax.data.features import named
 from lbsd_jax.data.image_ids import ImageIndex
 from lbsd_jax.data.predictions.matching import names_split
@@ -28,11 +30,31 @@ _PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs":
 # For data that no paper tuned its method on. A free gate grows until the model learns the prior's
 # opposite. At its published scale, AdaVQA's margin answers for it, and it never learns yes or no.
 SAFE_OPTIONS = {"lm.gate_cap": 1.3, "lmh.gate_cap": 1.3, "css.gate_cap": 1.3, "adavqa.scale": 8.0}
+_NO_FEATURES = (
+    f"Give --features: {', '.join(named.FILES)}, a store, a folder of photographs, or feature "
+    "files. Only a table with its pictures inside needs none."
+)
+
+
+def _with_features(request: Request, splits: Mapping[str, Columns]) -> Request:
+    """Without --features, they are made from the Parquet files that hold the tables' pictures."""
+    if request.features:
+        return request
+    paths = {str(source.path) for source in pictures.inside(*splits.values()).values()}
+    if not paths:
+        raise UserError(_NO_FEATURES)
+    return dataclasses.replace(request, features=tuple(sorted(paths)))
+
+
+def _named_as_in(index: ImageIndex, splits: Mapping[str, Columns]) -> dict[str, Columns]:
+    return {name: pictures.by_picture(split, index.has) for name, split in splits.items()}
 
 
 def _missing(request: Request, splits: Mapping[str, Columns], index: ImageIndex) -> set[str]:
     """Returns the image ids without features, which are refused unless they may be dropped."""
-    asked = [dict.fromkeys(split["image_id"].tolist()) for split in splits.values()]
+    asked = [
+        dict.fromkeys(split["image_id"].tolist()) for split in _named_as_in(index, splits).values()
+    ]
     missing = index.missing(name for ids in asked for name in ids)
     droppable = all(ids.keys() - missing for ids in asked)
     if missing and not (request.skip_missing_images and droppable):
@@ -105,11 +127,10 @@ class VqaBenchmark(Benchmark):
         return [*([] if has_words else [word_vectors.GLOVE]), *named.downloads(request)]
 
     def find(self, request: Request) -> Sources:
-        if not request.features:
-            raise UserError(
-                f"Give --features: {', '.join(named.FILES)}, a store, a folder of photographs, or "
-                "feature files."
-            )
+        if (
+            not request.features and "train" not in self.options
+        ):  # Only a user's table has pictures.
+            raise UserError(_NO_FEATURES)
         sources, glove = self.find_questions(request), request.glove
         if request.download and word_vectors.GLOVE in self.downloads(request):
             glove = str(request.fetch(word_vectors.GLOVE))
@@ -119,6 +140,7 @@ class VqaBenchmark(Benchmark):
     def read(self, request: Request, sources: Sources) -> Dataset:
         tables = {role: files for role, files in sources.items() if role != "glove"}
         splits, official = self.read_questions(request, tables)
+        request = _with_features(request, splits)
         about = {"official": official, "question_types": questions.fill_question_types(splits)}
         if request.group:
             for name, split in splits.items():
@@ -129,6 +151,7 @@ class VqaBenchmark(Benchmark):
             words = {word for rule in wording.TOKENIZERS for word in word_list(texts, rule)}
             vectors = word_vectors.read_vectors(sources["glove"][0], words)
         features = named.feature_store(request, functools.partial(_missing, request, splits))
+        splits = _named_as_in(features.index, splits)
         missing = _missing(request, splits, features.index)
         for name, split in splits.items():
             lost = columns.mapped(missing.__contains__, split["image_id"], bool)
@@ -142,6 +165,8 @@ class VqaBenchmark(Benchmark):
         return Dataset(self.name, splits, about, features, vectors)
 
     def is_current(self, request: Request, dataset: Dataset) -> bool:
+        if not request.features:
+            return True
         # Photographs may have changed or arrived, and dropped questions may have images now.
         stored = len(named.feature_store(request).entries)
         return not request.skip_missing_images or stored == dataset.about["stored"]

@@ -89,6 +89,9 @@ class ImageIndex:
             self._matches[name] = rows[0] if rows else -1
         return self._matches[name]
 
+    def has(self, name: str) -> bool:
+        return self.find(name) >= 0
+
     def _ambiguous(self, name: str, rows: list[int]) -> UserError:
         names = some([self.names[row] for row in rows])
         return UserError(

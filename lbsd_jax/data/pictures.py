@@ -92,10 +92,7 @@ class Album:
         names = [s.member or os.path.relpath(s.path, local(folder or "")) for s in self._sources]
         places = [f"{s.path.absolute()}/{s.member or ''}".rstrip("/") for s in self._sources]
         self.index = ImageIndex(names, places)
-        self.missing, self.is_empty = self.index.missing, not names
-
-    def has(self, image_id: str) -> bool:
-        return self.index.find(image_id) >= 0
+        self.has, self.missing, self.is_empty = self.index.has, self.index.missing, not names
 
     def check_has_some(self, image_ids: Iterable[Iterable[str]]) -> None:
         """Warns if a folder was given that has none of these splits' images."""

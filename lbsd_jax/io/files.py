@@ -272,7 +272,7 @@ def read_text(source: Source) -> str:
 
 
 def check_line(source: Source, number: int, line: str) -> None:
-    if len(line) > limits.LINE_BYTES:
+    if len(line if line.isascii() else line.encode(errors="replace")) > limits.LINE_BYTES:
         limit = f"the limit of {limits.LINE_BYTES >> 20} MiB for a line"
         raise UserError(f"{source}, line {number}: over {limit}. Is it the right file?")
 

@@ -151,12 +151,12 @@ class Header:
     def folded(self, headers: Sequence[Any], place: str) -> list[str]:
         """Returns the columns' names. One that --columns takes by its place is named so."""
         names = [column_name(cell_text(header)) for header in headers]
-        if not any(map(str.isdecimal, names)):
-            ours = {name for name, _ in self.renames.pairs}
-            for name, number in self.renames.places:
-                # Another file of the same command may have names, and in another order.
-                if 0 < number <= len(names) and names[number - 1] not in ours - {name}:
-                    names[number - 1] = str(number)
+        places = [] if any(map(str.isdecimal, names)) else self.renames.places
+        # Places may be meant for another file of the command, if this one has all their names.
+        is_named = len(places) > 1 and all(self.has(names, name) for name, _ in places)
+        for name, place in places:
+            if 0 < place <= len(names) and (not is_named or self.has([names[place - 1]], name)):
+                names[place - 1] = str(place)
         if repeated := [name for name in dict.fromkeys(names) if name and names.count(name) > 1]:
             raise UserError(f"{self.source}, {place}: two columns are {repeated[0]}. Rename one.")
         return names

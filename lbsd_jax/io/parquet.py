@@ -49,17 +49,17 @@ def _parquet_files(path: Path) -> list[Path]:
     return sorted(file for file in paths if file.suffix == ".parquet" and file.name[0] != ".")
 
 
-def sources_of(given: Sequence[str | Path]) -> list[files.Source]:
+def sources_of(paths: Sequence[str | Path]) -> list[files.Source]:
     """Returns a source for each file, but one for shards: named, in a folder, or by a pattern."""
     others, shards = [], []
-    for path in map(local, given):
+    for path in map(local, paths):
         if parquet_files := _parquet_files(path):
             shards += parquet_files
         else:
             others.append(files.single(path))
     matches = {path: _SHARD.fullmatch(path.name) for path in shards}
     tables = {match["table"] if match else path for path, match in matches.items()}
-    are_questions_and_annotations = len(given) == len(tables) == 2
+    are_questions_and_annotations = len(paths) == len(tables) == 2
     if len(shards) > 1 and not are_questions_and_annotations:
         return [*others, _joined(shards)]
     for path, match in matches.items():

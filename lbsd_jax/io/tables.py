@@ -162,15 +162,14 @@ def _listed_records(value: Any, header: Header) -> list[Any]:
         if isinstance(value.get(key), list):
             return value[key]
     parts = list(value.values())
-    if not parts or header.fits([*value]):
+    if not parts or header.fits([*value]) or "prediction" in value:
         are_columns = parts and all(isinstance(part, dict | list) for part in parts)
         return _from_columns(value, header) if are_columns else [value]
     for key in _LIST_KEYS:
         if isinstance(value.get(key), dict):
             return _listed_records(value[key], header)
     if all(isinstance(part, dict) for part in parts):
-        are_columns = "answer" in value or "prediction" in value
-        return _from_columns(value, header) if are_columns else _from_keyed(value, header)
+        return _from_columns(value, header) if "answer" in value else _from_keyed(value, header)
     lists = [part for part in parts if part and isinstance(part, list) and type(part[0]) is dict]
     if len(lists) == 1 and (len(parts) == 1 or header.fits([*lists[0][0]])):
         return lists[0]

@@ -58,8 +58,8 @@ class Extraction:
         if self._spell(reply) in self._main_answers:
             return reply
         rest = final_answer(reply).strip()
-        if (said := yes_or_no(rest)) in self._by_form:
-            return self._by_form[said]
+        if (word := yes_or_no(rest)) in self._by_form:
+            return self._by_form[word]
         if self._spell(reply) in self._human_answers:
             return reply
         there_is = _THERE.match(rest)

@@ -52,11 +52,11 @@ def levenshtein(first: str, second: str) -> int:
 
 
 def _anls(answer: str, truths: Sequence[str]) -> float:
-    best, said = 0.0, fold_answer(answer)
+    best, reply = 0.0, fold_answer(answer)
     for truth in map(fold_answer, truths):
-        shorter, longer = sorted([len(truth), len(said)])
+        shorter, longer = sorted([len(truth), len(reply)])
         if 0 < longer <= 2 * shorter:  # Otherwise they cannot be half alike.
-            best = max(best, 1 - levenshtein(said, truth) / longer)
+            best = max(best, 1 - levenshtein(reply, truth) / longer)
     return best if best >= 0.5 else 0.0
 
 
@@ -72,10 +72,10 @@ def number_within(tolerance: float) -> Match:
     """Accepts a number within that share of the true one, and other text regardless of case."""
 
     def is_near(answer: str, truth: str) -> bool:
-        said, true = _as_number(answer), _as_number(truth)
-        if said is None or not true:
+        reply, true = _as_number(answer), _as_number(truth)
+        if reply is None or not true:
             return fold_answer(answer) == fold_answer(truth)
-        return abs(said - true) / abs(true) <= tolerance
+        return abs(reply - true) / abs(true) <= tolerance
 
     return Match(
         f"a number within {100 * tolerance:g}%, or the same text",
@@ -84,13 +84,13 @@ def number_within(tolerance: float) -> Match:
 
 
 def _mentioned(answer: str, truths: Sequence[str]) -> float:
-    said = fold_answer(answer)
-    numbers = {round(float(text.replace(",", "")), 2) for text in _NUMBER.findall(said)}
+    reply = fold_answer(answer)
+    numbers = {round(float(text.replace(",", "")), 2) for text in _NUMBER.findall(reply)}
     for truth in map(fold_answer, truths):
         if _NUMBER.fullmatch(truth):
             is_there = round(float(truth.replace(",", "")), 2) in numbers
         else:
-            is_there = truth in (said.split() if len(truth) == 1 else said)
+            is_there = truth in (reply.split() if len(truth) == 1 else reply)
         if is_there:
             return 1.0
     return 0.0

@@ -14,7 +14,7 @@ Options = Sequence[str | None]  # None stands for a blank one, or one whose text
 
 # "(b) dry", "B. a dog", "Option B" and "B because ...", but not "A dog".
 _LEADING = re.compile(
-    r"\W*([A-Za-z])\W*\Z|[*\s]*\(?([a-z])\)\s|[*\s]*([a-z])\.\s"
+    r"\W*([A-Za-z])(?![+#-])\W*\Z|[*\s]*\(?([a-z])\)\s|[*\s]*([a-z])\.\s"
     r"|\W*(?i:option |choice )?\(?([A-Z])"
     r"(?:[)\]*]|[.:,](?:\s|\*|\Z)| *\n| [-\u2013\u2014(]| (?:because|since|is)\b|\Z)"
 )
@@ -29,9 +29,11 @@ _TYPESETTING = re.compile(
 )
 # A capital on its own, in any language: not "X-ray", "°C" or the article that opens "A dog".
 _ALONE = re.compile(
-    r"(?<![A-Za-z\u00c0-\u024f\d°'\u2019-])([A-Z])(?![A-Za-z\u00c0-\u024f\d+'\u2019-]|\.\w)"
+    r"(?<![A-Za-z\u00c0-\u024f\d°'\u2019-])([A-Z])(?![A-Za-z\u00c0-\u024f\d+#'\u2019-]|\.\w)"
 )
-_AS_A_WORD = re.compile(r"(?:^|(?<=[.!?:] )|\n)\W*[AEOUY] (?=[^\W\d])|\bI (?=[a-z])")
+_AS_A_WORD = re.compile(
+    r"(?:^|(?<=[.!?:] )|\n)\W*[AEOUY] (?=[^\W\d])(?!\w{1,4} [A-Z]\b)|\bI (?=[a-z])"
+)
 _OTHER_NEGATION = re.compile(
     r"[不没非否]|ではな|ではあり|じゃな|아니|아닙|ليس|नहीं|\b(?:nicht|kein\w*|pas|non|não|nie|không|не|değil)\b",
     re.IGNORECASE,

@@ -134,8 +134,8 @@ class Outcomes(NamedTuple):
     def take(self, rows: np.ndarray) -> "Outcomes":
         questions, signals = columns.take(self.questions, rows), columns.take(self.signals, rows)
         graded = {key: columns.take(grades, rows) for key, grades in self.grades.items()}
-        said = {key: answers[rows] for key, answers in self.answers.items()}
-        return Outcomes(questions, said, graded, signals)
+        texts = {key: answers[rows] for key, answers in self.answers.items()}
+        return Outcomes(questions, texts, graded, signals)
 
     def as_columns(self) -> Columns:
         """Returns what a run stores. Clusters become numbers, as their names may be patients'."""
@@ -172,5 +172,5 @@ def grade(answers: Mapping[Key, np.ndarray], split: Columns, scorer: Scorer) -> 
     grades = {}
     if "answer" in split:
         grader = scorer.grader(split)
-        grades = {key: grader(said) for key, said in answers.items()}
+        grades = {key: grader(texts) for key, texts in answers.items()}
     return Outcomes(scorer.questions(split), answers, grades, {})

@@ -10,8 +10,8 @@ from lbsd_jax.cli.parsing import Command
 def _audit(words: list[str], request: AuditRequest) -> None:
     """Tells whether anyone's model sees or guesses, by asking it or from its predictions.
 
-    lbsd audit --annotations=FILE --images=DIR --model=HUB_NAME --out=DIR
-    lbsd audit --annotations=FILE --images=DIR --endpoint=URL --model=NAME --out=DIR
+    lbsd audit --annotations=FILE [--images=DIR] --model=HUB_NAME --out=DIR
+    lbsd audit --annotations=FILE [--images=DIR] --endpoint=URL --model=NAME --out=DIR
     lbsd audit [--annotations=FILE] [--questions=FILE] --predictions=[MODEL=]FILE... [--train=FILE]
         [--shuffled=[MODEL=]FILE] [--blind=[MODEL=]FILE] --out=DIR
     """
@@ -23,7 +23,7 @@ def _audit(words: list[str], request: AuditRequest) -> None:
 def _probes(words: list[str], request: ProbeRequest) -> None:
     """Writes a question set with its images shuffled and blank, for your model to answer.
 
-    lbsd probes --annotations=FILE [--questions=FILE] --images=DIR --out=DIR
+    lbsd probes --annotations=FILE [--questions=FILE] [--images=DIR] --out=DIR
     """
     from lbsd_jax.auditing.probes import write_probes
 
@@ -32,5 +32,5 @@ def _probes(words: list[str], request: ProbeRequest) -> None:
 
 COMMANDS = {
     "audit": Command(_audit, AuditRequest, (), range(1)),
-    "probes": Command(_probes, ProbeRequest, ("annotations", "images"), range(1)),
+    "probes": Command(_probes, ProbeRequest, ("annotations",), range(1)),
 }

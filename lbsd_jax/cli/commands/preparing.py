@@ -13,7 +13,7 @@ def _prepare(words: list[str], request: Request) -> None:
     """Reads and checks a data set's files, and stores them for training.
 
     lbsd prepare {vqacp_v2,vqacp_v1,vqa_v2} --data_dir=D (--source=DIR | --download) --features=PATH
-    lbsd prepare custom --data_dir=D --train=FILE --test=FILE --features=PATH
+    lbsd prepare custom --data_dir=D --train=FILE --test=FILE [--features=PATH]
         [--dataset=NAME] [--val=FILE] [--test=SPLIT=FILE]...
     lbsd prepare gqa_ood --data_dir=D --train=FILE --test={head,tail}=FILE --features=PATH
     lbsd prepare {squad,nli} --data_dir=D (--source=DIR | --download)

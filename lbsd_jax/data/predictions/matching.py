@@ -136,12 +136,12 @@ def _check_prompts(join: _Join, truth: Columns) -> None:
 
 
 def _check_repeats(replies: Replies) -> None:
-    given: dict[str, str] = {}
+    first: dict[str, str] = {}
     rows = replies.rows
     for key, answer, place in zip(rows["id"], rows["answer"], rows["place"], strict=True):
-        if given.setdefault(key, answer) != answer:
+        if first.setdefault(key, answer) != answer:
             raise UserError(
-                f"{place}: question {key} is repeated, with {given[key]!r} and {answer!r}. "
+                f"{place}: question {key} is repeated, with {first[key]!r} and {answer!r}. "
                 "Keep one."
             )
 
@@ -176,12 +176,13 @@ def _check_ids(
             console.warn(f"{origin}: {count}. They {_FAULTS[kind]}.")
 
 
-def _check_copy(replies: Replies, given: Predictions, truth: Columns) -> None:
+def _check_copy(replies: Replies, predicted: Predictions, truth: Columns) -> None:
     """Refuses, or warns of, predictions that only copy the truth while another column has text."""
-    if given.missing.all():
+    if predicted.missing.all():
         return
-    pairs = zip(given.answers[~given.missing], truth["answer"][~given.missing], strict=True)
-    if any(fold_answer(said) != fold_answer(true) for said, true in pairs):
+    answered = ~predicted.missing
+    pairs = zip(predicted.answers[answered], truth["answer"][answered], strict=True)
+    if any(fold_answer(reply) != fold_answer(true) for reply, true in pairs):
         return
     new = [name for name in replies.rivals if name not in truth and EXTRA + name not in truth]
     if new and replies.guessed:
@@ -200,11 +201,11 @@ def _marks(join: _Join, truth: Columns) -> Float[np.ndarray, " questions"]:
     if not replies.marks:
         return marks
     if replies.doubtful_marks:
-        said = columns.mapped(_folded, join.answers)
-        letters = columns.mapped(lambda text: text.strip("()").lower(), truth.get("letter", said))
-        is_true = said == columns.mapped(_folded, truth["answer"])
+        reply = columns.mapped(_folded, join.answers)
+        letters = columns.mapped(lambda text: text.strip("()").lower(), truth.get("letter", reply))
+        is_true = reply == columns.mapped(_folded, truth["answer"])
         if "letter" in truth:
-            is_true |= (said == letters) & (said != "")
+            is_true |= (reply == letters) & (reply != "")
         if is_true.any() and np.mean(marks[is_true] > 0) < _MOST:
             return np.full(len(marks), np.nan)
     console.note(
@@ -271,6 +272,6 @@ def match(
     answers = np.where(missing, "", answers)
     marks = _marks(join, truth) if with_marks else np.full(len(answers), np.nan)
     unknown = np.full(len(answers), np.nan)
-    given = Predictions(answers, missing, absent, blank & ~absent, places, p_yes, marks, unknown)
-    _check_copy(join.replies, given, truth)
-    return given
+    matched = Predictions(answers, missing, absent, blank & ~absent, places, p_yes, marks, unknown)
+    _check_copy(join.replies, matched, truth)
+    return matched

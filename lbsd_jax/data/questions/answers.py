@@ -25,9 +25,10 @@ def columns_in(table: Table) -> list[str]:
     return list(filter(COLUMN.fullmatch, table.names))
 
 
-def are_likely_in(table: Table) -> tuple[bool, bool]:
-    """Sorts a file of annotations after its file of questions."""
-    return bool(columns_in(table)), "question" not in table.names
+def are_likely_in(table: Table) -> tuple[bool, ...]:
+    """Sorts a file of annotations after its file of questions, even if no column is known."""
+    asks = any(cell_text(cell).endswith("?") for cell in table.records[0][1].values())
+    return bool(columns_in(table)), "question" not in table.names, not asks
 
 
 def with_chosen(table: Table) -> Table:

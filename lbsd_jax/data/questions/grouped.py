@@ -67,7 +67,7 @@ def _records(cell: list[Record] | None) -> list[Record]:
 def column_of(table: Table) -> str:
     """Returns the column that lists questions as objects, as Visual Genome's `qas` does."""
     for name in table.names:
-        match unprinted(next(filter(None, table.cells(name)), None)):
+        match next(filter(None, map(unprinted, table.cells(name))), None):
             case [dict(first), *_] if "question" in _records([first])[0]:
                 return name
     return ""

@@ -223,7 +223,6 @@ def read_splits(sources: Mapping[str, Sequence[File]], renames: Renames) -> dict
     taken = set(train.columns["question_id"].tolist())
     for split in splits.values():
         split.check_ids()
-        split.columns.pop("picture", None)
         shared = [key for key in split.columns["question_id"].tolist() if key in taken]
         if shared and split is not train:
             raise UserError(
