@@ -3,34 +3,51 @@
 import collections
 import contextlib
 import itertools
+import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
 
 from lbsd_jax import console
-from lbsd_jax.auditing.probes import AS_WRITTEN, NOISED, Probe, passes, picture_digest, picture_of
+from lbsd_jax.auditing import page
+from lbsd_jax.auditing.probes import NOISED, Probe, passes, picture_digest, picture_of
 from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Reply, Respondent
 from lbsd_jax.auditing.saved_answers import Asked, SavedAnswers
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.pictures import Album
 from lbsd_jax.data.predictions.failures import Failures
-from lbsd_jax.errors import LbsdError
+from lbsd_jax.errors import Interrupted, LbsdError
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import output
 from lbsd_jax.scoring.outcomes import DEBIASED, PASSES
+
+HOW_TO_CONTINUE = "The answers so far are saved. To continue, add --resume or resume=True."
+_MOST_UNANSWERED = 0.02  # Of a server's calls, for failures that may pass.
+_IN_A_ROW = 20  # Failures after which a server has to show that it still answers.
+_NOT_ASKED = Reply(failure="it was not asked, as it had stopped answering", may_pass=True)
+
+
+class Incomplete(Interrupted):
+    """A server left so many calls unanswered that a score would measure it, and not its model."""
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """The contents of audit.json."""
+        return {"format": page.FORMAT, "incomplete": str(self), "scores": {}, "verdicts": {}}
 
 
 def _probes(
     model: Respondent, splits: Sequence[Columns], request: AuditRequest
 ) -> dict[str, list[Probe]]:
     """Returns each pass over all the splits."""
-    template = None if model.takes_instructions else AS_WRITTEN
-    if request.prompt:
-        template = request.prompt.replace("\\n", "\n")  # A shell leaves it as two characters.
-    by_split = [passes(split, template) for split in splits]
+    template = (request.prompt or "").replace("\\n", "\n")  # A shell leaves it as two characters.
+    by_split = [passes(split, model.takes, template) for split in splits]
     probes = {name: [probe for split in by_split for probe in split[name]] for name in PASSES}
     if request.noise:  # A question without labels cannot be corrected, so it is not asked again.
         probes[NOISED] = [probe._replace(noised=bool(probe.labels)) for probe in probes[DEBIASED]]
@@ -52,36 +69,70 @@ class Interview:
         self._is_error, self._passes = Failures(*splits), _probes(model, splits, request)
         probes = dict.fromkeys(itertools.chain(*self._passes.values()))
         digests = {key: picture_digest(key, album) for key in {p.image_id for p in probes}}
-        self._keys = {p: Asked(digests[p.image_id] + "-noised" * p.noised, p.text) for p in probes}
+        self._keys = {
+            probe: Asked(digests[probe.image_id] + ("-noised" if probe.noised else ""), probe.text)
+            for probe in probes
+        }
         self.saved, self._lock = SavedAnswers(path, model, album, request.resume), threading.Lock()
-        self._failures = collections.Counter[str]()
+        self._failed, self._is_down = dict[Asked, Reply](), False
         model.has_answered = bool(self.saved.answers)
 
+    def _reply(self, probe: Probe) -> Reply:
+        reply = self.saved.answers.get(self._keys[probe])
+        if reply is None or self._is_error(reply.text):
+            return self._failed.get(self._keys[probe], _NOT_ASKED)
+        return reply
+
     def unanswered(self) -> list[Probe]:
-        return [probe for probe, key in self._keys.items() if key not in self.saved.answers]
+        return [probe for probe in self._keys if not self._reply(probe).finished]
 
     def _put(self, probes: Sequence[Probe]) -> int:
-        """Asks one batch and keeps its answers. Returns its size."""
+        """Asks one batch and keeps its replies. Returns how many are answers."""
         replies = self._model([picture_of(probe, self._album) for probe in probes], probes)
-        by_key = zip(map(self._keys.__getitem__, probes), replies, strict=True)
+        answers: dict[Asked, Reply] = {}
+        for probe, reply in zip(probes, replies, strict=True):
+            if reply.finished and self._is_error(reply.text):
+                reply = Reply(failure="its reply was blank or an error's text")
+            (answers if reply.finished else self._failed)[self._keys[probe]] = reply
         with self._lock:
-            self._failures.update(reply.failure for reply in replies if reply.failure)
-            self.saved.add({key: reply for key, reply in by_key if not self._is_error(reply.text)})
-        return len(probes)
+            self.saved.add(answers)
+        return len(answers)
+
+    def _ask_server(self, waiting: Sequence[Probe], bar: tqdm) -> None:
+        """Makes requests side by side, for as long as the server answers."""
+        pool, failures = ThreadPoolExecutor(self._batch_size), 0
+        try:
+            # The first request goes alone, since it shows which options the server takes.
+            for part in (waiting[:1], waiting[1:]):
+                for is_answered in pool.map(self._put, ([probe] for probe in part)):
+                    bar.update()
+                    failures = 0 if is_answered else failures + 1
+                    if failures == _IN_A_ROW:
+                        # A server that only rejects a picture still answers about another.
+                        answered = (probe for probe in self._keys if self._reply(probe).finished)
+                        self._is_down, failures = not self._put([next(answered, waiting[-1])]), 0
+                    if self._is_down:
+                        return
+        finally:
+            self._model.stopped.set()
+            pool.shutdown(cancel_futures=True)  # Waits for the answers that are paid for already.
 
     def _report_failures(self) -> None:
-        name, failed, total = self._model.name, len(self.unanswered()), len(self._keys)
-        why = "".join(f" {count:,} times, {why}." for why, count in self._failures.most_common(3))
-        if why and failed == total:
+        failed = [self._reply(probe) for probe in self.unanswered()]
+        name, total = self._model.name, len(self._keys)
+        reasons = collections.Counter(reply.failure for reply in failed).most_common(3)
+        why = "".join(f" {count:,} times, {reason}." for reason, count in reasons)
+        is_refused = not any(reply.may_pass for reply in self._failed.values())
+        if len(failed) == total and is_refused and (self._model.identity or self._model.is_served):
             raise LbsdError(f"{name} gave no answer at all.{why} Check the model and the prompt.")
+        summary = f"{name} failed on {len(failed):,} of {total:,} calls.{why}"
+        if sum(self._is_down or reply.may_pass for reply in failed) > _MOST_UNANSWERED * total:
+            raise Incomplete(f"The audit is incomplete, and has no score or verdict: {summary}")
         if failed:
-            console.warn(
-                f"{name} failed on {failed:,} of {total:,} calls.{why} With --resume, only those "
-                "are asked again."
-            )
+            console.warn(f"{summary} With --resume, only those are asked again.")
 
     def ask(self) -> dict[str, list[Reply]]:
-        """Returns the replies in each pass. A call that failed has no text."""
+        """Returns the replies in each pass."""
         name, waiting, total = self._model.name, self.unanswered(), len(self._keys)
         if self._model.identity or self._model.is_served:
             # Questions about one picture go together, so that it can be encoded once.
@@ -89,20 +140,39 @@ class Interview:
         reused = total - len(waiting)
         beside = f", beside {reused:,} saved answers" if reused else ""
         console.note(f"{name}: {len(waiting):,} requests{beside}.")
-        size = 1 if self._model.is_served else self._batch_size
-        batches = [waiting[start : start + size] for start in range(0, len(waiting), size)]
-        # A server's first request goes alone, since it shows which options the server takes.
-        alone = 1 if self._model.is_served else len(batches)
-        bar = console.progress(name, total=total, initial=reused, unit="question")
-        with bar, ThreadPoolExecutor(self._batch_size) as pool:
-            for batch in batches[:alone]:
-                bar.update(self._put(batch))
-            for count in pool.map(self._put, batches[alone:]):
-                bar.update(count)
+        with console.progress(name, total=total, initial=reused, unit="question") as bar:
+            if self._model.is_served:
+                self._ask_server(waiting, bar)
+            else:
+                for start in range(0, len(waiting), self._batch_size):
+                    self._put(batch := waiting[start : start + self._batch_size])
+                    bar.update(len(batch))
         self._report_failures()
-        answers = self.saved.answers
-        replies = {probe: answers.get(key, Reply("")) for probe, key in self._keys.items()}
-        return {name: [replies[probe] for probe in probes] for name, probes in self._passes.items()}
+        return {name: [*map(self._reply, probes)] for name, probes in self._passes.items()}
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as an exception that no `except Exception` of a model or a library swallows."""
+
+    exit_status = Interrupted.exit_status
+
+
+@contextlib.contextmanager
+def _continuable() -> Iterator[None]:
+    """Makes SIGTERM wait for the requests under way, and tells whatever stops how to continue."""
+
+    def terminate(*_: object) -> None:
+        raise Terminated
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, terminate) or signal.SIG_DFL
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        try:
+            yield
+        except BaseException as stop:
+            stop.add_note(HOW_TO_CONTINUE)
+            raise
 
 
 @contextlib.contextmanager
@@ -121,6 +191,7 @@ def interviewing(
             if interview.unanswered():
                 models[label].prepare()
             interview.saved.write(finished=False)
-        yield interviews
+        with _continuable() if folder else contextlib.nullcontext():
+            yield interviews
         for interview in interviews.values():
             interview.saved.write(finished=True)

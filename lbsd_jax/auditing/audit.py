@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lbsd_jax import console
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.auditing import evidence
+from lbsd_jax.auditing.asking import HOW_TO_CONTINUE, Incomplete
 from lbsd_jax.auditing.page import SCORE_SECTIONS, as_json, scope, score_tables
 from lbsd_jax.auditing.procedure import run_audit
 from lbsd_jax.auditing.request import AuditRequest, parts_of
@@ -62,6 +64,19 @@ class Audit:
         )
 
 
+class IncompleteAudit(Audit):
+    """An audit without scores or verdicts. `results["incomplete"]` says why."""
+
+    def __init__(self, why: Incomplete) -> None:
+        vars(self)["results"] = why.results
+
+    def __repr__(self) -> str:
+        return f"{self.results['incomplete']} {HOW_TO_CONTINUE}"
+
+    __str__ = __repr__
+    _repr_html_ = None  # type: ignore[assignment]
+
+
 def _is_model(text: str, request: AuditRequest) -> bool:
     """Tells a model's name or folder from a file of predictions or a run folder."""
     if local(text).exists():
@@ -73,14 +88,15 @@ def _by_name(name: str, request: AuditRequest) -> Respondent:
     if request.endpoint and not is_export(name):
         from lbsd_jax.auditing.endpoint import Endpoint
 
-        return Endpoint(request.endpoint, name)
+        return Endpoint(request.endpoint, name, request.max_tokens, request.key_over_http)
+    hub.unpin(name)  # An earlier audit in this process may have had an earlier upload.
     if RunFolder(name).exists or is_export(name, on_hub=True):
         from lbsd_jax.auditing.trained_model import Run, TrainedModel
 
         return TrainedModel(Run(name, trust_remote_code=request.trust_remote_code))
-    from lbsd_jax.auditing.hub_model import HubModel
+    from lbsd_jax.auditing.hub_model import hub_model
 
-    return HubModel(name, request.trust_remote_code)
+    return hub_model(name, request.trust_remote_code, request.max_tokens)
 
 
 def _source(model: Any, request: AuditRequest) -> Any:
@@ -159,8 +175,14 @@ def audit(
         skip_missing_images: Whether to leave out questions that have no photograph.
         **options: The other flags of `lbsd audit`, such as `endpoint`, `train` and `by`. With
             `resume=True`, a callable or a server continues from the answers saved in `out`.
+
+    If a server was unavailable for over 2% of the calls, `results` has `incomplete` and no scores.
     """
     options |= {"sample": sample, "batch_size": batch_size}
     options |= {"skip_missing_images": skip_missing_images, "images": images, "out": out}
     request = AuditRequest(annotations=annotations, predictions=(), **options)
-    return _audited(request, _models(model, request))
+    try:
+        return _audited(request, _models(model, request))
+    except Incomplete as why:
+        console.warn(str(why))
+        return IncompleteAudit(why)

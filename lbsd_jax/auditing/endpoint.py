@@ -1,44 +1,69 @@
 """A model behind an OpenAI-compatible server."""
 
 import base64
+import contextlib
 import io
+import ipaddress
+import json
 import os
 import re
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import openai
 from PIL import Image
 
-from lbsd_jax import console
 from lbsd_jax.auditing.probes import Probe
-from lbsd_jax.auditing.respondents import Reply, Respondent, generated, opens_with_label
-from lbsd_jax.errors import LbsdError, UserError
-from lbsd_jax.scoring.final_answer import without_reasoning
+from lbsd_jax.auditing.respondents import CUT_OFF, Reply, Respondent, generated
+from lbsd_jax.errors import UserError
 
-_SHORT, _LONG = 32, 2048  # Tokens for an answer, and for thoughts before it.
-_RETRIES, _TIMEOUT = 6, 300
-_MOST_FAILURES = 20  # In a row, after which the server is taken to be down.
-_LOSSLESS_PIXELS = 2**20
+_SHORT = 32  # Tokens for an answer without thoughts.
+_RETRIES, _TIMEOUT, _LONGEST_WAIT = 6, 300, 120
+_LOSSLESS_PIXELS, _LONGEST_SIDE, _LONGEST_URL = 2**20, 8000, 5_000_000  # Anthropic's limits.
+_FINISHED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete", "completed")
+_BROKEN_OFF = ("abort", "error", "cancelled", "timeout", "insufficient_system_resource")
+# As in "retryDelay": "37s", "try again in 1m30s" and "retry after 20 seconds".
+_DELAY = re.compile(r"(?:retry|try again)\D{0,12}(?:(\d+)m(?=\d))?(\d+(?:\.\d+)?) ?(ms|s|m)", re.I)
 Options = dict[str, Any]
 
 
+def may_send_key(url: str) -> bool:
+    """Tells whether nobody on the way could read a key: it goes over TLS, or to this machine."""
+    address = urllib.parse.urlsplit(url)
+    if address.scheme == "https" or address.hostname == "localhost":
+        return True
+    with contextlib.suppress(ValueError):
+        host = ipaddress.ip_address(address.hostname or "")
+        return host.is_loopback or host.is_unspecified
+    return False
+
+
 def _data_url(photo: Image.Image) -> str:
-    """Sends the pixels alone, without the file's metadata."""
+    """Sends the pixels alone, without the file's metadata, and no more than services take."""
     kind = "png" if photo.width * photo.height <= _LOSSLESS_PIXELS else "jpeg"
-    buffer, pixels = io.BytesIO(), Image.frombytes(photo.mode, photo.size, photo.tobytes())
-    pixels.save(buffer, kind, quality=95, compress_level=1)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    pixels, side = Image.frombytes(photo.mode, photo.size, photo.tobytes()), _LONGEST_SIDE
+    while True:
+        pixels.thumbnail((side, side))
+        pixels.save(buffer := io.BytesIO(), kind, quality=95, compress_level=1)
+        url = f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        if len(url) <= _LONGEST_URL:
+            return url
+        side = max(pixels.size) * 3 // 4
 
 
 def _is_spent(status: int, body: str) -> bool:
     return status == 402 or (status == 429 and "insufficient_quota" in body)
 
 
-def _never_wait_for_quota(response: Any) -> None:
-    if response.status_code == 429 and _is_spent(429, str(response.read())):
-        response.headers["x-should-retry"] = "false"
+def _may_pass(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
+
+
+def delay_in(body: str) -> float:
+    """Returns the seconds that an error's text says to wait, or 0."""
+    minutes, number, unit = match.groups("0") if (match := _DELAY.search(body)) else ("0", "0", "s")
+    return 60 * int(minutes) + float(number) * {"ms": 0.001, "s": 1, "m": 60}[unit.lower()]
 
 
 def _without_refused(options: Options, complaint: str) -> Options:
@@ -56,29 +81,32 @@ def _without_refused(options: Options, complaint: str) -> Options:
     return options
 
 
-def _reply(choice: Any, labels: Sequence[str]) -> Reply:
-    message = choice.message
-    text = str(message.content or "").strip()
-    if message.refusal or choice.finish_reason == "content_filter":
-        return Reply("", failure="it refused")
-    if not without_reasoning(text):
-        is_cut = choice.finish_reason == "length"
-        return Reply("", failure="it was still thinking" if is_cut else "its reply was empty")
-    if any(getattr(message, field, None) for field in ("reasoning", "reasoning_content")):
-        return Reply(text)
-    steps = [
-        (step.token, [(rival.token, rival.logprob) for rival in step.top_logprobs or [step]])
-        for step in (choice.logprobs and choice.logprobs.content) or ()
-    ]
-    return generated(text, steps, labels)
+def _reply(choice: Mapping[str, Any], labels: Sequence[str]) -> Reply:
+    message, ending = choice.get("message") or {}, (choice.get("finish_reason") or "stop").lower()
+    if message.get("refusal") or ending in ("content_filter", "refusal"):
+        return Reply(failure="it refused")
+    if ending.endswith(("length", "max_tokens")):
+        return CUT_OFF
+    if ending not in _FINISHED:
+        return Reply(failure=f"its reply ended with {ending!r}", may_pass=ending in _BROKEN_OFF)
+    content = choice["message"].get("content")
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    texts = [part["text"] for part in parts if part["type"] in ("text", "output_text")]
+    has_thought = len(texts) < len(parts) or message.get("reasoning")
+    steps = []
+    if not (has_thought or message.get("reasoning_content")):  # Its first word would be a thought.
+        for step in (choice.get("logprobs") or {}).get("content") or ():
+            rivals = step.get("top_logprobs") or [step]
+            steps.append((step["token"], [(rival["token"], rival["logprob"]) for rival in rivals]))
+    return generated("".join(str(text) for text in texts if text is not None), steps, labels)
 
 
 class Endpoint(Respondent):
-    """Learns from the server's errors which options it takes, and how long its model thinks."""
+    """Learns from the server's errors which options it takes."""
 
     is_served = True
 
-    def __init__(self, url: str, name: str) -> None:
+    def __init__(self, url: str, name: str, max_tokens: int, key_over_http: bool) -> None:
         address = urllib.parse.urlsplit(url)
         if address.scheme not in ("http", "https") or not address.hostname:
             raise UserError("--endpoint is no address. Write it as http://127.0.0.1:8000/v1.")
@@ -86,24 +114,27 @@ class Endpoint(Respondent):
             raise UserError("--endpoint must hold no key or query. Put the key in OPENAI_API_KEY.")
         self._url = url.rstrip("/").removesuffix("/chat/completions")
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        self._model = name
+        self._sends_key = key_over_http or may_send_key(url)
+        self._model, self._max_tokens = name, max_tokens
         self.name = os.path.basename(name) if os.path.isabs(name) else name  # A page has no paths.
         # A redirect would send photographs elsewhere, and a proxy could read them in plain HTTP.
         transport = openai.DefaultHttpxClient(
             follow_redirects=False,
             trust_env=address.scheme == "https",
-            event_hooks={"response": [_never_wait_for_quota]},
+            event_hooks={"response": [self._before_retry]},
         )
+        is_openai = address.scheme == "https" and address.hostname.endswith(".openai.com")
+        withheld: Any = () if is_openai else ("OpenAI-Organization", "OpenAI-Project")
         self._client = openai.OpenAI(
             base_url=self._url,
-            api_key=self._key or "none",
+            api_key=self._key if self._key and self._sends_key else "none",
+            default_headers=dict.fromkeys(withheld, openai.Omit()),  # type: ignore[arg-type]
             max_retries=_RETRIES,
             timeout=_TIMEOUT,
             http_client=transport,
         )
         self._options: Options = {"temperature": 0, "logprobs": True, "top_logprobs": 20}
         self._options["max_tokens"] = _SHORT
-        self._length, self._failures = _SHORT, 0
 
     def prepare(self) -> None:
         try:
@@ -113,73 +144,96 @@ class Endpoint(Respondent):
         except (openai.APIError, ValueError):
             pass  # It is there, and need not list its models.
 
-    def _complaint(self, error: Exception) -> str:
-        """Returns what went wrong. A server may quote the key."""
-        text = " ".join(str(error).split())
-        return (text.replace(self._key, "***") if self._key else text)[:300].rstrip(".")
+    def _before_retry(self, response: Any) -> None:
+        """Keeps a wait that only an error's text names, and tells the client when to give up."""
+        if not _may_pass(response.status_code):
+            return
+        body, headers = response.read().decode(errors="replace"), response.headers
+        delay = 0 if "retry-after" in headers or "retry-after-ms" in headers else delay_in(body)
+        is_hopeless = _is_spent(response.status_code, body) or delay > _LONGEST_WAIT
+        if is_hopeless or self.stopped.wait(delay):
+            headers["x-should-retry"] = "false"
+
+    def _masked(self, text: str) -> str:
+        """A server may quote the key. A stand-in such as `none` is no secret, and is spared."""
+        if len(self._key) < 7:
+            return text
+        spellings = self._key, urllib.parse.quote(self._key, safe=""), self._key.replace("/", r"\/")
+        return re.sub("|".join(map(re.escape, spellings)), "***", text, flags=re.IGNORECASE)
+
+    def _complaint(self, error: object) -> str:
+        if isinstance(error, openai.APIStatusError):  # Its own text omits an error inside a list.
+            error = f"{error.status_code} {error.response.text}"
+        return " ".join(self._masked(str(error)).split())[:300].rstrip(".")
+
+    def _failure(self, error: openai.APIError) -> Reply:
+        status = getattr(error, "status_code", 408)  # A connection that failed has none.
+        return Reply(failure=self._complaint(error), may_pass=_may_pass(status))
 
     def _stop_if_hopeless(self, error: openai.APIStatusError) -> None:
         status = error.status_code
-        if status in (401, 407):
+        if status in (401, 403, 407) and not self._sends_key:
+            remedy = (
+                "No key goes over plain HTTP. Use HTTPS or, on your own network, --key_over_http"
+            )
+        elif status in (401, 407):
             remedy = "Put its key in the environment variable OPENAI_API_KEY"
         elif status in (404, 405):
             remedy = f"Check that --endpoint ends in /v1, and that it serves --model={self._model}"
         elif status < 400:
             remedy = "Photographs go to no other address. If you trust that one, give it instead"
         elif _is_spent(status, error.response.text):
-            remedy = "The quota is spent. Once it is not, add --resume"
+            remedy = "The quota is spent. Add to it"
         else:
             return
         raise UserError(f"{self._url} replied: {self._complaint(error)}. {remedy}.") from None
 
-    def _complete(self, content: Any, length: int) -> Any:
-        """Returns the server's first choice."""
+    def _complete(self, messages: Any, labels: Sequence[str], budget: int) -> Reply:
+        """Makes one request. An option is dropped for good only if the request then succeeds."""
+        options = known = self._options
         while True:
-            options = self._options
-            sent: Options = {
-                name: length if "tokens" in name else options[name] for name in options
-            }
+            sent = options | {name: budget for name in options if "tokens" in name}
             try:
-                completion = self._client.chat.completions.create(
-                    model=self._model, messages=[{"role": "user", "content": content}], **sent
-                )
+                completions = self._client.chat.completions.with_raw_response
+                body = completions.create(model=self._model, messages=messages, **sent).text
+                break
             except openai.APIStatusError as error:
-                fewer = _without_refused(options, error.response.text)
+                complaint = error.response.text.lower()
+                if error.status_code == 400 and re.search("was reached|higher max", complaint):
+                    return CUT_OFF  # OpenAI's word for a thought that used up the budget.
+                fewer = _without_refused(options, complaint)
                 if fewer == options or error.status_code not in (400, 403, 422):
                     self._stop_if_hopeless(error)
                     raise
-                if self._options is options:  # Another request may have learned more meanwhile.
-                    self._options = fewer
-                continue
-            if not (getattr(completion, "choices", None) and completion.choices[0].message):
-                raise ValueError(f"the reply was no chat completion: {completion}")
-            return completion.choices[0]
+                options = fewer
+        if options != known:
+            self._options = options
+        try:
+            reply = _reply(json.loads(body)["choices"][0], labels)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            # A gateway may pass an error on with the status 200.
+            code = re.search(r'"code":\s*(\d{3})\b', body)
+            failure = f"the reply was no chat completion: {self._complaint(body)}"
+            return Reply(failure=failure, may_pass=not code or _may_pass(int(code[1])))
+        return reply._replace(text=self._masked(reply.text), failure=self._masked(reply.failure))
 
     def _ask(self, photo: Image.Image, probe: Probe) -> Reply:
+        """Asks for a short reply, and then for as long a one as the context has room for."""
         image = {"type": "image_url", "image_url": {"url": _data_url(photo)}}
-        content, length = [image, {"type": "text", "text": probe.text}], self._length
-        choice = self._complete(content, length)
-        is_cut = choice.finish_reason == "length" and length < _LONG
-        if is_cut and not opens_with_label(str(choice.message.content or ""), probe.labels):
-            if self._length < _LONG:
-                self._length = _LONG
-                console.note(f"{self.name} was cut off, so it now gets up to {_LONG:,} tokens.")
-            choice = self._complete(content, _LONG)
-        return _reply(choice, probe.labels)
+        messages = [{"role": "user", "content": [image, {"type": "text", "text": probe.text}]}]
+        budget = self._max_tokens
+        try:
+            short = self._complete(messages, probe.labels, min(_SHORT, budget))
+        except openai.APIError as error:
+            short = self._failure(error)
+        reply, lacks_tokens = short, short == CUT_OFF or "tokens" in short.failure
+        while lacks_tokens and budget > _SHORT and not reply.may_pass:
+            try:
+                return self._complete(messages, probe.labels, budget)
+            except openai.APIError as error:
+                reply, budget = self._failure(error), budget // 2
+                lacks_tokens = reply != short  # Otherwise the budget makes no difference.
+        return reply
 
     def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
-        try:
-            replies = [self._ask(*asked) for asked in zip(photos, probes, strict=True)]
-        except LbsdError:
-            raise
-        except (openai.APIError, ValueError) as error:
-            self._failures += 1
-            failure = self._complaint(error)
-            if self._failures >= _MOST_FAILURES:
-                raise LbsdError(
-                    f"{self._url} failed {_MOST_FAILURES} times in a row: {failure}. The answers "
-                    "so far are saved. Once it works, add --resume."
-                ) from None
-            return [Reply("", failure=failure)] * len(probes)
-        self._failures = 0
-        return replies
+        return [self._ask(photo, probe) for photo, probe in zip(photos, probes, strict=True)]

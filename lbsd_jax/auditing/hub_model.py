@@ -1,25 +1,30 @@
 """A vision-language model that `transformers` runs, from the Hugging Face hub or a folder."""
 
-import functools
+import collections
 import importlib.util
+import re
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from lbsd_jax import console
+from lbsd_jax.auditing import respondents
 from lbsd_jax.auditing.probes import Probe
-from lbsd_jax.auditing.respondents import Reply, Respondent, generated, opens_with_label
-from lbsd_jax.errors import UserError, missing_extra
-from lbsd_jax.io import hub, storage
+from lbsd_jax.auditing.respondents import CUT_OFF, Reply, Respondent, Steps, Tokens, generated
+from lbsd_jax.errors import LbsdError, UserError, is_out_of_memory, missing_extra
+from lbsd_jax.io import hub
 from lbsd_jax.io.paths import local
 
-_SHORT, _LONG = 16, 1024  # Tokens for an answer, and for thoughts before it.
+_SHORT = 16  # Tokens for an answer without thoughts.
 _RIVALS, _FIRST_TOKENS = 100, 4
 # These encode each row of a batch on its own.
 _TOWERS = (
     "Idefics3VisionTransformer",
     "SmolVLMVisionTransformer",
+    "BlipVisionModel",
     "CLIPVisionModel",
     "SiglipVisionModel",
 )
@@ -40,110 +45,197 @@ def _once_per_picture(forward: Callable[..., Any]) -> Callable[..., Any]:
     return shared
 
 
-class HubModel(Respondent):
-    """Answers greedily, in batches, on the best device that PyTorch finds."""
+def _likeliest(logits: Any, text_of: Callable[[int], str]) -> list[Tokens]:
+    """Returns each row's likeliest tokens or answers, the best first."""
+    values, ids = logits.float().log_softmax(-1).topk(min(_RIVALS, logits.shape[-1]))
+    rows = zip(ids.tolist(), values.tolist(), strict=True)
+    return [list(zip(map(text_of, row), logprobs, strict=True)) for row, logprobs in rows]
 
-    def __init__(self, name: str, trust_remote_code: bool) -> None:
-        if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-            raise missing_extra(f"Running {name}", "transformers")
-        hub.model_config(name)  # Refuses a wrong name, and fixes the revision.
+
+def dtype_for(saved: str, device: str, has_bfloat16: bool) -> str:
+    """Returns the type to compute in, given that of the saved weights."""
+    if device == "cpu" or saved == "float32":
+        return "float32"
+    return "auto" if has_bfloat16 else "float16"
+
+
+def _refusal(source: str, error: Exception) -> UserError:
+    if "trust_remote_code" in str(error):
+        return UserError(
+            f"{source} comes with code of its own. If you have read it and trust it, add "
+            "--trust_remote_code."
+        )
+    remedy = "Choose another, or serve it and give --endpoint"
+    if re.search("torchvision|`accelerate`", "".join(traceback.format_exception(error)), re.I):
+        remedy = 'Run pip install ".[transformers]", with torch and torchvision from one index'
+    reason = " ".join(str(error).split())[:300]
+    return UserError(f"transformers cannot load {source} ({reason}). {remedy}.")
+
+
+class ChatModel(Respondent):
+    """Answers greedily, in batches, on the best devices that PyTorch finds."""
+
+    _auto_class = "AutoModelForImageTextToText"
+
+    def __init__(self, name: str, trust_remote_code: bool, max_tokens: int) -> None:
+        self.identity, self._max_tokens = respondents.identity_of(name), max_tokens
         if local(name).is_dir():
-            self.name, self.identity = local(name).resolve().name, hub.stamp(name)
-            self._source, revision = str(local(name)), ""
+            self.name, self._source, revision = local(name).resolve().name, str(local(name)), ""
         else:
-            self.name, self.identity = name.rpartition("/")[2], storage.digest(hub.pinned(name))
+            self.name = name.rpartition("/")[2]
             self._source, _, revision = hub.pinned(name).partition("@")
         self._loading = {"revision": revision or None, "trust_remote_code": trust_remote_code}
 
-    @functools.cached_property
-    def _loaded(self) -> tuple[Any, Any]:
+    def prepare(self) -> None:
         import torch
         import transformers
 
         transformers.logging.set_verbosity_error()
-        device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        has_bfloat16 = device != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
         try:
-            transformers.AutoConfig.from_pretrained(self._source, **self._loading)  # Fails soonest.
+            config = transformers.AutoConfig.from_pretrained(self._source, **self._loading)
             processor = transformers.AutoProcessor.from_pretrained(self._source, **self._loading)
-            model = transformers.AutoModelForImageTextToText.from_pretrained(
-                self._source, dtype="float32" if device == "cpu" else "auto", **self._loading
+            model = getattr(transformers, self._auto_class).from_pretrained(
+                self._source,
+                dtype=dtype_for(str(config.dtype).removeprefix("torch."), device, has_bfloat16),
+                device_map=None if device == "cpu" else "auto",  # Over several cards, if need be.
+                **self._loading,
             )
-        except (ValueError, OSError, ImportError) as error:
-            if "trust_remote_code" in str(error):
-                raise UserError(
-                    f"{self._source} comes with code of its own. If you have read it and trust "
-                    "it, add --trust_remote_code."
-                ) from None
-            reason = " ".join(str(error).split())[:300]
-            raise UserError(
-                f"transformers cannot load {self._source} as a vision-language model ({reason}). "
-                "Choose another, or serve it and give --endpoint."
-            ) from error
-        if not getattr(processor, "chat_template", None):
+        except (ValueError, OSError, ImportError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise _refusal(self._source, error) from error
+        if self.takes == "instructions" and not getattr(processor, "chat_template", None):
             raise UserError(f"{self._source} has no chat template. Audit it as a Python callable.")
-        processor.tokenizer.padding_side = "left"
+        processor.tokenizer.padding_side = "right" if config.is_encoder_decoder else "left"
         for module in model.modules():
             if type(module).__name__ in _TOWERS:
                 module.forward = _once_per_picture(module.forward)
         console.note(f"{self.name} runs on {device}, in {str(model.dtype).partition('.')[2]}.")
-        return processor, model.to(device).eval()
+        self._processor, self._model = processor, model.eval()
 
-    def prepare(self) -> None:
-        self._loaded  # noqa: B018
+    def _group(self, photo: Image.Image, probe: Probe) -> int:
+        """Only the questions of one group share a batch: here, those whose photograph fits a tile.
 
-    def _fits_one_tile(self, photo: Image.Image) -> bool:
-        """SmolVLM would enlarge it and cut it into 17 tiles, which show nothing more."""
-        images = self._loaded[0].image_processor
+        SmolVLM would enlarge such a photograph and cut it into 17 tiles, which show nothing more.
+        """
+        images = self._processor.image_processor
         tile = getattr(images, "do_image_splitting", False) and getattr(images, "max_image_size", 0)
         return isinstance(tile, dict) and max(photo.size) <= tile["longest_edge"]
 
-    def _generate(
-        self, photos: list[Image.Image], probes: Sequence[Probe], length: int
-    ) -> list[tuple[Reply, bool]]:
-        """Returns each reply, and whether it was cut off before its answer."""
-        processor, model = self._loaded
+    def _inputs(self, photos: list[Image.Image], probes: Sequence[Probe]) -> Any:
         asked = ([{"type": "image"}, {"type": "text", "text": probe.text}] for probe in probes)
         chats = [[{"role": "user", "content": content}] for content in asked]
-        prompts = processor.apply_chat_template(chats, add_generation_prompt=True)
-        options = {"do_image_splitting": False} if self._fits_one_tile(photos[0]) else {}
-        if (start := processor.tokenizer.bos_token) and prompts[0].startswith(start):
+        prompts = self._processor.apply_chat_template(chats, add_generation_prompt=True)
+        options = {"do_image_splitting": False} if self._group(photos[0], probes[0]) else {}
+        if (start := self._processor.tokenizer.bos_token) and prompts[0].startswith(start):
             options["add_special_tokens"] = False
         images = [[photo] for photo in photos]
-        inputs = processor(
+        inputs = self._processor(
             text=prompts, images=images, padding=True, return_tensors="pt", **options
         )
-        output = model.generate(
-            **inputs.to(model.device, model.dtype),
-            max_new_tokens=length,
+        return inputs.to(self._model.device, self._model.dtype)
+
+    def _decoding(self, inputs: Any) -> tuple[int, Any]:
+        """Returns how many tokens come before a reply, and those that end one."""
+        start = 1 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+        return start, self._model.generation_config.eos_token_id
+
+    def _generate(self, inputs: Any, budget: int) -> Sequence[tuple[str | None, Steps]]:
+        """Returns each reply's text, or None if it did not end in time, and its first tokens."""
+        (start, ends), decode = self._decoding(inputs), self._processor.decode
+        config = self._model.config.get_text_config(decoder=True)
+        room = getattr(config, "max_position_embeddings", start + budget) - start
+        budget = min(budget, max(room, _SHORT))
+        output = self._model.generate(
+            **inputs,
+            max_new_tokens=budget,
             do_sample=False,
             num_beams=1,
-            output_logits=length == _SHORT,
+            output_logits=budget <= _SHORT,
             return_dict_in_generate=True,
         )
-        new, decode = output.sequences[:, inputs["input_ids"].shape[1] :], processor.decode
         first = (output.logits or ())[:_FIRST_TOKENS]
-        ranked = [logits.float().log_softmax(-1).topk(_RIVALS) for logits in first]
+        ranked = [_likeliest(logits, decode) for logits in first]
         replies = []
-        for row, probe in enumerate(probes):
-            steps = []
-            for token, (values, ids) in zip(new[row], ranked, strict=False):
-                rivals = zip(map(decode, ids[row].tolist()), values[row].tolist(), strict=True)
-                steps.append((decode(token), list(rivals)))
-            text = decode(new[row], skip_special_tokens=True).strip()
-            is_cut = new.shape[1] == length and decode(new[row, -1], skip_special_tokens=True)
-            is_cut = bool(is_cut) and not opens_with_label(text, probe.labels)
-            replies.append((generated(text, steps, probe.labels), is_cut))
+        for row, tokens in enumerate(output.sequences[:, start:].tolist()):
+            steps = [(decode(t), rivals[row]) for t, rivals in zip(tokens, ranked, strict=False)]
+            has_ended = len(tokens) < budget or np.isin(tokens, ends).any()
+            replies.append((decode(tokens, skip_special_tokens=True) if has_ended else None, steps))
         return replies
 
+    def _replies(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
+        short = self._generate(self._inputs(photos, probes), min(_SHORT, self._max_tokens))
+        texts = {row: text for row, (text, _) in enumerate(short)}
+        if (cut := [row for row in texts if texts[row] is None]) and self._max_tokens > _SHORT:
+            inputs = self._inputs([photos[row] for row in cut], [probes[row] for row in cut])
+            for row, (text, _) in zip(cut, self._generate(inputs, self._max_tokens), strict=True):
+                texts[row] = text
+        # Greedy decoding repeats itself, so a longer reply began with the same tokens.
+        return [
+            CUT_OFF if text is None else generated(text, short[row][1], probes[row].labels)
+            for row, text in texts.items()
+        ]
+
     def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
-        replies: dict[int, Reply] = {}
-        for is_small in (True, False):
-            rows = [i for i, photo in enumerate(photos) if self._fits_one_tile(photo) == is_small]
-            for length in (_SHORT, _LONG):
-                if rows:
-                    new = self._generate(
-                        [photos[i] for i in rows], [probes[i] for i in rows], length
-                    )
-                    replies |= {row: reply for row, (reply, _) in zip(rows, new, strict=True)}
-                    rows = [row for row, (_, is_cut) in zip(rows, new, strict=True) if is_cut]
+        groups, replies = collections.defaultdict(list), dict[int, Reply]()
+        for row, (photo, probe) in enumerate(zip(photos, probes, strict=True)):
+            groups[self._group(photo, probe)].append(row)
+        for rows in groups.values():
+            batch = [photos[row] for row in rows], [probes[row] for row in rows]
+            try:
+                replies |= zip(rows, self._replies(*batch), strict=True)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise LbsdError(
+                    f"{self.name} ran out of memory on {len(rows)} questions at a time. Give a "
+                    "smaller --batch_size, or smaller photographs."
+                ) from error
         return [replies[row] for row in range(len(probes))]
+
+
+class Blip(ChatModel):
+    """BLIP-VQA, which encodes a bare question and writes its answer with a decoder."""
+
+    _auto_class, takes = "AutoModelForVisualQuestionAnswering", "question"
+
+    def _group(self, photo: Image.Image, probe: Probe) -> int:
+        """Its decoder would attend to padding, so only equally long questions share a batch."""
+        return len(self._processor.tokenizer(probe.text)["input_ids"])
+
+    def _inputs(self, photos: list[Image.Image], probes: Sequence[Probe]) -> Any:
+        most = self._model.config.get_text_config().max_position_embeddings
+        if self._group(photos[0], probes[0]) > most:
+            console.warn(f"{self.name} reads {most} tokens, and not the end of {probes[0].text!r}.")
+        options = {"truncation": True, "max_length": most, "return_tensors": "pt"}
+        inputs = self._processor(images=photos, text=[probe.text for probe in probes], **options)
+        return inputs.to(self._model.device, self._model.dtype)
+
+    def _decoding(self, inputs: Any) -> tuple[int, Any]:
+        return 1, self._model.config.text_config.sep_token_id
+
+
+class Vilt(Blip):
+    """ViLT, which reads as BLIP does, and chooses from a list of answers."""
+
+    def _replies(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
+        import torch
+
+        with torch.inference_mode():
+            logits = self._model(**self._inputs(photos, probes)).logits
+        ranked = _likeliest(logits, self._model.config.id2label.get)
+        return [
+            Reply(answers[0][0], respondents.logprobs_of(answers, probe.labels))
+            for answers, probe in zip(ranked, probes, strict=True)
+        ]
+
+
+def hub_model(name: str, trust_remote_code: bool, max_tokens: int) -> Respondent:
+    """Returns the model of this name or folder. Its weights are read only if it is asked."""
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        raise missing_extra(f"Running {name}", "transformers")
+    kinds = {"BlipForQuestionAnswering": Blip, "ViltForQuestionAnswering": Vilt}
+    architecture, *_ = hub.model_config(name).get("architectures") or [None]
+    return kinds.get(architecture, ChatModel)(name, trust_remote_code, max_tokens)

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -31,7 +31,9 @@ from lbsd_jax.training.tasks.vqa.examples import other_images
 FILE_NAMES = {DEBIASED: "original", SHUFFLED: "shuffled", BLANK: "blind"}
 NOISED = "noised"  # A fourth pass, which only a correction reads.
 YES_NO = ("yes", "no")
-AS_WRITTEN = "as written"  # In place of a template: each question as its file words it.
+# What a model takes: a question with words that ask for a short answer, as its file words it, or
+# the question alone, without even its options.
+Wording = Literal["instructions", "written", "question"]
 _ASKS_YES_OR_NO = re.compile(
     r"(is|are|was|were|do|does|did|can|could|has|have|will|would|should)\b(?!.*\bor\b)"
     r"(?!\s+you\s+(tell|name|describe|identify|read|count|know\s+wh))|.*\byes or no\b",
@@ -112,14 +114,18 @@ def _instruction(question: str, has_options: bool) -> str:
     return "Answer with a single word or a short phrase."
 
 
-def _asked(split: Columns, row: int, template: str | None) -> tuple[str, tuple[str, ...]]:
-    """Returns a question's prompt and labels. Without a template, it gets our instruction."""
+def _asked(split: Columns, row: int, takes: Wording, template: str) -> tuple[str, tuple[str, ...]]:
+    """Returns a question's prompt and labels. A template has {question} in the question's place."""
     question = split["question"][row]
     as_written = split.get("prompt", split["question"])[row]
     options = dict(zip(LETTERS, split["options"][row] if "options" in split else (), strict=False))
     labels = tuple(letter for letter in options if options[letter])
     listed = "".join(f"\n{letter}. {options[letter]}" for letter in labels)
-    if template == AS_WRITTEN or (template is None and as_written != question):
+    if takes == "question":
+        text = wording.without_instruction(
+            (template or "{question}").replace("{question}", question)
+        )
+    elif not template and (takes == "written" or as_written != question):
         text = as_written + listed
     else:
         template = template or "{question}\n" + _instruction(question, bool(labels))
@@ -130,14 +136,15 @@ def _asked(split: Columns, row: int, template: str | None) -> tuple[str, tuple[s
     return text, labels
 
 
-def passes(split: Columns, template: str | None = AS_WRITTEN) -> dict[str, list[Probe]]:
+def passes(
+    split: Columns, takes: Wording = "written", template: str = ""
+) -> dict[str, list[Probe]]:
     """Returns what is shown and asked in each pass. Options follow their question."""
-    texts, labels = zip(
-        *(_asked(split, row, template) for row in range(columns.length(split))), strict=True
-    )
+    rows = range(columns.length(split))
+    texts, labels = zip(*(_asked(split, row, takes, template) for row in rows), strict=True)
     images = split["image_id"]
     shown = {DEBIASED: images, SHUFFLED: other_images(images), BLANK: np.full_like(images, "")}
-    return {view: list(map(Probe, ids, texts, labels)) for view, ids in shown.items()}
+    return {name: list(map(Probe, ids, texts, labels)) for name, ids in shown.items()}
 
 
 def _path(album: Album, image_id: str, out: Path) -> Path:

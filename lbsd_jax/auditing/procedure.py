@@ -1,6 +1,7 @@
 """An audit from start to end: read, ask, grade, analyse and write."""
 
 import itertools
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +11,11 @@ from lbsd_jax import columns, console
 from lbsd_jax.analysis.analysis import Analysis, analyze
 from lbsd_jax.analysis.models import Design, Model, Pairs
 from lbsd_jax.auditing import evidence, page, passes, probes
-from lbsd_jax.auditing.asking import interviewing
+from lbsd_jax.auditing.asking import Incomplete, Interview, interviewing
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.auditing.marking import outcomes_of
 from lbsd_jax.auditing.request import AuditRequest
-from lbsd_jax.auditing.respondents import Respondent
+from lbsd_jax.auditing.respondents import Reply, Respondent
 from lbsd_jax.benchmarks.annotations import Annotations, is_same, read_annotations
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.data.pictures import Album
@@ -26,11 +27,13 @@ from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder
 from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED, Key
+from lbsd_jax.scoring.together import widened
 from lbsd_jax.scoring.vqa import VqaScorer
 
 # Any other column may be private, and is shown only if --by names it.
 _CATEGORIES: dict[str, Sequence[str]] = {"GQA": ("structure", "subject", "global_group")}
 _CATEGORIES |= dict.fromkeys(("POPE", "MME", "MMBench", "MMMU", "OCRBench"), ("category",))
+Replies = Mapping[str, Mapping[str, Sequence[Reply]]]  # By model, and then by pass.
 
 
 class Inputs(NamedTuple):
@@ -53,8 +56,10 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
     known = {name: evidence.known_about(files_of.get(name, ())) for name in models}
     truths = [split.truth for split in inputs.splits.values()]
     with interviewing(asked, truths, album, request) as interviews:
-        for name, interview in interviews.items():
-            known[name]["corrections"] = passes.add_passes(name, interview.ask(), inputs.splits)
+        replies = _replies(interviews, request.out)
+        for name in replies:
+            known[name]["corrections"] = passes.add_passes(name, replies[name], inputs.splits)
+        _leave_out_unasked(inputs, replies)
         shown = album if request.embed_images else Album(None)
         analysis = _analyze(request, inputs, known, shown)
         if request.out:
@@ -136,6 +141,26 @@ def _matched(
     return splits
 
 
+def _replies(interviews: Mapping[str, Interview], out: str | None) -> Replies:
+    try:
+        return {name: interview.ask() for name, interview in interviews.items()}
+    except Incomplete as why:
+        if out:  # An earlier model's scores must not pass for this one's.
+            folder.write(local(out), {"audit.json": json.dumps(why.results).encode()}, "audit")
+        raise
+
+
+def _leave_out_unasked(inputs: Inputs, replies: Replies) -> None:
+    """Drops the questions that a server was unavailable for, which are not wrong answers."""
+    unasked = np.any([[r.may_pass for r in by_pass[DEBIASED]] for by_pass in replies.values()], 0)
+    if not unasked.any():
+        return
+    ends = np.cumsum([columns.length(split.truth) for split in inputs.splits.values()])
+    for (name, split), rows in zip(inputs.splits.items(), np.split(unasked, ends), strict=False):
+        inputs.splits[name] = split.take(~widened(rows, split.truth))
+    console.note(f"The scores leave out {unasked.sum():,} questions that the server missed.")
+
+
 def _fill_types(splits: Mapping[str, Columns], train: Columns | None) -> None:
     """Gives every table question types, by one rule."""
     tables = {"train": train or {}} | {f"/{name}": split for name, split in splits.items()}
@@ -172,11 +197,11 @@ def _paired_rows(truth: Columns, pairs: Sequence[Sequence[str]]) -> Pairs:
 
 def _metric(scorer: VqaScorer, split: Evidence) -> str:
     """Names the rule behind the models' scores."""
-    own = {model: split.said[name, model] for name, model in split.said if name == DEBIASED}
-    marked = [model for model in own if own[model].is_marked]
+    by_model = {model: split.said[name, model] for name, model in split.said if name == DEBIASED}
+    marked = [model for model in by_model if by_model[model].is_marked]
     if not marked:
         return scorer.metric
-    whose = "each file" if len(marked) == len(own) else f"the files of {', '.join(marked)}"
+    whose = "each file" if len(marked) == len(by_model) else f"the files of {', '.join(marked)}"
     return f"the marks in {whose}, and otherwise {scorer.metric}"
 
 

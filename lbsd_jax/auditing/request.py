@@ -74,6 +74,8 @@ class AuditRequest(Judging, ProbeRequest):
     prompt: str | None = setting(None, "What to ask, with {question} in the question's place.")
     batch_size: int = setting(8, "How many questions the model gets at a time.", least=1)
     resume: bool | None = setting(None, "Vouch that the answers saved in --out are this model's.")
+    max_tokens: int = setting(2048, "The longest reply, with any thoughts before it.", least=1)
+    key_over_http: bool = setting(False, "Send the key in plain HTTP, on a network of your own.")
     noise: bool = setting(False, "Also ask about noised images, for VCD's correction.")
     trust_remote_code: bool = setting(False, "Run Python code that comes with the model.")
     predictions: Tables = setting((), "[MODEL=]FILE, or a run folder.", repeats=True)

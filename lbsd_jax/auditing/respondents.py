@@ -1,29 +1,45 @@
 """What an audit needs of a model that it asks itself, and a user's callable as such a model."""
 
 import abc
+import functools
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from lbsd_jax.auditing.probes import YES_NO, Probe
+from lbsd_jax.auditing.probes import YES_NO, Probe, Wording
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import hub, storage
 from lbsd_jax.io.cells import cell_text, composed
+from lbsd_jax.io.paths import local
 from lbsd_jax.scoring.final_answer import marked_answer, without_reasoning
 
 LogProbs = dict[str, float]  # By label: `yes` and `no`, or the options' letters.
 Tokens = Sequence[tuple[str, float]]  # The likeliest tokens, with their log-probabilities.
+Steps = Sequence[tuple[str, Tokens]]  # A reply's first tokens, each with its rivals.
 _LEAST = math.log(1e-12)
 
 
 class Reply(NamedTuple):
-    text: str  # Empty if the call failed.
+    """What a model made of one question. Only a finished reply has a text."""
+
+    text: str = ""
     logprobs: LogProbs | None = None
-    failure: str = ""  # Why there is no text, if that is known.
+    failure: str = ""  # Why it did not finish.
+    may_pass: bool = False  # Whether that lay with the server, so that a later call may succeed.
+
+    @property
+    def finished(self) -> bool:
+        return not self.failure
+
+
+CUT_OFF = Reply(failure="it had not finished within --max_tokens")
 
 
 def _label(token: str, labels: Sequence[str]) -> str | None:
@@ -34,7 +50,8 @@ def _label(token: str, labels: Sequence[str]) -> str | None:
 def logprobs_of(tokens: Tokens, labels: Sequence[str]) -> LogProbs | None:
     """Adds up each label's spellings. One that is not listed gets the most that it could have."""
     listed: LogProbs = {}
-    tokens = [(token, max(logprob, _LEAST)) for token, logprob in tokens]
+    # JSON has no minus infinity, so a server writes null.
+    tokens = [(token, _LEAST if value is None else max(_LEAST, value)) for token, value in tokens]
     for token, logprob in tokens:
         if label := _label(token, labels):
             listed[label] = float(np.logaddexp(listed.get(label, -np.inf), logprob))
@@ -47,17 +64,23 @@ def logprobs_of(tokens: Tokens, labels: Sequence[str]) -> LogProbs | None:
     return {label: round(listed.get(label, unlisted), 4) for label in labels}
 
 
-def generated(text: str, steps: Iterable[tuple[str, Tokens]], labels: Sequence[str]) -> Reply:
-    """Returns a language model's reply, given each token of it with that token's rivals."""
+def generated(text: str, steps: Steps, labels: Sequence[str]) -> Reply:
+    """Returns a language model's finished reply."""
+    if not without_reasoning(text := text.strip()):
+        return Reply(failure="its reply was empty")
     if without_reasoning(text) != text or marked_answer(text) is not None:
         return Reply(text)  # Its first word is a thought, and says nothing of the answer.
     first_word = next((rivals for token, rivals in steps if any(map(str.isalnum, token))), ())
     return Reply(text, logprobs_of(first_word, labels))
 
 
-def opens_with_label(text: str, labels: Sequence[str]) -> bool:
-    """Tells whether a reply that was cut off has given its answer already."""
-    return any(_label(word, labels) for word in text.split()[:1])
+def identity_of(model: str) -> str:
+    """Returns a digest of a model's revision on the hub, or of the bytes of its folder's files."""
+    if not (folder := local(model)).is_dir():
+        return storage.digest(hub.pinned(model))
+    # Other folders in it hold checkpoints or results, and no part of the model.
+    held = filter(Path.is_file, [*folder.glob("[!.]*"), *folder.glob("*/*.py")])
+    return storage.digest([[path.name, storage.file_digest(path)] for path in sorted(held)])
 
 
 class Respondent(abc.ABC):
@@ -66,8 +89,13 @@ class Respondent(abc.ABC):
     name: str
     identity = ""  # A digest of its revision or its bytes. A server or a callable has none.
     is_served = False  # Whether it takes single requests side by side, which may cost money.
-    takes_instructions = True  # Whether a question needs the words that ask for a short answer.
+    takes: Wording = "instructions"
     has_answered = False  # In this audit or in its saved answers.
+
+    @functools.cached_property
+    def stopped(self) -> threading.Event:
+        """Is set once no more replies are wanted, so that no request waits to be repeated."""
+        return threading.Event()
 
     def prepare(self) -> None:  # noqa: B027
         """Gets ready. It is called only if there is something to ask."""
@@ -93,7 +121,7 @@ def _is_number(value: Any) -> bool:
 class UsersCallable(Respondent):
     """A function from a list of photographs and a list of questions to a list of answers."""
 
-    takes_instructions = False
+    takes = "written"
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -103,7 +131,7 @@ class UsersCallable(Respondent):
     def _reply(self, returned: Any, probe: Probe) -> Reply:
         reply = returned if isinstance(returned, Mapping) else {"answer": returned}
         if isinstance(reply["answer"], Exception):
-            return Reply("")
+            return Reply(failure=f"it returned a {type(reply['answer']).__name__}")
         tokens = [(str(key), float(value)) for key, value in (reply.get("logprobs") or {}).items()]
         if any(logprob > 1e-3 for _, logprob in tokens):
             raise UserError(

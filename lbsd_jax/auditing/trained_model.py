@@ -8,15 +8,16 @@ from PIL import Image
 
 from lbsd_jax import columns
 from lbsd_jax.auditing.probes import Probe
-from lbsd_jax.auditing.respondents import Reply, Respondent, logprobs_of
+from lbsd_jax.auditing.respondents import Reply, Respondent, identity_of, logprobs_of
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import storage
 from lbsd_jax.run import Run
 from lbsd_jax.training.tasks.vqa.examples import InMemory
 from lbsd_jax.training.tasks.vqa.task import Vqa
 
 
 class TrainedModel(Respondent):
-    takes_instructions = False
+    takes = "question"
 
     def __init__(self, run: Run) -> None:
         answerer, name = run._answerer, run._name
@@ -26,18 +27,26 @@ class TrainedModel(Respondent):
                 "or a file of its answers, as --predictions."
             )
         self._answerer, self._task, self.name = answerer, answerer.task, name
-        self.identity = answerer.fingerprint()
+        self.identity = storage.digest([identity_of(str(run.workdir)), answerer.fingerprint()])
 
     def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
+        size = self._answerer.extractor(None).batch_size
+        parts = (slice(start, start + size) for start in range(0, len(probes), size))
+        return [reply for part in parts for reply in self._replies(photos[part], probes[part])]
+
+    def _replies(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
+        """Fills the batch up by repeating it, so that the model is compiled for one shape."""
         extractor = self._answerer.extractor(None)
-        regions = InMemory(np.asarray(extractor([*map(extractor.square, photos)]), np.float16))
-        asked = columns.texts(probe.text.partition("\n")[0] for probe in probes)  # Not its options.
+        rows = [row % len(probes) for row in range(extractor.batch_size)]
+        regions = np.asarray(extractor([*map(extractor.square, photos)]), np.float16)[rows]
+        asked = columns.texts(probes[row].text for row in rows)
         types = columns.mapped(self._task.vocabulary.type_of, asked)
         split = {"question": asked, "question_type": types}
-        examples = self._task.examples_about(split, np.arange(len(asked)), regions)
+        examples = self._task.examples_about(split, np.arange(len(asked)), InMemory(regions))
+        examples = examples.quick_to_compile()
         outputs = self._answerer.outputs(examples)
         answers, replies = self._task.decode(examples, outputs).answers, []
-        p_yes = outputs.get("p_yes", np.full(len(probes), np.nan))
+        p_yes = outputs.get("p_yes", np.full(len(rows), np.nan))
         for row, probe in enumerate(probes):
             chances = {"yes": p_yes[row], "no": 1 - p_yes[row]}
             tokens = [(label, math.log(p)) for label, p in chances.items() if p > 0]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lbsd_jax import __version__, console
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.commands import auditing, inspecting, models, preparing
-from lbsd_jax.cli.process import quiet_libraries
+from lbsd_jax.cli.process import quiet_libraries, share_the_gpu
 from lbsd_jax.errors import UserError, did_you_mean
 
 COMMANDS = preparing.COMMANDS | models.COMMANDS | auditing.COMMANDS | inspecting.COMMANDS
@@ -45,6 +45,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     if len(words) not in command.positional:
         raise UserError(f"lbsd {name} got {len(words)} plain arguments. Usage:\n{forms}")
     quiet_libraries()
+    share_the_gpu()
     command.run(words, flags)
 
 

@@ -26,6 +26,11 @@ def quiet_libraries() -> None:
     gc.set_threshold(200_000)  # Tables and JAX's traces have millions of objects to walk over.
 
 
+def share_the_gpu() -> None:
+    """Makes JAX take memory as it needs it. Its usual 75% at once would starve PyTorch."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def _is_the_command() -> bool:
     """Tells whether this process is `python -m experiments.NAME`, and no notebook or test."""
     spec = getattr(sys.modules["__main__"], "__spec__", None)

@@ -66,9 +66,8 @@ def model_file(model: str, name: str) -> Path:
     repository, _, wanted = model.partition("@")
     revision = _commits.get(model) or wanted or None
     try:
-        path = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
-        if not isinstance(path, str):
-            path = huggingface_hub.hf_hub_download(repository, name, revision=revision)
+        # It asks the hub what a branch holds now, and goes by the cache only if nothing answers.
+        path = huggingface_hub.hf_hub_download(repository, name, revision=revision)
     except Exception as error:  # The hub's client has many, from several HTTP libraries.
         raise UserError(
             f"{model} is not a folder, and its {name} could not be fetched from the Hugging Face "
@@ -87,6 +86,11 @@ def pin(model: str, commit: str) -> None:
 def pinned(model: str) -> str:
     """Returns a name that will always give the files that this one has given."""
     return f"{model.partition('@')[0]}@{_commits[model]}" if model in _commits else model
+
+
+def unpin(model: str) -> None:
+    """Makes the next file of this model come from the hub's current revision."""
+    _commits.pop(model, None)
 
 
 def model_config(model: str) -> dict[str, Any]:

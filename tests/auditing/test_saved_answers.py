@@ -11,6 +11,7 @@ from PIL import Image
 import lbsd_jax
 from lbsd_jax.report import figures
 from lbsd_jax.report import folder as report_folder
+from tests.auditing.server import serving
 
 STORED = Path(__file__).parents[1] / "stored"
 COLORS = ("red", "green", "blue")
@@ -152,6 +153,18 @@ def test_stored_answers_serve_no_other_model_or_photograph(stored):
     assert score(Model(range(256)), stored / "images", out) == 0
     Image.new("RGB", (8, 8), "red").save(stored / "images/1.png")
     assert score(Model(), stored / "images", stored / "audit", resume=True) == 96.67
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_servers_stored_answers_are_used_if_vouched_for(version, tmp_path):
+    out, images = shutil.copytree(STORED / f"served-{version}", tmp_path / "out"), "audit-2/images"
+    with serving() as server:
+        if version == 2:  # Without an audit.json beside it, it is unfinished.
+            with pytest.raises(lbsd_jax.UserError, match="--resume=false"):
+                audited("m", STORED / images, out, endpoint=server.url)
+        found = audited("m", STORED / images, out, ROWS[:24], endpoint=server.url, resume=True)
+    assert not server.requests
+    assert found["extracted"]["test"]["m"]["overall"] == 66.67  # It knew red and blue.
 
 
 def test_a_stored_audit_keeps_a_later_edit_and_is_no_reports_folder(stored):

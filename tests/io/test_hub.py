@@ -1,4 +1,7 @@
+import functools
+import http.server
 import json
+import threading
 
 import huggingface_hub
 import numpy as np
@@ -47,6 +50,42 @@ def test_a_models_files_come_from_one_revision_which_can_be_named(tmp_path, monk
     hub._commits.clear()  # Another process.
     assert hub.model_weights("maker/model")["text.w"][0] == 2
     assert hub.model_weights(f"maker/model@{OLD}")["text.w"][0] == 1
+
+
+def test_a_name_gives_the_newest_upload_and_a_recorded_revision_its_own(tmp_path, monkeypatch):
+    uploads = [OLD]
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("X-Repo-Commit", uploads[-1])
+            self.send_header("ETag", uploads[-1])
+            self.send_header("Content-Length", "40")
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(uploads[-1].encode())
+
+    def read(name):
+        hub.unpin(name)
+        return hub.model_file(name, "config.json").read_text()
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(hub, "_commits", {})
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        where = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path}
+        download = functools.partial(huggingface_hub.hf_hub_download, **where)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        assert read("maker/model") == OLD
+        recorded = hub.pinned("maker/model")
+        uploads.append(NEW)
+        assert read("maker/model") == NEW and hub.pinned("maker/model") != recorded
+        assert read(recorded) == OLD
+        server.shutdown()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert read("maker/model") == NEW
 
 
 @pytest.mark.parametrize(

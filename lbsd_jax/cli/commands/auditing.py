@@ -1,10 +1,22 @@
 """The commands that audit anyone's model."""
 
 import dataclasses
+import shlex
 
 from lbsd_jax import console
 from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
-from lbsd_jax.cli.parsing import Command
+from lbsd_jax.cli.parsing import Command, flags_of
+from lbsd_jax.errors import LbsdError
+
+
+def _command(request: AuditRequest) -> str:
+    """Returns the command for these settings, on one line."""
+    words = ["lbsd", "audit"]
+    for name, flag in flags_of(AuditRequest).items():
+        if (value := getattr(request, name)) != flag.default:
+            for part in value if isinstance(value, tuple) else [value]:
+                words.append(f"--{name}" if part is True else f"--{name}={part}")
+    return shlex.join(words).replace("\n", "\\n")  # --prompt reads both alike.
 
 
 def _audit(words: list[str], request: AuditRequest) -> None:
@@ -15,9 +27,19 @@ def _audit(words: list[str], request: AuditRequest) -> None:
     lbsd audit [--annotations=FILE] [--questions=FILE] --predictions=[MODEL=]FILE... [--train=FILE]
         [--shuffled=[MODEL=]FILE] [--blind=[MODEL=]FILE] --out=DIR
     """
+    from lbsd_jax.auditing.asking import HOW_TO_CONTINUE
     from lbsd_jax.auditing.audit import audit_as_typed
 
-    console.say(str(audit_as_typed(dataclasses.replace(request, out=request.out or "audit"))))
+    request = dataclasses.replace(request, out=request.out or "audit")
+    try:
+        console.say(str(audit_as_typed(request)))
+    except (LbsdError, KeyboardInterrupt) as stop:
+        if HOW_TO_CONTINUE not in getattr(stop, "__notes__", ()):
+            raise  # Any saved answers may still be an earlier model's.
+        command = _command(dataclasses.replace(request, resume=True))
+        error = LbsdError(f"{str(stop) or 'Stopped, unfinished.'} To continue:\n  {command}")
+        error.exit_status = getattr(stop, "exit_status", 130)
+        raise error from None
 
 
 def _probes(words: list[str], request: ProbeRequest) -> None:
