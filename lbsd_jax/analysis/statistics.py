@@ -215,6 +215,16 @@ def wilson(percent: float, count: int) -> Interval:
     return Interval(percent, low, high)
 
 
+def with_seeds(score: Interval, seeds: np.ndarray) -> Interval:
+    """Widens an interval over questions by the spread of the seeds' scores."""
+    value, low, high = score
+    if low is None or high is None:
+        return score
+    margin = over_seeds(seeds).margin or 0
+    low, high = value - math.hypot(value - low, margin), value + math.hypot(high - value, margin)
+    return Interval(value, max(low, 0), min(high, 100))
+
+
 def with_questions(gain: Gain, margins: Sequence[float | None]) -> Gain:
     """Widens a gain over seeds by independent margins that come from the choice of questions."""
     if None in margins:

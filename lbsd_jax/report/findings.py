@@ -17,7 +17,7 @@ Findings = dict[str, list[str]]  # Sentences under their headings.
 
 
 def _collapses(analysis: Analysis) -> Iterator[str]:
-    """Names each model that has collapsed, has given up much of the holdout, or is a variant."""
+    """Names each model that has collapsed, or has given up much of the holdout."""
     for model in analysis.judged:
         facts = [(seed, ", and ".join(signs)) for seed, signs in model.collapse.items()]
         if model.label in analysis.gave_up:

@@ -52,7 +52,7 @@ class FinishedRun:
 
 
 class SeedGroup(Model):
-    """One model of one recipe, over its seeds."""
+    """One model of one row, over its seeds."""
 
     plain: "SeedGroup | None"
 
@@ -82,12 +82,12 @@ class SeedGroup(Model):
 
 
 class Section:
-    """Recipes that share data, features and rules, and so may be compared.
+    """Rows that share data, features and rules, and so may be compared.
 
     Attributes:
-        recipes: Each recipe's first student. Variants come last.
-        trained: The recipes without their variants, unless nothing else is there.
-        groups: The recipes, each pair followed by its ensemble.
+        recipes: Each row's first student. Variants come last.
+        trained: The rows without their variants, unless nothing else is there.
+        groups: The rows, each pair followed by its ensemble.
         estimates: The variants with estimated priors.
         roles: The ID split and the OOD split, of those that have scores.
         splits: Every scored split, the OOD one first.
@@ -207,22 +207,22 @@ def _distinguished(names: list[str], settings: Sequence[dict[str, Any]]) -> list
     return labels
 
 
-def _recipes(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
+def _rows(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
     """Pools seeds. Each variant gets a row of its own, after all the rows as they were trained."""
     defaults = {k: v for run in runs for k, v in run.identity.defaults.items()}
     for run in runs:
         run.identity = run.identity.knowing(defaults)
     identities = [(run.identity.recipe, run.identity.weights) for run in runs]
 
-    recipes: dict[str, dict[str, Any]] = {}
+    settings: dict[str, dict[str, Any]] = {}
     names: dict[str, str] = {}
     pools: dict[tuple[str, str], dict[int, FinishedRun]] = collections.defaultdict(dict)
     for run, weights in zip(runs, migrate.weights_of(identities), strict=True):
-        recipe = run.identity.recipe
+        values = run.identity.recipe
         if weights:
-            recipe["pretrained weights"] = weights[:6]
-        key = storage.digest(recipe)
-        recipes[key] = recipe
+            values["pretrained weights"] = weights[:6]
+        key = storage.digest(values)
+        settings[key] = values
         names.setdefault(key, run.name)
         seeds = pools[key, variant_remark(run.variant)]
         seed = run.identity.config.seed
@@ -230,8 +230,8 @@ def _recipes(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]
             notices.append(f"{run.name} has seed {seed} twice; it counts once.")
 
     order = runs[0].study.get("rows", [])
-    keys = sorted(recipes, key=lambda key: [*order, names[key]].index(names[key]))
-    labels = _distinguished([names[key] for key in keys], [recipes[key] for key in keys])
+    keys = sorted(settings, key=lambda key: [*order, names[key]].index(names[key]))
+    labels = _distinguished([names[key] for key in keys], [settings[key] for key in keys])
     groups = []
     for key, variant in sorted(pools, key=lambda pool: (bool(pool[1]), keys.index(pool[0]))):
         label, seeds = labels[keys.index(key)] + variant, pools[key, variant]
@@ -295,10 +295,10 @@ def collect(
             "Some runs differ in data, features, selection rule or marking. They stand in "
             "separate sections, and are neither pooled nor compared."
         )
-    sections, recipes, names = [], [_recipes(runs, notices) for runs in alike], names or {}
-    _rename([group for groups in recipes for group in groups], names)
+    sections, rows, names = [], [_rows(runs, notices) for runs in alike], names or {}
+    _rename([group for groups in rows for group in groups], names)
     baseline = names.get(baseline or "", baseline)
-    for title, runs, groups in zip(titles, alike, recipes, strict=True):
+    for title, runs, groups in zip(titles, alike, rows, strict=True):
         sections.append(Section(title, groups, baseline or runs[0].study.get("baseline")))
     groups = [group for section in sections for group in section.groups]
     if baseline and not any(baseline in (group.label, group.marked) for group in groups):

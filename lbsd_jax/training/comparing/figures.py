@@ -27,7 +27,7 @@ _LINES = ("-", "--", ":")
 
 
 def _styled(section: Section) -> Iterator[tuple[SeedGroup, str, str]]:
-    """Yields each recipe with its colour and marker."""
+    """Yields each row with its colour and marker."""
     return zip(section.recipes, itertools.cycle(COLORS), itertools.cycle(MARKERS), strict=False)
 
 

@@ -22,7 +22,7 @@ def seeing(analysis: Analysis) -> Iterator[str]:
             continue
         failed = [name for name in leads if leads[name].sign < 1]
         test = min(failed, key=lambda name: leads[name].value) if failed else [*leads][-1]
-        does = "does not clearly" if failed else "does"
+        does = "does not clearly" if failed else "does clearly"
         reason = f"{does} {_TESTS[test]} ({points(leads[test])})."
         if "shuffling" not in leads:  # It is the plain model, or there is none.
             yield f"On {analysis.design.roles[-1]}, {label} {reason}"

@@ -117,7 +117,7 @@ def protocol_tables(section: Section, analysis: Analysis) -> Iterator[Table]:
 
 
 def gap_table(analyses: Sequence[tuple[Section, Analysis]]) -> Table | None:
-    """Pairs each recipe's models on a benchmark of changing priors with those on its twin."""
+    """Pairs each row's models on a benchmark of changing priors with those on its twin."""
     rows, note = [], f"Two models for each row, unlike the holdout's ID score. {OVER_SEEDS}"
     for (changed, of_changed), (usual, of_usual) in itertools.permutations(analyses, 2):
         alike = all(changed.data.get(rule) == usual.data.get(rule) for rule in _GAP_RULES)
@@ -126,8 +126,8 @@ def gap_table(analyses: Sequence[tuple[Section, Analysis]]) -> Table | None:
         titles = (f"{side.benchmark.title} {side.roles[-1]}" for side in (changed, usual))
         header = ["method", *titles, "gap index", "harmonic mean"]
         for group, twin in itertools.product(changed.recipes, usual.recipes):
-            same_recipe = group.runs[0].identity.recipe == twin.runs[0].identity.recipe
-            if same_recipe and group.variant == twin.variant:
+            same_settings = group.runs[0].identity.recipe == twin.runs[0].identity.recipe
+            if same_settings and group.variant == twin.variant:
                 test = of_changed.score(changed.roles[-1], group.label)
                 val = of_usual.score(usual.roles[-1], twin.label)
                 mean = statistics.harmonic_mean(val.value, test.value)
