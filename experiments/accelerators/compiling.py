@@ -24,8 +24,9 @@ from lbsd_jax.training.assembly import make_trainer
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.recipes import resolve, with_data
 from lbsd_jax.training.runs.folder import RunFolder
-from lbsd_jax.training.spec import RunSpec, resolve, with_data
+from lbsd_jax.training.spec import RunSpec
 from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.trainer import Trainer
 

@@ -13,17 +13,17 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from experiments.speed import products, workload
 from experiments.speed.timing import by_turns, median, ratio, seconds
-from lbsd_jax import columns, console
+from lbsd_jax import columns, console, core
 from lbsd_jax.core.models.regions import unshared
 from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.training.assembly import make_trainer
 from lbsd_jax.training.checkpoints import Progress, Saver
 from lbsd_jax.training.devices import Devices
-from lbsd_jax.training.feed import feed
-from lbsd_jax.training.packing import Packed
+from lbsd_jax.training.feed import Packed, feed
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.scoring import Split
@@ -107,6 +107,25 @@ def _repeated(steps: int, action: Callable[[], Any], wait: Turn = lambda: None) 
         for _ in range(steps):
             action()
         wait()
+
+    return turn
+
+
+def _own_loop_turn(ours: Ours, mixed_precision: bool) -> Turn:
+    """Returns a turn of `core.train_step` as a user calls it, on the batch that PyTorch gets."""
+    config, (student, *_) = ours.config, ours.trainer.step.students
+    update = getattr(optax, config.optimizer)(config.learning_rate)
+    optimizer = optax.chain(optax.clip_by_global_norm(config.clip_norm), update)
+    students = (core.Student(student.model, core.LMH(), optimizer, (), mixed_precision),) * 2
+    batch, key = ours.direct_batch(next(ours.shards()).unpacked()), jax.random.key(0)
+    step = jax.jit(functools.partial(core.train_step, students=students), donate_argnums=0)
+    state = core.init_state(key, batch, students=students)
+
+    def turn() -> None:
+        nonlocal state
+        for _ in range(ours.steps):
+            state, _ = step(state, batch, key if config.dropout else None)
+        jax.block_until_ready(state)
 
     return turn
 
@@ -203,6 +222,8 @@ def compare(
     contestants: dict[tuple[str, str], Turn] = {
         (_OURS, "train"): ours.train,
         (_PRODUCTS, "train"): run_products,
+        ("core.train_step, float32", "train"): _own_loop_turn(ours, False),
+        ("core.train_step, bfloat16", "train"): _own_loop_turn(ours, True),
         (_OURS, "infer"): ours.infer,
         **_pytorch_turns(ours, pytorch),
     }

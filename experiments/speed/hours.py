@@ -11,7 +11,8 @@ import jax
 from experiments.speed import compare, workload
 from experiments.speed.timing import seconds
 from lbsd_jax import Config, console
-from lbsd_jax.training.spec import RunSpec, resolve
+from lbsd_jax.training.recipes import resolve
+from lbsd_jax.training.spec import RunSpec
 
 RUNS = 4 * 3  # Of each kind: the table's four methods, with three seeds.
 _PATIENCE = 20  # Seconds after which no further turn is begun, once one has been timed.

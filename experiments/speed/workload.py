@@ -14,7 +14,8 @@ from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.store import IMPORTED
 from lbsd_jax.data.vocabulary import Vocabulary
 from lbsd_jax.scoring import wording
-from lbsd_jax.training.spec import RunSpec, resolve
+from lbsd_jax.training.recipes import resolve
+from lbsd_jax.training.spec import RunSpec
 from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.tasks.vqa.task import Vqa
 

@@ -16,15 +16,15 @@ from lbsd_jax.training.devices import Devices, Programs
 from lbsd_jax.training.inputs import encoder_revision, planned_identity, used_imports
 from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.recipes import resolve
 from lbsd_jax.training.results import results_table, write_results
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.identity import RunIdentity
 from lbsd_jax.training.scoring import Split
-from lbsd_jax.training.shard_step import ShardStep
-from lbsd_jax.training.spec import RunSpec, check_adjustable, resolve
+from lbsd_jax.training.spec import RunSpec, check_adjustable
 from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
-from lbsd_jax.training.trainer import Trainer
+from lbsd_jax.training.trainer import ShardStep, Trainer
 from lbsd_jax.training.watching import OnMetrics
 
 _PACKAGES = ("lbsd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -177,7 +177,7 @@ def make_trainer(
     task, devices, config = predictor.task, predictor.devices, predictor.config
     step = ShardStep(
         predictor.students,
-        task.on_device().expand,
+        task.expand,
         config.group(Peer),
         config.group(Optimisation),
         devices,

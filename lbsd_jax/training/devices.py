@@ -22,7 +22,6 @@ from lbsd_jax.core.models import products
 from lbsd_jax.core.sharding import AXIS
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
-from lbsd_jax.training.packing import Packed, pack
 
 _UPLOAD_BYTES = 256 << 20
 Programs = dict[Hashable, Any]  # Compiled functions by name, which a run's seeds can share.
@@ -156,7 +155,7 @@ class Devices:
     def _put(self, tree: PyTree, *axes: str) -> PyTree:
         return jax.device_put(tree, self._sharding(*axes))
 
-    def put_shards(self, shards: Sequence[PyTree]) -> Packed:
+    def put_shards(self, shards: Sequence[PyTree]) -> PyTree:
         """Sends this host's shards to its devices. A device's several are its micro-batches."""
         axes = [len(self.local)] if self.count > 1 else []
         if len(shards) > len(self.local):
@@ -165,8 +164,7 @@ class Devices:
         def stacked(*arrays: np.ndarray) -> np.ndarray:
             return np.stack(arrays).reshape(*axes, *arrays[0].shape)
 
-        packed = [pack(shard) for shard in shards]
-        return self._put(jax.tree.map(stacked, *packed) if axes else packed[0], AXIS)
+        return self._put(jax.tree.map(stacked, *shards) if axes else shards[0], AXIS)
 
     def scatter(self, state: PyTree) -> PyTree:
         """Gives each device its part of every array. Counters are copied, as is unsharded state."""

@@ -9,9 +9,9 @@ from lbsd_jax.io import files, hub, storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.training.backbones.base import BACKBONES
 from lbsd_jax.training.methods import METHODS
+from lbsd_jax.training.recipes import earlier_start
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.identity import RunIdentity
-from lbsd_jax.training.spec import earlier_start
 
 _SKIP_THOUGHTS = ("dictionary.txt", "utable.npy", "uni_skip.npz")
 _REVISION = "the encoder's revision"

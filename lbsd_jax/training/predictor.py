@@ -1,12 +1,13 @@
 """Runs trained students over examples."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Float
 
 from lbsd_jax import console
@@ -19,11 +20,9 @@ from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.scoring.priors import ADJUSTMENTS
 from lbsd_jax.training.devices import Devices
-from lbsd_jax.training.feed import feed
-from lbsd_jax.training.packing import Packed, pack
+from lbsd_jax.training.feed import Packed, feed, pack
 from lbsd_jax.training.spec import RunSpec
-from lbsd_jax.training.tasks.base import Task
-from lbsd_jax.training.tasks.device import OnDevice, best_class
+from lbsd_jax.training.tasks.base import Task, best_class
 
 Outputs = dict[str, Any]
 _IN_FLIGHT = 4
@@ -35,11 +34,16 @@ def ensemble(one: Float[Array, "*shape"], two: Float[Array, "*shape"]) -> Float[
     return jnp.logaddexp(jax.nn.log_softmax(one), jax.nn.log_softmax(two)) - jnp.log(2)
 
 
+def _if_wanted(wanted: Array, compute: Callable[[], Outputs]) -> Outputs:
+    """Returns zeros in place of outputs that nobody reads."""
+    return jax.lax.cond(wanted, compute, lambda: optax.tree.zeros_like(jax.eval_shape(compute)))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Pass:
     """One pass of the students over a shard, as a pure function."""
 
-    task: OnDevice
+    task: Task
     top_k: int
     students: tuple[Student, ...]
     devices: Devices
@@ -47,53 +51,51 @@ class _Pass:
     with_adjustments: bool  # Whether it can answer at every logit adjustment too.
 
     def __call__(self, params: tuple[Params, ...], shard: Packed, shared: Any) -> Packed:
-        constants, adjustments, wants_curve = shared
-        batch: Any = self.task.expand(shard.unpacked(), constants, None)
-        outputs, logits = self._run_students(gathered(params), batch)
+        constants, adjustments, (wants_details, wants_curve) = shared
+        batch = self.task.expand(shard.unpacked(), constants, None)
+        logits, encodings, params = {}, {}, gathered(params)
+        for number, (student, weights) in enumerate(zip(self.students, params, strict=True), 1):
+            encoded = encodings[f"student_{number}"] = student.encode(weights, batch)
+            logits[f"student_{number}"] = student.heads(weights, encoded, batch).debiased
+        if len(logits) == 2:
+            logits["ensemble"] = ensemble(*logits.values())
 
-        def adjusted(logits: Array, strength: Array) -> Array:
-            return self.task.adjusted(logits, strength, batch, constants)
+        def adjusted(model: str, strength: Array = constants["logit_adjustment"]) -> Array:
+            return self.task.adjusted(logits[model], strength, batch, constants)
 
-        def curve(logits: Array) -> Array:
-            return jax.lax.map(lambda strength: best_class(adjusted(logits, strength)), adjustments)
+        def curves() -> Outputs:
+            return jax.lax.map(
+                lambda s: {m: best_class(adjusted(m, s)) for m in logits}, adjustments
+            )
 
-        def no_curve(logits: Array) -> Array:
-            return jnp.zeros((len(adjustments), len(logits)), jnp.int32)
+        def details() -> Outputs:
+            signals = {model: self._signals(adjusted(model), constants) for model in logits}
+            outputs: Outputs = {"debiased": signals, "fused": {}}
+            for student, weights, model in zip(self.students, params, encodings, strict=True):
+                if student.method.fuses:
+                    fused = student.heads(weights, encodings[model], batch).fused
+                    outputs["fused"][model] = self.task.read_out(fused)
+            if "ensemble" in logits:
+                pair = logits["student_1"], logits["student_2"]
+                outputs["gu"] = per_example(lbsd.generalization_uncertainty(*pair, self.top_k))
+            return outputs
 
-        adjustable = not any(student.method.why_not_adjusted for student in self.students)
-        for model, unadjusted in logits.items():
-            debiased = adjusted(unadjusted, constants["logit_adjustment"])
-            outputs["debiased"][model] = self._read_out(debiased, constants)
-            if self.with_adjustments and adjustable:
-                # It doubles the cost of a pass, and a choice in Python would compile each twice.
-                outputs["curve"][model] = jax.lax.cond(wants_curve, curve, no_curve, unadjusted).T
+        # Each costs about as much as the models, which a choice in Python would compile again.
+        outputs: Outputs = _if_wanted(wants_details, details) | {"curve": {}}
+        if self.with_adjustments and not any(s.method.why_not_adjusted for s in self.students):
+            outputs["curve"] = jax.tree.map(jnp.transpose, _if_wanted(wants_curve, curves))
+        for model in logits:
+            outputs["debiased"][model] |= self.task.read_out(adjusted(model))
+        if (attention := encodings["student_1"].views.get("attention")) is not None:
+            outputs["attention"] = attention.astype(jnp.float16)
         return pack(Parallel(self.devices.axis_name).gather(outputs), jnp)
 
-    def _run_students(self, params: Sequence[Params], batch: Any) -> tuple[Outputs, Outputs]:
-        """Returns the outputs that need no adjustment, and each model's debiased logits."""
-        outputs: Outputs = {"fused": {}, "curve": {}, "debiased": {}}
-        logits = {}
-        for i, student in enumerate(self.students):
-            model, encoded = f"student_{i + 1}", student.encode(params[i], batch)
-            fused, logits[model] = student.heads(params[i], encoded, batch)
-            if student.method.fuses:
-                outputs["fused"][model] = self.task.read_out(fused)
-            if i == 0 and "attention" in encoded.views:
-                outputs["attention"] = encoded.views["attention"].astype(jnp.float16)
-        if len(logits) == 2:
-            first, second = logits.values()
-            outputs["gu"] = per_example(lbsd.generalization_uncertainty(first, second, self.top_k))
-            logits["ensemble"] = ensemble(first, second)
-        return outputs, logits
-
-    def _read_out(self, logits: Array, constants: Shard) -> Outputs:
-        outputs = self.task.read_out(logits)
+    def _signals(self, logits: Array, constants: Shard) -> Outputs:
+        outputs: Outputs = {"logits": logits} if self.keep_logits else {}
         outputs["confidence"] = per_example(jax.nn.softmax(logits).max(axis=-1))
         outputs["uncertainty"] = per_example(lbsd.topk_uncertainty(logits, self.top_k))
         if "yes_and_no" in constants:
             outputs["p_yes"] = jax.nn.softmax(logits[:, constants["yes_and_no"]])[:, 0]
-        if self.keep_logits:
-            outputs["logits"] = logits
         return outputs
 
 
@@ -118,7 +120,7 @@ class Predictor:
         self.adjustments = sorted({*ADJUSTMENTS, spec.config.logit_adjustment})
         # The compiled function must not refer to this object, or its tables would outlive it.
         top_k = min(spec.config.top_k, task.classes)
-        fixed = task.on_device(), top_k, self.students, devices
+        fixed = task, top_k, self.students, devices
         self._scoring = devices.compile(
             _Pass(*fixed, False, task.supports_logit_adjustment), "score"
         )
@@ -133,21 +135,23 @@ class Predictor:
         params: tuple[Params, ...],
         examples: Examples,
         *,
+        details: bool = True,
         curve: bool = False,
         ranked: bool = False,
         tables: Mapping[str, Any] = {},
     ) -> Outputs:
         """Returns every example's outputs, in the examples' order.
 
+        Without `details`, only the debiased answers are filled in.
         With `curve`, they include the answers at each logit adjustment; if `ranked`, all logits.
-        `tables` are more constants for `OnDevice.adjusted`, or another `logit_adjustment`.
+        `tables` are more constants for `Task.adjusted`, or another `logit_adjustment`.
         """
         # A power of two, so that calls with few examples share a few compilations.
         batch_size = min(self.config.batch_size, 1 << (len(examples) - 1).bit_length())
         plan = examples.plan(batch_size, self.devices.count, None)
         tables = {"logit_adjustment": np.float32(self.config.logit_adjustment), **tables}
         constants = self.constants | self.devices.replicate(tables)
-        shared = constants, np.array(self.adjustments, np.float32), np.bool(curve)
+        shared = constants, np.array(self.adjustments, np.float32), np.array([details, curve])
         compiled = self._ranking if ranked else self._scoring
         shards = feed(examples, plan, None, self.devices)
         batches: list[Packed] = []

@@ -43,8 +43,9 @@ class Split:
 
     def headlines(self, params: tuple[Params, ...], reweighted: bool = False) -> dict[str, Any]:
         """Returns each model's main figure."""
-        task, outputs = self._task, self._predictor(params, self._examples)["debiased"]
-        answers = {key: said.answers for key, said in self._decoded({DEBIASED: outputs}).items()}
+        task = self._task
+        outputs = self._predictor(params, self._examples, details=False)["debiased"]
+        answers = {key: d.answers for key, d in self._decoded({DEBIASED: outputs}).items()}
         questions, _, by_key, _ = grade(answers, self._columns, task.scorer)
         graded = {model: grades for (_, model), grades in by_key.items()}
         if reweighted:
@@ -69,14 +70,14 @@ class Split:
         views = {DEBIASED: outputs["debiased"], "fused": outputs["fused"]}
         if "answer" in split:
             for view, examples in task.perturbed(self._examples).items():
-                views[view] = self._predictor(params, examples)["debiased"]
+                views[view] = self._predictor(params, examples, details=False)["debiased"]
         decoded, signals = self._decoded(views), {}
         for model, output in views[DEBIASED].items():
             for name in sorted(output.keys() & {"confidence", "uncertainty", "p_yes"}):
                 signals[f"{name}/{model}"] = output[name][decoded[DEBIASED, model].rows]
         if "gu" in outputs:
             signals["gu"] = outputs["gu"][decoded[MAIN].rows]
-        answers = {key: said.answers for key, said in decoded.items()}
+        answers = {key: value.answers for key, value in decoded.items()}
         answers |= {(CONTROL, name): guessed for name, guessed in controls.items()}
         outcomes = grade(answers, split, task.scorer)._replace(signals=signals)
         shown = task.illustrations(self._dataset, outcomes, outputs.get("attention"))

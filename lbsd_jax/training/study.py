@@ -17,9 +17,9 @@ from lbsd_jax.io import storage
 from lbsd_jax.training import teachers
 from lbsd_jax.training.inputs import planned_identity
 from lbsd_jax.training.launch import OUT_OF_MEMORY, complete
+from lbsd_jax.training.recipes import resolve, with_data
 from lbsd_jax.training.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.training.runs.identity import RunIdentity
-from lbsd_jax.training.spec import resolve, with_data
 from lbsd_jax.training.tasks.base import task_named
 
 

@@ -11,9 +11,10 @@ from lbsd_jax.core.student import Student
 from lbsd_jax.errors import UserError
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.methods import METHODS
+from lbsd_jax.training.recipes import SHARED_WITH_TEACHER
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.identity import differences
-from lbsd_jax.training.spec import SHARED_WITH_TEACHER, RunSpec
+from lbsd_jax.training.spec import RunSpec
 
 
 def _check_can_teach(name: str, origin: object) -> None:

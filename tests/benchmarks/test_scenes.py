@@ -7,7 +7,7 @@ import pytest
 
 from lbsd_jax import Config
 from lbsd_jax.benchmarks.base import benchmark_of
-from lbsd_jax.training.spec import resolve, with_data
+from lbsd_jax.training.recipes import resolve, with_data
 
 
 @pytest.fixture(scope="module")

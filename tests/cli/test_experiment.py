@@ -8,7 +8,7 @@ from lbsd_jax import UserError
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.experiment import FLAGS, to_config
 from lbsd_jax.training.methods import METHODS
-from lbsd_jax.training.spec import resolve
+from lbsd_jax.training.recipes import resolve
 from tests import toy
 
 

@@ -10,7 +10,7 @@ import lbsd_jax
 from lbsd_jax.core.losses.objectives import random_image_loss
 from lbsd_jax.core.models.regions import own_image, with_other_images
 from lbsd_jax.training import checkpoints
-from lbsd_jax.training.backbones.skip_thoughts import read_skip_thoughts
+from lbsd_jax.training.backbones.smrl import read_skip_thoughts
 from tests import toy
 
 PAIRS = [

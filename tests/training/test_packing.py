@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from lbsd_jax.training.packing import pack
+from lbsd_jax.training.feed import pack
 from tests import toy
 
 TREE = {"a": np.arange(6).reshape(2, 3), "b": [np.float16(2), np.arange(0), np.arange(4) > 1]}

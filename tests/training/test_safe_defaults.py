@@ -4,7 +4,7 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax.benchmarks.base import benchmark_of
-from lbsd_jax.training.spec import resolve
+from lbsd_jax.training.recipes import resolve
 from tests import toy
 
 

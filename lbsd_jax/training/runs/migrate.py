@@ -61,6 +61,13 @@ def first_options(config: Config) -> dict[str, Any]:
     }
 
 
+def listed_options(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out newer options at their `defaults`, so that they change no older run's identity."""
+    first = {f"{method}.{option}" for method, names in _FIRST_OPTIONS.items() for option in names}
+    idle = {flag for flag, default in defaults.items() if options[flag] == default} - first
+    return {flag: value for flag, value in options.items() if flag not in idle}
+
+
 def upgrade_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns stored settings without `estimate_priors`, which only added a column of scores."""
     return {name: value for name, value in settings.items() if name != "estimate_priors"}

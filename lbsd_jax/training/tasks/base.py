@@ -1,22 +1,29 @@
-"""A task on the host: from questions to examples, and from a model's outputs to answers."""
+"""A task: from questions to batches, and from a model's logits to answers."""
 
 import abc
 import importlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from jaxtyping import Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Optimisation, Recipe, TaskSettings
-from lbsd_jax.data.batches import Examples
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.losses.objectives import Objective
+from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.scoring.outcomes import Outcomes, Scorer
 
-if TYPE_CHECKING:
-    from lbsd_jax.training.tasks.device import OnDevice
+
+def best_class(logits: Float[Array, "*batch classes"]) -> Int[Array, "*batch"]:
+    """Returns `logits.argmax(axis=-1)`, over which a CPU takes ten times as long."""
+    classes = jnp.arange(logits.shape[-1], dtype=jnp.float32)  # Its fast minimum is for floats.
+    is_best = logits == logits.max(axis=-1, keepdims=True)
+    return jnp.where(is_best, classes, classes[-1]).min(axis=-1).astype(jnp.int32)
 
 
 class Decoded(NamedTuple):
@@ -27,9 +34,9 @@ class Decoded(NamedTuple):
 class Task(abc.ABC):
     """Encodes questions and decodes answers. It holds no data set, so a loaded run can use it."""
 
-    device_module: ClassVar[str]  # Has its `OnDevice`, and is the only one that needs JAX.
     settings_group: ClassVar[type[TaskSettings]]  # The only settings that it is given.
     scorer: Scorer
+    objective: Objective
     supports_logit_adjustment: ClassVar[bool] = False  # Whether its questions have types.
     offers: ClassVar[frozenset[str]] = frozenset()  # What else they have that a method may need.
     classes: int
@@ -40,9 +47,6 @@ class Task(abc.ABC):
         self.settings = settings
         self.statistics = statistics
         self.text = text
-
-    def on_device(self) -> "OnDevice":
-        return importlib.import_module(self.device_module).Device(self.settings, self.classes)
 
     # Before there is a model.
 
@@ -77,17 +81,31 @@ class Task(abc.ABC):
         """Returns a split's examples. With `resident`, they point into the table on the device."""
 
     def constants(self) -> dict[str, np.ndarray]:
-        """Returns the tables that `OnDevice.expand` reads."""
+        """Returns the tables that `expand` reads."""
         return self.statistics.arrays
 
     def resident(self, dataset: Dataset) -> Any:
         """Returns a table of inputs that may stay on the device, if the task has one."""
         return None
 
+    # Inside the compiled step.
+
+    @abc.abstractmethod
+    def expand(self, shard: Shard, constants: Shard, key: PRNGKeyArray | None) -> Batch:
+        """Adds `prior`, and with a `key`, `targets`. `constants` are the run's tables."""
+
+    def adjusted(self, logits: Array, strength: Array, batch: Batch, constants: Shard) -> Array:
+        """Applies logit adjustment, and any `ruled_out`, or `offsets` with their `temperature`."""
+        return logits
+
+    def read_out(self, logits: Float[Array, "batch *slots classes"]) -> dict[str, Array]:
+        """Reduces logits to what the task's `decode` needs."""
+        return {"class": best_class(logits)}
+
     # From outputs to answers.
 
     def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:
-        """Returns each question's answer, from what `OnDevice.read_out` gave."""
+        """Returns each question's answer, from what `read_out` gave."""
         return Decoded(self.labels[outputs["class"]], np.arange(len(examples)))
 
     def ranked(

@@ -7,9 +7,9 @@ import pytest
 from lbsd_jax import Config
 from lbsd_jax.core.models import smrl
 from lbsd_jax.core.models.backbone import Joined
-from lbsd_jax.core.models.block import Block
+from lbsd_jax.core.models.smrl import Block
 from lbsd_jax.training.optimizers import learning_rates
-from lbsd_jax.training.spec import resolve
+from lbsd_jax.training.recipes import resolve
 from tests import golden
 from tests.core.methods.test_css import reference_softmax
 

@@ -3,23 +3,61 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.special
-from jaxtyping import Float
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import TextSettings
-from lbsd_jax.data.batches import Examples
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.losses.objectives import Softmax
+from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.text import bias_models, subwords
 from lbsd_jax.data.text.nli import LABELS, TWO_WAY
+from lbsd_jax.data.text.subwords import Subwords
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub
 from lbsd_jax.scoring.nli import LabelScorer, is_entailed
 from lbsd_jax.training.tasks.base import Decoded
-from lbsd_jax.training.tasks.nli.examples import Pairs
+from lbsd_jax.training.tasks.text.examples import SPECIAL_TOKENS, TextExamples, token_arrays
 from lbsd_jax.training.tasks.text.task import Encoder, TextTask
+
+
+def trimmed(
+    premise: list[int], hypothesis: list[int], capacity: int
+) -> tuple[list[int], list[int]]:
+    """Cuts the end off the longer text, and off the hypothesis on a tie, until both fit."""
+    kept = min(len(hypothesis), max(capacity // 2, capacity - len(premise)))
+    return premise[: capacity - kept], hypothesis[:kept]
+
+
+class Pairs(TextExamples):
+    """A split's pairs, each with the bias model's three probabilities as its prior."""
+
+    def __init__(
+        self,
+        split: Columns,
+        priors: Float[np.ndarray, "pairs 3"],
+        subwords: Subwords,
+        max_length: int,
+    ) -> None:
+        premises = map(subwords.ids, split["premise"])
+        pairs = zip(premises, map(subwords.ids, split["hypothesis"]), strict=True)
+        self._pairs = [trimmed(*pair, max_length - SPECIAL_TOKENS) for pair in pairs]
+        self._subwords, self._arrays = subwords, {"prior": priors}
+        self.two_way = "heuristic" in split
+        if "answer" in split and not self.two_way:
+            self._arrays["label"] = columns.mapped(LABELS.index, split["answer"], np.int32)
+        self.lengths = np.array([sum(map(len, pair)) for pair in self._pairs]) + SPECIAL_TOKENS
+        self.max_length = max_length
+
+    def encode(self, rows: Int[np.ndarray, " rows"], length: int) -> Shard:
+        inputs = [self._subwords.lay_out(*self._pairs[row]) for row in rows]
+        return columns.take(self._arrays, rows) | token_arrays(inputs, length)
+
 
 _COLLAPSE = {
     "argmax": "the likeliest of three labels",
@@ -43,7 +81,7 @@ def _word_vectors(
 
 
 class Nli(TextTask):
-    device_module = "lbsd_jax.training.tasks.nli.device"
+    objective = Softmax(smoothed=False)
     pooled = True
     classes = len(LABELS)
     labels = columns.texts(LABELS)
@@ -81,6 +119,13 @@ class Nli(TextTask):
 
     def examples_of(self, split: Columns) -> Examples:
         return Pairs(split, self._priors(split), self.subwords, self.settings.max_length)
+
+    def expand(self, shard: Shard, constants: Shard, key: PRNGKeyArray | None) -> Batch:
+        targets = {} if key is None else {"targets": jax.nn.one_hot(shard["label"], self.classes)}
+        return shard | targets
+
+    def read_out(self, logits: Float[Array, "batch 3"]) -> dict[str, Array]:
+        return {"logits": logits}
 
     def _answers(self, probabilities: Float[np.ndarray, "pairs 3"], two_way: bool) -> np.ndarray:
         if two_way:

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import TextSettings
-from lbsd_jax.data.batches import Examples
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.losses.objectives import Span
+from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.text import sentences
 from lbsd_jax.data.text.squad import in_sentence
@@ -30,7 +34,7 @@ def sentence_priors(train: Columns) -> Float[np.ndarray, "2 sentences"]:
 
 
 class Squad(TextTask):
-    device_module = "lbsd_jax.training.tasks.squad.device"
+    objective = Span()
     pooled = False
     classes = _BEST  # The fewest positions that a batch has.
 
@@ -57,6 +61,19 @@ class Squad(TextTask):
     def examples_of(self, split: Columns) -> Examples:
         length, stride = self.settings.max_length, self.settings.doc_stride
         return Windows(split, self.subwords, Limits(length, stride, min(64, length // 2)))
+
+    def expand(self, shard: Shard, constants: Shard, key: PRNGKeyArray | None) -> Batch:
+        # Later sentences, and tokens outside the context (-1), both land on the table's last zero.
+        priors = jnp.asarray(constants["priors"])
+        sentence = jnp.minimum(shard["sentence"], priors.shape[1] - 1)
+        batch = shard | {"prior": priors[:, sentence].swapaxes(0, 1)}
+        if key is not None:
+            batch["targets"] = jax.nn.one_hot(shard["positions"], shard["tokens"].shape[1])
+        return batch
+
+    def read_out(self, logits: Float[Array, "batch 2 tokens"]) -> dict[str, Array]:
+        values, places = jax.lax.top_k(logits, self.classes)
+        return {"values": values, "places": places}
 
     def decode(self, examples: Examples, outputs: Mapping[str, np.ndarray]) -> Decoded:
         assert isinstance(examples, Windows)

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import summary
@@ -13,11 +15,14 @@ from lbsd_jax.analysis.controls import ceiling
 from lbsd_jax.analysis.controls import priors as controls
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Optimisation, Recipe, VqaSettings
+from lbsd_jax.core.batch import Batch
+from lbsd_jax.core.losses.entropy import Logits
+from lbsd_jax.core.losses.objectives import Sigmoid, Softmax
 from lbsd_jax.data import migrate, store
-from lbsd_jax.data.batches import Examples
+from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.questions import hints
-from lbsd_jax.data.vocabulary import SPECIAL_WORDS, Vocabulary, learn_vocabulary
+from lbsd_jax.data.vocabulary import MASK, PAD, SPECIAL_WORDS, Vocabulary, learn_vocabulary
 from lbsd_jax.errors import UserError
 from lbsd_jax.scoring import adaptation, priors, wording
 from lbsd_jax.scoring.outcomes import Outcomes
@@ -35,8 +40,19 @@ def _stored_rows(dataset: Dataset) -> Int[np.ndarray, " images"]:
     return dataset.features.require(columns.texts(sorted(set(ids.tolist()))))
 
 
+def _sampled(
+    human_ids: Int[Array, "batch humans"], examples: Int[Array, " batch"], key: PRNGKeyArray
+) -> Int[Array, " batch"]:
+    """Draws one in-vocabulary human answer each. Keyed by example, so devices do not matter."""
+
+    def draw(ids: Array, example: Array) -> Array:
+        weights = jnp.where(ids >= 0, 0, -jnp.inf)
+        return ids[jax.random.categorical(jax.random.fold_in(key, example), weights)]
+
+    return jax.vmap(draw)(human_ids, examples)
+
+
 class Vqa(Task):
-    device_module = "lbsd_jax.training.tasks.vqa.device"
     supports_logit_adjustment = True
     offers = frozenset({"answer_counts"})
     settings_group = VqaSettings
@@ -51,6 +67,7 @@ class Vqa(Task):
         self.vocabulary = Vocabulary(**fields)
         self.labels = columns.texts(self.vocabulary.answers)
         self.classes, self.words = len(self.labels), len(SPECIAL_WORDS) + len(fields["words"])
+        self.objective = Sigmoid() if settings.objective == "sigmoid" else Softmax()
         version = "current" if settings.metric == "vqa" else settings.metric
         self.scorer = VqaScorer(
             version, official=self.vocabulary.official, scales_lists=self.vocabulary.scales_lists
@@ -182,6 +199,45 @@ class Vqa(Task):
                 [answers.index("yes"), answers.index("no")], np.int32
             )
         return constants
+
+    def _targets(self, shard: Shard, key: PRNGKeyArray) -> Float[Array, "batch answers"]:
+        if self.settings.sample_targets:
+            return jax.nn.one_hot(_sampled(shard["human_ids"], shard["example"], key), self.classes)
+        ids, scores = shard["answer_ids"], shard["answer_scores"]
+        blank = jnp.zeros((len(ids), self.classes))
+        return blank.at[jnp.arange(len(ids))[:, None], ids].add(scores)
+
+    def expand(self, shard: Shard, constants: Shard, key: PRNGKeyArray | None) -> Batch:
+        stored = shard.get("regions")
+        if stored is None:
+            stored = constants["resident"][shard["image_rows"]]
+        batch = shard | {
+            # Without the barrier, XLA converts the features again for each of their uses.
+            "regions": jax.lax.optimization_barrier(stored.astype(float)),
+            "prior": constants["priors"][shard["question_type"]],
+            "prior_excess": constants["prior_excess"][shard["question_type"]],
+            "packed_words": shard["words"],
+        }
+        if "answer_counts" in constants:  # Older runs did not count them.
+            batch["answer_counts"] = constants["answer_counts"][shard["question_type"]]
+        for name, table in constants.items():
+            if name.startswith("tables/"):
+                batch.setdefault("tables", {})[name.removeprefix("tables/")] = table
+        if key is not None:
+            is_word = shard["words"] != PAD
+            after_type = is_word.cumsum(axis=1) > shard["type_length"][:, None]
+            batch["content_mask"] = is_word & after_type
+            batch |= {"targets": self._targets(shard, key), "mask_word": MASK}
+        return batch
+
+    def adjusted(self, logits: Logits, strength: Array, batch: Batch, constants: Shard) -> Logits:
+        taken = strength * constants["prior_excess"] + abs(strength) * constants["prior_penalty"]
+        logits += constants.get("ruled_out", 0) - taken[batch["question_type"]]
+        if "offsets" not in constants:
+            return logits
+        if self.settings.objective == "sigmoid":  # A softmax then scales its outputs to sum to 1.
+            logits = jax.nn.log_sigmoid(logits)
+        return (logits + constants["offsets"][batch["question_type"]]) / constants["temperature"]
 
     def resident(self, dataset: Dataset) -> store.RegionTable | None:
         rows = np.unique(_stored_rows(dataset))

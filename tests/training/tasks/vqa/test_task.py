@@ -3,8 +3,9 @@ import pytest
 
 from lbsd_jax import columns
 from lbsd_jax.data import prepared
+from lbsd_jax.training.recipes import resolve
 from lbsd_jax.training.runs import migrate
-from lbsd_jax.training.spec import RunSpec, resolve
+from lbsd_jax.training.spec import RunSpec
 from tests import toy
 
 

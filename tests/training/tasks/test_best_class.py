@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from lbsd_jax.training.tasks.device import best_class
+from lbsd_jax.training.tasks.base import best_class
 
 
 @given(arrays(np.float32, (3, 2, 5), elements=st.sampled_from([-np.inf, -1, 0, 2, np.inf])))
