@@ -76,11 +76,12 @@ def test_a_key_turns_dropout_on(state, stepped):
 
 def test_padding_micro_batches_and_pmap_change_nothing(state, stepped):
     padded = jax.tree.map(lambda x: np.concatenate([x, x[:4]]), BATCH) | {"mask": np.arange(12) < 8}
-    spread = jax.tree.map(lambda x: x.reshape(2, 2, 3, *x.shape[1:]), padded)
+    count = toy.up_to(2)
+    spread = jax.tree.map(lambda x: x.reshape(count, 2, -1, *x.shape[1:]), padded)
     step = partial(core.train_step, key=None, students=PAIR, axis_name="mine", micro_batches=2)
-    on_two = jax.pmap(step, "mine", in_axes=(None, 0), devices=jax.devices("cpu")[:2])
-    for device in range(2):
-        result = jax.tree.map(lambda x, device=device: np.asarray(x)[device], on_two(state, spread))
+    mapped = jax.pmap(step, "mine", in_axes=(None, 0), devices=jax.devices()[:count])
+    for device in range(count):
+        result = jax.tree.map(lambda x, device=device: np.asarray(x)[device], mapped(state, spread))
         toy.assert_trees_close(result, stepped, 1e-5)
 
 
