@@ -140,10 +140,10 @@ def score(request: Request) -> str:
     read, names = _TASKS[request.task]
     if not request.annotations and request.task != "vqa":
         raise UserError("Give the true answers with --annotations=FILE.")
-    if request.benchmark and request.task != "vqa":
-        raise UserError(f"--benchmark is for VQA, and not for {request.task}. Leave it out.")
-    if request.metric not in (None, "current") and request.task != "vqa":
-        raise UserError(f"--metric is VQA's, and {request.task} has only one. Leave it out.")
+    if (request.benchmark or request.metric not in (None, "current")) and request.task != "vqa":
+        raise UserError(
+            f"--metric and --benchmark are VQA's, not {request.task}'s. Leave them out."
+        )
     ours = [*names, "prediction", "mark", *map(column_name, request.by)]
     request.renames.check_ours(ours, others=False)
     with files.encoding(request.encoding):

@@ -9,9 +9,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.benchmarks import known_rules
 from lbsd_jax.benchmarks.base import BENCHMARKS
-from lbsd_jax.benchmarks.rules import Rules, RuleScorer
+from lbsd_jax.benchmarks.rules import Rules, RuleScorer, named, recognised
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.data.pictures import Album, by_picture, inside
@@ -59,7 +58,9 @@ class Annotations:
         for shards in zip(*by_file, strict=False):
             ids = [set(shard.rows["id"].tolist()) for shard in shards]
             if len(shards) > 1 and len(set().union(*ids)) == sum(map(len, ids)):
-                readings.append(replies.merged(shards))
+                rows = columns.stacked([shard.rows for shard in shards])
+                origin = ", ".join(shard.origin for shard in shards)
+                readings.append(dataclasses.replace(shards[0], origin=origin, rows=rows))
         readings += itertools.chain(*by_file)
         return [part for reading in readings for part in self.benchmark.parts_of(reading)]
 
@@ -123,7 +124,7 @@ def benchmark_of(read: Questions) -> type[VqaBenchmark]:
 def _rules(read: Questions, split: Columns) -> Rules | None:
     if benchmark_of(read) is not VqaBenchmark or "answer" not in split:
         return None
-    rules = known_rules.recognised(split, read.table.source.name)
+    rules = recognised(split, read.table.source.name)
     return None if read.official and not rules.title else rules
 
 
@@ -148,7 +149,7 @@ def read_annotations(
             in_file = benchmark_of(read).splits_in(read).items()
             parts += [(stated if len(in_file) == 1 else "", *part) for part in in_file]
     splits, known_as, kinds = dict[str, Columns](), {}, []
-    named = known_rules.named(rules) if rules else None  # Once, as a user's file makes new ones.
+    asked_for = named(rules) if rules else None  # Once, as a user's file makes new ones.
     for stated, published, read in parts:
         benchmark, stem = benchmark_of(read), re.sub(r"\.\w+$", "", read.table.source.name)
         name = stated or ("test" if len(parts) == 1 else published or stem)
@@ -159,7 +160,7 @@ def read_annotations(
             )
         splits[name] = read.with_options() | {ROW: read.rows}
         known_as[name] = stated or published or name
-        kinds.append((benchmark, read.official, named or _rules(read, splits[name])))
+        kinds.append((benchmark, read.official, asked_for or _rules(read, splits[name])))
     if any(kind != kinds[0] for kind in kinds):
         raise UserError(
             f"The splits {some([*splits])} are scored by different rules. Audit each on its own."

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from lbsd_jax import columns
 from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.data.questions.reader import read_splits
+from lbsd_jax.scoring import votes
 from lbsd_jax.scoring.outcomes import Grades, Share
 from lbsd_jax.scoring.vqa import VqaScorer
 
@@ -19,17 +19,12 @@ class GqaScorer(VqaScorer):
         super().__init__("folded", official=False)
         self.metric = "GQA accuracy (exact, after lower-casing and dropping full stops)"
 
-    def converted(self, answer: str) -> str:
-        return answer.rstrip(".").lower()
-
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
-        truth = columns.mapped(lambda answer: answer and self.converted(answer), split["answers"])
+        def spelled(answers: np.ndarray) -> np.ndarray:
+            return votes.spelled(answers, lambda answer: answer.rstrip(".").lower())
 
-        def grade(answers: np.ndarray) -> Grades:
-            spelled = columns.mapped(self.converted, answers)
-            return {"score": 1.0 * (spelled[:, None] == truth).any(axis=1)}
-
-        return grade
+        truth = spelled(split["answers"])
+        return lambda answers: {"score": 1.0 * (spelled(answers)[:, None] == truth).any(axis=1)}
 
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
         is_open = questions[EXTRA + "structure"] == "query"
@@ -45,11 +40,8 @@ class GqaOod(VqaBenchmark):
     how = "--train=FILE --test=head=FILE --test=tail=FILE --features=PATH"
     files_per_split = 1
     published_splits = roles
+    own_scorer = GqaScorer
     pooled = ignores_extra = True
-
-    @classmethod
-    def scorer(cls, version: str, *, official: bool) -> VqaScorer:
-        return super().scorer(version, official=True) if official else GqaScorer()
 
     @classmethod
     def across(cls, figures: Mapping[str, Mapping[str, float]]) -> dict[str, float]:

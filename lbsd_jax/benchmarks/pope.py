@@ -57,6 +57,7 @@ class PopeScorer(VqaScorer):
 @BENCHMARKS.register("pope")
 class Pope(VqaBenchmark):
     title, stand_in, published_splits = "POPE", None, _SPLITS
+    own_scorer = PopeScorer
     pooled = ignores_extra = True
 
     def find(self, request: Request) -> Sources:
@@ -70,10 +71,6 @@ class Pope(VqaBenchmark):
         if names.keys() <= set(_SPLITS):
             return {name: read.take([name in row for row in listed]) for name in names}
         return super().splits_in(read)
-
-    @classmethod
-    def scorer(cls, version: str, *, official: bool) -> VqaScorer:
-        return super().scorer(version, official=True) if official else PopeScorer()
 
     @classmethod
     def parts_of(cls, replies: Replies) -> list[Replies]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from lbsd_jax import columns, console
@@ -79,6 +79,7 @@ class VqaBenchmark(Benchmark):
 
     # For scoring anyone's predictions.
     published_splits: tuple[str, ...] = ()  # Which its files are named after.
+    own_scorer: ClassVar[Callable[[], VqaScorer] | None] = None
     pooled = False  # Whether its splits are also reported together, as `all`.
     ignores_extra = False  # Whether its own scorer passes over answers to other questions.
 
@@ -90,7 +91,8 @@ class VqaBenchmark(Benchmark):
 
     @classmethod
     def scorer(cls, version: str, *, official: bool) -> VqaScorer:
-        return VqaScorer(version, official=official)
+        own = None if official else cls.own_scorer
+        return own() if own else VqaScorer(version, official=official)
 
     @classmethod
     def parts_of(cls, replies: Replies) -> list[Replies]:

@@ -5,9 +5,8 @@ import functools
 import hashlib
 import io
 import os
-import tempfile
-import threading
-import weakref
+import re
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +14,21 @@ from typing import Any, NamedTuple
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, parquet
 
+_BYTES = re.compile(r"(?i).*\.bytes|(im(age|g)s?(_?(bytes|data|\d+))?|jpe?g|png)(\.list\.\w+)?")
+
 
 def digest_of(data: bytes | bytearray | None) -> str:
     return hashlib.sha256(data).hexdigest()[:16] if data else ""
+
+
+def _picture_paths(table: Any) -> dict[str, str]:
+    """Returns the path of the bytes in each of a Parquet file's columns of pictures."""
+    paths = {}
+    for column in table.schema:
+        is_bytes = column.physical_type == "BYTE_ARRAY" and column.logical_type.type == "NONE"
+        if is_bytes and _BYTES.fullmatch(column.path):
+            paths[re.sub(r"(\.list\.\w+)?(\.bytes)?$", "", column.path)] = column.path
+    return paths
 
 
 class _Group(NamedTuple):
@@ -29,7 +40,13 @@ class _Group(NamedTuple):
     stamp: tuple[int, ...]  # So that nothing is remembered of a file that has changed.
 
     def pictures(self) -> Iterator[bytes | None]:
-        return parquet.picture_bytes(self.table, self.column, self.number)
+        """Yields each row's picture, or the first of its list, holding only a few at a time."""
+        with parquet.opened(self.table) as table:
+            path = _picture_paths(table)[self.column]
+            for batch in table.iter_batches(8, [self.number], [path], use_threads=False):
+                for cell in batch.column(0).to_pylist():
+                    first = next(iter(cell), None) if isinstance(cell, list) else cell
+                    yield first["bytes"] if isinstance(first, dict) else first
 
 
 @functools.lru_cache(maxsize=4)
@@ -38,22 +55,13 @@ def _digests(group: _Group) -> list[str]:
 
 
 @functools.lru_cache(maxsize=64)
-class _Unpacked:
-    """A group's pictures in a temporary file, since Parquet is read from a group's start."""
-
-    def __init__(self, group: _Group) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._spans: dict[str, tuple[int, int]] = {}
-        for data in group.pictures():
-            if data and (digest := digest_of(data)) not in self._spans:
-                self._spans[digest] = self._file.tell(), self._file.write(data)
-
-    def read(self, digest: str) -> bytes:
-        start, size = self._spans.get(digest, (0, 0))
-        with self._lock:
-            self._file.seek(start)
-            return self._file.read(size)
+def _unpacked(group: _Group) -> sqlite3.Connection:
+    """Copies a group's pictures to a nameless file, as Parquet is read from a group's start."""
+    pictures = sqlite3.connect("", check_same_thread=False)
+    pictures.execute("create table pictures (digest primary key on conflict ignore, data)")
+    rows = ((digest_of(data), data) for data in group.pictures())
+    pictures.executemany("insert into pictures values (?, ?)", rows)
+    return pictures
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,25 +77,26 @@ def bytes_of(source: files.Source) -> bytes | bytearray:
         return files.read_bytes(source)
     if isinstance(source.place, bytes):
         return source.place
-    if data := _Unpacked(source.place).read(source.member or ""):
-        return data
+    query = "select data from pictures where digest = ?"
+    if found := _unpacked(source.place).execute(query, [source.member]).fetchall():
+        return found[0][0]
     raise UserError(f"{source.path} no longer has the picture {source.member}. Split it again.")
 
 
 class Picture(dict[str, Any]):
     """A picture's cell: the object that the table has there, less its bytes."""
 
-    def __init__(self, cell: Any, place: _Group | bytes, row: int = 0, digest: str = "") -> None:
+    def __init__(self, cell: Any, place: _Group | bytes, row: int = 0) -> None:
         super().__init__(cell if isinstance(cell, dict) else {"path": None})
         self.pop("bytes", None)
-        self._place, self._row, self._digest = place, row, digest
+        self._place, self._row = place, row
 
     @functools.cached_property
     def digest(self) -> str:
         """Empty if the cell has only a path."""
         if isinstance(self._place, bytes):
             return digest_of(self._place)
-        return self._digest or _digests(self._place)[self._row]
+        return self.get("digest") or _digests(self._place)[self._row]
 
     @property
     def source(self) -> Embedded:
@@ -100,52 +109,47 @@ class Picture(dict[str, Any]):
             return dict(self)
         table, column, number, _ = self._place
         path = os.path.relpath(table.path.resolve(), folder.resolve())
-        return {**self, "parquet": path, "place": [column, number], "digest": self.digest}
+        return {**self, "parquet": [path, table.member, column, number], "digest": self.digest}
 
 
-def referred_to(cell: Any, folder: Path) -> Any:
-    """Returns the picture that a `Picture.reference` means, and any other cell as it is."""
+def picture_in(cell: Any, source: files.Source) -> Picture | None:
+    """Returns the picture that a cell of `source` is, lists first, or points to."""
     match cell:
-        case {"parquet": str(path), "place": [str(column), int(number)], "digest": str(digest)}:
-            table = files.Source(Path(os.path.normpath(folder.resolve() / path)))
-            table = files.single(table.path) if table.path.suffix == ".zip" else table
+        case (Picture() as picture) | [Picture() as picture, *_]:
+            return picture
+        case {"parquet": [str(path), None | str() as member, str(column), int(number)]}:
+            table = files.Source((source.path.parent / path).resolve(), member)
             stamp = tuple(table.stamp()) if table.path.exists() else ()
-            return Picture(
-                {"path": cell.get("path")}, _Group(table, column, number, stamp), 0, digest
-            )
-    return cell
+            return Picture(cell, _Group(table, column, number, stamp))
+    return None
 
 
 def in_memory(cell: Any) -> Any:
     """Returns a picture that a DataFrame or a dictionary holds, and any other cell as it is."""
     if hasattr(cell, "getexif"):  # Pillow's, as the `datasets` library gives them.
-        saved = io.BytesIO()
-        cell.save(saved, "TIFF", exif=cell.getexif())  # It keeps every mode as it is.
+        cell.save(saved := io.BytesIO(), "TIFF", exif=cell.getexif())  # It keeps any mode.
         return Picture(None, saved.getvalue())
     if isinstance(cell, dict) and isinstance(cell.get("bytes"), bytes):
         return Picture(cell, cell["bytes"])
     return cell
 
 
-def rows(source: files.Source) -> Iterator[dict[str, Any]]:
-    """Yields the rows of all of a Parquet table's shards, with a `Picture` for each picture."""
-    for shard in (dataclasses.replace(source, shards=()), *map(files.Source, source.shards)):
-        stamp = tuple(shard.stamp())
-        for number, (names, records) in enumerate(parquet.row_groups(shard)):
-            for name in names:
+def rows(shard: files.Source) -> Iterator[dict[str, Any]]:
+    """Yields a Parquet file's rows, with a `Picture` for each picture."""
+    with parquet.opened(shard) as table:
+        paths, stamp = _picture_paths(table), tuple(shard.stamp())
+        wanted = [column.path for column in table.schema if column.path not in paths.values()]
+        for number in range(table.num_row_groups):
+            records = table.read_row_group(number, wanted, use_threads=False).to_pylist()
+            for name in filter(paths.get, table.schema_arrow.names):
                 group = _Group(shard, name, number, stamp)
                 for row, record in enumerate(records):
                     cell = record.get(name, True)  # A column of bare bytes was not read at all.
-                    first, *rest = cell if cell and isinstance(cell, list) else [cell]
-                    if first:
-                        picture = Picture(first, group, row)
-                        record[name] = [picture, *rest] if isinstance(cell, list) else picture
+                    if cell and isinstance(cell, list):
+                        cell[0] = Picture(cell[0], group, row)
+                    elif cell:
+                        record[name] = Picture(cell, group, row)
             yield from records
-
-
-def first_in(cell: Any) -> Picture | None:
-    first = cell[0] if isinstance(cell, list) and cell else cell
-    return first if isinstance(first, Picture) else None
 
 
 def walk(path: str | Path) -> list[files.Source]:
@@ -153,6 +157,6 @@ def walk(path: str | Path) -> list[files.Source]:
     sources = files.walk(path)
     if any(source.suffix != ".parquet" for source in sources):
         return sources
-    cells = (cell for source in sources for record in rows(source) for cell in record.values())
-    pictures = filter(None, map(first_in, cells))
+    cells = ((cell, source) for source in sources for row in rows(source) for cell in row.values())
+    pictures = filter(None, (picture_in(*cell) for cell in cells))
     return list({picture.digest: picture.source for picture in pictures if picture.digest}.values())

@@ -15,10 +15,6 @@ from lbsd_jax.io.paths import local
 
 START = b"PAR1"
 _SHARD = re.compile(r"(?P<table>.*?)(?P<n>\d+)(-of-(?P<total>\d+)[-.\w]*|(\.snappy)?)\.parquet")
-# Pictures are repeated for each question, and make up nearly all of such a file.
-_PICTURE_COLUMN = re.compile(
-    r"(?i).*\.bytes|(im(age|g)s?(_?(bytes|data|\d+))?|jpe?g|png)(\.list\.\w+)?"
-)
 
 
 def _joined(shards: list[Path]) -> files.Source:
@@ -69,7 +65,7 @@ def sources_of(paths: Sequence[str | Path]) -> list[files.Source]:
 
 
 @contextlib.contextmanager
-def _opened(shard: files.Source) -> Iterator[Any]:
+def opened(shard: files.Source) -> Iterator[Any]:
     import pyarrow.parquet
 
     packed = shard.member or files.head(shard, 4) != START or shard.path.suffix == ".gz"
@@ -79,34 +75,3 @@ def _opened(shard: files.Source) -> Iterator[Any]:
     ):
         # With a buffer, a column is read page by page.
         yield pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-
-
-def _is_picture(column: Any) -> bool:
-    is_bytes = column.physical_type == "BYTE_ARRAY" and column.logical_type.type == "NONE"
-    return is_bytes and bool(_PICTURE_COLUMN.fullmatch(column.path))
-
-
-def _picture_paths(table: Any) -> dict[str, str]:
-    """Returns the path of the bytes in each column of pictures."""
-    paths = [column.path for column in table.schema if _is_picture(column)]
-    return {re.sub(r"(\.list\.\w+)?(\.bytes)?$", "", path): path for path in paths}
-
-
-def row_groups(shard: files.Source) -> Iterator[tuple[list[str], list[dict[str, Any]]]]:
-    """Yields the columns of pictures, and each group's rows without the pictures' bytes."""
-    with _opened(shard) as table:
-        paths = _picture_paths(table)
-        wanted = [column.path for column in table.schema if column.path not in paths.values()]
-        names = [name for name in paths if name in table.schema_arrow.names]
-        for number in range(table.num_row_groups):
-            yield names, table.read_row_group(number, wanted, use_threads=False).to_pylist()
-
-
-def picture_bytes(shard: files.Source, column: str, group: int) -> Iterator[bytes | None]:
-    """Yields each row's picture, or the first of its list, holding only a few at a time."""
-    with _opened(shard) as table:
-        path = _picture_paths(table)[column]
-        for batch in table.iter_batches(8, [group], [path], use_threads=False):
-            for cell in batch.column(0).to_pylist():
-                first = next(iter(cell), None) if isinstance(cell, list) else cell
-                yield first["bytes"] if isinstance(first, dict) else first

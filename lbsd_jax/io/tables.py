@@ -212,7 +212,9 @@ def _read_file(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Recor
     if start == b"PK\3\4":
         return "row", workbooks.read(header)
     if start == parquet.START:
-        return "row", _with_folded_names(enumerate(embedded.rows(source), 1), header, "row")
+        shards = (dataclasses.replace(source, shards=()), *map(files.Source, source.shards))
+        rows = itertools.chain(*map(embedded.rows, shards))
+        return "row", _with_folded_names(enumerate(rows, 1), header, "row")
     text = files.read_text(source)
     if not text or text.isspace():
         raise UserError(f"{source} is empty. Download or save it again.")

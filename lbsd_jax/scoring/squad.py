@@ -11,11 +11,15 @@ import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.text.squad import in_sentence
 from lbsd_jax.scoring.outcomes import Grades, Scorer, percent
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
+
+
+def in_sentence(sentence_numbers: np.ndarray, k: int) -> np.ndarray:
+    """Marks answers in sentence `k`. The fifth subset is the fifth sentence and later."""
+    return sentence_numbers >= k if k == 5 else sentence_numbers == k
 
 
 def normalize(answer: str) -> str:

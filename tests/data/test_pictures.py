@@ -104,7 +104,7 @@ def test_ids_in_any_spelling_are_one_picture_unless_they_fit_several():
 
 def test_scoring_leaves_the_pictures_unread(tmp_path, monkeypatch):
     table = shards(tmp_path / "test", rows(range(8), "an id beside it"))
-    monkeypatch.delattr("lbsd_jax.io.parquet.picture_bytes")
+    monkeypatch.delattr("lbsd_jax.io.embedded._Group.pictures")
     assert read_questions([table]).columns["image_id"].tolist() == [*"01234567"]
 
 

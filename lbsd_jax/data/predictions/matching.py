@@ -200,7 +200,7 @@ def _marks(join: _Join, truth: Columns) -> Float[np.ndarray, " questions"]:
     marks = np.where(join.rows >= 0, replies.rows["mark"][join.rows], np.nan)
     if not replies.marks:
         return marks
-    if replies.doubtful_marks:
+    if replies.marks.doubtful:
         reply = columns.mapped(_folded, join.answers)
         letters = columns.mapped(lambda text: text.strip("()").lower(), truth.get("letter", reply))
         is_true = reply == columns.mapped(_folded, truth["answer"])
@@ -209,8 +209,8 @@ def _marks(join: _Join, truth: Columns) -> Float[np.ndarray, " questions"]:
         if is_true.any() and np.mean(marks[is_true] > 0) < _MOST:
             return np.full(len(marks), np.nan)
     console.note(
-        f"{replies.origin}: its own marks, {replies.marks}, are the score. With --metric or "
-        "--benchmark, its replies are judged anew."
+        f"{replies.origin}: its own marks, {replies.marks.column}, are the score. With --metric "
+        "or --benchmark, its replies are judged anew."
     )
     return marks
 

@@ -52,8 +52,7 @@ class Replies:
     rivals: tuple[str, ...] = ()  # Other columns of text, in case the answers only copy the truth.
     guessed: str = ""  # The answers' column, if its name may also be the truth's.
     column: str = ""  # The answers' column.
-    marks: str = ""  # The column of marks that the file has, if any.
-    doubtful_marks: bool = False
+    marks: Marks | None = None  # Where the column `mark` came from.
     is_the_truth: bool = False  # Whether its answers' column was also read as the true answers.
 
     def take(self, rows: np.ndarray) -> "Replies":
@@ -66,11 +65,6 @@ def replies_of(origin: object, ids: np.ndarray, answers: np.ndarray) -> Replies:
     rows |= {name: np.full(len(ids), "", object) for name in ("prompt", "image", "target")}
     rows |= {name: np.full(len(ids), np.nan) for name in ("p_yes", "mark")}
     return Replies(str(origin), rows | {"place": places})
-
-
-def merged(parts: Sequence[Replies]) -> Replies:
-    rows = columns.stacked([part.rows for part in parts])
-    return dataclasses.replace(parts[0], origin=", ".join(p.origin for p in parts), rows=rows)
 
 
 def _is_numeric(table: Table, column: str) -> bool:
@@ -281,8 +275,7 @@ def read(
             rivals=rivals,
             guessed=guessed,
             column=origin,
-            marks=marks.column,
-            doubtful_marks=marks.doubtful,
+            marks=marks if marks.column else None,
             is_the_truth=has_truth and is_only_answer,
         )
         for key in keys

@@ -25,6 +25,10 @@ def columns_in(table: Table) -> list[str]:
     return list(filter(COLUMN.fullmatch, table.names))
 
 
+def chosen_in(table: Table) -> set[str]:
+    return set(filter(COLUMN.fullmatch, table.chosen))
+
+
 def are_likely_in(table: Table) -> tuple[bool, ...]:
     """Sorts a file of annotations after its file of questions, even if no column is known."""
     asks = any(cell_text(cell).endswith("?") for cell in table.records[0][1].values())
@@ -33,7 +37,7 @@ def are_likely_in(table: Table) -> tuple[bool, ...]:
 
 def with_chosen(table: Table) -> Table:
     """Sets the other answer columns aside, if --columns names one."""
-    kept = set(filter(COLUMN.fullmatch, table.chosen))
+    kept = chosen_in(table)
     if not kept:
         return table
     if "multiple_choice_answer" in kept:
@@ -102,7 +106,7 @@ def _are_votes_for(main: Answers, lists: Answers) -> bool:
     return some_repeat and 2 * sum(answer[0] in listed for answer, listed in pairs) > len(pairs)
 
 
-def _human_answers(table: Table) -> Answers:
+def human_answers(table: Table) -> Answers:
     """Returns each question's answers from the first of the answer columns that has any."""
     numbered = [name for name in columns_in(table) if name[-1].isdigit()]
     by_column = {}
@@ -127,15 +131,6 @@ def _human_answers(table: Table) -> Answers:
     return answers
 
 
-def blank_rows(table: Table) -> list[bool]:
-    """Marks the rows whose answer columns are all empty."""
-    names = columns_in(table)
-    return [
-        all(record.get(name) in (None, "", " ", [], [""], "[]") for name in names)
-        for _, record in table.records
-    ]
-
-
 def _tell_assumptions(table: Table, answers: np.ndarray) -> None:
     """Says how cells were read that could also have been meant otherwise."""
     if assumption := votes.assumption(answers):
@@ -155,9 +150,8 @@ def _tell_assumptions(table: Table, answers: np.ndarray) -> None:
         console.warn(f"{table.source}: {examples[0][:60]!r} is taken as one answer. {remedy}")
 
 
-def answer_columns(table: Table) -> Columns:
+def answer_columns(table: Table, answers: Answers) -> Columns:
     """Returns `answer`, `answers` and `answer_type`, or nothing if no question is answered."""
-    answers = _human_answers(table)
     if not any(answers):
         return {}
     if not all(answers):

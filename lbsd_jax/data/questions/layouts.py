@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from lbsd_jax import console
-from lbsd_jax.data.questions import answers, conversations, grouped
+from lbsd_jax import columns, console
+from lbsd_jax.data.questions import answers, nested
 from lbsd_jax.io import embedded
 from lbsd_jax.io.cells import cell_text, id_text
 from lbsd_jax.io.headers import column_name, field
@@ -17,7 +17,7 @@ from lbsd_jax.scoring.wording import without_instruction
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/=]{65,}")
 _TRUTH = re.compile(r"(gt|gold|true|ground_truth)_answers?|ground_truth|gt")
-_POPE_QUESTION = re.compile(r"Is there an? (.+) in the iman?ge\?")  # The files have that slip.
+_POPE = re.compile(r"Is there an? (.+) in the iman?ge\?")  # The files have that slip.
 _HALLUSION_INDEX = re.compile(r"V[DS](_[a-z\d]+){5}")
 _GQA_FIELDS = {
     "question_type": "types.detailed",
@@ -34,41 +34,37 @@ class Layout(NamedTuple):
 
     name: str
     has: str = ""  # The columns that such a table has,
-    lacks: str = ""  # one that it does not have,
-    fits: Callable[[Table], object] = lambda table: True  # and what else must hold of it.
+    lacks: str = ""  # and one that it does not have.
     columns: Mapping[str, str] = {}  # Our names and its own, for the columns that are missing.
-    convert: Callable[[Table], Table] = lambda table: table  # What renaming cannot do.
+    # Does what renaming cannot. It returns None if the cells show that the layout is another.
+    convert: Callable[[Table], Table | None] = lambda table: table
     scored: Callable[[Table], list[bool]] | None = None  # If its benchmark leaves rows out.
 
 
-def _has_chosen_answers(table: Table) -> bool:
-    return any(map(answers.COLUMN.fullmatch, table.chosen))
-
-
-def _pictures_column(table: Table) -> str:
-    """Returns the column that has pictures, or points to them. The images' column comes first."""
-    names = ("picture", "image_id", *table.names)
-    firsts = ((name, next(filter(None, table.cells(name)), None)) for name in names)
-    folder = table.source.path.parent
-    return next(
-        (n for n, cell in firsts if embedded.first_in(embedded.referred_to(cell, folder))), ""
-    )
-
-
-def _from_pictures(table: Table) -> Table:
+def _from_pictures(table: Table) -> Table | None:
     """Without ids, pictures go by their paths, or by digests if those do not tell them apart."""
-    column, folder = _pictures_column(table), table.source.path.parent
-    cells = [embedded.referred_to(cell, folder) for cell in table.cells(column)]
+    for column in ("picture", "image_id", *table.names):
+        cells = table.cells(column)
+        if embedded.picture_in(next(filter(None, cells), None), table.source):
+            break
+    else:
+        return None
     if several := sum(isinstance(cell, list) and len(cell) > 1 for cell in cells):
         console.warn(f"{table.source}: {several:,} rows have several pictures. The first is used.")
-    pictures = list(map(embedded.first_in, cells))
-    table = table.setting(picture=pictures)
+    pictures = [embedded.picture_in(cell, table.source) for cell in cells]
     if "image_id" in table.names and column != "image_id":
-        return table
+        return table.setting(picture=pictures)
     named = [(p.get("path") or "", p.digest) if p else ("", "") for p in pictures]
     counts = collections.Counter(path for path, _ in set(named))
     ids = [path if path and counts[path] == 1 else digest or path for path, digest in named]
-    return table.setting(image_id=ids)
+    return table.setting(picture=pictures, image_id=ids)
+
+
+def _inner(table: Table, column: str, key: str) -> Table | None:
+    """The column's cells are objects, each with its value under `key`."""
+    if not isinstance(field(table.records[0][1], f"{column}.{key}"), str):
+        return None
+    return table.setting(**{column: [field(cell, key) for cell in table.cells(column)]})
 
 
 def _from_lmms_eval(table: Table) -> Table:
@@ -87,47 +83,41 @@ def _from_lmms_eval(table: Table) -> Table:
     return dataclasses.replace(table, records=records)
 
 
+def _from_weights(table: Table) -> Table:
+    return table.setting(answer=map(nested.best_of, table.cells("label")))
+
+
 def _from_prompts(table: Table) -> Table:
     prompts = [text.replace("<image>", "").strip() for text in table.texts("question")]
     return table.setting(prompt=prompts, question=map(without_instruction, prompts))
 
 
-def _is_encoded(text: str) -> bool:
-    return bool(_BASE64.fullmatch(text[:200]))
-
-
-def _is_vlmevalkits(table: Table) -> bool:
-    """pandas writes a column `index` too, which is no id."""
-    names = set(table.names)
-    has_its_columns = bool(names & {"image_path", "prediction"}) or {"a", "b"} <= names
-    has_other_ids = bool(names & {"image_id", "question_id"})
-    return has_its_columns or not has_other_ids or any(map(_is_encoded, table.texts("image_id")))
-
-
-def _from_vlmevalkit(table: Table) -> Table:
+def _from_vlmevalkit(table: Table) -> Table | None:
     """Its `image` is a whole picture, or the `index` of the row that holds the picture."""
-    if "image_path" in table.names:
-        return table.taking({"image_id": "image_path"})
-    for _, record in table.records:
-        if _is_encoded(cell_text(record.get("image_id"))):
-            record["image_id"] = id_text(record["index"])
-    return table
+    names = set(table.names)
+    encoded = [r for _, r in table.records if _BASE64.fullmatch(cell_text(r.get("image_id"))[:200])]
+    has_its_columns = encoded or names & {"image_path", "prediction"} or {"a", "b"} <= names
+    if names & {"image_id", "question_id"} and not has_its_columns:
+        return None  # pandas writes a column `index` too, which is no id.
+    for record in encoded:
+        record["image_id"] = id_text(record["index"])
+    table = table.taking({"image_id": "image_path"} if "image_path" in names else {})
+    return table.taking({} if "question_id" in names else {"question_id": "index"})
 
 
-def _with_truth(table: Table) -> Table:
+def _with_truth(table: Table) -> Table | None:
     """Beside a column such as `gt_answer`, a column `answer` is a model's."""
     names = list(filter(_TRUTH.fullmatch, table.names))
-    if len(names) > 1 or _has_chosen_answers(table):
-        return table
+    if len(names) != 1 or answers.chosen_in(table):
+        return None
     return table.taking({"answer": names[0]}, answers.columns_in(table))
 
 
 def _from_aokvqa(table: Table) -> Table:
     """Its main score is the multiple-choice one."""
-    if _has_chosen_answers(table):
-        return table
     rows = zip(table.cells("choices"), table.cells("correct_choice_idx"), strict=True)
-    return table.setting(answer=[field(listed, id_text(place)) for listed, place in rows])
+    options = [field(listed, id_text(place)) for listed, place in rows]
+    return table if answers.chosen_in(table) else table.setting(answer=options)
 
 
 def _scored_in_aokvqa(table: Table) -> list[bool]:
@@ -136,10 +126,12 @@ def _scored_in_aokvqa(table: Table) -> list[bool]:
     return [not (is_direct and mark.lower() in ("true", "1")) for mark in marks]
 
 
-def _from_hallusions_index(table: Table) -> Table:
+def _from_hallusions_index(table: Table) -> Table | None:
     """VLMEvalKit has the set, the figure and the question in its index."""
-    parts = [key.split("_")[3:6] for key in table.texts("question_id")]
-    sets, figures, questions = zip(*parts, strict=True)
+    ids = table.texts("question_id")
+    if not all(map(_HALLUSION_INDEX.fullmatch, ids)):
+        return None
+    sets, figures, questions = zip(*(key.split("_")[3:6] for key in ids), strict=True)
     table = table.setting(set_id=sets, figure_id=figures, original_question_id=questions)
     return table.setting(subcategory=table.cells("l2_category"))
 
@@ -151,107 +143,68 @@ def _from_hallusion(table: Table) -> Table:
     return table.setting(answer=[{"1": "yes", "0": "no"}.get(a, a) for a in table.texts("answer")])
 
 
-def _is_pope(table: Table) -> bool:
-    labels = table.texts("answer" if "answer" in table.names else "label")
-    if set(map(str.lower, labels)) != {"yes", "no"}:
-        return False
-    return sum(map(bool, map(_POPE_QUESTION.match, table.texts("question")))) >= 0.9 * len(labels)
-
-
-def _from_pope(table: Table) -> Table:
+def _from_pope(table: Table) -> Table | None:
     """A question's type is its object, whose prior is what a model could lean on."""
-    matches = map(_POPE_QUESTION.match, table.texts("question"))
-    objects = [match[1] if match else "" for match in matches]
+    column = "answer" if "answer" in table.names else "label"
+    if set(map(str.lower, table.texts(column))) != {"yes", "no"}:
+        return None
+    objects = [match[1] if match else "" for match in map(_POPE.match, table.texts("question"))]
+    if objects.count("") > len(objects) / 10:
+        return None
+    table = table.taking({"answer": column})
     return table if "question_type" in table.names else table.setting(question_type=objects)
 
 
-def _from_gqa(table: Table) -> Table:
+def _from_gqa(table: Table) -> Table | None:
+    if not field(table.records[0][1], "types.structural"):
+        return None
     table = table.taking({k: path for k, path in _GQA_FIELDS.items() if k not in table.chosen})
     for (_, record), name in itertools.product(table.records, _GQA_BULK):
         record.pop(name, None)
-    if "question_type" in table.chosen:
-        return table
     # The types whose answer is no end in C, and so give it away.
     types = [re.sub(r"R?C[a-z]?$", "", name) for name in table.texts("question_type")]
-    return table.setting(question_type=types)
+    return table if "question_type" in table.chosen else table.setting(question_type=types)
 
 
-def _shares_ids(table: Table) -> bool:
-    """Tells whether questions share an id, while their text or their image tells them apart."""
-    ids = list(map(id_text, table.cells("question_id")))
+def _scored_in_gqa(table: Table) -> list[bool]:
+    return [text.lower() in ("true", "1") for text in table.texts("is_balanced")]
+
+
+def _with_distinct_ids(table: Table) -> Table | None:
+    """Numbers the questions that share an id, if their text or their image tells them apart."""
+    ids = columns.texts(map(id_text, table.cells("question_id")))
     if len(set(ids)) == len(ids) or not all(ids):
-        return False
+        return None
     telling = ("question", "image_id", "subcategory", "set_id", "figure_id")
-    return len(set(zip(ids, *map(table.texts, telling), strict=True))) == len(ids)
-
-
-def _with_distinct_ids(table: Table) -> Table:
-    ids, numbered = list(map(id_text, table.cells("question_id"))), []
-    seen: collections.Counter[str] = collections.Counter()
-    for key in ids:
-        seen[key] += 1
-        numbered.append(f"{key}#{seen[key]}")
-    return table.setting(original_question_id=ids, question_id=numbered)
-
-
-def _prompts_in(column: str, beside: str = "") -> Layout:
-    has, columns = f"{column} {beside}", {"question": column}
-    return Layout("prompts", has, lacks="question", columns=columns, convert=_from_prompts)
+    if len(set(zip(ids, *map(table.texts, telling), strict=True))) < len(ids):
+        return None
+    ranks = columns.rank_within(columns.factorize(ids)[0]) + 1
+    return table.setting(original_question_id=ids, question_id=map("{}#{}".format, ids, ranks))
 
 
 LAYOUTS = (
-    Layout("conversations", fits=conversations.column_of, convert=conversations.as_questions),
-    Layout("LXMERT", has="sentf labelf", convert=grouped.from_lxmert),
-    Layout("LXMERT's VQA", has="sent label", lacks="question", convert=grouped.from_lxmert_vqa),
-    Layout("lists by image", has="questions answers", lacks="question", convert=grouped.from_lists),
-    Layout(
-        "records by image", lacks="question", fits=grouped.column_of, convert=grouped.from_records
-    ),
-    Layout("pictures", fits=_pictures_column, convert=_from_pictures),
-    Layout(
-        "paths as objects",
-        fits=lambda table: all(
-            isinstance(c, dict) and "path" in c for c in table.cells("image_id")
-        ),
-        convert=lambda table: table.setting(image_id=[c["path"] for c in table.cells("image_id")]),
-    ),
-    Layout("lmms-eval", has="doc_id filtered_resps", convert=_from_lmms_eval),
-    _prompts_in("input"),
-    _prompts_in("prompt"),
-    _prompts_in("text", beside="image_id"),  # LLaVA's questions.
-    Layout(
-        "the source's whole record",
-        fits=lambda table: isinstance(field(table.records[0][1], "question.question"), str),
-        convert=lambda table: table.taking({"question": "question.question"}),
-    ),
-    Layout(
-        "VLMEvalKit",
-        has="index",
-        fits=_is_vlmevalkits,
-        columns={"question_id": "index"},
-        convert=_from_vlmevalkit,
-    ),
-    Layout("SLAKE", has="img_name", columns={"image_id": "img_name"}),
-    Layout("image paths", has="image_path", columns={"image_id": "image_path"}),
-    Layout("truth", fits=lambda t: any(map(_TRUTH.fullmatch, t.names)), convert=_with_truth),
-    Layout("A-OKVQA", has="correct_choice_idx", convert=_from_aokvqa, scored=_scored_in_aokvqa),
-    Layout(
-        "HallusionBench in VLMEvalKit",
-        has="question_id",
-        lacks="set_id",
-        fits=lambda table: all(map(_HALLUSION_INDEX.fullmatch, table.texts("question_id"))),
-        convert=_from_hallusions_index,
-    ),
-    Layout("HallusionBench", has="answer subcategory set_id figure_id", convert=_from_hallusion),
-    Layout("POPE", has="question", fits=_is_pope, columns={"answer": "label"}, convert=_from_pope),
-    Layout(
-        "GQA",
-        has="is_balanced",
-        fits=lambda table: field(table.records[0][1], "types.structural"),
-        convert=_from_gqa,
-        scored=lambda table: [text.lower() in ("true", "1") for text in table.texts("is_balanced")],
-    ),
-    Layout("shared ids", has="question_id", fits=_shares_ids, convert=_with_distinct_ids),
+    Layout("conversations", convert=nested.from_conversations),
+    Layout("LXMERT", "sentf labelf", convert=nested.from_lxmert),
+    Layout("LXMERT's VQA", "sent label", "question", {"question": "sent"}, _from_weights),
+    Layout("lists", "questions answers", lacks="question", convert=nested.from_lists),
+    Layout("listed objects", lacks="question", convert=nested.from_objects),
+    Layout("pictures", convert=_from_pictures),
+    Layout("paths", "image_id", convert=lambda table: _inner(table, "image_id", "path")),
+    Layout("lmms-eval", "doc_id filtered_resps", convert=_from_lmms_eval),
+    Layout("prompts", "input", "question", {"question": "input"}, _from_prompts),
+    Layout("prompts", "prompt", "question", {"question": "prompt"}, _from_prompts),
+    Layout("prompts", "text image_id", "question", {"question": "text"}, _from_prompts),  # LLaVA.
+    Layout("records", "question", convert=lambda table: _inner(table, "question", "question")),
+    Layout("VLMEvalKit", "index", convert=_from_vlmevalkit),
+    Layout("SLAKE", "img_name", columns={"image_id": "img_name"}),
+    Layout("image paths", "image_path", columns={"image_id": "image_path"}),
+    Layout("truth", convert=_with_truth),
+    Layout("A-OKVQA", "correct_choice_idx", convert=_from_aokvqa, scored=_scored_in_aokvqa),
+    Layout("HallusionBench's index", "question_id", "set_id", convert=_from_hallusions_index),
+    Layout("HallusionBench", "answer subcategory set_id figure_id", convert=_from_hallusion),
+    Layout("POPE", "question", convert=_from_pope),
+    Layout("GQA", "is_balanced", convert=_from_gqa, scored=_scored_in_gqa),
+    Layout("shared ids", "question_id", convert=_with_distinct_ids),
 )
 
 
@@ -260,8 +213,8 @@ def as_ours(table: Table) -> tuple[Table, list[Layout]]:
     found = []
     for layout in LAYOUTS:
         names = set(table.names) - {""}
-        if names >= set(layout.has.split()) and layout.lacks not in names and layout.fits(table):
+        if names >= set(layout.has.split()) and layout.lacks not in names:
             missing = {name: column for name, column in layout.columns.items() if name not in names}
-            table = layout.convert(table.taking(missing))
-            found.append(layout)
+            if converted := layout.convert(table.taking(missing)):
+                table, found = converted, [*found, layout]
     return table, found

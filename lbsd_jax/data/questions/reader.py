@@ -149,17 +149,18 @@ def _columns(table: Table, needs: Collection[str]) -> Columns:
     return split | pictures
 
 
-def _without_unanswered(read: Questions) -> Questions:
-    """Leaves out a few rows with no true answer, as published files have."""
-    is_blank, table = np.array(answers.blank_rows(read.table)), read.table
-    if not 0 < is_blank.mean() <= _FEW:
-        return read
-    places = [table.records[row][0] for row in np.flatnonzero(is_blank)]
-    console.warn(
-        f"{table.source}: {len(places):,} questions have no answer, and are left out "
-        f"({table.unit} {some(places)})."
-    )
-    return read.take(~is_blank)
+def _answered(read: Questions) -> Questions:
+    """Adds the true answers. A few rows without one, as published files have, are left out."""
+    listed, table = answers.human_answers(read.table), read.table
+    blank = [place for (place, _), of_row in zip(table.records, listed, strict=True) if not of_row]
+    if 0 < len(blank) <= _FEW * len(listed):
+        console.warn(
+            f"{table.source}: {len(blank):,} questions have no answer, and are left out "
+            f"({table.unit} {some(blank)})."
+        )
+        read, listed = read.take(list(map(bool, listed))), list(filter(None, listed))
+    read.columns.update(answers.answer_columns(read.table, listed))
+    return read
 
 
 def read_questions(
@@ -183,10 +184,7 @@ def read_questions(
             for other splits too.
     """
     if len(files) not in (1, 2):
-        raise UserError(
-            f"A split is one table, or a file of questions and a file of annotations; "
-            f"{len(files)} files were given."
-        )
+        raise UserError(f"{len(files)} files are no split. Give a table, or questions and answers.")
     renames = renames or Renames()
     parts = [_table(file, renames) for file in files]
     table, *others = sorted((table for table, _ in parts), key=answers.are_likely_in)
@@ -206,9 +204,8 @@ def read_questions(
     keys = columns.texts(table.ids("question_id") if "question_id" in table.names else numbers)
     found = [layout for _, of_file in parts for layout in of_file]
     read = Questions({"question_id": keys}, table, found, origin, rows)
-    read = _without_unanswered(read) if with_answers else read
+    read = _answered(read) if with_answers else read
     read.columns.update(_columns(read.table, needs))
-    read.columns.update(answers.answer_columns(read.table) if with_answers else {})
     if "answer" in needs and "answer" not in read.columns:
         raise UserError(f"{table.source} has no answers: their column is empty. Fill it in.")
     return read

@@ -33,10 +33,6 @@ def _merit(name: str, column: str, texts: Sequence[str], place: int) -> tuple[fl
     return is_named, len(set(texts)) > 1, place  # An answer comes last.
 
 
-def _has(table: Table, name: str) -> bool:
-    return bool(answers.columns_in(table)) if name == "answer" else name in table.names
-
-
 def _likely_columns(table: Table, absent: Collection[str]) -> dict[str, str]:
     """Returns a free column for each absent name, and for the image if one shows itself."""
     sample = table.having([True] * _SAMPLE)
@@ -56,8 +52,11 @@ def _likely_columns(table: Table, absent: Collection[str]) -> dict[str, str]:
 
 def require(*needs: tuple[Table, Collection[str]]) -> None:
     """Refuses the first table that lacks one of its columns, with one --columns for all tables."""
-    absent = [[name for name in names if not _has(table, name)] for table, names in needs]
-    lacking = [(table, names) for (table, _), names in zip(needs, absent, strict=True) if names]
+    lacking = []
+    for table, names in needs:
+        has = {*table.names, "answer" if answers.columns_in(table) else ""}
+        if absent := [name for name in names if name not in has]:
+            lacking.append((table, absent))
     if not lacking:
         return
     (table, names), pairs, examples = lacking[0], [], {}

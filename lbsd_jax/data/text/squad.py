@@ -17,6 +17,7 @@ from lbsd_jax.io import files, id_lists, limits
 from lbsd_jax.io.cells import CUT_LIST, cell_text, id_text, unprinted
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.tables import File, read_table
+from lbsd_jax.scoring.squad import in_sentence
 
 NAMES = ("question_id", "title", "context", "question", "answers", "answer", "answer_start")
 _ALIASES = {
@@ -188,11 +189,6 @@ def read(sources: Mapping[str, Sequence[files.Source]], renames: Renames) -> dic
         if not dev["listed_first"].any():
             raise UserError(f"{source} lists no question of {dev_file}. Give that file's ids.")
     return {"train": train, "dev": dev}
-
-
-def in_sentence(sentence_numbers: np.ndarray, k: int) -> np.ndarray:
-    """Marks answers in sentence `k`. The fifth subset is the fifth sentence and later."""
-    return sentence_numbers >= k if k == 5 else sentence_numbers == k
 
 
 def summary(dataset: Dataset) -> list[list[str]]:

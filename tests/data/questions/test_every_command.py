@@ -69,7 +69,11 @@ def by_inspect(lbsd, path, flags, folder):
     return [(row["question"], row["answer"]) for row in csv.DictReader(text.splitlines())]
 
 
-@settings(max_examples=8, phases=[Phase.generate])  # Shrinking would take minutes.
+def weights(model):
+    return (model.workdir / "model.safetensors").read_bytes()
+
+
+@settings(max_examples=7, phases=[Phase.generate])  # Shrinking would take minutes.
 @given(
     layout=st.sampled_from(list(LAYOUTS)),
     suffix=st.sampled_from(["csv", "tsv", "xlsx", "json", "jsonl.gz", "parquet"]),
@@ -78,7 +82,7 @@ def by_inspect(lbsd, path, flags, folder):
     table=st.permutations(TABLE),
 )
 def test_every_command_reads_the_same_questions(
-    layout, suffix, header, image_id, table, lbsd, toy_data, tmp_path_factory
+    layout, suffix, header, image_id, table, lbsd, toy_data, toy_run, tmp_path_factory
 ):
     folder, (row_of, pairs) = tmp_path_factory.mktemp("table"), LAYOUTS[layout]
     rows = [row_of(image_id(image), question, answer) for image, question, answer in table]
@@ -98,3 +102,9 @@ def test_every_command_reads_the_same_questions(
     assert '"overall": 50.0' in printed
     audit = lbsd_jax.audit({"m": replies}, path, **({"columns": pairs} if pairs else {}))
     assert audit.results["scores"]["test"]["m"]["overall"] == 50
+
+    # A model answers it, and is adapted to it, as it is by the plain table.
+    plain, renames = [LAYOUTS["ours"][0](*row) for row in table], pairs.split(",") if pairs else []
+    assert [*toy_run.predict(path, columns=renames).rows()] == [*toy_run.predict(plain).rows()]
+    adapted = toy_run.adapt(path, columns=renames, out=folder / "adapted")
+    assert weights(adapted) == weights(toy_run.adapt(plain, out=folder / "plain"))

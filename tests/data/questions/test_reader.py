@@ -130,7 +130,7 @@ def test_lxmerts_questions():
 
 
 def test_lists_of_unequal_length_are_refused():
-    with pytest.raises(UserError, match="row 1: questions and answers should have"):
+    with pytest.raises(UserError, match="row 1: questions and answers should list"):
         triples([{"image": 1, "questions": ["Why?", "How?"], "answers": ["so"]}])
 
 
