@@ -30,6 +30,7 @@ nav:
       - tutorials/audit.md
       - tutorials/inspect.md
   - How-to:
+      - how-to/reproduce.md
       - how-to/benchmark.md
       - how-to/own-data.md
       - how-to/siglip.md

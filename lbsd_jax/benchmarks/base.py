@@ -25,7 +25,6 @@ class Benchmark(abc.ABC):
     fields: ClassVar[str]  # Columns of its TFDS records. `[]` marks texts, and `#` numbers.
     tfds_name = ""  # If it is not the benchmark's own.
     stand_in: str | None = None  # What to train on without --data_dir.
-    experiment = ""  # Its module in `experiments`, if it has one.
     how = "--download"  # The flags that fetch or name its files.
 
     # For reports.

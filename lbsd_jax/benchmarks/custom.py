@@ -19,7 +19,6 @@ _SMALL_DATA = (
 
 @BENCHMARKS.register("custom")
 class Custom(VqaBenchmark):
-    experiment = "custom"
     options = VqaBenchmark.options | {"train", "val", "test", "dataset", "ood"}
     recipe: ClassVar = {**VqaBenchmark.recipe, **SAFE_OPTIONS}
     shifted = None

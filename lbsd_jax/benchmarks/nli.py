@@ -26,7 +26,6 @@ _FILES = [
 
 @BENCHMARKS.register("nli")
 class Mnli(Benchmark):
-    experiment = "nli"
     task, roles = "nli", ("matched", "hans")
     asks = ("premise", "hypothesis")
     options: ClassVar = {"source", "train", "test", "glove", "columns"}

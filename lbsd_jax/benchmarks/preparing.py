@@ -1,24 +1,96 @@
-"""`lbsd prepare`: from the user's files to a prepared data set."""
+"""`lbsd prepare`: from the user's files, or from downloads, to a prepared data set."""
 
 import contextlib
 import dataclasses
 import os
 import shlex
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from lbsd_jax import console
-from lbsd_jax.benchmarks import downloads
 from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import flag_name
 from lbsd_jax.data import migrate, overlap, prepared, store
 from lbsd_jax.data.features import named
+from lbsd_jax.data.features.extractors.base import extractor_for
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import files, storage
+from lbsd_jax.io import download, files, storage
+from lbsd_jax.io.download import Remote
 from lbsd_jax.io.paths import local
+
+Plan = dict[Path, Remote]  # By the place that each file goes to.
+
+
+def _plan(requests: Sequence[Request]) -> Plan:
+    """Returns the files of those requests that lack any. Data sets share what they both need."""
+    plan: Plan = {}
+    for request in requests:
+        remotes = BENCHMARKS[request.name](request.name).downloads(request)
+        if request.download and request.lacking(remotes):
+            plan |= {request.download_path(remote): remote for remote in remotes}
+    return plan
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 1):.0f} MB"
+
+
+def _disk(plan: Plan) -> tuple[float, float]:
+    """Returns the bytes that are still needed, and those that are free."""
+    needed = 0.0
+    for path, remote in plan.items():
+        left = 0 if path.exists() else max(0, remote.size - download.bytes_so_far(path))
+        needed += left + remote.prepared_size
+    folders = [next(filter(Path.exists, path.absolute().parents)) for path in plan]
+    return needed, min(shutil.disk_usage(folder).free for folder in folders)
+
+
+def describe_downloads(requests: Sequence[Request], for_runs: float) -> str:
+    """Lists the downloads and the disk that they need. It asks no server."""
+    if not (plan := _plan(requests)):
+        return f"Nothing needs downloading. The runs need about {_size(for_runs)} of disk."
+    rows, mirror = [["download", "from", "about"]], requests[0].mirror
+    for path, remote in plan.items():
+        if not path.exists():
+            rows.append([str(path), mirror or remote.servers[0].split("/")[2], _size(remote.size)])
+    needed, free = _disk(plan)
+    if needed <= free < needed + for_runs:
+        console.warn("The disk has room for the data, and may not for all the runs beside it.")
+    return (
+        f"{console.table(rows, labels=2)}\nDisk: about {_size(needed)} for the downloads and the "
+        f"prepared data, and {_size(for_runs)} for the runs. {_size(free)} are free."
+    )
+
+
+def check_downloads(requests: Sequence[Request]) -> None:
+    """Refuses what would fail only after the downloads: a wrong path or model, or a small disk."""
+    if not (plan := _plan(requests)):
+        return
+    for request in requests:
+        name = named.name_of(request.features)
+        for path in (request.glove, *(() if name else request.features)):
+            if path and not local(path).exists():
+                raise UserError(
+                    f"{path} does not exist. Check the path. The features that can be downloaded "
+                    f"are {', '.join(named.FILES)}."
+                )
+        if name == named.PHOTOGRAPHS and (remotes := named.downloads(request)):
+            archives = [*map(request.download_path, remotes)]
+            extractor_for(named.store_folder(request, archives), request)
+    if mirror := requests[0].mirror:
+        plan = {path: download.as_mirrored(remote, path, mirror) for path, remote in plan.items()}
+    needed, free = _disk(plan)
+    if needed > free:
+        raise UserError(
+            f"{requests[0].data_dir} needs about {_size(needed)} for the downloads and the "
+            f"prepared data, and its disk has {_size(free)} free. Free some space, or choose "
+            "another --data_dir."
+        )
+
 
 _ALWAYS = ("name", "data_dir", "download", "mirror", "encoding", "replace")
 
@@ -54,7 +126,7 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
         yield
 
 
-def recorded_sources(folder: Path) -> dict[str, Any] | None:
+def _recorded_sources(folder: Path) -> dict[str, Any] | None:
     """Returns the signature that a folder's data was prepared with, unless it is damaged."""
     with contextlib.suppress(storage.Damaged):
         return (prepared.read_manifest(folder) or {}).get("sources")
@@ -62,7 +134,7 @@ def recorded_sources(folder: Path) -> dict[str, Any] | None:
 
 
 def _up_to_date(benchmark: Benchmark, request: Request, folder: Path, signature: Any) -> bool:
-    before = recorded_sources(folder)
+    before = _recorded_sources(folder)
     with contextlib.suppress(storage.Damaged, store.Absent):  # Those are made again.
         if before and before == migrate.as_recorded(signature, before):
             return benchmark.is_current(request, benchmark.open(request.place))
@@ -81,7 +153,7 @@ def _check_replaceable(request: Request, folder: Path, now: dict[str, Any]) -> N
     is_ours = (folder / "lbsd.json").exists() or (folder / "arrays/train.npz").exists()
     if any(folder.glob("*")) and not is_ours:
         raise UserError(f"{folder} holds files that are not ours. Choose another --data_dir.")
-    before = recorded_sources(folder)
+    before = _recorded_sources(folder)
     if not before or request.replace:
         return
     places = [(role, path, member) for role, path, member, _ in _stamps(now)]
@@ -99,13 +171,20 @@ def _check_replaceable(request: Request, folder: Path, now: dict[str, Any]) -> N
         )
 
 
-def _check_same_kind(request: Request, folder: Path, before: dict[str, Any]) -> None:
-    """Refuses to download other features in the place of those that the data has."""
-    name = named.name_of(request.features)
-    if name and [Path(path).name for path in before["features"]] != [name]:
+def check_same_features(request: Request, folder: Path, model: str | None = None) -> None:
+    """Refuses features, or a `model`, other than those that a folder's data was prepared with."""
+    if not (before := _recorded_sources(folder)):
+        return
+    recorded = [*map(Path, before["features"])]
+    if name := named.name_of(request.features):  # It was recorded as a path in that day's folder.
+        is_same = [path.name for path in recorded] == [name]
+    else:
+        is_same = all(local(path).resolve() in recorded for path in request.features)
+    if not is_same or model not in (None, before["options"][3].get("model")):
         raise UserError(
-            f"{folder} was prepared with other features than {name}, and runs may need it. Choose "
-            "another --data_dir, or add --replace."
+            f"{folder} was prepared with other features ({some(recorded, width=200)}), and keeps "
+            "them. Leave out --features and --model, choose another --data_dir, or replace them "
+            "with `lbsd prepare --replace`."
         )
 
 
@@ -134,14 +213,14 @@ def carry_out(request: Request) -> str:
                 "Leave it out."
             )
     request.renames.check_ours(benchmark.columns, others=True)
-    before = None if request.replace else recorded_sources(folder)
+    before = None if request.replace else _recorded_sources(folder)
     if request.download and not request.features and {"source", "features"} <= benchmark.options:
         if before:
             return f"{name} is prepared in {folder}, and keeps its features without --replace."
         request = dataclasses.replace(request, features=(named.BOTTOM_UP,))
-    if before:
-        _check_same_kind(request, folder, before)
-    downloads.check([request])
+    if before and named.name_of(request.features):
+        check_same_features(request, folder)
+    check_downloads([request])
     sources = benchmark.find(request)
     if before and request.download and not (request.source or request.first_sentence_ids):
         sources = migrate.without_newer_downloads(sources, before["files"])
@@ -178,7 +257,8 @@ def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
     with files.encoding(request.encoding):
         outcome = carry_out(request)
     dataset = request.dataset or name
-    module = name if dataset == BENCHMARKS[name].experiment else f"custom --dataset={dataset}"
+    has_module = dataset == "custom" or "source" in BENCHMARKS[name].options
+    module = dataset if has_module else f"custom --dataset={dataset}"
     console.say(
         f"\n{outcome} Train with:\n  python -m experiments.{module} --flagfile=lmh.flags "
         f"--data_dir={shlex.quote(str(request.data_dir))}"

@@ -16,7 +16,6 @@ _FIRST_SENTENCE_IDS = Remote("valid_1st.p", [_KO], 0.4e6)
 
 @BENCHMARKS.register("squad")
 class SquadV1(Benchmark):
-    experiment = "squad"
     task, roles = "squad", ("dev_id", "dev_ood")
     headline = "f1"
     asks = ("context", "question")

@@ -9,7 +9,6 @@ from lbsd_jax.benchmarks.official_vqa import OfficialVqa
 
 @BENCHMARKS.register("vqa_v2")
 class VqaV2(OfficialVqa):
-    experiment = "vqa_v2"
     title, version, roles, shifted = "VQA v2", 2, ("holdout", "val"), False
     counts: ClassVar = {"train": 443_757, "val": 214_354}
     unanswered: ClassVar = {"test": "v2_OpenEnded_mscoco_test2015_questions.json"}

@@ -12,7 +12,6 @@ _FOLDER = "yuleiniu/introd/a40407c7efee9c34e3d4270d7947f5be2f926413/css/util"
 
 @BENCHMARKS.register("vqacp_v1")
 class VqacpV1(ChangingPriors):
-    experiment = "vqacp_v1"
     title, version = "VQA-CP v1", 1
     counts: ClassVar = {"train": 244_547, "test": 125_314}
     test_list = Remote("qid2type_cpv1.json", [f"{GITHUB}/{_FOLDER}"], 3e6)

@@ -12,7 +12,6 @@ _FOLDER = "duongtruongbinh/robust-vqa-counterfactual/7412b4dcc7f61ee80da859ca9ce
 
 @BENCHMARKS.register("vqacp_v2")
 class VqacpV2(ChangingPriors):
-    experiment = "vqacp_v2"
     title, version, twin = "VQA-CP v2", 2, "vqa_v2"
     counts: ClassVar = {"train": 438_183, "test": 219_928}
     test_list = Remote("qid2type_cpv2.json", [f"{GITHUB}/{_FOLDER}"], 5e6)

@@ -51,7 +51,7 @@ def _experiment(arguments: Sequence[Argument], dataset: str) -> None:
     from lbsd_jax.run import train
     from lbsd_jax.training import launch
 
-    typed = planning.Typed.of(arguments, dataset)
+    typed = planning.TypedRun.of(arguments, dataset)
     datasets, flags = [typed.config.dataset], typed.flags
     config, missing = typed.to_train(datasets), planning.missing_data([typed], datasets)
     if flags.preview or missing:

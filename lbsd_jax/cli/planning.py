@@ -1,21 +1,20 @@
 """--download and --preview: which data an experiment or a study lacks, and getting it."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lbsd_jax import console
-from lbsd_jax.benchmarks import downloads, preparing
+from lbsd_jax.benchmarks import preparing
 from lbsd_jax.benchmarks.base import benchmark_of, reported_as
 from lbsd_jax.cli.experiment import DataFlags, to_config
 from lbsd_jax.cli.flag_files import Argument
 from lbsd_jax.cli.parsing import split_off
-from lbsd_jax.config import Config, Data
+from lbsd_jax.config import Config
 from lbsd_jax.data import store
 from lbsd_jax.data.features import named
-from lbsd_jax.data.request import Request
+from lbsd_jax.data.request import DEFAULT_MODEL, Request
 from lbsd_jax.errors import UserError
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.launch import check_machine
@@ -23,14 +22,14 @@ from lbsd_jax.training.launch import check_machine
 _USUAL_FOLDER = "data"
 
 
-class Typed(NamedTuple):
+class TypedRun(NamedTuple):
     """A run as the user typed it, where --features may be what its store is to be made from."""
 
     config: Config
     flags: DataFlags
 
     @classmethod
-    def of(cls, arguments: Sequence[Argument], dataset: str = "") -> "Typed":
+    def of(cls, arguments: Sequence[Argument], dataset: str = "") -> "TypedRun":
         return cls(to_config(arguments, dataset), split_off(DataFlags, arguments)[0])
 
     @property
@@ -54,53 +53,35 @@ class Typed(NamedTuple):
         return self.config.replace(data_dir=data_dir, features=features)
 
 
-def _check_features(run: Typed, data_dir: str) -> None:
-    """Refuses to train on other features than were asked for: prepared data keeps its store."""
-    benchmark = benchmark_of(run.config.dataset, data_dir)
-    if not run.names_a_source or "features" not in benchmark.options:
-        return
-    features = benchmark.open(Data(data_dir=data_dir)).features
-    if run.features_name:
-        models = [features.extractor.get("model"), run.flags.model]
-        is_same_model = len({model.partition("@")[0] for model in models if model}) < 2
-        is_same = run.features_name == named.kind_of(features) and is_same_model
-    else:
-        sources = preparing.recorded_sources(benchmark.folder_in(data_dir)) or {"features": []}
-        is_same = str(Path(str(run.config.features)).resolve()) in sources["features"]
-    if not is_same:
-        raise UserError(
-            f"{benchmark.name} in {data_dir} is prepared with other features, those in "
-            f"{features.folder}. Leave out --features and --model, or choose another --data_dir."
-        )
-
-
-def _request(run: Typed) -> Request | None:
+def _request(run: TypedRun) -> Request | None:
     """Returns what --download would prepare for a run, if anything."""
     (config, flags), data_dir = run, run.config.data_dir or _USUAL_FOLDER
     benchmark = benchmark_of(config.dataset, data_dir)
-    if benchmark.is_prepared(data_dir):
-        _check_features(run, data_dir)
-        return None
-    if "source" not in benchmark.options:  # It has no official files.
-        return None
-    request = Request(name=config.dataset, data_dir=Path(data_dir), mirror=flags.mirror)
-    if "features" in benchmark.options:
+    options: dict[str, Any] = {"download": True, "mirror": flags.mirror}
+    if is_vqa := "features" in benchmark.options:
         features = run.features_name or config.features or flags.default_features
-        request = dataclasses.replace(request, features=(features,))
+        options |= {"features": features, "model": flags.model or DEFAULT_MODEL}
         if flags.model and features in (named.BOTTOM_UP, named.OBJECTS):
             raise UserError(f"--model is for photographs. Add --features={named.PHOTOGRAPHS}.")
-        request = dataclasses.replace(request, model=flags.model or request.model)
-    return dataclasses.replace(request, download=True)
+    request = Request(name=config.dataset, data_dir=Path(data_dir), **options)
+    if not benchmark.is_prepared(data_dir):
+        return request if "source" in benchmark.options else None  # If it has official files.
+    if is_vqa and run.names_a_source:
+        preparing.check_same_features(request, benchmark.folder_in(data_dir), flags.model)
+    return None
 
 
-def missing_data(runs: Sequence[Typed], datasets: Sequence[str]) -> list[Request]:
+def missing_data(runs: Sequence[TypedRun], datasets: Sequence[str]) -> list[Request]:
     """Returns a request for each data set that is to be downloaded. Its first run decides how."""
-    by_place: dict[tuple, Request | None] = {}
+    first_runs: dict[tuple, TypedRun] = {}
     for dataset, (config, flags) in itertools.product(datasets, runs):
-        request = _request(Typed(config.replace(dataset=dataset), flags))
-        if flags.download or flags.preview:
-            by_place.setdefault((dataset, config.data_dir), request)
-    return [request for request in by_place.values() if request]
+        place = dataset, config.data_dir, config.features
+        first_runs.setdefault(place, TypedRun(config.replace(dataset=dataset), flags))
+    requests: dict[tuple, Request] = {}
+    for run in first_runs.values():
+        if (request := _request(run)) and (run.flags.download or run.flags.preview):
+            requests.setdefault((request.name, request.data_dir), request)
+    return list(requests.values())
 
 
 def _run_bytes(config: Config) -> float:
@@ -120,7 +101,7 @@ def show(requests: Sequence[Request], flags: DataFlags, runs: Sequence[Config]) 
         features = f", with the features {request.features[0]}" if request.features else ""
         verb = "will" if flags.download else "would"
         console.say(f"--download {verb} prepare {request.name} in {request.data_dir}{features}.")
-    console.say(downloads.describe(requests, sum(map(_run_bytes, runs))) + "\n")
+    console.say(preparing.describe_downloads(requests, sum(map(_run_bytes, runs))) + "\n")
 
 
 def prepare(requests: Sequence[Request], configs: Sequence[Config]) -> Devices:
@@ -128,7 +109,7 @@ def prepare(requests: Sequence[Request], configs: Sequence[Config]) -> Devices:
     devices, *_ = map(check_machine, configs)
     if requests:
         devices.announce()
-        downloads.check(requests)
+        preparing.check_downloads(requests)
     for request in requests:
         console.say(f"{preparing.carry_out(request)}\n")
     return devices

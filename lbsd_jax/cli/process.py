@@ -62,9 +62,8 @@ def keep_freed_memory() -> None:
 
 def leave_gpus_to_workers(jobs: int | None) -> None:
     """Keeps JAX from taking most of a GPU at once, if a study may start processes that need it."""
-    gpus = len(glob.glob("/dev/nvidia[0-9]*"))
-    if (jobs or gpus) > 1:
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if (jobs or len(glob.glob("/dev/nvidia[0-9]*"))) > 1:
+        share_the_gpu()
 
 
 def prepare_for_training() -> None:

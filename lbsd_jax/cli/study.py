@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lbsd_jax import console
 from lbsd_jax.cli import experiment, parsing, process
@@ -15,11 +14,7 @@ from lbsd_jax.cli.experiment import DataFlags
 from lbsd_jax.cli.flag_files import Argument, expand, split_command
 from lbsd_jax.config import Config, parse_settings, setting
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
-
-if TYPE_CHECKING:
-    from lbsd_jax.training.study import Job
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,18 +113,6 @@ def _rows(
     return swept
 
 
-def _conclude(jobs: "Sequence[Job]", workdir: Path, paper: str) -> None:
-    """Writes the report, and prints the table beside the published figures."""
-    from lbsd_jax.training.comparing.page import write_report
-    from lbsd_jax.training.published import beside_published
-
-    if scored := [job for job in jobs if job.is_finished and job.folder.results()["scores"]]:
-        with storage.locked(workdir / ".lock"):  # Two jobs of an array may end together.
-            write_report(workdir, workdir / "report")
-        for table in beside_published(scored, paper):
-            console.say(f"\n{table}")
-
-
 def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     arguments = parsing.read_arguments(argv, _USAGE, FLAGS, folders, experiment.FLAGS)
     flags = parsing.split_off(StudyFlags, arguments)[0]
@@ -144,10 +127,11 @@ def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     process.prepare_for_training()
     process.leave_gpus_to_workers(flags.jobs)
     from lbsd_jax.cli import planning, scheduling
+    from lbsd_jax.training.published import conclude
     from lbsd_jax.training.study import Study, began_without_holdout, status_table
 
     workdir = local(flags.workdir).absolute()
-    typed = {name: planning.Typed.of(row) for name, row in rows.items()}
+    typed = {name: planning.TypedRun.of(row) for name, row in rows.items()}
     configs = {name: run.to_train(flags.benchmarks) for name, run in typed.items()}
     if began_without_holdout(workdir, (*flags.benchmarks, "scenes")):
         for name, config in configs.items():
@@ -170,7 +154,7 @@ def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     console.say(f"\n{status_table(jobs)}\n")
     have_ended = all(job.is_finished or job.failure.exists() for job in jobs)
     if devices.is_main_host and have_ended:
-        _conclude(jobs, workdir, flags.paper)
+        conclude(jobs, workdir, flags.paper)
     return status
 
 

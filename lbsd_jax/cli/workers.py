@@ -68,6 +68,9 @@ def _follow(lifeline: Any) -> None:
 
 def _begin(share: Share, lifeline: Any) -> None:
     if share.cores:
+        # XLA's sums round by its number of threads, which must stay that of a run alone.
+        threads = os.environ.get("NPROC") or str(len(os.sched_getaffinity(0)))
+        os.environ.setdefault("PJRT_NPROC", threads)
         os.sched_setaffinity(0, share.cores)
     os.environ.update(share.environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The study passes Ctrl-C on.

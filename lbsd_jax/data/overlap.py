@@ -164,13 +164,16 @@ def _is_given_away(pairs: list[Pair], split: Columns, memory: Mapping[Pair, str 
     return 2 * len(rows) > len(pairs) and len({pairs[row] for row in rows}) > _FEW
 
 
-def check(dataset: Dataset, asks: tuple[str, str], origins: Mapping[str, object]) -> None:
+def check(
+    dataset: Dataset, asks: tuple[str, str], origins: Mapping[str, object], warns: bool = True
+) -> None:
     """Refuses a split that repeats training. Warns if a part of it does, or rewords training.
 
     Args:
         dataset: The splits.
         asks: The task's names for what is asked about and for what is asked.
         origins: The file of each split that has one.
+        warns: Whether to look for what only deserves a warning, too.
     """
     subjects, pairs = _subjects(dataset, asks[0]), {}
     for name, split in dataset.splits.items():
@@ -198,8 +201,10 @@ def check(dataset: Dataset, asks: tuple[str, str], origins: Mapping[str, object]
             if dataset.store:
                 remedy += " `lbsd split` makes two such files from one table."
             raise UserError(f"{repeats} Its score would only measure memory. {remedy}")
-        console.warn(f"{repeats} A model may answer them from memory.")
-    for name in (name for name in pairs if dataset.store and "answer" in dataset.splits[name]):
+        if warns:
+            console.warn(f"{repeats} A model may answer them from memory.")
+    answered = [name for name in pairs if "answer" in dataset.splits[name]]
+    for name in answered if warns and dataset.store else ():
         both = dataset.splits["train"], dataset.splits[name]
         leaked = leak(*both, nearest(*both, [subjects["train"], subjects[name]]))
         if leaked.copying_pays:

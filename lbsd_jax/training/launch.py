@@ -76,7 +76,7 @@ def complete(
     benchmark = benchmark_of(config.dataset, config.data_dir)
     dataset = benchmark.open(config)
     if not folder.exists:  # Whichever release prepared the data. A run that has begun goes on.
-        overlap.check(dataset, benchmark.asks, {})
+        overlap.check(dataset, benchmark.asks, {}, warns=False)
     config = config.replace(dataset=dataset.name)  # As it was spelt when it was prepared.
     devices.announce()
     with (

@@ -1,13 +1,16 @@
-"""A study's scores beside the figures that the papers published for its rows."""
+"""A study's end: its report, and its scores beside those that the papers published."""
 
 import collections
 import csv
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from lbsd_jax import console
 from lbsd_jax.benchmarks.base import Benchmark, reported_as
+from lbsd_jax.io import storage
+from lbsd_jax.training.comparing.page import write_report
 from lbsd_jax.training.study import Job
 
 _NOT_SCORES = ("method", "source", "study_rows")
@@ -39,10 +42,13 @@ def _table(kind: type[Benchmark], runs: Mapping[str, list[Any]], paper: str) -> 
     return console.table(rows, labels=2)
 
 
-def beside_published(jobs: Sequence[Job], paper: str) -> Iterator[str]:
-    """Yields a table for each benchmark that has published figures, preferring one `paper`'s."""
+def conclude(jobs: Sequence[Job], workdir: Path, paper: str) -> None:
+    """Writes the report, and prints each benchmark's table, preferring one `paper`'s figures."""
+    if scored := [job for job in jobs if job.is_finished and job.folder.results()["scores"]]:
+        with storage.locked(workdir / ".lock"):  # Two jobs of an array may end together.
+            write_report(workdir, workdir / "report")
     by_dataset: dict[str, dict[str, list]] = collections.defaultdict(dict)
-    for job in jobs:
+    for job in scored:
         dataset, row, _ = job.name.split("/")
         by_dataset[dataset].setdefault(row, []).append(job.folder.results())
     for dataset, runs in by_dataset.items():
@@ -50,8 +56,8 @@ def beside_published(jobs: Sequence[Job], paper: str) -> Iterator[str]:
         if kind.published:
             inputs = "a detector's features" if "features" in results else "BERT-base"
             here = f" Here the features are {results['features']}." if "features" in results else ""
-            yield (
-                f"{kind.title or dataset}: the mean over seeds, and in brackets the published "
+            console.say(
+                f"\n{kind.title or dataset}: the mean over seeds, and in brackets the published "
                 f"figure.\n{_table(kind, runs, paper)}\nThose are from the whole benchmark, the "
                 f"paper's sizes and {inputs}, and compare with nothing else.{here}"
             )

@@ -1,12 +1,16 @@
 """A study's runs, side by side."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
+import jax
+import numpy as np
 import psutil
 import pytest
 
@@ -77,6 +81,25 @@ def test_the_time_left_goes_by_the_work_since_the_start(monkeypatch):
     progress = scheduling._Progress(jobs)
     shares["short"], clock[0], progress.statuses["short"] = 1, 60, 0
     assert str(progress) == "1 of 2 runs finished; about 0:04:00 left"
+
+
+def long_product():
+    left, right = np.random.default_rng(0).normal(size=(2, 6144, 128)).astype(np.float32)
+    return np.asarray(jax.jit(lambda a, b: a.T @ b + b.sum(0))(left, right))
+
+
+@pytest.mark.slow
+def test_a_pinned_worker_rounds_as_its_study_does(tmp_path):
+    code = "from tests.cli.test_jobs import compare_rounding; compare_rounding"
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1", "XLA_FLAGS": ""}
+    command = [sys.executable, "-c", f"{code}({str(tmp_path)!r})"]
+    subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], check=True)
+
+
+def compare_rounding(folder):
+    with contextlib.closing(workers.Worker(workers.shares(1000, 0, 1)[0])) as worker:
+        pinned = worker.call(Path(folder, "log"), long_product)
+        np.testing.assert_array_equal(long_product(), pinned.result())
 
 
 def flags(toy_data, workdir):

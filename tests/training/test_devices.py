@@ -81,3 +81,23 @@ def test_a_mixed_precision_run_keeps_float32_state(toy_run, toy_data, tmp_path):
     half, full = (trained.metrics[-1]["loss_1"] for trained in (run, toy_run))
     assert half != full
     np.testing.assert_allclose(half, full, rtol=0.01)
+
+
+@pytest.mark.slow
+def test_a_host_that_has_joined_still_stops_on_sigterm():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    code = f"""
+import os, signal, time
+from lbsd_jax import Config
+from lbsd_jax.cli import parsing
+from lbsd_jax.training.launch import check_machine
+
+def command():
+    check_machine(Config(coordinator={address!r}, process_count=1, process_id=0))
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(5)
+
+parsing.run(command)
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=200).returncode == 75

@@ -47,13 +47,6 @@ def name_of(features: Sequence[str]) -> str | None:
     return None
 
 
-def kind_of(features: store.FeatureStore) -> str:
-    """Returns the name of the features that are made as a store's were."""
-    if store.reads_photographs(features.extractor):
-        return PHOTOGRAPHS
-    return OBJECTS if features.extractor["kind"] == store.OBJECTS else BOTTOM_UP
-
-
 def store_folder(request: Request, sources: Sequence[Path]) -> Path:
     paths = [path.resolve() for path in sources]
     extra = [option for option in (request.axes, request.options) if option]

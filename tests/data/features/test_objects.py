@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from lbsd_jax import UserError, columns
-from lbsd_jax.data.features import coco, objects
+from lbsd_jax.data.features import objects
 from lbsd_jax.data.store import FeatureStore
 from tests import toy
 
@@ -83,8 +83,8 @@ def test_a_region_is_a_class_a_box_and_a_count(tmp_path, lbsd):
 
 
 def test_a_full_image_keeps_every_class_and_a_crowd_counts_as_many():
-    people = [coco.AnnotatedObject("person", (0, 0, 1, 1), False)] * 20
-    birds = coco.AnnotatedObject("bird", (0, 0, 0.1, 0.1), True)
+    people = [objects.AnnotatedObject("person", (0, 0, 1, 1), False)] * 20
+    birds = objects.AnnotatedObject("bird", (0, 0, 0.1, 0.1), True)
     regions = objects.encode("a", [*people, birds], {"bird": 0, "person": 1}).regions
     assert len(regions) == 1 + objects.MOST_OBJECTS
     assert regions[2, 0] and regions[1:, -1].all()
@@ -137,7 +137,7 @@ def test_categories_are_matched_by_name_and_a_finished_file_is_not_read_again(
     assert "without the categories fox" in lbsd(
         "features", write(tmp_path / "foxes.json", later), out, status=2
     )
-    monkeypatch.setattr(coco, "read", lambda source: pytest.fail(f"{source} was read again"))
+    monkeypatch.setattr(objects, "read", lambda source: pytest.fail(f"{source} was read again"))
     assert "3 images" in lbsd("features", first, out)
 
 

@@ -88,6 +88,22 @@ class Extractor(abc.ABC):
 EXTRACTORS: Registry[Extractor] = Registry("extractor", Extractor)
 
 
+@EXTRACTORS.register("pixels")
+class Pixels(Extractor):
+    """Needs no model: each region is its own pixels."""
+
+    def __init__(self, kind: str, model: str, pixels: int, grid: int) -> None:
+        super().__init__(kind, model, pixels, grid)
+        if pixels % grid:
+            raise UserError(f"--pixels={pixels} must be a multiple of --grid={grid}.")
+        self.size = 3 * (pixels // grid) ** 2
+
+    def encode(self, squares: np.ndarray) -> np.ndarray:
+        cell = self.pixels // self.grid
+        cells = squares.reshape(-1, self.grid, cell, self.grid, cell, 3).swapaxes(2, 3)
+        return 4 * (cells.reshape(len(squares), self.grid**2, self.size) - 0.5)
+
+
 def with_options(extractor: Any, options: Mapping[str, Any]) -> type[Extractor]:
     """Returns a subclass that has these options' values, refusing what is no extractor."""
     if not (isinstance(extractor, type) and issubclass(extractor, Extractor)):
