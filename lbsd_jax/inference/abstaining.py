@@ -99,3 +99,12 @@ def choose_threshold(
         f"No threshold can promise a risk of {risk:g} from these {len(sure):,} labels, so nothing "
         f"is written. {' '.join(remedies)} Or leave out --risk."
     )
+
+
+def calibrate(
+    held_out: ByQuestion, scores: PerQuestion, groups: Int[np.ndarray, " questions"], risk: float
+) -> tuple[float, Selection]:
+    """Returns the temperature, and the threshold at that temperature."""
+    temperature = fit_temperature(held_out, scores)
+    sure = confidences(held_out, temperature)
+    return temperature, choose_threshold(sure, 1 - scores, groups, risk)

@@ -71,9 +71,7 @@ def fit(task: Vqa, split: Columns, labels: Labels, risk: float | None) -> Adapta
     )
     if risk is None:
         return fitted
-    temperature = abstaining.fit_temperature(held_out, scores["after"])
-    sure = abstaining.confidences(held_out, temperature)
-    chosen = abstaining.choose_threshold(sure, 1 - scores["after"], labels.groups, risk)
+    temperature, chosen = abstaining.calibrate(held_out, scores["after"], labels.groups, risk)
     fitted.about.update(risk=risk, coverage=100 * chosen.coverage, error=100 * chosen.error)
     return fitted._replace(temperature=temperature, threshold=chosen.threshold)
 

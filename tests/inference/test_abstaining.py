@@ -34,11 +34,9 @@ def test_the_risk_is_exceeded_in_at_most_one_trial_of_twenty(groups, size, risk)
     for trial in range(TRIALS):
         labels = site(trial, groups, size)
         held_out = adaptation.held_out(labels, TYPES)
-        wrong = errors(held_out, labels)
-        temperature = abstaining.fit_temperature(held_out, 1 - wrong)
-        sure = abstaining.confidences(held_out, temperature)
+        scores = 1 - errors(held_out, labels)
         try:
-            chosen = abstaining.choose_threshold(sure, wrong, labels.groups, risk)
+            temperature, chosen = abstaining.calibrate(held_out, scores, labels.groups, risk)
         except UserError:
             continue
         deployed = adaptation.adapted(future, adaptation.fit_offsets(labels, TYPES))
