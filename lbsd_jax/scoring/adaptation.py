@@ -26,7 +26,7 @@ class Labels(NamedTuple):
     """Labelled questions, with what a model makes of them."""
 
     probabilities: ByQuestion
-    truths: ByQuestion  # Each true answer's share. A row is zero if the model has none of them.
+    truths: ByQuestion  # 1 for the main true answer. A row is zero if the model lacks that.
     types: Int[np.ndarray, " questions"]
     groups: Int[np.ndarray, " questions"]  # Images or patients, numbered from 0.
 

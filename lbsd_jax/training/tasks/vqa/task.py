@@ -266,9 +266,9 @@ class Vqa(Task):
         """Returns what adapting needs of some answered questions, given the model's logits."""
         probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities /= probabilities.sum(axis=1, keepdims=True)
-        truths, (ids, scores) = np.zeros_like(probabilities), self.vocabulary.targets(split)
-        np.add.at(truths, (np.arange(len(ids))[:, None], ids), scores)
-        truths /= np.maximum(truths.sum(axis=1, keepdims=True), 1)
+        spell = wording.normalize_answer if self.vocabulary.official else str
+        main = self.vocabulary.human_ids({"answers": columns.mapped(spell, split["answer"])})
+        truths = (main[:, None] == np.arange(self.classes)).astype(np.float32)
         groups = columns.factorize(split.get("group", split["image_id"]))[0]
         return adaptation.Labels(probabilities, truths, self.vocabulary.type_ids(split), groups)
 
