@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy  # It loads its parts when they are first used.
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import statistics

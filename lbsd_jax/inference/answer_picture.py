@@ -1,44 +1,54 @@
 """The picture of `lbsd ask`: the question, where the model looked, and its top answers."""
 
 import contextlib
-import io
+import importlib.util
 import itertools
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 
 from lbsd_jax import console
 from lbsd_jax.io import storage
-from lbsd_jax.report.drawing import COLORS, GREY, make_legible, short, style
 
 _MOST, _MAKER = 8, "lbsd-jax"
+_WIDTH, _HEIGHT, _SIDE, _MARGIN, _ROW = 960, 560, 420, 24, 52  # Pixels.
+
+
+def _font_with(text: str) -> str:
+    """Returns a font's path. Matplotlib, which is slow to import, is asked only if it must be."""
+    matplotlib = importlib.util.find_spec("matplotlib")
+    usual = Path(str(matplotlib and matplotlib.origin)).with_name("mpl-data")
+    if not text.isascii():
+        from lbsd_jax.report import fonts
+
+        if not all(map(fonts.is_built_in, text)):
+            if path := fonts.path_with(text):
+                return path
+            console.warn("No installed font has all letters, so some show as boxes. Install Noto.")
+    return str(usual / "fonts/ttf/DejaVuSans.ttf")
 
 
 def draw_answer(
     question: str, answers: Sequence[tuple[str, float]], looked: Image.Image, abstains: bool
 ) -> Image.Image:
     """Returns one picture of the attention, `looked`, beside bars for the top answers."""
-    texts, shares = zip(*answers[:_MOST], strict=True)
-    with style():
-        figure = Figure((8, 4.4), layout="constrained")
-        figure.suptitle(textwrap.fill(question, 64, max_lines=3), fontsize=15, fontweight="bold")
-        left, right = figure.subplots(1, 2)
-        left.imshow(looked)
-        left.set(xticks=[], yticks=[], frame_on=False)
-        left.set_xlabel("Bright: where the model looked. Outlined: most.", fontsize=10)
-        bars = right.barh(range(len(texts)), shares, 0.6, color=[COLORS[0], *[GREY] * _MOST])
-        right.bar_label(bars, [f"{share:.0%}" for share in shares], padding=4, fontsize=13)
-        right.set_yticks(range(len(texts)), [short(text, 20) for text in texts], fontsize=13)
-        right.set(xlim=(0, 1.25 * shares[0]), ylim=(max(len(texts), 5) - 0.5, -0.5), xticks=[])
-        right.set(frame_on=False, title="Not sure enough: it abstains." if abstains else "")
-        right.tick_params(length=0)
-        make_legible(figure)
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=120)
-    return Image.open(buffer).convert("RGB")
+    title = textwrap.wrap(question, 64, max_lines=2)
+    labels = [f"{' '.join(text.split())[:32]}  {share:.0%}" for text, share in answers[:_MOST]]
+    font = ImageFont.truetype(_font_with("".join(title + labels)), 20)
+    picture = Image.new("RGB", (_WIDTH, _HEIGHT), "white")
+    draw, top, left = ImageDraw.Draw(picture), 4 * _MARGIN, _SIDE + 2 * _MARGIN
+    draw.text((_MARGIN, _MARGIN), "\n".join(title), "black", font.font_variant(size=25))
+    picture.paste(ImageOps.contain(looked, (_SIDE, _SIDE)), (_MARGIN, top))
+    caption = "Bright: where the model looked. Outlined: most."
+    caption += "   Not sure enough: it abstains." if abstains else ""
+    draw.text((_MARGIN, top + _SIDE + 10), caption, "black", font.font_variant(size=17))
+    for row, (label, (_, share)) in enumerate(zip(labels, answers, strict=False)):
+        y, right = top + row * _ROW, left + share * (_WIDTH - left - _MARGIN)
+        draw.text((left, y), label, "black", font)
+        draw.rectangle((left, y + 27, right, y + 41), "#8A8A8A" if row else "#0072B2")
+    return picture
 
 
 def _is_free(path: Path) -> bool:

@@ -17,6 +17,7 @@ from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.data.pictures import recorded_photo
 from lbsd_jax.errors import UserError
+from lbsd_jax.inference.answer_picture import draw_answer
 from lbsd_jax.inference.answerer import Answerer
 from lbsd_jax.io import files, limits, photos, pickles
 from lbsd_jax.io.paths import local
@@ -72,8 +73,6 @@ class Answer:
         """Returns the question, the top answers, and where the model looked."""
         if self.attention is None or self._about is None:
             raise UserError("This run's backbone has no attention over regions to draw.")
-        from lbsd_jax.inference.answer_picture import draw_answer
-
         image, photo = self._about
         looked = draw_attention(photo, image.boxes, self.attention, side=560)
         return draw_answer(self._question, self.answers, looked, self.abstains)

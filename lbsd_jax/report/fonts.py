@@ -45,3 +45,8 @@ def family_with(text: str) -> str | None:
         if _letters(path).issuperset(map(ord, text)):
             return _registered(family, path)
     return None
+
+
+def path_with(text: str) -> str | None:
+    """Returns the file of that font."""
+    return next((path for _, path in _installed() if _letters(path) >= {*map(ord, text)}), None)

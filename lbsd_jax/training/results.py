@@ -18,7 +18,6 @@ from lbsd_jax.report.formats import (
     score_table,
 )
 from lbsd_jax.scoring.outcomes import DEBIASED, section_of
-from lbsd_jax.training import checkpoints
 from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.folder import SELECTIONS, RunFolder
@@ -70,6 +69,8 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
 
     Under other settings than the run's own, they are saved as a variant.
     """
+    from lbsd_jax.training import checkpoints  # Asking an export must not wait for Orbax.
+
     config, scorer = predictor.config, predictor.task.scorer
     progress, params = checkpoints.read_selected(folder.checkpoints)
     params = predictor.devices.scatter(params)

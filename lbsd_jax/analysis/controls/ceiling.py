@@ -1,7 +1,7 @@
 """The best fixed answers: the most that one fixed answer for each question type can score."""
 
 import numpy as np
-import scipy.sparse
+import scipy  # It loads its parts when they are first used.
 from jaxtyping import Float
 
 from lbsd_jax import columns

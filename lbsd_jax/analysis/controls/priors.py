@@ -1,7 +1,7 @@
 """Answers that follow from training's priors, and which true answers those make common."""
 
 import numpy as np
-import scipy.sparse
+import scipy  # It loads its parts when they are first used.
 from jaxtyping import Float, Int
 
 from lbsd_jax import columns
@@ -33,7 +33,7 @@ def inverted_prior_answers(
     return np.where(eligible, priors[-1] - priors, -np.inf).argmax(axis=1)
 
 
-def _counts(ids: np.ndarray, weights: np.ndarray, width: int) -> scipy.sparse.csr_array:
+def _counts(ids: np.ndarray, weights: np.ndarray, width: int) -> "scipy.sparse.csr_array":
     rows = np.arange(len(ids)).repeat(ids.shape[1])
     cells = (weights.ravel().astype(np.float32), (rows, ids.ravel()))
     return scipy.sparse.csr_array(cells, shape=(len(ids), width))

@@ -9,9 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.optimize
-import scipy.sparse
-import scipy.special
+import scipy  # It loads its parts when they are first used.
 from jaxtyping import Bool, Float
 
 from lbsd_jax.columns import Columns
@@ -90,7 +88,7 @@ def overlap(pairs: Columns, train: Mask, labels: np.ndarray, vectors: Vectors) -
     return np.stack([remainder / 2, entailment, remainder / 2], axis=1)
 
 
-def _ngram_features(texts: np.ndarray, train: Mask) -> scipy.sparse.csr_array:
+def _ngram_features(texts: np.ndarray, train: Mask) -> "scipy.sparse.csr_array":
     """Marks which words and word pairs each text has, among those in three training texts."""
     ngrams = []
     for text in texts:
