@@ -145,11 +145,14 @@ def _paragraphs(sentences: list[str]) -> str:
     return "".join(f"<p>{html.escape(sentence)}</p>" for sentence in sentences)
 
 
-def _page(gradio: Any, demo: Demo) -> Any:
+def _page(gradio: Any, demo: Demo, uploads: Path) -> Any:
     config, is_adapted = demo.answerer.spec.config, bool(demo.answerer.adaptation)
     is_fixed = is_adapted or any(METHODS[name].why_not_adjusted for name in config.students)
 
-    def answer(image: str | None, question: str, adjustment: float | None) -> tuple:
+    def answer(image: Any, question: str, adjustment: float | None) -> tuple:
+        if demo.takes_photos and image:  # No file but an upload may be read.
+            path = Path(image["path"]).resolve()
+            image = str(path) if path.is_relative_to(uploads) else None
         *shown, notes = demo.answer(image, question, adjustment)
         return *shown, _paragraphs(notes)
 
@@ -159,7 +162,6 @@ def _page(gradio: Any, demo: Demo) -> Any:
         with gradio.Row():
             if demo.takes_photos:
                 image = gradio.Image(label="Picture", sources=["upload"], **_PICTURE)
-                image.preprocess = lambda upload: upload and upload.path  # As it is, undecoded.
             else:
                 offered = demo.stored_images()
                 image = gradio.Dropdown(offered, label="Stored image", allow_custom_value=True)
@@ -177,7 +179,6 @@ def _page(gradio: Any, demo: Demo) -> Any:
             info=_SLIDER,
             visible=not is_fixed,
         )
-        slider.preprocess = lambda value: value  # An empty box gets a message, and no error.
         with gradio.Row():
             first = gradio.Label(label="Student 1")
             is_pair = len(config.students) == 2 and not is_adapted
@@ -190,6 +191,7 @@ def _page(gradio: Any, demo: Demo) -> Any:
             answer,
             [image, question, slider],
             [first, second, blank, attention, notes],
+            preprocess=False,  # Gradio would convert a picture, and fail on an empty box.
             trigger_mode="always_last",
             show_progress="minimal",
         )
@@ -211,7 +213,7 @@ def serve(
             import gradio
         except ImportError:
             raise missing_extra("The demo", "demo") from None
-        page = _page(gradio, Demo(folder, model, features, images))
+        page = _page(gradio, Demo(folder, model, features, images), Path(uploads).resolve())
         try:
             _, address, _ = page.launch(
                 server_name="127.0.0.1",

@@ -62,8 +62,12 @@ def test_uploaded_files_get_the_answers_of_ask(browser, seeing_run, tmp_path):
                 button.click()
             page.locator("input[type=file]").first.set_input_files(path)
 
-        page.get_by_label("Question").fill(question)
+        page.get_by_role("button", name="Ask").click()
         expect(notes).to_contain_text("Choose a picture.")
+        page.locator("td", has_text="How many").click()
+        example = photo.with_name("41.png"), "How many things are there in all?"
+        expect_answers(page, seeing_run.ask(*example, top=3))
+        page.get_by_label("Question").fill(question)
         upload(tmp_path / "notes.png")
         expect(notes).to_contain_text(re.compile(r"^\s*notes.png is not a readable picture"))
         for path in (tmp_path / "scan.png", tmp_path / "clear.png", photo):
