@@ -1,8 +1,11 @@
 """The errors that reach a user as one message, without a traceback."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 
 class LbsdError(Exception):
@@ -21,6 +24,15 @@ class Interrupted(LbsdError):
     """A signal stopped training after its state was saved."""
 
     exit_status = 75  # EX_TEMPFAIL: the same command continues.
+
+
+@contextlib.contextmanager
+def handling(handler: Callable[..., None], *signals: int) -> Iterator[None]:
+    """Handles these signals inside the block. Only the main thread can, so another does nothing."""
+    with contextlib.ExitStack() as stack:
+        for number in signals if threading.current_thread() is threading.main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -21,7 +21,7 @@ from lbsd_jax.auditing.saved_answers import Asked, SavedAnswers
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.pictures import Album
 from lbsd_jax.data.predictions.failures import Failures
-from lbsd_jax.errors import Interrupted, LbsdError
+from lbsd_jax.errors import Interrupted, LbsdError, handling
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import output
@@ -75,7 +75,6 @@ class Interview:
         }
         self.saved, self._lock = SavedAnswers(path, model, album, request.resume), threading.Lock()
         self._failed, self._is_down = dict[Asked, Reply](), False
-        model.has_answered = bool(self.saved.answers)
 
     def _reply(self, probe: Probe) -> Reply:
         reply = self.saved.answers.get(self._keys[probe])
@@ -152,27 +151,13 @@ class Interview:
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM, as an exception that no `except Exception` of a model or a library swallows."""
+    """SIGTERM as Ctrl-C, which waits for requests, and which no `except Exception` swallows."""
 
     exit_status = Interrupted.exit_status
 
 
-@contextlib.contextmanager
-def _continuable() -> Iterator[None]:
-    """Makes SIGTERM wait for the requests under way, and tells whatever stops how to continue."""
-
-    def terminate(*_: object) -> None:
-        raise Terminated
-
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, terminate) or signal.SIG_DFL
-            stack.callback(signal.signal, signal.SIGTERM, before)
-        try:
-            yield
-        except BaseException as stop:
-            stop.add_note(HOW_TO_CONTINUE)
-            raise
+def _terminate(*_: object) -> None:
+    raise Terminated
 
 
 @contextlib.contextmanager
@@ -191,7 +176,12 @@ def interviewing(
             if interview.unanswered():
                 models[label].prepare()
             interview.saved.write(finished=False)
-        with _continuable() if folder else contextlib.nullcontext():
-            yield interviews
+        try:
+            with handling(_terminate, signal.SIGTERM) if folder else contextlib.nullcontext():
+                yield interviews
+        except BaseException as stop:
+            if folder:
+                stop.add_note(HOW_TO_CONTINUE)
+            raise
         for interview in interviews.values():
             interview.saved.write(finished=True)

@@ -89,7 +89,7 @@ def _by_name(name: str, request: AuditRequest) -> Respondent:
         from lbsd_jax.auditing.endpoint import Endpoint
 
         return Endpoint(request.endpoint, name, request.max_tokens, request.key_over_http)
-    hub.unpin(name)  # An earlier audit in this process may have had an earlier upload.
+    hub.pin(name, None)  # An earlier audit in this process may have had an earlier upload.
     if RunFolder(name).exists or is_export(name, on_hub=True):
         from lbsd_jax.auditing.trained_model import Run, TrainedModel
 

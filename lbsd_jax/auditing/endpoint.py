@@ -1,12 +1,12 @@
 """A model behind an OpenAI-compatible server."""
 
 import base64
-import contextlib
 import io
 import ipaddress
 import json
 import os
 import re
+import threading
 import urllib.parse
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,15 +28,12 @@ _DELAY = re.compile(r"(?:retry|try again)\D{0,12}(?:(\d+)m(?=\d))?(\d+(?:\.\d+)?
 Options = dict[str, Any]
 
 
-def may_send_key(url: str) -> bool:
-    """Tells whether nobody on the way could read a key: it goes over TLS, or to this machine."""
-    address = urllib.parse.urlsplit(url)
-    if address.scheme == "https" or address.hostname == "localhost":
-        return True
-    with contextlib.suppress(ValueError):
-        host = ipaddress.ip_address(address.hostname or "")
-        return host.is_loopback or host.is_unspecified
-    return False
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified
 
 
 def _data_url(photo: Image.Image) -> str:
@@ -70,10 +67,9 @@ def _without_refused(options: Options, complaint: str) -> Options:
     """Returns the options without the one that a server's error names."""
     if "top_logprobs" in complaint and options.get("top_logprobs", 0) > 5:
         return options | {"top_logprobs": 5}
-    if "logprobs" in complaint and "logprobs" in options:
-        return {name: value for name, value in options.items() if "logprobs" not in name}
-    if "temperature" in complaint and "temperature" in options:
-        return {name: value for name, value in options.items() if name != "temperature"}
+    for refused in ("logprobs", "temperature"):
+        if refused in complaint and refused in options:
+            return {name: value for name, value in options.items() if refused not in name}
     # Only a refusal may change this name, since Ollama silently ignores the newer one.
     if re.search("max_(completion_)?tokens", complaint) and "max_tokens" in options:
         others = {name: value for name, value in options.items() if name != "max_tokens"}
@@ -114,16 +110,17 @@ class Endpoint(Respondent):
             raise UserError("--endpoint must hold no key or query. Put the key in OPENAI_API_KEY.")
         self._url = url.rstrip("/").removesuffix("/chat/completions")
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        self._sends_key = key_over_http or may_send_key(url)
-        self._model, self._max_tokens = name, max_tokens
+        is_tls = address.scheme == "https"
+        self._sends_key = is_tls or _is_this_machine(address.hostname) or key_over_http
+        self._model, self._max_tokens, self.stopped = name, max_tokens, threading.Event()
         self.name = os.path.basename(name) if os.path.isabs(name) else name  # A page has no paths.
         # A redirect would send photographs elsewhere, and a proxy could read them in plain HTTP.
         transport = openai.DefaultHttpxClient(
             follow_redirects=False,
-            trust_env=address.scheme == "https",
+            trust_env=is_tls,
             event_hooks={"response": [self._before_retry]},
         )
-        is_openai = address.scheme == "https" and address.hostname.endswith(".openai.com")
+        is_openai = is_tls and address.hostname.endswith(".openai.com")
         withheld: Any = () if is_openai else ("OpenAI-Organization", "OpenAI-Project")
         self._client = openai.OpenAI(
             base_url=self._url,
@@ -161,79 +158,67 @@ class Endpoint(Respondent):
         spellings = self._key, urllib.parse.quote(self._key, safe=""), self._key.replace("/", r"\/")
         return re.sub("|".join(map(re.escape, spellings)), "***", text, flags=re.IGNORECASE)
 
-    def _complaint(self, error: object) -> str:
-        if isinstance(error, openai.APIStatusError):  # Its own text omits an error inside a list.
-            error = f"{error.status_code} {error.response.text}"
-        return " ".join(self._masked(str(error)).split())[:300].rstrip(".")
+    def _complaint(self, body: str) -> str:
+        return " ".join(self._masked(body).split())[:300].rstrip(".")
 
-    def _failure(self, error: openai.APIError) -> Reply:
-        status = getattr(error, "status_code", 408)  # A connection that failed has none.
-        return Reply(failure=self._complaint(error), may_pass=_may_pass(status))
-
-    def _stop_if_hopeless(self, error: openai.APIStatusError) -> None:
-        status = error.status_code
+    def _stop_if_hopeless(self, status: int, body: str) -> None:
         if status in (401, 403, 407) and not self._sends_key:
-            remedy = (
-                "No key goes over plain HTTP. Use HTTPS or, on your own network, --key_over_http"
-            )
+            remedy = "No key goes in plain HTTP. Use HTTPS or, on your own network, --key_over_http"
         elif status in (401, 407):
             remedy = "Put its key in the environment variable OPENAI_API_KEY"
         elif status in (404, 405):
             remedy = f"Check that --endpoint ends in /v1, and that it serves --model={self._model}"
         elif status < 400:
             remedy = "Photographs go to no other address. If you trust that one, give it instead"
-        elif _is_spent(status, error.response.text):
+        elif _is_spent(status, body):
             remedy = "The quota is spent. Add to it"
         else:
             return
-        raise UserError(f"{self._url} replied: {self._complaint(error)}. {remedy}.") from None
+        raise UserError(f"{self._url} replied: {status} {self._complaint(body)}. {remedy}.")
+
+    def _post(self, messages: Any, options: Options) -> tuple[int, str]:
+        """Returns a request's status and body, after any retries."""
+        create = self._client.chat.completions.with_raw_response.create
+        try:
+            return 200, create(model=self._model, messages=messages, **options).text
+        except openai.APIStatusError as error:
+            return error.status_code, error.response.text
+        except openai.APIConnectionError as error:
+            return 408, str(error)
 
     def _complete(self, messages: Any, labels: Sequence[str], budget: int) -> Reply:
-        """Makes one request. An option is dropped for good only if the request then succeeds."""
+        """Asks once. An option is dropped for good only if the request then succeeds."""
         options = known = self._options
         while True:
-            sent = options | {name: budget for name in options if "tokens" in name}
-            try:
-                completions = self._client.chat.completions.with_raw_response
-                body = completions.create(model=self._model, messages=messages, **sent).text
+            limit = {name: budget for name in options if "tokens" in name}
+            status, body = self._post(messages, options | limit)
+            if status == 400 and re.search("tokens.* was reached|higher max", body):
+                return CUT_OFF  # OpenAI's words for a thought that used up the budget.
+            fewer = _without_refused(options, body.lower())
+            if status not in (400, 403, 422) or fewer == options:
                 break
-            except openai.APIStatusError as error:
-                complaint = error.response.text.lower()
-                if error.status_code == 400 and re.search("was reached|higher max", complaint):
-                    return CUT_OFF  # OpenAI's word for a thought that used up the budget.
-                fewer = _without_refused(options, complaint)
-                if fewer == options or error.status_code not in (400, 403, 422):
-                    self._stop_if_hopeless(error)
-                    raise
-                options = fewer
+            options = fewer
+        if status != 200:
+            self._stop_if_hopeless(status, body)
+            return Reply(failure=f"{status} {self._complaint(body)}", may_pass=_may_pass(status))
         if options != known:
             self._options = options
         try:
             reply = _reply(json.loads(body)["choices"][0], labels)
         except (ValueError, LookupError, TypeError, AttributeError):
-            # A gateway may pass an error on with the status 200.
-            code = re.search(r'"code":\s*(\d{3})\b', body)
+            code = re.search(r'"code":\s*(\d{3})\b', body)  # A gateway may pass an error on so.
             failure = f"the reply was no chat completion: {self._complaint(body)}"
             return Reply(failure=failure, may_pass=not code or _may_pass(int(code[1])))
         return reply._replace(text=self._masked(reply.text), failure=self._masked(reply.failure))
 
-    def _ask(self, photo: Image.Image, probe: Probe) -> Reply:
+    def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
         """Asks for a short reply, and then for as long a one as the context has room for."""
+        (photo,), (probe,), budget = photos, probes, self._max_tokens
         image = {"type": "image_url", "image_url": {"url": _data_url(photo)}}
         messages = [{"role": "user", "content": [image, {"type": "text", "text": probe.text}]}]
-        budget = self._max_tokens
-        try:
-            short = self._complete(messages, probe.labels, min(_SHORT, budget))
-        except openai.APIError as error:
-            short = self._failure(error)
-        reply, lacks_tokens = short, short == CUT_OFF or "tokens" in short.failure
-        while lacks_tokens and budget > _SHORT and not reply.may_pass:
-            try:
-                return self._complete(messages, probe.labels, budget)
-            except openai.APIError as error:
-                reply, budget = self._failure(error), budget // 2
-                lacks_tokens = reply != short  # Otherwise the budget makes no difference.
-        return reply
-
-    def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
-        return [self._ask(photo, probe) for photo, probe in zip(photos, probes, strict=True)]
+        reply = short = self._complete(messages, probe.labels, min(_SHORT, budget))
+        while budget > _SHORT and re.search("tokens|context", reply.failure) and not reply.may_pass:
+            reply, budget = self._complete(messages, probe.labels, budget), budget // 2
+            if reply in (short, CUT_OFF):  # A smaller budget would do no better.
+                break
+        return [reply]

@@ -13,12 +13,11 @@ from PIL import Image
 from lbsd_jax import console
 from lbsd_jax.auditing import respondents
 from lbsd_jax.auditing.probes import Probe
-from lbsd_jax.auditing.respondents import CUT_OFF, Reply, Respondent, Steps, Tokens, generated
+from lbsd_jax.auditing.respondents import CUT_OFF, Reply, Respondent, Tokens, generated
 from lbsd_jax.errors import LbsdError, UserError, is_out_of_memory, missing_extra
 from lbsd_jax.io import hub
 from lbsd_jax.io.paths import local
 
-_SHORT = 16  # Tokens for an answer without thoughts.
 _RIVALS, _FIRST_TOKENS = 100, 4
 # These encode each row of a batch on its own.
 _TOWERS = (
@@ -103,8 +102,6 @@ class ChatModel(Respondent):
                 **self._loading,
             )
         except (ValueError, OSError, ImportError, RuntimeError) as error:
-            if is_out_of_memory(error):
-                raise
             raise _refusal(self._source, error) from error
         if self.takes == "instructions" and not getattr(processor, "chat_template", None):
             raise UserError(f"{self._source} has no chat template. Audit it as a Python callable.")
@@ -137,46 +134,32 @@ class ChatModel(Respondent):
         )
         return inputs.to(self._model.device, self._model.dtype)
 
-    def _decoding(self, inputs: Any) -> tuple[int, Any]:
-        """Returns how many tokens come before a reply, and those that end one."""
+    def _decoding(self, inputs: Any) -> tuple[Any, int, Any]:
+        """Returns the module that writes, how many tokens precede a reply, and its end tokens."""
         start = 1 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
-        return start, self._model.generation_config.eos_token_id
-
-    def _generate(self, inputs: Any, budget: int) -> Sequence[tuple[str | None, Steps]]:
-        """Returns each reply's text, or None if it did not end in time, and its first tokens."""
-        (start, ends), decode = self._decoding(inputs), self._processor.decode
-        config = self._model.config.get_text_config(decoder=True)
-        room = getattr(config, "max_position_embeddings", start + budget) - start
-        budget = min(budget, max(room, _SHORT))
-        output = self._model.generate(
-            **inputs,
-            max_new_tokens=budget,
-            do_sample=False,
-            num_beams=1,
-            output_logits=budget <= _SHORT,
-            return_dict_in_generate=True,
-        )
-        first = (output.logits or ())[:_FIRST_TOKENS]
-        ranked = [_likeliest(logits, decode) for logits in first]
-        replies = []
-        for row, tokens in enumerate(output.sequences[:, start:].tolist()):
-            steps = [(decode(t), rivals[row]) for t, rivals in zip(tokens, ranked, strict=False)]
-            has_ended = len(tokens) < budget or np.isin(tokens, ends).any()
-            replies.append((decode(tokens, skip_special_tokens=True) if has_ended else None, steps))
-        return replies
+        return self._model, start, self._model.generation_config.eos_token_id
 
     def _replies(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
-        short = self._generate(self._inputs(photos, probes), min(_SHORT, self._max_tokens))
-        texts = {row: text for row, (text, _) in enumerate(short)}
-        if (cut := [row for row in texts if texts[row] is None]) and self._max_tokens > _SHORT:
-            inputs = self._inputs([photos[row] for row in cut], [probes[row] for row in cut])
-            for row, (text, _) in zip(cut, self._generate(inputs, self._max_tokens), strict=True):
-                texts[row] = text
-        # Greedy decoding repeats itself, so a longer reply began with the same tokens.
-        return [
-            CUT_OFF if text is None else generated(text, short[row][1], probes[row].labels)
-            for row, text in texts.items()
-        ]
+        inputs, decode = self._inputs(photos, probes), self._processor.decode
+        decoder, start, ends = self._decoding(inputs)
+        config = self._model.config.get_text_config(decoder=True)
+        positions = getattr(config, "max_position_embeddings", start + self._max_tokens)
+        budget, ranked = max(min(self._max_tokens, positions - start), 1), list[list[Tokens]]()
+
+        def rank(_: Any, __: Any, output: Any) -> None:  # All steps' logits would fill the memory.
+            if len(ranked) < _FIRST_TOKENS:
+                ranked.append(_likeliest(output.logits[:, -1], decode))
+
+        with decoder.register_forward_hook(rank):
+            greedy = {"do_sample": False, "num_beams": 1, "return_dict_in_generate": False}
+            sequences = self._model.generate(**inputs, max_new_tokens=budget, **greedy)
+        replies = []
+        for row, tokens in enumerate(sequences[:, start:].tolist()):
+            steps = [(decode(t), rivals[row]) for t, rivals in zip(tokens, ranked, strict=False)]
+            reply = generated(decode(tokens, skip_special_tokens=True), steps, probes[row].labels)
+            has_ended = len(tokens) < budget or np.isin(tokens, ends).any()
+            replies.append(reply if has_ended else CUT_OFF)
+        return replies
 
     def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
         groups, replies = collections.defaultdict(list), dict[int, Reply]()
@@ -213,8 +196,8 @@ class Blip(ChatModel):
         inputs = self._processor(images=photos, text=[probe.text for probe in probes], **options)
         return inputs.to(self._model.device, self._model.dtype)
 
-    def _decoding(self, inputs: Any) -> tuple[int, Any]:
-        return 1, self._model.config.text_config.sep_token_id
+    def _decoding(self, inputs: Any) -> tuple[Any, int, Any]:
+        return self._model.text_decoder, 1, self._model.config.text_config.sep_token_id
 
 
 class Vilt(Blip):

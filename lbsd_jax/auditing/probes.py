@@ -176,13 +176,13 @@ def write_probes(request: ProbeRequest) -> None:
     blank_image().save(picture, "PNG")
     written, truth = {"blank.png": picture.getvalue()}, askable(truth, album, request)
     for name, split in truth.splits.items():
-        for view, probes in passes(split).items():
+        for pass_name, probes in passes(split).items():
             lines = []
             for key, (image_id, text, *_) in zip(split["question_id"], probes, strict=True):
                 image = _path(album, image_id, out) if image_id else out.absolute() / "blank.png"
                 record = {"question_id": official_id(key), "image": str(image), "text": text}
                 lines.append(json.dumps(record, ensure_ascii=False) + "\n")
-            stem = f"{FILE_NAMES[view]}-{name}" if len(truth.splits) > 1 else FILE_NAMES[view]
+            stem = FILE_NAMES[pass_name] + (f"-{name}" if len(truth.splits) > 1 else "")
             stem = output.file_name(stem, [taken.partition(".")[0] for taken in written])
             written[f"{stem}.jsonl"] = output.encoded("".join(lines))
     folder.write(out, written, folder.PROBES)

@@ -1,7 +1,6 @@
 """What an audit needs of a model that it asks itself, and a user's callable as such a model."""
 
 import abc
-import functools
 import inspect
 import math
 import numbers
@@ -90,12 +89,7 @@ class Respondent(abc.ABC):
     identity = ""  # A digest of its revision or its bytes. A server or a callable has none.
     is_served = False  # Whether it takes single requests side by side, which may cost money.
     takes: Wording = "instructions"
-    has_answered = False  # In this audit or in its saved answers.
-
-    @functools.cached_property
-    def stopped(self) -> threading.Event:
-        """Is set once no more replies are wanted, so that no request waits to be repeated."""
-        return threading.Event()
+    stopped: threading.Event  # A server's. It is set once no more replies are wanted.
 
     def prepare(self) -> None:  # noqa: B027
         """Gets ready. It is called only if there is something to ask."""
@@ -108,14 +102,11 @@ class Respondent(abc.ABC):
 def _is_reply(reply: object) -> bool:
     if isinstance(reply, Mapping):
         logprobs = reply.get("logprobs") or {}
-        is_table = isinstance(logprobs, Mapping) and all(map(_is_number, logprobs.values()))
+        values: Any = logprobs.values() if isinstance(logprobs, Mapping) else [None]
+        is_table = all(hasattr(value, "__float__") and not math.isnan(value) for value in values)
         return is_table and "answer" in reply and _is_reply(reply["answer"])
     is_missing = reply is None or repr(reply) == "<NA>"  # The second is pandas'.
     return is_missing or isinstance(reply, str | numbers.Real | Exception)
-
-
-def _is_number(value: Any) -> bool:
-    return hasattr(value, "__float__") and not math.isnan(value)  # A tensor is one, too.
 
 
 class UsersCallable(Respondent):
@@ -144,8 +135,6 @@ class UsersCallable(Respondent):
 
     def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
         returned = self._function(photos, [probe.text for probe in probes])
-        if returned is None and self.has_answered:  # So it has not just forgotten its `return`.
-            returned = [None] * len(probes)
         listed = returned.tolist() if hasattr(returned, "tolist") else returned
         listed = list(listed) if inspect.isgenerator(listed) else listed
         is_list = isinstance(listed, list | tuple)
@@ -155,5 +144,4 @@ class UsersCallable(Respondent):
                 f"returned {repr(returned)[:80]}. Return a list with one text for each question, "
                 'or one {"answer": TEXT, "logprobs": {"yes": -0.1, "no": -2.4}}.'
             )
-        self.has_answered = True
         return [self._reply(reply, probe) for reply, probe in zip(listed, probes, strict=True)]

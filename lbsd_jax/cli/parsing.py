@@ -1,6 +1,5 @@
 """Declares a command's flags to absl, parses into fresh values, and runs the command."""
 
-import contextlib
 import dataclasses
 import errno
 import functools
@@ -8,8 +7,7 @@ import io
 import os
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +17,7 @@ from lbsd_jax import console
 from lbsd_jax.cli import migrate
 from lbsd_jax.cli.flag_files import Argument, expand, split_command
 from lbsd_jax.config import flag_name, format_value, parse_value
-from lbsd_jax.errors import Interrupted, LbsdError, UserError, is_out_of_memory
+from lbsd_jax.errors import Interrupted, LbsdError, UserError, handling, is_out_of_memory
 
 _HELP = ("help", "h", "helpfull")
 _STOPPED = "Stopped, unfinished. The same command continues."
@@ -152,19 +150,10 @@ def read_arguments(
     return expand(arguments, folders)
 
 
-@contextlib.contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    """Makes SIGTERM exit at once. An exception could be swallowed, or taken for a damaged file."""
-
-    def stop(number: int, frame: Any) -> None:
-        os.write(2, f"{_STOPPED}\n".encode())
-        os._exit(Interrupted.exit_status)
-
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, stop) or signal.SIG_DFL
-            stack.callback(signal.signal, signal.SIGTERM, before)
-        yield
+def _exit_at_once(*_: object) -> None:
+    """Handles SIGTERM. An exception could be swallowed, or taken for a damaged file."""
+    os.write(2, f"{_STOPPED}\n".encode())
+    os._exit(Interrupted.exit_status)
 
 
 def run(command: Callable[[], int | None]) -> int:
@@ -172,7 +161,7 @@ def run(command: Callable[[], int | None]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII terminal must not crash on an answer.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _stopping_on_sigterm():
+        with handling(_exit_at_once, signal.SIGTERM):
             return command() or 0
     except HelpShown:
         return 0

@@ -15,7 +15,7 @@ from lbsd_jax.io import files, json_files, paths, storage, torch_files
 _WEIGHTS = ["model.safetensors", "model.safetensors.index.json"]
 _WEIGHTS += ["pytorch_model.bin", "pytorch_model.bin.index.json"]
 _DATA_FILE = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet|gz|zip)$", re.IGNORECASE)
-_commits: dict[str, str] = {}  # A model's first file fixes the revision of all its others.
+_commits: dict[str, str | None] = {}  # A model's first file fixes the revision of all its others.
 
 
 def is_hub_name(text: str) -> bool:
@@ -74,23 +74,18 @@ def model_file(model: str, name: str) -> Path:
             f"hub ({type(error).__name__}). {_remedy(error, repository)}, or give a folder that "
             "holds the model."
         ) from error
-    _commits.setdefault(model, Path(path).parent.name)  # The cache names a snapshot by its commit.
+    pin(model, _commits.get(model) or Path(path).parent.name)  # The cache names it by its commit.
     return Path(path)
 
 
-def pin(model: str, commit: str) -> None:
-    """Makes every later file of this model come from that commit."""
+def pin(model: str, commit: str | None) -> None:
+    """Makes every later file of this model come from that commit, or else from the newest one."""
     _commits[model] = commit
 
 
 def pinned(model: str) -> str:
     """Returns a name that will always give the files that this one has given."""
-    return f"{model.partition('@')[0]}@{_commits[model]}" if model in _commits else model
-
-
-def unpin(model: str) -> None:
-    """Makes the next file of this model come from the hub's current revision."""
-    _commits.pop(model, None)
+    return f"{model.partition('@')[0]}@{_commits[model]}" if _commits.get(model) else model
 
 
 def model_config(model: str) -> dict[str, Any]:

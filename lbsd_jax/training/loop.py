@@ -9,7 +9,7 @@ from typing import Any
 
 from lbsd_jax import console
 from lbsd_jax.config import Machine
-from lbsd_jax.errors import Interrupted, LbsdError
+from lbsd_jax.errors import Interrupted, LbsdError, handling
 from lbsd_jax.training.checkpoints import Saver
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.scoring import Split
@@ -84,14 +84,8 @@ def stop_requests() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         requested.set()
 
-    on_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
-    try:
+    with handling(handle, signal.SIGINT, signal.SIGTERM):
         yield requested
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 def fit(

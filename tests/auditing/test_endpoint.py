@@ -245,11 +245,13 @@ def test_a_wait_is_read_from_an_errors_text(body, seconds):
     assert endpoint.delay_in(body) == pytest.approx(seconds)
 
 
-def test_a_wait_in_an_errors_text_is_kept(server, monkeypatch):
+def test_a_wait_in_an_errors_text_is_kept(server):
     waits, quota = [], (429, [{"error": {"message": "Please retry in 61s."}}], {})
-    monkeypatch.setattr(endpoint.Endpoint, "stopped", types.SimpleNamespace(wait=waits.append))
+    model = endpoint.Endpoint(server.url, "m", 32, False)
+    model.stopped = types.SimpleNamespace(wait=waits.append)
     server.habit = lambda sent: seeing(sent) if waits else quota
-    assert reply_of(server).text == "Yes" and waits == [61]
+    (reply,) = model([Image.new("RGB", (8, 8), "red")], [Probe("1", "Is it red?")])
+    assert reply.text == "Yes" and waits == [61]
 
 
 def test_many_passing_failures_give_no_score(lbsd, words, server, results, tmp_path):

@@ -59,11 +59,13 @@ def test_commands_leave_the_gpus_memory_to_pytorch(lbsd, words, monkeypatch):
     assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 
 
-def tiny(family, folder, max_tokens=2048, **options):
+def tiny(family, folder, max_tokens=2048, length=1):
     pytest.importorskip("torchvision" if family == "qwen" else "transformers")
-    tiny_models.save(family, folder, **options)
+    tiny_models.save(family, folder)
     model = hub_model(str(folder), False, max_tokens)
     model.prepare()
+    if family != "vilt":
+        tiny_models.dictate(getattr(model._model, "text_decoder", model._model), length)
     return model
 
 
@@ -76,7 +78,7 @@ PROBES = [Probe("", "is it red ?", YES_NO), Probe("", "is it red or blue ?", YES
 def test_each_family_answers_in_a_batch_as_it_does_alone(family, tmp_path):
     model = tiny(family, tmp_path)
     for photo, probe, reply in zip(PHOTOS, PROBES, model(PHOTOS, PROBES), strict=True):
-        assert reply.text.startswith("yes")
+        assert reply.text == "yes"
         assert reply.logprobs == pytest.approx(model([photo], [probe])[0].logprobs, abs=1e-3)
 
 

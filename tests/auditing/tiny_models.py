@@ -1,4 +1,4 @@
-"""Random models of several families, small enough to build in a test. Each of them says yes."""
+"""Random models of several families, small enough to build in a test."""
 
 import json
 
@@ -54,20 +54,13 @@ _PROCESSORS = {
 _IMAGE_MARKS = {"llava": "<image>", "t5gemma2": "<boi>", "qwen": "<|image_pad|>"}
 
 
-def save(family, folder, length=1):
-    """Saves a model whose every reply has `length` words: yes, and then red."""
+def save(family, folder):
     import tokenizers
     import torch
     import transformers as hf
 
     torch.manual_seed(0)
     model, processor, images, settings = globals()[f"_{family}"](hf)
-    if family == "blip":  # It has no settings for generation of its own, so it is taught.
-        _teach_yes(model)
-    elif family != "vilt":
-        reply = [YES, *[RED] * (length - 1), END]
-        pushes = [[reply[: count + 1], 50.0 * (count + 1)] for count in range(len(reply))]
-        model.generation_config.update(sequence_bias=pushes, eos_token_id=END)
     model.save_pretrained(folder)
     words = tokenizers.Tokenizer(
         tokenizers.models.WordLevel({word: n for n, word in enumerate(WORDS)}, "<unk>")
@@ -88,13 +81,8 @@ def save(family, folder, length=1):
         (folder / "chat_template.jinja").write_text(template)
 
 
-def _teach_yes(blip):
-    import torch
-
-    optimizer = torch.optim.Adam(blip.text_decoder.parameters(), 0.01)
-    reply = torch.tensor([[2, YES, END]] * 8)
-    for _ in range(40):
-        question = torch.randn(8, 5, 32)
-        blip.text_decoder(reply, encoder_hidden_states=question, labels=reply).loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+def dictate(decoder, length):
+    """Makes every reply have `length` words: yes, and then red."""
+    reply = [YES, *[RED] * (length - 1), END]
+    pushes = [[reply[: count + 1], 50.0 * (count + 1)] for count in range(len(reply))]
+    decoder.generation_config.update(sequence_bias=pushes)

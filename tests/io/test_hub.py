@@ -68,7 +68,7 @@ def test_a_name_gives_the_newest_upload_and_a_recorded_revision_its_own(tmp_path
             self.wfile.write(uploads[-1].encode())
 
     def read(name):
-        hub.unpin(name)
+        hub.pin(name, None)
         return hub.model_file(name, "config.json").read_text()
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
