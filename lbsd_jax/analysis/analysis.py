@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.analysis import comparisons, corrections, groups, statistics, tradeoff, uncertainty
+from lbsd_jax.analysis import comparisons, corrections, groups, statistics, uncertainty
 from lbsd_jax.analysis.collapse import trade_off
 from lbsd_jax.analysis.comparisons import Comparison
 from lbsd_jax.analysis.corrections import Calibrated, Correction
@@ -180,11 +180,11 @@ def analyze(models: Sequence[Model], design: Design) -> Analysis:
             totals = design.totals(outcomes.questions, outcomes.grades[DEBIASED, model.name])
             analysis.across.setdefault(model.label, {}).update(totals)
         if len(design.roles) == 2:
-            analysis.balance[model.label] = tradeoff.balance(design, model)
+            analysis.balance[model.label] = comparisons.balance(design, model)
     for model in analysis.judged:
         for seed, by_split in model.seeds.items():
             if not model.collapse and (trade := trade_off(by_split, (DEBIASED, model.name))):
                 analysis.gave_up.setdefault(model.label, (seed, trade))
     if design.tests_seeing:
-        analysis.leads.update(tradeoff.leads(design, analysis.judged))
+        analysis.leads.update(comparisons.leads(design, analysis.judged))
     return analysis

@@ -1,14 +1,19 @@
-"""Whether one model beats another, and whether a blind control does as well."""
+"""Whether one model beats another, and whether it sees more or only shifts the prior.
+
+A test score alone cannot tell those apart (Teney et al., 2020), so a method is also set against
+rivals at its own holdout score.
+"""
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lbsd_jax.analysis import statistics
-from lbsd_jax.analysis.models import GRADES, Design, Model
-from lbsd_jax.analysis.statistics import Gain
+from lbsd_jax.analysis.models import GRADES, Curve, Design, Model
+from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.analysis.yes_no import YesNoGain, yes_no_gain
 from lbsd_jax.scoring.outcomes import DEBIASED, SHUFFLED, Share
 
@@ -90,3 +95,111 @@ def compare(design: Design, split: str) -> list[Comparison]:
         pair if pair.subset else pair._replace(yes_no=explained[pair.model, pair.against])
         for pair in comparisons
     ]
+
+
+# Leads on test: over the best fixed answers; over the plain model under logit adjustment, on
+# all questions and on "other" ones; and in what is lost to shuffled images, over the plain model.
+LEADS = ("ceiling", "adjusted", "adjusted_other", "shuffling")
+
+
+def _over_questions(share: Share, clusters: np.ndarray) -> Interval:
+    """Returns the seeds' mean, with bounds for the choice of questions alone."""
+    return statistics.interval(Share(share.values.mean(axis=0), share.weights), clusters)
+
+
+def _with_questions(design: Design, model: Model, figure: str, gain: Gain, rival: Callable) -> Gain:
+    """Widens a lead over a rival whose test score depends on the holdout score that it must keep.
+
+    Other questions would move the method's score, the rival's, and the place on the rival's curve.
+    """
+    inside, outside = design.roles
+    holdout = design.shares_of(model, inside)[design.headline]
+    test, clusters = design.shares_of(model, outside)[figure], model.clusters(outside)
+    level, low, high = _over_questions(holdout, model.clusters(inside))
+    if low is None or high is None:
+        return Gain(gain.value)
+    # Only the rival's total is known, so each cluster counts as one question.
+    count = len(np.unique(clusters[np.broadcast_to(test.weights, clusters.shape) > 0]))
+    margins = _over_questions(test, clusters).margin, statistics.wilson(rival(level), count).margin
+    return statistics.with_questions(gain, [*margins, abs(rival(low) - rival(high)) / 2])
+
+
+def best_adjusted(curve: Curve, inside: str, score: float, name: str) -> float:
+    """Returns the best figure of logit adjustment that keeps the holdout at `score` or above."""
+    falling = curve[int(np.argmax([point[inside] for point in curve])) :]
+    holdout = np.minimum.accumulate([point[inside] for point in falling])
+    level = float(np.interp(-score, -holdout, [point[name] for point in falling]))
+    # A strong adjustment ruins test too, and any method would beat that.
+    return max([level, *(point[name] for point in curve if point[inside] >= score)])
+
+
+def _over_adjusted(design: Design, model: Model, plain: Model, figure: str) -> Gain | None:
+    """Returns the lead on a figure of test over the plain model's best at the same holdout."""
+    inside, outside = design.roles
+    name = outside if figure == design.headline else figure  # As the curves call it.
+    curves = [curve for curve in plain.curves if name in curve[0]]
+    shares = design.shares_of(model, outside)
+    if figure not in shares or not curves:
+        return None
+
+    def adjusted(holdout: float) -> np.ndarray:
+        return np.array([best_adjusted(curve, inside, holdout, name) for curve in curves])
+
+    scores = shares[figure].by_seed
+    rivals = adjusted(design.shares_of(model, inside)[design.headline].percent)
+    if model.shares_seeds(plain) and len(scores) == len(rivals):
+        gain = statistics.over_seeds(scores - rivals)
+    else:
+        gain = statistics.over_seeds(scores, rivals)
+    return _with_questions(design, model, figure, gain, lambda at: float(adjusted(at).mean()))
+
+
+def _leads_of(design: Design, model: Model) -> dict[str, Gain]:
+    leads: dict[str, Gain | None] = {}
+    if design.ceiling is not None and len(design.ceiling):
+        fixed = functools.partial(np.interp, xp=design.ceiling[:, 0], fp=design.ceiling[:, 1])
+        inside, outside = (design.shares_of(model, s)[design.headline] for s in design.roles)
+        gain = statistics.over_seeds(outside.by_seed - fixed(inside.by_seed))
+        leads["ceiling"] = _with_questions(design, model, design.headline, gain, fixed)
+    plain, test = model.plain, design.roles[1]
+    if plain and plain is not model:
+        leads["adjusted"] = _over_adjusted(design, model, plain, design.headline)
+        leads["adjusted_other"] = _over_adjusted(design, model, plain, "other")
+        loss, plain_loss = (
+            Share(side.grades(test)["score"] - side.grades(test, SHUFFLED)["score"])
+            for side in (model, plain)
+        )
+        paired = model.shares_seeds(plain)
+        clusters = model.clusters(test)
+        leads["shuffling"] = statistics.difference(loss, plain_loss, clusters, paired=paired)
+    return {name: gain for name, gain in leads.items() if gain}
+
+
+def leads(design: Design, models: Sequence[Model]) -> dict[str, dict[str, Gain]]:
+    """Returns each model's `LEADS`, where it has the rival. Each is corrected over the models."""
+    by_model = {model.label: _leads_of(design, model) for model in models}
+    for name in LEADS:
+        tested = [gains for gains in by_model.values() if name in gains]
+        corrected = statistics.holm([gains[name] for gains in tested])
+        for gains, gain in zip(tested, corrected, strict=True):
+            gains[name] = gain
+    return by_model
+
+
+def balance(design: Design, model: Model) -> dict[str, Interval]:
+    """Returns the two splits' `harmonic_mean`, and the `reweighted` holdout if it has weights."""
+    inside, outside = design.roles
+    holdout, test = (design.shares_of(model, split)[design.headline] for split in design.roles)
+    mean = float(np.mean(list(map(statistics.harmonic_mean, holdout.by_seed, test.by_seed))))
+    scores = {"harmonic_mean": Interval(mean)}
+    _, *first = statistics.interval(holdout, model.clusters(inside))
+    _, *second = statistics.interval(test, model.clusters(outside))
+    if None not in (*first, *second):
+        low, high = map(statistics.harmonic_mean, first, second)  # type: ignore[arg-type]
+        scores["harmonic_mean"] = Interval(mean, min(low, mean), high)
+
+    questions = model.first(inside).questions
+    if inside == "holdout" and "balancing_weight" in questions:
+        share = Share(holdout.values, questions["balancing_weight"])
+        scores["reweighted"] = statistics.interval(share, model.clusters(inside))
+    return scores

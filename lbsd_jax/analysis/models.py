@@ -21,29 +21,17 @@ GRADES = {"official": "score", "normalised": "normalised", "extracted": "extract
 
 @dataclasses.dataclass(eq=False)
 class Model:
-    """A run's student over its seeds, or an outside model, which has one.
+    """A run's student over its seeds, or an outside model, which has one."""
 
-    Attributes:
-        label: Its name in the analysis, which no other model has.
-        seeds: Each seed's outcomes, by split.
-        name: Its name within those outcomes.
-        scores_only: Whether it is only scored and compared, as an ensemble is.
-        curves: Its seeds' curves of logit adjustment.
-        plain: The model on its backbone that does nothing about the prior.
-        known_signs: Signs of collapse that were seen on other questions than these.
-        remark: What must follow its label, such as the settings that it was evaluated with.
-        corrections: Each fold's strength, for each correction whose answers its outcomes hold.
-            It is None unless an audit asked it questions of a kind that can be corrected.
-    """
-
-    label: str
+    label: str  # Its name in the analysis, which no other model has.
     seeds: Mapping[int, Splits]
-    name: str = "student_1"
-    scores_only: bool = False
-    curves: Sequence[Curve] = ()
-    plain: "Model | None" = None
-    known_signs: Sequence[str] = ()
-    remark: str = ""
+    name: str = "student_1"  # Its name within those outcomes.
+    scores_only: bool = False  # Whether it is only scored and compared, as an ensemble is.
+    curves: Sequence[Curve] = ()  # Each seed's, of logit adjustment.
+    plain: "Model | None" = None  # The model on its backbone that does nothing about the prior.
+    known_signs: Sequence[str] = ()  # Of collapse, seen on other questions than these.
+    remark: str = ""  # What must follow its label, such as settings that it was evaluated with.
+    # Each fold's strength, by correction. None unless it was asked what can be corrected.
     corrections: Mapping[str, list[float]] | None = None
 
     @functools.cached_property
@@ -144,46 +132,27 @@ def stored_shares(questions: Columns, grades: Grades) -> dict[str, Share]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Design:
-    """What the splits and their figures mean, and what is to be compared.
+    """What the splits and their figures mean, and what is to be compared."""
 
-    Attributes:
-        splits: Every scored split.
-        tests: Those that the models are judged by.
-        subsets: Those tests that are parts of others.
-        metric: The metric's name.
-        headline: The figure that stands for a split.
-        shares: Turns a split's questions and grades into its figures.
-        across: Turns each split's figures into the benchmark's figures over all splits.
-        totals: Turns a split's questions and grades into figures that are no percentages.
-        compared: Each model with the one that it is set against.
-        over_seeds: Whether verdicts speak of training again, and so need several seeds.
-        priors_from: Where the priors were counted: `train` or `annotations`.
-        roles: The split that is like training's, and the one whose priors may differ.
-        tests_seeing: Whether a shifted prior could pass for a gain between those two.
-        ceiling: The corners of what the best fixed answers reach, by rising score on the first.
-        groups: The columns to break each split down by.
-        pairs: Each split's complementary questions.
-        has_photo: Tells whether an image can be shown, so that examples prefer it.
-    """
-
-    splits: Sequence[str]
-    tests: Sequence[str]
-    subsets: Sequence[str] = ()
+    splits: Sequence[str]  # Every scored one.
+    tests: Sequence[str]  # Those that the models are judged by.
+    subsets: Sequence[str] = ()  # Those tests that are parts of others.
     metric: str = ""
     benchmark: str | None = None
-    headline: str = "overall"
-    shares: Callable[[Columns, Grades], dict[str, Share]] = stored_shares
+    headline: str = "overall"  # The figure that stands for a split.
+    shares: Callable[[Columns, Grades], dict[str, Share]] = stored_shares  # A split's figures.
+    # The benchmark's own figures: from those of all splits, and those that are no percentages.
     across: Callable[[Mapping[str, Mapping[str, float]]], dict[str, float]] | None = None
     totals: Callable[[Columns, Grades], dict[str, float]] | None = None
-    compared: Sequence[tuple[Model, Model]] = ()
-    over_seeds: bool = False
-    priors_from: str = "train"
-    roles: Sequence[str] = ()
-    tests_seeing: bool = False
-    ceiling: Float[np.ndarray, "corners 2"] | None = None
-    groups: Mapping[str, Columns] = dataclasses.field(default_factory=dict)
+    compared: Sequence[tuple[Model, Model]] = ()  # Each model, and the one it is set against.
+    over_seeds: bool = False  # Whether verdicts speak of training again, and need several seeds.
+    priors_from: str = "train"  # Or "annotations".
+    roles: Sequence[str] = ()  # The split that is like training's, and one whose priors may differ.
+    tests_seeing: bool = False  # Whether a shifted prior could pass for a gain between those two.
+    ceiling: Float[np.ndarray, "corners 2"] | None = None  # What fixed answers reach on those two.
+    groups: Mapping[str, Columns] = dataclasses.field(default_factory=dict)  # To break down by.
     pairs: Mapping[str, Pairs] = dataclasses.field(default_factory=dict)
-    has_photo: Callable[[str], bool] | None = None
+    has_photo: Callable[[str], bool] | None = None  # So that examples prefer such an image.
 
     def shares_of(self, model: Model, split: str) -> dict[str, Share]:
         return self.shares(model.first(split).questions, model.grades(split))

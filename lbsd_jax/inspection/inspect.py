@@ -25,13 +25,7 @@ _FEWEST_QUESTIONS = 10  # Fewer could not be cross-validated.
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Inspection:
-    """What an inspection found.
-
-    Attributes:
-        results: The contents of inspect.json.
-        subsets: The question ids of `easy`, `hard`, `clean` and the other subsets.
-        page: The path of index.html, if a folder was given to write in.
-    """
+    """The contents of inspect.json, each subset's question ids, and the page, if written."""
 
     results: dict[str, Any]
     subsets: dict[str, list[int | str]]

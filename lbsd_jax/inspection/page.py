@@ -10,16 +10,16 @@ import numpy as np
 from lbsd_jax import columns
 from lbsd_jax.analysis.statistics import Interval, wilson
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.overlap import ALIKE, Leak
+from lbsd_jax.data.overlap import Leak
 from lbsd_jax.inspection.shortcuts import NEAR_CHANCE, Shortcuts
 from lbsd_jax.report import output
-from lbsd_jax.report.examples import without_folders
 from lbsd_jax.report.formats import Linked, Table, as_csv, shown
+from lbsd_jax.report.output import without_folders
 
 FIXED_NAMES = ("index.html", "inspect.json", "questions.csv", "tables.md", "tables.tex")
 Results = Mapping[str, Any]
 Sentences = Iterator[str | Linked]
-_EASY_SHOWN, _ALIKE_SHOWN, _LONGEST = 300, 50, 160
+_EASY_SHOWN, _LONGEST = 300, 160
 _FLAGS = {
     "wording_in_train": "occur word for word in training",
     "image_in_train": "are about a picture that training has",
@@ -125,7 +125,7 @@ def _more_files(results: Results) -> Sentences:
             "train against that prior, give “lbsd prepare custom” the tables in typed/, such as"
         )
         yield Linked(text, "typed/test.jsonl")
-    yield Linked("Each test question, with all that was measured of it, is in", "questions.csv")
+    yield Linked("Each question, with its guesses and flags, is in", "questions.csv")
     yield Linked("All figures are in", "inspect.json")
 
 
@@ -148,23 +148,6 @@ def _easy_table(measured: Shortcuts, test: Columns) -> Table | None:
     header = ["question", "blind model's answer", "times right"]
     note = f"At most {_EASY_SHOWN} wordings: the commonest first, and then the surest."
     return Table("easy", "Questions that need no picture", note, header, rows, 2) if rows else None
-
-
-def _alike_table(measured: Shortcuts, test: Columns) -> Table | None:
-    table = test | measured.questions
-    likeness = table.get("likeness", np.zeros(0))
-    alike = np.argsort(-likeness, kind="stable")[: np.sum(likeness >= ALIKE)]
-    texts = ("question", "training_question", "answer", "training_answer")
-    rows = [
-        [*(table[name][row][:_LONGEST] for name in texts), shown(likeness[row])]
-        for row in alike[:: len(alike) // _ALIKE_SHOWN + 1]
-    ]
-    header = ["in test", "in training", "answer in test", "answer in training", "likeness"]
-    note = (
-        f"An even sample of the {len(alike):,} pairs about one picture. Likeness is the share of "
-        f"their words that they have in common, and the clean subset has less than {ALIKE}."
-    )
-    return Table("alike", "Questions like training's", note, header, rows, 4) if rows else None
 
 
 def _rules_table(results: Results) -> Table | None:
@@ -223,7 +206,6 @@ def files_of(measured: Shortcuts, test: Columns, subsets: Mapping[str, list]) ->
         findings=findings(results),
         parts={
             "Shortcuts": [*shortcuts, *_option_tables(results["options"])],
-            "Leaks": [_alike_table(measured, test)],
             "Priors": [_types_table(results)],
         },
     )

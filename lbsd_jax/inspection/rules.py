@@ -35,12 +35,7 @@ class Fitted(NamedTuple):
 
 
 class Rules:
-    """The rules of training's questions followed by test's, or of test's alone.
-
-    Attributes:
-        known: The rows that rules are learned from.
-        test: Test's rows.
-    """
+    """Rules that are learned from the `known` rows, and tried on the `test` rows after them."""
 
     def __init__(self, test: Columns, train: Columns | None) -> None:
         tables = [train, test] if train else [test]

@@ -35,8 +35,9 @@ def _highest(analysis: Analysis, split: str) -> Iterator[str]:
     first, second = (analysis.final_score(split, label).value for label in sound[:2])
     pair = analysis.splits[split].comparison(*sound[:2])
     lead = "and next is"
-    if pair:
-        lead = "clearly above" if pair.gain.sign else "but not clearly above"
+    if pair and pair.gain.p is not None:  # One seed gives no verdict.
+        is_clear = pair.gain.sign == (1 if pair.model == sound[0] else -1)
+        lead = "clearly above" if is_clear else "but not clearly above"
     sentence = f"{sound[0]} has the highest score on {split}"
     if analysis.ranked(split)[0].collapse:
         sentence += " of those that have not collapsed"

@@ -8,7 +8,6 @@ from lbsd_jax.analysis.analysis import RULES, Analysis
 from lbsd_jax.analysis.groups import MOST_GROUPS
 from lbsd_jax.analysis.statistics import Interval
 from lbsd_jax.analysis.verdicts import MATTERS, Verdict, Verdicts
-from lbsd_jax.report.examples import example_of
 from lbsd_jax.report.formats import (
     Cell,
     Figures,
@@ -19,6 +18,7 @@ from lbsd_jax.report.formats import (
     score_table,
     shown,
 )
+from lbsd_jax.report.output import example_of
 from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, DEBIASED, SHUFFLED
 
 OVER_SEEDS = (
@@ -62,9 +62,6 @@ def scores_table(analysis: Analysis, split: str, name: str, remark: str = "") ->
     design, result, rows = analysis.design, analysis.splits[split], []
     for label, model in analysis.models.items():
         figures: Figures = {**result.scores[DEBIASED, label]}
-        if design.over_seeds:
-            median = np.median(result.by_seed[label][design.headline])
-            figures[f"median {design.headline}"] = float(median)
         if label in result.changes:  # Its wording was set aside, as it was in its probes.
             figures |= {rule: analysis.score(split, label, rule).value for rule in RULES}
             for view, title in _EXTRACTED_PROBES.items():

@@ -147,7 +147,7 @@ def test_a_figure_is_rounded_once(toy_run, tmp_path):
     said = truths[:400] + ["red"] * 59  # 87.146, which results.json has as 87.15.
     planted.run(toy_run, tmp_path / "run", splits(said, said, (truths, truths)))
     (section,), _ = collect([tmp_path])
-    assert "87.1 " in page.summary(section) and "87.2" not in page.summary(section)
+    assert page.findings(analysis_of(section))["plain"][0].startswith("It scores 87.1 (")
 
 
 def test_the_page_has_no_path_of_this_machine(toy_run, tmp_path):

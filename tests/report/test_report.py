@@ -10,7 +10,7 @@ import lbsd_jax
 from lbsd_jax import console
 from lbsd_jax.analysis.statistics import Gain
 from lbsd_jax.data.pictures import Album
-from lbsd_jax.report import formats, latex, paper
+from lbsd_jax.report import formats, latex
 from lbsd_jax.training.comparing import figures
 from tests import toy
 
@@ -86,10 +86,10 @@ def test_the_latex_compiles(report, tmp_path):
 
 
 def test_only_the_best_measured_figure_is_bold():
-    cell, row = paper.Cell, paper.Row
+    cell, row = latex.Cell, latex.Row
     measured = [row("A", [cell(1, 0.5), cell(4)]), row("B_", [cell(2, 0.25), cell(3)])]
     blocks = {"": measured, "Published": [row("C", [cell(9), None])]}
-    text = paper.paper_table("Method", [("test", "overall"), ("test", "other")], blocks, "50%", "x")
+    text = latex.paper_table("Method", [("test", "overall"), ("test", "other")], blocks, "50%", "x")
     assert r"B\_ & \textbf{2.00}{\scriptsize\,$\pm$\,0.25} & 3.00 \\" in text
     assert r"C & 9.00 & -- \\" in text and r"\multicolumn{2}{c}{Test}" in text
     assert latex.latex_text('λ=1, "no", ναι') == r"$\lambda$=1, ``no'', ναι"

@@ -7,11 +7,11 @@ import pytest
 
 from lbsd_jax import columns
 from lbsd_jax.analysis.analysis import analyze
+from lbsd_jax.analysis.comparisons import best_adjusted
 from lbsd_jax.analysis.models import Design, Model
-from lbsd_jax.analysis.tradeoff import best_adjusted
 from lbsd_jax.report.findings import opening
 from lbsd_jax.scoring.outcomes import MAIN, Outcomes
-from lbsd_jax.training.comparing import findings
+from lbsd_jax.training.comparing import page
 
 QUESTIONS = {"cluster": np.arange(4000), "answer_type": columns.texts(["other", "yes/no"] * 2000)}
 QUESTIONS["answer"] = columns.texts(["red", "yes", "blue", "no"] * 1000)
@@ -61,7 +61,7 @@ def test_a_seer_a_guesser_and_a_single_seed():
     )
     signs = {label: [lead.sign for lead in of.values()] for label, of in analysis.leads.items()}
     assert signs["lm"] == signs["css"] == [1, 1, 1, 1] and signs["lmh"][::2] == [-1, -1]
-    plain, seer, guesser, lone = findings.seeing(analysis)
+    plain, seer, guesser, lone = page.seeing(analysis)
     assert "at an equal holdout score" in plain and "one seed" in lone
     assert seer.startswith("The gain of lm") and guesser.startswith("Nothing shows")
 
@@ -75,7 +75,7 @@ def test_the_highest_score_is_called_a_lead_only_if_it_is_clear_and_comes_with_i
 
 
 def test_what_cannot_be_judged_is_said():
-    plain, fixed = findings.missing_rivals(judged(planted("lmh", 35, 45, 25, 30), ceiling=[]))
+    plain, fixed = page.missing_rivals(judged(planted("lmh", 35, 45, 25, 30), ceiling=[]))
     assert "--students=plain" in plain and "no fixed answers" in fixed
 
 

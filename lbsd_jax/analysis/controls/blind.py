@@ -140,13 +140,6 @@ def of_kind(split: Columns, multiple_choice: bool) -> tuple[Rows, Columns]:
     return rows, {key: (unanswered | split)[key][rows] for key in keys}
 
 
-def _stacked(first: Columns, second: Columns) -> Columns:
-    table = {key: np.concatenate([first[key], second[key]]) for key in first if key != "options"}
-    if "options" in first:
-        table["options"] = columns.padded([*first["options"], *second["options"]])
-    return table
-
-
 def _apart_from(test: Columns, train: Columns | None) -> Columns | None:
     """Returns the training questions that test does not repeat, if there are enough."""
     if train is None or "question" not in train:
@@ -175,7 +168,7 @@ def blind_answers(test: Columns, train: Columns | None = None) -> BlindAnswers:
         else:
             train_rows, known = of_kind(train, multiple_choice)
             numbers = np.split(np.arange(len(train_rows) + len(rows)), [len(train_rows)])
-            guessing = Guessing(_stacked(known, asked), len(train_rows))
+            guessing = Guessing(columns.stacked([known, asked]), len(train_rows))
             guessed = guessing.learned(numbers[0], folds_like(train, test)[train_rows], numbers[1])
         answers[rows], confidence[rows] = guessed.answers, guessed.confidence
         models[guessed.model] += len(rows)
@@ -184,8 +177,7 @@ def blind_answers(test: Columns, train: Columns | None = None) -> BlindAnswers:
 
 def answers_by_split(splits: Mapping[str, Columns], train: Columns) -> dict[str, np.ndarray]:
     """Returns the blind model's answers to several splits of one data set, fitting it once."""
-    shared = set(train).intersection(*splits.values())
-    keys = shared & {"question_id", "image_id", "group", "question"}
+    keys = {"question_id", "image_id", "group", "question"}.intersection(train, *splits.values())
     asked = {key: np.concatenate([split[key] for split in splits.values()]) for key in keys}
     ends = np.cumsum([columns.length(split) for split in splits.values()])
     answers = np.split(blind_answers(asked, train).answers, ends[:-1])

@@ -4,11 +4,10 @@ A guesser turns all questions into features once, which needs no labels. It is t
 rows and asked about others, as often as cross-validation needs.
 """
 
-import abc
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -39,13 +38,10 @@ class Guesses(NamedTuple):
     confidence: Float[np.ndarray, " rows"]  # Higher is surer. Only one guesser's are comparable.
 
 
-class Guesser(abc.ABC):
+class Guesser(Protocol):
     name: str
 
-    @abc.abstractmethod
     def fit(self, rows: Rows, labels: Labels) -> None: ...
-
-    @abc.abstractmethod
     def predict(self, rows: Rows) -> Guesses: ...
 
 
@@ -95,12 +91,8 @@ def commonest(counts: Sparse, most: int) -> tuple[np.ndarray, np.ndarray, np.nda
     return cells.row[kept], cells.col[kept], cells.data[kept]
 
 
-class WordRules(Guesser):
-    """Each rule that matches a question votes for the answers that it most often had.
-
-    Attributes:
-        matches: Whether each rule matches each question.
-    """
+class WordRules:
+    """Each rule that `matches` a question votes for the answers that it most often had."""
 
     name = "word rules"
 
@@ -132,7 +124,7 @@ def tf_idf(questions: np.ndarray) -> Sparse:
     return _vectorized(TfidfVectorizer(analyzer=_words_and_pairs, dtype=np.float32), questions)
 
 
-class NearestQuestions(Guesser):
+class NearestQuestions:
     """Training's questions vote for their answers, the most similar ones by far the most."""
 
     name = "nearest questions"
@@ -151,7 +143,7 @@ class NearestQuestions(Guesser):
         return _elected(self._votes_for, rows)
 
 
-class LinearModel(Guesser):
+class LinearModel:
     name = "a linear model of words"
 
     def __init__(self, features: Sparse) -> None:
@@ -201,7 +193,7 @@ def question_and_text(question: str, options: list[str], place: int) -> dict[str
     return pairs | {"repeats the question": len(set(words) & set(asked)) / max(len(words), 1)}
 
 
-class OptionModel(Guesser):
+class OptionModel:
     """Scores each option of a multiple-choice question by some clues, and takes the best."""
 
     def __init__(

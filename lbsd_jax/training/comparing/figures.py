@@ -10,15 +10,15 @@ from matplotlib.ticker import MaxNLocator
 
 from lbsd_jax.analysis import uncertainty
 from lbsd_jax.analysis.analysis import Analysis
-from lbsd_jax.analysis.tradeoff import best_adjusted
+from lbsd_jax.analysis.comparisons import best_adjusted
 from lbsd_jax.config import format_value
 from lbsd_jax.data.pictures import Album
 from lbsd_jax.report import figures
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.report.drawing import COLORS, GREY, MARKERS, Drawing, legend, named, panels
-from lbsd_jax.report.examples import Example, Gallery, photo_to_show
 from lbsd_jax.report.figures import Drawings, error_bar, short_label
 from lbsd_jax.report.formats import control_title
+from lbsd_jax.report.output import Example, Gallery, photo_to_show
 from lbsd_jax.report.tables import OVER_SEEDS
 from lbsd_jax.scoring.outcomes import CONTROL, MAIN, SHUFFLED
 from lbsd_jax.training.comparing.collection import Section, SeedGroup
@@ -29,14 +29,6 @@ _LINES = ("-", "--", ":")
 def _styled(section: Section) -> Iterator[tuple[SeedGroup, str, str]]:
     """Yields each row with its colour and marker."""
     return zip(section.recipes, itertools.cycle(COLORS), itertools.cycle(MARKERS), strict=False)
-
-
-def _draw_controls(panel: Axes, analysis: Analysis) -> None:
-    """Draws the controls that read the whole question, and so can pass the fixed answers."""
-    for name, marker in (("blind_model", "*"), ("question_only", "P")):
-        if all(name in analysis.splits[split].controls for split in analysis.design.roles):
-            x, y = (analysis.score(split, name, CONTROL).value for split in analysis.design.roles)
-            panel.plot(x, y, marker, color="#444444", markersize=6, **named(control_title(name)))
 
 
 def _draw_rivals(panel: Axes, section: Section, corners: np.ndarray | None) -> None:
@@ -68,7 +60,10 @@ def tradeoff_figure(section: Section, analysis: Analysis) -> Drawings:
             "sees more if it lies beyond both and beyond the blind model, "
             "and falls further than the plain model when the images are shuffled."
         )
-    _draw_controls(panel, analysis)
+    for name, marker in (("blind_model", "*"), ("question_only", "P")):  # They read all words.
+        if all(name in analysis.splits[split].controls for split in section.roles):
+            scores = [analysis.score(split, name, CONTROL).value for split in section.roles]
+            panel.plot(*scores, marker, color="#444444", ms=6, **named(control_title(name)))
     for group, color, marker in _styled(section):
         x, y = (analysis.score(split, group.label) for split in section.roles)
         panel.errorbar(x.value, y.value, error_bar(y), error_bar(x), color=color, lw=1, alpha=0.6)

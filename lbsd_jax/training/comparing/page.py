@@ -2,21 +2,76 @@
 
 import itertools
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lbsd_jax import console
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.data.pictures import Album
 from lbsd_jax.io.paths import local
-from lbsd_jax.report import examples, folder, output, tables
-from lbsd_jax.report.findings import opening
-from lbsd_jax.report.formats import Table, as_text, without_intervals
-from lbsd_jax.training.comparing import figures, findings, paper
+from lbsd_jax.report import findings as shared
+from lbsd_jax.report import folder, output, tables
+from lbsd_jax.report.formats import Table, as_text, points, without_intervals
+from lbsd_jax.training.comparing import figures
 from lbsd_jax.training.comparing import tables as run_tables
 from lbsd_jax.training.comparing.collection import Section, collect
 from lbsd_jax.training.comparing.design import analysis_of
 from lbsd_jax.training.runs.folder import SELECTIONS
+
+# For each of `comparisons.LEADS`, what a method must do.
+_TESTS = {
+    "ceiling": "beat the best fixed answers at an equal holdout score",
+    "adjusted": "beat the adjusted plain model at an equal holdout score",
+    "adjusted_other": 'beat the adjusted plain model on "other" at an equal holdout score',
+    "shuffling": "lose more than the plain model to shuffled images",
+}
+
+
+def seeing(analysis: Analysis) -> Iterator[str]:
+    """Says of each method whether it sees more, and names the one test that decides."""
+    for label, leads in analysis.leads.items():
+        if not leads or analysis.models[label].collapse:
+            continue
+        failed = [name for name in leads if leads[name].sign < 1]
+        test = min(failed, key=lambda name: leads[name].value) if failed else [*leads][-1]
+        does = "does not clearly" if failed else "does clearly"
+        reason = f"{does} {_TESTS[test]} ({points(leads[test])})."
+        if "shuffling" not in leads:  # It is the plain model, or there is none.
+            yield f"On {analysis.design.roles[-1]}, {label} {reason}"
+        elif failed:
+            yield f"Nothing shows that a gain of {label} over plain comes from seeing: it {reason}"
+        elif len(analysis.models[label].seeds) < 2:
+            yield f"This {label} model sees more than plain, but one seed cannot judge a method."
+        else:
+            yield f"The gain of {label} over plain comes from seeing: it passes every test of that."
+
+
+def missing_rivals(analysis: Analysis) -> Iterator[str]:
+    """Says which rivals the runs lack, of those that tell seeing from a shifted prior."""
+    if not analysis.design.tests_seeing:
+        return
+    if any(model.plain is None for model in analysis.judged):
+        yield "Add a run of --students=plain on the same backbone, to compare with its adjustment."
+    if any(model.plain is model and not model.curves for model in analysis.judged):
+        yield "The plain run has no curve of logit adjustment. “lbsd evaluate RUN” adds it."
+    if analysis.design.ceiling is not None and not len(analysis.design.ceiling):
+        yield "There is a question type for nearly every question, so no fixed answers are drawn."
+
+
+def findings(analysis: Analysis) -> shared.Findings:
+    """Returns sentences under their headings, the verdicts first."""
+    sentences = shared.findings(analysis)
+    sentences[shared.VERDICTS] += seeing(analysis)
+    for split in (split for split in analysis.design.tests if analysis.splits[split].has_priors):
+        for pair in analysis.splits[split].comparisons:
+            if pair.yes_no and not analysis.models[pair.model].scores_only:
+                sentence = shared.yes_no_sentence(pair.yes_no, pair)
+                sentences[shared.heading(analysis, split)].append(sentence)
+    if shared.UNJUDGED in sentences:
+        sentences[shared.UNJUDGED] += missing_rivals(analysis)
+        if "blind_model" not in analysis.splits[analysis.design.tests[0]].controls:
+            sentences[shared.UNJUDGED].append("The blind model, which “lbsd evaluate RUN” adds.")
+    return {heading: listed for heading, listed in sentences.items() if listed}
 
 
 def _comparison_table(section: Section, analysis: Analysis) -> Table | None:
@@ -26,15 +81,14 @@ def _comparison_table(section: Section, analysis: Analysis) -> Table | None:
 
 def summary(section: Section, analysis: Analysis | None = None) -> str:
     """Returns the scores and the verdicts, for a terminal."""
-    analysis, shown = analysis or analysis_of(section), []
-    if len(section.tests) == 1:  # A terminal has no room for the interval of every column.
-        for table in run_tables.protocol_tables(section, analysis):
-            shown.append(without_intervals(table, but=section.roles[-1]))
-    shown = shown or [run_tables.headline_table(section, analysis)]
+    analysis = analysis or analysis_of(section)
+    scores = run_tables.headline_table(section, analysis)
+    # A terminal has no room for the interval of every column.
+    shown = [without_intervals(scores, but=scores.header[len(section.roles) + 1])]
     if comparison := _comparison_table(section, analysis):
         shown.append(comparison)
-    sentences = [section.features_note, *opening(analysis), *findings.seeing(analysis)]
-    sentences += findings.missing_rivals(analysis)
+    sentences = [section.features_note, *shared.opening(analysis), *seeing(analysis)]
+    sentences += missing_rivals(analysis)
     parts = [f"{section.title}: {as_text(table)}" for table in shown]
     return "\n\n".join(parts + [textwrap.fill(sentence, 100) for sentence in sentences if sentence])
 
@@ -45,7 +99,6 @@ def _tables(section: Section, analysis: Analysis) -> output.Parts:
     return {
         "Seeing or guessing": [
             run_tables.seeing_table(analysis),
-            *run_tables.protocol_tables(section, analysis),
             _comparison_table(section, analysis),
             *(tables.diagnosis_table(analysis, split) for split in section.tests),
         ],
@@ -105,14 +158,15 @@ def write_report(
             title=section.title,
             prefix=f"{prefix}-",
             introduction=introduction,
-            findings=findings.findings(analysis),
+            findings=findings(analysis),
             verdicts=[tables.verdict_table(analysis, split) for split in section.tests],
             main_figures=itertools.chain(*drawings[:2]),
             parts=_tables(section, analysis),
             more_figures=itertools.chain(*drawings[2:]),
-            galleries=[gallery, *examples.worst_groups(analysis, album, advice)],
+            galleries=[gallery, *output.worst_groups(analysis, album, advice)],
         )
-        page.add_file(f"tables/{prefix}-paper.tex", paper.paper_table(section, analysis, prefix))
+        paper = run_tables.paper_table(section, analysis, prefix)
+        page.add_file(f"tables/{prefix}-paper.tex", paper)
     if gap := run_tables.gap_table(analyses):
         page.add_section(parts={"Both benchmarks": [gap]})
     folder.write(local(out), page.files(), "report")

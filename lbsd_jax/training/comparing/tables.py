@@ -2,17 +2,20 @@
 
 import csv
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.analysis import Analysis
-from lbsd_jax.analysis.tradeoff import LEADS
-from lbsd_jax.report.formats import Cell, Table, score_table, shown
+from lbsd_jax.analysis.comparisons import LEADS
+from lbsd_jax.report import latex
+from lbsd_jax.report.formats import Figures, Table, score_table, shown
+from lbsd_jax.report.latex import Cell, Places, Row
 from lbsd_jax.report.tables import OVER_SEEDS
-from lbsd_jax.scoring.outcomes import DEBIASED, SHUFFLED
+from lbsd_jax.scoring.outcomes import DEBIASED
 from lbsd_jax.training.comparing.collection import Section, SeedGroup
+from lbsd_jax.training.runs.folder import SELECTIONS
 
 _GAP_RULES = ("extractor", "select", "holdout", "metric")  # What two benchmarks' runs must share.
 
@@ -39,9 +42,13 @@ def headline_table(section: Section, analysis: Analysis) -> Table:
         inside, outside = section.roles
         titles |= {inside: f"ID ({inside})", outside: f"OOD ({outside})"}
     for group in section.recipes:
-        scores = {titles[split]: analysis.score(split, group.label) for split in titles}
+        scores: Figures = {titles[split]: analysis.score(split, group.label) for split in titles}
         if is_shifted:
             scores["harmonic mean"] = analysis.balance[group.label]["harmonic_mean"]
+        if analysis.design.tests_seeing:
+            test = analysis.splits[section.roles[-1]].scores[DEBIASED, group.label]
+            scores["reweighted holdout"] = analysis.balance[group.label].get("reweighted")
+            scores[f'{section.roles[-1]}, "other"'] = test.get("other")
         rows.append(([group.marked, str(len(group.runs))], scores))
     note = f"The same weights on each split. {OVER_SEEDS}"
     for group in section.trained:
@@ -73,47 +80,8 @@ def seeing_table(analysis: Analysis) -> Table | None:
     )
     header = ["method", "over the best fixed answers", "over logit adjustment"]
     header += ['over logit adjustment, "other"', "more lost to shuffling"]
-    return Table(
-        "seeing", "Seeing, or a shifted prior?", note, header, rows
-    ).without_empty_columns()
-
-
-def _step_seconds(group: SeedGroup) -> float:
-    """Returns the time of one training step, or 0 if there was only one epoch."""
-    histories = [run.history() for run in group.runs]
-    # The quickest seed of each epoch was the least disturbed. The first epoch also compiles.
-    seconds = np.min([[epoch["seconds"] for epoch in history] for history in histories], axis=0)
-    return float(np.mean(seconds[1:])) / histories[0][0]["step"] if seconds[1:].any() else 0
-
-
-def _protocol_row(analysis: Analysis, group: SeedGroup) -> list[Cell]:
-    (inside, outside), label = analysis.design.roles, group.label
-    test, balance = analysis.splits[outside], analysis.balance[label]
-    figures = [analysis.score(inside, label), balance.get("reweighted")]
-    figures += [analysis.score(outside, label), test.scores[DEBIASED, label].get("other")]
-    gains = [test.diagnosis[label].get(f"over_{SHUFFLED}"), analysis.leads[label].get("ceiling")]
-    seconds, usual = _step_seconds(group), group.plain and _step_seconds(group.plain)
-    cost = seconds / usual if seconds and usual else None
-    return [group.marked, *(shown(figure, 1) for figure in [*figures, *gains, cost])]
-
-
-def protocol_tables(section: Section, analysis: Analysis) -> Iterator[Table]:
-    """Yields every method in one table, for each backbone."""
-    if not analysis.design.tests_seeing:
-        return
-    inside, outside = section.roles
-    header = ["method", inside, "reweighted", outside, '"other"', "lost to shuffling"]
-    header += ["over fixed answers", "cost of a step"]
-    note = (
-        f"{OVER_SEEDS} The reweighted split is the holdout, and the columns after {outside} are of "
-        "that too. The cost is in steps of the plain model, by the clock, and so needs a quiet "
-        "machine."
-    )
-    for backbone in dict.fromkeys(group.config.backbone for group in section.recipes):
-        groups = [group for group in section.recipes if group.config.backbone == backbone]
-        rows = [_protocol_row(analysis, group) for group in groups]
-        table = Table(f"methods-{backbone}", f"Scores on {backbone}", note, header, rows)
-        yield table.without_empty_columns()
+    table = Table("seeing", "Seeing, or a shifted prior?", note, header, rows)
+    return table.without_empty_columns()
 
 
 def gap_table(analyses: Sequence[tuple[Section, Analysis]]) -> Table | None:
@@ -168,3 +136,93 @@ def theorem_table(analysis: Analysis) -> Table | None:
         "Means over seeds."
     )
     return Table("theorem", "Theorem 1, measured", note, header, rows, labels=2) if rows else None
+
+
+_TITLES = {  # Of backbones and methods, as the papers write them.
+    **{title.lower(): title for title in "UpDn BERT XLNet Reweight LM LMH RUBi CSS GGE".split()},
+    **{title.lower(): title for title in "IntroD AdaVQA RMLVQA GenB".split()},
+    **{"smrl": "S-MRL", "ssl": "SSL's UpDn", "siglip": "SigLIP 2"},
+    **{"bias_product": "Bias Product", "cfvqa": "CF-VQA", "dvqa": "D-VQA"},
+}
+
+
+def _name(group: SeedGroup, several_backbones: bool) -> str:
+    """Returns "UpDn", "LMH + LBSD" or "LMH + IntroD". A user's method keeps its name."""
+    backbone, parts = _TITLES.get(group.config.backbone, group.config.backbone), []
+    teacher = group.runs[0].identity.teacher
+    for students in (teacher["students"] if teacher else (), group.config.students):
+        titles = (backbone if name == "plain" else _TITLES.get(name, name) for name in students)
+        if students:
+            parts.append("/".join(dict.fromkeys(titles)))
+        if len(students) == 2:
+            parts.append("LBSD")
+    name = " + ".join(parts)
+    return f"{name} ({backbone})" if several_backbones and backbone not in name else name
+
+
+def _names(section: Section) -> list[str]:
+    """Returns the papers' names, with the rows' settings where those do not tell them apart."""
+    several_backbones = len({group.config.backbone for group in section.recipes}) > 1
+    trained, names = [_name(group, several_backbones) for group in section.trained], []
+    for group in section.recipes:
+        name = _name(group, several_backbones)
+        settings = group.label.removeprefix(group.runs[0].name).replace("] [", ", ").strip(" []")
+        is_shared = trained.count(name) > 1
+        if is_shared and (not settings or settings.startswith("evaluated")):
+            settings = group.label
+        if group.variant or is_shared:
+            name = f"{name} ({settings})"
+        names.append(group.label if group.is_renamed else name)
+    return names
+
+
+def _published(section: Section, places: Places) -> dict[str, list[Row]]:
+    """Returns the published figures, in a block for each source."""
+    blocks: dict[str, list[Row]] = {}
+    # The papers' scores come from a detector's features, and are no rivals of those from others.
+    if section.features_note or not section.benchmark.published:
+        return blocks
+    for row in csv.DictReader(section.benchmark.published.read_text("utf-8").splitlines()):
+        cells = []
+        for split, figure in places:
+            value = row.get(split) if figure == section.benchmark.headline else None
+            if split == section.roles[-1]:
+                value = row.get(figure, value)
+            cells.append(Cell(float(value)) if value else None)
+        if any(cells):
+            blocks.setdefault(f"Published in {row['source']}", []).append(Row(row["method"], cells))
+    return blocks
+
+
+def _caption(section: Section, analysis: Analysis, has_published: bool) -> str:
+    counts = sorted({len(group.runs) for group in section.recipes})
+    seeds = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
+    spread = "One seed" if seeds == "1" else f"Mean ± standard deviation over {seeds} seeds"
+    title = section.benchmark.title or section.data["dataset"]
+    sentences = [f"Results on {title}, in percent: {section.results['metric']}."]
+    sentences.append(f"{spread}; the epoch is {SELECTIONS[section.data['select']]}.")
+    sentences += [section.features_note, *latex.ranking_caption(analysis)]
+    if any(group.is_pair for group in section.recipes):
+        sentences.append("LBSD is scored by its first student.")
+    if has_published:
+        sentences.append(
+            "Published figures were not measured here, and follow their own protocols."
+        )
+    return " ".join(sentences)
+
+
+def paper_table(section: Section, analysis: Analysis, label: str) -> str:
+    """Returns the LaTeX of a section's methods, blind controls and published figures."""
+    places = []
+    for split in section.main_splits:
+        figures = list(analysis.splits[split].by_seed[section.recipes[0].label])[:4]
+        if len(section.main_splits) > 2 and split != section.roles[-1]:
+            figures = [analysis.design.headline]
+        places += [(split, figure) for figure in figures]
+    published = _published(section, places)
+    blocks = {
+        "": latex.model_rows(analysis, _names(section), places),
+        "Blind controls": latex.control_rows(analysis, section.roles[-1], places),
+    }
+    caption = _caption(section, analysis, bool(published))
+    return latex.paper_table("Method", places, blocks | published, caption, label)
