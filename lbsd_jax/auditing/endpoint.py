@@ -86,14 +86,15 @@ def _reply(choice: Mapping[str, Any], labels: Sequence[str]) -> Reply:
     if ending not in _FINISHED:
         return Reply(failure=f"its reply ended with {ending!r}", may_pass=ending in _BROKEN_OFF)
     content = choice["message"].get("content")
-    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    parts = content if isinstance(content, list) else [content]
+    parts = [part if isinstance(part, dict) else {"type": "text", "text": part} for part in parts]
     texts = [part["text"] for part in parts if part["type"] in ("text", "output_text")]
     has_thought = len(texts) < len(parts) or message.get("reasoning")
     steps = []
     if not (has_thought or message.get("reasoning_content")):  # Its first word would be a thought.
         for step in (choice.get("logprobs") or {}).get("content") or ():
             rivals = step.get("top_logprobs") or [step]
-            steps.append((step["token"], [(rival["token"], rival["logprob"]) for rival in rivals]))
+            steps.append((step["token"], [(r["token"], r.get("logprob")) for r in rivals]))
     return generated("".join(str(text) for text in texts if text is not None), steps, labels)
 
 

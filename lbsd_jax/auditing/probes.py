@@ -122,9 +122,7 @@ def _asked(split: Columns, row: int, takes: Wording, template: str) -> tuple[str
     labels = tuple(letter for letter in options if options[letter])
     listed = "".join(f"\n{letter}. {options[letter]}" for letter in labels)
     if takes == "question":
-        text = wording.without_instruction(
-            (template or "{question}").replace("{question}", question)
-        )
+        text = wording.without_instruction(template.replace("{question}", question) or question)
     elif not template and (takes == "written" or as_written != question):
         text = as_written + listed
     else:

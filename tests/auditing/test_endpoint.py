@@ -152,6 +152,8 @@ def test_a_failure_is_no_answer_and_is_asked_again(lbsd, words, server, results,
     "reply, text, may_pass",
     [
         (completion([{"type": "thinking"}, {"type": "text", "text": "Yes"}]), "Yes", False),
+        (completion({"type": "text", "text": "Yes"}), "Yes", False),
+        (completion(["Y", "es"]), "Yes", False),
         (completion("Yes", finish_reason=None), "Yes", False),
         (completion("Yes", finish_reason="eos_token"), "Yes", False),
         (completion("Yes, but", finish_reason="length"), "", False),
