@@ -134,7 +134,9 @@ class RuleScorer(VqaScorer):
 
         def grade(replies: np.ndarray) -> Grades:
             rows = zip(by_row, self.read(replies, split), truths, strict=True)
-            return {"score": np.array([match.score(*pair) for match, *pair in rows], float)}
+            return {
+                "score": np.array([match.score(text, true) for match, text, true in rows], float)
+            }
 
         return grade
 

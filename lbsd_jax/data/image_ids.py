@@ -48,7 +48,7 @@ class _Name(NamedTuple):
 def fullest_names(ids: Iterable[str]) -> dict[str, str]:
     """Returns each id's fullest spelling: `val/42.jpg` for `42`, if no other image fits it."""
     names = {name: _Name.of(name) for name in dict.fromkeys(ids)}
-    fullest, images = {}, collections.defaultdict(list)
+    fullest, images = {}, collections.defaultdict[tuple, list[str]](list)
     for name in sorted(names, key=lambda name: (-len(names[name].folders), not names[name].suffix)):
         key, folder = names[name].key, names[name].folders[-1:]
         fitting = [image for image in images[key, folder] if names[name].may_be(names[image])]

@@ -154,9 +154,9 @@ class Header:
         places = [] if any(map(str.isdecimal, names)) else self.renames.places
         # Places may be meant for another file of the command, if this one has all their names.
         is_named = len(places) > 1 and all(self.has(names, name) for name, _ in places)
-        for name, place in places:
-            if 0 < place <= len(names) and (not is_named or self.has([names[place - 1]], name)):
-                names[place - 1] = str(place)
+        for name, at in places:
+            if 0 < at <= len(names) and (not is_named or self.has([names[at - 1]], name)):
+                names[at - 1] = str(at)
         if repeated := [name for name in dict.fromkeys(names) if name and names.count(name) > 1]:
             raise UserError(f"{self.source}, {place}: two columns are {repeated[0]}. Rename one.")
         return names

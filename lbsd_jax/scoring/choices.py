@@ -78,7 +78,7 @@ def _with_written_options(split: Columns, worded: Sequence[str]) -> Columns:
     asked = {key: split[key].copy() for key in ("question", "prompt") if key in split}
     lists = np.full(len(worded), None)
     for row in np.flatnonzero(columns.mapped(LONE_LETTER.fullmatch, split["answer"], bool)):
-        question, options = _written_options(worded[row])
+        question, options = _written_options(worded[int(row)])
         if options and question:
             lists[row] = options
             for texts in asked.values():

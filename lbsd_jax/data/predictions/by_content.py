@@ -29,10 +29,18 @@ def _gist_of_prompt(prompt: str, known: set[str]) -> str:
     return next((gist for gist in map(_gist, (prompt, *lines)) if gist in known), prompt)
 
 
+def _shared_ids(replies: Replies, truth: Columns) -> np.ndarray | None:
+    """Returns what the replies' ids mean, if no one question: in LLaVA's TextVQA, the image."""
+    ids = set(replies.rows["id"].tolist())
+    if ids <= set(truth.get("image_id", ())) and ids.isdisjoint(truth["question_id"]):
+        return truth["image_id"]
+    return truth.get(REPEATED_ID)
+
+
 def _clues(replies: Replies, truth: Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields what both files say of each row, from the most telling on."""
-    if replies.key != ROW:
-        yield truth[REPEATED_ID], replies.rows["id"]
+    if replies.key != ROW and (shared := _shared_ids(replies, truth)) is not None:
+        yield shared, replies.rows["id"]
     if "question" in truth and (prompts := replies.rows["prompt"]).all():
         asked = columns.mapped(_gist, truth["question"])
         gists = set(asked.tolist())
@@ -69,7 +77,7 @@ def _rows(replies: Replies, truth: Columns) -> Int[np.ndarray, " replies"]:
 def joined(replies: Replies, truth: Columns) -> Replies | None:
     """Returns the replies under the annotations' own ids, if their content settles those."""
     has_prompts = "question" in truth and replies.rows["prompt"].all()
-    if not (has_prompts if replies.key == ROW else REPEATED_ID in truth):
+    if not (has_prompts if replies.key == ROW else _shared_ids(replies, truth) is not None):
         return None
     rows = _rows(replies, truth)
     if replies.key == ROW and np.mean(rows >= 0) < _MOST:

@@ -210,7 +210,7 @@ LAYOUTS = (
 
 def as_ours(table: Table) -> tuple[Table, list[Layout]]:
     """Returns a table under our names, and the layouts that it was found to be in."""
-    found = []
+    found: list[Layout] = []
     for layout in LAYOUTS:
         names = set(table.names) - {""}
         if names >= set(layout.has.split()) and layout.lacks not in names:

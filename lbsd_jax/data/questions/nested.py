@@ -95,12 +95,17 @@ def _image(record: Record, turns: list[Record]) -> Any:
 
 
 def _exchanges(turns: list[Record]) -> Iterator[Record]:
-    speakers = [cell_text(turn.get("from", turn.get("role"))).lower() for turn in turns]
-    for place, speaker in enumerate(speakers):
+    """A question and its picture may be two messages in a row."""
+    asked: list[str] = []
+    for turn in turns:
+        speaker = cell_text(turn.get("from", turn.get("role"))).lower()
         if speaker in _ASKS:
-            is_answered = speakers[place + 1 : place + 2] and speakers[place + 1] in _ANSWERS
-            answer = _text(turns[place + 1]) if is_answered else None
-            yield {"question": _text(turns[place]), "answer": answer}
+            asked.append(_text(turn))
+        elif speaker in _ANSWERS and asked:
+            yield {"question": "\n".join(asked), "answer": _text(turn)}
+            asked = []
+    if asked:
+        yield {"question": "\n".join(asked), "answer": None}
 
 
 def _turns(record: Record, turns: list[Record]) -> list[Record]:

@@ -37,7 +37,7 @@ def _likely_columns(table: Table, absent: Collection[str]) -> dict[str, str]:
     """Returns a free column for each absent name, and for the image if one shows itself."""
     sample = table.having([True] * _SAMPLE)
     free = [name for name in table.names if not _TAKEN.fullmatch(name) and any(sample.texts(name))]
-    likely = {}
+    likely: dict[str, str] = {}
     for name in ("question", "question_id", "image_id", "answer"):
         if name in table.names or not free or name not in (*absent, "image_id"):
             continue

@@ -123,6 +123,35 @@ def test_questions_that_are_grouped_by_picture(layout, suffix, tmp_path):
     assert triples(save(tmp_path / f"t.{suffix}", GROUPED[layout])) == ROWS
 
 
+def test_a_question_and_its_picture_may_be_two_messages():
+    def chat(image, question, answer):
+        contents = [question, [{"type": "image_url", "image_url": {"url": image}}], answer]
+        roles = ["user", "user", "assistant"]
+        return {
+            "messages": [{"role": r, "content": c} for r, c in zip(roles, contents, strict=True)]
+        }
+
+    assert triples([chat(*row) for row in ROWS]) == ROWS
+
+
+def test_llavas_textvqa_answers_name_the_image_and_not_the_question(lbsd, tmp_path):
+    truth = [
+        {
+            "question_id": 34600 + n,
+            "image_id": image,
+            "question": question,
+            "answers": [answer] * 10,
+        }
+        for n, (image, question, answer) in enumerate(ROWS)
+    ]
+    more = "\nReference OCR token: A, B\nAnswer the question using a single word or phrase."
+    replies = [{"question_id": i, "prompt": q + more, "text": a} for i, q, a in reversed(ROWS)]
+    replies[0]["text"] = "yes"
+    files = save(tmp_path / "truth.json", {"data": truth}), toy.write_jsonl(tmp_path / "m", replies)
+    printed = lbsd("score", f"--annotations={files[0]}", f"--predictions={files[1]}", "--json")
+    assert '"overall": 66.67' in printed
+
+
 def test_lxmerts_questions():
     read = triples(CASES / "lxmert.json")
     assert (len(read), len({image for image, *_ in read})) == (20, 10)
