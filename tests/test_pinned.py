@@ -14,13 +14,14 @@ import pytest
 import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax.cli import study
-from lbsd_jax.core.models import regions
+from lbsd_jax.core import updates
+from lbsd_jax.core.models import layers
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.runs.identity import default_workdir
 from tests import toy
 
 ARCHIVE = Path(__file__).parent / "stored/pinned/runs.zip"
-SLOW = ("own", "css", "introd", "sequential", "smrl", "squad", "nli")
+SLOW = ("own", "css", "introd", "smrl", "squad", "nli")
 RUNS = ["lmh", "frozen", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
 # A softmax ignores these biases, so Adam only magnifies rounding noise in them.
 IDLE = ["*score:bias", "*key:bias", "*attention:layer_1:bias"]
@@ -43,12 +44,9 @@ lbsd_jax.train(lbsd_jax.Config(workdir="released", **json.loads(sys.argv[1])))
 def pinned(tmp_path, monkeypatch):
     shutil.unpack_archive(ARCHIVE, tmp_path)
     monkeypatch.chdir(tmp_path)
+    for module in (updates, layers):  # On a GPU too, dropout must draw as the stored runs' did.
+        monkeypatch.setattr(module, "on_cpu", lambda: True)
     return json.loads((tmp_path / "settings.json").read_text())
-
-
-def with_other_images_as_released(batch, corrected=regions.with_other_images):
-    """In a batch of one image, that release took the true image for a random one."""
-    return corrected(batch) | {"mask": batch["mask"]}
 
 
 def with_free_gates(settings):
@@ -81,11 +79,7 @@ def assert_ends_as_the_unbroken_run(run, name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_stopped_in_mid_epoch_resumes_and_a_new_one_ends_alike(
-    name, pinned, capsys, monkeypatch
-):
-    if "random_image_weight" in pinned["runs"][name]:
-        monkeypatch.setattr(regions, "with_other_images", with_other_images_as_released)
+def test_a_run_stopped_in_mid_epoch_resumes_and_a_new_one_ends_alike(name, pinned, capsys):
     settings = pinned["runs"][name]
     for workdir, given in ((f"stopped/{name}", settings), ("new", with_free_gates(settings))):
         run = lbsd_jax.train(lbsd_jax.Config(workdir=workdir, **given))
@@ -93,6 +87,16 @@ def test_a_run_stopped_in_mid_epoch_resumes_and_a_new_one_ends_alike(
     assert capsys.readouterr().out.count("Resuming from step 3") == 1
 
 
+@pytest.mark.slow
+def test_a_stopped_run_with_random_images_resumes_as_a_new_one_ends(pinned):
+    """Its stored end will not do: in an epoch's last batch, that release drew the true image."""
+    settings = pinned["runs"]["sequential"]
+    resumed = lbsd_jax.train(lbsd_jax.Config(workdir="stopped/sequential", **settings))
+    new = lbsd_jax.train(lbsd_jax.Config(workdir="new", **with_free_gates(settings)))
+    assert_alike(final_arrays(resumed.workdir), final_arrays(new.workdir))
+
+
+@toy.CPU_ONLY
 @pytest.mark.slow
 def test_a_wider_smrl_ends_as_under_the_releases_own_code(pinned, tmp_path):
     """The signed root magnifies each CPU's rounding, so no stored numbers would do for these."""

@@ -5,7 +5,7 @@ import pytest
 
 from lbsd_jax import UserError
 from lbsd_jax.core.losses.objectives import Span
-from lbsd_jax.core.models.backbone import Backbone
+from lbsd_jax.core.models.backbone import Joined
 from lbsd_jax.data.text import subwords
 from lbsd_jax.encoders import bert, xlnet
 from lbsd_jax.encoders.pretrained import PretrainedWeights
@@ -39,7 +39,7 @@ def check(name, config, expected):
     reference = golden.load(f"text/{name}_tiny")
     x, model = (
         golden.arrays(reference["inputs"]),
-        Backbone(ENCODERS[name][0](config, False), SpanHead()),
+        Joined(ENCODERS[name][0](config, False), SpanHead()),
     )
     batch = batch_of(x)
 

@@ -121,7 +121,7 @@ def test_a_users_method_replaces_a_built_in_one_with_a_warning(toy_data):
         "lbsd_jax.register_method('lmh', Mine)\n"
         "assert METHODS['lmh'] is Mine and 'lmh' not in METHODS.built_in\n"
         # The recipe of a user's own data has an option for the built-in one, which this one lacks.
-        "from lbsd_jax.training.spec import resolve\n"
+        "from lbsd_jax.training.recipes import resolve\n"
         f"assert not resolve(lbsd_jax.Config(dataset='custom', data_dir={str(toy_data)!r})).options"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
