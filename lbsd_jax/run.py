@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lbsd_jax import console
 from lbsd_jax.config import Config
@@ -12,6 +12,7 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.inference.answerer import Answerer, dataset_of, spec_of
 from lbsd_jax.inference.ask import Answer, ask, picture_of
 from lbsd_jax.inference.exported import ExportedFolder, is_export
+from lbsd_jax.inference.predict import Predictions, predict
 from lbsd_jax.io import hub
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import formats
@@ -28,9 +29,6 @@ from lbsd_jax.training.results import (
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.spec import check_adjustable
 from lbsd_jax.training.tasks.vqa.task import Vqa
-
-if TYPE_CHECKING:
-    from lbsd_jax.inference.predict import Predictions
 
 
 class Run:
@@ -159,8 +157,8 @@ class Run:
         features: str | Path | None = None,
         logit_adjustment: float | None = None,
         columns: Sequence[str] = (),
-    ) -> "Predictions":
-        """Answers a whole table, in its order, from the first student's debiased logits.
+    ) -> Predictions:
+        """Returns a list of a table's answers, which has `confidences`, `abstains` and `errors`.
 
         Args:
             table: A DataFrame, a list of dictionaries or a file, with `image_id` and `question`.
@@ -171,14 +169,8 @@ class Run:
             features: A feature store.
             logit_adjustment: How much of the prior to take out; by default as in training.
             columns: Your column names, as in `["question=Frage"]`.
-
-        Returns:
-            A list of the answers, which also has `confidences`, `abstains` and `errors`.
         """
-        from lbsd_jax.inference.predict import Sources, predict
-
-        sources = Sources(images, features, model)
-        return predict(self._answerer, table, sources, columns, logit_adjustment)
+        return predict(self._answerer, table, columns, logit_adjustment, images, features, model)
 
     def adapt(
         self,
@@ -202,11 +194,9 @@ class Run:
             risk: The share of answered questions that may be wrong. Without it, none is declined.
             group: A column, such as the patient, whose questions are left out together.
         """
-        from lbsd_jax.inference.adapt import adapt
-        from lbsd_jax.inference.predict import Sources
+        from lbsd_jax.inference.adapt import adapt  # Reports are slow to import.
 
-        sources = Sources(images, features, model)
-        adapt(self._folder, table, sources, columns, group, risk, local(out))
+        adapt(self._folder, table, columns, group, risk, local(out), images, features, model)
         return Run(out, trust_remote_code=True)  # Any code of its has just run.
 
 

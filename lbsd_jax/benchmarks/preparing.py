@@ -250,6 +250,18 @@ def carry_out(request: Request) -> str:
     return f"Prepared {name} in {folder}."
 
 
+def _recommended(request: Request) -> str:
+    """Returns the flag file for a user's own data, which is that of the tutorial on deploying."""
+    kind = (
+        BENCHMARKS["custom"](request.dataset or "custom")
+        .open(request.place)
+        .features.extractor["kind"]
+    )
+    if kind not in ("siglip", "imported", "objects"):
+        console.say("For photographs, --model=google/siglip2-base-patch16-224 is recommended.")
+    return "siglip_plain" if kind == "siglip" else "plain_alone"
+
+
 def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
     """Does what `lbsd prepare` does. The options are its flags, with lists for repeated ones."""
     options = {option: value for option, value in options.items() if value is not None}
@@ -259,7 +271,8 @@ def prepare(name: str, data_dir: str | Path, **options: Any) -> None:
     dataset = request.dataset or name
     has_module = dataset == "custom" or "source" in BENCHMARKS[name].options
     module = dataset if has_module else f"custom --dataset={dataset}"
+    method = "lmh" if name != "custom" else _recommended(request)
     console.say(
-        f"\n{outcome} Train with:\n  python -m experiments.{module} --flagfile=lmh.flags "
+        f"\n{outcome} Train with:\n  python -m experiments.{module} --flagfile={method}.flags "
         f"--data_dir={shlex.quote(str(request.data_dir))}"
     )

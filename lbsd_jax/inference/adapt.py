@@ -1,6 +1,6 @@
 """`lbsd adapt`: a model with a new site's priors, and what it scores there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data import pictures
 from lbsd_jax.data.questions.reader import Questions, mark_groups
 from lbsd_jax.errors import UserError
-from lbsd_jax.inference import abstaining, export, model_card, predict
+from lbsd_jax.inference import abstaining, export, predict
 from lbsd_jax.inference.answerer import Answerer, Folder, spec_of
 from lbsd_jax.inference.exported import Adaptation
 from lbsd_jax.report.formats import shown
@@ -23,9 +23,7 @@ from lbsd_jax.scoring.outcomes import Share
 from lbsd_jax.training.tasks.vqa.task import Vqa
 
 
-def _labelled(
-    answerer: Answerer, read: Questions, sources: predict.Sources
-) -> tuple[Columns, Labels]:
+def _labelled(answerer: Answerer, read: Questions, sources: Any) -> tuple[Columns, Labels]:
     """Has the model answer the questions. Returns those whose pictures could be read."""
     task, split = answerer.task, answerer.typed(read.with_options())
     assert isinstance(task, Vqa)
@@ -35,7 +33,7 @@ def _labelled(
     split.setdefault("group", pictures.same_pictures(split)[0])
     errors = np.full(columns.length(split), "", object)
     logits = np.zeros((len(errors), task.classes), np.float32)
-    for rows, examples in predict.parts_of(answerer, read, sources, errors):
+    for rows, examples in predict.parts_of(answerer, read, errors, *sources):
         logits[rows] = answerer.outputs(examples.quick_to_compile(), ranked=True)["logits"]
     split = columns.take(split, errors == "")
     if len(set(split["group"])) < 2:
@@ -79,19 +77,14 @@ def fit(task: Vqa, split: Columns, labels: Labels, risk: float | None) -> Adapta
 def findings(fitted: Adaptation) -> list[str]:
     """Returns sentences on what the labels gave, for the terminal and the model card."""
     about = fitted.about
-    before, after, commonest = (
-        shown(Interval(**about[name]), 1) for name in ("before", "after", "commonest")
-    )
-    gain, blind_gain = (
-        shown(Interval(**about[name]), 1) for name in ("after_gain", "commonest_gain")
-    )
+    text = {k: shown(Interval(**v), 1) for k, v in about.items() if isinstance(v, dict)}
     sentences = [
         f"Adapted to the {about['questions']:,} labelled questions of {about['source']}, in "
         f"{about['groups']:,} groups by {about['grouped_by']}. Each is scored by a fit that did "
         "not see its group, with a 95% interval.",
-        f"The score was {before}, and is {after}: a gain of {gain} points.",
-        f"Each question type's commonest label, given without the model, scores {commonest}: a "
-        f"gain of {blind_gain} points. Where a type has no label, the model's answer stands in.",
+        f"The score was {text['before']}, and is {text['after']}: a gain of {text['after_gain']}.",
+        f"Each question type's commonest label, given without the model, scores "
+        f"{text['commonest']}: a gain of {text['commonest_gain']}. The model answers new types.",
     ]
     if about["unknown_answers"]:
         sentences.append(
@@ -99,7 +92,7 @@ def findings(fitted: Adaptation) -> list[str]:
             "training can add those."
         )
     if "risk" not in about:
-        return [*sentences, model_card.UNCHECKED]
+        return [*sentences, export.UNCHECKED]
     return [
         *sentences,
         f"The confidence was checked on those same questions. At a risk of {about['risk']:g}, the "
@@ -112,13 +105,7 @@ def findings(fitted: Adaptation) -> list[str]:
 
 
 def adapt(
-    folder: Folder,
-    table: Any,
-    sources: predict.Sources,
-    renames: Sequence[str],
-    group: str | None,
-    risk: float | None,
-    out: Path,
+    folder: Folder, table: Any, renames: Any, group: Any, risk: Any, out: Path, *sources: Any
 ) -> None:
     """Writes an adapted export, and prints what it gains. The arguments are `Run.adapt`'s."""
     if risk is not None and not 0 < risk < 1:
@@ -136,6 +123,6 @@ def adapt(
     unchanged = Answerer(spec, task, model.params, Adaptation(task.no_offsets(), {}))
     fitted = fit(task, *_labelled(unchanged, read, sources), risk)
     fitted.about.update(source=Path(read.origin).name, grouped_by=grouped_by)
-    card = model_card.adapted(model.card, findings(fitted))
+    card = export.adapted_card(model.card, findings(fitted))
     export.write(model._replace(adaptation=fitted, card=card), out)
     console.say("\n".join([*findings(fitted), f"Adapted model: {out}"]))

@@ -4,7 +4,6 @@ import functools
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from lbsd_jax import columns, console, registry
@@ -14,7 +13,7 @@ from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.features.extractors.base import Extractor, extractor_of
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
-from lbsd_jax.inference.exported import Adaptation, ExportedFolder, without_paths
+from lbsd_jax.inference.exported import Adaptation, Arrays, ExportedFolder, without_paths
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.training.devices import Devices, cache_compilations
@@ -52,7 +51,7 @@ def dataset_of(folder: RunFolder, spec: RunSpec) -> Dataset:
     return dataset
 
 
-def params_of(folder: Folder) -> dict[str, np.ndarray]:
+def params_of(folder: Folder) -> Arrays:
     """Returns the students' parameters by name."""
     if isinstance(folder, ExportedFolder):
         return folder.params()
@@ -65,13 +64,13 @@ class Answerer:
     """A run or an exported model, ready to answer questions that its data set does not have."""
 
     def __init__(
-        self,
-        spec: RunSpec,
-        task: Task,
-        params: dict[str, np.ndarray],
-        adaptation: Adaptation | None = None,
+        self, spec: RunSpec, task: Task, params: Arrays, adaptation: Adaptation | None = None
     ) -> None:
         self.spec, self.task, self.params, self.adaptation = spec, task, params, adaptation
+        self.threshold = adaptation.threshold if adaptation else 0.0  # Below it, it abstains.
+        self._made_by = task.statistics.vocabulary.get("image", {}).get("extractor", {})
+        # What the run reads, if no photograph can be turned into it.
+        self.stored_only = _STORED_ONLY.get(self._made_by.get("kind"))
         self._predictor = Predictor(spec, task, Devices(spec.config))
         self._on_device = self._predictor.devices.scatter(as_params(params))
         self._extractor = functools.cache(lambda path: extractor_of(self._made_by, path))
@@ -82,25 +81,9 @@ class Answerer:
         adaptation = folder.adaptation() if isinstance(folder, ExportedFolder) else None
         return cls(spec, spec.task(folder.statistics()), params_of(folder), adaptation)
 
-    @property
-    def threshold(self) -> float:
-        """The confidence below which it abstains."""
-        return self.adaptation.threshold if self.adaptation else 0.0
-
     def fingerprint(self) -> str:
-        arrays = jax.tree.leaves([self.params, self._corrections(None)])
-        return storage.digest(storage.checksum(map(np.asarray, arrays)))
-
-    # Images.
-
-    @property
-    def _made_by(self) -> dict[str, Any]:
-        return self.task.statistics.vocabulary["image"]["extractor"]
-
-    @property
-    def stored_only(self) -> str | None:
-        """What the run reads, if no photograph can be turned into it."""
-        return _STORED_ONLY.get(self._made_by["kind"])
+        arrays = self.params | self._corrections(None)
+        return storage.digest(storage.checksum(arrays[name] for name in sorted(arrays)))
 
     def extractor(self, model: str | None) -> Extractor:
         if self.stored_only:
@@ -128,8 +111,6 @@ class Answerer:
             )
         return features
 
-    # Answers.
-
     def typed(self, split: Columns) -> Columns:
         """Fills in the question types. An adapted model takes them from the wording alone."""
         assert isinstance(self.task, Vqa)
@@ -155,14 +136,10 @@ class Answerer:
         return corrections
 
     def outputs(
-        self, examples: Examples, logit_adjustment: float | None = None, *, ranked: bool = False
-    ) -> dict[str, np.ndarray]:
-        """Returns what the first student makes of each question. If `ranked`, that has logits."""
-        outputs = self.all_outputs(examples, logit_adjustment, ranked=ranked)
-        return outputs["debiased"]["student_1"]
-
-    def all_outputs(
-        self, examples: Examples, logit_adjustment: float | None, ranked: bool, **tables: np.ndarray
+        self, examples: Examples, adjustment: Any = None, ranked: bool = False, **tables: np.ndarray
     ) -> Outputs:
-        tables |= self._corrections(logit_adjustment)
-        return self._predictor(self._on_device, examples, ranked=ranked, tables=tables)
+        """Returns the first student's outputs, with any `attention`, `gu`, and `peer`'s outputs."""
+        tables |= self._corrections(adjustment)
+        outputs = self._predictor(self._on_device, examples, ranked=ranked, tables=tables)
+        students = outputs["debiased"]
+        return outputs | students["student_1"] | {"peer": students.get("student_2")}

@@ -89,12 +89,6 @@ class Answer:
         return "\n".join(lines)
 
 
-def stored_picture(features: store.FeatureStore, image_id: str) -> Picture:
-    """Returns an image's features, with the photograph behind them if it is still there."""
-    row = features.index.find(image_id)
-    return Picture(features.image(row), recorded_photo(features.photo(row)))
-
-
 def _extracted(answerer: Answerer, photo: Image.Image, model: str | None) -> Picture:
     extractor = answerer.extractor(model)
     (regions,) = extractor([extractor.square(photo)])
@@ -108,7 +102,8 @@ def _by_id(answerer: Answerer, name: str, place: str | Path | None) -> Picture:
         raise UserError(f"{name} is not a file, so it was taken for an image id. {error}") from None
     if features.index.missing([name]):
         raise UserError(f"{name} is neither a file nor an image in {features.folder}. Check it.")
-    picture = stored_picture(features, name)
+    row = features.index.find(name)
+    picture = Picture(features.image(row), recorded_photo(features.photo(row)))
     is_path = "/" in name or "\\" in name or name.lower().endswith(PHOTO_SUFFIXES)
     if is_path and name != picture.features.name:
         raise UserError(
@@ -220,23 +215,22 @@ def ask(
     else:
         raise UserError(f"This run reads text. Give its {first}.")
     try:
-        outputs = answerer.all_outputs(examples, logit_adjustment, ranked=True, **tables)
+        outputs = answerer.outputs(examples, logit_adjustment, ranked=True, **tables)
     except flax.errors.ScopeParamShapeError:
         raise UserError(
             "This run's method has a weight for each answer, so it cannot score a new one. "
             "Offer answers from its vocabulary.json."
         ) from None
-    own, peer = outputs["debiased"]["student_1"], outputs["debiased"].get("student_2")
-    row = task.decode(examples, own).rows[0]
+    row, peer = task.decode(examples, outputs).rows[0], outputs["peer"]
 
     def likeliest(student: dict[str, np.ndarray]) -> list[tuple[str, float]]:
         return [(text, p) for text, p in task.ranked(examples, student) if p > 0][:top]
 
-    more: dict[str, Any] = {"abstains": bool(own["confidence"][row] < answerer.threshold)}
+    more: dict[str, Any] = {"abstains": bool(outputs["confidence"][row] < answerer.threshold)}
     if peer and not answerer.adaptation:  # Only the first student was adapted.
         more["peer_answer"] = task.decode(examples, peer).answers[0]
         more |= {"peer_answers": likeliest(peer), "gu": float(outputs["gu"][row])}
     if "attention" in outputs:
         attention = outputs["attention"][0, : len(about.features.regions)].astype(np.float32)
         more |= {"attention": attention, "_about": about, "_question": question}
-    return Answer(likeliest(own), float(own["uncertainty"][row]), warnings=warnings, **more)
+    return Answer(likeliest(outputs), float(outputs["uncertainty"][row]), warnings=warnings, **more)

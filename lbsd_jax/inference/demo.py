@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from lbsd_jax import console
 from lbsd_jax.data import store
@@ -26,11 +25,11 @@ from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.tasks.vqa.task import Vqa
 
-_EXAMPLES, _OFFERED_IMAGES, _HINTS, _TOP = 4, 200, 8, 3
+_EXAMPLES, _OFFERED_IMAGES, _HINTS, _TOP = 4, 200, 12, 3
 _PICTURE = {"format": "png", "height": 240, "buttons": []}
 _SLIDER = (
-    "Training had a usual answer for each kind of question. At 0 the model keeps that habit, at 1 "
-    "the habit is taken out, and beyond 1 it turns against the usual answer."
+    "In training, each kind of question had a usual answer. The slider takes that habit out of the "
+    "model: not at all at 0, and once at 1. Further right, it turns against the usual answer."
 )
 
 
@@ -59,13 +58,10 @@ class Demo:
 
     def about(self) -> list[str]:
         """Returns sentences on what the model can be asked, and how far to trust it."""
-        vocabulary, priors = self.task.vocabulary, self.task.statistics.arrays["priors"]
-        typical = np.argsort(-(priors[:-1] @ priors[-1]), kind="stable")
-        typical = typical[:: 1 + len(typical) // _HINTS]  # From usual kinds to unusual ones.
-        types = [f"“{vocabulary.question_types[row]}”" for row in typical]
-        answers = some(vocabulary.answers, 2 * _HINTS)
-        sentences = [f"It was trained on questions of the types {', '.join(types)}."]
-        sentences.append(f"Its answers are {answers}.".replace("....", "..."))
+        types, answers = self.task.vocabulary.question_types, self.task.vocabulary.answers
+        types = [f"“{name}”" for name in types[:: 1 + len(types) // _HINTS]]
+        sentences = [f"It knows questions such as {', '.join(types)}."]
+        sentences.append(f"Its answers include {', '.join(answers[:_HINTS])}.")
         if self._collapse:
             sentences.append(f"This run has collapsed: it {', and '.join(self._collapse)}.")
         return sentences
@@ -105,14 +101,8 @@ class Demo:
             return ask.Picture(store.Image("blank", np.zeros((1, self.task.image["size"]))))
         if not self._store or self._store.index.missing([image]):
             raise UserError(f"The feature store has no image {image}. Choose one from the list.")
-        features = ask.stored_picture(self._store, image).features
+        features = self._store.image(self._store.index.find(image))
         return ask.Picture(features, self._album.photo(image) or self._album.photo(features.name))
-
-    def _drawn(self, picture: ask.Picture, answer: ask.Answer) -> Image.Image | None:
-        image, photo = picture
-        if answer.attention is None:
-            return photo
-        return draw_attention(photo, image.boxes, answer.attention, 560, self._names(image))
 
     def answer(self, image: str | None, question: str, adjustment: float | None) -> tuple:
         """Returns each student's answers, those about a blank image, the attention, and notes."""
@@ -138,7 +128,10 @@ class Demo:
                 "only one of them is."
             )
         ranked = map(dict, (answer.answers, answer.peer_answers, blank.answers))
-        return *ranked, self._drawn(picture, answer), notes
+        (features, drawn), attention = picture, answer.attention
+        if attention is not None:
+            drawn = draw_attention(drawn, features.boxes, attention, 560, self._names(features))
+        return *ranked, drawn, notes
 
 
 def _paragraphs(sentences: list[str]) -> str:
@@ -169,16 +162,17 @@ def _page(gradio: Any, demo: Demo, uploads: Path) -> Any:
                 question = gradio.Textbox(label="Question", max_lines=1)
                 button = gradio.Button("Ask", variant="primary")
                 if examples := demo.examples():
-                    gradio.Examples(examples, [image, question], cache_examples=False)
+                    labels = [text for _, text in examples]
+                    gradio.Examples(examples, [image, question], example_labels=labels)
         notes = gradio.HTML(padding=False, elem_id="notes")
         strength = config.logit_adjustment
         slider = gradio.Slider(
             *(min(0, strength), max(2, strength), strength),
             step=0.05,
             label="Logit adjustment",
-            info=_SLIDER,
             visible=not is_fixed,
         )
+        gradio.Markdown(_SLIDER, visible=not is_fixed)
         with gradio.Row():
             first = gradio.Label(label="Student 1")
             is_pair = len(config.students) == 2 and not is_adapted

@@ -26,6 +26,7 @@ RECORD, VOCABULARY, WEIGHTS = "lbsd_model.json", "vocabulary.json", "model.safet
 CARD = "README.md"
 _PARAMS, _STATISTICS, _ADAPTATION = "params/", "statistics/", "adaptation/"
 _NO_PATHS = {name: field.default for name, field in SETTINGS.items() if field.metadata["path"]}
+Arrays = dict[str, np.ndarray]
 
 
 class Adaptation(NamedTuple):
@@ -70,11 +71,8 @@ def without_paths(value: Any, key: str = "", *, keeps_hub_names: bool = True) ->
         return value
     # A model from the hub is recorded with its revision. Only a user's option may name one without.
     is_named = "@" in value or ("." in key and not re.search(r"\.[A-Za-z]+$", value))
-    return (
-        value
-        if keeps_hub_names and is_named and hub.is_hub_name(value)
-        else Path(value).name or value
-    )
+    is_kept = keeps_hub_names and is_named and hub.is_hub_name(value)
+    return value if is_kept else Path(value).name or value
 
 
 def has_code(vocabulary: Mapping[str, Any]) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 from lbsd_jax import console
 from lbsd_jax.analysis import collapse
 from lbsd_jax.benchmarks.base import reported_as
-from lbsd_jax.config import Config
 from lbsd_jax.data.prepared import NOT_TESTS, Dataset
 from lbsd_jax.report.formats import (
     EXTRA_VIEWS,
@@ -26,7 +25,7 @@ from lbsd_jax.training.scoring import score_splits, score_with_labels
 from lbsd_jax.training.tasks.base import Task
 
 _NEAR = 5  # Points below the blind prior.
-_ENOUGH_TO_LABEL = 1000  # Questions in a test.
+_LARGE_TEST = 1000  # Questions that are enough to spare some as labels.
 _ROLES = {"holdout": "holdout (ID)", "test_holdout": "test_holdout (chose the epoch)"}
 
 
@@ -58,12 +57,6 @@ def _against_the_prior(
     return results
 
 
-def _changes(trained: Config, used: Config) -> dict[str, Any]:
-    """Returns the settings of a scoring that differ from those of the run's training."""
-    is_changed = used.logit_adjustment != trained.logit_adjustment
-    return {"logit_adjustment": used.logit_adjustment} if is_changed else {}
-
-
 def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> dict[str, Any]:
     """Scores the selected checkpoint, as any later evaluation will, and returns the results.
 
@@ -87,8 +80,9 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
     }
     if dataset.store:
         results["features"] = features_in_words(dataset.store.extractor)
-    if changes := _changes(folder.config, config):
-        results["variant"] = changes
+    changes = {}
+    if config.logit_adjustment != folder.config.logit_adjustment:
+        changes = results["variant"] = {"logit_adjustment": config.logit_adjustment}
     results |= collapse.diagnose({split: scored[split].outcomes for split in scored})
     for split, (outcomes, *_) in scored.items():
         for (view, model), figures in outcomes.figures(scorer).items():
@@ -98,11 +92,8 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         results |= _against_the_prior(predictor.task, dataset, scored)
         is_plain = config.students == ("plain",) and not (config.logit_adjustment or changes)
         for name, split in dataset.splits.items():
-            if (
-                is_plain
-                and name not in NOT_TESTS
-                and len(split.get("answer", ())) >= _ENOUGH_TO_LABEL
-            ):
+            is_large_test = name not in NOT_TESTS and len(split.get("answer", ())) >= _LARGE_TEST
+            if is_plain and is_large_test:
                 row = score_with_labels(predictor, params, dataset, name)
                 results.setdefault("with_labels", {})[name] = row
     if len(progress.history) < config.epochs:  # Its results would mark the run as finished.

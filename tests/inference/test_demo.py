@@ -64,7 +64,7 @@ def test_uploaded_files_get_the_answers_of_ask(browser, seeing_run, tmp_path):
 
         page.get_by_role("button", name="Ask").click()
         expect(notes).to_contain_text("Choose a picture.")
-        page.locator("td", has_text="How many").click()
+        page.get_by_role("button", name="How many").click()
         example = photo.with_name("41.png"), "How many things are there in all?"
         expect_answers(page, seeing_run.ask(*example, top=3))
         page.get_by_label("Question").fill(question)
@@ -91,7 +91,7 @@ def test_uploaded_files_get_the_answers_of_ask(browser, seeing_run, tmp_path):
 @pytest.mark.slow
 def test_a_model_on_stored_features_offers_its_images(browser, toy_run, tmp_path):
     with opened(browser, toy_run, tmp_path, signal.SIGHUP) as page:
-        page.locator("td", has_text="How many").click()
+        page.get_by_role("button", name="How many").click()
         assert not page.locator("input[type=file]").count()
         page.locator(".output-class").first.wait_for()
         expect_answers(page, toy_run.ask(41, page.get_by_label("Question").input_value(), top=3))

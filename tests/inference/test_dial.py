@@ -11,9 +11,10 @@ import pytest
 import lbsd_jax
 from lbsd_jax.cli import experiment, flag_files
 from lbsd_jax.training.comparing.collection import collect
+from lbsd_jax.training.recipes import resolve
 from lbsd_jax.training.results import warn_of_collapse
 from lbsd_jax.training.runs.folder import RunFolder
-from lbsd_jax.training.spec import RunSpec, resolve
+from lbsd_jax.training.spec import RunSpec
 from tests import toy
 from tests.report import planted
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import lbsd_jax
-from lbsd_jax.inference import predict
 from tests import toy
 
 QUESTIONS = toy.questions(range(41, 53))
@@ -68,12 +67,11 @@ def test_a_file_of_the_users_is_never_replaced(toy_run, tmp_path, lbsd):
 
 
 @pytest.mark.slow
-def test_a_bad_photograph_stops_nothing_else(seeing_run, tmp_path, monkeypatch):
+def test_a_bad_photograph_stops_nothing_else(seeing_run, tmp_path):
     images = shutil.copytree(seeing_run.workdir.parent / "images", tmp_path / "images")
     whole = seeing_run.predict(QUESTIONS, images)
     (images / "42.png").write_text("No picture")
     (images / "47.png").unlink()
-    monkeypatch.setattr(predict, "_HELD_IMAGES", 5)
     answers = seeing_run.predict(QUESTIONS, images)
     lost = [row["image_id"] in (42, 47) for row in QUESTIONS]
     assert answers == np.where(lost, "", whole).tolist()
@@ -142,3 +140,10 @@ def test_what_cannot_be_promised_writes_nothing(toy_run, tmp_path, lbsd, flag, m
     words = "adapt", toy_run.workdir, f"--questions={table}", f"--out={tmp_path / 'model'}"
     assert message in lbsd(*words, flag, status=2)
     assert not (tmp_path / "model").exists()
+
+
+def test_a_stored_adapted_model_answers_and_abstains_as_it_did():
+    model = lbsd_jax.load(STORED / "export-2")
+    color = model.ask(toy.features(41), "What color is it?")
+    assert (color.answer, color.abstains) == ("white", False)
+    assert model.ask(toy.features(41), "How many things?").abstains

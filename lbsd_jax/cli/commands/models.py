@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import lbsd_jax
 from lbsd_jax import console
 from lbsd_jax.cli.parsing import ANY_NUMBER, Command
 from lbsd_jax.config import setting
@@ -18,6 +19,9 @@ class _Loading:
     model: str | None = setting(None, "The run's extractor, if its folder has moved.")
     features: str | None = setting(None, "A feature store; by default that of the run's data.")
     trust_remote_code: bool = setting(False, "Run Python code that comes with the model.")
+
+    def load(self, name: str) -> "lbsd_jax.Run":
+        return lbsd_jax.load(name, trust_remote_code=self.trust_remote_code)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +44,7 @@ def _ask(words: list[str], flags: _Ask) -> None:
     lbsd ask W --context=TEXT --question=TEXT
     lbsd ask W --premise=TEXT --hypothesis=TEXT
     """
-    from lbsd_jax.run import load
-
-    run, out = load(words[0], trust_remote_code=flags.trust_remote_code), local(flags.out)
+    run, out = flags.load(words[0]), local(flags.out)
     names = run._answerer.spec.benchmark.asks
     about, question = (getattr(flags, name) for name in names)
     if not (about and question):
@@ -78,10 +80,9 @@ def _predict(words: list[str], flags: _Predict) -> None:
     lbsd predict MODEL --questions=FILE [--images=DIR | --features=STORE] --out=FILE.{csv,jsonl}
     """
     from lbsd_jax.inference import predict
-    from lbsd_jax.run import load
 
     predict.check_out(out := local(flags.out))
-    run = load(words[0], trust_remote_code=flags.trust_remote_code)
+    run = flags.load(words[0])
     options = {k: getattr(flags, k) for k in ("model", "features", "logit_adjustment", "columns")}
     with files.encoding(flags.encoding):
         answers = run.predict(flags.questions, flags.images, **options)
@@ -101,9 +102,7 @@ def _adapt(words: list[str], flags: _Adapt) -> None:
 
     lbsd adapt MODEL --questions=FILE [--images=DIR | --features=STORE] [--risk=0.1] --out=DIR
     """
-    from lbsd_jax.run import load
-
-    run = load(words[0], trust_remote_code=flags.trust_remote_code)
+    run = flags.load(words[0])
     names = ("out", "risk", "group", "model", "features", "columns")
     with files.encoding(flags.encoding):
         run.adapt(flags.questions, flags.images, **{name: getattr(flags, name) for name in names})
@@ -121,9 +120,8 @@ def _demo(words: list[str], flags: _Demo) -> None:
     lbsd demo W [--port=N]
     """
     from lbsd_jax.inference.demo import serve
-    from lbsd_jax.run import load
 
-    run = load(words[0], trust_remote_code=flags.trust_remote_code)
+    run = flags.load(words[0])
     serve(run._folder, flags.port, flags.model, flags.features, flags.images)
 
 
@@ -137,9 +135,7 @@ def _export(words: list[str], flags: _Export) -> None:
 
     lbsd export W --out=DIR
     """
-    from lbsd_jax.run import load
-
-    console.say(f"Exported: {load(words[0]).export(flags.out)}")
+    console.say(f"Exported: {lbsd_jax.load(words[0]).export(flags.out)}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,10 +150,9 @@ def _evaluate(words: list[str], flags: _Evaluate) -> None:
 
     lbsd evaluate W [--data_dir=D] [--logit_adjustment=1]
     """
-    from lbsd_jax.run import load
     from lbsd_jax.training.results import results_table
 
-    console.say("\n" + results_table(load(words[0]).evaluate(**vars(flags))))
+    console.say("\n" + results_table(lbsd_jax.load(words[0]).evaluate(**vars(flags))))
 
 
 @dataclasses.dataclass(frozen=True)

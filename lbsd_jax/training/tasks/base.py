@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax.columns import Columns
@@ -112,7 +111,8 @@ class Task(abc.ABC):
         self, examples: Examples, outputs: Mapping[str, np.ndarray]
     ) -> list[tuple[str, float]]:
         """Returns a single question's answers with their probabilities, best first."""
-        probabilities = scipy.special.softmax(outputs["logits"][0])
+        odds = np.exp(outputs["logits"][0] - outputs["logits"].max())
+        probabilities = odds / odds.sum()
         order = np.argsort(-probabilities, kind="stable")
         return list(zip(self.labels[order], probabilities[order].tolist(), strict=True))
 
