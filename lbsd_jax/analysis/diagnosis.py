@@ -14,7 +14,7 @@ from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.controls.priors import UNKNOWN_OPTIONS, YES_NO
 from lbsd_jax.analysis.models import Model, Pairs
 from lbsd_jax.columns import Columns
-from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, DEBIASED, LETTER, SHUFFLED, Share
+from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, LETTER, SHUFFLED, Share
 
 # A `Gain` if the measure's name has `over` in it, or else an `Interval`.
 Diagnosis = dict[str, Any]
@@ -139,8 +139,6 @@ def _without_the_image(model: Model, split: str) -> _Measures:
             score = Share(model.grades(split, view)["extracted"], answered)
             yield view, score
             yield f"over_{view}", Share(model.grades(split)["extracted"], answered), score
-            unchanged = model.answers(split, DEBIASED) == model.answers(split, view)
-            yield f"same_{view}", Share(unchanged, answered)
 
 
 def _complementary(model: Model, split: str, pairs: Pairs) -> _Measures:
@@ -167,10 +165,6 @@ def diagnose(model: Model, split: str, pairs: Pairs) -> Diagnosis:
     if "is_common" in model.first(split).questions:
         measures += [*_lean(model, split), *_habits(model, split), *_common_and_rare(model, split)]
     measures += [*_without_the_image(model, split), *_complementary(model, split, pairs)]
-    diagnosis: Diagnosis = {}
-    for name, share, *rival in measures:
-        if rival:
-            diagnosis[name] = statistics.difference(share, rival[0], model.clusters(split))
-        else:
-            diagnosis[name] = statistics.interval(share, model.clusters(split))
-    return diagnosis
+    # One share gets an interval, and two their difference.
+    tests: dict[int, Any] = {1: statistics.interval, 2: statistics.difference}
+    return {name: tests[len(shares)](*shares, model.clusters(split)) for name, *shares in measures}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from lbsd_jax import columns, console
-from lbsd_jax.analysis import shift, summary
+from lbsd_jax.analysis import summary
 from lbsd_jax.benchmarks.base import Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Recipe
@@ -181,7 +181,7 @@ class VqaBenchmark(Benchmark):
         for name, split in dataset.splits.items():
             if name in declared:
                 ood.append(f"{name} (declared)")
-            elif name != "train" and "answer" in split and shift.priors_differ(train, split):
+            elif name != "train" and "answer" in split and summary.prior_shift(train, split):
                 ood.append(f"{name} (its priors differ from training)")
         features = dataset.features
         source = features.extractor.get("source")

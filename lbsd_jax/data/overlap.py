@@ -57,7 +57,7 @@ class Nearest(NamedTuple):
 
 def nearest(train: Columns, test: Columns, pictures: list[np.ndarray]) -> Nearest:
     """Finds them by their words alone. `pictures` numbers the pictures of train and of test."""
-    words_of = functools.cache(lambda text: frozenset(plain_words(text)))
+    words_of = functools.lru_cache(4096)(lambda text: frozenset(plain_words(text)))
     known, asked = _with_options(train), _with_options(test)
     about: dict[int, dict[str, int]] = collections.defaultdict(dict)
     for row, (picture, wording) in enumerate(pairs_of(train, pictures[0])):
@@ -169,11 +169,7 @@ def check(
 ) -> None:
     """Refuses a split that repeats training. Warns if a part of it does, or rewords training.
 
-    Args:
-        dataset: The splits.
-        asks: The task's names for what is asked about and for what is asked.
-        origins: The file of each split that has one.
-        warns: Whether to look for what only deserves a warning, too.
+    `asks` names what is asked about and what is asked, and `origins` has the splits' files.
     """
     subjects, pairs = _subjects(dataset, asks[0]), {}
     for name, split in dataset.splits.items():

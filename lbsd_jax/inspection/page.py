@@ -169,10 +169,9 @@ def _rules_table(results: Results) -> Table | None:
 def _option_tables(options: Results) -> Iterator[Table]:
     if options:
         rows = [[clue, shown(score, 1)] for clue, score in options["clues"].items()]
+        rows += [[f"always {k}", shown(share, 1)] for k, share in options["true_letters"].items()]
         note = f"In percent, cross-validated by image. Chance is {options['chance']:.1f}."
         yield Table("options", "What the options give away", note, ["clue", "score"], rows)
-        rows = [[letter, shown(share, 1)] for letter, share in options["true_letters"].items()]
-        yield Table("letters", "The true option", "In percent.", ["letter", "share"], rows)
 
 
 def _types_table(results: Results) -> Table:

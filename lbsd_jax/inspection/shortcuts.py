@@ -20,7 +20,7 @@ from lbsd_jax.analysis.controls.guesses import (
     steady_rows,
 )
 from lbsd_jax.analysis.diagnosis import rows_by_value
-from lbsd_jax.analysis.shift import prior_shift
+from lbsd_jax.analysis.summary import prior_shift
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import overlap
 from lbsd_jax.data.pictures import same_pictures
@@ -66,18 +66,14 @@ def _option_biases(test: Columns, chance: np.ndarray) -> dict[str, Any]:
     if not len(rows):
         return {}
     questions, folds = blind.Guessing(table, len(rows)), blind.folds_by_image(test)[rows]
-    clues = {}
-    for guesser in questions.guessers:
-        guesses = blind.cross_validate(guesser, np.arange(len(rows)), questions.labels, folds)
-        clues[guesser.name] = percent(guesses.labels == questions.labels)
-    letters = sorted(collections.Counter(table["letter"].tolist()).items())
+    tried = zip(questions.guessers, questions.tried(np.arange(len(rows)), folds), strict=True)
+    clues = {one.name: percent(guesses.labels == questions.labels) for one, guesses in tried}
+    letters = sorted(collections.Counter(mark.strip("()") for mark in table["letter"]).items())
     return {
         "questions": len(rows),
         "chance": percent(chance[rows]),
         "clues": clues,
-        "true_letters": {
-            letter.strip("()"): percent(count, len(rows)) for letter, count in letters
-        },
+        "true_letters": {letter: percent(count, len(rows)) for letter, count in letters},
     }
 
 

@@ -58,13 +58,6 @@ def check_free(out: Path, names: Collection[str], kind: str) -> None:
         _checked(out, names, kind)
 
 
-def _remove(out: Path, name: str) -> None:
-    (out / name).unlink()
-    if Path(name).parent.name:
-        with contextlib.suppress(OSError):  # Other files are still in it.
-            (out / name).parent.rmdir()
-
-
 def _save_list(out: Path, listed: Listed) -> None:
     storage.write_json(out / _LIST, {"format": _FORMAT, "files": listed})
 
@@ -85,7 +78,9 @@ def write(out: Path, files: Mapping[str, bytes], kind: str) -> None:
             both = {name: old.get(name, []) + new.get(name, []) for name in old | new}
             _save_list(out, written | {kind: both})
             for name in old:
-                _remove(out, name)
+                (out / name).unlink()
+                with contextlib.suppress(OSError):  # Other files are still in its folder.
+                    (out / name).parent.rmdir()
             for name in files:
                 (out / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(draft / name, out / name)

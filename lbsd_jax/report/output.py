@@ -83,14 +83,10 @@ Parts = dict[str, list[Table | None]]  # Tables under their headings.
 _PICTURES: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "png": {"dpi": 300}}
 
 
-def _data_url(data: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
-
-
 def _jpeg_url(picture: Image.Image) -> str:
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=85)
-    return _data_url(buffer.getvalue(), "jpeg")
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def file_name(text: str, taken: Collection[str]) -> str:
@@ -131,7 +127,7 @@ class Page:
                     buffer = io.BytesIO()
                     figure.savefig(buffer, format=kind, **options)
                     self._files[f"figures/{prefix}{name}.{kind}"] = buffer.getvalue()
-                url = _data_url(self._files[f"figures/{prefix}{name}.png"], "png")
+                url = f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
                 shown.append({"name": prefix + name, "title": title, "note": note, "url": url})
         return shown
 

@@ -40,10 +40,8 @@ _MEASURES = {
     "over_question_only": "lead over the question-only control",
     SHUFFLED: "score, images shuffled",
     f"over_{SHUFFLED}": "points lost to shuffling",
-    f"same_{SHUFFLED}": "answers unchanged by shuffling",
     BLANK: "score, blank image",
     f"over_{BLANK}": "points lost to a blank image",
-    f"same_{BLANK}": "answers unchanged by a blank image",
     "pairs_both_right": "pairs with both right",
     "pairs_same_answer": "pairs with one answer to both",
 }

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls import guessers
-from lbsd_jax.analysis.controls.guessers import Guesser, Guesses, Labels, Rows
+from lbsd_jax.analysis.controls.guessers import Guesser, Guesses, Rows
 from lbsd_jax.analysis.controls.guesses import folds_of, repeated_rows, steady_rows
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.pictures import same_pictures
@@ -50,17 +50,6 @@ def folds_like(train: Columns, test: Columns) -> Folds:
     return folds_of(np.arange(columns.length(train))) if shares_images else folds_by_image(train)
 
 
-def cross_validate(guesser: Guesser, rows: Rows, labels: Labels, folds: Folds) -> Guesses:
-    """Answers each fold from the others. With only one fold, every label is -1."""
-    guesses = Guesses(np.full(len(rows), -1), np.zeros(len(rows)))
-    for fold in np.unique(folds):
-        held_out = folds == fold
-        if not held_out.all():
-            guesser.fit(rows[~held_out], labels[~held_out])
-            guesses.labels[held_out], guesses.confidence[held_out] = guesser.predict(rows[held_out])
-    return guesses
-
-
 class Guessing:
     """Questions of one kind, free or multiple-choice, with the guessers that suit them."""
 
@@ -86,22 +75,28 @@ class Guessing:
             answers = self._options[rows, guesses.labels]
         return BlindAnswers(np.where(guesses.labels >= 0, answers, ""), guesses.confidence, model)
 
-    def _tried(self, rows: Rows, folds: Folds) -> list[Guesses]:
-        return [cross_validate(one, rows, self.labels[rows], folds) for one in self.guessers]
+    def tried(self, rows: Rows, folds: Folds) -> list[Guesses]:
+        """Has each guesser answer each fold from the others. With one fold, every label is -1."""
+        tried = [Guesses(np.full(len(rows), -1), np.zeros(len(rows))) for _ in self.guessers]
+        for guesser, (labels, confidence) in zip(self.guessers, tried, strict=True):
+            for known in (folds != fold for fold in np.unique(folds) if np.ptp(folds)):
+                guesser.fit(rows[known], self.labels[rows[known]])
+                labels[~known], confidence[~known] = guesser.predict(rows[~known])
+        return tried
 
     def learned(self, train: Rows, folds: Folds, asked: Rows) -> BlindAnswers:
         """Answers with the guesser that does best on the folds of `train`, fitted to all of it."""
         best = self.guessers[0]
         if len(self.guessers) > 1:
-            right = [np.sum(g.labels == self.labels[train]) for g in self._tried(train, folds)]
-            best = self.guessers[int(np.argmax(right))]
+            tried = self.tried(train, folds)
+            best = self.guessers[np.argmax([np.sum(g.labels == self.labels[train]) for g in tried])]
         best.fit(train, self.labels[train])
         return self._spelled(asked, best.predict(asked), best.name)
 
     def cross_validated(self, folds: Folds, types: np.ndarray) -> BlindAnswers:
         """Answers each fold with the guesser that does best on the other folds."""
         rows = np.arange(len(folds))
-        tried = self._tried(rows, folds)
+        tried = self.tried(rows, folds)
         labels, confidence = (np.array(part) for part in zip(*tried, strict=True))
         hits, chosen = labels == self.labels[rows], np.zeros(len(rows), int)
         for fold in np.unique(folds):

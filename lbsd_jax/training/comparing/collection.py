@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lbsd_jax.analysis import shift
+from lbsd_jax.analysis import summary
 from lbsd_jax.analysis.models import Model
 from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.columns import Columns
@@ -82,24 +82,14 @@ class SeedGroup(Model):
 
 
 class Section:
-    """Rows that share data, features and rules, and so may be compared.
-
-    Attributes:
-        recipes: Each row's first student. Variants come last.
-        trained: The rows without their variants, unless nothing else is there.
-        groups: The rows, each pair followed by its ensemble.
-        estimates: The variants with estimated priors.
-        roles: The ID split and the OOD split, of those that have scores.
-        splits: Every scored split, the OOD one first.
-        tests: The splits to be judged by. A benchmark has one, and a user's own data any number.
-    """
+    """Rows that share data, features and rules, and so may be compared."""
 
     def __init__(self, title: str, groups: Sequence[SeedGroup], baseline: str | None) -> None:
         self.title, self._baseline = title, baseline
-        self.recipes = [group for group in groups if not group.scores_only]
+        self.recipes = [group for group in groups if not group.scores_only]  # Variants come last.
         self.estimates = [group for group in groups if group.scores_only]
         self.trained = [group for group in self.recipes if not group.variant] or self.recipes
-        self.groups = []
+        self.groups = []  # Each row's first student, and after a pair's, its ensemble.
         for group in self.recipes:
             for other in reversed(self.trained):
                 if other.is_plain and other.config.backbone == group.config.backbone:
@@ -112,6 +102,7 @@ class Section:
         self.benchmark = reported_as(self.data["dataset"])
 
         scored = list(self.results["scores"])
+        # The ID split and the OOD split. A user's own data may have any number of tests.
         self.roles = [s for s in self.benchmark.roles_among(scored) if s in scored] or scored[:1]
         self.splits = list(dict.fromkeys([*reversed(self.roles), *scored]))
         self.tests = [split for split in self.splits if split not in NOT_TESTS]
@@ -141,7 +132,7 @@ class Section:
             return self.benchmark.shifted
         if split in self.results.get("ood", []):
             return True
-        return shift.priors_differ(self.questions(self.roles[0]), self.questions(split))
+        return summary.prior_shift(self.questions(self.roles[0]), self.questions(split)) > 0
 
     def questions(self, split: str) -> Columns:
         return self.runs[0].splits[split].questions
@@ -158,12 +149,6 @@ def _scorings(folder: RunFolder, name: Path, notices: list[str]) -> list[Finishe
     return [run, *(other for other in variants if other.variant != run.variant)]
 
 
-def _is_outdated(failure: Path) -> bool:
-    """Tells whether a run that failed in its study has been finished since."""
-    results = RunFolder(failure.with_suffix("")).scores.results_file
-    return results.exists() and results.stat().st_mtime > failure.stat().st_mtime
-
-
 def _find(paths: Iterable[str | Path], notices: list[str]) -> list[FinishedRun]:
     """Returns the finished runs. Notices go on the page, so they hold no path of this machine."""
     runs = {}
@@ -178,7 +163,8 @@ def _find(paths: Iterable[str | Path], notices: list[str]) -> list[FinishedRun]:
             elif folder.path not in runs:
                 runs[folder.path] = _scorings(folder, name, notices)
         for failure in sorted(path.rglob("seed*.failed")):
-            if not _is_outdated(failure):
+            results = RunFolder(failure.with_suffix("")).scores.results_file  # If finished since.
+            if not results.exists() or results.stat().st_mtime <= failure.stat().st_mtime:
                 name = failure.relative_to(path.parent).with_suffix("")
                 notices.append(f"{name} failed. The cause is in {failure.name}, beside its folder.")
     return [run for scorings in runs.values() for run in scorings]

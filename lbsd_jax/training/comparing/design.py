@@ -75,14 +75,6 @@ def _add_priors(run: FinishedRun) -> None:
             outcomes.questions["balancing_weight"] = balancing_weights(outcomes.questions)
 
 
-def _ceiling(section: Section) -> np.ndarray | None:
-    """Returns the best fixed answers' corners by rising holdout score, if a run has them."""
-    for run in section.runs:
-        if run.results.get("blind_ceiling") is not None:
-            return np.reshape(run.results["blind_ceiling"], (-1, 2))[::-1]
-    return None
-
-
 def analysis_of(section: Section, by: Sequence[str] = (), album: Album | None = None) -> Analysis:
     """Analyses a section's runs against its baseline. Breaks their scores down `by` columns."""
     benchmark, baseline, test = section.benchmark, section.baseline_group, section.roles[-1]
@@ -93,6 +85,8 @@ def analysis_of(section: Section, by: Sequence[str] = (), album: Album | None = 
     if "is_common" in questions and len(set(questions["question_type"].tolist())) > 1:
         grouping.setdefault("question_type", questions["question_type"])
     may_shift = len(section.roles) == 2 and benchmark.shifted is not False
+    stored = (run.results.get("blind_ceiling") for run in section.runs)
+    ceilings = [corners for corners in stored if corners is not None]
     design = Design(
         splits=section.splits,
         tests=section.tests,
@@ -102,7 +96,7 @@ def analysis_of(section: Section, by: Sequence[str] = (), album: Album | None = 
         over_seeds=True,
         roles=section.roles,
         tests_seeing=may_shift and benchmark.task == "vqa",
-        ceiling=_ceiling(section),
+        ceiling=np.reshape(ceilings[0], (-1, 2))[::-1] if ceilings else None,  # By rising holdout.
         groups={test: grouping},
         has_photo=album.has if album else None,
     )
