@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from lbsd_jax import columns, console
-from lbsd_jax.benchmarks import scene_drawing
+from lbsd_jax.benchmarks import scenes
 from lbsd_jax.benchmarks.scenes import Scenes
 from lbsd_jax.cli import parsing
 from lbsd_jax.columns import Columns
@@ -48,7 +48,7 @@ def _write(argv: list[str]) -> None:
     folder = local(str(argument.value))
     if argument.name or len(argv) > 1 or folder.exists():
         raise UserError("Give one folder that does not exist yet, as in: experiments.scenes scenes")
-    splits, pictures = scene_drawing.generate(_CLEAR_VERSION)
+    splits, pictures = scenes.generate(_CLEAR_VERSION)
     with storage.replacing_folder(folder) as draft:
         (draft / "images").mkdir()
         for name, pixels in pictures.items():

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lbsd_jax import console
-from lbsd_jax.benchmarks import scene_drawing
+from lbsd_jax.benchmarks import scenes
 from lbsd_jax.benchmarks.base import benchmark_of
 from lbsd_jax.config import SETTINGS, Config, Recipe
 from lbsd_jax.data.prepared import Dataset
@@ -52,7 +52,7 @@ def _with_scenes_version(config: Config) -> Config:
             if records:
                 begun = RunFolder(records[0].parent).config
                 return config.replace(scenes_version=begun.scenes_version)
-    return config.replace(scenes_version=scene_drawing.NEWEST)
+    return config.replace(scenes_version=scenes.NEWEST)
 
 
 def _owner(flag: str) -> str:
