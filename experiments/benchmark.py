@@ -3,6 +3,7 @@
 python -m experiments.benchmark
 python -m experiments.benchmark --laptop=DATA_DIR
 python -m experiments.benchmark --full_size=1 --folder=DIR    (Linux; writes 19 GB there)
+python -m experiments.benchmark --commands
 python -m experiments.benchmark --squad=DATA_DIR
 """
 
@@ -36,6 +37,7 @@ class Flags:
     batch_size: int = setting(512, "Questions in a step.")
     width: int = setting(1024, "The question size and the joint size.")
     laptop: str = setting(None, "Instead, time laptop.flags on the VQA data in this data folder.")
+    commands: bool = setting(False, "Instead, time every command, and its call from Python.")
     full_size: float = setting(None, "Instead, measure the commands on this share of VQA-CP v2.")
     squad: str = setting(None, "Instead, time BERT on the SQuAD prepared in this data folder.")
     encoder: str = setting(None, "With --squad: the encoder, if not BERT-base.")
@@ -56,7 +58,7 @@ def _benchmark() -> None:
     flags = parsing.parse(Flags, parsing.read_arguments(sys.argv[1:], __doc__, FLAGS))
     prepare_for_training()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
-    from experiments.speed import compare, full_size, text, workload
+    from experiments.speed import commands, compare, full_size, text, workload
     from lbsd_jax.training.devices import Devices
 
     if flags.squad:
@@ -69,6 +71,8 @@ def _benchmark() -> None:
         return text.compare(config, steps=flags.steps or 4, turns=flags.turns)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(flags.folder or temporary)
+        if flags.commands:
+            return commands.measure(Path(temporary))
         if flags.full_size:
             return full_size.measure(folder, flags.full_size, flags.steps or 100)
         hardware, pytorch = Devices(Config()), flags.pytorch
