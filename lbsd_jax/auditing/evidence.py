@@ -27,7 +27,7 @@ from lbsd_jax.scoring.outcomes import DEBIASED, MAIN, SHUFFLED, Key
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.scores import variant_remark
 
-Given = Mapping[str, Mapping[str, Sequence[File]]]  # Each pass's files, by model.
+Passes = Mapping[str, Mapping[str, Sequence[File]]]  # Each pass's files, by model.
 _FILLER = re.compile(r"([_.-](predictions?|preds|results?|answers))?(\.\w+)?(\.gz|\.zip)?$")
 
 
@@ -35,11 +35,11 @@ class Evidence(NamedTuple):
     """One split."""
 
     truth: Columns
-    said: dict[Key, Predictions]  # By pass and model.
+    answers: dict[Key, Predictions]  # By pass and model.
 
     def take(self, rows: np.ndarray) -> "Evidence":
-        said = {key: Predictions(**columns.take(vars(self.said[key]), rows)) for key in self.said}
-        return Evidence(columns.take(self.truth, rows), said)
+        taken = {key: columns.take(vars(of_key), rows) for key, of_key in self.answers.items()}
+        return Evidence(columns.take(self.truth, rows), {k: Predictions(**taken[k]) for k in taken})
 
 
 def _names(paths: Sequence[str]) -> list[str]:
@@ -100,17 +100,18 @@ def _replies_of_run(folder: RunFolder, view: str) -> list[Replies]:
     for split in folder.predicted_splits():
         asked, answers, _, signals = folder.outcomes(split)
         if (view, MAIN[1]) in answers:
-            said = replies_of(f"{folder} ({split})", asked["question_id"], answers[view, MAIN[1]])
-            rows = said.rows | {"prompt": asked["question"]}
+            texts = answers[view, MAIN[1]]
+            replies = replies_of(f"{folder} ({split})", asked["question_id"], texts)
+            rows = replies.rows | {"prompt": asked["question"]}
             rows["p_yes"] = signals.get(f"p_yes/{MAIN[1]}", rows["p_yes"])
-            by_split.append(dataclasses.replace(said, rows=rows, split=split))
+            by_split.append(dataclasses.replace(replies, rows=rows, split=split))
     return by_split
 
 
-def read_replies(given: Given, truth: Annotations, renames: Renames) -> dict[Key, list[Replies]]:
+def read_replies(passes: Passes, truth: Annotations, renames: Renames) -> dict[Key, list[Replies]]:
     """Reads every model's files. A run folder also brings its answers about shuffled images."""
     replies = {}
-    for view, models in given.items():
+    for view, models in passes.items():
         for model, paths in models.items():
             run = run_in(paths)
             if run is None:
@@ -127,10 +128,10 @@ def check_splits_apart(splits: Mapping[str, Evidence]) -> None:
     if len(splits) < 2:
         return
     served: dict[tuple[Key, str], tuple[str, tuple]] = {}
-    for name, (truth, said) in splits.items():
+    for name, (truth, answers) in splits.items():
         about = [truth[key] for key in ("question", "image_id", "answer") if key in truth]
-        for key, given in said.items():
-            for place, asked in zip(given.places, zip(*about, strict=True), strict=True):
+        for key, matched in answers.items():
+            for place, asked in zip(matched.places, zip(*about, strict=True), strict=True):
                 first, before = served.setdefault((key, place), (name, asked))
                 if place and first != name and before != asked:
                     raise UserError(
@@ -143,9 +144,9 @@ def check_splits_apart(splits: Mapping[str, Evidence]) -> None:
 def only_answered(evidence: Evidence, name: str) -> Evidence:
     """Returns the questions that every file answers."""
     answered = np.ones(columns.length(evidence.truth), bool)
-    for (view, _), given in evidence.said.items():
+    for (view, _), matched in evidence.answers.items():
         # A failed probe is left out of its own comparison alone.
-        answered &= ~(given.missing if view == DEBIASED else given.absent)
+        answered &= ~(matched.missing if view == DEBIASED else matched.absent)
     answered = ~together.widened(~answered, evidence.truth)
     if not answered.any():
         raise UserError(f"No question of {name} is answered in every file. Audit each on its own.")
@@ -180,10 +181,12 @@ def pooled(splits: Sequence[Evidence]) -> Evidence | None:
     held = [set(zip(*(split.truth[key] for key in keys), strict=True)) for split in splits]
     if len(splits) < 2 or any(a <= b for a, b in itertools.permutations(held, 2)):
         return None
-    said = {}
-    for key in splits[0].said:
-        said[key] = Predictions(**columns.stacked([vars(split.said[key]) for split in splits]))
-    return Evidence(columns.stacked([split.truth for split in splits]), said)
+    answers = {}
+    for key in splits[0].answers:
+        answers[key] = Predictions(
+            **columns.stacked([vars(split.answers[key]) for split in splits])
+        )
+    return Evidence(columns.stacked([split.truth for split in splits]), answers)
 
 
 def read_pairs(path: str, truth: Annotations) -> list[list[str]]:

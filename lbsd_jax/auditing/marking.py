@@ -68,30 +68,28 @@ class _Marker:
         extracted[rows & is_option] = answers[rows & is_option]
         return extracted
 
-    def __call__(self, given: Predictions, trusts_marks: bool) -> tuple[np.ndarray, Grades]:
+    def __call__(self, replies: Predictions, trusts_marks: bool) -> tuple[np.ndarray, Grades]:
         """Returns the extracted answers, and the grades."""
-        truth, answered = self._truth, ~given.missing
-        read = self._scorer.read(given.answers, truth)
+        truth, answered, marks = self._truth, ~replies.missing, replies.marks
+        read = self._scorer.read(replies.answers, truth)
         extracted = self._extracted(read)
         is_known = columns.present(extracted)
         extracted = np.where(is_known, extracted, read)
-        grades = given.graded(self.official, self._scorer)
+        grades = replies.graded(self.official, self._scorer)
         loose = self.loose(extracted)
         if self._scorer.forgives_wording:  # Its rule may accept more than equal answers.
-            by_rule = (self.official(said)["score"] for said in (given.answers, extracted))
+            by_rule = (self.official(texts)["score"] for texts in (replies.answers, extracted))
             loose = np.maximum.reduce([loose, *by_rule])
-        is_marked = trusts_marks & ~np.isnan(given.marks)
+        is_marked = trusts_marks & ~np.isnan(marks)
         # A tool's mark on an option is as good as ours, and may cover rotations that we never saw.
-        with_marks = np.where(choices.has_options(truth), given.marks, np.fmax(given.marks, loose))
-        extracted = np.where(
-            is_marked & (given.marks == 1) & (loose == 0), truth["answer"], extracted
-        )
+        with_marks = np.where(choices.has_options(truth), marks, np.fmax(marks, loose))
+        extracted = np.where(is_marked & (marks == 1) & (loose == 0), truth["answer"], extracted)
         return extracted, grades | {
             "normalised": np.where(answered, self._normalised(read), 0),
             "extracted": np.where(answered, np.where(is_marked, with_marks, loose), 0),
             "answered": answered,
             "readable": answered & (is_known | columns.mapped(_is_number, read, bool)),
-            "read": _is_read(given.answers, is_known, truth) | (loose > 0),
+            "read": _is_read(replies.answers, is_known, truth) | (loose > 0),
             "marked": is_marked,
         }
 
@@ -106,11 +104,10 @@ def _by_group(outcomes: Outcomes, groups: together.Groups) -> Outcomes:
     return one_each._replace(questions=questions, grades=grades, signals=signals)
 
 
-def _confidence(given: Predictions, answers: np.ndarray) -> np.ndarray:
-    by_p_yes = np.select(
-        [answers == "yes", answers == "no"], [given.p_yes, 1 - given.p_yes], np.nan
-    )
-    return np.where(np.isnan(given.confidence), by_p_yes, given.confidence)
+def _confidence(replies: Predictions, answers: np.ndarray) -> np.ndarray:
+    p_yes = replies.p_yes
+    by_p_yes = np.select([answers == "yes", answers == "no"], [p_yes, 1 - p_yes], np.nan)
+    return np.where(np.isnan(replies.confidence), by_p_yes, replies.confidence)
 
 
 def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) -> Outcomes:
@@ -132,14 +129,14 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
         return f"({text})" if len(text) == 1 and text in choices.LETTERS else spell(text)
 
     answers, grades, signals = {}, {}, {}
-    for (view, model), given in evidence.said.items():
+    for (view, model), replies in evidence.answers.items():
         # Passes are compared with one another, so one tool must have marked them all.
-        passes = (said for key, said in evidence.said.items() if key[1] == model)
-        extracted, grades[view, model] = mark(given, all(said.is_marked for said in passes))
-        answers[view, model] = np.where(given.missing, "", columns.mapped(spell, extracted))
+        passes = (other for key, other in evidence.answers.items() if key[1] == model)
+        extracted, grades[view, model] = mark(replies, all(p.is_marked for p in passes))
+        answers[view, model] = np.where(replies.missing, "", columns.mapped(spell, extracted))
         if view == DEBIASED:
-            answers[WRITTEN, model], signals[f"p_yes/{model}"] = given.answers, given.p_yes
-            signals[f"confidence/{model}"] = _confidence(given, answers[view, model])
+            answers[WRITTEN, model], signals[f"p_yes/{model}"] = replies.answers, replies.p_yes
+            signals[f"confidence/{model}"] = _confidence(replies, answers[view, model])
         if view == DEBIASED and "letter" in truth:
             answers[LETTER, model] = as_letters(extracted)
 

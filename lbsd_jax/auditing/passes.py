@@ -102,13 +102,13 @@ def add_passes(
     def add(pass_name: str, name: str, whole: Pass) -> None:
         parts = zip(*(np.split(column, starts) for column in whole), strict=True)
         for split, part in zip(splits.values(), parts, strict=True):
-            split.said[pass_name, name] = _predictions(Pass(*part), split.truth)
+            split.answers[pass_name, name] = _predictions(Pass(*part), split.truth)
 
     for name in PASSES:
         add(name, label, passes[name])
     # Splits may share images, so all are dealt into folds together.
     folds = folds_of(columns.factorize(np.concatenate([*map(images_of, truths)]))[0])
-    chosen = [_labels(s.said[DEBIASED, label].answers, s.truth) for s in splits.values()]
+    chosen = [_labels(s.answers[DEBIASED, label].answers, s.truth) for s in splits.values()]
     true = np.concatenate([_labels(truth["answer"], truth) for truth in truths])
     if (true < 0).all():
         return None
@@ -124,7 +124,7 @@ def prediction_files(splits: Mapping[str, Evidence], models: Iterable[Model]) ->
     for model in (model for model in models if model.corrections):
         names = [corrections.corrected_name(model.label, name) for name in model.corrections or ()]
         for name, split in itertools.product([model.label, *names], splits):
-            ids, replies = splits[split].truth["question_id"], splits[split].said[DEBIASED, name]
+            ids, replies = splits[split].truth["question_id"], splits[split].answers[DEBIASED, name]
             lines = []
             for key, answer, p_yes in zip(ids, replies.answers, replies.p_yes, strict=True):
                 record = {"question_id": official_id(key), "prediction": answer}

@@ -197,7 +197,9 @@ def _paired_rows(truth: Columns, pairs: Sequence[Sequence[str]]) -> Pairs:
 
 def _metric(scorer: VqaScorer, split: Evidence) -> str:
     """Names the rule behind the models' scores."""
-    by_model = {model: split.said[name, model] for name, model in split.said if name == DEBIASED}
+    by_model = {
+        model: split.answers[name, model] for name, model in split.answers if name == DEBIASED
+    }
     marked = [model for model in by_model if by_model[model].is_marked]
     if not marked:
         return scorer.metric

@@ -23,9 +23,8 @@ from lbsd_jax.io.cells import id_text
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.report.formats import as_text, score_table
 from lbsd_jax.scoring import together
-from lbsd_jax.scoring.nli import LabelScorer
 from lbsd_jax.scoring.outcomes import MAIN, Scorer, rounded
-from lbsd_jax.scoring.squad import SpanScorer
+from lbsd_jax.scoring.text import LabelScorer, SpanScorer
 from lbsd_jax.scoring.vqa import Grader, VqaScorer
 
 
@@ -75,7 +74,7 @@ def _read_vqa(request: Request) -> Read:
     whole = splits[0] if len(splits) == 1 else evidence.pooled(splits)
     if whole is None:
         raise UserError(f"{path} has several splits. Score them with `lbsd audit`.")
-    return whole.truth, truth.scorer(request.metric), whole.said[MAIN]
+    return whole.truth, truth.scorer(request.metric), whole.answers[MAIN]
 
 
 def _read_squad(request: Request) -> Read:

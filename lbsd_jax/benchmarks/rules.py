@@ -71,13 +71,13 @@ class Rules:
     def groupings(self, split: Columns) -> Columns:
         """Returns the columns that say which rows belong together. A sample may not show that."""
         ways = [way.groups(split) for way in (self.together, *self.figures.values()) if way]
-        found = {"unit": grouping.connected(ways)} if ways else {}
+        groupings = {"unit": grouping.connected(ways)} if ways else {}
         if self.together:
-            found["together"] = ways[0]
+            groupings["together"] = ways[0]
         # These rows are no independent draws, which their image may already tell.
         if "group" not in split and (self.together or (ways and "image_id" not in split)):
-            found["group"] = columns.mapped(str, ways[0])
-        return found
+            groupings["group"] = columns.mapped(str, ways[0])
+        return groupings
 
     @property
     def description(self) -> str:

@@ -91,8 +91,8 @@ class VqaBenchmark(Benchmark):
 
     @classmethod
     def scorer(cls, version: str, *, official: bool) -> VqaScorer:
-        own = None if official else cls.own_scorer
-        return own() if own else VqaScorer(version, official=official)
+        scorer = None if official else cls.own_scorer
+        return scorer() if scorer else VqaScorer(version, official=official)
 
     @classmethod
     def parts_of(cls, replies: Replies) -> list[Replies]:

@@ -78,8 +78,8 @@ def bytes_of(source: files.Source) -> bytes | bytearray:
     if isinstance(source.place, bytes):
         return source.place
     query = "select data from pictures where digest = ?"
-    if found := _unpacked(source.place).execute(query, [source.member]).fetchall():
-        return found[0][0]
+    if rows := _unpacked(source.place).execute(query, [source.member]).fetchall():
+        return rows[0][0]
     raise UserError(f"{source.path} no longer has the picture {source.member}. Split it again.")
 
 

@@ -1,1 +1,1 @@
-"""Users' and benchmarks' files of questions, answers, options and hints."""
+"""Users' and benchmarks' files of questions, with their answers."""

@@ -17,7 +17,7 @@ from lbsd_jax.io.tables import Table
 from lbsd_jax.scoring import votes, wording
 
 COLUMN = re.compile(r"answers?|multiple_choice_answer|answer_?\d+")
-_HASH = re.compile(r"(?<=\S)#(?=\w)| # ")  # But not in "C#" or "#1".
+_HASH = re.compile(r"(?<=\S)#(?=[^\W\d])| # ")  # But not in "C#" or "room#1".
 Answers = list[list[str]]  # For each question.
 
 

@@ -210,11 +210,11 @@ LAYOUTS = (
 
 def as_ours(table: Table) -> tuple[Table, list[Layout]]:
     """Returns a table under our names, and the layouts that it was found to be in."""
-    found: list[Layout] = []
+    fitting: list[Layout] = []
     for layout in LAYOUTS:
         names = set(table.names) - {""}
         if names >= set(layout.has.split()) and layout.lacks not in names:
             missing = {name: column for name, column in layout.columns.items() if name not in names}
             if converted := layout.convert(table.taking(missing)):
-                table, found = converted, [*found, layout]
-    return table, found
+                table, fitting = converted, [*fitting, layout]
+    return table, fitting

@@ -48,7 +48,7 @@ class Questions:
         return inside(self.columns)
 
     def is_in(self, layout: str) -> bool:
-        return any(found.name == layout for found in self.layouts)
+        return any(fitting.name == layout for fitting in self.layouts)
 
     def require(self, *names: str) -> None:
         """Refuses a table that lacks any of these columns."""
@@ -97,9 +97,9 @@ class Questions:
 
 def _table(file: File, renames: Renames) -> tuple[Table, list[layouts.Layout]]:
     table = read_table(file, marks=_MARKS, aliases=ALIASES, renames=renames)
-    table, found = layouts.as_ours(answers.with_chosen(table))
+    table, fitting = layouts.as_ours(answers.with_chosen(table))
     table.announce(*_OURS, *answers.columns_in(table))
-    return table, found
+    return table, fitting
 
 
 def _joined(asked: Table, annotated: Table, *, may_ask_more: bool) -> Table:
@@ -121,8 +121,8 @@ def _joined(asked: Table, annotated: Table, *, may_ask_more: bool) -> Table:
             f"{annotated.source} (ids {some(unasked)}). They are left out."
         )
     keys = annotations if unanswered or (may_ask_more and not unasked) else questions
-    own = set(annotated.names) - {"image_id", "question"}
-    taken = [name for name in asked.names if name not in {*own, *answers.columns_in(asked)}]
+    stated = set(annotated.names) - {"image_id", "question"}
+    taken = [name for name in asked.names if name not in {*stated, *answers.columns_in(asked)}]
     for key in keys:
         annotations[key][1].update((name, questions[key][1].get(name)) for name in taken)
     return dataclasses.replace(annotated, records=[annotations[key] for key in keys])
@@ -202,8 +202,8 @@ def read_questions(
     rows = np.arange(len(table.records))
     numbers = (f"{id_prefix}{row + 1}" for row in rows)
     keys = columns.texts(table.ids("question_id") if "question_id" in table.names else numbers)
-    found = [layout for _, of_file in parts for layout in of_file]
-    read = Questions({"question_id": keys}, table, found, origin, rows)
+    fitting = [layout for _, of_file in parts for layout in of_file]
+    read = Questions({"question_id": keys}, table, fitting, origin, rows)
     read = _answered(read) if with_answers else read
     read.columns.update(_columns(read.table, needs))
     if "answer" in needs and "answer" not in read.columns:

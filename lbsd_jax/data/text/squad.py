@@ -17,7 +17,7 @@ from lbsd_jax.io import files, id_lists, limits
 from lbsd_jax.io.cells import CUT_LIST, cell_text, id_text, unprinted
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.tables import File, read_table
-from lbsd_jax.scoring.squad import in_sentence
+from lbsd_jax.scoring.text import in_sentence
 
 NAMES = ("question_id", "title", "context", "question", "answers", "answer", "answer_start")
 _ALIASES = {

@@ -20,7 +20,7 @@ from lbsd_jax.data.text.nli import LABELS, TWO_WAY
 from lbsd_jax.data.text.subwords import Subwords
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub
-from lbsd_jax.scoring.nli import LabelScorer, is_entailed
+from lbsd_jax.scoring.text import LabelScorer, is_entailed
 from lbsd_jax.training.tasks.base import Decoded
 from lbsd_jax.training.tasks.text.examples import SPECIAL_TOKENS, TextExamples, token_arrays
 from lbsd_jax.training.tasks.text.task import Encoder, TextTask

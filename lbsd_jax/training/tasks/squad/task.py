@@ -17,7 +17,7 @@ from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.text import sentences
 from lbsd_jax.data.text.squad import in_sentence
 from lbsd_jax.errors import UserError
-from lbsd_jax.scoring.squad import SpanScorer
+from lbsd_jax.scoring.text import SpanScorer
 from lbsd_jax.training.tasks.base import Decoded
 from lbsd_jax.training.tasks.squad.examples import Limits, Windows
 from lbsd_jax.training.tasks.text.task import Encoder, TextTask

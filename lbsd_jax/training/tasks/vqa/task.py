@@ -21,9 +21,9 @@ from lbsd_jax.core.losses.objectives import Sigmoid, Softmax
 from lbsd_jax.data import migrate, store
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
-from lbsd_jax.data.questions import hints
 from lbsd_jax.data.vocabulary import MASK, PAD, SPECIAL_WORDS, Vocabulary, learn_vocabulary
 from lbsd_jax.errors import UserError
+from lbsd_jax.io import id_lists
 from lbsd_jax.scoring import adaptation, priors, wording
 from lbsd_jax.scoring.outcomes import Outcomes
 from lbsd_jax.scoring.vqa import VqaScorer
@@ -158,7 +158,7 @@ class Vqa(Task):
             arrays["answer_ids"], arrays["answer_scores"] = self.vocabulary.targets(train)
         if self.settings.hints:
             ids, regions = train["question_id"], self.image["regions"]
-            arrays["hints"] = hints.read_hints(self.settings.hints, ids, regions)
+            arrays["hints"] = id_lists.read_hints(self.settings.hints, ids, regions)
         return arrays
 
     def examples_about(self, split: Columns, images: np.ndarray, regions: Regions) -> VqaExamples:

@@ -9,7 +9,7 @@ from lbsd_jax import UserError, columns
 from lbsd_jax.data.text import bias_models
 from lbsd_jax.data.text import nli as nli_files
 from lbsd_jax.io.headers import Renames
-from lbsd_jax.scoring.nli import is_entailed
+from lbsd_jax.scoring.text import is_entailed
 from lbsd_jax.training.tasks.nli.task import trimmed
 from tests import golden
 from tests.training.tasks.text import toy

@@ -9,7 +9,7 @@ from lbsd_jax.data.text import sentences
 from lbsd_jax.data.text import squad as squad_files
 from lbsd_jax.data.text.subwords import WordPieces
 from lbsd_jax.io import files
-from lbsd_jax.scoring.squad import grade_spans
+from lbsd_jax.scoring.text import grade_spans
 from lbsd_jax.training.tasks.squad.examples import Limits, Windows
 from lbsd_jax.training.tasks.squad.task import sentence_priors
 from tests import golden
