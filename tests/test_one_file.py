@@ -115,7 +115,8 @@ def test_scoring_and_reporting_load_no_jax(toy_run, toy_data, tmp_path):
     code = (
         "import sys; from lbsd_jax.cli.main import main\n"
         f"assert main(['score', *{files}]) == 0\n"
+        "assert not {'pandas', 'sklearn'} & set(sys.modules)\n"  # A report's AUROC loads both.
         f"assert main(['report', {str(toy_run.workdir)!r}, {f'--out={tmp_path}'!r}]) == 0\n"
-        "assert not {'jax', 'pandas', 'tensorflow_datasets'} & set(sys.modules)"
+        "assert not {'jax', 'tensorflow_datasets'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -99,7 +99,7 @@ def stored_study(tmp_path):
 def rows_of(study_folder):
     (section,), _ = collect([study_folder])
     assert section.baseline_group.label == "plain"
-    return {group.label: len(group.runs) for group in section.recipes}
+    return {group.label: len(group.runs) for group in section.rows}
 
 
 def test_a_stored_study_is_reported_truthfully(stored_study, lbsd, monkeypatch):

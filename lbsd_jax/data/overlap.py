@@ -14,7 +14,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.scoring.wording import fold_answer, opening_words, plain_words
+from lbsd_jax.scoring.wording import comparable, opening_words, plain_words
 
 ALIKE = 0.3  # The share of their words that two questions have in common (Jaccard's index).
 Pair = tuple[int | str, str]  # What is asked about, and what is asked.
@@ -118,8 +118,8 @@ def leak(train: Columns, test: Columns, closest: Nearest) -> Leak:
     By luck, a copied answer is right as often as it is for the others that open alike.
     """
     rows = np.flatnonzero((closest.likeness >= ALIKE) & ~closest.is_repeat)
-    copied = columns.mapped(fold_answer, closest.copied(train)[rows])
-    truths = columns.mapped(fold_answer, test["answer"][rows])
+    copied = columns.mapped(comparable, closest.copied(train)[rows])
+    truths = columns.mapped(comparable, test["answer"][rows])
     openings = columns.mapped(opening_words, test["question"][rows])
     sizes = collections.Counter(openings)
     openings = columns.mapped(lambda opening: opening if sizes[opening] > 1 else "", openings)

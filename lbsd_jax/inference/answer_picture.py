@@ -21,10 +21,10 @@ def _font_with(text: str) -> str:
     matplotlib = importlib.util.find_spec("matplotlib")
     usual = Path(str(matplotlib and matplotlib.origin)).with_name("mpl-data")
     if not text.isascii():
-        from lbsd_jax.report import fonts
+        from lbsd_jax.report import drawing
 
-        if not all(map(fonts.is_built_in, text)):
-            if path := fonts.path_with(text):
+        if not all(map(drawing.is_built_in, text)):
+            if path := drawing.path_with(text):
                 return path
             console.warn("No installed font has all letters, so some show as boxes. Install Noto.")
     return str(usual / "fonts/ttf/DejaVuSans.ttf")

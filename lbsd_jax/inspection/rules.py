@@ -41,7 +41,7 @@ class Rules:
         tables = [train, test] if train else [test]
         self._questions = np.concatenate([table["question"] for table in tables])
         self._rules = WordRules(self._questions)
-        answers = columns.mapped(wording.fold_answer, np.concatenate([t["answer"] for t in tables]))
+        answers = columns.mapped(wording.comparable, np.concatenate([t["answer"] for t in tables]))
         self._labels, self._answers = columns.factorize(answers)
         rows = np.arange(len(answers))
         self.known, self.test = rows[: columns.length(tables[0])], rows[-columns.length(test) :]

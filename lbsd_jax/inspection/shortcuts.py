@@ -26,7 +26,7 @@ from lbsd_jax.data import overlap
 from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.inspection.rules import Rules
 from lbsd_jax.scoring.outcomes import Scorer, Share, percent, rounded
-from lbsd_jax.scoring.wording import fold_answer
+from lbsd_jax.scoring.wording import comparable
 
 FORMAT = 2  # Of inspect.json.
 _MOST_TYPES = 100
@@ -53,7 +53,7 @@ def _by_type(test: Columns, train: Columns | None, scores: np.ndarray) -> list[d
         entry = {"question_type": kind, "questions": len(asked), "blind": percent(scores[asked])}
         for name in (name for name in splits if kind in rows[name]):
             truths = splits[name]["answer"][rows[name][kind]]
-            answers = collections.Counter(map(fold_answer, truths))
+            answers = collections.Counter(map(comparable, truths))
             ((answer, count),) = answers.most_common(1)
             entry[name] = {"answer": answer, "share": percent(count, answers.total())}
         entries.append(entry)
@@ -131,7 +131,7 @@ def pruned(split: Columns, chance: np.ndarray) -> tuple[Rows, list[dict]]:
 def _repeats(test: Columns) -> Columns:
     """Marks questions that are asked again of the same picture, and those whose answers differ."""
     asked = columns.factorize(overlap.pairs_of(test, *same_pictures(test)))[0]
-    answers = columns.factorize(columns.mapped(fold_answer, test["answer"]))[0]
+    answers = columns.factorize(columns.mapped(comparable, test["answer"]))[0]
     distinct_answers = np.bincount(np.unique(np.stack([asked, answers]), axis=1)[0])
     return {"repeated": np.bincount(asked)[asked] > 1, "conflicting": distinct_answers[asked] > 1}
 

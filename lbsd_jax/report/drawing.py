@@ -1,19 +1,67 @@
-"""The look that all figures share."""
+"""The look that all figures share, and fonts for the scripts that they and LaTeX lack."""
 
 import collections
 import contextlib
+import functools
 import math
+import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
+from matplotlib import font_manager, ft2font
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from lbsd_jax import console
-from lbsd_jax.report import fonts
+
+
+def script_of(mark: str) -> str:
+    return unicodedata.name(mark, "OTHER").split()[0].title().replace("Cjk", "CJK")
+
+
+@functools.cache
+def _installed() -> list[tuple[str, str]]:
+    """Returns each font's family and path. Matplotlib's own list misses those installed later."""
+    ranked = []
+    for path in font_manager.findSystemFonts():
+        with contextlib.suppress(RuntimeError, OSError):
+            font = ft2font.FT2Font(path)
+            if font.scalable and "last resort" not in font.family_name.lower():
+                plain = font.style_name in ("Regular", "Book")
+                ranked.append((not plain, "Sans" not in font.family_name, font.family_name, path))
+    return [(family, path) for _, _, family, path in sorted(ranked)]
+
+
+def is_built_in(mark: str) -> bool:
+    return ord(mark) in _letters(font_manager.findfont("DejaVu Sans"))
+
+
+@functools.cache
+def _letters(path: str) -> frozenset[int]:
+    return frozenset(ft2font.FT2Font(path).get_charmap())
+
+
+@functools.cache
+def _registered(family: str, path: str) -> str:
+    font_manager.fontManager.addfont(path)
+    return family
+
+
+def family_with(text: str) -> str | None:
+    """Returns an installed font that has every character of `text`."""
+    for family, path in _installed():
+        if _letters(path).issuperset(map(ord, text)):
+            return _registered(family, path)
+    return None
+
+
+def path_with(text: str) -> str | None:
+    """Returns the file of that font."""
+    return next((path for _, path in _installed() if _letters(path) >= {*map(ord, text)}), None)
+
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -55,9 +103,9 @@ def make_legible(figure: Figure) -> None:
     texts = figure.findobj(Text)
     scripts: dict[str, str] = collections.defaultdict(str)
     for mark in sorted({mark for text in texts for mark in text.get_text()}):
-        if mark.isprintable() and not fonts.is_built_in(mark):
-            scripts[fonts.script_of(mark)] += mark
-    families = {script: fonts.family_with(marks) for script, marks in scripts.items()}
+        if mark.isprintable() and not is_built_in(mark):
+            scripts[script_of(mark)] += mark
+    families = {script: family_with(marks) for script, marks in scripts.items()}
     for text in texts:
         if not text.get_text().isascii():
             text.set_fontfamily(["DejaVu Sans", *filter(None, families.values())])

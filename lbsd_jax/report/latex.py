@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lbsd_jax.analysis.analysis import Analysis
-from lbsd_jax.report import fonts
+from lbsd_jax.report import drawing
 from lbsd_jax.report.formats import Table, control_title
 from lbsd_jax.scoring.outcomes import CONTROL, Key, rounded
 
@@ -72,7 +72,7 @@ def as_latex(table: Table) -> str:
 
 
 def _in_its_font(run: re.Match[str]) -> str:
-    script, family = fonts.script_of(run[0][0]), fonts.family_with(run[0]) or "Noto Sans"
+    script, family = drawing.script_of(run[0][0]), drawing.family_with(run[0]) or "Noto Sans"
     shaping = f"[Script={script}]" if script in _SHAPED.split() else ""
     return f"\\script{shaping}{{{latex_text(family)}}}{{{run[0]}}}"
 

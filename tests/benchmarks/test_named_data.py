@@ -41,7 +41,7 @@ def test_a_study_on_named_splits_ends_with_scores_and_names_the_blind_winner(fol
     results = lbsd_jax.load(folder / "st/Late-CP/plain/seed0").results
     assert (results["dataset"], results["selection"]) == ("Late-CP", "val")
     assert set(results["scores"]) == {"holdout", "val", "turned", "same"}
-    ending = " ".join(printed.rpartition("finished")[2].split())
+    ending = " ".join(printed.split())
     assert (
         "Late-CP: Scores" in ending
         and "On turned: Without an image, the inverted prior scores 91.0" in ending

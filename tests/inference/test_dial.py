@@ -64,7 +64,7 @@ def test_a_variant_is_saved_beside_the_results_and_is_a_row_of_its_own(run, tmp_
     assert "variants/logit_adjustment=4" in lbsd("evaluate", run.workdir, "--logit_adjustment=4")
     assert before.items() < toy.snapshot(run.workdir).items()
     (section,), notices = collect([tmp_path])
-    assert [(group.label, len(group.runs)) for group in section.recipes] == [
+    assert [(group.label, len(group.runs)) for group in section.rows] == [
         ("LBSD plain,lmh", 2),
         ("LBSD plain,lmh [evaluated with logit_adjustment=4]", 1),
     ]

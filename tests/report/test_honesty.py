@@ -139,7 +139,7 @@ def test_runs_that_mark_the_same_answers_differently_are_not_pooled(toy_run, tmp
     for seed, graded in enumerate((test, test._replace(grades=as_votes), test)):
         planted.run(toy_run, tmp_path / str(seed), {"test": graded}, seed=seed)
     sections, (notice,) = collect([tmp_path])
-    assert [len(section.recipes[0].runs) for section in sections] == [2, 1] and "marking" in notice
+    assert [len(section.rows[0].runs) for section in sections] == [2, 1] and "marking" in notice
 
 
 def test_a_figure_is_rounded_once(toy_run, tmp_path):
@@ -202,7 +202,7 @@ def drawn(drawings):
 
 def test_v6_and_v7_the_main_figure_draws_what_the_tables_compare_with(toy_run):
     (section,), _ = collect([toy_run.workdir])
-    (group,), analysis = section.recipes, analysis_of(section)
+    (group,), analysis = section.rows, analysis_of(section)
     points = [(0, 90, 30), (1, 70, 60), (2, 40, 20)]  # Past 1, adjusting ruins test as well.
     group.curves = [[dict(zip(("adjustment", "holdout", "test"), p, strict=True)) for p in points]]
     group.plain = group

@@ -164,12 +164,12 @@ def test_only_runs_that_differ_by_seed_are_pooled(photo_run, toy_run, tmp_path):
     }.items():
         relabelled(toy_run, tmp_path / name, **config)
     sections, notices = collect([tmp_path, photo_run.workdir])
-    assert [[len(group.runs) for group in section.recipes] for section in sections] == [
+    assert [[len(group.runs) for group in section.rows] for section in sections] == [
         [2, 1],
         [1],
         [1],
     ]
-    assert sections[0].recipes[1].label == "LBSD lmh,lmh [top_k=2]"
+    assert sections[0].rows[1].label == "LBSD lmh,lmh [top_k=2]"
     assert "neither pooled nor compared" in notices[0] and "seed 0 twice" in notices[1]
 
 

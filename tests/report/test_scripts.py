@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from lbsd_jax.data.vocabulary import Vocabulary
-from lbsd_jax.report import fonts
+from lbsd_jax.report import drawing
 from lbsd_jax.scoring import wording
 from tests import toy
 
@@ -70,7 +70,7 @@ def test_an_old_run_keeps_its_tokeniser(run, tmp_path):
 def test_labels_survive_in_file_names_latex_and_figures(run, tmp_path, lbsd):
     flags = f"--out={tmp_path}", "--by=部位", "--by=医院", "--name=plain=红色两只"
     printed = lbsd("report", run.workdir, *flags)
-    assert ("Install Noto Sans CJK" in printed) == (fonts.family_with("红色两只") is None)
+    assert ("Install Noto Sans CJK" in printed) == (drawing.family_with("红色两只") is None)
     assert "胸" in (tmp_path / "tables/custom-by-部位.tex").read_text("utf-8")
     assert "दिल्ली" in (tmp_path / "tables/custom-by-医院.tex").read_text("utf-8")
     for engine in filter(shutil.which, ("pdflatex", "xelatex")):

@@ -86,18 +86,18 @@ class Section:
 
     def __init__(self, title: str, groups: Sequence[SeedGroup], baseline: str | None) -> None:
         self.title, self._baseline = title, baseline
-        self.recipes = [group for group in groups if not group.scores_only]  # Variants come last.
+        self.rows = [group for group in groups if not group.scores_only]  # Variants come last.
         self.estimates = [group for group in groups if group.scores_only]
-        self.trained = [group for group in self.recipes if not group.variant] or self.recipes
+        self.trained = [group for group in self.rows if not group.variant] or self.rows
         self.groups = []  # Each row's first student, and after a pair's, its ensemble.
-        for group in self.recipes:
+        for group in self.rows:
             for other in reversed(self.trained):
                 if other.is_plain and other.config.backbone == group.config.backbone:
                     group.plain = other
             self.groups.append(group)
             if group.is_pair:
                 self.groups.append(SeedGroup(f"{group.label} (ensemble)", group.runs, "ensemble"))
-        self.runs = [run for group in self.recipes for run in group.runs]
+        self.runs = [run for group in self.rows for run in group.runs]
         self.data, self.results = self.runs[0].identity.data, self.runs[0].results
         self.benchmark = reported_as(self.data["dataset"])
 

@@ -41,7 +41,7 @@ def _values(section: Section, split: str, column: str) -> np.ndarray:
             return values_of(run.splits[split].questions, column, section.title, "--by")
     splits = _prepared_splits(section)
     if splits is None:
-        data_dir = section.recipes[0].config.data_dir
+        data_dir = section.rows[0].config.data_dir
         raise UserError(
             f"--by={column} reads that column from the runs' prepared data, and {data_dir} no "
             f"longer has it. Bring it back, prepare the same files with --data_dir={data_dir}, "
@@ -78,7 +78,7 @@ def _add_priors(run: FinishedRun) -> None:
 def analysis_of(section: Section, by: Sequence[str] = (), album: Album | None = None) -> Analysis:
     """Analyses a section's runs against its baseline. Breaks their scores down `by` columns."""
     benchmark, baseline, test = section.benchmark, section.baseline_group, section.roles[-1]
-    for group in section.recipes:
+    for group in section.rows:
         _add_priors(group.runs[0])
     grouping = {column: _values(section, test, column) for column in by}
     questions = section.questions(test)

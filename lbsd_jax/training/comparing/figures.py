@@ -28,7 +28,7 @@ _LINES = ("-", "--", ":")
 
 def _styled(section: Section) -> Iterator[tuple[SeedGroup, str, str]]:
     """Yields each row with its colour and marker."""
-    return zip(section.recipes, itertools.cycle(COLORS), itertools.cycle(MARKERS), strict=False)
+    return zip(section.rows, itertools.cycle(COLORS), itertools.cycle(MARKERS), strict=False)
 
 
 def _draw_rivals(panel: Axes, section: Section, corners: np.ndarray | None) -> None:
@@ -111,7 +111,7 @@ def curves_figure(section: Section, analysis: Analysis) -> Drawings:
     """Draws the loss, the holdout score, KL and GU over the epochs."""
     titles = {"loss_1": "training loss", "holdout/student_1": "holdout (%)"}
     titles |= {"kl": "KL between students", "gu": "GU"}
-    histories = [[run.history() for run in group.runs] for group in section.recipes]
+    histories = [[run.history() for run in group.runs] for group in section.rows]
     keys = [key for key in titles if any(key in seeds[0][0] for seeds in histories)]
     figure, axes = panels(len(keys), 1.35)
     for panel, key in zip(axes, keys, strict=True):

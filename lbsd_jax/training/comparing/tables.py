@@ -41,7 +41,7 @@ def headline_table(section: Section, analysis: Analysis) -> Table:
     if is_shifted := len(section.roles) == 2 and section.is_ood(section.roles[1]):
         inside, outside = section.roles
         titles |= {inside: f"ID ({inside})", outside: f"OOD ({outside})"}
-    for group in section.recipes:
+    for group in section.rows:
         scores: Figures = {titles[split]: analysis.score(split, group.label) for split in titles}
         if is_shifted:
             scores["harmonic mean"] = analysis.balance[group.label]["harmonic_mean"]
@@ -54,7 +54,7 @@ def headline_table(section: Section, analysis: Analysis) -> Table:
     for group in section.trained:
         if group.is_plain and (row := _with_labels(group, titles, section.benchmark.headline)):
             rows.append(row)
-    if len(rows) > len(section.recipes):
+    if len(rows) > len(section.rows):
         note += (
             " The row for reference is no method, and is not ranked: its priors were adapted to "
             "labelled test questions, which are left out of its score."
@@ -93,7 +93,7 @@ def gap_table(analyses: Sequence[tuple[Section, Analysis]]) -> Table | None:
             continue
         titles = (f"{side.benchmark.title} {side.roles[-1]}" for side in (changed, usual))
         header = ["method", *titles, "gap index", "harmonic mean"]
-        for group, twin in itertools.product(changed.recipes, usual.recipes):
+        for group, twin in itertools.product(changed.rows, usual.rows):
             same_settings = group.runs[0].identity.recipe == twin.runs[0].identity.recipe
             if same_settings and group.variant == twin.variant:
                 test = of_changed.score(changed.roles[-1], group.label)
@@ -162,9 +162,9 @@ def _name(group: SeedGroup, several_backbones: bool) -> str:
 
 def _names(section: Section) -> list[str]:
     """Returns the papers' names, with the rows' settings where those do not tell them apart."""
-    several_backbones = len({group.config.backbone for group in section.recipes}) > 1
+    several_backbones = len({group.config.backbone for group in section.rows}) > 1
     trained, names = [_name(group, several_backbones) for group in section.trained], []
-    for group in section.recipes:
+    for group in section.rows:
         name = _name(group, several_backbones)
         settings = group.label.removeprefix(group.runs[0].name).replace("] [", ", ").strip(" []")
         is_shared = trained.count(name) > 1
@@ -195,14 +195,14 @@ def _published(section: Section, places: Places) -> dict[str, list[Row]]:
 
 
 def _caption(section: Section, analysis: Analysis, has_published: bool) -> str:
-    counts = sorted({len(group.runs) for group in section.recipes})
+    counts = sorted({len(group.runs) for group in section.rows})
     seeds = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
     spread = "One seed" if seeds == "1" else f"Mean ± standard deviation over {seeds} seeds"
     title = section.benchmark.title or section.data["dataset"]
     sentences = [f"Results on {title}, in percent: {section.results['metric']}."]
     sentences.append(f"{spread}; the epoch is {SELECTIONS[section.data['select']]}.")
     sentences += [section.features_note, *latex.ranking_caption(analysis)]
-    if any(group.is_pair for group in section.recipes):
+    if any(group.is_pair for group in section.rows):
         sentences.append("LBSD is scored by its first student.")
     if has_published:
         sentences.append(
@@ -215,7 +215,7 @@ def paper_table(section: Section, analysis: Analysis, label: str) -> str:
     """Returns the LaTeX of a section's methods, blind controls and published figures."""
     places = []
     for split in section.main_splits:
-        figures = list(analysis.splits[split].by_seed[section.recipes[0].label])[:4]
+        figures = list(analysis.splits[split].by_seed[section.rows[0].label])[:4]
         if len(section.main_splits) > 2 and split != section.roles[-1]:
             figures = [analysis.design.headline]
         places += [(split, figure) for figure in figures]

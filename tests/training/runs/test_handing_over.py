@@ -134,7 +134,7 @@ def test_other_pretrained_weights_in_the_same_folder_are_another_run(toy_run, tm
         made["config"] |= {"seed": seed, "encoder": config.encoder}
         record.write_text(json.dumps(made))
     (section,), _ = collect([tmp_path])
-    assert [len(group.runs) for group in section.recipes] == [2, 1]
+    assert [len(group.runs) for group in section.rows] == [2, 1]
     assert lbsd_jax.train(config).results == toy_run.results
     weights.write_text("fine-tuned")
     with pytest.raises(lbsd_jax.UserError, match="pretrained weights"):

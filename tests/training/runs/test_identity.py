@@ -25,7 +25,7 @@ assert lbsd_jax.Config().plain_novelty == 1
 assert study.main(Path(), [*pinned["study"], "--seeds=0,1,2"]) == 0
 assert all(default_workdir(lbsd_jax.Config(**typed)) == name for typed, name in pinned["names"])
 (comparison,), notices = collect(["study"])
-print([len(group.runs) for group in comparison.recipes], notices)
+print([len(group.runs) for group in comparison.rows], notices)
 """
 
 
@@ -68,7 +68,7 @@ def test_a_users_method_may_gain_an_option(toy_run, tmp_path):
         made["config"] |= {"students": ["mine", "mine"], "options": gained, "seed": seed}
         record.write_text(json.dumps(made))
     (comparison,), _ = collect([tmp_path])
-    assert [len(group.runs) for group in comparison.recipes] == [2]
+    assert [len(group.runs) for group in comparison.rows] == [2]
     before, now = (RunFolder(tmp_path / name).identity for name in "01")
     assert before.other_settings(now) == ["--seed: 0 before, 1 now"]
 
