@@ -45,7 +45,7 @@ class Table:
 
     def missing(self, absent: Sequence[str], remedy: str = "") -> UserError:
         names = [self.origins.get(name, name) for name in self.names]
-        if all(map(str.isdecimal, names)):
+        if names and all(map(str.isdecimal, names)):
             firsts = (self.texts(name)[0][:30] for name in self.names)
             names = [f"{name} ({first})" for name, first in zip(names, firsts, strict=True)]
             names[0] = f"no names in its first line, only the columns {names[0]}"

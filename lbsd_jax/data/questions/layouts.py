@@ -70,16 +70,16 @@ def _inner(table: Table, column: str, key: str) -> Table | None:
 def _from_lmms_eval(table: Table) -> Table:
     """A log has the prompt as `input` and the truth as `target`, and may have the whole `doc`."""
     records = []
-    for place, record in table.records:
+    for (place, record), number in zip(table.records, table.required("doc_id"), strict=True):
         doc = record["doc"] if isinstance(record.get("doc"), dict) else {}
         doc = {column_name(name): cell for name, cell in doc.items()}
         if not any(map(answers.COLUMN.fullmatch, (*doc, *table.chosen))):
             logged = [cell for cell in record.values() if isinstance(cell, dict)]
             truths = (cell.get(name) for cell in logged for name in ("ground_truth", "answer"))
             doc["answer"] = record.get("target") or next(filter(None, truths), record.get("target"))
-        chosen = {name: record[name] for name in table.chosen}
-        ours = {"question_id": record["doc_id"], "input": record.get("input")}
-        records.append((place, ours | doc | chosen | {"doc_id": record["doc_id"]}))
+        chosen = {name: record.get(name) for name in table.chosen}
+        ours = {"question_id": number, "input": record.get("input")}
+        records.append((place, ours | doc | chosen | {"doc_id": number}))
     return dataclasses.replace(table, records=records)
 
 

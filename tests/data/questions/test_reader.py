@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pandas
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lbsd_jax import UserError
 from lbsd_jax.data.questions.reader import read_questions
@@ -225,3 +227,27 @@ def test_a_json_file_may_be_one_long_line(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "LINE_BYTES", 1024)
     (tmp_path / "t.json").write_text(json.dumps([{"image": 1, "question": "Why?"}] * 100))
     assert len(read_questions([tmp_path / "t.json"]).rows) == 100
+
+
+_NAMES = """question question_id image image_id answer answers text prompt input index doc_id doc
+filtered_resps sentf labelf sent label questions qas messages picture parquet path gt_answer choices
+correct_choice_idx is_balanced types structural role content 1""".split()
+_CELLS = st.recursive(
+    st.sampled_from([None, 0, 1.5, True, "", "yes", "user", "Why?", "[1", "a#b"]),
+    lambda cells: (
+        st.lists(cells, max_size=2) | st.dictionaries(st.sampled_from(_NAMES), cells, max_size=3)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.dictionaries(st.sampled_from(_NAMES), _CELLS, max_size=8), min_size=1, max_size=2)
+)
+def test_any_mixture_of_layouts_is_read_or_refused(rows):
+    try:
+        read = read_questions([rows], needs=["question"])
+        assert all(read.scored().with_options()["question"])
+    except UserError as error:
+        assert "The table" in str(error)
