@@ -27,6 +27,7 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/train.md
+      - tutorials/deploy.md
       - tutorials/audit.md
       - tutorials/inspect.md
   - How-to:

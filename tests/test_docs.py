@@ -1,5 +1,6 @@
 """The docs' commands are run as they are written."""
 
+import csv
 import gzip
 import json
 import os
@@ -20,6 +21,9 @@ import lbsd_jax
 from experiments import FLAG_FILES
 from lbsd_jax import core
 from lbsd_jax.cli.experiment import FLAGS
+from lbsd_jax.training.comparing.collection import collect
+from lbsd_jax.training.comparing.design import analysis_of
+from lbsd_jax.training.comparing.tables import headline_table
 from tests import toy
 
 ROOT = Path(__file__).parent.parent
@@ -209,6 +213,35 @@ def test_the_training_tutorial(tmp_path):
     # What the page says of them holds on any machine.
     assert lead("scores", "holdout") < -10 < 10 < lead("scores", "test")
     assert lead("shuffled_images", "test") > lead("scores", "test") / 2
+
+
+# The recommended extractor and backbone would take minutes, and have tests of their own.
+SMALL = (
+    ("google/siglip2-base-patch16-224", "pixels --pixels=24 --grid=3"),
+    ("siglip_plain", "plain_alone"),
+)
+
+
+@pytest.mark.slow
+def test_the_deployment_tutorial(tmp_path):
+    shorter = ("--workdir=runs/home", "--workdir=runs/home --epochs=8"), ("=0.1", "=0.3")
+    printed, _ = follow("deploy", tmp_path, *SMALL, *shorter)
+    assert "--flagfile=plain_alone.flags --data_dir=data" in printed
+    about = lbsd_jax.load(tmp_path / "model").results["adaptation"]
+    assert about["after_gain"]["low"] > 10
+    truths = map(json.loads, (tmp_path / "new.jsonl").read_text().splitlines())
+    rows = zip(csv.DictReader((tmp_path / "answers.csv").open()), truths, strict=True)
+    right = [
+        row["prediction"] == true["answer"] for row, true in rows if row["abstains"] == "false"
+    ]
+    assert len(right) > 50 and np.mean(right) > 0.7
+    home = lbsd_jax.load(tmp_path / "runs/home")
+    row, split = home.results["with_labels"]["test"], (tmp_path / "split/test.jsonl").read_text()
+    assert (row["labels"], row["questions"]) == (300, len(split.splitlines()) - 300)
+    assert row["low"] < home.results["scores"]["test"]["student_1"]["overall"] < row["high"]
+    (section,), _ = collect([home.workdir])
+    last_row = " ".join(headline_table(section, analysis_of(section)).texts[-1])
+    assert "300 labels" in last_row and f"{row['scores']['overall']:.2f} (" in last_row
 
 
 @pytest.mark.download
