@@ -101,7 +101,7 @@ def experiment(capsys):
 @pytest.fixture(scope="module")
 def browser():
     """The system's Chromium. CI installs it."""
-    from playwright.sync_api import sync_playwright
+    sync_playwright = pytest.importorskip("playwright.sync_api").sync_playwright
 
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not installed")

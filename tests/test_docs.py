@@ -48,6 +48,17 @@ def shell(script, folder, xla_flags=os.environ["XLA_FLAGS"]):
     return done.stdout
 
 
+# The recommended extractor and backbone would take minutes, and have tests of their own.
+SMALL = (
+    ("google/siglip2-base-patch16-224", "pixels --pixels=24 --grid=3"),
+    ("siglip_plain", "plain_alone"),
+)
+
+
+def small(script):
+    return script.replace(*SMALL[0]).replace(*SMALL[1])
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_flag_files_exist(page):
     text = page.read_text("utf-8")
@@ -164,10 +175,8 @@ def test_vqa_rad_as_the_docs_prepare_train_and_audit_it(real_data, tmp_path):
             gzip.decompress((real_data / f"vqa_rad/{name}.gz").read_bytes())
         )
     (tmp_path / "images").symlink_to(real_data / "vqa_rad/images")
-    script = blocks("docs/how-to/own-data.md", "sh")[1].replace(
-        "--students", "--epochs=1 --students"
-    )
-    printed = shell(script.replace("--features", "--model=pixels --pixels=12 --features"), tmp_path)
+    script = small(blocks("docs/how-to/own-data.md", "sh")[1])
+    printed = shell(script.replace("--workdir", "--epochs=1 --workdir"), tmp_path)
     assert "test (its priors differ" in printed and "With the images shuffled" in printed
     assert "by image_organ" in (tmp_path / "audit/index.html").read_text("utf-8")
 
@@ -213,13 +222,6 @@ def test_the_training_tutorial(tmp_path):
     # What the page says of them holds on any machine.
     assert lead("scores", "holdout") < -10 < 10 < lead("scores", "test")
     assert lead("shuffled_images", "test") > lead("scores", "test") / 2
-
-
-# The recommended extractor and backbone would take minutes, and have tests of their own.
-SMALL = (
-    ("google/siglip2-base-patch16-224", "pixels --pixels=24 --grid=3"),
-    ("siglip_plain", "plain_alone"),
-)
 
 
 @pytest.mark.slow

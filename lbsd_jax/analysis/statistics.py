@@ -8,16 +8,17 @@ t interval. A score gets the binomial interval at its effective sample size (Kor
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
+import scipy  # It loads its parts when they are first used.
 from jaxtyping import Float, Int
 
 from lbsd_jax.scoring.outcomes import Share
 
 LEVEL = 0.05
-_Z = float(scipy.special.ndtri(1 - LEVEL / 2))
+_Z = NormalDist().inv_cdf(1 - LEVEL / 2)
 _NO_VARIANCE = 1e-24
 Clusters = Int[np.ndarray, " questions"]  # Each question's image or group, numbered from 0.
 

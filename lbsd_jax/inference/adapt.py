@@ -83,8 +83,8 @@ def findings(fitted: Adaptation) -> list[str]:
         f"{about['groups']:,} groups by {about['grouped_by']}. Each is scored by a fit that did "
         "not see its group, with a 95% interval.",
         f"The score was {text['before']}, and is {text['after']}: a gain of {text['after_gain']}.",
-        f"Each question type's commonest label, given without the model, scores "
-        f"{text['commonest']}: a gain of {text['commonest_gain']}. The model answers new types.",
+        f"Without the model, each question type's commonest label scores {text['commonest']}: a "
+        f"gain of {text['commonest_gain']}. For a type with no label, that uses the model.",
     ]
     if about["unknown_answers"]:
         sentences.append(

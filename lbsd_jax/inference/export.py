@@ -123,7 +123,7 @@ def _check_same_answers(run: Folder, original: Model, sorted_one: Model) -> None
         split = answerer.typed({"question": questions})
         examples = task.examples_about(split, np.zeros(len(questions), int), regions)
         logits.append(answerer.outputs(examples.in_one_shape(), ranked=True)["logits"])
-    if not np.allclose(*logits, atol=1e-3):
+    if not np.allclose(logits[0], logits[1], atol=1e-3):
         raise UserError(
             "This run's own code reads the ids of words, whose order spells out training's "
             "questions, so it cannot be exported. Have it read the backbone's vectors instead."

@@ -25,7 +25,7 @@ FORMAT, _UNADAPTED = 2, 1
 RECORD, VOCABULARY, WEIGHTS = "lbsd_model.json", "vocabulary.json", "model.safetensors"
 CARD = "README.md"
 _PARAMS, _STATISTICS, _ADAPTATION = "params/", "statistics/", "adaptation/"
-_NO_PATHS = {name: field.default for name, field in SETTINGS.items() if field.metadata["path"]}
+_NO_PATHS: dict[str, Any] = {k: v.default for k, v in SETTINGS.items() if v.metadata["path"]}
 Arrays = dict[str, np.ndarray]
 
 

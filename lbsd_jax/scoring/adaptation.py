@@ -94,6 +94,6 @@ def commonest(labels: Labels, answers: np.ndarray, fallback: np.ndarray) -> np.n
     for rows in folds(labels.groups):
         counts = np.zeros((labels.types.max() + 1, len(texts)), int)
         np.add.at(counts, (labels.types[~rows], codes[~rows]), 1)
-        known = rows & counts.any(axis=1)[labels.types]
+        known = rows & (counts.sum(axis=1)[labels.types] > 0)
         guesses[known] = columns.texts(texts)[counts.argmax(axis=1)[labels.types[known]]]
     return guesses

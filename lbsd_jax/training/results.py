@@ -91,8 +91,8 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         results["logit_adjustment"] = config.logit_adjustment
         results |= _against_the_prior(predictor.task, dataset, scored)
         is_plain = config.students == ("plain",) and not (config.logit_adjustment or changes)
-        for name, split in dataset.splits.items():
-            is_large_test = name not in NOT_TESTS and len(split.get("answer", ())) >= _LARGE_TEST
+        for name, table in dataset.splits.items():
+            is_large_test = name not in NOT_TESTS and len(table.get("answer", ())) >= _LARGE_TEST
             if is_plain and is_large_test:
                 row = score_with_labels(predictor, params, dataset, name)
                 results.setdefault("with_labels", {})[name] = row

@@ -112,7 +112,7 @@ def score_with_labels(
         answered = predictor(params, examples.quick_to_compile(), ranked=ranked, tables=tables)
         return answered["debiased"]["student_1"]
 
-    tables = {"offsets": task.no_offsets(), "temperature": np.float32(1)}
+    tables: dict[str, Any] = {"offsets": task.no_offsets(), "temperature": np.float32(1)}
     labels = task.labelled(labelled, outputs(labelled, tables, ranked=True)["logits"])
     tables["offsets"] = adaptation.fit_offsets(labels, len(tables["offsets"]))
     grades = task.scorer.grader(rest)(task.labels[outputs(rest, tables, ranked=False)["class"]])

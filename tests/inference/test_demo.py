@@ -38,16 +38,14 @@ def opened(browser, run, folder, stop=signal.SIGTERM):
 
 def expect_answers(page, answer):
     """Waits until the first student's answers are these, to the percent."""
-    from playwright.sync_api import expect
-
+    expect = pytest.importorskip("playwright.sync_api").expect
     text = r"\s*".join(rf"{text}\s*{round(100 * p)}%" for text, p in answer.answers)
     expect(page.locator(".output-class").first.locator("..")).to_contain_text(re.compile(text))
 
 
 @pytest.mark.slow
 def test_uploaded_files_get_the_answers_of_ask(browser, seeing_run, tmp_path):
-    from playwright.sync_api import expect
-
+    expect = pytest.importorskip("playwright.sync_api").expect
     expect.set_options(timeout=60_000)
     scan = np.tile(np.uint16([1000, 1000, 1000, 3000]), (4, 1))  # Pillow would clip it to white.
     Image.fromarray(scan).save(tmp_path / "scan.png")

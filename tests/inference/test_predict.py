@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import lbsd_jax
@@ -147,3 +148,18 @@ def test_a_stored_adapted_model_answers_and_abstains_as_it_did():
     color = model.ask(toy.features(41), "What color is it?")
     assert (color.answer, color.abstains) == ("white", False)
     assert model.ask(toy.features(41), "How many things?").abstains
+
+
+@pytest.mark.slow
+def test_the_pictures_may_be_inside_the_table(seeing_run, tmp_path):
+    images = seeing_run.workdir.parent / "images"
+    rows = [
+        {"image": {"bytes": (images / f"{row['image_id']}.png").read_bytes(), "path": None}}
+        | {"question": row["question"], "answer": row["answer"]}
+        for row in QUESTIONS
+    ]
+    table = tmp_path / "site.parquet"
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), table)
+    assert seeing_run.predict(table) == seeing_run.predict(QUESTIONS, images)
+    about = seeing_run.adapt(table, out=tmp_path / "model").results["adaptation"]
+    assert about["groups"] == 4  # The pictures of one colour are the same.
