@@ -1,4 +1,4 @@
-"""A user's own questions, at sizes that suit their number: see `lbsd_jax.benchmarks.custom`."""
+"""A user's own questions, at sizes that suit their number: see `lbsd_jax.benchmarks.vqa`."""
 
 import sys
 

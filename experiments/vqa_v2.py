@@ -1,4 +1,4 @@
-"""VQA v2, at the LBSD paper's sizes and schedule: see `lbsd_jax.benchmarks.vqa_v2`."""
+"""VQA v2, at the LBSD paper's sizes and schedule: see `lbsd_jax.benchmarks.official_vqa`."""
 
 import sys
 

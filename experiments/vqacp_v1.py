@@ -1,4 +1,4 @@
-"""VQA-CP v1, at the LBSD paper's sizes and schedule: see `lbsd_jax.benchmarks.vqacp_v1`."""
+"""VQA-CP v1, at the LBSD paper's sizes and schedule: see `lbsd_jax.benchmarks.official_vqa`."""
 
 import sys
 

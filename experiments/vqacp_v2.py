@@ -1,4 +1,4 @@
-"""VQA-CP v2, at the LBSD paper's sizes and schedule: see `lbsd_jax.benchmarks.vqacp_v2`."""
+"""VQA-CP v2, at the LBSD paper's sizes and schedule: see `lbsd_jax.benchmarks.official_vqa`."""
 
 import sys
 

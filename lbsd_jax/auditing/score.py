@@ -8,6 +8,7 @@ import numpy as np
 
 from lbsd_jax import columns, console
 from lbsd_jax.auditing.request import Judging
+from lbsd_jax.benchmarks import nli, squad
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import setting
 from lbsd_jax.data.predictions import matching as predictions
@@ -15,8 +16,6 @@ from lbsd_jax.data.predictions import replies
 from lbsd_jax.data.predictions.matching import Predictions
 from lbsd_jax.data.questions import reader as vqa_files
 from lbsd_jax.data.request import Paths, Reading
-from lbsd_jax.data.text import nli as nli_files
-from lbsd_jax.data.text import squad as squad_files
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists
 from lbsd_jax.io.cells import id_text
@@ -78,14 +77,14 @@ def _read_vqa(request: Request) -> Read:
 
 
 def _read_squad(request: Request) -> Read:
-    truth = squad_files.read_split(request.annotations, request.renames, offsets=False)
+    truth = squad.read_split(request.annotations, request.renames, offsets=False)
     if "answers" not in truth:
         raise UserError(f"{request.annotations} has no answers to score against. Give the dev set.")
     return truth, SpanScorer(), _predictions(request, truth)
 
 
 def _read_hans(request: Request) -> Read:
-    truth = nli_files.read_pairs(request.annotations, request.renames)
+    truth = nli.read_pairs(request.annotations, request.renames)
     if not {"answer", "heuristic", "pair_id"} <= set(truth):
         raise UserError(f"{request.annotations} is not HANS. Give heuristics_evaluation_set.txt.")
     truth["question_id"] = columns.mapped(id_text, truth["pair_id"])
@@ -99,16 +98,16 @@ def _as_labels(request: Request, truth: Columns, predicted: Predictions) -> Pred
     def error(row: int, message: str) -> UserError:
         return UserError(f"{request.predictions}, pair {truth['question_id'][row]}: {message}")
 
-    allowed = (*nli_files.LABELS, nli_files.TWO_WAY[0])
-    nli_files.check_labels([label or "-" for label in labels], allowed, error)
+    allowed = (*nli.LABELS, nli.TWO_WAY[0])
+    nli.check_labels([label or "-" for label in labels], allowed, error)
     return dataclasses.replace(predicted, answers=labels, missing=labels == "")
 
 
 # Each task's reader, and the names that --columns can give.
 _TASKS = {
     "vqa": (_read_vqa, vqa_files.NAMES),
-    "squad": (_read_squad, squad_files.NAMES),
-    "hans": (_read_hans, (*nli_files.NAMES, "question_id")),
+    "squad": (_read_squad, squad.NAMES),
+    "hans": (_read_hans, (*nli.NAMES, "question_id")),
 }
 
 

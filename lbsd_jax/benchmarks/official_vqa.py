@@ -1,4 +1,4 @@
-"""VQA's official files, and VQA-CP, which is published in their layout or rebuilt from them."""
+"""VQA v2 (Goyal et al., 2017) and VQA-CP (Agrawal et al., 2018), from their official files."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import ClassVar
 
 from lbsd_jax import columns, console
-from lbsd_jax.benchmarks.base import Request, Sources
+from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists
-from lbsd_jax.io.download import Remote
+from lbsd_jax.io.download import GITHUB, Remote
 
 _VQA_URL = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
+_V1_IDS = "yuleiniu/introd/a40407c7efee9c34e3d4270d7947f5be2f926413/css/util"
+_V2_IDS = "duongtruongbinh/robust-vqa-counterfactual/7412b4dcc7f61ee80da859ca9ce93b5a0cc3d28c/util"
 # With about the sizes of version 2's.
 _ARCHIVES = {"Questions_Train": 7e6, "Questions_Val": 4e6}
 _ARCHIVES |= {"Annotations_Train": 22e6, "Annotations_Val": 11e6}
@@ -105,6 +107,8 @@ class OfficialVqa(VqaBenchmark):
 
 
 class ChangingPriors(OfficialVqa):
+    """VQA, split so that answer priors change. It is published so, or rebuilt from VQA's files."""
+
     options = OfficialVqa.options | {"test_ids"}
     test_list: ClassVar[Remote]  # A published list of the test questions, at a fixed commit.
 
@@ -132,14 +136,35 @@ class ChangingPriors(OfficialVqa):
 
     def find_questions(self, request: Request) -> Sources:
         if self.test_list in self.downloads(request):
-            self._check_count(request.fetch(self.test_list))
+            path = request.fetch(self.test_list)
+            if (count := len(set(id_lists.read_ids(files.Source(path))))) != self.counts["test"]:
+                raise UserError(
+                    f"{path} lists {count:,} questions, and the test split of {self.title} has "
+                    f"{self.counts['test']:,}. Replace it with {self.test_list.urls[0]}, or give "
+                    "another list with --test_ids=FILE."
+                )
         return super().find_questions(self._for_download(request))
 
-    def _check_count(self, path: Path) -> None:
-        count = len(set(id_lists.read_ids(files.Source(path))))
-        if count != self.counts["test"]:
-            raise UserError(
-                f"{path} lists {count:,} questions, and the test split of {self.title} has "
-                f"{self.counts['test']:,}. Replace it with {self.test_list.urls[0]}, or give "
-                "another list with --test_ids=FILE."
-            )
+
+@BENCHMARKS.register("vqa_v2")
+class VqaV2(OfficialVqa):
+    title, version, roles, shifted = "VQA v2", 2, ("holdout", "val"), False
+    counts: ClassVar = {"train": 443_757, "val": 214_354}
+    unanswered: ClassVar = {"test": "v2_OpenEnded_mscoco_test2015_questions.json"}
+    published = Path(__file__).with_name("vqa_v2.csv")
+
+
+@BENCHMARKS.register("vqacp_v1")
+class VqacpV1(ChangingPriors):
+    title, version = "VQA-CP v1", 1
+    counts: ClassVar = {"train": 244_547, "test": 125_314}
+    test_list = Remote("qid2type_cpv1.json", [f"{GITHUB}/{_V1_IDS}"], 3e6)
+    published = Path(__file__).with_name("vqacp_v1.csv")
+
+
+@BENCHMARKS.register("vqacp_v2")
+class VqacpV2(ChangingPriors):
+    title, version, twin = "VQA-CP v2", 2, "vqa_v2"
+    counts: ClassVar = {"train": 438_183, "test": 219_928}
+    test_list = Remote("qid2type_cpv2.json", [f"{GITHUB}/{_V2_IDS}"], 5e6)
+    published = Path(__file__).with_name("vqacp_v2.csv")

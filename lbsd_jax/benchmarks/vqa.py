@@ -1,4 +1,4 @@
-"""What all VQA benchmarks share: questions are joined to features, and perhaps to word vectors."""
+"""VQA, on a user's own data or a published set: questions joined to features and word vectors."""
 
 import dataclasses
 import functools
@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from lbsd_jax import columns, console
 from lbsd_jax.analysis import summary
-from lbsd_jax.benchmarks.base import Benchmark, Request, Sources
+from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Recipe
 from lbsd_jax.data import pictures
@@ -30,6 +30,13 @@ _PAPER = {"question_size": 512, "joint_size": 2048, "batch_size": 512, "epochs":
 # For data that no paper tuned its method on. A free gate grows until the model learns the prior's
 # opposite. At its published scale, AdaVQA's margin answers for it, and it never learns yes or no.
 SAFE_OPTIONS = {"lm.gate_cap": 1.3, "lmh.gate_cap": 1.3, "css.gate_cap": 1.3, "adavqa.scale": 8.0}
+# Up to this many training questions: batch size, width, and how often an answer must occur.
+_SMALL_DATA = (
+    (2_000, 32, 128, 1),
+    (8_000, 64, 256, 2),
+    (50_000, 128, 256, 3),
+    (200_000, 256, 512, 5),
+)
 _NO_FEATURES = (
     f"Give --features: {', '.join(named.FILES)}, a store, a folder of photographs, or feature "
     "files. Only a table with its pictures inside needs none."
@@ -129,9 +136,7 @@ class VqaBenchmark(Benchmark):
         return [*([] if has_words else [word_vectors.GLOVE]), *named.downloads(request)]
 
     def find(self, request: Request) -> Sources:
-        if (
-            not request.features and "train" not in self.options
-        ):  # Only a user's table has pictures.
+        if not request.features and "train" not in self.options:  # Only a table holds pictures.
             raise UserError(_NO_FEATURES)
         sources, glove = self.find_questions(request), request.glove
         if request.download and word_vectors.GLOVE in self.downloads(request):
@@ -191,3 +196,20 @@ class VqaBenchmark(Benchmark):
             f"Out of distribution: {', '.join(ood) or 'no split'}.\nWord vectors: {vectors}.\n"
             f"Features{origin}: {features.size} for each region, in {features.folder}."
         )
+
+
+@BENCHMARKS.register("custom")
+class Custom(VqaBenchmark):
+    options = VqaBenchmark.options | {"train", "val", "test", "dataset", "ood"}
+    recipe: ClassVar = {**VqaBenchmark.recipe, **SAFE_OPTIONS}
+    shifted = None
+    how = "--train=FILE --test=FILE --features=PATH"
+
+    def suited_to(self, dataset: Dataset) -> Recipe:
+        questions = columns.length(dataset.splits["train"])
+        for most, batch_size, width, count in _SMALL_DATA:
+            if questions <= most:
+                sizes = {"question_size": width, "joint_size": width}
+                sizes |= {"batch_size": batch_size, "min_answer_count": count}
+                return sizes | {"adavqa.min_count": 5, "rmlvqa.min_count": 5}
+        return {}

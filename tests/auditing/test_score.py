@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lbsd_jax.benchmarks import squad
 from lbsd_jax.cli.main import main
 from lbsd_jax.data.questions import reader as vqa_files
-from lbsd_jax.data.text import squad as squad_files
 from tests.io.saving import FORMS, save
 
 TRUE = {11: "yes", 12: "no", 13: "2", 14: "red", 15: "kite"}
@@ -261,7 +261,7 @@ def squad_rows(shift=0):
 @pytest.mark.parametrize("kind", ["jsonl.gz", "parquet", "csv", "tsv", "xlsx"])
 def test_squad_as_rows(kind, score, tmp_path):
     path = save(tmp_path / f"rows.{kind}", squad_rows())
-    assert squad_files.read_split(path)["answer_starts"].tolist() == [[18], [32]]
+    assert squad.read_split(path)["answer_starts"].tolist() == [[18], [32]]
     listed = [{"id": "a", "prediction_text": "Port Alder"}, {"id": "b", "prediction_text": "at"}]
     assert score(path, listed, "--task=squad")[0] == 50
 
@@ -270,7 +270,7 @@ def test_scoring_squad_needs_no_offsets_and_may_miss_a_question(score, tmp_path)
     path = save(tmp_path / "rows.json", squad_rows(shift=1))
     assert score(path, {"b": "noon"}, "--task=squad", "--allow=missing")[0] == 50
     with pytest.raises(ValueError, match="not at answer_start 19"):
-        squad_files.read_split(path)
+        squad.read_split(path)
 
 
 def test_a_missing_or_blank_label_is_no_non_entailment(score):

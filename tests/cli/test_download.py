@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from experiments import FLAG_FILES
-from lbsd_jax.benchmarks.vqacp_v2 import VqacpV2
+from lbsd_jax.benchmarks.official_vqa import VqacpV2
 from lbsd_jax.cli import study as study_command
 from lbsd_jax.data import prepared, store
 from lbsd_jax.data.features import importing

@@ -10,7 +10,7 @@ import pytest
 
 from lbsd_jax import UserError
 from lbsd_jax.benchmarks.base import BENCHMARKS
-from lbsd_jax.benchmarks.vqacp_v1 import VqacpV1
+from lbsd_jax.benchmarks.official_vqa import VqacpV1
 from lbsd_jax.data import prepared
 from lbsd_jax.data.features import named
 from lbsd_jax.data.request import Request

@@ -16,12 +16,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lbsd_jax import UserError
+from lbsd_jax.benchmarks import nli, squad
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.experiment import FLAGS, to_config
 from lbsd_jax.data.features.fill import FeatureOptions, fill_store
 from lbsd_jax.data.questions import reader as vqa_files
-from lbsd_jax.data.text import nli as nli_files
-from lbsd_jax.data.text import squad as squad_files
 from lbsd_jax.io import files, id_lists, limits, photos, pickles, word_vectors
 from tests import toy
 from tests.data.features import test_layouts
@@ -123,10 +122,10 @@ READERS = {
     **{name: (fill, data) for name, data in layout_files().items()},
     "f.tsv": (fill, toy.tsv_row(1) + toy.tsv_row(2)),
     "squad": (
-        lambda path: squad_files.read_split(files.single(path)),
+        lambda path: squad.read_split(files.single(path)),
         json.dumps(text_toy.squad("q", 2)),
     ),
-    "nli": (nli_files.read_pairs, text_toy.tsv("premise hypothesis label", text_toy.pairs(3))),
+    "nli": (nli.read_pairs, text_toy.tsv("premise hypothesis label", text_toy.pairs(3))),
     "glove": (lambda path: word_vectors.read_vectors(files.single(path), {"a"}), "a 1 2\nb 3 4\n"),
     "ids": (
         lambda path: id_lists.read_ids(files.single(path)),

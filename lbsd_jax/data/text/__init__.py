@@ -1,1 +1,1 @@
-"""SQuAD's and NLI's files, and their tokenisers."""
+"""Texts as sentences and subwords, and NLI's bias models."""

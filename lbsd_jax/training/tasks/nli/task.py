@@ -9,6 +9,7 @@ import scipy.special
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax import columns
+from lbsd_jax.benchmarks.nli import LABELS, TWO_WAY
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import TextSettings
 from lbsd_jax.core.batch import Batch
@@ -16,7 +17,6 @@ from lbsd_jax.core.losses.objectives import Softmax
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.text import bias_models, subwords
-from lbsd_jax.data.text.nli import LABELS, TWO_WAY
 from lbsd_jax.data.text.subwords import Subwords
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub

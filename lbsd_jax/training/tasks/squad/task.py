@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from lbsd_jax import columns
+from lbsd_jax.benchmarks.squad import in_sentence
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import TextSettings
 from lbsd_jax.core.batch import Batch
@@ -15,7 +16,6 @@ from lbsd_jax.core.losses.objectives import Span
 from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.text import sentences
-from lbsd_jax.data.text.squad import in_sentence
 from lbsd_jax.errors import UserError
 from lbsd_jax.scoring.text import SpanScorer
 from lbsd_jax.training.tasks.base import Decoded

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lbsd_jax import UserError, columns
+from lbsd_jax.benchmarks import nli
 from lbsd_jax.data.text import bias_models
-from lbsd_jax.data.text import nli as nli_files
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.scoring.text import is_entailed
 from lbsd_jax.training.tasks.nli.task import trimmed
@@ -45,7 +45,7 @@ def test_every_layout_of_mismatched_dev_reads_alike(name, tmp_path):
     (tmp_path / name).write_text(LAYOUTS[name], "utf-8")
     (tmp_path / "train.tsv").write_text(toy.tsv("sentence1 sentence2 label", toy.pairs(3)))
     (tmp_path / "dev_mismatched_hardness.csv").write_text("idx,pairID,hardness\n0,1n,0\n1,1n,1\n")
-    splits = nli_files.read(nli_files.find([tmp_path]), Renames())
+    splits = nli.read_splits(nli.find_files([tmp_path], {}), Renames())
     assert (
         list(
             zip(
@@ -66,7 +66,7 @@ def test_an_unknown_label_is_refused(label, words, tmp_path):
         toy.tsv("premise hypothesis label", [("a", "b", "neutral"), ("a", "b", label)])
     )
     with pytest.raises(UserError, match=words):
-        nli_files.read_pairs(tmp_path / "t.tsv")
+        nli.read_pairs(tmp_path / "t.tsv")
 
 
 @given(st.integers(0, 20), st.integers(0, 20), st.integers(1, 25))
@@ -90,7 +90,7 @@ def test_the_bias_models_find_their_shortcuts():
     premise, hypothesis, label = map(columns.texts, zip(*toy.pairs(300), strict=True))
     pairs, labels = (
         {"premise": premise, "hypothesis": hypothesis},
-        columns.mapped(nli_files.LABELS.index, label, int),
+        columns.mapped(nli.LABELS.index, label, int),
     )
     train = np.arange(300) < 270
     np.testing.assert_array_equal(
@@ -118,7 +118,7 @@ def test_hans_scoring_matches_the_official_script(tmp_path, lbsd):
     for subcase, share in reference["accuracy"]["subcase"].items():
         assert found["subsets"][f"subcase={subcase}"]["overall"] == round(100 * share, 2)
     collapse = reference["collapse"]
-    assert tuple(collapse["class_order"]) == nli_files.LABELS
+    assert tuple(collapse["class_order"]) == nli.LABELS
     for rule in ("sum", "argmax"):
         np.testing.assert_array_equal(
             is_entailed(np.array(collapse["probs"]), rule), collapse[f"is_entailment_{rule}"]
@@ -127,7 +127,9 @@ def test_hans_scoring_matches_the_official_script(tmp_path, lbsd):
 
 @pytest.mark.real_data
 def test_the_real_files_have_their_published_counts(real_data):
-    splits = nli_files.read(nli_files.find([real_data / "mnli", real_data / "hans"]), Renames())
+    splits = nli.read_splits(
+        nli.find_files([real_data / "mnli", real_data / "hans"], {}), Renames()
+    )
     counts = {name: columns.length(split) for name, split in splits.items()}
     assert counts == {
         "train": 20_000,

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from lbsd_jax import UserError, columns
+from lbsd_jax.benchmarks import squad
 from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.data.text import sentences
-from lbsd_jax.data.text import squad as squad_files
 from lbsd_jax.data.text.subwords import WordPieces
 from lbsd_jax.io import files
 from lbsd_jax.scoring.text import grade_spans
@@ -20,7 +20,7 @@ REFERENCE = golden.load("text/answer_prior_windows")
 
 def read(tmp_path, data):
     (tmp_path / "squad.json").write_text(json.dumps(data))
-    return squad_files.read_split(files.Source(tmp_path / "squad.json"))
+    return squad.read_split(files.Source(tmp_path / "squad.json"))
 
 
 @golden.each_case("text/answer_prior_windows", "runs")
@@ -123,7 +123,7 @@ def test_a_bad_question_is_refused(change, words, tmp_path):
 
 @pytest.mark.real_data
 def test_our_sentences_agree_with_the_published_first_sentence_list(real_data):
-    dev = squad_files.read_split(files.Source(real_data / "squad/dev-v1.1.json.gz"))
+    dev = squad.read_split(files.Source(real_data / "squad/dev-v1.1.json.gz"))
     listed = set(json.loads((real_data / "squad/valid_1st.json").read_text())["bias"])
     agreement = np.mean(
         (dev["sentences"] == 1).any(axis=1) == [key in listed for key in dev["question_id"]]
