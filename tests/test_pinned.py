@@ -123,7 +123,8 @@ def test_a_study_finds_its_runs_and_its_teachers(pinned, capsys):
     printed = toy.outcome(
         capsys, lambda argv: study.main(FLAG_FILES, argv), [*pinned["study"], "--preview"], 0
     )
-    assert [line.split()[-1] for line in printed.splitlines()[1:]] == ["finished"] * 6
+    table = printed[printed.index("\njob ") + 1 :]
+    assert [line.split()[-1] for line in table.splitlines()[1:]] == ["finished"] * 6
 
 
 def test_default_folders_keep_their_names(pinned):

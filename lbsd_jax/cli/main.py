@@ -6,11 +6,9 @@ from collections.abc import Sequence
 
 from lbsd_jax import __version__, console
 from lbsd_jax.cli import parsing
-from lbsd_jax.cli.commands import auditing, inspecting, models, preparing
+from lbsd_jax.cli.commands import COMMANDS
 from lbsd_jax.cli.process import quiet_libraries, share_the_gpu
 from lbsd_jax.errors import UserError, did_you_mean
-
-COMMANDS = preparing.COMMANDS | models.COMMANDS | auditing.COMMANDS | inspecting.COMMANDS
 
 
 def _overview() -> str:

@@ -46,8 +46,8 @@ def _trains_on_cpu() -> bool:
     return not (plugin and any(map(os.path.exists, _DEVICE_FILES)))
 
 
-def keep_freed_memory() -> None:
-    """Starts this command again, with glibc's malloc set to reuse large blocks.
+def prepare_for_training() -> None:
+    """Starts this command again, with glibc's malloc set to reuse large blocks, and quiets it.
 
     On a CPU, XLA asks for a step's scratch memory anew at every step, and faulting fresh pages in
     can take as long as the step. glibc reads these settings only when a process starts.
@@ -58,14 +58,10 @@ def keep_freed_memory() -> None:
         added = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
         os.environ["GLIBC_TUNABLES"] = f"{settings}:{added}" if settings else added
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    quiet_libraries()
 
 
 def leave_gpus_to_workers(jobs: int | None) -> None:
     """Keeps JAX from taking most of a GPU at once, if a study may start processes that need it."""
     if (jobs or len(glob.glob("/dev/nvidia[0-9]*"))) > 1:
         share_the_gpu()
-
-
-def prepare_for_training() -> None:
-    keep_freed_memory()
-    quiet_libraries()

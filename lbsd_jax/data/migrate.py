@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax.data import store
-from lbsd_jax.data.features import arrays, per_image
+from lbsd_jax.data.features import arrays, layouts
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files
 
@@ -40,7 +40,7 @@ def _source_arrays(path: Path) -> arrays.Arrays:
     file = _on_disk(path)
     source = files.Source(file, None if file == path else path.relative_to(file).as_posix())
     with contextlib.suppress(UserError), files.decoding(source):
-        return dict(per_image.contents_of(source)) if source.suffix == ".npz" else {}
+        return dict(layouts.contents_of(source)) if source.suffix == ".npz" else {}
     return {}
 
 

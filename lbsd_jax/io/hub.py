@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import files, json_files, paths, storage, torch_files
+from lbsd_jax.io import files, json_files, paths, pickles, storage
 
 # Older models were published only in PyTorch's own format. An index names the shards.
 _WEIGHTS = ["model.safetensors", "model.safetensors.index.json"]
@@ -120,11 +120,11 @@ def stamp(model: str) -> str:
 
 
 def _read_weights(path: Path, only: str) -> dict[str, np.ndarray]:
-    import safetensors  # It reads bfloat16 since `torch_files` has taught NumPy that type.
+    import safetensors  # It reads bfloat16 since `pickles` has taught NumPy that type.
 
     with files.decoding(path):
         if path.suffix == ".bin":
-            tensors = torch_files.read_pth(path.read_bytes(), path).items()
+            tensors = pickles.read_pth(path.read_bytes(), path).items()
             return {name: np.array(tensor, np.float32) for name, tensor in tensors if only in name}
         with safetensors.safe_open(path, "numpy") as file:
             names = [name for name in file.offset_keys() if only in name]

@@ -14,6 +14,7 @@ from lbsd_jax.io import hub, storage
 from lbsd_jax.training import checkpoints, loop
 from lbsd_jax.training.devices import Devices, Programs
 from lbsd_jax.training.inputs import encoder_revision, planned_identity, used_imports
+from lbsd_jax.training.loop import OnMetrics
 from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.recipes import resolve
@@ -25,7 +26,6 @@ from lbsd_jax.training.spec import RunSpec, check_adjustable
 from lbsd_jax.training.tasks.base import Task
 from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
 from lbsd_jax.training.trainer import ShardStep, Trainer
-from lbsd_jax.training.watching import OnMetrics
 
 _PACKAGES = ("lbsd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 

@@ -140,7 +140,7 @@ def _discard(folder: Path) -> None:
         shutil.rmtree(step)
 
 
-class Saver:
+class Saver(ocp.checkpoint_managers.PreservationPolicy):
     """Saves in the background. It keeps the two newest steps and those that they select."""
 
     def __init__(self, folder: Path, progress: Progress) -> None:
@@ -152,9 +152,8 @@ class Saver:
         _discard(folder / _OUTDATED)
         self._folder, self._saved = folder, progress.step
         self._selected = [progress.best["step"]] if progress.best else []
-        kept = [ocp.checkpoint_managers.LatestN(2), _Selected(self._selected)]
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=ocp.checkpoint_managers.AnyPreservationPolicy(kept),
+            preservation_policy=self,
             cleanup_tmp_directories=True,
             todelete_subdir=_OUTDATED,
             create=False,
@@ -164,6 +163,10 @@ class Saver:
         plain = self._link.enter_context(plainly_named(folder))
         self._manager = ocp.CheckpointManager(plain, options=options)
 
+    def should_preserve(self, checkpoints: Any, *, context: Any) -> list[bool]:
+        steps = [checkpoint.step for checkpoint in checkpoints]
+        return [step in (*sorted(steps)[-2:], *self._selected) for step in steps]
+
     def save(self, progress: Progress, params: PyTree, optimizer: PyTree) -> None:
         """Starts to save a step. Raises `FloatingPointError` if a weight is not finite."""
         if progress.step == self._saved:
@@ -172,7 +175,7 @@ class Saver:
         if not all(np.isfinite(array).all() for array in items["params"].values()):
             raise FloatingPointError
         if progress.best:
-            self._selected[:] = [*self._selected[-1:], progress.best["step"]]
+            self._selected = [*self._selected[-1:], progress.best["step"]]
         meta = {"format": FORMAT, "progress": dataclasses.asdict(progress)}
         meta["checksums"] = {name: checksum(arrays) for name, arrays in items.items()}
         args = {name: ocp.args.PyTreeSave(arrays) for name, arrays in items.items()}
@@ -207,11 +210,3 @@ class Saver:
                 f"A checkpoint could not be written in {self._folder} ({cause}). The last one is "
                 "whole: free some disk space, and run the same command again."
             ) from error
-
-
-class _Selected(ocp.checkpoint_managers.PreservationPolicy):
-    def __init__(self, steps: list[float]) -> None:
-        self._steps = steps
-
-    def should_preserve(self, checkpoints: Any, *, context: Any) -> list[bool]:
-        return [checkpoint.step in self._steps for checkpoint in checkpoints]

@@ -14,10 +14,10 @@ from lbsd_jax.errors import LbsdError, is_out_of_memory, missing_extra
 from lbsd_jax.training import teachers
 from lbsd_jax.training.assembly import train_in
 from lbsd_jax.training.devices import Devices, Programs, cache_compilations, join_hosts
+from lbsd_jax.training.loop import OnMetrics
 from lbsd_jax.training.recipes import resolve, with_data
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.identity import default_workdir
-from lbsd_jax.training.watching import OnMetrics
 
 OUT_OF_MEMORY = "The device ran out of memory"
 

@@ -1,22 +1,61 @@
 """The epoch loop: what is reported, selected and saved, and how training stops."""
 
 import contextlib
+import functools
+import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lbsd_jax import console
 from lbsd_jax.config import Machine
 from lbsd_jax.errors import Interrupted, LbsdError, handling
 from lbsd_jax.training.checkpoints import Saver
+from lbsd_jax.training.optimizers import learning_rates
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.scoring import Split
 from lbsd_jax.training.trainer import Trainer
-from lbsd_jax.training.watching import OnMetrics, Watcher, tensorboard
 
+OnMetrics = Callable[[dict[str, float]], object]
+REPORT_EVERY = 20  # Steps.
 _AGREE_EVERY = 20  # Several hosts ask each other about saving or stopping after this many steps.
+
+
+def _to_tensorboard(writer: Any, metrics: dict[str, float]) -> None:
+    for name in metrics.keys() - {"step"}:
+        writer.add_scalar(name, metrics[name], int(metrics["step"]))
+
+
+class Watcher:
+    """Hands on the means since it last did. It never waits: it reads what the host has already."""
+
+    def __init__(self, trainer: Trainer, receivers: Sequence[OnMetrics]) -> None:
+        self._trainer, self._receivers = trainer, receivers
+        self._rates = learning_rates(trainer.settings, trainer.steps_per_epoch)
+        self._sums = dict(trainer.progress.sums)  # The epoch's, when it last did.
+
+    def after_step(self) -> None:
+        trainer, size = self._trainer, self._trainer.settings.batch_size
+        sums = trainer.progress.sums
+        if sums.get("examples", 0) - self._sums.get("examples", 0) >= REPORT_EVERY * size:
+            steps_before = len(trainer.progress.history) * trainer.steps_per_epoch
+            self._hand_on(steps_before + math.ceil(sums["examples"] / size), sums, {})
+
+    def after_epoch(self, sums: Mapping[str, float], metrics: Mapping[str, float]) -> None:
+        """Hands on the epoch's last steps, with its scores and its seconds."""
+        scores = {name: value for name, value in metrics.items() if name not in sums}
+        self._hand_on(self._trainer.progress.step, sums, scores)
+        self._sums = {}
+
+    def _hand_on(self, step: int, sums: Mapping[str, float], scores: Mapping[str, float]) -> None:
+        since = {name: total - self._sums.get(name, 0) for name, total in sums.items()}
+        examples, self._sums = since.pop("examples"), dict(sums)
+        metrics = {"step": step, "learning_rate": float(self._rates[step - 1])}
+        metrics |= {name: total / examples for name, total in since.items()}
+        for receiver in self._receivers:
+            receiver({**metrics, **scores})
 
 
 def _epoch_line(metrics: Mapping[str, float], epochs: int, splits: Mapping[str, Split]) -> str:
@@ -63,8 +102,11 @@ def _recording(
         saver = stack.enter_context(contextlib.closing(Saver(folder.checkpoints, trainer.progress)))
         receivers = [on_metrics] if on_metrics else []
         if machine.tensorboard:
-            board = tensorboard(folder.path / "tensorboard", trainer.progress.step)
-            receivers.append(stack.enter_context(board))
+            import tensorboardX
+
+            first_lost = trainer.progress.step + 1  # What a killed attempt logged there is hidden.
+            writer = tensorboardX.SummaryWriter(f"{folder}/tensorboard", purge_step=first_lost)
+            receivers.append(functools.partial(_to_tensorboard, stack.enter_context(writer)))
 
         def save() -> None:
             params, optimizers = zip(*trainer.settled(), strict=True)

@@ -169,7 +169,7 @@ def test_features_from_a_path_are_prepared_once(card, server, tmp_path):
         "--students=lmhh",
         "--lmh.entropy=1",
         "--tensorboard",
-        "--require_accelerator",
+        pytest.param("--require_accelerator", marks=toy.CPU_ONLY),
         "--features=botom_up",
         "--model=pixels",
         "--features=coco_photographs --model=.",

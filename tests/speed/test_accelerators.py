@@ -50,7 +50,8 @@ def test_only_a_cpu_restarts_to_set_malloc(platforms, accelerator, restarts, mon
     monkeypatch.setattr(process, "_is_the_command", lambda: True)
     monkeypatch.setattr(process, "_DEVICE_FILES", [os.devnull] * accelerator)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
-    process.keep_freed_memory()
+    monkeypatch.setattr(process, "quiet_libraries", lambda: None)
+    process.prepare_for_training()
     assert bool(calls) == restarts
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax.io import storage
-from lbsd_jax.training import checkpoints, watching
+from lbsd_jax.training import checkpoints, loop
 from tests import toy
 
 
@@ -179,18 +179,20 @@ def test_a_model_without_images_does_not_notice_their_shuffling(toy_data, tmp_pa
 def test_a_function_and_tensorboard_get_the_means_of_every_few_steps(
     toy_data, toy_run, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(watching, "EVERY", 2)
+    monkeypatch.setattr(loop, "REPORT_EVERY", 2)
     logged = []
     run = lbsd_jax.train(toy.config(toy_data, tmp_path, tensorboard=True), on_metrics=logged.append)
-    assert [metrics["step"] for metrics in logged] == [2, 4, 5, 7, 9, 10]
-    assert {metrics["learning_rate"] for metrics in logged} == {
-        run.config.learning_rate,
-    }
-    for epoch, parts in zip(toy_run.metrics, (logged[:3], logged[3:]), strict=True):
-        assert parts[-1]["holdout/student_1"] == epoch["holdout/student_1"]
+    steps = [metrics["step"] for metrics in logged]
+    # An accelerator queues its steps, so it may have finished more of them by each report.
+    assert steps == [2, 4, 5, 7, 9, 10] or jax.default_backend() != "cpu"
+    assert {metrics["learning_rate"] for metrics in logged} == {run.config.learning_rate}
+    seen = np.cumsum([0, *[22, 22, 22, 22, 2] * 2])  # Questions, after each step.
+    sizes, middle = np.diff(seen[[0, *steps]]), steps.index(5) + 1
+    for epoch, part in zip(toy_run.metrics, (slice(middle), slice(middle, None)), strict=True):
+        assert logged[part][-1]["holdout/student_1"] == epoch["holdout/student_1"]
         for name in ("loss_1", "loss_2", "kl", "gu"):
-            mean = np.average([part[name] for part in parts], weights=[44, 44, 2])
+            mean = np.average([metrics[name] for metrics in logged[part]], weights=sizes[part])
             assert mean == pytest.approx(epoch[name])
     (events,) = (tmp_path / "tensorboard").iterdir()
     names = b"holdout/student_1", b"loss_2", b"learning_rate"
-    assert [events.read_bytes().count(name) for name in names] == [2, 6, 6]
+    assert [events.read_bytes().count(name) for name in names] == [2, len(steps), len(steps)]

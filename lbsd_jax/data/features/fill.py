@@ -1,12 +1,11 @@
 """Fills a store: from photographs, through an extractor, or from any other kind of source."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from lbsd_jax import console
 from lbsd_jax.data import store
-from lbsd_jax.data.features import hdf5, importing, objects, per_image, tsv
+from lbsd_jax.data.features import importing, layouts, objects
 from lbsd_jax.data.features.extractors.base import extractor_for
 from lbsd_jax.data.features.importing import Check, Job, origin_of
 from lbsd_jax.data.pictures import is_photo
@@ -17,10 +16,6 @@ from lbsd_jax.io.embedded import Embedded
 from lbsd_jax.io.paths import local
 
 _PHOTOS_PER_COMMIT = 128
-
-
-def _photographs(sources: list[files.Source], job: Job) -> dict[files.Source, files.Source]:
-    return {source: source for source in sources if is_photo(source)}
 
 
 def _extract(sources: list[files.Source], job: Job) -> None:
@@ -56,20 +51,6 @@ def _extract(sources: list[files.Source], job: Job) -> None:
                 bar.update(len(batch))
 
 
-Find = Callable[[list[files.Source], Job], Mapping[files.Source, Any]]
-Add = Callable[[list[Any], Job], None]
-
-# In turn, each `find` is given the files that are left, and returns those that it takes, each with
-# what its `add` needs to store it. Only sources with the same `add` can share a store.
-SOURCES: Sequence[tuple[str, Find, Add]] = (
-    ("photographs", _photographs, _extract),
-    ("feature files", hdf5.find, importing.add_files),
-    ("feature files", per_image.find, importing.add_files),
-    ("feature files", tsv.find, importing.add_files),
-    ("annotated objects", objects.find, objects.add),
-)
-
-
 def _names(roots: Sequence[Path]) -> dict[files.Source, str]:
     """Names each file by its path below the folder, or within the archive, that the user gave."""
     names = {}
@@ -81,12 +62,13 @@ def _names(roots: Sequence[Path]) -> dict[files.Source, str]:
 
 
 def _add(job: Job) -> None:
-    taken: dict[files.Source, Any] = {}
-    kinds: dict[Add, str] = {}
-    for kind, find, add in SOURCES:
-        if recognised := find([source for source in job.names if source not in taken], job):
-            taken |= recognised
-            kinds.setdefault(add, f"{kind} ({next(iter(recognised))})")
+    photographs = dict.fromkeys(filter(is_photo, job.names))
+    others = [source for source in job.names if source not in photographs]
+    ready = {source: file for source in others if (file := layouts.feature_file(source, job))}
+    annotated = objects.find([source for source in others if source not in ready], job)
+    titles = ("photographs", "feature files", "annotated objects")
+    present = zip(titles, ([*photographs], [*ready], [*annotated]), strict=True)
+    kinds = [f"{title} ({sources[0]})" for title, sources in present if sources]
     if not kinds:
         raise UserError(
             f"{', '.join(map(str, job.roots))}: no photographs or features here. Known layouts are "
@@ -95,11 +77,15 @@ def _add(job: Job) -> None:
         )
     if len(kinds) > 1:
         raise UserError(
-            f"There are both {' and '.join(kinds.values())}. A store holds one kind: give only "
+            f"There are both {' and '.join(kinds)}. A store holds one kind: give only "
             "one. To draw attention on photographs, give them to `lbsd report --images`."
         )
-    (add,) = kinds
-    add([taken[source] for source in job.names if source in taken], job)
+    if photographs:
+        _extract(list(photographs), job)
+    elif ready:
+        importing.add_files(list(ready.values()), job)
+    else:
+        objects.add([file for file in annotated.values() if file], job)
 
 
 def fill_store(

@@ -16,7 +16,6 @@ from lbsd_jax.data.store import Image, Origin
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files
 
-NOT_FEATURES = (".xlsx", ".docx", "_info.npy")  # Although they start as saved arrays do.
 # Three extractions by one detector, which differ, by what their published files are called.
 _EXTRACTIONS = {
     "Anderson et al.": "faster_rcnn_genome_36.tsv",
@@ -52,9 +51,11 @@ class FeatureFile(NamedTuple):
     names: list[str] | None = None  # Of its images, if they are known without reading all of it.
 
 
-def origin_of(source: files.Source, *others: files.Source, axes: Axes | None = None) -> Origin:
-    """Returns a file's place, with a stamp that also covers `others` and the given axes."""
-    stamp = [number for file in (source, *others) for number in file.stamp()]
+def origin_of(
+    source: files.Source, companion: files.Source | None = None, axes: Axes | None = None
+) -> Origin:
+    """Returns a file's place. Its stamp also covers any file of its ids or boxes, and --axes."""
+    stamp = source.stamp() + (companion.stamp() if companion else [])
     if axes:
         stamp.append(zlib.crc32(axes.encode()))
     return Origin(str(source.path.resolve() / (source.member or "")), stamp)

@@ -197,9 +197,8 @@ def find(sources: list[files.Source], job: Job) -> dict[files.Source, CocoFile |
     return recognised
 
 
-def add(recognised: list[CocoFile | None], job: Job) -> None:
+def add(annotated: list[CocoFile], job: Job) -> None:
     """Adds annotated objects to a new store, or to one that has all their categories."""
-    annotated = [file for file in recognised if file]
     if not annotated:
         return
     needed = {name for file in annotated for name in file.categories.values()}

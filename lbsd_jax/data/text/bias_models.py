@@ -1,8 +1,6 @@
 """NLI's bias models, which see only a shortcut: lexical overlap, or the hypothesis alone."""
 
-import collections
 import functools
-import itertools
 import math
 import re
 from collections.abc import Callable
@@ -18,10 +16,11 @@ Vectors = Callable[[str], np.ndarray | None]  # A word's vector, if it has one.
 Probabilities = Float[np.ndarray, "pairs classes"]
 Mask = Bool[np.ndarray, " pairs"]
 _ENTAILMENT, _FOLDS = 1, 3
+_TOKEN = r"\w+|[^\w\s]"
 
 
 def tokens(text: str) -> list[str]:
-    return re.findall(r"\w+|[^\w\s]", text)
+    return re.findall(_TOKEN, text)
 
 
 def overlap_features(premise: list[str], hypothesis: list[str], unit: Vectors) -> list[float]:
@@ -90,19 +89,11 @@ def overlap(pairs: Columns, train: Mask, labels: np.ndarray, vectors: Vectors) -
 
 def _ngram_features(texts: np.ndarray, train: Mask) -> "scipy.sparse.csr_array":
     """Marks which words and word pairs each text has, among those in three training texts."""
-    ngrams = []
-    for text in texts:
-        words = tokens(text.lower())
-        ngrams.append({*words, *map(" ".join, itertools.pairwise(words))})
-    counts = collections.Counter(itertools.chain(*itertools.compress(ngrams, train)))
-    frequent = sorted(ngram for ngram, count in counts.items() if count >= 3)
-    ids = {ngram: i for i, ngram in enumerate(frequent)}
-    cells, row_ends = [], [0]
-    for in_text in ngrams:
-        cells += sorted(ids[ngram] for ngram in in_text if ngram in ids)
-        row_ends.append(len(cells))
-    shape = (len(texts), len(ids) + 1)
-    return scipy.sparse.csr_array((np.ones(len(cells)), cells, row_ends), shape)
+    from sklearn.feature_extraction.text import CountVectorizer  # It is slow to import.
+
+    counter = CountVectorizer(token_pattern=_TOKEN, ngram_range=(1, 2), binary=True, dtype=float)
+    marks = scipy.sparse.csr_array(counter.fit_transform(texts))
+    return marks[:, marks[train].sum(axis=0) >= 3]
 
 
 def hypothesis_only(pairs: Columns, train: Mask, labels: np.ndarray) -> Probabilities:

@@ -37,21 +37,13 @@ def _is_data(name: str) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class RunIdentity:
-    """Everything that decides a run's result.
+    """Everything that decides a run's result."""
 
-    Attributes:
-        config: The settings, with nothing left to a recipe.
-        inputs: Fingerprints of the data, the user's code and the teacher's weights.
-        teacher: The teacher's `recipe`.
-        defaults: The default of each option of the user's methods.
-        weights: A fingerprint of pretrained weights from a folder. None matches any weights.
-    """
-
-    config: Config
-    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    teacher: Mapping[str, Any] | None = None
-    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    weights: str | None = None
+    config: Config  # With nothing left to a recipe.
+    inputs: Mapping[str, Any]  # Fingerprints of the data, the user's code and the teacher.
+    teacher: Mapping[str, Any] | None  # The teacher's `recipe`.
+    defaults: Mapping[str, Any]  # Of each option of the user's methods.
+    weights: str | None  # A fingerprint of pretrained weights from a folder. None matches any.
 
     def knowing(self, defaults: Mapping[str, Any]) -> "RunIdentity":
         """Returns the identity with the options that its methods gained later, at `defaults`."""

@@ -39,15 +39,6 @@ def gqa(folder, x, boxes):
     (folder / "gqa_objects_info.json").write_text(json.dumps(listed))
 
 
-def renamed_map(folder, x, boxes):
-    hdf5(
-        folder / "train_obj36.h5",
-        image_features=x[::-1],
-        spatial_features=boxes / [400, 200, 400, 200],
-    )
-    (folder / "train36_imgid2idx.json").write_text('{"7": 1, "8": 0}')
-
-
 LAYOUTS = {
     "rosita": each_image(
         lambda p, x, b: np.savez(f"{p}.jpg", x=x, boxes=b, image_w=400, image_h=200)
@@ -68,7 +59,6 @@ LAYOUTS = {
     "rois": each_image(lambda p, x, b: np.savez(p, x=x, rois=np.pad(b, [(0, 0), (1, 0)]), **SIDES)),
     "mmf": each_image(mmf),
     "gqa": gqa,
-    "a map of another name": renamed_map,
     "counting": lambda folder, x, b: hdf5(
         folder / "f.h5", features=x.mT, boxes=b.mT, ids=[7, 8], widths=[400] * 2, heights=[200] * 2
     ),

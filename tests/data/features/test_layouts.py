@@ -128,7 +128,7 @@ def test_hdf5_rows_are_never_guessed(tmp_path, fill):
     hdf5_pair(tmp_path / "in")
     (tmp_path / "in/train36_imgid2idx.pkl").write_bytes(pickle.dumps({7: 0}))
     assert "exactly one image id" in fill(status=2)
-    (tmp_path / "in/train36_imgid2idx.pkl").unlink()
+    (tmp_path / "in/train36_imgid2idx.pkl").rename(tmp_path / "in/ids.pkl")
     assert "never guessed" in fill(status=2)
 
 

@@ -129,7 +129,7 @@ def test_what_cannot_work_is_refused_with_its_reason(folder, toy_data, tmp_path)
     with pytest.raises(lbsd_jax.UserError, match="no word or object can be hidden"):
         train(folder, tmp_path, students="css")
     with pytest.raises(lbsd_jax.UserError, match="has imported ones"):
-        toy.train(toy_data, tmp_path, backbone="siglip")
+        toy.train(toy_data, tmp_path, backbone="siglip", encoder=folder / "encoder")
     assert not toy.snapshot(tmp_path)
 
 

@@ -145,7 +145,7 @@ def make_extractor(
     options = EXTRACTORS.options([kind], options)
     configured = with_options(EXTRACTORS[kind], EXTRACTORS.arguments(kind, options))
     extractor = configured(kind, model, pixels, grid)
-    if model != kind:
+    if model != kind or kind in {*EXTRACTORS.built_in} - {"pixels"}:  # Its folder may be so named.
         unused = dict.fromkeys(["_name_or_path", "transformers_version"])  # Saving changes them.
         extractor.description["config"] = storage.digest(hub.model_config(model) | unused)
     if kind not in EXTRACTORS.built_in:  # Stores and runs keep its code, to read new photographs.

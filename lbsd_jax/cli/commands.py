@@ -1,17 +1,54 @@
-"""The commands that use trained models, and compare them."""
+"""The subcommands of `lbsd`. Each imports what it uses only when it runs."""
 
 import dataclasses
+import shlex
+from typing import Literal
 
 import lbsd_jax
 from lbsd_jax import console
-from lbsd_jax.cli.parsing import ANY_NUMBER, Command
+from lbsd_jax.auditing import score
+from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
+from lbsd_jax.cli.parsing import ANY_NUMBER, Command, flags_of
 from lbsd_jax.config import setting
-from lbsd_jax.data.request import Reading
-from lbsd_jax.errors import UserError
+from lbsd_jax.data.request import FeatureOptions, Paths, Reading, Request
+from lbsd_jax.errors import LbsdError, UserError
 from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
 
 _ADJUSTMENT = "How much of the prior to take out; by default as in training."
+
+
+def _prepare(words: list[str], request: Request) -> None:
+    """Reads and checks a data set's files, and stores them for training.
+
+    lbsd prepare {vqacp_v2,vqacp_v1,vqa_v2} --data_dir=D (--source=DIR | --download) --features=PATH
+    lbsd prepare custom --data_dir=D --train=FILE --test=FILE [--features=PATH]
+        [--dataset=NAME] [--val=FILE] [--test=SPLIT=FILE]...
+    lbsd prepare gqa_ood --data_dir=D --train=FILE --test={head,tail}=FILE --features=PATH
+    lbsd prepare {squad,nli} --data_dir=D (--source=DIR | --download)
+    """
+    from lbsd_jax.benchmarks.preparing import prepare
+
+    prepare(**vars(request) | {"name": words[0]})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Features(FeatureOptions):
+    out: str = setting(None, "The store to make, or to add to.")
+
+
+def _features(words: list[str], flags: _Features) -> None:
+    """Fills a feature store from photographs or published features. Rerunning continues.
+
+    lbsd features SOURCE... --out=STORE
+    """
+    from lbsd_jax.data.features.fill import fill_store
+
+    store = fill_store(words, local(flags.out), flags)
+    regions = "-".join(map(str, sorted({store.counts.min(), store.counts.max()})))
+    console.say(
+        f"{store.folder}: {len(store.entries):,} images of {regions} x {store.size} features."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,7 +214,99 @@ def _report(words: list[str], flags: _Report) -> None:
     write_report(words, names={row: title for row, _, title in pairs}, **options)
 
 
+def _command(request: AuditRequest) -> str:
+    """Returns the command for these settings, on one line."""
+    words = ["lbsd", "audit"]
+    for name, flag in flags_of(AuditRequest).items():
+        if (value := getattr(request, name)) != flag.default:
+            for part in value if isinstance(value, tuple) else [value]:
+                words.append(f"--{name}" if part is True else f"--{name}={part}")
+    return shlex.join(words).replace("\n", "\\n")  # --prompt reads both alike.
+
+
+def _audit(words: list[str], request: AuditRequest) -> None:
+    """Tells whether anyone's model sees or guesses, by asking it or from its predictions.
+
+    lbsd audit --annotations=FILE [--images=DIR] --model=HUB_NAME --out=DIR
+    lbsd audit --annotations=FILE [--images=DIR] --endpoint=URL --model=NAME --out=DIR
+    lbsd audit [--annotations=FILE] [--questions=FILE] --predictions=[MODEL=]FILE... [--train=FILE]
+        [--shuffled=[MODEL=]FILE] [--blind=[MODEL=]FILE] --out=DIR
+    """
+    from lbsd_jax.auditing.asking import HOW_TO_CONTINUE
+    from lbsd_jax.auditing.audit import audit_as_typed
+
+    request = dataclasses.replace(request, out=request.out or "audit")
+    try:
+        console.say(str(audit_as_typed(request)))
+    except (LbsdError, KeyboardInterrupt) as stop:
+        if HOW_TO_CONTINUE not in getattr(stop, "__notes__", ()):
+            raise  # Any saved answers may still be an earlier model's.
+        command = _command(dataclasses.replace(request, resume=True))
+        error = LbsdError(f"{str(stop) or 'Stopped, unfinished.'} To continue:\n  {command}")
+        error.exit_status = getattr(stop, "exit_status", 130)
+        raise error from None
+
+
+def _probes(words: list[str], request: ProbeRequest) -> None:
+    """Writes a question set with its images shuffled and blank, for your model to answer.
+
+    lbsd probes --annotations=FILE [--questions=FILE] [--images=DIR] --out=DIR
+    """
+    from lbsd_jax.auditing.probes import write_probes
+
+    write_probes(request)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Split(Reading):
+    by: Literal["random", "priors"] = setting("random", "With priors, as VQA-CP is split.")
+    out: str = setting(None, "The folder for the two tables.")
+    group: str | None = setting(None, "A column, such as patient, whose groups stay on one side.")
+    test_share: float = setting(0.3, "The share of questions to aim for in test.")
+    seed: int = setting(0, "Fixes the split.")
+
+
+def _split(words: list[str], flags: _Split) -> None:
+    """Splits one table into train.jsonl and test.jsonl.
+
+    lbsd split FILE --by={random,priors} [--group=COLUMN] --out=DIR
+    """
+    from lbsd_jax.inspection import splitting
+
+    options = {name: getattr(flags, name) for name in ("by", "group", "test_share", "seed")}
+    with files.encoding(flags.encoding):
+        splitting.split_table(words[0], local(flags.out), renames=flags.renames, **options)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Inspect(Reading):
+    test: Paths = setting((), "A table; or, given twice, questions and annotations.", repeats=True)
+    train: Paths = setting((), "As --test: what the blind model learns from.", repeats=True)
+    out: str = setting("inspection", "The folder to write in.")
+    prune: bool = setting(False, "Also drop questions until a blind model is near chance.")
+
+
+def _inspect(words: list[str], flags: _Inspect) -> None:
+    """Finds a data set's shortcuts and leaks, from its questions and answers alone.
+
+    lbsd inspect [--train=FILE] --test=FILE --out=DIR
+    """
+    from lbsd_jax.inspection.inspect import inspect
+
+    console.say(str(inspect(**dataclasses.asdict(flags) | {"train": flags.train or None})))
+
+
+def _score(words: list[str], request: score.Request) -> None:
+    """Scores predictions from any code by their benchmark's rule.
+
+    lbsd score [--task={vqa,squad,hans}] [--annotations=FILE] --predictions=FILE [--json]
+    """
+    console.say(score.score(request))
+
+
 COMMANDS = {
+    "prepare": Command(_prepare, Request, ("data_dir",)),
+    "features": Command(_features, _Features, ("out",), ANY_NUMBER),
     "ask": Command(_ask, _Ask),
     "predict": Command(_predict, _Predict, ("questions", "out")),
     "adapt": Command(_adapt, _Adapt, ("questions", "out")),
@@ -185,4 +314,9 @@ COMMANDS = {
     "export": Command(_export, _Export, ("out",)),
     "evaluate": Command(_evaluate, _Evaluate),
     "report": Command(_report, _Report, positional=ANY_NUMBER),
+    "audit": Command(_audit, AuditRequest, (), range(1)),
+    "probes": Command(_probes, ProbeRequest, ("annotations",), range(1)),
+    "split": Command(_split, _Split, ("out",)),
+    "inspect": Command(_inspect, _Inspect, ("test",), range(1)),
+    "score": Command(_score, score.Request, ("predictions",), range(1)),
 }
