@@ -10,8 +10,8 @@ import jax
 import jax.extend
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
-from lbsd_jax.models.products import for_platform
 
+from lbsd_jax.core.models.products import for_platform
 from lbsd_jax.training.devices import Devices
 
 
