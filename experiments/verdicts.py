@@ -115,17 +115,17 @@ class Trial:
             said[row] = possible[(possible.index(said[row]) + step) % len(possible)]
         return said
 
-    def _model(self, label: str, views: dict[str, np.ndarray], **signals: np.ndarray) -> Model:
+    def _model(self, label: str, modes: dict[str, np.ndarray], **signals: np.ndarray) -> Model:
         questions, answers, grades, _ = self._sample
-        answers = {**answers, **{(view, "m"): said for view, said in views.items()}}
-        planted = {(view, "m"): {"score": 1.0 * (views[view] == self._truths)} for view in views}
+        answers = {**answers, **{(mode, "m"): said for mode, said in modes.items()}}
+        planted = {(mode, "m"): {"score": 1.0 * (modes[mode] == self._truths)} for mode in modes}
         named = {f"{name}/m": values for name, values in signals.items()}
         outcomes = Outcomes(questions, answers, {**grades, **planted}, named)
         return Model(label, {0: {"test": outcomes}}, "m")
 
     def _judged(self, said: np.ndarray, shuffled: np.ndarray | None = None) -> verdicts.Verdicts:
-        views = {DEBIASED: said} if shuffled is None else {DEBIASED: said, SHUFFLED: shuffled}
-        return verdicts.judge(diagnose(self._model("m", views), "test", _NO_PAIRS), _GUESSES)
+        modes = {DEBIASED: said} if shuffled is None else {DEBIASED: said, SHUFFLED: shuffled}
+        return verdicts.judge(diagnose(self._model("m", modes), "test", _NO_PAIRS), _GUESSES)
 
     def of_one_model(self) -> Trials:
         scores = [self._whole.grades.get((CONTROL, name)) for name in _GUESSES]
@@ -157,10 +157,10 @@ class Trial:
         }
         for name, scores in pairs.items():
             answers = [np.where(score > 0, "yes", "no").astype(object) for score in scores]
-            views = [{DEBIASED: answered} for answered in answers]
+            modes = [{DEBIASED: answered} for answered in answers]
             for given in ("answers", "p_yes"):
                 signals = [{given: expit(score)} for score in scores]
-                first, second = (self._model(str(i), views[i], **signals[i]) for i in (0, 1))
+                first, second = (self._model(str(i), modes[i], **signals[i]) for i in (0, 1))
                 gain = yes_no_gain(second, first, "test")
                 yield f"yes/no from {given}: {name}", gain.kind if gain else "unknown"
 

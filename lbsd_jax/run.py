@@ -70,7 +70,7 @@ class Run:
     def to_frame(self) -> Any:
         """Returns the results as a pandas DataFrame: a row for each split, model and section."""
         results = self._folder.explained_results()
-        frame = formats.as_frame(results, ("scores", *formats.EXTRA_VIEWS, "controls"))
+        frame = formats.as_frame(results, ("scores", *formats.EXTRA_MODES, "controls"))
         if "collapse" in results:
             frame["collapsed"] = frame["model"].isin(list(results["collapse"]))
         return frame

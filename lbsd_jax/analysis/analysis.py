@@ -31,7 +31,7 @@ class SplitAnalysis:
     about: dict[str, Any]  # How many questions, images, question types and pairs it has.
     has_priors: bool  # Whether its questions have types, and pictures: VQA, and no text task.
     comparisons: list[Comparison]
-    scores: dict[Key, dict[str, Interval]] = _empty()  # By view or rule and label, then by figure.
+    scores: dict[Key, dict[str, Interval]] = _empty()  # By mode or rule and label, then by figure.
     groups: dict[str, list[dict[str, Any]]] = _empty()  # By column.
     by_seed: dict[str, dict[str, np.ndarray]] = _empty()  # Each seed's figures.
     diagnosis: dict[str, Diagnosis] = _empty()
@@ -45,7 +45,7 @@ class SplitAnalysis:
 
     @property
     def controls(self) -> list[str]:
-        return [name for view, name in self.scores if view == CONTROL]
+        return [name for mode, name in self.scores if mode == CONTROL]
 
     def comparison(self, first: str, second: str) -> Comparison | None:
         """Returns two models' comparison on all questions, by the rule that verdicts use."""
@@ -80,9 +80,9 @@ class Analysis:
         models = [model for model in self.judged if not model.is_unscored(split)]
         return sorted(models, key=lambda model: -self.final_score(split, model.label).value)
 
-    def score(self, split: str, label: str, view: str = DEBIASED) -> Interval:
+    def score(self, split: str, label: str, mode: str = DEBIASED) -> Interval:
         """Returns the headline figure of a model or a control."""
-        return self.splits[split].scores[view, label][self.design.headline]
+        return self.splits[split].scores[mode, label][self.design.headline]
 
     def final_score(self, split: str, label: str) -> Interval:
         """Returns a model's headline figure once its wording is set aside, as verdicts take it."""
@@ -95,15 +95,15 @@ def _intervals(shares: dict[str, Share], clusters: np.ndarray) -> dict[str, Inte
 
 
 def _scores(design: Design, model: Model, split: str) -> Iterator[tuple[Key, dict[str, Interval]]]:
-    """Yields a model's figures in each of its views, and under each looser rule."""
-    for view in model.views(split):
-        questions, grades = model.first(split).questions, model.grades(split, view)
-        answered = model.answered(split, view)
-        if view != DEBIASED and not answered.all():  # A failed probe says nothing about the image.
+    """Yields a model's figures in each of its modes, and under each looser rule."""
+    for mode in model.modes(split):
+        questions, grades = model.first(split).questions, model.grades(split, mode)
+        answered = model.answered(split, mode)
+        if mode != DEBIASED and not answered.all():  # A failed probe says nothing about the image.
             questions = columns.take(questions, answered)
             grades = {name: values[:, answered] for name, values in grades.items()}
-        graded = {view: grades} if columns.length(questions) else {}
-        if view == DEBIASED and "normalised" in grades:
+        graded = {mode: grades} if columns.length(questions) else {}
+        if mode == DEBIASED and "normalised" in grades:
             graded |= {rule: {"score": grades[rule], "answered": answered} for rule in RULES}
         for name, grades in graded.items():
             shares = design.shares(questions, grades)
@@ -149,7 +149,7 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
         result.verdicts[label] = judge(result.diagnosis[label], rivals)
         if model.is_unread(split):  # Marks tell which replies are wrong, but not what they say.
             result.verdicts[label] = result.verdicts[label]._replace(leans_on_prior=Verdict())
-        passes = [view for view in PASSES if view in model.views(split)]
+        passes = [mode for mode in PASSES if mode in model.modes(split)]
         result.failed[label] = {v: int(np.sum(~model.answered(split, v))) for v in passes}
         if (WRITTEN, model.name) in outcomes.answers:
             result.changes[label] = groups.changes(model, split)

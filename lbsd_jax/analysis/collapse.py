@@ -150,7 +150,7 @@ def diagnose(splits: Splits) -> dict[str, dict[str, Any]]:
     graded = {split: outcomes for split, outcomes in splits.items() if outcomes.grades}
     keys = dict.fromkeys(key for outcomes in graded.values() for key in outcomes.grades)
     sections: dict[str, dict[str, Any]] = {}
-    for model in (name for view, name in keys if view == DEBIASED):
+    for model in (name for mode, name in keys if mode == DEBIASED):
         if signs := signs_of_collapse(graded, (DEBIASED, model)):
             sections.setdefault("collapse", {})[model] = signs
         elif trade := trade_off(graded, (DEBIASED, model)):

@@ -43,11 +43,11 @@ def _verdict(model: Model, rival: Model, gain: Gain, over_seeds: bool) -> str:
 
 
 def _paired_scores(
-    model: Model, rival: Model, split: str, view: str, rule: str, rows: np.ndarray
+    model: Model, rival: Model, split: str, mode: str, rule: str, rows: np.ndarray
 ) -> tuple[Share, Share]:
     """Returns the two models' scores on those of the rows that both answered."""
-    rows = rows & model.answered(split, view) & rival.answered(split, view)
-    first, second = (side.grades(split, view)[GRADES[rule]] for side in (model, rival))
+    rows = rows & model.answered(split, mode) & rival.answered(split, mode)
+    first, second = (side.grades(split, mode)[GRADES[rule]] for side in (model, rival))
     return Share(first, rows), Share(second, rows)
 
 
@@ -64,7 +64,7 @@ def _compare_on(
     gains = statistics.holm(gains)
     for (model, rival), score, gain in zip(design.compared, scores, gains, strict=True):
         verdict, shuffled_gain = _verdict(model, rival, gain, design.over_seeds), None
-        if SHUFFLED in model.views(split) and SHUFFLED in rival.views(split):
+        if SHUFFLED in model.modes(split) and SHUFFLED in rival.modes(split):
             kept, rival_kept = _paired_scores(model, rival, split, SHUFFLED, rule, rows)
             shuffled_gain = Gain(kept.percent - rival_kept.percent) if kept.total else None
         about = model.label, rival.label, subset, rule, int(np.sum(score.weights))

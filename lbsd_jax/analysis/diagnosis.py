@@ -47,9 +47,9 @@ def _is_modal(types: np.ndarray, answers: np.ndarray, counted: np.ndarray) -> np
 def _against_controls(model: Model, split: str) -> _Measures:
     outcomes, answered = model.first(split), model.answered(split)
     score = Share(model.grades(split)["extracted"], answered)
-    for view, name in outcomes.grades:
-        if view in (CONTROL, BOUND):
-            yield f"over_{name}", score, Share(outcomes.score((view, name)), answered)
+    for mode, name in outcomes.grades:
+        if mode in (CONTROL, BOUND):
+            yield f"over_{name}", score, Share(outcomes.score((mode, name)), answered)
     yield "score", score
 
 
@@ -131,14 +131,14 @@ def _common_and_rare(model: Model, split: str) -> _Measures:
 
 def _without_the_image(model: Model, split: str) -> _Measures:
     """Measures what it loses to shuffled images and to a blank one."""
-    for view in (SHUFFLED, BLANK):
-        if view not in model.views(split):
+    for mode in (SHUFFLED, BLANK):
+        if mode not in model.modes(split):
             continue
-        answered = model.answered(split) & model.answered(split, view)
+        answered = model.answered(split) & model.answered(split, mode)
         if answered.any():
-            score = Share(model.grades(split, view)["extracted"], answered)
-            yield view, score
-            yield f"over_{view}", Share(model.grades(split)["extracted"], answered), score
+            score = Share(model.grades(split, mode)["extracted"], answered)
+            yield mode, score
+            yield f"over_{mode}", Share(model.grades(split)["extracted"], answered), score
 
 
 def _complementary(model: Model, split: str, pairs: Pairs) -> _Measures:

@@ -78,25 +78,25 @@ class Model:
     def clusters(self, split: str) -> Clusters:
         return self.first(split).questions["cluster"]
 
-    def views(self, split: str) -> list[str]:
-        """Returns the views in which every seed was graded."""
+    def modes(self, split: str) -> list[str]:
+        """Returns the modes in which every seed was graded."""
         keys = [key for key in self.first(split).grades if key[1] == self.name]
         seeds = self.outcomes(split)
         return [key[0] for key in keys if all(key in outcomes.grades for outcomes in seeds)]
 
-    def answers(self, split: str, view: str = DEBIASED) -> np.ndarray:
+    def answers(self, split: str, mode: str = DEBIASED) -> np.ndarray:
         """Returns its answers, as [seeds, questions]."""
-        return np.stack([outcomes.answers[view, self.name] for outcomes in self.outcomes(split)])
+        return np.stack([outcomes.answers[mode, self.name] for outcomes in self.outcomes(split)])
 
-    def grades(self, split: str, view: str = DEBIASED) -> Grades:
+    def grades(self, split: str, mode: str = DEBIASED) -> Grades:
         """Returns its grades, as [seeds, questions]. A run's answers need no extraction."""
-        seeds = [outcomes.grades[view, self.name] for outcomes in self.outcomes(split)]
+        seeds = [outcomes.grades[mode, self.name] for outcomes in self.outcomes(split)]
         grades = {name: np.array([seed[name] for seed in seeds], float) for name in seeds[0]}
         return {"extracted": grades["score"]} | grades
 
-    def answered(self, split: str, view: str = DEBIASED) -> Bool[np.ndarray, " questions"]:
+    def answered(self, split: str, mode: str = DEBIASED) -> Bool[np.ndarray, " questions"]:
         """Marks the questions that it answered. A run answers them all."""
-        grades = self.first(split).grades[view, self.name]
+        grades = self.first(split).grades[mode, self.name]
         return grades.get("answered", np.ones(len(grades["score"]), bool))
 
     def is_unread(self, split: str) -> bool:

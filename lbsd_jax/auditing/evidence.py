@@ -91,16 +91,16 @@ def known_about(paths: Sequence[File]) -> dict[str, Any]:
     return {"known_signs": results.get("collapse", {}).get(MAIN[1], ()), "remark": remark}
 
 
-def _replies_of_run(folder: RunFolder, view: str) -> list[Replies]:
-    """Returns the first student's answers on each split that has this view."""
+def _replies_of_run(folder: RunFolder, mode: str) -> list[Replies]:
+    """Returns the first student's answers on each split that has this mode."""
     if reported_as(folder.config.dataset).task != "vqa":
         raise UserError(f"{folder} is not a VQA run. Compare text runs with `lbsd report`.")
     folder.results()  # Refuses an unfinished run.
     by_split = []
     for split in folder.predicted_splits():
         asked, answers, _, signals = folder.outcomes(split)
-        if (view, MAIN[1]) in answers:
-            texts = answers[view, MAIN[1]]
+        if (mode, MAIN[1]) in answers:
+            texts = answers[mode, MAIN[1]]
             replies = replies_of(f"{folder} ({split})", asked["question_id"], texts)
             rows = replies.rows | {"prompt": asked["question"]}
             rows["p_yes"] = signals.get(f"p_yes/{MAIN[1]}", rows["p_yes"])
@@ -111,14 +111,14 @@ def _replies_of_run(folder: RunFolder, view: str) -> list[Replies]:
 def read_replies(passes: Passes, truth: Annotations, renames: Renames) -> dict[Key, list[Replies]]:
     """Reads every model's files. A run folder also brings its answers about shuffled images."""
     replies = {}
-    for view, models in passes.items():
+    for mode, models in passes.items():
         for model, paths in models.items():
             run = run_in(paths)
             if run is None:
-                replies[view, model] = truth.replies(paths, renames)
+                replies[mode, model] = truth.replies(paths, renames)
                 continue
-            replies[view, model] = _replies_of_run(run, SHUFFLED if view == SHUFFLED else DEBIASED)
-            if view == DEBIASED and (shuffled := _replies_of_run(run, SHUFFLED)):
+            replies[mode, model] = _replies_of_run(run, SHUFFLED if mode == SHUFFLED else DEBIASED)
+            if mode == DEBIASED and (shuffled := _replies_of_run(run, SHUFFLED)):
                 replies[SHUFFLED, model] = shuffled
     return replies
 
@@ -144,9 +144,9 @@ def check_splits_apart(splits: Mapping[str, Evidence]) -> None:
 def only_answered(evidence: Evidence, name: str) -> Evidence:
     """Returns the questions that every file answers."""
     answered = np.ones(columns.length(evidence.truth), bool)
-    for (view, _), matched in evidence.answers.items():
+    for (mode, _), matched in evidence.answers.items():
         # A failed probe is left out of its own comparison alone.
-        answered &= ~(matched.missing if view == DEBIASED else matched.absent)
+        answered &= ~(matched.missing if mode == DEBIASED else matched.absent)
     answered = ~together.widened(~answered, evidence.truth)
     if not answered.any():
         raise UserError(f"No question of {name} is answered in every file. Audit each on its own.")

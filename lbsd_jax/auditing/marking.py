@@ -129,15 +129,15 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
         return f"({text})" if len(text) == 1 and text in choices.LETTERS else spell(text)
 
     answers, grades, signals = {}, {}, {}
-    for (view, model), replies in evidence.answers.items():
+    for (mode, model), replies in evidence.answers.items():
         # Passes are compared with one another, so one tool must have marked them all.
         passes = (other for key, other in evidence.answers.items() if key[1] == model)
-        extracted, grades[view, model] = mark(replies, all(p.is_marked for p in passes))
-        answers[view, model] = np.where(replies.missing, "", columns.mapped(spell, extracted))
-        if view == DEBIASED:
+        extracted, grades[mode, model] = mark(replies, all(p.is_marked for p in passes))
+        answers[mode, model] = np.where(replies.missing, "", columns.mapped(spell, extracted))
+        if mode == DEBIASED:
             answers[WRITTEN, model], signals[f"p_yes/{model}"] = replies.answers, replies.p_yes
-            signals[f"confidence/{model}"] = _confidence(replies, answers[view, model])
-        if view == DEBIASED and "letter" in truth:
+            signals[f"confidence/{model}"] = _confidence(replies, answers[mode, model])
+        if mode == DEBIASED and "letter" in truth:
             answers[LETTER, model] = as_letters(extracted)
 
     clusters = columns.factorize(images_of(truth))[0]

@@ -139,8 +139,8 @@ def as_json(analysis: Analysis) -> dict[str, Any]:
     stored |= {"format": FORMAT, "benchmark": design.benchmark, "metric": design.metric}
     stored |= {"models": list(analysis.models), **{name: tree() for name in SCORE_SECTIONS}}
     for split, result in analysis.splits.items():
-        for (view, label), scores in result.scores.items():
-            section = section_of(view)
+        for (mode, label), scores in result.scores.items():
+            section = section_of(mode)
             for figure, score in scores.items():
                 stored[section][split][label][figure] = score.value
                 stored["margins"][section][split][label][figure] = score.margin
@@ -158,7 +158,7 @@ def as_json(analysis: Analysis) -> dict[str, Any]:
             if getattr(result, section):
                 stored[section][split] = getattr(result, section)
         for label, counts in result.failed.items():
-            stored["failed"][split][label] = {section_of(view): counts[view] for view in counts}
+            stored["failed"][split][label] = {section_of(mode): counts[mode] for mode in counts}
     for label, model in analysis.models.items():
         if model.collapse:
             stored["collapse"][label] = list(model.collapse[0])

@@ -57,9 +57,9 @@ def _draw_against_guesses(panel: Axes, analysis: Analysis, split: str) -> None:
         panel.plot(score.value, row, "o", color="black", **named("score"))
         if len(seeds := result.by_seed[label][analysis.design.headline]) > 1:
             panel.plot(seeds, [row] * len(seeds), "|", color=COLORS[0], **named("a seed"))
-        for view, (marker, title) in _WITHOUT.items():
-            if view in diagnosis:
-                kept = diagnosis[view].value
+        for mode, (marker, title) in _WITHOUT.items():
+            if mode in diagnosis:
+                kept = diagnosis[mode].value
                 panel.plot([kept, score.value], [row, row], ":", color="black", lw=0.6)
                 panel.plot(kept, row, marker, color=COLORS[2], ms=6, **named(title))
     panel.set(xlim=(-2, 102), xlabel="score (%)")

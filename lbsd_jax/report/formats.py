@@ -16,7 +16,7 @@ from lbsd_jax.scoring.outcomes import SHUFFLED, Key, rounded
 Figure = Interval | Gain | float | None
 Figures = dict[str, Figure]
 # Other ways to score a model, whose headline figures stand beside its own, with their headings.
-EXTRA_VIEWS = {
+EXTRA_MODES = {
     "fused": "fused",
     SHUFFLED: "images shuffled",
     "estimated_priors": "priors from this split's inputs",
@@ -108,9 +108,9 @@ def control_title(name: str, *, in_sentence: bool = False) -> str:
     return "the question-only control" if name == "question_only" else f"the {title}"
 
 
-def extra_views(scores: Mapping[Key, Mapping[str, Figure]], model: str, headline: str) -> Figures:
-    """Returns a model's headline figure in each extra view, under that view's heading."""
-    return {EXTRA_VIEWS[view]: scores.get((view, model), {}).get(headline) for view in EXTRA_VIEWS}
+def extra_modes(scores: Mapping[Key, Mapping[str, Figure]], model: str, headline: str) -> Figures:
+    """Returns a model's headline figure in each extra mode, under that mode's heading."""
+    return {EXTRA_MODES[mode]: scores.get((mode, model), {}).get(headline) for mode in EXTRA_MODES}
 
 
 def score_table(

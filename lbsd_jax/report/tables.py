@@ -13,7 +13,7 @@ from lbsd_jax.report.formats import (
     Figures,
     Table,
     control_title,
-    extra_views,
+    extra_modes,
     p_value,
     score_table,
     shown,
@@ -62,11 +62,11 @@ def scores_table(analysis: Analysis, split: str, name: str, remark: str = "") ->
         figures: Figures = {**result.scores[DEBIASED, label]}
         if label in result.changes:  # Its wording was set aside, as it was in its probes.
             figures |= {rule: analysis.score(split, label, rule).value for rule in RULES}
-            for view, title in _EXTRACTED_PROBES.items():
-                score = result.diagnosis[label].get(view)
+            for mode, title in _EXTRACTED_PROBES.items():
+                score = result.diagnosis[label].get(mode)
                 figures[title] = score and score.value
         else:
-            figures |= extra_views(result.scores, label, design.headline)
+            figures |= extra_modes(result.scores, label, design.headline)
         rows.append(([model.marked, str(len(model.seeds)) if design.over_seeds else ""], figures))
     note = f"In percent: {design.metric}. {intervals_note(analysis)} {remark}".strip()
     blind = {f"control: {control_title(c)}": (CONTROL, c) for c in analysis.controls(split)}

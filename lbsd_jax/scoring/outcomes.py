@@ -12,7 +12,7 @@ from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 
 Grades = dict[str, Float[np.ndarray, " questions"]]  # From 0 to 1; `score` is the main one.
-Key = tuple[str, str]  # A view, such as `fused` or `control`, and a model.
+Key = tuple[str, str]  # A mode of answering, such as `fused` or `control`, and a model.
 Splits = Mapping[str, "Outcomes"]
 # A model's answers to the questions as they are, with other images, and with a blank image.
 DEBIASED, SHUFFLED, BLANK = PASSES = ("debiased", "shuffled_images", "blind")
@@ -53,9 +53,9 @@ class Share(NamedTuple):
         return float(self.by_seed.mean())
 
 
-def section_of(view: str) -> str:
-    """Returns the name of a view's section in results.json and audit.json."""
-    return {DEBIASED: "scores", CONTROL: "controls", BOUND: "controls"}.get(view, view)
+def section_of(mode: str) -> str:
+    """Returns the name of a mode's section in results.json and audit.json."""
+    return {DEBIASED: "scores", CONTROL: "controls", BOUND: "controls"}.get(mode, mode)
 
 
 def rounded(value: float, digits: int = 2) -> float:
@@ -141,11 +141,11 @@ class Outcomes(NamedTuple):
         """Returns what a run stores. Clusters become numbers, as their names may be patients'."""
         stored = {name: column for name, column in self.questions.items() if name in _STORED}
         stored["cluster"] = columns.factorize(self.questions["cluster"])[0]
-        for (view, model), answers in self.answers.items():
-            stored[f"answer/{view}/{model}"] = answers
-        for (view, model), grades in self.grades.items():
+        for (mode, model), answers in self.answers.items():
+            stored[f"answer/{mode}/{model}"] = answers
+        for (mode, model), grades in self.grades.items():
             for name in sorted(grades.keys() & {"score", "exact_match"}):
-                stored[f"{name}/{view}/{model}"] = grades[name].astype(np.float32)
+                stored[f"{name}/{mode}/{model}"] = grades[name].astype(np.float32)
         return stored | self.signals
 
     @classmethod
@@ -156,10 +156,10 @@ class Outcomes(NamedTuple):
         grades: dict[Key, Grades] = {}
         for name, column in stored.items():
             match name.split("/", 2):
-                case "answer", view, model:
-                    answers[view, model] = column
-                case "score" | "exact_match" as kind, view, model:
-                    grades.setdefault((view, model), {})[kind] = column
+                case "answer", mode, model:
+                    answers[mode, model] = column
+                case "score" | "exact_match" as kind, mode, model:
+                    grades.setdefault((mode, model), {})[kind] = column
                 case kind, *_ if kind in _SIGNALS:
                     signals[name] = column
                 case _:

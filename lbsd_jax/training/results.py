@@ -9,11 +9,11 @@ from lbsd_jax.analysis import collapse
 from lbsd_jax.benchmarks.base import reported_as
 from lbsd_jax.data.prepared import NOT_TESTS, Dataset
 from lbsd_jax.report.formats import (
-    EXTRA_VIEWS,
+    EXTRA_MODES,
     Table,
     as_text,
     control_title,
-    extra_views,
+    extra_modes,
     score_table,
 )
 from lbsd_jax.scoring.outcomes import DEBIASED, section_of
@@ -49,8 +49,8 @@ def _against_the_prior(
         holdout = graded["holdout"].outcomes
         results["reweighted_holdout"] = {
             model: task.scorer.reweighted(holdout.questions, grades)
-            for (view, model), grades in holdout.grades.items()
-            if view == DEBIASED
+            for (mode, model), grades in holdout.grades.items()
+            if mode == DEBIASED
         }
     if outside in graded:
         results["blind_ceiling"] = task.ceiling(dataset.splits["train"], dataset.splits[outside])
@@ -85,8 +85,8 @@ def write_results(folder: RunFolder, predictor: Predictor, dataset: Dataset) -> 
         changes = results["variant"] = {"logit_adjustment": config.logit_adjustment}
     results |= collapse.diagnose({split: scored[split].outcomes for split in scored})
     for split, (outcomes, *_) in scored.items():
-        for (view, model), figures in outcomes.figures(scorer).items():
-            results.setdefault(section_of(view), {}).setdefault(split, {})[model] = figures
+        for (mode, model), figures in outcomes.figures(scorer).items():
+            results.setdefault(section_of(mode), {}).setdefault(split, {})[model] = figures
     if predictor.task.supports_logit_adjustment:
         results["logit_adjustment"] = config.logit_adjustment
         results |= _against_the_prior(predictor.task, dataset, scored)
@@ -121,11 +121,11 @@ def score_tables(results: Mapping[str, Any]) -> list[Table]:
     tables: dict[tuple[str, ...], list] = {}
     for split, models in results["scores"].items():
         scores = {
-            (view, model): figures
-            for view in EXTRA_VIEWS
-            for model, figures in results.get(view, {}).get(split, {}).items()
+            (mode, model): figures
+            for mode in EXTRA_MODES
+            for model, figures in results.get(mode, {}).get(split, {}).items()
         }
-        rows = {names.get(m, m): models[m] | extra_views(scores, m, headline) for m in models}
+        rows = {names.get(m, m): models[m] | extra_modes(scores, m, headline) for m in models}
         for control, figures in results["controls"].get(split, {}).items():
             rows[f"control: {control_title(control)}"] = figures
         if adapted := results.get("with_labels", {}).get(split):

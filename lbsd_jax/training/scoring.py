@@ -34,10 +34,10 @@ class Split:
         self._examples = predictor.examples(dataset, name)
         self._headline = reported_as(dataset.name).headline
 
-    def _decoded(self, views: Mapping[str, Mapping[str, Any]]) -> dict[Key, Decoded]:
+    def _decoded(self, modes: Mapping[str, Mapping[str, Any]]) -> dict[Key, Decoded]:
         return {
-            (view, model): self._task.decode(self._examples, models[model])
-            for view, models in views.items()
+            (mode, model): self._task.decode(self._examples, models[model])
+            for mode, models in modes.items()
             for model in sorted(models, key=_ensemble_last)
         }
 
@@ -64,15 +64,15 @@ class Split:
         return curves
 
     def score(self, params: tuple[Params, ...], controls: Columns) -> Scored:
-        """Returns every model's outcomes in every view, beside those of the controls."""
+        """Returns every model's outcomes in every mode, beside those of the controls."""
         task, split = self._task, self._columns
         outputs = self._predictor(params, self._examples, curve=True)
-        views = {DEBIASED: outputs["debiased"], "fused": outputs["fused"]}
+        modes = {DEBIASED: outputs["debiased"], "fused": outputs["fused"]}
         if "answer" in split:
-            for view, examples in task.perturbed(self._examples).items():
-                views[view] = self._predictor(params, examples, details=False)["debiased"]
-        decoded, signals = self._decoded(views), {}
-        for model, output in views[DEBIASED].items():
+            for mode, examples in task.perturbed(self._examples).items():
+                modes[mode] = self._predictor(params, examples, details=False)["debiased"]
+        decoded, signals = self._decoded(modes), {}
+        for model, output in modes[DEBIASED].items():
             for name in sorted(output.keys() & {"confidence", "uncertainty", "p_yes"}):
                 signals[f"{name}/{model}"] = output[name][decoded[DEBIASED, model].rows]
         if "gu" in outputs:

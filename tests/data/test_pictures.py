@@ -114,7 +114,7 @@ def test_a_model_is_asked_about_the_tables_own_pictures(tmp_path, lbsd):
 
     table = shards(tmp_path / "test", rows(range(24), "an id beside it"))
     results = lbsd_jax.audit({"m": looks}, table, embed_images=True, out=tmp_path / "audit").results
-    assert [results[view]["test"]["m"]["overall"] for view in ("scores", "blind")] == [100, 25]
+    assert [results[mode]["test"]["m"]["overall"] for mode in ("scores", "blind")] == [100, 25]
     lbsd("probes", f"--annotations={table}", f"--out={tmp_path / 'probes'}")
     lines = map(json.loads, (tmp_path / "probes/original.jsonl").read_text().splitlines())
     assert [number_of(photos.read_photo(line["image"])) for line in lines] == [*range(24)]

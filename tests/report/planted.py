@@ -46,8 +46,8 @@ def run(toy_run, target, splits, *, ceiling=(), extractor=None, **config):
     results |= {"scores": {}, "controls": {}, "shuffled_images": {}, "blind_ceiling": ceiling}
     sections = {"debiased": "scores", "control": "controls", "shuffled_images": "shuffled_images"}
     for split, graded in splits.items():
-        for (view, model), figures in graded.figures(SCORER).items():
-            results[sections[view]].setdefault(split, {})[model] = figures
+        for (mode, model), figures in graded.figures(SCORER).items():
+            results[sections[mode]].setdefault(split, {})[model] = figures
     scored = {split: Scored(graded, []) for split, graded in splits.items()}
     RunFolder(target).scores.write(results, scored, SCORER)
     return target

@@ -69,7 +69,7 @@ def tradeoff_figure(section: Section, analysis: Analysis) -> Drawings:
         panel.errorbar(x.value, y.value, error_bar(y), error_bar(x), color=color, lw=1, alpha=0.6)
         label = named(short_label(group))
         panel.plot(x.value, y.value, marker, color=color, markersize=6, zorder=4, **label)
-        if all(SHUFFLED in group.views(split) for split in section.roles):
+        if all(SHUFFLED in group.modes(split) for split in section.roles):
             a, b = (analysis.score(split, group.label, SHUFFLED).value for split in section.roles)
             panel.plot([x.value, a], [y.value, b], ":", color=color, linewidth=1.2)
             panel.plot(a, b, marker, color=color, markerfacecolor="white", markersize=4.5, zorder=3)

@@ -144,8 +144,8 @@ def upgrade_outcomes(scores: ScoreFiles, results: Mapping[str, Any]) -> dict[str
     splits = {split: scores.outcomes(split) for split in results["scores"]}
     for split, outcomes in splits.items():
         outcomes.questions["cluster"] = columns.factorize(outcomes.questions["cluster"])[0]
-        for (view, model), grades in outcomes.grades.items():
-            recorded = results[section_of(view)][split][model].get("exact_match")
+        for (mode, model), grades in outcomes.grades.items():
+            recorded = results[section_of(mode)][split][model].get("exact_match")
             if recorded is not None and "exact_match" not in grades:
                 exact = grades["score"] == 1  # An exact match makes F1 1, and the total is known.
                 grades["exact_match"] = exact * recorded / max(100 * exact.mean(), 1e-9)
