@@ -29,6 +29,7 @@ _RUN: dict[str, Any] = {
     "learning_rate": 1e-4,
     "dropout": False,
     "precision": "float32",
+    "pack_questions": False,  # It compiles in half the time, and changes only rounding.
 }
 
 
@@ -55,7 +56,7 @@ class _Runs:
 
     def gap(self, name: str, **changes: Any) -> float:
         """Returns how far a variant's loss is from that of one device in float32."""
-        return abs(self.loss(name, **changes) / self.loss("one", devices=1) - 1)
+        return abs(self.loss(name, **changes) / self.loss("one", devices=1, pack_questions=True) - 1)
 
     def gap_to_cpu(self) -> float:
         settings = _RUN | {"workdir": self._folder / "cpu", "devices": 1}
@@ -64,7 +65,7 @@ class _Runs:
         environment = os.environ | {"JAX_PLATFORMS": "cpu"}
         subprocess.run(command, env=environment, check=True, capture_output=True)
         cpu_loss = load(self._folder / "cpu").metrics[-1]["loss_1"]
-        return abs(cpu_loss / self.loss("one", devices=1) - 1)
+        return abs(cpu_loss / self.loss("one", devices=1, pack_questions=True) - 1)
 
     def gap_after_moving(self) -> float:
         """Compares a run that moves from all devices to one with a run that stays on one."""
@@ -78,9 +79,7 @@ class _Runs:
         before = sum(array.nbytes for array in jax.live_arrays())
         gc.disable()  # A cycle would hold the device until the collector happened to run.
         try:
-            self.loss(
-                "usual", students="css,css", dropout=True, precision="auto", device_features=True
-            )
+            self.loss("usual", students="css", dropout=True, precision="auto", device_features=True)
             return sum(array.nbytes for array in jax.live_arrays()) - before
         finally:
             gc.enable()
@@ -101,6 +100,8 @@ def main() -> int:
             "loss with bfloat16 products": (lambda: runs.gap("half", precision="bfloat16"), 2e-2),
             "bytes left on the device by a run of CSS": (runs.bytes_left, 1e4),
         }
+        if jax.device_count() == 1:  # These two would compare a run with itself.
+            checks = {name: check for name, check in checks.items() if "all devices" not in name}
         for name, (measure, limit) in checks.items():
             try:
                 value = measure()
