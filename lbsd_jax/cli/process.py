@@ -1,5 +1,6 @@
 """Settings for a whole process, which the commands may make and a library may not."""
 
+import atexit
 import gc
 import glob
 import importlib.util
@@ -24,6 +25,7 @@ def quiet_libraries() -> None:
 
     sys.unraisablehook = report
     gc.set_threshold(200_000)  # Tables and JAX's traces have millions of objects to walk over.
+    atexit.register(gc.freeze)  # So that they are not walked over once more at the exit.
 
 
 def share_the_gpu() -> None:

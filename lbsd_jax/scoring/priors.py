@@ -52,14 +52,14 @@ def balanced(priors: Priors, answers: np.ndarray, question_types: Sequence[str])
     families[np.isin(answers, ("true", "false"))] = "true/false"
     q = np.zeros_like(p)
     for family in set(families):
-        own = p[:, families == family]
-        pooled = np.ones_like(own)
+        of_family = p[:, families == family]
+        pooled = np.ones_like(of_family)
         if family == "number":
-            pooled *= own.sum(axis=0)
+            pooled *= of_family.sum(axis=0)
         elif family == "other":
-            pooled = _alike(own, question_types) @ own
+            pooled = _alike(of_family, question_types) @ of_family
         evened = _shares(np.minimum(_shares(pooled), _COMMON))
-        q[:, families == family] = own.sum(axis=1, keepdims=True) * evened
+        q[:, families == family] = of_family.sum(axis=1, keepdims=True) * evened
     return q
 
 
