@@ -11,7 +11,6 @@ from typing import Any
 
 from lbsd_jax import console
 from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
-from lbsd_jax.columns import Columns
 from lbsd_jax.config import flag_name
 from lbsd_jax.data import migrate, overlap, prepared, store
 from lbsd_jax.data.features import named
@@ -117,15 +116,6 @@ def _signature(request: Request, sources: Sources) -> dict[str, Any]:
     return {"files": stamps, "features": features, "options": options, "exact": exact}
 
 
-@contextlib.contextmanager
-def _one_at_a_time(folder: Path) -> Iterator[None]:
-    """Makes jobs that start together take turns, unless the folder is read-only."""
-    existing = next(parent for parent in folder.parents if parent.exists())
-    writable = os.access(existing, os.W_OK)
-    with storage.locked(folder.parent / ".lock") if writable else contextlib.nullcontext():
-        yield
-
-
 def _recorded_sources(folder: Path) -> dict[str, Any] | None:
     """Returns the signature that a folder's data was prepared with, unless it is damaged."""
     with contextlib.suppress(storage.Damaged):
@@ -226,14 +216,8 @@ def carry_out(request: Request) -> str:
         sources = migrate.without_newer_downloads(sources, before["files"])
     signature = _signature(request, sources)
     origins = {role: group[0] for role, group in sources.items()}
-
-    def read() -> dict[str, Columns]:
-        dataset = benchmark.read(request, sources)
-        overlap.check(dataset, benchmark.asks, origins)
-        prepared.save(dataset, draft, folder, signature)
-        return dataset.splits
-
-    with _one_at_a_time(folder):
+    is_writable = os.access(next(filter(Path.exists, folder.parents)), os.W_OK)
+    with storage.locked(folder.parent / ".lock") if is_writable else contextlib.nullcontext():
         if _up_to_date(benchmark, request, folder, signature):
             console.say("The sources have not changed since they were prepared.")
             overlap.check(benchmark.open(request.place), benchmark.asks, origins)
@@ -243,20 +227,21 @@ def carry_out(request: Request) -> str:
 
             if folder.exists():
                 console.say("The sources or options have changed: preparing again.")
+            dataset = benchmark.read(request, sources)
+            overlap.check(dataset, benchmark.asks, origins)
             ours = prepared.files_of(folder)
             with storage.replacing_folder(folder, keep=lambda path: path not in ours) as draft:
-                records.build(folder.parent.name, benchmark.fields, read, draft)
+                prepared.save(dataset, draft, folder, signature)
+                records.build(folder.parent.name, benchmark.fields, dataset.splits, draft)
+            del dataset  # It is about to be opened from the disk.
         console.say(benchmark.describe(benchmark.open(request.place)))
     return f"Prepared {name} in {folder}."
 
 
 def _recommended(request: Request) -> str:
     """Returns the flag file for a user's own data, which is that of the tutorial on deploying."""
-    kind = (
-        BENCHMARKS["custom"](request.dataset or "custom")
-        .open(request.place)
-        .features.extractor["kind"]
-    )
+    dataset = BENCHMARKS["custom"](request.dataset or "custom").open(request.place)
+    kind = dataset.features.extractor["kind"]
     if kind not in ("siglip", "imported", "objects"):
         console.say("For photographs, --model=google/siglip2-base-patch16-224 is recommended.")
     return "siglip_plain" if kind == "siglip" else "plain_alone"

@@ -6,8 +6,6 @@ import importlib.util
 import io
 import logging
 import shutil
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -59,7 +57,7 @@ def _records(split: Columns, fields: list[str]) -> list[bytes]:
 class _Builder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version(prepared.TFDS_VERSION)
     fields: ClassVar[list[str]]  # `[]` after a column's name marks texts, and `#` numbers.
-    read: Callable[[], dict[str, Columns]]
+    splits: ClassVar[dict[str, Columns]]
 
     def _info(self) -> tfds.core.DatasetInfo:
         features: dict[str, Any] = {}
@@ -74,7 +72,7 @@ class _Builder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
     def _download_and_prepare(self, dl_manager: Any, download_config: Any) -> None:
         """Writes each split as one file. TFDS's generator would take five times as long."""
         adapter, written = file_adapters.ADAPTER_FOR_FORMAT[self.info.file_format], []
-        for name, split in self.read().items():
+        for name, split in self.splits.items():
             records, template = _records(split, self.fields), self._get_filename_template(name)
             counted = console.progress(f"writing {name}", iterable=records, unit=" questions")
             path = template.sharded_filepath(shard_index=0, num_shards=1)
@@ -84,15 +82,9 @@ class _Builder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=Tr
         self.info.set_splits(tfds.core.SplitDict(written))
 
 
-def build(name: str, fields: str, read: Callable[[], dict[str, Columns]], folder: Path) -> None:
-    """Has TFDS read the splits, and write their records straight into `folder`."""
-    audibly = contextlib.redirect_stdout(sys.stdout)
-
-    def splits(builder: _Builder) -> dict[str, Columns]:
-        with audibly:  # Only TFDS's own lines are hidden.
-            return read()
-
-    attributes = {"name": name, "fields": fields.split(), "read": splits, "__module__": __name__}
+def build(name: str, fields: str, splits: dict[str, Columns], folder: Path) -> None:
+    """Has TFDS write the splits' records straight into `folder`."""
+    attributes = {"name": name, "fields": fields.split(), "splits": splits, "__module__": __name__}
     builder_class = type(name, (_Builder,), attributes, skip_registration=True)
     offline = tfds.download.DownloadConfig(try_download_gcs=False)
     logging.getLogger("absl").setLevel(logging.ERROR)

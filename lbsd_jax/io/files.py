@@ -11,7 +11,6 @@ import os
 import re
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
@@ -23,7 +22,6 @@ from lbsd_jax.errors import UserError, is_out_of_memory, some
 from lbsd_jax.io import limits
 from lbsd_jax.io.paths import local
 
-_BROKEN = (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, UnicodeDecodeError)
 _GZIP_START, _LFS_POINTER = b"\x1f\x8b\x08", b"version https://git-lfs."
 _ZIP_STARTS, _TAR_MARK = (b"PK\3\4", b"PK\5\6"), (b"ustar\0", b"ustar  \0")
 _encoding = contextvars.ContextVar("encoding", default="cp1252")
@@ -63,31 +61,19 @@ def _is_stray(name: str) -> bool:
 
 
 @contextlib.contextmanager
-def _reading(source: object) -> Iterator[None]:
+def decoding(source: object, remedy: str = "Download or save it again") -> Iterator[None]:
+    """Reports any error inside as the file's fault, since parsers raise nearly anything."""
     try:
         yield
-    except (*_BROKEN, tarfile.TarError) as error:
-        raise UserError(
-            f"{source} is cut short or damaged ({error}). Download or save it again."
-        ) from error
     except FileNotFoundError as error:
         raise UserError(f"{source} does not exist. Check the path.") from error
-    except (OSError, RuntimeError, ValueError) as error:  # zipfile's, for passwords among others.
-        if isinstance(error, UserError) or is_out_of_memory(error):
-            raise
-        cause = getattr(error, "strerror", None) or error
-        raise UserError(f"{source} cannot be read ({cause}). Give a readable file.") from error
-
-
-@contextlib.contextmanager
-def decoding(source: object, remedy: str = "Download it again") -> Iterator[None]:
-    """Reports any error inside as a damaged file, since parsers raise nearly anything."""
-    try:
-        yield
     except Exception as error:
         if isinstance(error, UserError) or is_out_of_memory(error):
             raise
-        cause = str(error) or type(error).__name__
+        refusal = getattr(error, "strerror", None)  # The system's.
+        cause = refusal or str(error) or type(error).__name__
+        if refusal or isinstance(error, RuntimeError):  # That is zipfile's, as for a password.
+            raise UserError(f"{source} cannot be read ({cause}). Give a readable file.") from error
         raise UserError(f"{source} is cut short or damaged ({cause}). {remedy}.") from error
 
 
@@ -102,7 +88,7 @@ def check_expansion(source: object, unpacked: int, packed: int) -> None:
 def _members(path: Path) -> list[Source]:
     if path.is_fifo() or path.is_char_device():  # Files are opened more than once.
         raise UserError(f"{path} is a pipe or a device. Save its contents, and give that file.")
-    with _reading(path):
+    with decoding(path):
         with path.open("rb") as file:
             start = file.read(512)
         if not (start.startswith(_ZIP_STARTS) or start.startswith(_TAR_MARK, 257)):
@@ -162,7 +148,7 @@ class _Guarded(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with _reading(self._source):
+        with decoding(self._source):
             count = self._stream.readinto(buffer)
         self._read += count
         check_expansion(self._source, self._read, self._packed)
@@ -193,7 +179,7 @@ def _archive(path: Path, *stamp: int) -> _Archive:
 def opened(source: Source) -> Iterator[IO[bytes]]:
     """Opens a source as a stream of unpacked bytes."""
     with contextlib.ExitStack() as stack:
-        with _reading(source):
+        with decoding(source):
             stream: Any
             if source.member:
                 archive = _archive(source.path, *source.stamp())
@@ -294,7 +280,7 @@ def stream_lines(source: Source) -> Iterator[tuple[int, str]]:
 
 def unpacked_size(source: Source) -> int:
     """Returns a source's size once unpacked. For gzip, that is its packed size."""
-    with _reading(source):
+    with decoding(source):
         if source.member:
             return _archive(source.path, *source.stamp()).sizes[source.member]
         return source.path.stat().st_size

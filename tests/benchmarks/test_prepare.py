@@ -122,7 +122,7 @@ def test_records_hold_texts_and_lists_of_any_length(tmp_path):
         "words": np.array([["a", "a"], [None, None], ["b", None]], object),
         "starts": np.array([[0, -1], [7, 300], [-1, -1]]),
     }
-    records.build("mixed", "text words[] starts# absent[]", lambda: {"train": split}, tmp_path)
+    records.build("mixed", "text words[] starts# absent[]", {"train": split}, tmp_path)
     source = records.tfds.builder_from_directory(tmp_path).as_data_source("train")
     assert [row["text"].decode() for row in source] == ["é", "", "é"]
     assert [list(row["words"]) for row in source] == [[b"a", b"a"], [], [b"b"]]
