@@ -11,7 +11,7 @@ from experiments import FLAG_FILES
 from lbsd_jax.benchmarks.official_vqa import VqacpV2
 from lbsd_jax.cli import study as study_command
 from lbsd_jax.data import prepared, store
-from lbsd_jax.data.features import importing
+from lbsd_jax.data.features import fill
 from lbsd_jax.io import download
 from lbsd_jax.training.runs.folder import RunFolder
 from tests import mirror, toy
@@ -190,7 +190,7 @@ def test_a_disk_that_cannot_take_the_store_is_refused_before_the_first_byte(
 ):
     wanted = [name for name in server.files if not name.endswith((".tar", "trainval2014.zip"))]
     usage = shutil.disk_usage(".")._replace(free=sum(len(server.files[name]) for name in wanted))
-    monkeypatch.setattr(importing.shutil, "disk_usage", lambda folder: usage)
+    monkeypatch.setattr(fill.shutil, "disk_usage", lambda folder: usage)
     assert "another --data_dir" in card(status=2)
     assert not server.asked
 

@@ -9,7 +9,7 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax.data import migrate, store
-from lbsd_jax.data.features.importing import origin_of
+from lbsd_jax.data.features.fill import origin_of
 from lbsd_jax.io import files
 from tests import toy
 

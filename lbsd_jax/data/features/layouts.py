@@ -9,18 +9,20 @@ import itertools
 import math
 import re
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from lbsd_jax.data.features import arrays
-from lbsd_jax.data.features.importing import FeatureFile, Job, Row, origin_of
-from lbsd_jax.data.request import Axes
-from lbsd_jax.data.store import Image
+from lbsd_jax.data.image_ids import ImageIndex
+from lbsd_jax.data.request import Axes, FeatureOptions
+from lbsd_jax.data.store import Image, Origin
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, json_files, limits, pickles
 from lbsd_jax.io.cells import id_text
@@ -38,6 +40,43 @@ _RAW_SHAPE = (36, 2048)
 _NOT_FEATURES = (".xlsx", ".docx", "_info.npy")  # Although they start as saved arrays do.
 _MAPS = [f"_imgid2{kind}.{suffix}" for kind in ("idx", "img") for suffix in ("pkl", "json")]
 Images = dict[int, tuple[str, dict[str, Any]]]  # By row: a name, and what else its map knows.
+Check = Callable[[ImageIndex], object]  # May refuse the images that a store would hold, early.
+
+
+class Job(NamedTuple):
+    """One request to fill a store."""
+
+    roots: list[Path]  # The files, folders and archives that the user named.
+    names: dict[files.Source, str]  # Every file in them, with its path below its root.
+    out: Path
+    options: FeatureOptions
+    check: Check | None
+
+
+class Row(NamedTuple):
+    """An image in a file. Decoding waits, so that a resumed import skips rows cheaply."""
+
+    number: int | None  # None in a file that holds one image.
+    decode: Callable[[], Image]
+
+
+class FeatureFile(NamedTuple):
+    """A file that has been recognised, and not yet read."""
+
+    origin: Origin
+    rows: Callable[[], Iterable[Row]]
+    stored_bytes: int = 0  # About how much it will take in a store.
+    names: list[str] | None = None  # Of its images, if they are known without reading all of it.
+
+
+def origin_of(
+    source: files.Source, companion: files.Source | None = None, axes: Axes | None = None
+) -> Origin:
+    """Returns a file's place. Its stamp also covers any file of its ids or boxes, and --axes."""
+    stamp = source.stamp() + (companion.stamp() if companion else [])
+    if axes:
+        stamp.append(zlib.crc32(axes.encode()))
+    return Origin(str(source.path.resolve() / (source.member or "")), stamp)
 
 
 # Bottom-up TSV, in the original layout or LXMERT's.

@@ -7,7 +7,7 @@ from pathlib import Path
 from lbsd_jax import console
 from lbsd_jax.data import store
 from lbsd_jax.data.features.fill import fill_store
-from lbsd_jax.data.features.importing import Check
+from lbsd_jax.data.features.layouts import Check
 from lbsd_jax.data.request import Request
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lbsd_jax.data import store
-from lbsd_jax.data.features import importing
-from lbsd_jax.data.features.importing import FeatureFile, Job, Row, origin_of
+from lbsd_jax.data.features.layouts import FeatureFile, Job, Row, origin_of
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files
 from lbsd_jax.io.cells import id_text
@@ -197,10 +196,8 @@ def find(sources: list[files.Source], job: Job) -> dict[files.Source, CocoFile |
     return recognised
 
 
-def add(annotated: list[CocoFile], job: Job) -> None:
-    """Adds annotated objects to a new store, or to one that has all their categories."""
-    if not annotated:
-        return
+def to_import(annotated: list[CocoFile], job: Job) -> tuple[list[FeatureFile], dict[str, Any]]:
+    """Returns the files' rows and their encoding, refusing categories that the store lacks."""
     needed = {name for file in annotated for name in file.categories.values()}
     extractor = store.read_header(job.out)["extractor"] if store.is_store(job.out) else {}
     categories = extractor.get("categories", sorted(needed))
@@ -210,5 +207,4 @@ def add(annotated: list[CocoFile], job: Job) -> None:
             "feature for them. Give all the annotation files in one command, with another --out."
         )
     todo = [FeatureFile(origin_of(f.source), partial(_rows, f, categories)) for f in annotated]
-    extractor = {"kind": store.OBJECTS, "encoding": ENCODING, "categories": categories}
-    importing.add_files(todo, job, extractor)
+    return todo, {"kind": store.OBJECTS, "encoding": ENCODING, "categories": categories}
