@@ -76,6 +76,13 @@ def mapped(function: Callable[[Any], Any], array: np.ndarray, dtype: Any = objec
     return np.fromiter(map(function, values), dtype, len(values))[codes]
 
 
+def deranged(values: np.ndarray) -> np.ndarray:
+    """Replaces each value by the one before it in a random cycle, so that none stays."""
+    distinct, places = np.unique(values, return_inverse=True)
+    cycle = np.random.default_rng(0).permutation(len(distinct))
+    return distinct[np.roll(cycle, 1)[np.argsort(cycle)]][places]
+
+
 def rank_within(groups: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
     """Counts, for each row, the earlier rows of its group."""
     order = np.argsort(groups, kind="stable")

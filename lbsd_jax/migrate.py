@@ -1,6 +1,7 @@
-"""Runs and exports keep a copy of the user's code, which may import modules that have moved."""
+"""What runs and exports keep of their user's own: code whose imports have moved, and flags."""
 
 import ast
+from pathlib import Path
 
 import lbsd_jax
 
@@ -35,3 +36,9 @@ class _Imports(ast.NodeTransformer):
 
 def with_todays_imports(code: ast.Module) -> ast.Module:
     return ast.fix_missing_locations(_Imports().visit(code))
+
+
+def is_idle_flag(name: str, value: str | None, folder: Path | None) -> bool:
+    """Tells whether this is `--estimate_priors`, off or from the flag file of a stored run."""
+    is_stored = folder is not None and (folder / "run.json").exists()
+    return name == "estimate_priors" and (value == "false" or is_stored)

@@ -19,7 +19,6 @@ from experiments.speed import products, workload
 from experiments.speed.timing import by_turns, median, ratio, seconds
 from lbsd_jax import columns, console, core
 from lbsd_jax.core.models.regions import unshared
-from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.training.assembly import make_trainer
 from lbsd_jax.training.checkpoints import Progress, Saver
 from lbsd_jax.training.devices import Devices
@@ -27,6 +26,7 @@ from lbsd_jax.training.feed import Packed, feed
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.scoring import Split
+from lbsd_jax.training.tasks.base import EpochSeed
 
 Turn = Callable[[], None]
 Times = dict[tuple[str, str], float]  # By contestant, and `train` or `infer`.

@@ -10,13 +10,13 @@ import numpy as np
 from experiments.speed import workload
 from experiments.speed.timing import by_turns, median, ratio
 from lbsd_jax import Config, console
-from lbsd_jax.data.batches import EpochSeed
 from lbsd_jax.errors import missing_extra
 from lbsd_jax.training.assembly import make_trainer
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import feed
 from lbsd_jax.training.predictor import Predictor
+from lbsd_jax.training.tasks.base import EpochSeed
 
 
 def _transformers_turn(

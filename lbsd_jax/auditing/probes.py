@@ -26,7 +26,6 @@ from lbsd_jax.scoring import together, wording
 from lbsd_jax.scoring.choices import LETTERS
 from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
 from lbsd_jax.scoring.vqa import official_id
-from lbsd_jax.training.tasks.vqa.examples import other_images
 
 FILE_NAMES = {DEBIASED: "original", SHUFFLED: "shuffled", BLANK: "blind"}
 NOISED = "noised"  # A fourth pass, which only a correction reads.
@@ -141,7 +140,7 @@ def passes(
     rows = range(columns.length(split))
     texts, labels = zip(*(_asked(split, row, takes, template) for row in rows), strict=True)
     images = split["image_id"]
-    shown = {DEBIASED: images, SHUFFLED: other_images(images), BLANK: np.full_like(images, "")}
+    shown = {DEBIASED: images, SHUFFLED: columns.deranged(images), BLANK: np.full_like(images, "")}
     return {name: list(map(Probe, ids, texts, labels)) for name, ids in shown.items()}
 
 

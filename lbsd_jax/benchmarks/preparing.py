@@ -216,6 +216,7 @@ def carry_out(request: Request) -> str:
         sources = migrate.without_newer_downloads(sources, before["files"])
     signature = _signature(request, sources)
     origins = {role: group[0] for role, group in sources.items()}
+    # Jobs that start together take turns, unless the folder is read-only.
     is_writable = os.access(next(filter(Path.exists, folder.parents)), os.W_OK)
     with storage.locked(folder.parent / ".lock") if is_writable else contextlib.nullcontext():
         if _up_to_date(benchmark, request, folder, signature):

@@ -2,13 +2,15 @@
 
 import dataclasses
 import shlex
-from typing import Literal
+import sys
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import lbsd_jax
 from lbsd_jax import console
 from lbsd_jax.auditing import score
 from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
-from lbsd_jax.cli.parsing import ANY_NUMBER, Command, flags_of
+from lbsd_jax.cli.parsing import flags_of
 from lbsd_jax.config import setting
 from lbsd_jax.data.request import FeatureOptions, Paths, Reading, Request
 from lbsd_jax.errors import LbsdError, UserError
@@ -16,6 +18,14 @@ from lbsd_jax.io import files
 from lbsd_jax.io.paths import local
 
 _ADJUSTMENT = "How much of the prior to take out; by default as in training."
+ANY_NUMBER = range(1, sys.maxsize)
+
+
+class Command(NamedTuple):
+    run: Callable[[list[str], Any], None]  # Gets plain arguments and settings. Its doc is its help.
+    settings: type
+    required: tuple[str, ...] = ()
+    positional: range = range(1, 2)
 
 
 def _prepare(words: list[str], request: Request) -> None:
@@ -293,7 +303,8 @@ def _inspect(words: list[str], flags: _Inspect) -> None:
     """
     from lbsd_jax.inspection.inspect import inspect
 
-    console.say(str(inspect(**dataclasses.asdict(flags) | {"train": flags.train or None})))
+    keywords: dict[str, Any] = dataclasses.asdict(flags) | {"train": flags.train or None}
+    console.say(str(inspect(**keywords)))
 
 
 def _score(words: list[str], request: score.Request) -> None:

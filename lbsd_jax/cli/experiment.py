@@ -8,7 +8,7 @@ from typing import Literal
 
 from lbsd_jax import console
 from lbsd_jax.cli import parsing, process
-from lbsd_jax.cli.flag_files import Argument
+from lbsd_jax.cli.parsing import Argument
 from lbsd_jax.config import Config, setting
 
 

@@ -9,8 +9,7 @@ from lbsd_jax import console
 from lbsd_jax.benchmarks import preparing
 from lbsd_jax.benchmarks.base import benchmark_of, reported_as
 from lbsd_jax.cli.experiment import DataFlags, to_config
-from lbsd_jax.cli.flag_files import Argument
-from lbsd_jax.cli.parsing import split_off
+from lbsd_jax.cli.parsing import Argument, split_off
 from lbsd_jax.config import Config
 from lbsd_jax.data import store
 from lbsd_jax.data.features import named

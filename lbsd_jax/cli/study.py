@@ -11,7 +11,7 @@ from pathlib import Path
 from lbsd_jax import console
 from lbsd_jax.cli import experiment, parsing, process
 from lbsd_jax.cli.experiment import DataFlags
-from lbsd_jax.cli.flag_files import Argument, expand, split_command
+from lbsd_jax.cli.parsing import Argument, expand, split_command
 from lbsd_jax.config import Config, parse_settings, setting
 from lbsd_jax.errors import UserError
 from lbsd_jax.io.paths import local
@@ -127,8 +127,7 @@ def _study(argv: Sequence[str], folders: Sequence[Path]) -> int:
     process.prepare_for_training()
     process.leave_gpus_to_workers(flags.jobs)
     from lbsd_jax.cli import planning, scheduling
-    from lbsd_jax.training.published import conclude
-    from lbsd_jax.training.study import Study, began_without_holdout, status_table
+    from lbsd_jax.training.study import Study, began_without_holdout, conclude, status_table
 
     workdir = local(flags.workdir).absolute()
     typed = {name: planning.TypedRun.of(row) for name, row in rows.items()}

@@ -9,7 +9,6 @@ import numpy as np
 from lbsd_jax import columns, console, registry
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import store
-from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.features.extractors.base import Extractor, extractor_of
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
@@ -20,7 +19,7 @@ from lbsd_jax.training.devices import Devices, cache_compilations
 from lbsd_jax.training.predictor import Outputs, Predictor
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.spec import RunSpec, as_params, check_adjustable
-from lbsd_jax.training.tasks.base import Task
+from lbsd_jax.training.tasks.base import Examples, Task
 from lbsd_jax.training.tasks.vqa.task import Vqa
 
 Folder = RunFolder | ExportedFolder

@@ -13,7 +13,6 @@ from PIL import Image
 from lbsd_jax import columns, console
 from lbsd_jax.config import parse_value
 from lbsd_jax.data import store
-from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.data.pictures import recorded_photo
 from lbsd_jax.errors import UserError
@@ -23,6 +22,7 @@ from lbsd_jax.io import files, limits, photos, pickles
 from lbsd_jax.io.paths import local
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.scoring.wording import fold_answer
+from lbsd_jax.training.tasks.base import Examples
 from lbsd_jax.training.tasks.text.task import TextTask
 from lbsd_jax.training.tasks.vqa.examples import InMemory
 from lbsd_jax.training.tasks.vqa.task import Vqa

@@ -14,7 +14,6 @@ from jaxtyping import Int
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.batches import Examples
 from lbsd_jax.data.features.extractors.base import Extractor
 from lbsd_jax.data.pictures import Album, by_picture
 from lbsd_jax.data.questions.reader import NAMES, Questions, read_questions
@@ -26,6 +25,7 @@ from lbsd_jax.io.photos import read_photo
 from lbsd_jax.io.tables import is_file, read_table
 from lbsd_jax.report.formats import csv_text
 from lbsd_jax.scoring.vqa import official_id
+from lbsd_jax.training.tasks.base import Examples
 from lbsd_jax.training.tasks.text.task import TextTask
 from lbsd_jax.training.tasks.vqa.examples import InMemory
 from lbsd_jax.training.tasks.vqa.task import Vqa

@@ -1,23 +1,27 @@
-"""Puts a run together: its teacher, its task, its state and its folder."""
+"""Puts a run together: its identity, its teacher, its task, its state and its folder."""
 
 import contextlib
 import dataclasses
+import functools
 import importlib.metadata
 import platform
+from pathlib import Path
+from typing import Any
 
 from lbsd_jax import columns, console, registry
 from lbsd_jax.config import Config, Machine, Optimisation, Peer
 from lbsd_jax.core.student import StudentState
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError
-from lbsd_jax.io import hub, storage
+from lbsd_jax.io import files, hub, storage
+from lbsd_jax.io.paths import local
 from lbsd_jax.training import checkpoints, loop
+from lbsd_jax.training.backbones.base import BACKBONES
 from lbsd_jax.training.devices import Devices, Programs
-from lbsd_jax.training.inputs import encoder_revision, planned_identity, used_imports
 from lbsd_jax.training.loop import OnMetrics
 from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.predictor import Predictor
-from lbsd_jax.training.recipes import resolve
+from lbsd_jax.training.recipes import earlier_start, resolve
 from lbsd_jax.training.results import results_table, write_results
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.identity import RunIdentity
@@ -28,6 +32,62 @@ from lbsd_jax.training.teachers import FrozenTeacher, teacher_config
 from lbsd_jax.training.trainer import ShardStep, Trainer
 
 _PACKAGES = ("lbsd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_SKIP_THOUGHTS = ("dictionary.txt", "utable.npy", "uni_skip.npz")
+_REVISION = "the encoder's revision"
+_ENCODER = ("config.json", "*.safetensors", "*.bin", "vocab.txt", "tokenizer.json", "spiece.model")
+
+
+def planned_identity(config: Config) -> RunIdentity:
+    """Returns a run's identity, as far as it is known without its data and its teacher."""
+    inputs: dict[str, Any] = {}
+    inputs |= METHODS.fingerprints(config.students) | BACKBONES.fingerprints([config.backbone])
+    inputs["hints"] = storage.file_digest(files.single(config.hints).path) if config.hints else None
+    inputs["skip-thought weights"] = True if config.skip_thoughts else None
+    users_methods = set(config.students + config.train_teacher).difference(METHODS.built_in)
+    defaults = METHODS.options(sorted(users_methods), {})
+    return RunIdentity(config, inputs, None, defaults, weights_fingerprint(config))
+
+
+def _encoder_revision(config: Config, teacher: RunFolder | None) -> dict[str, str]:
+    """Keeps a hub encoder at the commit that a run, its row or its teacher began with.
+
+    Returns that commit as an input, unless the earlier run has none: its seeds must still pool.
+    """
+    if not config.encoder or local(config.encoder).is_dir():
+        return {}
+    earlier = earlier_start(config, config.backbone) or teacher
+    if earlier and earlier.config.encoder == config.encoder:
+        began_with = earlier.record["made_by"][0].get("encoder", "")
+        if commit := began_with.partition("@")[2]:
+            hub.pin(config.encoder, commit)
+        return {_REVISION: commit} if _REVISION in earlier.identity.inputs else {}
+    hub.model_config(config.encoder)
+    return {_REVISION: hub.pinned(config.encoder).partition("@")[2]}
+
+
+def _used_imports(config: Config) -> tuple[str, ...]:
+    """Returns those of the imported files that define the run's methods or its backbone."""
+    used = METHODS.files(config.students + config.train_teacher)
+    used |= BACKBONES.files([config.backbone])
+    return tuple(path for path in dict.fromkeys(config.imports) if path in used)
+
+
+@functools.cache
+def _digest(path: Path, size: int, changed: int) -> str:
+    """Returns a file's digest. A study asks for each run, so it is read once until it changes."""
+    return storage.file_digest(path)
+
+
+def weights_fingerprint(config: Config) -> str | None:
+    """Returns a fingerprint of the pretrained weights that the run takes from a folder, if any."""
+    digests = []
+    for folder, patterns in ((config.skip_thoughts, _SKIP_THOUGHTS), (config.encoder, _ENCODER)):
+        if not folder:
+            continue
+        for path in sorted(path for pattern in patterns for path in local(folder).glob(pattern)):
+            status = path.stat()
+            digests.append(_digest(path.absolute(), status.st_size, status.st_ctime_ns))
+    return storage.digest(digests) if digests else None
 
 
 def train_in(
@@ -108,7 +168,7 @@ def _spec(typed: Config, dataset: Dataset, teacher: FrozenTeacher | None) -> Run
     config = resolve(typed, dataset, teacher.folder.config if teacher else None)
     if teacher:  # The backbone may be known only from the teacher's copy of its file.
         config = config.replace(imports=(*teacher.folder.imported_files(), *config.imports))
-    return RunSpec.of(config.replace(imports=used_imports(config)))
+    return RunSpec.of(config.replace(imports=_used_imports(config)))
 
 
 def _identity(spec: RunSpec, dataset: Dataset, teacher: FrozenTeacher | None) -> RunIdentity:
@@ -116,7 +176,7 @@ def _identity(spec: RunSpec, dataset: Dataset, teacher: FrozenTeacher | None) ->
     data = spec.task_class.inputs(dataset)
     identity = planned_identity(spec.config)
     inputs = data | {name: value for name, value in identity.inputs.items() if value}
-    inputs |= encoder_revision(spec.config, teacher.folder if teacher else None)
+    inputs |= _encoder_revision(spec.config, teacher.folder if teacher else None)
     if teacher is None:
         return dataclasses.replace(identity, inputs=inputs)
     teacher.check_data(spec.config, data)

@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from lbsd_jax.data.batches import EpochSeed, Examples, Plan
 from lbsd_jax.training.devices import Devices
+from lbsd_jax.training.tasks.base import EpochSeed, Examples, Plan
 
 
 @jax.tree_util.register_dataclass

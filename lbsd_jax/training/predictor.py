@@ -16,13 +16,12 @@ from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.core.parallel import Parallel, per_example
 from lbsd_jax.core.sharding import gathered
 from lbsd_jax.core.student import Student
-from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.scoring.priors import ADJUSTMENTS
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import Packed, feed, pack
 from lbsd_jax.training.spec import RunSpec
-from lbsd_jax.training.tasks.base import Task, best_class
+from lbsd_jax.training.tasks.base import Examples, Shard, Task, best_class
 
 Outputs = dict[str, Any]
 _IN_FLIGHT = 4

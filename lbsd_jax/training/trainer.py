@@ -18,13 +18,13 @@ from lbsd_jax.core.models.backbone import Params
 from lbsd_jax.core.parallel import Parallel
 from lbsd_jax.core.step import State
 from lbsd_jax.core.updates import Draws
-from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard
 from lbsd_jax.encoders.pretrained import overlay
 from lbsd_jax.training import heap
 from lbsd_jax.training.checkpoints import Progress
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.feed import Packed, feed, pack
 from lbsd_jax.training.optimizers import learning_rates
+from lbsd_jax.training.tasks.base import EpochSeed, Examples, Plan, Shard
 
 
 class Shared(NamedTuple):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import lbsd_jax
 from lbsd_jax.cli import experiment as command
-from lbsd_jax.cli import flag_files, parsing
+from lbsd_jax.cli import parsing
 from tests import toy
 
 
@@ -65,9 +65,7 @@ def test_config_flags_holds_any_path(tmp_path_factory, name):
     (method := folder / f"{name}.py").touch()
     config = lbsd_jax.Config(data_dir=f"/x{name}", imports=[method])
     (folder / "config.flags").write_text(config.to_flags())
-    arguments = flag_files.expand(
-        [flag_files.Argument("flagfile", str(folder / "config.flags"))], []
-    )
+    arguments = parsing.expand([parsing.Argument("flagfile", str(folder / "config.flags"))], [])
     assert command.to_config(arguments, "custom") == config
 
 

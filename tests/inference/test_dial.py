@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lbsd_jax
-from lbsd_jax.cli import experiment, flag_files
+from lbsd_jax.cli import experiment, parsing
 from lbsd_jax.training.comparing.collection import collect
 from lbsd_jax.training.recipes import resolve
 from lbsd_jax.training.results import warn_of_collapse
@@ -101,7 +101,7 @@ def test_estimating_priors_is_refused_but_a_stored_run_keeps_its_flags(run, lbsd
     assert "lbsd adapt" in lbsd("evaluate", run.workdir, "--estimate_priors", status=2)
     flags = run.workdir / "config.flags"
     flags.write_text(flags.read_text() + "--estimate_priors=true\n")
-    stored = flag_files.expand([flag_files.Argument("flagfile", str(flags))], [])
+    stored = parsing.expand([parsing.Argument("flagfile", str(flags))], [])
     assert experiment.to_config(stored, "custom").seed == run.config.seed
 
 

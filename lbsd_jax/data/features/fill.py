@@ -1,4 +1,4 @@
-"""Streams photographs or ready-made features into a store. What would fail late is refused early."""
+"""Streams photographs or ready-made features into a store, and refuses early what would fail."""
 
 import collections
 import contextlib

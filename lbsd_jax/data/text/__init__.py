@@ -1,1 +1,1 @@
-"""Texts as sentences and subwords, and NLI's bias models."""
+"""Tokenisers, and NLI's bias models."""

@@ -8,9 +8,9 @@ import pytest
 import lbsd_jax
 from lbsd_jax import columns
 from lbsd_jax.scoring.outcomes import Outcomes
+from lbsd_jax.training.assembly import weights_fingerprint
 from lbsd_jax.training.comparing import figures
 from lbsd_jax.training.comparing.collection import collect
-from lbsd_jax.training.inputs import weights_fingerprint
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.study import Study
 from tests import toy

@@ -14,14 +14,13 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.config import TextSettings
 from lbsd_jax.core.batch import Batch
 from lbsd_jax.core.losses.objectives import Softmax
-from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.text import bias_models, subwords
 from lbsd_jax.data.text.subwords import Subwords
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub
 from lbsd_jax.scoring.text import LabelScorer, is_entailed
-from lbsd_jax.training.tasks.base import Decoded
+from lbsd_jax.training.tasks.base import Decoded, Examples, Shard
 from lbsd_jax.training.tasks.text.examples import SPECIAL_TOKENS, TextExamples, token_arrays
 from lbsd_jax.training.tasks.text.task import Encoder, TextTask
 

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.special
 from jaxtyping import Bool, Float, Int
 
+from lbsd_jax.benchmarks import squad
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.batches import Shard
-from lbsd_jax.data.text import sentences
 from lbsd_jax.data.text.subwords import EncoderInput, Subwords
+from lbsd_jax.training.tasks.base import Shard
 from lbsd_jax.training.tasks.text.examples import (
     SPECIAL_TOKENS,
     TextExamples,
@@ -35,7 +35,7 @@ class Passage:
     """A context cut into subword pieces, with each piece's word, sentence and characters."""
 
     def __init__(self, text: str, subwords: Subwords) -> None:
-        words, pieces = sentences.words_of(text), []
+        words, pieces = squad.words_of(text), []
         for word, (start, end) in enumerate(words.spans):
             for piece in subwords.pieces(text[start:end]):
                 pieces.append((piece.id, word, start + piece.start, start + piece.end))

@@ -8,17 +8,16 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from lbsd_jax import columns
+from lbsd_jax.benchmarks import squad
 from lbsd_jax.benchmarks.squad import in_sentence
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import TextSettings
 from lbsd_jax.core.batch import Batch
 from lbsd_jax.core.losses.objectives import Span
-from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
-from lbsd_jax.data.text import sentences
 from lbsd_jax.errors import UserError
 from lbsd_jax.scoring.text import SpanScorer
-from lbsd_jax.training.tasks.base import Decoded
+from lbsd_jax.training.tasks.base import Decoded, Examples, Shard
 from lbsd_jax.training.tasks.squad.examples import Limits, Windows
 from lbsd_jax.training.tasks.text.task import Encoder, TextTask
 
@@ -28,7 +27,7 @@ _BEST = 20  # Starts and ends considered in each window, and spans kept for a qu
 def sentence_priors(train: Columns) -> Float[np.ndarray, "2 sentences"]:
     """Returns the share of answers that start, and that end, in each sentence; then a zero."""
     answers = zip(train["context"], train["answer_starts"][:, 0], train["answer"], strict=True)
-    starts_and_ends = np.array([sentences.answer_sentences(*answer) for answer in answers]).T
+    starts_and_ends = np.array([squad.answer_sentences(*answer) for answer in answers]).T
     size = starts_and_ends.max() + 2
     return np.stack([np.bincount(row, minlength=size) / len(row) for row in starts_and_ends])
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, padding_replaced
 from lbsd_jax.data.text.subwords import EncoderInput
+from lbsd_jax.training.tasks.base import EpochSeed, Examples, Plan, Shard, padding_replaced
 
 SPECIAL_TOKENS = 3  # An input has two separators and a classification token.
 _POOL = 50  # Batches that are sorted together: more pad less, and fewer mix better.

@@ -9,8 +9,15 @@ from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.batches import EpochSeed, Examples, Plan, Shard, padding_replaced, zero_padded
 from lbsd_jax.data.store import FeatureStore
+from lbsd_jax.training.tasks.base import (
+    EpochSeed,
+    Examples,
+    Plan,
+    Shard,
+    padding_replaced,
+    zero_padded,
+)
 from lbsd_jax.training.tasks.vqa import prefixes
 
 Shape = tuple[int, ...]  # Capacity for images, then for distinct words and each position's nodes.
@@ -30,13 +37,6 @@ class InMemory:
 
 
 Regions = FeatureStore | InMemory
-
-
-def other_images(images: Rows) -> Rows:
-    """Replaces each image by the one before it in a random cycle, so that none stays."""
-    distinct, places = np.unique(images, return_inverse=True)
-    cycle = np.random.default_rng(0).permutation(len(distinct))
-    return distinct[np.roll(cycle, 1)[np.argsort(cycle)]][places]
 
 
 def _image_groups(images: Rows, group_size: int) -> tuple[Rows, Rows]:
@@ -102,7 +102,7 @@ class VqaExamples(Examples):
     def with_other_images(self) -> "VqaExamples":
         """Returns the same questions, each about some other image of the split."""
         other = copy.copy(self)
-        other.images = other_images(self.images)
+        other.images = columns.deranged(self.images)
         return other
 
     def order(self, batch_size: int, draw: EpochSeed | None) -> Int[np.ndarray, " examples"]:

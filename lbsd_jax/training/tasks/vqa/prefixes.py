@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from lbsd_jax.data.batches import zero_padded
+from lbsd_jax.training.tasks.base import zero_padded
 
 Ids = Int[np.ndarray, "rows positions"]
 

@@ -19,7 +19,6 @@ from lbsd_jax.core.batch import Batch
 from lbsd_jax.core.losses.entropy import Logits
 from lbsd_jax.core.losses.objectives import Sigmoid, Softmax
 from lbsd_jax.data import migrate, store
-from lbsd_jax.data.batches import Examples, Shard
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.vocabulary import MASK, PAD, SPECIAL_WORDS, Vocabulary, learn_vocabulary
 from lbsd_jax.errors import UserError
@@ -27,7 +26,7 @@ from lbsd_jax.io import id_lists
 from lbsd_jax.scoring import adaptation, priors, wording
 from lbsd_jax.scoring.outcomes import Outcomes
 from lbsd_jax.scoring.vqa import VqaScorer
-from lbsd_jax.training.tasks.base import Task
+from lbsd_jax.training.tasks.base import Examples, Shard, Task
 from lbsd_jax.training.tasks.vqa.examples import InMemory, Regions, VqaExamples
 from lbsd_jax.training.tasks.vqa.words import Words
 

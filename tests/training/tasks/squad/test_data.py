@@ -5,11 +5,10 @@ import pytest
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.benchmarks import squad
-from lbsd_jax.data.batches import EpochSeed
-from lbsd_jax.data.text import sentences
 from lbsd_jax.data.text.subwords import WordPieces
 from lbsd_jax.io import files
 from lbsd_jax.scoring.text import grade_spans
+from lbsd_jax.training.tasks.base import EpochSeed
 from lbsd_jax.training.tasks.squad.examples import Limits, Windows
 from lbsd_jax.training.tasks.squad.task import sentence_priors
 from tests import golden
@@ -28,8 +27,8 @@ def test_windows_priors_and_decoding_match_the_reference(case, tmp_path, monkeyp
     split, length = read(tmp_path, REFERENCE["squad"]), case["max_seq_length"]
     ends = dict(zip(dict.fromkeys(split["context"]), REFERENCE["sentence_last_char"], strict=True))
     limits = Limits(length, case["doc_stride"], case["max_query_length"], case["max_answer_length"])
-    monkeypatch.setattr(sentences, "sentence_ends", ends.get)
-    monkeypatch.setattr(sentences, "words_of", sentences.words_of.__wrapped__)  # Past its cache.
+    monkeypatch.setattr(squad, "sentence_ends", ends.get)
+    monkeypatch.setattr(squad, "words_of", squad.words_of.__wrapped__)  # Past its cache.
     windows = Windows(split, WordPieces(REFERENCE["vocab"]), limits)
     expected = {key: np.array([w[key] for w in case["windows"]]) for key in case["windows"][0]}
     shard = windows.padded_shard(np.arange(len(windows)), length)
@@ -80,7 +79,7 @@ def test_exact_match_and_f1_match_the_official_script():
 
 def test_sentences_break_before_capitals_and_not_after_initials():
     context = 'Dr. Who met J. Smith. "Why?" He left, e.g. at 5.30. 1999 ended.'
-    assert [context[: end + 1].split()[-1] for end in sentences.sentence_ends(context)] == [
+    assert [context[: end + 1].split()[-1] for end in squad.sentence_ends(context)] == [
         "Smith.",
         '"Why?"',
         "5.30.",

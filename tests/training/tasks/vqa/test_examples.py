@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lbsd_jax.data.batches import EpochSeed
+from lbsd_jax.training.tasks.base import EpochSeed
 from lbsd_jax.training.tasks.vqa.examples import VqaExamples
 
 
