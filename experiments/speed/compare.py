@@ -119,7 +119,7 @@ def _own_loop_turn(ours: Ours, mixed_precision: bool) -> Turn:
     students = (core.Student(student.model, core.LMH(), optimizer, (), mixed_precision),) * 2
     batch, key = ours.direct_batch(next(ours.shards()).unpacked()), jax.random.key(0)
     step = jax.jit(functools.partial(core.train_step, students=students), donate_argnums=0)
-    state = core.init_state(key, batch, students=students)
+    state = jax.device_put(core.init_state(key, batch, students=students), jax.local_devices()[0])
 
     def turn() -> None:
         nonlocal state

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import pytest
 
 from experiments import check
@@ -86,7 +87,12 @@ def test_the_check_writes_a_report_and_overwrites_none(tmp_path, monkeypatch):
     flags = [f"--out={tmp_path / 'check.txt'}", "--width=16", "--batch_size=16", "--turns=1"]
     status, report = check.main([*flags, "--pytorch="]), (tmp_path / "check.txt").read_text()
     assert status == 0, report
-    assert report.count("\npassed  ") == 7 and "times its products" in report and "jaxlib" in report
+    checks = 7 if jax.device_count() > 1 else 5
+    assert (
+        report.count("\npassed  ") == checks
+        and "times its products" in report
+        and "jaxlib" in report
+    )
     with pytest.raises(UserError, match="exists"):
         check.main(flags)
     assert (tmp_path / "check.txt").read_text() == report
