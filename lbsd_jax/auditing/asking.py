@@ -1,36 +1,117 @@
-"""Puts an audit's questions to its models, and keeps each answer as it comes."""
+"""Puts an audit's questions to its models, and keeps each answer on disk as it comes.
+
+An answer belongs to a picture's bytes and a prompt. A model's file is JSON Lines, whose first line
+has the format, the model's identity if it is known, and whether the audit finished.
+"""
 
 import collections
 import contextlib
 import itertools
+import json
+import shutil
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from lbsd_jax import console
-from lbsd_jax.auditing import page
+from lbsd_jax.auditing import migrate, page
 from lbsd_jax.auditing.probes import NOISED, Probe, passes, picture_digest, picture_of
 from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Reply, Respondent
-from lbsd_jax.auditing.saved_answers import Asked, SavedAnswers
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.pictures import Album
-from lbsd_jax.data.predictions.failures import Failures
-from lbsd_jax.errors import Interrupted, LbsdError, handling
+from lbsd_jax.data.predictions.matching import Failures
+from lbsd_jax.errors import Interrupted, LbsdError, UserError, handling
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import output
 from lbsd_jax.scoring.outcomes import DEBIASED, PASSES
 
+_FORMAT = 3
 HOW_TO_CONTINUE = "The answers so far are saved. To continue, add --resume or resume=True."
 _MOST_UNANSWERED = 0.02  # Of a server's calls, for failures that may pass.
 _IN_A_ROW = 20  # Failures after which a server has to show that it still answers.
 _NOT_ASKED = Reply(failure="it was not asked, as it had stopped answering", may_pass=True)
+
+
+class Asked(NamedTuple):
+    picture: str  # The digest of its file, or empty for the blank image.
+    text: str
+
+
+def _lines(answers: Mapping[Asked, Reply]) -> str:
+    lines = []
+    for asked, reply in answers.items():
+        logprobs = {"logprobs": reply.logprobs} if reply.logprobs else {}
+        lines.append("\n" + json.dumps(asked._asdict() | {"answer": reply.text} | logprobs))
+    return "".join(lines)
+
+
+def _read(path: Path, album: Album) -> list[migrate.Record]:
+    """Returns the file's header, and its records but for one that a crash cut short."""
+    records = []
+    for line in path.read_bytes().splitlines():
+        with contextlib.suppress(ValueError):
+            records.append(json.loads(line))
+    try:
+        version = int(records[0]["format"])
+    except (ValueError, LookupError, TypeError):
+        raise UserError(f"{path} is not a file of ours. Choose another --out.") from None
+    if version > _FORMAT:
+        raise UserError(f"{path} is from a later release. Upgrade lbsd-jax.")
+    return records if version == _FORMAT else migrate.to_format_3(path, version, records[1:], album)
+
+
+def _may_reuse(header: migrate.Record, model: Respondent, resume: bool | None) -> bool:
+    """Tells whether a file's answers are known to be this model's, or the user vouches for it."""
+    if model.identity and header.get("model"):
+        return header["model"] == model.identity and resume is not False
+    if model.is_served and resume is None and not header.get("finished"):
+        raise UserError(
+            f"An audit of {model.name} in this folder is unfinished, and only you can know whether "
+            "the server still has the same model. Add --resume to use the saved answers, or "
+            "--resume=false to set them aside and ask anew."
+        )
+    return bool(resume)
+
+
+class SavedAnswers:
+    """One model's file, with the `answers` that may be reused. Hold a lock while it is in use."""
+
+    def __init__(
+        self, path: Path | None, model: Respondent, album: Album, resume: bool | None
+    ) -> None:
+        self._path, self._identity, self.answers = path, model.identity, dict[Asked, Reply]()
+        header, *records = _read(path, album) if path and path.exists() else [{}]
+        if records and _may_reuse(header, model, resume):
+            for record in records:
+                reply = Reply(record["answer"], record.get("logprobs"))
+                self.answers[Asked(record["picture"], record["text"])] = reply
+        is_migrated = "format" not in header
+        self._is_replaced = bool(records) and (is_migrated or not self.answers)
+
+    def write(self, *, finished: bool) -> None:
+        """Writes the whole file. Answers that it does not take over are set aside first."""
+        if self._path is None:
+            return
+        if self._is_replaced:
+            names = (self._path.with_suffix(f".earlier-{n}.jsonl") for n in itertools.count(1))
+            kept = shutil.copy2(self._path, next(name for name in names if not name.exists()))
+            console.note(f"The answers that {self._path.name} held are set aside in {kept}.")
+            self._is_replaced = False
+        header = {"format": _FORMAT, "model": self._identity, "finished": finished}
+        storage.write_text(self._path, json.dumps(header) + _lines(self.answers))
+
+    def add(self, answers: Mapping[Asked, Reply]) -> None:
+        self.answers |= answers
+        if self._path:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(_lines(answers))
 
 
 class Incomplete(Interrupted):

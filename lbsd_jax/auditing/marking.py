@@ -11,8 +11,7 @@ from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.predictions.matching import Predictions
 from lbsd_jax.scoring import choices, together, wording
-from lbsd_jax.scoring.final_answer import final_answer, marked_answer, without_reasoning
-from lbsd_jax.scoring.free_form import Extraction
+from lbsd_jax.scoring.final_answer import Extraction, final_answer, marked_answer, without_reasoning
 from lbsd_jax.scoring.outcomes import BOUND, CONTROL, DEBIASED, LETTER, WRITTEN, Grades, Outcomes
 from lbsd_jax.scoring.vqa import Grader, VqaScorer
 

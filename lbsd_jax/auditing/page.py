@@ -11,7 +11,7 @@ from lbsd_jax.auditing.findings import findings
 from lbsd_jax.data.pictures import Album
 from lbsd_jax.report import figures, latex, output, tables
 from lbsd_jax.report.formats import Table, score_table, shown
-from lbsd_jax.scoring.free_form import RULE
+from lbsd_jax.scoring.final_answer import RULE
 from lbsd_jax.scoring.outcomes import DEBIASED, PASSES, rounded, section_of
 
 _PRIOR_SOURCES = {

@@ -9,7 +9,7 @@ from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.data.questions.reader import read_splits
-from lbsd_jax.scoring import votes
+from lbsd_jax.scoring import vqa
 from lbsd_jax.scoring.outcomes import Grades, Share
 from lbsd_jax.scoring.vqa import VqaScorer
 
@@ -21,7 +21,7 @@ class GqaScorer(VqaScorer):
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
         def spelled(answers: np.ndarray) -> np.ndarray:
-            return votes.spelled(answers, lambda answer: answer.rstrip(".").lower())
+            return vqa.spelled(answers, lambda answer: answer.rstrip(".").lower())
 
         truth = spelled(split["answers"])
         return lambda answers: {"score": 1.0 * (spelled(answers)[:, None] == truth).any(axis=1)}

@@ -22,7 +22,7 @@ from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.paths import local
-from lbsd_jax.scoring import matches, named_option, votes
+from lbsd_jax.scoring import choices, matches, vqa
 from lbsd_jax.scoring import together as grouping
 from lbsd_jax.scoring.choices import has_options
 from lbsd_jax.scoring.final_answer import final_answer, only_yes_or_no, without_reasoning, yes_or_no
@@ -92,9 +92,9 @@ def _as_its_kind(answer: str, truth: str, spelling: Mapping[str, str]) -> str:
     if (truth in ("yes", "no") or spelling) and (word := yes_or_no(narrowed(answer))):
         return spelling.get(word, word)
     if form := _LETTER.fullmatch(truth):  # The options' texts are not known.
-        place = named_option.in_reply(answer, [None] * 10)
+        place = choices.in_reply(answer, [None] * 10)
         if place is not None:
-            return form[1] + named_option.LETTERS[place] + form[2]
+            return form[1] + choices.LETTERS[place] + form[2]
     return trimmed(answer)
 
 
@@ -270,7 +270,7 @@ def recognised(split: Columns, file_name: str) -> Rules:
         alone = rf"(?<![a-z]){known.file_name}(?![a-z]|[-_ ]?(?:pro|v2)(?![a-z]))"
         if known.file_name and re.search(alone, file_name.lower()):
             return known.rules
-    return Rules("", VOTE) if votes.are_ten_votes(split["answers"]) else ANY
+    return Rules("", VOTE) if vqa.are_ten_votes(split["answers"]) else ANY
 
 
 def named(benchmark: str | Rules) -> Rules:

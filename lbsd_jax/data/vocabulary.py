@@ -11,7 +11,7 @@ from jaxtyping import Float, Int, Shaped
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.scoring import votes, wording
+from lbsd_jax.scoring import vqa, wording
 
 SPECIAL_WORDS = ("<pad>", "<unknown>", "<mask>")
 PAD, UNKNOWN, MASK = range(3)
@@ -115,9 +115,9 @@ class Vocabulary:
         ids = np.sort(self.human_ids(split), axis=1)
         first_of_class = np.diff(ids, axis=1, prepend=-1) > 0
         humans = columns.present(split["answers"]).sum(axis=1, keepdims=True)
-        scores = np.where(first_of_class, votes.soft_score(votes.agreement(ids), humans), 0)
+        scores = np.where(first_of_class, vqa.soft_score(vqa.agreement(ids), humans), 0)
         if self.scales_lists:
-            full_marks = votes.full_marks(split["answers"], self._spell)
+            full_marks = vqa.full_marks(split["answers"], self._spell)
             scores = np.minimum(1, scores / full_marks[:, None])
         return np.maximum(ids, 0), scores.astype(np.float32)
 
@@ -137,7 +137,7 @@ class Vocabulary:
     def answer_counts(self, train: Columns) -> Float[np.ndarray, "types answers"]:
         """Counts people's answers to each question type. A last row of zeros is for new types."""
         spell = wording.normalize_answer if self.official else str
-        ids = self.human_ids({"answers": votes.spelled(train["answers"], spell)})
+        ids = self.human_ids({"answers": vqa.spelled(train["answers"], spell)})
         return self._sums_by_type(train, np.maximum(ids, 0), ids >= 0).astype(np.float32)
 
 

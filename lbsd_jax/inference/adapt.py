@@ -17,7 +17,7 @@ from lbsd_jax.inference import abstaining, export, predict
 from lbsd_jax.inference.answerer import Answerer, Folder, spec_of
 from lbsd_jax.inference.exported import Adaptation
 from lbsd_jax.report.formats import shown
-from lbsd_jax.scoring import adaptation, votes, wording
+from lbsd_jax.scoring import adaptation, vqa, wording
 from lbsd_jax.scoring.adaptation import Labels
 from lbsd_jax.scoring.outcomes import Share
 from lbsd_jax.training.tasks.vqa.task import Vqa
@@ -29,7 +29,7 @@ def _labelled(answerer: Answerer, read: Questions, sources: Any) -> tuple[Column
     assert isinstance(task, Vqa)
     if task.vocabulary.official:  # Its classes are spelled so.
         for name in ("answer", "answers"):
-            split[name] = votes.spelled(split[name], wording.normalize_answer)
+            split[name] = vqa.spelled(split[name], wording.normalize_answer)
     split.setdefault("group", pictures.same_pictures(split)[0])
     errors = np.full(columns.length(split), "", object)
     logits = np.zeros((len(errors), task.classes), np.float32)

@@ -13,10 +13,10 @@ import numpy as np
 
 from lbsd_jax import console
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import delimited, embedded, files, json_files, parquet, workbooks
+from lbsd_jax.io import embedded, files, json_files, parquet, spreadsheets
 from lbsd_jax.io.cells import cell_text, id_text
-from lbsd_jax.io.delimited import Records
 from lbsd_jax.io.headers import Aliases, Header, Record, Renames, field
+from lbsd_jax.io.spreadsheets import Records
 
 File = str | Path | files.Source | Any  # Or, in Python, a DataFrame or a list of dictionaries.
 _LIST_KEYS = "questions annotations data rows records predictions results logs".split()
@@ -210,7 +210,7 @@ def _is_json(text: str, suffix: str) -> bool:
 def _read_file(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Records]:
     source, start = header.source, files.head(header.source, 4)
     if start == b"PK\3\4":
-        return "row", workbooks.read(header)
+        return "row", spreadsheets.read_workbook(header)
     if start == parquet.START:
         shards = (dataclasses.replace(source, shards=()), *map(files.Source, source.shards))
         rows = itertools.chain(*map(embedded.rows, shards))
@@ -219,7 +219,7 @@ def _read_file(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Recor
     if not text or text.isspace():
         raise UserError(f"{source} is empty. Download or save it again.")
     if not _is_json(text, source.suffix):
-        return "line", delimited.read(text, header)
+        return "line", spreadsheets.read_text(text, header)
     by_line = list(json_files.values(source, text))
     if len(by_line) != 1:
         return "line", _with_folded_names(by_line, header, "line")

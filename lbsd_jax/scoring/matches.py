@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lbsd_jax.scoring.votes import soft_score
+from lbsd_jax.scoring.vqa import soft_score
 from lbsd_jax.scoring.wording import comparable, fold_answer, fully_normalized
 
 _NUMBER = re.compile(r"-?(?:\d{1,3}(?:,\d{3})+|\d+)?\.?\d+(?:e[-+]?\d+)?")

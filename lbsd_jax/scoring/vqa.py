@@ -1,19 +1,24 @@
-"""The official VQA accuracy (Antol et al., 2015), in its current and legacy versions."""
+"""VQA's accuracy (Antol et al., 2015) in each version, for people's votes or accepted answers."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
-from lbsd_jax.scoring import votes, wording
+from lbsd_jax.scoring import wording
 from lbsd_jax.scoring.outcomes import Grades, Scorer, Share, percent
 from lbsd_jax.scoring.priors import balancing_weights
-from lbsd_jax.scoring.votes import Spelling
 
+VQA_PEOPLE = 10
+_SAMPLE = 2000  # Lists that are enough to tell a table's kind.
+_LEAST_AGREEMENT = 0.1  # People agree on most questions. A repeat in fewer lists is a slip.
+_NEARLY_ALL = 0.9
+
+Spelling = Callable[[str], str]
 ANSWER_TYPES = ("yes/no", "number", "other")
 METRIC_NAMES = {
     "current": "VQA accuracy (current version)",
@@ -21,6 +26,84 @@ METRIC_NAMES = {
     "normalised": "VQA accuracy (every answer normalised)",
     "folded": "accuracy (case and spacing folded)",
 }
+_ABSENT, _UNKNOWN = -1, -2  # The ids of a missing human answer, and of a prediction that none gave.
+
+
+def soft_score(agreeing: np.ndarray, humans: np.ndarray) -> np.ndarray:
+    """Returns VQA's accuracy, a mean over leaving out each human. One human means exact match."""
+    k, n = agreeing, humans
+    leave_one_out = (k * np.minimum(1, (k - 1) / 3) + (n - k) * np.minimum(1, k / 3)) / n
+    return np.where(n == 1, k, leave_one_out)
+
+
+def spelled(answers: np.ndarray, spell: Spelling) -> np.ndarray:
+    """Applies `spell` to every answer of a padded array."""
+    return columns.mapped(lambda answer: None if answer is None else spell(answer), answers)
+
+
+def agreement(ids: Int[np.ndarray, "questions humans"]) -> Int[np.ndarray, "questions humans"]:
+    """Returns how many of a question's humans give each one's answer."""
+    agreeing = np.zeros(ids.shape, np.int16)
+    for human in ids.T:
+        agreeing += ids == human[:, None]
+    return agreeing
+
+
+def _most_agreeing(answers: np.ndarray, spell: Spelling) -> Int[np.ndarray, " questions"]:
+    """Returns how often each question's commonest answer is given."""
+    agreeing = agreement(columns.factorize(spelled(answers, spell))[0]).astype(int)
+    return agreeing.max(axis=1, where=columns.present(answers), initial=0)
+
+
+def _sample_of_lists(answers: np.ndarray) -> np.ndarray:
+    """Returns a sample of the rows that have several answers."""
+    rows = np.flatnonzero(columns.present(answers[:, 1:2]).any(axis=1))
+    return answers[rows[:: 1 + len(rows) // _SAMPLE]]
+
+
+def are_votes(answers: np.ndarray) -> bool:
+    """Tells whether a table's lists are people's votes, in which answers repeat."""
+    repeats = _most_agreeing(_sample_of_lists(answers), str.strip) > 1
+    return bool(repeats.sum() > _LEAST_AGREEMENT * len(repeats))
+
+
+def are_ten_votes(answers: np.ndarray) -> bool:
+    """Tells whether a table's lists are the votes of ten people, as in VQA."""
+    counts = columns.present(_sample_of_lists(answers)).sum(axis=1)
+    return are_votes(answers) and bool(np.mean(counts == VQA_PEOPLE) >= _NEARLY_ALL)
+
+
+def full_marks(answers: np.ndarray, spell: Spelling) -> Float[np.ndarray, " questions"]:
+    """Returns the `soft_score` that counts as wholly right for each question.
+
+    That formula is made for ten people: by it, one of two accepted answers would score 1/6. So
+    elsewhere full marks go to each accepted answer, and to the commonest of people's votes.
+    """
+    if answers.shape[1] == 1 or are_ten_votes(answers):
+        return np.ones(len(answers))
+    counts = columns.present(answers).sum(axis=1)
+    ten_votes = counts == VQA_PEOPLE  # These rows are scored as in VQA.
+    if are_votes(answers):
+        needed = _most_agreeing(answers, spell)
+    else:
+        needed = np.ones_like(counts)
+        ten_votes &= _most_agreeing(answers, str.strip) > 1
+    return np.where(ten_votes, 1, soft_score(needed, counts))
+
+
+def assumption(answers: np.ndarray) -> str | None:
+    """Returns a sentence on how a table's lists are scored, unless it has none or VQA's own."""
+    if answers.shape[1] == 1 or are_ten_votes(answers):
+        return None
+    if are_votes(answers):
+        return (
+            "Answers repeat within its lists, so they are taken as people's votes: the commonest "
+            "is right, and the others get a share."
+        )
+    return (
+        "Its lists are taken as accepted answers, each of which is right, since people's votes "
+        "would repeat."
+    )
 
 
 def _clean(answer: str) -> str:
@@ -39,7 +122,6 @@ _SPELLINGS: dict[str, list[Spelling]] = {
     "normalised": [wording.fully_normalized] * 4,
     "folded": [wording.comparable] * 4,
 }
-_ABSENT, _UNKNOWN = -1, -2  # The ids of a missing human answer, and of a prediction that none gave.
 
 
 class Grader:
@@ -54,7 +136,7 @@ class Grader:
         self._unanimous = ((agreed == agreed[:, :1]) | (agreed == _ABSENT)).all(axis=1)
         self._humans = np.where(self._unanimous[:, None], agreed, differing)
         self._counts = (agreed != _ABSENT).sum(axis=1)
-        self._full_marks = votes.full_marks(humans, if_differing) if scales_lists else 1
+        self._full_marks = full_marks(humans, if_differing) if scales_lists else 1
 
     def _human_ids(self, answers: list[str | None], spell: Spelling) -> np.ndarray:
         ids = np.full(len(answers), _ABSENT, np.int32)
@@ -71,7 +153,7 @@ class Grader:
         ids = [self._predicted_ids(predictions, spell) for spell in self._prediction_spellings]
         predicted = np.where(self._unanimous, ids[0], ids[1])
         agreeing = (self._humans == predicted[:, None]).sum(axis=1)
-        return np.minimum(1, votes.soft_score(agreeing, self._counts) / self._full_marks)
+        return np.minimum(1, soft_score(agreeing, self._counts) / self._full_marks)
 
 
 def official_id(key: str) -> int | str:
@@ -94,7 +176,7 @@ class VqaScorer(Scorer):
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
         humans = split["answers"]
         # VQA's own answers are votes even in a sample on which no two people agree.
-        all_ten = humans.shape[1] == votes.VQA_PEOPLE and columns.present(humans[:, -1]).all()
+        all_ten = humans.shape[1] == VQA_PEOPLE and columns.present(humans[:, -1]).all()
         scales_lists = self._scales_lists and not (self.official and all_ten)
         accuracy = Grader(humans, self._version, scales_lists=scales_lists)
         return lambda answers: {"score": accuracy(answers)}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lbsd_jax.io import cells, workbooks
+from lbsd_jax.io import cells, spreadsheets
 
 TEXTS = st.text(st.sampled_from("ab ,'\"\\[](){}:;|\n猫é2"), min_size=1, max_size=6)
 PRINTERS = {
@@ -70,4 +70,4 @@ def test_numbers_records_and_structs_read_back_and_plain_answers_stay():
     ],
 )
 def test_a_spreadsheets_cell_is_what_it_shows(value, form, text):
-    assert cells.cell_text(workbooks.shown(value, form)) == text
+    assert cells.cell_text(spreadsheets.shown(value, form)) == text

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lbsd_jax.scoring import matches, together
+from lbsd_jax.scoring.choices import in_reply
 from lbsd_jax.scoring.final_answer import final_answer, only_yes_or_no, yes_or_no
-from lbsd_jax.scoring.named_option import in_reply
 
 OPTIONS = ["rice", "rice and beans", "a dog", "3"]
 

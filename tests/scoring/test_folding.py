@@ -7,7 +7,7 @@ from PIL import Image
 
 import lbsd_jax
 from lbsd_jax.auditing.score import Request, score
-from lbsd_jax.scoring.named_option import in_reply
+from lbsd_jax.scoring.choices import in_reply
 from tests import toy
 from tests.data.questions.test_reader import CASES
 

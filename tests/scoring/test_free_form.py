@@ -1,7 +1,7 @@
 import pytest
 
 from lbsd_jax import columns
-from lbsd_jax.scoring.free_form import Extraction
+from lbsd_jax.scoring.final_answer import Extraction
 
 KNOWN = columns.texts(["yes", "no", "2", "red", "blue", "bus", "hot dog", "dog", "no parking"])
 

@@ -14,7 +14,7 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import limits
 from lbsd_jax.io.cells import CUT_LIST, cell_text, composed, lists_among, unprinted
 from lbsd_jax.io.tables import Table
-from lbsd_jax.scoring import votes, wording
+from lbsd_jax.scoring import vqa, wording
 
 COLUMN = re.compile(r"answers?|multiple_choice_answer|answer_?\d+")
 _HASH = re.compile(r"(?<=\S)#(?=[^\W\d])| # ")  # But not in "C#" or "room#1".
@@ -133,7 +133,7 @@ def human_answers(table: Table) -> Answers:
 
 def _tell_assumptions(table: Table, answers: np.ndarray) -> None:
     """Says how cells were read that could also have been meant otherwise."""
-    if assumption := votes.assumption(answers):
+    if assumption := vqa.assumption(answers):
         console.note(f"{table.source}: {assumption}")
         return
     if answers.shape[1] > 1:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import re
+import shlex
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -11,8 +13,9 @@ from jaxtyping import Int
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import ALIASES, EXTRA, Columns
+from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.data.pictures import inside
-from lbsd_jax.data.questions import answers, layouts, remedies
+from lbsd_jax.data.questions import answers, layouts
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import cell_text, composed, id_text
 from lbsd_jax.io.embedded import Picture
@@ -25,6 +28,16 @@ _OURS = ("question_id", "image_id", "question", "question_type", "answer_type", 
 NAMES = (*_OURS, "answer", "answers", "multiple_choice_answer")
 _MARKS = ("question_id", "question", "image_id", "index", "doc_id", "conversations", "messages")
 _FEW = 0.1  # Of the rows. A fault in fewer is a slip, and in more it is the table's design.
+_SAMPLE = 200  # Rows.
+_TAKEN = re.compile(
+    rf"question(_id|_type)?|image_id|answer_type|{answers.COLUMN.pattern}|.*(pred|response|output).*"
+)
+_HINTS = {
+    "question": re.compile(r"quer|quest|prompt|caption|sent|statement|instruct|text|^q$"),
+    "answer": re.compile(r"ans|label|truth|target|gold|gt|solution|correct|^a$"),
+    "image_id": re.compile(r"im(a?g)|fig|pic|photo|file|scan|frame|chart|path|url"),
+    "question_id": re.compile(r"(^|_)(u?u?id|idx|index|key|no|number)$"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +65,7 @@ class Questions:
 
     def require(self, *names: str) -> None:
         """Refuses a table that lacks any of these columns."""
-        remedies.require((self.table, names))
+        require((self.table, names))
 
     def take(self, keep: Sequence[bool] | np.ndarray) -> "Questions":
         """Returns the questions for which `keep` is true."""
@@ -104,7 +117,7 @@ def _table(file: File, renames: Renames) -> tuple[Table, list[layouts.Layout]]:
 
 def _joined(asked: Table, annotated: Table, *, may_ask_more: bool) -> Table:
     """Returns the annotations with their questions, in the order of the file that may have more."""
-    remedies.require((asked, ["question_id", "question"]), (annotated, ["question_id", "answer"]))
+    require((asked, ["question_id", "question"]), (annotated, ["question_id", "answer"]))
     asked.required("question")  # Here, the message can name its own file.
     questions = dict(zip(asked.ids("question_id"), asked.records, strict=True))
     annotations = dict(zip(annotated.ids("question_id"), annotated.records, strict=True))
@@ -198,7 +211,7 @@ def read_questions(
         tables = (_table(file, renames) for file in worded_in)
         parts.append(max(tables, key=lambda part: len(ids & set(part[0].texts("question_id")))))
         table = _joined(parts[-1][0], table, may_ask_more=True)
-    remedies.require((table, needs))
+    require((table, needs))
     rows = np.arange(len(table.records))
     numbers = (f"{id_prefix}{row + 1}" for row in rows)
     keys = columns.texts(table.ids("question_id") if "question_id" in table.names else numbers)
@@ -251,3 +264,60 @@ def fill_question_types(splits: Mapping[str, Columns]) -> str:
         blank = split["question_type"] == ""
         split["question_type"][blank] = columns.mapped(derive, split["question"][blank])
     return "derived from " + ("the official prefixes" if fits else "the first two words")
+
+
+def _merit(name: str, column: str, texts: Sequence[str], place: int) -> tuple[float, ...]:
+    """Says how well a column suits one of our names. The first figure is 0 if nothing shows it."""
+    is_named = bool(_HINTS[name].search(column))
+    if name == "question":
+        asks = sum(text.rstrip().endswith(("?", "\uff1f", "\u061f")) for text in texts) / len(texts)
+        return 2 * asks + is_named, sum(text.count(" ") + len(text) / 100 for text in texts)
+    if name == "image_id":
+        return is_named + texts[0].lower().endswith(PHOTO_SUFFIXES), -place
+    if name == "question_id":
+        return is_named, len(set(texts)), -place
+    return is_named, len(set(texts)) > 1, place  # An answer comes last.
+
+
+def _likely_columns(table: Table, absent: Collection[str]) -> dict[str, str]:
+    """Returns a free column for each absent name, and for the image if one shows itself."""
+    sample = table.having([True] * _SAMPLE)
+    free = [name for name in table.names if not _TAKEN.fullmatch(name) and any(sample.texts(name))]
+    likely: dict[str, str] = {}
+    for name in ("question", "question_id", "image_id", "answer"):
+        if name in table.names or not free or name not in (*absent, "image_id"):
+            continue
+        merits = {c: _merit(name, c, sample.texts(c), place) for place, c in enumerate(free)}
+        best = max(free, key=merits.__getitem__)
+        is_first_of_bare_rows = best == "1" and len(free) > 1
+        if name in absent or merits[best][0] or is_first_of_bare_rows:
+            likely[name] = best
+            free.remove(best)
+    return likely
+
+
+def require(*needs: tuple[Table, Collection[str]]) -> None:
+    """Refuses the first table that lacks one of its columns, with one --columns for all tables."""
+    lacking = []
+    for table, names in needs:
+        has = {*table.names, "answer" if answers.columns_in(table) else ""}
+        if absent := [name for name in names if name not in has]:
+            lacking.append((table, absent))
+    if not lacking:
+        return
+    (table, names), pairs, examples = lacking[0], [], {}
+    for other, wanted in lacking:
+        for name, column in _likely_columns(other, wanted).items():
+            # A name with a comma or an equals sign cannot be typed in --columns, but its place can.
+            typed = str(other.names.index(column) + 1) if re.search("[,=]", column) else column
+            pairs.append(f"{name}={typed}")
+            examples[name] = other.texts(column)[0][:40]
+    remedy = f"Add it, or name yours as in --columns={names[0]}=YOUR_NAME"
+    if examples.keys() >= set(names):
+        kept = ["=".join(pair) for pair in table.header.renames.pairs if pair[0] not in examples]
+        flag = shlex.quote("--columns=" + ",".join(dict.fromkeys(kept + pairs)))
+        first = ", ".join(f"the {name} {text!r}" for name, text in examples.items())
+        remedy = f"If the first row has {first}, give {flag}"
+    if len(needs) == 1 and "question_id" in table.names and names in (["question"], ["answer"]):
+        remedy = f"If questions and answers are in two files, give both. {remedy}"
+    raise table.missing(names, remedy)
