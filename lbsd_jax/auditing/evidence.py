@@ -98,7 +98,7 @@ def _replies_of_run(folder: RunFolder, mode: str) -> list[Replies]:
     folder.results()  # Refuses an unfinished run.
     by_split = []
     for split in folder.predicted_splits():
-        asked, answers, _, signals = folder.outcomes(split)
+        asked, answers, _, signals = folder.scores.outcomes(split)
         if (mode, MAIN[1]) in answers:
             texts = answers[mode, MAIN[1]]
             replies = replies_of(f"{folder} ({split})", asked["question_id"], texts)

@@ -1,10 +1,8 @@
 """Takes a study's runs to their ends, one at a time or several, and says how long is left."""
 
-import contextlib
 import datetime
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent import futures
 
 import joblib
@@ -16,11 +14,10 @@ from lbsd_jax.errors import Interrupted, UserError
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.loop import stop_requests
 from lbsd_jax.training.results import warn_of_collapse
-from lbsd_jax.training.study import Job, Runner
+from lbsd_jax.training.study import Job, run_job
 
 _SMALL = 512  # Up to this --joint_size, a step's products are too small to keep two cores busy.
 _JOB_BYTES, _QUESTION_BYTES = 1.5e9, 4e3  # The memory of a small run: at least, and for its data.
-_runner = Runner()  # A worker's.
 
 
 def job_count(jobs: Sequence[Job], asked: int | None) -> int:
@@ -47,6 +44,11 @@ class _Progress:
         self.statuses: dict[str, int] = {}  # Of the runs that have ended.
         self._jobs, self._began = jobs, time.monotonic()
         self._before = {job.name: job.share_done() for job in jobs}
+        self.line = console.progress(str(self), bar_format="study: {desc}", miniters=0)
+
+    def show(self, *_: object) -> None:
+        self.line.set_description_str(str(self), refresh=False)
+        self.line.update(0)
 
     def __str__(self) -> str:
         done = left = 0.0
@@ -70,28 +72,6 @@ class _Progress:
         else:
             warn_of_collapse(job.folder)
         console.say(f"{job.name} has ended. {self}.")
-
-    @contextlib.contextmanager
-    def shown(self) -> Iterator[None]:
-        """Keeps one line up to date."""
-        over = threading.Event()
-
-        def refresh() -> None:
-            with console.progress(str(self), bar_format="study: {desc}", miniters=0) as bar:
-                while not over.wait(2):
-                    bar.set_description_str(str(self), refresh=False)
-                    bar.update(0)
-
-        with futures.ThreadPoolExecutor(1) as thread:
-            thread.submit(refresh)
-            try:
-                yield
-            finally:
-                over.set()
-
-
-def _run_in_worker(job: Job) -> int:
-    return _runner.run(job)
 
 
 def _outcome(job: Job, call: futures.Future, logged_before: int) -> int | None:
@@ -123,13 +103,14 @@ def _side_by_side(jobs: Sequence[Job], count: int, progress: _Progress) -> None:
     try:
         with stop_requests() as stop:
             while not stop.is_set():
+                progress.show()
                 while idle and (job := next(filter(is_ready, waiting), None)):
                     waiting.remove(job)
                     worker, logged = idle.pop(), job.log.stat().st_size if job.log.exists() else 0
-                    busy[worker.call(job.log, _run_in_worker, job)] = worker, job, logged
+                    busy[worker.call(job.log, run_job, job)] = worker, job, logged
                 if not busy:
                     return
-                for call in futures.wait(busy, 0.2, futures.FIRST_COMPLETED).done:
+                for call in futures.wait(busy, 1, futures.FIRST_COMPLETED).done:
                     worker, job, logged = busy.pop(call)
                     idle.append(worker)
                     if not stop.is_set() and (status := _outcome(job, call, logged)) is not None:
@@ -147,13 +128,12 @@ def _side_by_side(jobs: Sequence[Job], count: int, progress: _Progress) -> None:
 
 def run_jobs(jobs: Sequence[Job], count: int) -> int:
     """Trains `count` runs at a time, goes on after a failure, and returns the exit status."""
-    progress, runner = _Progress(jobs), Runner()
-    unfinished = [job for job in jobs if not job.is_finished]
-    with progress.shown():
+    progress, unfinished = _Progress(jobs), [job for job in jobs if not job.is_finished]
+    with progress.line:
         if (count := min(count, len(unfinished))) > 1:
             _side_by_side(unfinished, count, progress)
         for number, job in enumerate(jobs, 1):
             if job.name not in progress.statuses:
                 console.say(f"\n== {job.name} ({number} of {len(jobs)})")
-                progress.end(job, runner.run(job))
+                progress.end(job, run_job(job, on_metrics=progress.show))
     return max(progress.statuses.values(), default=0)

@@ -50,7 +50,7 @@ class Demo:
         self._asked: dict[str, str] = {}  # A test question about each of some stored images.
         self._collapse: list[str] = []
         if isinstance(folder, RunFolder) and (splits := folder.predicted_splits()):
-            asked = folder.outcomes("test" if "test" in splits else splits[-1]).questions
+            asked = folder.scores.outcomes("test" if "test" in splits else splits[-1]).questions
             self._asked = dict(zip(asked["image_id"], asked["question"], strict=True))
         if not isinstance(folder, RunFolder) or folder.finished:
             self._collapse = folder.explained_results().get("collapse", {}).get("student_1", [])

@@ -58,10 +58,6 @@ def fill(template: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
     return jax.tree.map_with_path(lambda path, _: arrays[_name(path)], template)
 
 
-class Damaged(Exception):
-    """A checkpoint cannot be read, or is not what was saved."""
-
-
 def _only_this_host() -> Any:
     """Returns options under which Orbax waits for no other host, since one writes everything."""
     host = jax.process_index()
@@ -91,7 +87,9 @@ def read(folder: Path, step: int, *items: str) -> tuple[Progress, list[Arrays]]:
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         if isinstance(error, UserError) or is_out_of_memory(error):
             raise
-        raise Damaged(f"The checkpoint {folder / str(step)} is damaged") from error
+        raise storage.Damaged(
+            folder / str(step), "it is not the checkpoint that was saved"
+        ) from error
 
 
 def read_newest(folder: Path, *items: str) -> tuple[Progress, list[Arrays]] | None:
@@ -100,9 +98,11 @@ def read_newest(folder: Path, *items: str) -> tuple[Progress, list[Arrays]] | No
     for step in reversed(steps):
         try:
             return read(folder, step, *items)
-        except Damaged as error:
+        except storage.Damaged:
             if step != steps[0]:
-                console.warn(f"{error}; using the one before it.")
+                console.warn(
+                    f"The checkpoint {folder / str(step)} is damaged; using the one before it."
+                )
     if steps:
         raise UserError(
             f"Every checkpoint in {folder} is damaged. Restore the folder from a copy, or "
@@ -122,12 +122,7 @@ def read_selected(folder: Path) -> tuple[Progress, tuple[Params, ...]]:
         )
     progress, (params,) = newest
     if progress.best and progress.best["step"] != progress.step:
-        try:
-            _, (params,) = read(folder, int(progress.best["step"]), "params")
-        except Damaged as error:
-            raise UserError(
-                f"{error}, and it is the selected one. Restore it from a copy."
-            ) from error
+        _, (params,) = read(folder, int(progress.best["step"]), "params")
     return progress, as_params(params)
 
 

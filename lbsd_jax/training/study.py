@@ -19,10 +19,13 @@ from lbsd_jax.io import storage
 from lbsd_jax.training import teachers
 from lbsd_jax.training.assembly import planned_identity
 from lbsd_jax.training.launch import OUT_OF_MEMORY, complete
+from lbsd_jax.training.loop import OnMetrics
 from lbsd_jax.training.recipes import resolve, with_data
 from lbsd_jax.training.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.training.runs.identity import RunIdentity
 from lbsd_jax.training.tasks.base import task_named
+
+_compiled: dict[str, dict] = collections.defaultdict(dict)  # By row, for its seeds to share.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -204,7 +207,6 @@ class Study:
 
 
 def status_table(jobs: Sequence[Job]) -> str:
-    """Lists the runs in the order of the plan."""
     rows = [[str(number), job.name, job.status()] for number, job in enumerate(jobs)]
     return console.table([["job", "run", "status"], *rows], labels=3)
 
@@ -216,31 +218,25 @@ def began_without_holdout(workdir: Path, benchmarks: Sequence[str]) -> bool:
     return any((config.select, config.holdout) == ("test_holdout", 0) for config in configs)
 
 
-class Runner:
-    """Trains jobs in turn. A row's seeds share what it compiled."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, dict] = collections.defaultdict(dict)
-
-    def run(self, job: Job) -> int:
-        """Returns a job's exit status, and keeps the cause of a failure in its file."""
-        try:
-            if job.teacher:  # Another job of an array may be training it; then this waits.
-                complete(job.teacher.config, wait=True)
-            complete(job.config, wait=True, known=self._known[job.row])
-        except Interrupted:
-            raise
-        except Exception as error:  # Whatever one run does, the others still deserve their turn.
-            cause = str(error)
-            if not isinstance(error, LbsdError):
-                cause = f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
-            storage.write_text(job.failure, cause + "\n")
-            return getattr(error, "exit_status", 1)
-        finally:
-            if job.is_last_seed:
-                self._known.pop(job.row, None)
-        job.failure.unlink(missing_ok=True)
-        return 0
+def run_job(job: Job, on_metrics: OnMetrics | None = None) -> int:
+    """Returns a job's exit status, and keeps the cause of a failure in its file."""
+    try:
+        if job.teacher:  # Another job of an array may be training it; then this waits.
+            complete(job.teacher.config, wait=True)
+        complete(job.config, wait=True, known=_compiled[job.row], on_metrics=on_metrics)
+    except Interrupted:
+        raise
+    except Exception as error:  # Whatever one run does, the others still deserve their turn.
+        cause = str(error)
+        if not isinstance(error, LbsdError):
+            cause = f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
+        storage.write_text(job.failure, cause + "\n")
+        return getattr(error, "exit_status", 1)
+    finally:
+        if job.is_last_seed:
+            _compiled.pop(job.row, None)
+    job.failure.unlink(missing_ok=True)
+    return 0
 
 
 def _mean(runs: Sequence[Mapping[str, Any]], split: str, figure: str) -> str:

@@ -16,7 +16,7 @@ from lbsd_jax.data.prepared import TrainStatistics
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
-from lbsd_jax.scoring.outcomes import Outcomes, Scorer
+from lbsd_jax.scoring.outcomes import Scorer
 from lbsd_jax.training.runs import migrate
 from lbsd_jax.training.runs.identity import RunIdentity, differences
 from lbsd_jax.training.runs.scores import Scored, ScoreFiles, variant_flags
@@ -181,9 +181,7 @@ class RunFolder:
         vocabulary = {"format": FORMAT, **statistics.vocabulary}
         storage.write_json(self.path / "vocabulary.json", vocabulary)
         columns.save(self.path / "priors.npz", statistics.arrays)
-        self._copy_imports([Path(path) for path in config.imports], earlier_copies)
-
-    def _copy_imports(self, sources: list[Path], earlier_copies: list[Path]) -> None:
+        sources = [Path(path) for path in config.imports]
         texts = [source.read_bytes() for source in sources]  # First, since a source may be a copy.
         for path, text in zip(self._copies(), texts, strict=True):
             with storage.replacing(path) as copy:
@@ -221,9 +219,6 @@ class RunFolder:
     def predicted_splits(self) -> list[str]:
         return sorted(path.stem for path in self.path.glob("details/*.npz"))
 
-    def outcomes(self, split: str) -> Outcomes:
-        return self.scores.outcomes(split)
-
     def changes_in(self, results: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the settings behind these results that differ from the run's."""
         return migrate.variant_of(results, self.config)
@@ -237,7 +232,6 @@ class RunFolder:
         return ScoreFiles(self.path / "variants" / name, f"run `{shlex.join(command)}`")
 
     def variants(self) -> list[ScoreFiles]:
-        """Returns every variant that has been saved."""
         return [
             self._variant_called(path.parent.name)
             for setting in ("logit_adjustment", "estimate_priors")

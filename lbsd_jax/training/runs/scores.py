@@ -5,7 +5,6 @@ settings, has the same files in `variants/NAME/`.
 """
 
 import contextlib
-import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,10 +44,8 @@ def features_in_words(extractor: Mapping[str, Any]) -> str:
 
 class ScoreFiles:
     def __init__(self, path: Path, remedy: str) -> None:
-        """`remedy` says how the files can be made again."""
-        self.path = path
+        self.path, self._remedy = path, remedy  # That says how the files can be made again.
         self.results_file = path / "results.json"
-        self._mending = functools.partial(storage.mended_by, remedy)
 
     def _files_of(self, split: str) -> tuple[Path, Path, Path]:
         names = f"predictions/{split}.json", f"details/{split}.npz", f"details/{split}.json"
@@ -93,13 +90,13 @@ class ScoreFiles:
                 (self.path / name).rmdir()
 
     def results(self) -> dict[str, Any]:
-        with self._mending():
+        with storage.mended_by(self._remedy):
             return storage.read_versioned(self.results_file, RESULTS_FORMAT)
 
     def outcomes(self, split: str) -> Outcomes:
-        with self._mending():
+        with storage.mended_by(self._remedy):
             return Outcomes.from_columns(columns.load(self._files_of(split)[1]))
 
     def examples(self, split: str) -> list[dict[str, Any]]:
-        with self._mending():
+        with storage.mended_by(self._remedy):
             return storage.read_versioned(self._files_of(split)[2], _EXAMPLES_FORMAT)["examples"]
