@@ -15,7 +15,7 @@ from lbsd_jax.core.models.backbone import Backbone, Joined
 from lbsd_jax.core.models.matcher import MatcherBody, MatcherHead
 from lbsd_jax.data import store
 from lbsd_jax.data.features.extractors.base import EXTRACTORS, make_extractor
-from lbsd_jax.data.features.extractors.siglip import Siglip
+from lbsd_jax.data.features.extractors.pretrained import Siglip
 from lbsd_jax.data.features.texts import Captions, Sentences, TextVectors
 from lbsd_jax.data.prepared import Dataset, TrainStatistics
 from lbsd_jax.data.vocabulary import Vocabulary

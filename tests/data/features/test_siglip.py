@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from lbsd_jax import UserError
-from lbsd_jax.data.features.extractors import siglip
+from lbsd_jax.data.features.extractors import pretrained
 from lbsd_jax.data.features.extractors.base import make_extractor
 from lbsd_jax.data.features.texts import Captions, Sentences
 from lbsd_jax.data.store import FeatureStore
@@ -39,7 +39,7 @@ def test_a_single_cell_is_the_whole_picture(tiny):
 def test_a_store_keeps_its_precision_on_another_device(began, tiny, tmp_path, lbsd, monkeypatch):
     stores = tmp_path / "moved", tmp_path / "stayed"
     for store, photo, native in ((0, "a", began), (1, "b", began), (0, "b", not began)):
-        monkeypatch.setattr(siglip, "gains_from_bfloat16", lambda _, native=native: native)
+        monkeypatch.setattr(pretrained, "gains_from_bfloat16", lambda _, native=native: native)
         Image.new("RGB", (8, 8), (ord(photo), 9, 200)).save(tmp_path / f"{photo}.png")
         lbsd("features", tmp_path / f"{photo}.png", f"--out={stores[store]}", f"--model={tiny}")
     moved, stayed = map(FeatureStore, stores)
@@ -79,7 +79,7 @@ def assert_alike(ours, theirs, tolerance):
 def test_both_towers_match_transformers_on_real_photographs_and_questions(real, monkeypatch):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     monkeypatch.setattr(
-        "lbsd_jax.data.features.extractors.siglip.gains_from_bfloat16", lambda _: False
+        "lbsd_jax.data.features.extractors.pretrained.gains_from_bfloat16", lambda _: False
     )
     (questions, photos), extractor = real, make_extractor(SIGLIP)
     extractor.batch_size = len(photos)

@@ -1,1 +1,1 @@
-"""An `Extractor` in each file. It turns a picture into regions, and a store records which."""
+"""An `Extractor` turns a picture into regions, and a store records which one did."""
