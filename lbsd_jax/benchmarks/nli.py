@@ -11,7 +11,6 @@ from lbsd_jax import columns, console
 from lbsd_jax.benchmarks.base import BENCHMARKS, Benchmark, Request, Sources
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.data.text import bias_models
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, word_vectors
 from lbsd_jax.io.download import GITHUB, Remote
@@ -20,6 +19,7 @@ from lbsd_jax.io.tables import File, read_table
 
 LABELS = ("contradiction", "entailment", "neutral")
 TWO_WAY = ("non-entailment", "entailment")
+TOKEN = r"\w+|[^\w\s]"  # As the bias models split a text.
 _ALIASES = {"premise": ("sentence1",), "hypothesis": ("sentence2",), "label": ("gold_label",)}
 _KEPT = ("pair_id", "genre", "heuristic", "subcase", "template")
 NAMES = (*_ALIASES, *_KEPT)
@@ -207,7 +207,7 @@ class Mnli(Benchmark):
         texts: set[str] = set()
         for split in splits.values():
             texts.update(split["premise"], split["hypothesis"])
-        words = {word for text in texts for word in bias_models.tokens(f"{text} {text.lower()}")}
+        words = {word for text in texts for word in re.findall(TOKEN, f"{text} {text.lower()}")}
         vectors = word_vectors.read_vectors(sources["glove"][0], words)
         return Dataset(self.name, splits, {}, word_vectors=vectors)
 

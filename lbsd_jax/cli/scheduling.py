@@ -14,7 +14,7 @@ from lbsd_jax.errors import Interrupted, UserError
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.loop import stop_requests
 from lbsd_jax.training.results import warn_of_collapse
-from lbsd_jax.training.study import Job, run_job
+from lbsd_jax.training.study import Job, compiled, run_job
 
 _SMALL = 512  # Up to this --joint_size, a step's products are too small to keep two cores busy.
 _JOB_BYTES, _QUESTION_BYTES = 1.5e9, 4e3  # The memory of a small run: at least, and for its data.
@@ -129,6 +129,7 @@ def _side_by_side(jobs: Sequence[Job], count: int, progress: _Progress) -> None:
 def run_jobs(jobs: Sequence[Job], count: int) -> int:
     """Trains `count` runs at a time, goes on after a failure, and returns the exit status."""
     progress, unfinished = _Progress(jobs), [job for job in jobs if not job.is_finished]
+    compiled.clear()  # A notebook's last study may have had other devices or precision.
     with progress.line:
         if (count := min(count, len(unfinished))) > 1:
             _side_by_side(unfinished, count, progress)

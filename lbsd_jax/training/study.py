@@ -25,7 +25,7 @@ from lbsd_jax.training.runs.folder import STUDY_FORMAT, RunFolder
 from lbsd_jax.training.runs.identity import RunIdentity
 from lbsd_jax.training.tasks.base import task_named
 
-_compiled: dict[str, dict] = collections.defaultdict(dict)  # By row, for its seeds to share.
+compiled: dict[str, dict] = collections.defaultdict(dict)  # By row, for its seeds to share.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -223,7 +223,7 @@ def run_job(job: Job, on_metrics: OnMetrics | None = None) -> int:
     try:
         if job.teacher:  # Another job of an array may be training it; then this waits.
             complete(job.teacher.config, wait=True)
-        complete(job.config, wait=True, known=_compiled[job.row], on_metrics=on_metrics)
+        complete(job.config, wait=True, known=compiled[job.row], on_metrics=on_metrics)
     except Interrupted:
         raise
     except Exception as error:  # Whatever one run does, the others still deserve their turn.
@@ -234,7 +234,7 @@ def run_job(job: Job, on_metrics: OnMetrics | None = None) -> int:
         return getattr(error, "exit_status", 1)
     finally:
         if job.is_last_seed:
-            _compiled.pop(job.row, None)
+            compiled.pop(job.row, None)
     job.failure.unlink(missing_ok=True)
     return 0
 

@@ -6,7 +6,7 @@ import pytest
 from lbsd_jax import UserError
 from lbsd_jax.core.losses.objectives import Span
 from lbsd_jax.core.models.backbone import Joined
-from lbsd_jax.data.text import subwords
+from lbsd_jax.data import subwords
 from lbsd_jax.encoders import bert, xlnet
 from lbsd_jax.encoders.pretrained import PretrainedWeights
 from lbsd_jax.io import hub

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from lbsd_jax import columns, console
 from lbsd_jax.core.models.products import frozen_network
-from lbsd_jax.data.text import subwords
+from lbsd_jax.data import subwords
 from lbsd_jax.encoders import bert, siglip
 from lbsd_jax.encoders.pretrained import PretrainedWeights
 from lbsd_jax.errors import UserError

@@ -10,8 +10,8 @@ from lbsd_jax.config import TextSettings
 from lbsd_jax.core.batch import Batch
 from lbsd_jax.core.models.backbone import Backbone, Joined, Logits, Params
 from lbsd_jax.core.models.layers import Linear, dropout
+from lbsd_jax.data import subwords
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.data.text import subwords
 from lbsd_jax.encoders import bert, xlnet
 from lbsd_jax.encoders.pretrained import PretrainedWeights
 from lbsd_jax.encoders.transformer import INIT_STD, States

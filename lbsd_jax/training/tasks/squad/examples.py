@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from lbsd_jax.benchmarks import squad
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.text.subwords import EncoderInput, Subwords
+from lbsd_jax.data.subwords import EncoderInput, Subwords
 from lbsd_jax.training.tasks.base import Shard
 from lbsd_jax.training.tasks.text.examples import (
     SPECIAL_TOKENS,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from lbsd_jax.data.text.subwords import EncoderInput
+from lbsd_jax.data.subwords import EncoderInput
 from lbsd_jax.training.tasks.base import EpochSeed, Examples, Plan, Shard, padding_replaced
 
 SPECIAL_TOKENS = 3  # An input has two separators and a classification token.

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Protocol
 
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Optimisation, TextSettings
+from lbsd_jax.data import subwords
 from lbsd_jax.data.prepared import Dataset
-from lbsd_jax.data.text import subwords
 from lbsd_jax.training.tasks.base import Examples, Task
 
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.benchmarks import nli
-from lbsd_jax.data.text import bias_models
 from lbsd_jax.io.headers import Renames
 from lbsd_jax.scoring.text import is_entailed
+from lbsd_jax.training.tasks.nli import task
 from lbsd_jax.training.tasks.nli.task import trimmed
 from tests import golden
 from tests.training.tasks.text import toy
@@ -80,7 +80,7 @@ def test_trimming_takes_one_piece_at_a_time_from_the_longer_text(first, second, 
 def test_overlap_features_match_the_reference():
     reference = golden.load("text/nli_overlap_features")
     for case in reference["cases"]:
-        found = bias_models.overlap_features(
+        found = task.overlap_features(
             case["premise"], case["hypothesis"], reference["unit_vectors"].get
         )
         golden.close(found, case["features"], 1e-7)
@@ -94,9 +94,9 @@ def test_the_bias_models_find_their_shortcuts():
     )
     train = np.arange(300) < 270
     np.testing.assert_array_equal(
-        bias_models.hypothesis_only(pairs, train, labels[train]).argmax(axis=1), labels
+        task.hypothesis_only(pairs, train, labels[train]).argmax(axis=1), labels
     )
-    overlap = bias_models.overlap(pairs, train, labels[train], lambda word: None)
+    overlap = task.overlap(pairs, train, labels[train], lambda word: None)
     np.testing.assert_array_equal(overlap[:, 1] > 0.5, labels == 1)
     np.testing.assert_allclose(overlap.sum(axis=1), 1)
 

@@ -5,7 +5,7 @@ import pytest
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.benchmarks import squad
-from lbsd_jax.data.text.subwords import WordPieces
+from lbsd_jax.data.subwords import WordPieces
 from lbsd_jax.io import files
 from lbsd_jax.scoring.text import grade_spans
 from lbsd_jax.training.tasks.base import EpochSeed

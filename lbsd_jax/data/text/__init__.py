@@ -1,1 +1,0 @@
-"""Tokenisers, and NLI's bias models."""
