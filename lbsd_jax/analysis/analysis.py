@@ -1,7 +1,7 @@
 """The one analysis of runs and of outside models: from `Outcomes` to figures and verdicts."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,33 +15,32 @@ from lbsd_jax.analysis.diagnosis import Diagnosis, diagnose, types_are_coarse
 from lbsd_jax.analysis.models import Design, Model
 from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.analysis.verdicts import Verdict, Verdicts, judge
-from lbsd_jax.scoring.outcomes import BOUND, CONTROL, DEBIASED, PASSES, WRITTEN, Key, Share
+from lbsd_jax.columns import Columns
+from lbsd_jax.scoring.outcomes import BOUND, CONTROL, DEBIASED, PASSES, WRITTEN, Grades, Key
 
 RULES = ("normalised", "extracted")  # Looser than the official one.
 
 
-def _empty() -> Any:
-    return dataclasses.field(default_factory=dict)
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class SplitAnalysis:
     """One split's results. The fields after `groups` go by model, where they apply."""
 
     about: dict[str, Any]  # How many questions, images, question types and pairs it has.
     has_priors: bool  # Whether its questions have types, and pictures: VQA, and no text task.
     comparisons: list[Comparison]
-    scores: dict[Key, dict[str, Interval]] = _empty()  # By mode or rule and label, then by figure.
-    groups: dict[str, list[dict[str, Any]]] = _empty()  # By column.
-    by_seed: dict[str, dict[str, np.ndarray]] = _empty()  # Each seed's figures.
-    diagnosis: dict[str, Diagnosis] = _empty()
-    verdicts: dict[str, Verdicts] = _empty()
-    failed: dict[str, dict[str, int]] = _empty()  # The calls without an answer, in each pass.
-    changes: dict[str, dict[str, Any]] = _empty()
-    worst: dict[str, list[dict[str, Any]]] = _empty()
-    theorem: dict[str, dict[str, float | None]] = _empty()
-    calibration: dict[str, Calibrated] = _empty()
-    corrections: dict[str, dict[str, Correction]] = _empty()
+    scores: dict[Key, dict[str, Interval]] = field(
+        default_factory=dict
+    )  # By figure, within each key.
+    groups: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # By column.
+    by_seed: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # Each seed's figures.
+    diagnosis: dict[str, Diagnosis] = field(default_factory=dict)
+    verdicts: dict[str, Verdicts] = field(default_factory=dict)
+    failed: dict[str, dict[str, int]] = field(default_factory=dict)  # Failed calls, by pass.
+    changes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    worst: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    theorem: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    calibration: dict[str, Calibrated] = field(default_factory=dict)
+    corrections: dict[str, dict[str, Correction]] = field(default_factory=dict)
 
     @property
     def controls(self) -> list[str]:
@@ -53,17 +52,17 @@ class SplitAnalysis:
         return next((p for p in wholes if {p.model, p.against} == {first, second}), None)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Analysis:
     """All results. The models go by their labels, and so do the fields after `splits`."""
 
     design: Design
     models: dict[str, Model]
     splits: dict[str, SplitAnalysis]
-    across: dict[str, dict[str, float]] = _empty()
-    gave_up: dict[str, tuple[int, str]] = _empty()  # A seed that traded holdout for test, and how.
-    balance: dict[str, dict[str, Interval]] = _empty()
-    leads: dict[str, dict[str, Gain]] = _empty()
+    across: dict[str, dict[str, float]] = field(default_factory=dict)
+    trade_offs: dict[str, tuple[int, str]] = field(default_factory=dict)  # Its seed, and how.
+    balance: dict[str, dict[str, Interval]] = field(default_factory=dict)
+    leads: dict[str, dict[str, Gain]] = field(default_factory=dict)
 
     @property
     def judged(self) -> list[Model]:
@@ -90,7 +89,8 @@ class Analysis:
         return self.score(split, label, "extracted" if has_wording else DEBIASED)
 
 
-def _intervals(shares: dict[str, Share], clusters: np.ndarray) -> dict[str, Interval]:
+def _intervals(design: Design, questions: Columns, grades: Grades) -> dict[str, Interval]:
+    shares, clusters = design.shares(questions, grades), questions["cluster"]
     return {figure: statistics.interval(share, clusters) for figure, share in shares.items()}
 
 
@@ -102,15 +102,14 @@ def _scores(design: Design, model: Model, split: str) -> Iterator[tuple[Key, dic
         if mode != DEBIASED and not answered.all():  # A failed probe says nothing about the image.
             questions = columns.take(questions, answered)
             grades = {name: values[:, answered] for name, values in grades.items()}
-        graded = {mode: grades} if columns.length(questions) else {}
-        if mode == DEBIASED and "normalised" in grades:
-            graded |= {rule: {"score": grades[rule], "answered": answered} for rule in RULES}
-        for name, grades in graded.items():
-            shares = design.shares(questions, grades)
-            yield (name, model.label), _intervals(shares, questions["cluster"])
+        if columns.length(questions):
+            yield (mode, model.label), _intervals(design, questions, grades)
+        for rule in RULES if mode == DEBIASED and "normalised" in grades else ():
+            by_rule = {"score": grades[rule], "answered": answered}
+            yield (rule, model.label), _intervals(design, questions, by_rule)
 
 
-def _about(questions: columns.Columns, pairs: np.ndarray) -> dict[str, Any]:
+def _about(questions: Columns, pairs: np.ndarray) -> dict[str, Any]:
     about: dict[str, Any] = {"questions": columns.length(questions), "images": None}
     if "image_id" in questions:
         about["images"] = len(set(questions["image_id"].tolist()))
@@ -127,16 +126,17 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
     has_priors, compared = "is_common" in questions, comparisons.compare(design, split)
     result = SplitAnalysis(_about(questions, pairs), has_priors, compared)
     grouping, count = design.groups.get(split, {}), columns.length(questions)
-    by_group = groups.breakdown(judged, split, grouping, design.has_photo)
-    result.groups.update(by_group)
-    if not by_group and split in design.tests:  # The worst group is then all questions.
-        whole = {"questions": np.full(count, "all")}
-        by_group = groups.breakdown(judged, split, whole, design.has_photo)
+    # Without groups, the worst of a test is all of it.
+    whole = {"questions": np.full(count, "all")} if split in design.tests else {}
+    by_group = {
+        column: groups.breakdown(judged, split, column, cells, design.has_photo)
+        for column, cells in (grouping or whole).items()
+    }
+    result.groups.update({column: by_group[column] for column in grouping})
     for outcomes in (model.first(split) for model in models):  # An older run has fewer controls.
         for key, grades in outcomes.grades.items():
             if key[0] in (CONTROL, BOUND) and key not in result.scores:
-                shares = design.shares(outcomes.questions, grades)
-                result.scores[key] = _intervals(shares, outcomes.questions["cluster"])
+                result.scores[key] = _intervals(design, outcomes.questions, grades)
     # With a training file, the other audited images' labels are no part of a blind guess.
     rivals = [name for name in result.controls if name != "held_out_prior"]
     for model in models:
@@ -184,7 +184,7 @@ def analyze(models: Sequence[Model], design: Design) -> Analysis:
     for model in analysis.judged:
         for seed, by_split in model.seeds.items():
             if not model.collapse and (trade := trade_off(by_split, (DEBIASED, model.name))):
-                analysis.gave_up.setdefault(model.label, (seed, trade))
+                analysis.trade_offs.setdefault(model.label, (seed, trade))
     if design.tests_seeing:
         analysis.leads.update(comparisons.leads(design, analysis.judged))
     return analysis

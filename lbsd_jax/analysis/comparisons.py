@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lbsd_jax.analysis import statistics
-from lbsd_jax.analysis.models import GRADES, Curve, Design, Model
+from lbsd_jax.analysis.models import GRADES, Curve, Design, Model, Rivals
 from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.analysis.yes_no import YesNoGain, yes_no_gain
 from lbsd_jax.scoring.outcomes import DEBIASED, SHUFFLED, Share
@@ -42,13 +42,10 @@ def _verdict(model: Model, rival: Model, gain: Gain, over_seeds: bool) -> str:
     return {1: "better", 0: "no clear difference", -1: "worse"}[gain.sign]
 
 
-def _paired_scores(
-    model: Model, rival: Model, split: str, mode: str, rule: str, rows: np.ndarray
-) -> tuple[Share, Share]:
-    """Returns the two models' scores on those of the rows that both answered."""
-    rows = rows & model.answered(split, mode) & rival.answered(split, mode)
-    first, second = (side.grades(split, mode)[GRADES[rule]] for side in (model, rival))
-    return Share(first, rows), Share(second, rows)
+def _paired_scores(pair: Rivals, split: str, mode: str, rule: str, rows: np.ndarray) -> list[Share]:
+    """Returns two models' scores on those of the rows that both answered."""
+    rows = rows & pair[0].answered(split, mode) & pair[1].answered(split, mode)
+    return [Share(model.grades(split, mode)[GRADES[rule]], rows) for model in pair]
 
 
 def _compare_on(
@@ -57,7 +54,7 @@ def _compare_on(
     test = statistics.compare if design.over_seeds else statistics.difference
     scores, gains = [], []
     for model, rival in design.compared:
-        score, rival_score = _paired_scores(model, rival, split, DEBIASED, rule, rows)
+        score, rival_score = _paired_scores((model, rival), split, DEBIASED, rule, rows)
         paired = model.shares_seeds(rival)
         scores.append(score)
         gains.append(test(score, rival_score, model.clusters(split), paired=paired))
@@ -65,7 +62,7 @@ def _compare_on(
     for (model, rival), score, gain in zip(design.compared, scores, gains, strict=True):
         verdict, shuffled_gain = _verdict(model, rival, gain, design.over_seeds), None
         if SHUFFLED in model.modes(split) and SHUFFLED in rival.modes(split):
-            kept, rival_kept = _paired_scores(model, rival, split, SHUFFLED, rule, rows)
+            kept, rival_kept = _paired_scores((model, rival), split, SHUFFLED, rule, rows)
             shuffled_gain = Gain(kept.percent - rival_kept.percent) if kept.total else None
         about = model.label, rival.label, subset, rule, int(np.sum(score.weights))
         yield Comparison(*about, gain, verdict, shuffled_gain)
@@ -74,13 +71,12 @@ def _compare_on(
 def compare(design: Design, split: str) -> list[Comparison]:
     """Compares the design's pairs on a split, and on a test's "other" questions as well."""
     pairs = [pair for pair in design.compared if not any(m.is_unscored(split) for m in pair)]
-    design = dataclasses.replace(design, compared=pairs)
-    if not design.compared:
+    if not pairs:
         return []
-    model = design.compared[0][0]
+    design, model = dataclasses.replace(design, compared=pairs), pairs[0][0]
     others = model.first(split).of_answer_type("other")
     # SQuAD's parts of dev depend on what a run was trained on, and then cannot be paired.
-    if any(len(side.clusters(split)) != len(others) for pair in design.compared for side in pair):
+    if any(len(side.clusters(split)) != len(others) for pair in pairs for side in pair):
         return []
     subsets = {"": np.ones_like(others)}
     if split in design.tests and others.any() and not others.all():
@@ -90,7 +86,7 @@ def compare(design: Design, split: str) -> list[Comparison]:
     for subset, rows in subsets.items():
         for rule in rules:
             comparisons += _compare_on(design, split, subset, rows, rule)
-    explained = {(a.label, b.label): yes_no_gain(a, b, split) for a, b in design.compared}
+    explained = {(a.label, b.label): yes_no_gain(a, b, split) for a, b in pairs}
     return [
         pair if pair.subset else pair._replace(yes_no=explained[pair.model, pair.against])
         for pair in comparisons
@@ -102,11 +98,6 @@ def compare(design: Design, split: str) -> list[Comparison]:
 LEADS = ("ceiling", "adjusted", "adjusted_other", "shuffling")
 
 
-def _over_questions(share: Share, clusters: np.ndarray) -> Interval:
-    """Returns the seeds' mean, with bounds for the choice of questions alone."""
-    return statistics.interval(Share(share.values.mean(axis=0), share.weights), clusters)
-
-
 def _with_questions(design: Design, model: Model, figure: str, gain: Gain, rival: Callable) -> Gain:
     """Widens a lead over a rival whose test score depends on the holdout score that it must keep.
 
@@ -115,13 +106,16 @@ def _with_questions(design: Design, model: Model, figure: str, gain: Gain, rival
     inside, outside = design.roles
     holdout = design.shares_of(model, inside)[design.headline]
     test, clusters = design.shares_of(model, outside)[figure], model.clusters(outside)
-    level, low, high = _over_questions(holdout, model.clusters(inside))
+    # The seeds' means are taken first, so that the bounds are for the choice of questions alone.
+    holdout, test = (share._replace(values=share.values.mean(axis=0)) for share in (holdout, test))
+    level, low, high = statistics.interval(holdout, model.clusters(inside))
     if low is None or high is None:
         return Gain(gain.value)
     # Only the rival's total is known, so each cluster counts as one question.
     count = len(np.unique(clusters[np.broadcast_to(test.weights, clusters.shape) > 0]))
-    margins = _over_questions(test, clusters).margin, statistics.wilson(rival(level), count).margin
-    return statistics.with_questions(gain, [*margins, abs(rival(low) - rival(high)) / 2])
+    scores = statistics.interval(test, clusters), statistics.wilson(rival(level), count)
+    on_the_curve = abs(rival(low) - rival(high)) / 2
+    return statistics.with_questions(gain, [*(score.margin for score in scores), on_the_curve])
 
 
 def best_adjusted(curve: Curve, inside: str, score: float, name: str) -> float:

@@ -1,8 +1,8 @@
 """Scores by any column, the worst groups, and what the rule `extracted` changed."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,31 +10,16 @@ from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.diagnosis import beside_the_prior, rows_by_value
 from lbsd_jax.analysis.models import GRADES, Model
-from lbsd_jax.columns import Columns
 from lbsd_jax.scoring.outcomes import DEBIASED, WRITTEN, Share
 
 MOST_GROUPS = 100  # Of one column.
 _WORST, _LARGE, _CHANGES = 3, 20, 8
 _LONGEST = 160  # Characters of a reply that an example keeps: the last, which hold its answer.
 HasPhoto = Callable[[str], bool] | None
+Groups = Collection[np.ndarray]  # The rows of each.
 
 
-class Group(NamedTuple):
-    column: str
-    value: str
-    rows: np.ndarray
-
-
-def _groups_of(grouping: Columns) -> list[Group]:
-    """Returns the largest groups of each column, largest first."""
-    groups = []
-    for column, cells in grouping.items():
-        largest = sorted(rows_by_value(cells).items(), key=lambda group: -len(group[1]))
-        groups += [Group(column, value, rows) for value, rows in largest[:MOST_GROUPS]]
-    return groups
-
-
-def _scores_by_group(model: Model, split: str, groups: Sequence[Group]) -> list[dict[str, Any]]:
+def _scores_by_group(model: Model, split: str, groups: Groups) -> list[dict[str, Any]]:
     """Returns each group's score by each rule, with the bounds of the extracted one."""
     grades, questions = model.grades(split), model.first(split).questions
     rules = {rule: grade for rule, grade in GRADES.items() if grade in grades}
@@ -45,7 +30,7 @@ def _scores_by_group(model: Model, split: str, groups: Sequence[Group]) -> list[
         sides = {"common": (right, is_common & answered), "rare": (right, ~is_common & answered)}
         sides["wrongly_prior"] = (answers == prior) & (answers != truths), answered
     by_group = []
-    for _, _, rows in groups:
+    for rows in groups:
         scores = {rule: Share(grades[grade][:, rows]).percent for rule, grade in rules.items()}
         for side, (holds, members) in sides.items():
             if members[rows].any():
@@ -56,29 +41,25 @@ def _scores_by_group(model: Model, split: str, groups: Sequence[Group]) -> list[
     return by_group
 
 
-def _example(model: Model, split: str, row: int, right: bool) -> dict[str, Any]:
-    """Returns what an example shows of a question, with the first seed's answer."""
-    questions, answers, *_ = model.first(split)
-    keys = ("question_id", "image_id", "question")
-    example = {key: questions[key][row] if key in questions else "" for key in keys}
-    answer = answers.get((WRITTEN, model.name), answers[DEBIASED, model.name])[row][-_LONGEST:]
-    verdict = {"answer": answer, "truth": questions["answer"][row], "right": right}
-    return {"model": model.label, **example, **verdict}
-
-
-def _examples(
-    model: Model, split: str, groups: Sequence[Group], has_photo: HasPhoto
-) -> Iterator[list[dict[str, Any]]]:
+def _examples(model: Model, split: str, groups: Groups, has_photo: HasPhoto) -> Iterator[list]:
     """Yields three wrong answers of each group and a right one, with photographs if any."""
-    right, images = model.is_right(split)[0], model.first(split).questions.get("image_id")
+    questions, answers, *_ = model.first(split)
+    replies = answers.get((WRITTEN, model.name), answers[DEBIASED, model.name])
+    right = model.is_right(split)[0]
     shown = np.zeros(len(right), bool)
-    if has_photo and images is not None:
-        shown = columns.mapped(has_photo, images, bool)
+    if has_photo and "image_id" in questions:
+        shown = columns.mapped(has_photo, questions["image_id"], bool)
+
+    def example(row: int) -> dict[str, Any]:
+        keys = ("question_id", "image_id", "question")
+        asked = {key: questions[key][row] if key in questions else "" for key in keys}
+        answered = {"answer": replies[row][-_LONGEST:], "truth": questions["answer"][row]}
+        return {"model": model.label, **asked, **answered, "right": bool(right[row])}
+
     for group in groups:
-        rows = np.random.default_rng(0).permutation(group.rows)
+        rows = np.random.default_rng(0).permutation(group)
         rows = rows[np.argsort(~shown[rows], kind="stable")]
-        chosen = [*rows[~right[rows]][:3], *rows[right[rows]][:1]]
-        yield [_example(model, split, row, bool(right[row])) for row in chosen]
+        yield [*map(example, [*rows[~right[rows]][:3], *rows[right[rows]][:1]])]
 
 
 def is_large(size: int, total: int) -> bool:
@@ -87,24 +68,22 @@ def is_large(size: int, total: int) -> bool:
 
 
 def breakdown(
-    models: Sequence[Model], split: str, grouping: Columns, has_photo: HasPhoto
-) -> dict[str, list]:
-    """Returns, by column, each group's value, its size, and every model's scores and examples."""
-    groups = _groups_of(grouping)
-    entries: list[Any] = [{"value": value, "questions": len(rows)} for _, value, rows in groups]
+    models: Sequence[Model], split: str, column: str, cells: np.ndarray, has_photo: HasPhoto
+) -> list[dict[str, Any]]:
+    """Returns a column's largest groups: each one's value and size, scores and examples."""
+    groups = dict(sorted(rows_by_value(cells).items(), key=lambda g: -len(g[1]))[:MOST_GROUPS])
+    entries: list[Any] = [{"value": value, "questions": len(groups[value])} for value in groups]
     for model in models:
-        scores = _scores_by_group(model, split, groups)
-        examples = _examples(model, split, groups, has_photo)
+        scores = _scores_by_group(model, split, groups.values())
+        examples = _examples(model, split, groups.values(), has_photo)
         for entry, of_group, shown in zip(entries, scores, examples, strict=True):
             entry.setdefault("scores", {})[model.label] = of_group
             entry.setdefault("examples", []).extend(shown)
-    by_column = collections.defaultdict(list)
-    for entry, (column, _, rows) in zip(entries, groups, strict=True):
-        if column == "question_type" and "is_common" in models[0].first(split).questions:
-            prior = beside_the_prior(models[0], split)[2][rows]
-            entry["prior"] = collections.Counter(prior.tolist()).most_common(1)[0][0]
-        by_column[column].append(entry)
-    return dict(by_column)
+    if column == "question_type" and "is_common" in models[0].first(split).questions:
+        prior = beside_the_prior(models[0], split)[2]
+        for entry, rows in zip(entries, groups.values(), strict=True):
+            entry["prior"] = collections.Counter(prior[rows].tolist()).most_common(1)[0][0]
+    return entries
 
 
 def worst(by_column: dict[str, list], label: str, total: int) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ from lbsd_jax.scoring.outcomes import DEBIASED, Grades, Outcomes, Share, Splits
 from lbsd_jax.scoring.vqa import ANSWER_TYPES
 
 Curve = Sequence[Mapping[str, float]]  # Scores at each strength of logit adjustment.
+Rivals = tuple["Model", "Model"]  # A model, and the one that it is set against.
 Pairs = Int[np.ndarray, "pairs 2"]  # The rows of complementary questions.
 GRADES = {"official": "score", "normalised": "normalised", "extracted": "extracted"}  # By rule.
 
@@ -144,7 +145,7 @@ class Design:
     # The benchmark's own figures: from those of all splits, and those that are no percentages.
     across: Callable[[Mapping[str, Mapping[str, float]]], dict[str, float]] | None = None
     totals: Callable[[Columns, Grades], dict[str, float]] | None = None
-    compared: Sequence[tuple[Model, Model]] = ()  # Each model, and the one it is set against.
+    compared: Sequence[Rivals] = ()
     over_seeds: bool = False  # Whether verdicts speak of training again, and need several seeds.
     priors_from: str = "train"  # Or "annotations".
     roles: Sequence[str] = ()  # The split that is like training's, and one whose priors may differ.

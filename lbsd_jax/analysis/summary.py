@@ -4,14 +4,13 @@ import numpy as np
 from jaxtyping import Int
 
 from lbsd_jax import columns, console
-from lbsd_jax.analysis.controls.priors import Controls
+from lbsd_jax.analysis.controls.priors import prior_guesses
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.data.vocabulary import Vocabulary, learn_vocabulary
 from lbsd_jax.scoring import wording
 from lbsd_jax.scoring.outcomes import percent
 from lbsd_jax.scoring.vqa import Grader
-from lbsd_jax.scoring.wording import fold_answer
 
 _LOW_CEILING = 70
 
@@ -42,7 +41,7 @@ def _column(vocabulary: Vocabulary, priors: np.ndarray, split: Columns) -> dict[
     column = {label: f"{count:,}" for label, count in counts.items()}
     if "answers" in split:
         grade = Grader(split["answers"], "current" if vocabulary.official else "folded")
-        guesses = Controls(vocabulary, priors)(split)["prior"]
+        guesses = prior_guesses(vocabulary, priors, split)["prior"]
         column["distinct answers"] = f"{len(set(split['answer'].tolist())):,}"
         column["vocabulary ceiling"] = f"{ceiling(vocabulary, split):.1f}%"
         column["question type alone scores"] = f"{percent(grade(guesses)):.1f}%"
@@ -100,7 +99,7 @@ def prior_shift(first: Columns, second: Columns) -> float:
     first = columns.take(first, random.permutation(len(first["answer"]))[:_SAMPLE])
     second = columns.take(second, random.permutation(len(second["answer"]))[:_SAMPLE])
     types = columns.factorize(np.append(first["question_type"], second["question_type"]))[0]
-    answers = columns.mapped(fold_answer, np.append(first["answer"], second["answer"]))
+    answers = columns.mapped(wording.comparable, np.append(first["answer"], second["answer"]))
     answers = columns.factorize(answers)[0]
     order = np.argsort(types, kind="stable")
     types, is_second = types[order], order >= len(first["answer"])

@@ -33,10 +33,8 @@ def _corrections(result: SplitAnalysis, label: str) -> Iterator[str]:
         )
     for name, correction in result.corrections.get(label, {}).items():
         sentence = f"The {name} {_CORRECTED[correction.kind]} ({points(correction.gain)})."
-        if correction.over_prior_shift and correction.gain.sign > 0:
-            sentence += (
-                f" Its lead over the prior shift is {shown(correction.over_prior_shift, 1)}."
-            )
+        if (lead := correction.over_prior_shift) and correction.gain.sign > 0:
+            sentence += f" Its lead over the prior shift is {shown(lead, 1)}."
         yield sentence
 
 

@@ -117,7 +117,7 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
     is a number or an answer that the split has; and whether its file had `marked` it.
     """
     truth = evidence.truth
-    spell = wording.normalize_answer if scorer.official else wording.fold_answer
+    spell = wording.normalize_answer if scorer.official else wording.comparable
     mark = _Marker(truth, scorer)
     official = mark.official
 
@@ -143,7 +143,7 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
     priors, folds = Priors(train or truth, truth), folds_of(clusters)
     guesses, chance = blind_guesses(train or truth, truth, folds)
     main_answers = truth | {"answers": truth["answer"][:, None]}  # A prior needs no more.
-    held_out = blind_guesses(main_answers, main_answers, folds).answers if train else guesses
+    held_out = blind_guesses(main_answers, main_answers, folds)[0] if train else guesses
     if "question" in truth:
         guesses = guesses | {"blind_model": blind_answers(truth, train).answers}
     for name, guessed in (guesses | {"held_out_prior": held_out["prior"]}).items():

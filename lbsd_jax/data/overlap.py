@@ -68,14 +68,11 @@ def nearest(train: Columns, test: Columns, pictures: list[np.ndarray]) -> Neares
         if wording in about[picture]:
             rows[row], likeness[row], is_repeat[row] = about[picture][wording], 1, True
         elif others := [*about[picture].values()]:
-            shares = [_jaccard(words_of(asked[row]), words_of(known[other])) for other in others]
+            words, rivals = words_of(asked[row]), map(words_of, known[others])
+            shares = [len(words & rival) / max(len(words | rival), 1) for rival in rivals]
             likeness[row] = max(shares)
             rows[row] = others[shares.index(likeness[row])]
     return Nearest(rows, likeness, is_repeat)
-
-
-def _jaccard(first: frozenset[str], second: frozenset[str]) -> float:
-    return len(first & second) / max(len(first | second), 1)
 
 
 class Leak(NamedTuple):
@@ -147,15 +144,6 @@ def _are_copies(first: list[Pair], second: list[Pair]) -> bool:
     return shared > max(len(first) / 2, len(second) / 2, 1)
 
 
-def _memory(pairs: list[Pair], train: Columns) -> dict[Pair, str | None]:
-    """Returns training's answer to each pair, or None where it gives several."""
-    memory: dict[Pair, str | None] = {}
-    for pair, answer in zip(pairs, train["answer"].tolist(), strict=True):
-        if memory.setdefault(pair, answer) != answer:
-            memory[pair] = None
-    return memory
-
-
 def _is_given_away(pairs: list[Pair], split: Columns, memory: Mapping[Pair, str | None]) -> bool:
     """Tells whether a model could answer most of a split by remembering its training."""
     rows = [row for row, pair in enumerate(pairs) if memory.get(pair) is not None]
@@ -177,7 +165,9 @@ def check(
         pairs[name] = list(zip(subjects[name].tolist(), texts, strict=True))
     labels = {name: f"{name} ({origins[name]})" if name in origins else name for name in pairs}
     train = pairs.pop("train")
-    memory = _memory(train, dataset.splits["train"])
+    memory: dict[Pair, str | None] = {}  # Training's answer, or None where it gives several.
+    for pair, answer in zip(train, dataset.splits["train"]["answer"].tolist(), strict=True):
+        memory[pair] = answer if memory.get(pair, answer) == answer else None
     for name, asked in pairs.items():
         if "val" in pairs and name != "val" and _are_copies(pairs["val"], asked):
             raise UserError(

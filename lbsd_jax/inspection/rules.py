@@ -52,9 +52,8 @@ class Rules:
     def _fit(self, rows: Rows) -> Fitted:
         counts = self._counts(rows)
         rules, answers, support = guessers.commonest(counts, 1)
-        fitted = Fitted(
-            np.zeros(counts.shape[0], int), np.zeros(counts.shape[0]), counts.sum(axis=1)
-        )
+        matched = counts.sum(axis=1)
+        fitted = Fitted(np.zeros(len(matched), int), np.zeros(len(matched)), matched)
         fitted.answer[rules], fitted.support[rules] = answers, support
         return fitted
 

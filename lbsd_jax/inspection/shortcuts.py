@@ -66,8 +66,8 @@ def _option_biases(test: Columns, chance: np.ndarray) -> dict[str, Any]:
     if not len(rows):
         return {}
     questions, folds = blind.Guessing(table, len(rows)), blind.folds_by_image(test)[rows]
-    tried = zip(questions.guessers, questions.tried(np.arange(len(rows)), folds), strict=True)
-    clues = {one.name: percent(guesses.labels == questions.labels) for one, guesses in tried}
+    tried = questions.tried(np.arange(len(rows)), folds)
+    clues = {name: percent(guesses.labels == questions.labels) for name, guesses in tried.items()}
     letters = sorted(collections.Counter(mark.strip("()") for mark in table["letter"]).items())
     return {
         "questions": len(rows),

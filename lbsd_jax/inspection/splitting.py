@@ -1,7 +1,6 @@
 """`lbsd split`: one table into train and test, at random or by changing priors."""
 
 import collections
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ from jaxtyping import Bool, Int
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.questions import reader as vqa_files
+from lbsd_jax.data.questions import reader
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
 from lbsd_jax.io.headers import Renames
@@ -72,14 +71,6 @@ def _group_sides(groups: Codes, in_test: Marks) -> Marks:
     return np.isin(groups, order[: np.clip(count, 1, len(order) - 1)])
 
 
-def _write(out: Path, contents: Mapping[str, str]) -> None:
-    for name, text in contents.items():
-        if (out / name).exists() and (out / name).read_bytes() != text.encode():
-            raise UserError(f"{out / name} exists with other contents. Choose another --out.")
-    for name, text in contents.items():
-        storage.write_text(out / name, text)
-
-
 def _coverage(split: Columns, train: Marks, test: Marks) -> str:
     words = _words(split)
     known = {word for question in words[train] for word in question}
@@ -129,16 +120,16 @@ def split_table(
     """Writes train.jsonl and test.jsonl, with all of the table's columns."""
     if not 0 < test_share < 1 or seed < 0:
         raise UserError("--test_share must lie between 0 and 1, and --seed must not be negative.")
-    renames.check_ours(vqa_files.NAMES, others=True)
-    read = vqa_files.read_questions([path], renames, needs=("image_id", "question", "answer"))
+    renames.check_ours(reader.NAMES, others=True)
+    read = reader.read_questions([path], renames, needs=("image_id", "question", "answer"))
     renames.check_used()
     read.check_ids()
     split = read.columns
     if group:
-        vqa_files.mark_groups(split, group, read.origin)
+        reader.mark_groups(split, group, read.origin)
     elif by == "random" and "group" not in split:
         split["group"] = split["image_id"]
-    rule, random = vqa_files.fill_question_types({"train": split}), np.random.default_rng(seed)
+    rule, random = reader.fill_question_types({"train": split}), np.random.default_rng(seed)
     groups = columns.factorize(split.get("group", split["question_id"]))[0]
     if by == "random":
         wanted = at_random(groups, test_share, random)
@@ -149,21 +140,22 @@ def split_table(
     if not (parts["train"].any() and parts["test"].any()):
         remedy = "Add questions, change --test_share or --group, or use --by=random."
         if by == "random":
-            remedy = (
-                "Its questions are of one image or group. To part them, give --group=question_id."
-            )
+            remedy = "Its questions are of one image or group. Part them with --group=question_id."
         raise UserError(f"{read.origin} cannot be split by {by}: one side would be empty. {remedy}")
     groups_named = {"split_group": split["group"]} if "group" in split else {}
     lines = read.as_json_lines(out, question_type=split["question_type"], **groups_named)
-    parts = {name: rows for name, rows in parts.items() if rows.any()}
-    _write(out, {f"{name}.jsonl": "".join(lines[rows]) for name, rows in parts.items()})
-    for name, rows in parts.items():
-        console.say(f"{out / name}.jsonl: {rows.sum():,} questions ({rows.mean():.0%}).")
+    files = {out / f"{name}.jsonl": rows for name, rows in parts.items() if rows.any()}
+    for file, rows in files.items():
+        if file.exists() and file.read_bytes() != "".join(lines[rows]).encode():
+            raise UserError(f"{file} exists with other contents. Choose another --out.")
+    for file, rows in files.items():
+        storage.write_text(file, "".join(lines[rows]))
+        console.say(f"{file}: {rows.sum():,} questions ({rows.mean():.0%}).")
     console.say(f"{_coverage(split, parts['train'], parts['test'])} Question types: {rule}.")
     console.say(_shared_images(split, parts["train"], parts["test"]))
     if by == "priors":
         _warn_if_narrow(split, parts["test"], test_share)
-    if "left_out" in parts:
+    if parts["left_out"].any():
         console.warn(
             "The left-out questions would have put a group, or a type and answer, on both sides."
         )

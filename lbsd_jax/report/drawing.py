@@ -23,8 +23,8 @@ def script_of(mark: str) -> str:
 
 
 @functools.cache
-def _installed() -> list[tuple[str, str]]:
-    """Returns each font's family and path. Matplotlib's own list misses those installed later."""
+def _installed() -> list[str]:
+    """Returns each font's path. Matplotlib's own list misses those installed later."""
     ranked = []
     for path in font_manager.findSystemFonts():
         with contextlib.suppress(RuntimeError, OSError):
@@ -32,7 +32,7 @@ def _installed() -> list[tuple[str, str]]:
             if font.scalable and "last resort" not in font.family_name.lower():
                 plain = font.style_name in ("Regular", "Book")
                 ranked.append((not plain, "Sans" not in font.family_name, font.family_name, path))
-    return [(family, path) for _, _, family, path in sorted(ranked)]
+    return [path for *_, path in sorted(ranked)]
 
 
 def is_built_in(mark: str) -> bool:
@@ -44,23 +44,17 @@ def _letters(path: str) -> frozenset[int]:
     return frozenset(ft2font.FT2Font(path).get_charmap())
 
 
-@functools.cache
-def _registered(family: str, path: str) -> str:
-    font_manager.fontManager.addfont(path)
-    return family
-
-
-def family_with(text: str) -> str | None:
-    """Returns an installed font that has every character of `text`."""
-    for family, path in _installed():
-        if _letters(path).issuperset(map(ord, text)):
-            return _registered(family, path)
-    return None
-
-
 def path_with(text: str) -> str | None:
-    """Returns the file of that font."""
-    return next((path for _, path in _installed() if _letters(path) >= {*map(ord, text)}), None)
+    """Returns an installed font that has every character of `text`."""
+    return next((path for path in _installed() if _letters(path) >= {*map(ord, text)}), None)
+
+
+@functools.cache
+def family_with(text: str) -> str | None:
+    """Returns that font's name, by which Matplotlib then knows it."""
+    if path := path_with(text):
+        font_manager.fontManager.addfont(path)
+    return path and ft2font.FT2Font(path).family_name
 
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.

@@ -20,8 +20,8 @@ def _collapses(analysis: Analysis) -> Iterator[str]:
     """Names each model that has collapsed, or has given up much of the holdout."""
     for model in analysis.judged:
         facts = [(seed, ", and ".join(signs)) for seed, signs in model.collapse.items()]
-        if model.label in analysis.gave_up:
-            facts.append(analysis.gave_up[model.label])
+        if model.label in analysis.trade_offs:
+            facts.append(analysis.trade_offs[model.label])
         for seed, fact in facts[:1]:
             subject = f"seed {seed}" if analysis.design.over_seeds else "it"
             yield f"{model.marked}: {subject} {fact}."
@@ -104,7 +104,7 @@ def yes_no_sentence(gain: YesNoGain, pair: Comparison) -> str:
     (behind,) = {pair.model, pair.against} - {gain.ahead}
     opening = f"On yes/no questions, {gain.ahead}'s lead over {behind} ({points(gain.accuracy)})"
     if gain.kind == "none":
-        return f"On yes/no questions, {gain.ahead} and {behind} do not differ by 5 points."
+        return f"On yes/no questions, {gain.ahead} and {behind} do not differ by {MATTERS} points."
     if not (gain.d_prime and gain.toward_yes and gain.toward_commoner):
         return f"{opening} rests on too few questions to be called real or a shift."
     evidence = f"d′ differs by {shown(gain.d_prime)}"  # noqa: RUF001

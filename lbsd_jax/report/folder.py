@@ -23,19 +23,13 @@ def _unchanged(out: Path, name: str, digests: Collection[str]) -> bool:
     return inside and (out / name).is_file() and storage.file_digest(out / name) in digests
 
 
-def _written_by_us(out: Path, names: Collection[str]) -> Listed:
-    """Returns the files that are still as we wrote them."""
-    stored = storage.read_versioned(out / _LIST, _FORMAT) if (out / _LIST).exists() else None
-    listed = migrate.upgrade_list(out / _LIST, stored, names)
-    return {
-        kind: {name: digests for name, digests in files.items() if _unchanged(out, name, digests)}
-        for kind, files in listed.items()
-    }
-
-
 def _checked(out: Path, names: Collection[str], kind: str) -> Listed:
     """Refuses to write over the user's files or another kind of result. Returns our files."""
-    written = _written_by_us(out, names)
+    stored = storage.read_versioned(out / _LIST, _FORMAT) if (out / _LIST).exists() else None
+    written = {
+        command: {name: files[name] for name in files if _unchanged(out, name, files[name])}
+        for command, files in migrate.upgrade_list(out / _LIST, stored, names).items()
+    }
     for other in written:
         if written[other] and other != kind and PROBES not in (kind, other):
             raise UserError(
@@ -58,10 +52,6 @@ def check_free(out: Path, names: Collection[str], kind: str) -> None:
         _checked(out, names, kind)
 
 
-def _save_list(out: Path, listed: Listed) -> None:
-    storage.write_json(out / _LIST, {"format": _FORMAT, "files": listed})
-
-
 def write(out: Path, files: Mapping[str, bytes], kind: str) -> None:
     """Replaces all that the command `kind` wrote in `out` before. A second writer waits."""
     check_free(out, files, kind)
@@ -76,7 +66,7 @@ def write(out: Path, files: Mapping[str, bytes], kind: str) -> None:
             new = {name: [storage.file_digest(draft / name)] for name in files}
             # After a kill, the files of both results must be known as ours.
             both = {name: old.get(name, []) + new.get(name, []) for name in old | new}
-            _save_list(out, written | {kind: both})
+            storage.write_json(out / _LIST, {"format": _FORMAT, "files": written | {kind: both}})
             for name in old:
                 (out / name).unlink()
                 with contextlib.suppress(OSError):  # Other files are still in its folder.
@@ -84,6 +74,6 @@ def write(out: Path, files: Mapping[str, bytes], kind: str) -> None:
             for name in files:
                 (out / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(draft / name, out / name)
-            _save_list(out, written | {kind: new})
+            storage.write_json(out / _LIST, {"format": _FORMAT, "files": written | {kind: new}})
         finally:
             shutil.rmtree(draft, ignore_errors=True)

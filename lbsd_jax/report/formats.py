@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from lbsd_jax import console
 from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.errors import missing_extra
-from lbsd_jax.scoring.outcomes import SHUFFLED, Key, rounded
+from lbsd_jax.scoring.outcomes import SHUFFLED, rounded
 
 Figure = Interval | Gain | float | None
 Figures = dict[str, Figure]
@@ -95,22 +95,11 @@ def points(gain: Gain) -> str:
     return f"{value} points, from {' to '.join(bounds)}" if bounds else f"{value} points"
 
 
-def p_value(p: float | None) -> str:
-    if p is None:
-        return ""
-    return "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
 def control_title(name: str, *, in_sentence: bool = False) -> str:
     title = "prior of other test images" if name == "held_out_prior" else name.replace("_", " ")
     if not in_sentence or name == "chance":
         return title
     return "the question-only control" if name == "question_only" else f"the {title}"
-
-
-def extra_modes(scores: Mapping[Key, Mapping[str, Figure]], model: str, headline: str) -> Figures:
-    """Returns a model's headline figure in each extra mode, under that mode's heading."""
-    return {EXTRA_MODES[mode]: scores.get((mode, model), {}).get(headline) for mode in EXTRA_MODES}
 
 
 def score_table(

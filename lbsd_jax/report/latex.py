@@ -79,12 +79,11 @@ def _in_its_font(run: re.Match[str]) -> str:
 
 def latex_document(tables: list[Table]) -> str:
     """Returns a whole document of tables, which any engine compiles."""
-    parts = [
+    body = "".join(
         f"\\subsection*{{{latex_text(table.title)}}}\n\\fit{{{as_latex(table)}}}\n\n"
         f"\\medskip\\noindent {latex_text(table.note)}\n\n"
         for table in tables
-    ]
-    body = "".join(parts)
+    )
     numbers = (f"{ord(mark):04X}" for mark in sorted(set("".join(_OTHER.findall(body)))))
     declared = "".join(f"\\DeclareUnicodeCharacter{{{n}}}{{{{[U+{n}]}}}}\n" for n in numbers)
     return (
@@ -111,26 +110,23 @@ TABULAR}
 """
 
 
-class Cell(NamedTuple):
-    value: float
-    spread: float | None = None
-    may_be_best: bool = True
-
-
 class Row(NamedTuple):
     name: str
-    cells: Sequence[Cell | None]
+    cells: list[str]  # In LaTeX.
     remark: str = ""  # It stands in a last column.
 
 
 Places = Sequence[tuple[str, str]]  # Each column's split and figure.
 
 
-def score_cells(analysis: Analysis, key: Key, places: Places, part: str = "value") -> list:
+def number(value: float | None) -> str:
+    return "--" if value is None else f"{rounded(value):.2f}"
+
+
+def score_cells(analysis: Analysis, key: Key, places: Places, part: str = "value") -> list[str]:
     """Returns the value, or one bound, of a model's or a control's score in each column."""
     scores = [analysis.splits[split].scores.get(key, {}).get(figure) for split, figure in places]
-    values = [getattr(score, part) if score else None for score in scores]
-    return [None if value is None else Cell(rounded(value)) for value in values]
+    return [number(getattr(score, part, None)) for score in scores]
 
 
 def control_rows(analysis: Analysis, split: str, places: Places) -> list[Row]:
@@ -141,15 +137,20 @@ def control_rows(analysis: Analysis, split: str, places: Places) -> list[Row]:
 
 
 def model_rows(analysis: Analysis, names: Sequence[str], places: Places) -> list[Row]:
-    """Returns each judged model's means over seeds, with their standard deviations."""
-    rows: list[Row] = []
-    for name, model in zip(names, analysis.judged, strict=True):
-        cells = []
-        for split, figure in places:
-            seeds = analysis.splits[split].by_seed[model.label][figure]
-            spread = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
-            cells.append(Cell(rounded(seeds.mean()), spread, not model.collapse))
-        rows.append(Row(name, cells, model.mark))
+    """Returns each judged model's means over seeds and standard deviations, the best in bold."""
+    models = analysis.judged
+    rows = [Row(name, [], model.mark) for name, model in zip(names, models, strict=True)]
+    for split, figure in places:
+        seeds = {model: analysis.splits[split].by_seed[model.label][figure] for model in models}
+        best = max((seeds[model].mean() for model in models if not model.collapse), default=None)
+        is_ranked = len(models) > 1 and figure != "yes_share"
+        for row, model in zip(rows, models, strict=True):
+            cell = number(seeds[model].mean())
+            if is_ranked and not model.collapse and cell == number(best):
+                cell = rf"\textbf{{{cell}}}"
+            if len(seeds[model]) > 1:
+                cell += rf"{{\scriptsize\,$\pm$\,{seeds[model].std(ddof=1):.2f}}}"
+            row.cells.append(cell)
     return rows
 
 
@@ -167,23 +168,10 @@ def _heading(name: str) -> str:
     return latex_text(_HEADINGS.get(name) or (name[:1].upper() + name[1:]).replace("_", " "))
 
 
-def _best(cells: Sequence[Cell | None]) -> float | None:
-    return max((cell.value for cell in cells if cell and cell.may_be_best), default=None)
-
-
-def _number(cell: Cell | None, best: float | None) -> str:
-    if cell is None:
-        return "--"
-    value = f"{cell.value:.2f}"
-    if cell.may_be_best and best is not None and value == f"{best:.2f}":
-        value = rf"\textbf{{{value}}}"
-    return value + ("" if cell.spread is None else rf"{{\scriptsize\,$\pm$\,{cell.spread:.2f}}}")
-
-
 def paper_table(
     corner: str, places: Places, blocks: Mapping[str, Sequence[Row]], caption: str, label: str
 ) -> str:
-    """Returns a float to \\input. The first block's best are bold, and later ones have headings."""
+    """Returns a float to \\input. Each block after the first has a heading."""
     names = [figure for _, figure in places]
     spans, rules, start = [""], [], 2
     for split, width in collections.Counter(split for split, _ in places).items():
@@ -194,18 +182,13 @@ def paper_table(
     lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", " & ".join(spans) + r" \\"]
     lines += ["".join(rules), " & ".join([corner, *map(_heading, names)]) + r" \\"]
     for heading, rows in ((heading, rows) for heading, rows in blocks.items() if rows):
-        best: list[float | None] = [None] * len(names)
         lines.append(r"\midrule")
         if heading:
             title = rf"\emph{{{latex_text(heading)}}}"
             lines.append(rf"\multicolumn{{{len(names) + 1}}}{{l}}{{{title}}} \\")
-        elif len(rows) > 1:
-            columns = zip(names, zip(*(row.cells for row in rows), strict=True), strict=True)
-            best = [None if name == "yes_share" else _best(cells) for name, cells in columns]
         for name, cells, remark in rows:
             remarks = [rf"\emph{{{latex_text(remark)}}}"] if remark else []
-            texts = [latex_text(name), *map(_number, cells, best), *remarks]
-            lines.append(" & ".join(texts) + r" \\")
+            lines.append(" & ".join([latex_text(name), *cells, *remarks]) + r" \\")
     parts = {
         "FLOAT": "table*" if len(names) > 4 else "table",
         "CAPTION": latex_text(caption),

@@ -8,16 +8,8 @@ from lbsd_jax.analysis.analysis import RULES, Analysis
 from lbsd_jax.analysis.groups import MOST_GROUPS
 from lbsd_jax.analysis.statistics import Interval
 from lbsd_jax.analysis.verdicts import MATTERS, Verdict, Verdicts
-from lbsd_jax.report.formats import (
-    Cell,
-    Figures,
-    Table,
-    control_title,
-    extra_modes,
-    p_value,
-    score_table,
-    shown,
-)
+from lbsd_jax.report import formats
+from lbsd_jax.report.formats import Cell, Figures, Table, control_title, score_table, shown
 from lbsd_jax.report.output import example_of
 from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, DEBIASED, SHUFFLED
 
@@ -66,7 +58,8 @@ def scores_table(analysis: Analysis, split: str, name: str, remark: str = "") ->
                 score = result.diagnosis[label].get(mode)
                 figures[title] = score and score.value
         else:
-            figures |= extra_modes(result.scores, label, design.headline)
+            for mode, title in formats.EXTRA_MODES.items():
+                figures[title] = result.scores.get((mode, label), {}).get(design.headline)
         rows.append(([model.marked, str(len(model.seeds)) if design.over_seeds else ""], figures))
     note = f"In percent: {design.metric}. {intervals_note(analysis)} {remark}".strip()
     blind = {f"control: {control_title(c)}": (CONTROL, c) for c in analysis.controls(split)}
@@ -136,7 +129,9 @@ def comparison_table(analysis: Analysis, splits: Sequence[str], name: str) -> Ta
             model, rival = analysis.models[pair.model].marked, analysis.models[pair.against].marked
             against = ["", ""] if design.over_seeds else [rival, pair.rule]
             gain = shown(pair.gain) if pair.questions else ""
-            figures = [gain, p_value(pair.gain.p), shown(pair.shuffled_gain), ""]
+            p = pair.gain.p
+            p_value = "<0.001" if p is not None and p < 0.001 else shown(p, 3)
+            figures = [gain, p_value, shown(pair.shuffled_gain), ""]
             if pair.shuffled_gain and pair.gain.value >= 0.5:  # A share of nothing says nothing.
                 figures[-1] = f"{np.clip(pair.shuffled_gain.value / pair.gain.value, 0, 1):.0%}"
             rows.append([where, model, *against, verdict, yes_no, *figures])

@@ -13,7 +13,6 @@ from lbsd_jax.report.formats import (
     Table,
     as_text,
     control_title,
-    extra_modes,
     score_table,
 )
 from lbsd_jax.scoring.outcomes import DEBIASED, section_of
@@ -120,12 +119,10 @@ def score_tables(results: Mapping[str, Any]) -> list[Table]:
         names[model] = f"{names.get(model, model)}, collapsed"
     tables: dict[tuple[str, ...], list] = {}
     for split, models in results["scores"].items():
-        scores = {
-            (mode, model): figures
-            for mode in EXTRA_MODES
-            for model, figures in results.get(mode, {}).get(split, {}).items()
-        }
-        rows = {names.get(m, m): models[m] | extra_modes(scores, m, headline) for m in models}
+        rows = {names.get(model, model): dict(figures) for model, figures in models.items()}
+        for mode, title in EXTRA_MODES.items():
+            for model, figures in results.get(mode, {}).get(split, {}).items():
+                rows[names.get(model, model)][title] = figures.get(headline)
         for control, figures in results["controls"].get(split, {}).items():
             rows[f"control: {control_title(control)}"] = figures
         if adapted := results.get("with_labels", {}).get(split):

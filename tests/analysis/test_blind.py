@@ -30,9 +30,8 @@ def score(test, train=None):
 
 def test_a_rule_votes_with_the_cube_of_its_share():
     rules = guessers.WordRules(columns.texts(["a", "a", "b", "a"]))
-    rules.fit(np.arange(3), np.array([0, 0, 1]))
     # "^ a" and "a" each give (2 / 4) ** 3 to answer 0. "^" gives (2 / 5) ** 3 and (1 / 5) ** 3.
-    labels, shares = rules.predict(np.array([3]))
+    labels, shares = rules(np.arange(3), np.array([0, 0, 1]), np.array([3]))
     assert labels.tolist() == [0]
     np.testing.assert_allclose(shares, (0.25 + 0.064) / (0.25 + 0.064 + 0.008), rtol=1e-6)
 
@@ -87,4 +86,4 @@ def test_pruning_removes_the_questions_that_give_their_answer_away():
 def test_a_large_table_gets_only_the_quick_guesser():
     count = 47_000  # Its square is just beyond an int32.
     questions = blind.Guessing(table(["what"] * count, list(map(str, range(count)))), count)
-    assert [type(guesser) for guesser in questions.guessers] == [guessers.WordRules]
+    assert list(questions.guessers) == ["word rules"]

@@ -62,7 +62,7 @@ def test_holding_out_never_pushes_the_prior_below_every_fixed_answer(
     cells = [(f"t{t}", f"t{t}a{a}") for t in range(types) for a in range(answers)] * times
     kinds, truths = np.random.default_rng(seed).permutation(cells).astype(object).T
     split = {"question_type": kinds, "answer": truths, "answers": truths[:, None]}
-    guesses = blind_guesses(split, split, folds_of(np.arange(len(cells)) // per_image)).answers
+    guesses, _ = blind_guesses(split, split, folds_of(np.arange(len(cells)) // per_image))
     assert np.mean(guesses["prior"] == truths) == pytest.approx(1 / answers)
 
 
@@ -70,7 +70,14 @@ def test_types_of_one_yes_and_one_no_each_get_half():
     truths = columns.texts(["yes", "no"] * 50)
     split = {"question_type": columns.mapped(str, np.arange(100) // 2), "answer": truths}
     split["answers"] = truths[:, None]
-    guesses = blind_guesses(split, split, folds_of(np.arange(100))).answers
+    guesses, _ = blind_guesses(split, split, folds_of(np.arange(100)))
     assert (
         np.mean(guesses["prior"] == truths) == np.mean(guesses["inverted_prior"] == truths) == 0.5
     )
+
+
+def test_the_prior_counts_the_spellings_of_one_answer_together():
+    truths = ["Yes.", "yes", "**Yes**", "no", "no"] * 20
+    rows = [{"question_id": i, "question": "Is it?", "answer": a} for i, a in enumerate(truths)]
+    scores = controls(planted.audit(rows, m=lambda row: "no"))
+    assert scores["prior"] == scores["blind_model"] == scores["best_fixed"] == 60

@@ -219,7 +219,7 @@ def test_an_images_guess_does_not_depend_on_its_own_labels():
     def guesses(answers):
         split = {"question_type": columns.texts("ab" * 10), "answer": answers}
         split["answers"] = answers[:, None]
-        return blind_guesses(split, split, folds_of(np.arange(20) // 2)).answers["prior"]
+        return blind_guesses(split, split, folds_of(np.arange(20) // 2))[0]["prior"]
 
     answers = columns.texts(f"answer {n // 2}" for n in range(20))  # Each would give itself away.
     for image in range(10):

@@ -85,15 +85,12 @@ def test_the_latex_compiles(report, tmp_path):
     assert_paper_table_compiles(text, tmp_path)
 
 
-def test_only_the_best_measured_figure_is_bold():
-    cell, row = latex.Cell, latex.Row
-    measured = [row("A", [cell(1, 0.5), cell(4)]), row("B_", [cell(2, 0.25), cell(3)])]
-    blocks = {"": measured, "Published": [row("C", [cell(9), None])]}
-    text = latex.paper_table("Method", [("test", "overall"), ("test", "other")], blocks, "50%", "x")
-    assert r"B\_ & \textbf{2.00}{\scriptsize\,$\pm$\,0.25} & 3.00 \\" in text
-    assert r"C & 9.00 & -- \\" in text and r"\multicolumn{2}{c}{Test}" in text
+def test_a_table_for_a_paper_escapes_its_text():
+    blocks = {"": [latex.Row("B_", ["2.00"])], "Published": [latex.Row("C", [latex.number(None)])]}
+    text = latex.paper_table("Method", [("test", "overall")], blocks, "50%", "x")
+    assert r"B\_ & 2.00 \\" in text and r"\caption{50\%}" in text
+    assert r"C & -- \\" in text and r"\multicolumn{1}{c}{Test}" in text
     assert latex.latex_text('λ=1, "no", ναι') == r"$\lambda$=1, ``no'', ναι"
-    assert text.count(r"\textbf") == 2 and r"\caption{50\%}" in text
 
 
 def test_a_run_predicts_a_table_from_photographs(photo_run):

@@ -9,6 +9,7 @@ from lbsd_jax import columns
 from lbsd_jax.analysis.analysis import analyze
 from lbsd_jax.analysis.comparisons import best_adjusted
 from lbsd_jax.analysis.models import Design, Model
+from lbsd_jax.report import latex
 from lbsd_jax.report.findings import opening
 from lbsd_jax.scoring.outcomes import MAIN, Outcomes
 from lbsd_jax.training.comparing import page
@@ -90,3 +91,11 @@ def test_an_adjustment_that_ruins_plain_is_not_the_rival(holdout, other):
     points = [(54, 52), (50, 58), (40, 20), (20, 0)]
     curve = [{"holdout": h, "other": o} for h, o in points]
     assert best_adjusted(curve, "holdout", holdout, "other") == other
+
+
+def test_only_the_best_mean_of_each_column_is_bold():
+    analysis = judged(planted("plain", 46, 14, 12, 10), planted("lm", 35, 45, 25, 30, seeds=1))
+    places = [("holdout", "overall"), ("test", "overall")]
+    plain, lm = (row.cells for row in latex.model_rows(analysis, ["A", "B"], places))
+    assert plain[0] == r"\textbf{46.00}{\scriptsize\,$\pm$\,0.10}" and "textbf" not in plain[1]
+    assert lm == ["34.90", r"\textbf{45.13}"]

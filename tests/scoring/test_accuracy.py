@@ -6,6 +6,7 @@ import pytest
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls import priors as controls
 from lbsd_jax.data.questions import reader as vqa_files
+from lbsd_jax.data.vocabulary import Vocabulary
 from lbsd_jax.scoring import vqa
 from lbsd_jax.scoring.outcomes import breakdown, percent
 from tests import golden, toy
@@ -53,10 +54,14 @@ def test_predictions_with_other_ids_are_refused_with_counts(files, lbsd):
 
 
 def test_the_controls_answer_from_the_question_alone():
-    labels = columns.texts(["yes", "no", "1", "2", "3"])
+    words, answers = ["is", "it", "he", "new"], ["yes", "no", "1", "2", "3"]
+    vocabulary = Vocabulary(words, answers, ["is", "how many"], "unicode", official=False)
     priors = np.array([[1, 0, 0, 0, 0], [0, 0, 0.7, 0.3, 0], [0.4, 0.2, 0.2, 0.1, 0.1]])
-    assert labels[controls.prior_answers(priors)].tolist() == ["yes", "1", "yes"]
-    assert labels[controls.inverted_prior_answers(priors, labels)].tolist() == ["no", "3", "no"]
-    words, answers = np.array([[3, 4], [3, 5]] * 20), np.array([[0], [1]] * 20)
-    blind = controls.QuestionOnly(words, answers, np.ones((40, 1)), (7, 2))
-    assert blind(np.array([[0, 5], [6, 4]])).tolist() == [1, 0]
+    split = {"question_type": columns.texts(["is", "how many", "why"])}
+    guesses = controls.prior_guesses(vocabulary, priors, split)
+    assert guesses["prior"].tolist() == ["yes", "1", "yes"]
+    assert guesses["inverted_prior"].tolist() == ["no", "3", "no"]
+    train = {"question": columns.texts(["is it", "is he"] * 20)}
+    train["answers"] = columns.padded([["yes"], ["no"]] * 20)
+    blind = controls.QuestionOnly(vocabulary, train, length=2)
+    assert blind({"question": columns.texts(["he", "new it"])}).tolist() == ["no", "yes"]

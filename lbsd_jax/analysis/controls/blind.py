@@ -4,6 +4,7 @@ No guesser is fitted to, or chosen by, the label of the question that it answers
 """
 
 import collections
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from lbsd_jax.analysis.controls.guesses import folds_of, repeated_rows, steady_r
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.scoring.choices import LETTERS, has_options
-from lbsd_jax.scoring.wording import fold_answer
+from lbsd_jax.scoring.wording import comparable
 
 # Beyond these sizes, only the word rules are quick enough for a control.
 _MOST_PAIRS = 3e8  # Of a training question and a question, for the nearest questions.
@@ -57,16 +58,16 @@ class Guessing:
         """The first `known` rows of `table` are those that guessers may be fitted to."""
         self._options = table.get("options")
         if self._options is None:
-            self.labels, answers = columns.factorize(columns.mapped(fold_answer, table["answer"]))
+            self.labels, answers = columns.factorize(columns.mapped(comparable, table["answer"]))
             self._answers = columns.texts(answers)
             count = int(self.labels[:known].max()) + 1  # As an int32, its products would overflow.
             self.guessers = _text_guessers(table["question"], known, count)
         else:
             self.labels = np.array([LETTERS.find(mark.strip("()")) for mark in table["letter"]])
-            self.guessers = [
-                guessers.OptionModel(name, clues, table["question"], self._options)
+            self.guessers = {
+                name: guessers.OptionModel(clues, table["question"], self._options)
                 for name, clues in guessers.OPTION_CLUES.items()
-            ]
+            }
 
     def _spelled(self, rows: Rows, guesses: Guesses, model: str) -> BlindAnswers:
         if self._options is None:
@@ -75,54 +76,52 @@ class Guessing:
             answers = self._options[rows, guesses.labels]
         return BlindAnswers(np.where(guesses.labels >= 0, answers, ""), guesses.confidence, model)
 
-    def tried(self, rows: Rows, folds: Folds) -> list[Guesses]:
+    def tried(self, rows: Rows, folds: Folds) -> dict[str, Guesses]:
         """Has each guesser answer each fold from the others. With one fold, every label is -1."""
-        tried = [Guesses(np.full(len(rows), -1), np.zeros(len(rows))) for _ in self.guessers]
-        for guesser, (labels, confidence) in zip(self.guessers, tried, strict=True):
+        tried, truths = {}, self.labels[rows]
+        for name, guess in self.guessers.items():
+            labels, confidence = tried[name] = Guesses(np.full(len(rows), -1), np.zeros(len(rows)))
             for known in (folds != fold for fold in np.unique(folds) if np.ptp(folds)):
-                guesser.fit(rows[known], self.labels[rows[known]])
-                labels[~known], confidence[~known] = guesser.predict(rows[~known])
+                labels[~known], confidence[~known] = guess(rows[known], truths[known], rows[~known])
         return tried
 
     def learned(self, train: Rows, folds: Folds, asked: Rows) -> BlindAnswers:
         """Answers with the guesser that does best on the folds of `train`, fitted to all of it."""
-        best = self.guessers[0]
+        best, truths = next(iter(self.guessers)), self.labels[train]
         if len(self.guessers) > 1:
             tried = self.tried(train, folds)
-            best = self.guessers[np.argmax([np.sum(g.labels == self.labels[train]) for g in tried])]
-        best.fit(train, self.labels[train])
-        return self._spelled(asked, best.predict(asked), best.name)
+            best = max(tried, key=lambda name: np.sum(tried[name].labels == truths))
+        return self._spelled(asked, self.guessers[best](train, truths, asked), best)
 
     def cross_validated(self, folds: Folds, types: np.ndarray) -> BlindAnswers:
         """Answers each fold with the guesser that does best on the other folds."""
         rows = np.arange(len(folds))
         tried = self.tried(rows, folds)
-        labels, confidence = (np.array(part) for part in zip(*tried, strict=True))
+        labels, confidence = (np.array(part) for part in zip(*tried.values(), strict=True))
         hits, chosen = labels == self.labels[rows], np.zeros(len(rows), int)
         for fold in np.unique(folds):
             chosen[folds == fold] = hits[:, folds != fold].sum(axis=1).argmax()
         steady = steady_rows(labels[chosen, rows], self.labels, types)
-        places = chosen[steady], steady
-        name = self.guessers[np.bincount(chosen).argmax()].name
+        places, name = (chosen[steady], steady), list(tried)[np.bincount(chosen).argmax()]
         return self._spelled(rows, Guesses(labels[places], confidence[places]), name)
 
 
-def _text_guessers(questions: np.ndarray, known: int, answers: int) -> list[Guesser]:
-    suitable: list[Guesser] = [guessers.WordRules(questions)]
+def _text_guessers(questions: np.ndarray, known: int, answers: int) -> dict[str, Guesser]:
+    suitable: dict[str, Guesser] = {"word rules": guessers.WordRules(questions)}
     has_few_pairs = known * len(questions) <= _MOST_PAIRS
     has_few_cells = known * answers <= _MOST_CELLS
     if has_few_pairs or has_few_cells:
         features = guessers.tf_idf(questions)
     if has_few_pairs:
-        suitable.append(guessers.NearestQuestions(features))
+        suitable["nearest questions"] = functools.partial(guessers.nearest_questions, features)
     if has_few_cells and features.shape[1] * answers <= _MOST_WEIGHTS:
-        suitable.append(guessers.LinearModel(features))
+        suitable["a linear model of words"] = functools.partial(guessers.linear_model, features)
     return suitable
 
 
 def is_right(answers: np.ndarray, split: Columns) -> np.ndarray:
     """Marks the answers that are their question's main one."""
-    return columns.mapped(fold_answer, answers) == columns.mapped(fold_answer, split["answer"])
+    return columns.mapped(comparable, answers) == columns.mapped(comparable, split["answer"])
 
 
 def of_kind(split: Columns, multiple_choice: bool) -> tuple[Rows, Columns]:
@@ -135,23 +134,18 @@ def of_kind(split: Columns, multiple_choice: bool) -> tuple[Rows, Columns]:
     return rows, {key: (unanswered | split)[key][rows] for key in keys}
 
 
-def _apart_from(test: Columns, train: Columns | None) -> Columns | None:
-    """Returns the training questions that test does not repeat, if there are enough."""
-    if train is None or "question" not in train:
-        return None
-    if "answer" not in test:
-        return train
-    is_new = repeated_rows(train, test) < 0
-    return columns.take(train, is_new) if is_new.mean() > _FEWEST_NEW else None
-
-
 def blind_answers(test: Columns, train: Columns | None = None) -> BlindAnswers:
     """Returns the blind model's answers to `test`.
 
-    It learns from `train`. Without training questions of a kind, those of `test` are
-    cross-validated by image.
+    It learns from those questions of `train` that `test` does not repeat. Without any of a kind,
+    those of `test` are cross-validated by image.
     """
-    count, train = columns.length(test), _apart_from(test, train)
+    count = columns.length(test)
+    if train is not None and "question" not in train:
+        train = None
+    if train is not None and "answer" in test:
+        is_new = repeated_rows(train, test) < 0
+        train = columns.take(train, is_new) if is_new.mean() > _FEWEST_NEW else None
     answers, models = np.full(count, "", object), collections.Counter[str]()
     confidence = np.zeros(count)
     for multiple_choice in np.unique(has_options(test)).tolist():

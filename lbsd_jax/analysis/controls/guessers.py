@@ -1,13 +1,13 @@
 """Models that answer from a question's text or its options alone. `blind.py` chooses among them.
 
-A guesser turns all questions into features once, which needs no labels. It is then fitted on some
-rows and asked about others, as often as cross-validation needs.
+All questions are turned into features once, which needs no labels. A guesser then learns from some
+rows and answers others, as often as cross-validation needs.
 """
 
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -31,6 +31,7 @@ _LONGEST_PREFIX = 12
 _MOST_WORDS = 40  # Of a question. A longer one is a passage, whose words are mostly noise.
 _ANSWERS_OF_A_RULE = 3
 _ROWS_AT_ONCE = 1000
+_SHARPNESS = 8  # The power of its similarity that a question's vote weighs.
 
 
 class Guesses(NamedTuple):
@@ -38,19 +39,11 @@ class Guesses(NamedTuple):
     confidence: Float[np.ndarray, " rows"]  # Higher is surer. Only one guesser's are comparable.
 
 
-class Guesser(Protocol):
-    name: str
-
-    def fit(self, rows: Rows, labels: Labels) -> None: ...
-    def predict(self, rows: Rows) -> Guesses: ...
+Guesser = Callable[[Rows, Labels, Rows], Guesses]  # From the known rows, for those asked.
 
 
 def one_hot(labels: Labels) -> Sparse:
     return Sparse((np.ones(len(labels), np.float32), (np.arange(len(labels)), labels)))
-
-
-def _best(scores: Float[np.ndarray, "rows labels"]) -> Guesses:
-    return Guesses(scores.argmax(axis=1), scores.max(axis=1))
 
 
 def _elected(votes_for: Callable[[Rows], Sparse], rows: Rows) -> Guesses:
@@ -94,8 +87,6 @@ def commonest(counts: Sparse, most: int) -> tuple[np.ndarray, np.ndarray, np.nda
 class WordRules:
     """Each rule that `matches` a question votes for the answers that it most often had."""
 
-    name = "word rules"
-
     def __init__(self, questions: np.ndarray) -> None:
         self._vectorizer = CountVectorizer(analyzer=rules_matching, binary=True, dtype=np.float32)
         self.matches = _vectorized(self._vectorizer, questions)
@@ -104,15 +95,13 @@ class WordRules:
         """Returns these rules as text, such as `^ what is ... color`."""
         return self._vectorizer.get_feature_names_out()[rules].tolist()
 
-    def fit(self, rows: Rows, labels: Labels) -> None:
-        counts = Sparse(self.matches[rows].T @ one_hot(labels))
+    def __call__(self, known: Rows, labels: Labels, asked: Rows) -> Guesses:
+        counts = Sparse(self.matches[known].T @ one_hot(labels))
         rules, answers, times = commonest(counts, _ANSWERS_OF_A_RULE)
         # The 2 distrusts a rule that was seldom seen, and the cube lets sure rules outvote vague.
         shares = times / (counts.sum(axis=1)[rules] + 2)
-        self._votes = Sparse((shares**3, (rules, answers)), counts.shape)
-
-    def predict(self, rows: Rows) -> Guesses:
-        return _elected(lambda some: self.matches[some] @ self._votes, rows)
+        votes = Sparse((shares**3, (rules, answers)), counts.shape)
+        return _elected(lambda some: self.matches[some] @ votes, asked)
 
 
 def _words_and_pairs(question: str) -> list[str]:
@@ -124,46 +113,22 @@ def tf_idf(questions: np.ndarray) -> Sparse:
     return _vectorized(TfidfVectorizer(analyzer=_words_and_pairs, dtype=np.float32), questions)
 
 
-class NearestQuestions:
-    """Training's questions vote for their answers, the most similar ones by far the most."""
-
-    name = "nearest questions"
-    _SHARPNESS = 8
-
-    def __init__(self, features: Sparse) -> None:
-        self._features = features
-
-    def fit(self, rows: Rows, labels: Labels) -> None:
-        self._known, self._answers = Sparse(self._features[rows].T), one_hot(labels)
-
-    def _votes_for(self, rows: Rows) -> Sparse:
-        return (self._features[rows] @ self._known).power(self._SHARPNESS) @ self._answers
-
-    def predict(self, rows: Rows) -> Guesses:
-        return _elected(self._votes_for, rows)
+def nearest_questions(features: Sparse, known: Rows, labels: Labels, asked: Rows) -> Guesses:
+    """The known questions vote for their answers, the most similar ones by far the most."""
+    voters, answers = Sparse(features[known].T), one_hot(labels)
+    return _elected(lambda some: (features[some] @ voters).power(_SHARPNESS) @ answers, asked)
 
 
-class LinearModel:
-    name = "a linear model of words"
-
-    def __init__(self, features: Sparse) -> None:
-        self._features = features.astype(float)
-
-    def fit(self, rows: Rows, labels: Labels) -> None:
-        self._only_label, self._model = labels[0], None
-        if np.ptp(labels):
-            with warnings.catch_warnings(action="ignore"):  # Of rare classes, and of converging.
-                self._model = LinearSVC(C=0.5, tol=0.1, random_state=0)
-                self._model.fit(self._features[rows], labels)
-
-    def predict(self, rows: Rows) -> Guesses:
-        if self._model is None:
-            return Guesses(np.full(len(rows), self._only_label), np.zeros(len(rows)))
-        scores = self._model.decision_function(self._features[rows])
-        if scores.ndim == 1:  # Two classes share one score.
-            scores = np.stack([-scores, scores], axis=1)
-        places, confidence = _best(scores)
-        return Guesses(self._model.classes_[places], confidence)
+def linear_model(features: Sparse, known: Rows, labels: Labels, asked: Rows) -> Guesses:
+    if not np.ptp(labels):
+        return Guesses(np.full(len(asked), labels[0]), np.zeros(len(asked)))
+    features = features.astype(float)
+    with warnings.catch_warnings(action="ignore"):  # Of rare classes, and of converging.
+        model = LinearSVC(C=0.5, tol=0.1, random_state=0).fit(features[known], labels)
+    scores = model.decision_function(features[asked])
+    if scores.ndim == 1:  # Two classes share one score.
+        scores = np.stack([-scores, scores], axis=1)
+    return Guesses(model.classes_[scores.argmax(axis=1)], scores.max(axis=1))
 
 
 # The features of one option, from the question, its options and that option's place.
@@ -196,10 +161,8 @@ def question_and_text(question: str, options: list[str], place: int) -> dict[str
 class OptionModel:
     """Scores each option of a multiple-choice question by some clues, and takes the best."""
 
-    def __init__(
-        self, name: str, clues: Sequence[Clue], questions: np.ndarray, options: np.ndarray
-    ) -> None:
-        self.name, self._offered = name, columns.present(options)
+    def __init__(self, clues: Sequence[Clue], questions: np.ndarray, options: np.ndarray) -> None:
+        self._offered = columns.present(options)
         described = []
         for question, cells in zip(questions, options, strict=True):
             texts = [cell or "" for cell in cells]
@@ -216,15 +179,14 @@ class OptionModel:
         width = self._offered.shape[1]
         return self._features[(rows[:, None] * width + np.arange(width)).ravel()]
 
-    def fit(self, rows: Rows, labels: Labels) -> None:
+    def __call__(self, known: Rows, labels: Labels, asked: Rows) -> Guesses:
         is_true = np.arange(self._offered.shape[1]) == labels[:, None]
+        model = LogisticRegression()
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            self._model = LogisticRegression()
-            self._model.fit(self._of_options(rows), is_true.ravel(), self._offered[rows].ravel())
-
-    def predict(self, rows: Rows) -> Guesses:
-        scores = self._model.decision_function(self._of_options(rows)).reshape(len(rows), -1)
-        return _best(np.where(self._offered[rows], scores, -np.inf))
+            model.fit(self._of_options(known), is_true.ravel(), self._offered[known].ravel())
+        scores = model.decision_function(self._of_options(asked)).reshape(len(asked), -1)
+        scores = np.where(self._offered[asked], scores, -np.inf)
+        return Guesses(scores.argmax(axis=1), scores.max(axis=1))
 
 
 OPTION_CLUES: dict[str, Sequence[Clue]] = {

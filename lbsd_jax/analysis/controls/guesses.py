@@ -2,21 +2,26 @@
 
 import collections
 import re
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls import ceiling
-from lbsd_jax.analysis.controls.priors import UNKNOWN_OPTIONS, Controls, kinds_of, rarity
+from lbsd_jax.analysis.controls.priors import (
+    UNKNOWN_OPTIONS,
+    QuestionOnly,
+    kinds_of,
+    prior_guesses,
+    rarity,
+)
 from lbsd_jax.analysis.diagnosis import rows_by_value
 from lbsd_jax.columns import Columns
 from lbsd_jax.data import overlap
 from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.data.vocabulary import Vocabulary, answer_list, word_list
 from lbsd_jax.scoring import choices
-from lbsd_jax.scoring.wording import fold_answer
+from lbsd_jax.scoring.wording import comparable
 
 _FOLDS = 5
 _LARGE_TYPE = 10  # Questions.
@@ -34,7 +39,8 @@ def labelled(split: Columns, by_letter: bool) -> Columns:
         counts = columns.mapped(" of {}".format, columns.present(split["options"]).sum(axis=1))
         split = split | {"answer": main, "answers": main[:, None]}
         split["question_type"] = split["question_type"] + counts
-    return split | {"answer": columns.mapped(fold_answer, split["answer"])}
+    votes = columns.mapped(lambda vote: vote and comparable(vote), split["answers"])
+    return split | {"answer": columns.mapped(comparable, split["answer"]), "answers": votes}
 
 
 def lacks_options(split: Columns) -> Bool[np.ndarray, " questions"]:
@@ -70,10 +76,11 @@ class Priors:
 
     def guesses(self) -> dict[str, np.ndarray]:
         """Returns each control's answers, of which an option is its letter."""
-        controls = Controls(self._vocabulary, self._table)
+        guesses = prior_guesses(self._vocabulary, self._table, self._labels)
         if self._vocabulary.words:
-            controls.learn_questions(self._source, _WORDS, most_answers=_ANSWERS)
-        return controls(self._labels)
+            reader = QuestionOnly(self._vocabulary, self._source, _WORDS, _ANSWERS)
+            guesses["question_only"] = reader(self._labels)
+        return guesses
 
     def best_fixed(self) -> np.ndarray:
         """Returns each type's best answer. They are chosen by the truth, so they give a bound."""
@@ -88,11 +95,6 @@ class Priors:
         drawn &= kinds == kinds_of(self._labels["answer"])[:, None]
         total = np.where(self._has_options, 1, (scores * drawn).sum(axis=1))
         return total / self.rarity["alternatives"]
-
-
-class BlindGuesses(NamedTuple):
-    answers: dict[str, np.ndarray]  # By control.
-    chance: Float[np.ndarray, " questions"]
 
 
 def folds_of(clusters: Int[np.ndarray, " questions"]) -> Int[np.ndarray, " questions"]:
@@ -137,10 +139,11 @@ def repeated_rows(source: Columns, split: Columns) -> Int[np.ndarray, " source"]
 
 def blind_guesses(
     source: Columns, split: Columns, folds: np.ndarray, *, question_only: bool = True
-) -> BlindGuesses:
-    """Returns the guesses that `source` teaches, with a question-only one if it is training's.
+) -> tuple[dict[str, np.ndarray], Float[np.ndarray, " questions"]]:
+    """Returns each control's guesses, as `source` teaches them, and each question's chance.
 
-    If `source` holds questions of `split`, each fold is guessed from the others.
+    The question-only control needs training's questions. If `source` holds questions of `split`,
+    each fold is guessed from the others.
     """
     reads_questions = question_only and source is not split and "question" in source.keys() & split
     repeated = repeated_rows(source, split)
@@ -163,4 +166,4 @@ def blind_guesses(
         truth = labelled(split, "letter" in source and "letter" in split)
         rows = steady_rows(answers["prior"], truth["answer"], truth["question_type"])
         answers |= {name: answers[name][rows] for name in ("prior", "inverted_prior")}
-    return BlindGuesses({name: choices.chosen(answers[name], split) for name in answers}, chance)
+    return {name: choices.chosen(answers[name], split) for name in answers}, chance

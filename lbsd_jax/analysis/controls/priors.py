@@ -1,5 +1,7 @@
 """Answers that follow from training's priors, and which true answers those make common."""
 
+import functools
+
 import numpy as np
 import scipy  # It loads its parts when they are first used.
 from jaxtyping import Float, Int
@@ -11,26 +13,22 @@ from lbsd_jax.scoring.vqa import ANSWER_TYPES
 from lbsd_jax.scoring.wording import answer_type
 
 YES_NO, UNKNOWN_OPTIONS = 0, -1  # Answer sets. One of n known options is -n.
+Table = Float[np.ndarray, "types answers"]  # Its last row is the prior of all questions.
 _CHUNK = 4096
 _COMMON = 1.2  # Times the mean count of a type's answers, as in GQA-OOD.
 
 
-def prior_answers(priors: Float[np.ndarray, "types answers"]) -> Int[np.ndarray, " types"]:
-    """Returns each question type's commonest training answer."""
-    return priors.argmax(axis=1)
+def prior_guesses(vocabulary: Vocabulary, priors: Table, split: Columns) -> dict[str, np.ndarray]:
+    """Returns the `prior`, which is each type's commonest answer, and the `inverted_prior`.
 
-
-def inverted_prior_answers(
-    priors: Float[np.ndarray, "types answers"], answers: np.ndarray
-) -> Int[np.ndarray, " types"]:
-    """Returns the guess of one who knows that priors change: no for yes, and a missing number.
-
-    It is of the same kind as the type's commonest answer, and of those, the one that the type
-    lacks most against all questions, whose prior is the last row.
+    That is the guess of one who knows that priors change: no for yes, and a missing number. Of the
+    answers of the prior's kind, it is the one that the type lacks most against all questions.
     """
-    kinds, usual = columns.mapped(answer_type, answers), prior_answers(priors)
+    answers, types = columns.texts(vocabulary.answers), vocabulary.type_ids(split)
+    kinds, usual = kinds_of(answers), priors.argmax(axis=1)
     eligible = (kinds == kinds[usual, None]) & (np.arange(len(answers)) != usual[:, None])
-    return np.where(eligible, priors[-1] - priors, -np.inf).argmax(axis=1)
+    inverted = np.where(eligible, priors[-1] - priors, -np.inf).argmax(axis=1)
+    return {"prior": answers[usual[types]], "inverted_prior": answers[inverted[types]]}
 
 
 def _counts(ids: np.ndarray, weights: np.ndarray, width: int) -> "scipy.sparse.csr_array":
@@ -40,17 +38,20 @@ def _counts(ids: np.ndarray, weights: np.ndarray, width: int) -> "scipy.sparse.c
 
 
 class QuestionOnly:
-    """Naive Bayes over a question's words: a blind model that is cheap enough for every run."""
+    """Naive Bayes over a question's words: a blind model that is cheap enough for every run.
+
+    It reads `length` words, and chooses among the `most_answers` commonest answers.
+    """
 
     def __init__(
-        self,
-        words: Int[np.ndarray, "questions length"],
-        answer_ids: Int[np.ndarray, "questions humans"],
-        scores: Float[np.ndarray, "questions humans"],
-        shape: tuple[int, int],
+        self, vocabulary: Vocabulary, train: Columns, length: int, most_answers: int | None = None
     ) -> None:
-        targets = _counts(answer_ids, scores, shape[1])
-        seen = _counts(words, words != PAD, shape[0])
+        self._encode = functools.partial(vocabulary.encode, length=length, pad_front=False)
+        self._answers = columns.texts(vocabulary.answers[:most_answers])
+        (ids, scores), classes = vocabulary.targets(train), len(self._answers)
+        targets = _counts(np.minimum(ids, classes - 1), np.where(ids < classes, scores, 0), classes)
+        words = self._encode(train["question"])
+        seen = _counts(words, words != PAD, len(SPECIAL_WORDS) + len(vocabulary.words))
         table = (seen.T @ targets).toarray()
         self._known = table.sum(axis=1) > 0
         # Ten words' worth of smoothing towards the frequencies over all answers.
@@ -59,43 +60,13 @@ class QuestionOnly:
         self._log_likelihood = np.log(table, out=table)
         self._log_prior = np.log(targets.sum(axis=0) + 1e-6)
 
-    def __call__(self, words: Int[np.ndarray, "questions length"]) -> Int[np.ndarray, " questions"]:
+    def __call__(self, split: Columns) -> np.ndarray:
+        codes, distinct = columns.factorize(split["question"])
+        words = self._encode(columns.texts(distinct))
         seen = _counts(words, self._known[words], len(self._known))
         chunks = (seen[start : start + _CHUNK] for start in range(0, len(words), _CHUNK))
         scores = (chunk @ self._log_likelihood + self._log_prior for chunk in chunks)
-        return np.concatenate([score.argmax(axis=1) for score in scores])
-
-
-class Controls:
-    """The one list of blind controls. Called with a split, it returns each one's answers."""
-
-    def __init__(self, vocabulary: Vocabulary, priors: Float[np.ndarray, "types answers"]) -> None:
-        self._vocabulary, self._priors = vocabulary, priors
-        self._labels = columns.texts(vocabulary.answers)
-        self._question_only: QuestionOnly | None = None
-
-    def _words(self, split: Columns) -> Int[np.ndarray, "questions length"]:
-        return self._vocabulary.encode(split["question"], self._length, pad_front=False)
-
-    def learn_questions(self, train: Columns, length: int, most_answers: int | None = None) -> None:
-        """Adds the control that reads `length` words and chooses among the commonest answers."""
-        self._length, classes = length, len(self._labels[:most_answers])
-        ids, scores = self._vocabulary.targets(train)
-        ids, scores = np.minimum(ids, classes - 1), np.where(ids < classes, scores, 0)
-        shape = (len(SPECIAL_WORDS) + len(self._vocabulary.words), classes)
-        self._question_only = QuestionOnly(self._words(train), ids, scores, shape)
-
-    def __call__(self, split: Columns) -> dict[str, np.ndarray]:
-        types = self._vocabulary.type_ids(split)
-        classes = {
-            "prior": prior_answers(self._priors)[types],
-            "inverted_prior": inverted_prior_answers(self._priors, self._labels)[types],
-        }
-        if self._question_only:
-            codes, distinct = columns.factorize(split["question"])
-            words = self._words({"question": columns.texts(distinct)})
-            classes["question_only"] = self._question_only(words)[codes]
-        return {name: self._labels[ids] for name, ids in classes.items()}
+        return self._answers[np.concatenate([score.argmax(axis=1) for score in scores])][codes]
 
 
 def kinds_of(answers: np.ndarray) -> Int[np.ndarray, " answers"]:
@@ -103,9 +74,7 @@ def kinds_of(answers: np.ndarray) -> Int[np.ndarray, " answers"]:
     return columns.mapped(lambda answer: ANSWER_TYPES.index(answer_type(answer)), answers, int)
 
 
-def rarity(
-    vocabulary: Vocabulary, priors: Float[np.ndarray, "types answers"], split: Columns
-) -> Columns:
+def rarity(vocabulary: Vocabulary, priors: Table, split: Columns) -> Columns:
     """Returns the columns by which the analysis sets a model's answers against the priors.
 
     `is_common` marks the true answers that are common for their type. Common and rare compare

@@ -19,14 +19,9 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.scoring.outcomes import Outcomes
-from lbsd_jax.training.runs import migrate
+from lbsd_jax.training.runs import migrate, scores
 from lbsd_jax.training.runs.folder import STUDY_FORMAT, RunFolder
-from lbsd_jax.training.runs.scores import (
-    ScoreFiles,
-    features_in_words,
-    variant_flags,
-    variant_remark,
-)
+from lbsd_jax.training.runs.scores import ScoreFiles, variant_remark
 
 
 class FinishedRun:
@@ -124,7 +119,7 @@ class Section:
         extractor = self.data.get("extractor")
         if extractor is None or extractor["kind"] == "imported":
             return ""
-        return f"The features are {features_in_words(extractor)}."
+        return f"The features are {scores.features_in_words(extractor)}."
 
     def is_ood(self, split: str) -> bool:
         """Tells whether a test is declared out of distribution, or its priors prove to be."""
@@ -143,14 +138,14 @@ def _scorings(folder: RunFolder, name: Path, notices: list[str]) -> list[Finishe
     run, *variants = (FinishedRun(folder, files) for files in (folder.scores, *folder.variants()))
     if run.variant:
         notices.append(
-            f"{name} has only the scores of --{' --'.join(variant_flags(run.variant))}, so its "
-            "own row lacks this seed. Running “lbsd evaluate” on it brings its own scores back."
+            f"{name} has only the scores of --{' --'.join(scores.variant_flags(run.variant))}, so "
+            "its own row lacks this seed. Running “lbsd evaluate” on it brings its own scores back."
         )
     return [run, *(other for other in variants if other.variant != run.variant)]
 
 
 def _find(paths: Iterable[str | Path], notices: list[str]) -> list[FinishedRun]:
-    """Returns the finished runs. Notices go on the page, so they hold no path of this machine."""
+    """Returns the scored runs. Notices go on the page, so they hold no path of this machine."""
     runs = {}
     for path in (local(path).resolve() for path in paths):
         records = sorted(path.rglob("run.json"))
@@ -167,7 +162,7 @@ def _find(paths: Iterable[str | Path], notices: list[str]) -> list[FinishedRun]:
             if not results.exists() or results.stat().st_mtime <= failure.stat().st_mtime:
                 name = failure.relative_to(path.parent).with_suffix("")
                 notices.append(f"{name} failed. The cause is in {failure.name}, beside its folder.")
-    return [run for scorings in runs.values() for run in scorings]
+    return [run for scorings in runs.values() for run in scorings if run.results["scores"]]
 
 
 def _brief(value: Any) -> str:
@@ -225,11 +220,13 @@ def _rows(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
     return groups
 
 
-def _graded_alike(first: FinishedRun, second: FinishedRun) -> bool:
-    """Tells whether two runs on the same data give the same answers the same marks.
+def _are_comparable(first: FinishedRun, second: FinishedRun) -> bool:
+    """Tells whether two runs share data, features and rules, and mark the same answers alike.
 
     A run keeps the marking that it began with, and a later release may have corrected that.
     """
+    if first.identity.data != second.identity.data:
+        return False
     for split in first.results["scores"].keys() & second.results["scores"].keys():
         one, other = first.splits[split], second.splits[split]
         if not np.array_equal(one.questions["question_id"], other.questions["question_id"]):
@@ -239,19 +236,6 @@ def _graded_alike(first: FinishedRun, second: FinishedRun) -> bool:
             if not np.allclose(one.score(key)[same], other.score(key)[same]):
                 return False
     return True
-
-
-def _comparable(runs: Iterable[FinishedRun]) -> list[list[FinishedRun]]:
-    """Parts runs into those that share data, features, rules and marking."""
-    parts: list[list[FinishedRun]] = []
-    for run in runs:
-        for part in parts:
-            if part[0].identity.data == run.identity.data and _graded_alike(part[0], run):
-                part.append(run)
-                break
-        else:
-            parts.append([run])
-    return parts
 
 
 def _rename(groups: Sequence[SeedGroup], names: Mapping[str, str]) -> None:
@@ -271,7 +255,12 @@ def collect(
 ) -> tuple[list[Section], list[str]]:
     """Returns the sections of the runs under these paths, and notices of what was left out."""
     notices: list[str] = []
-    alike = _comparable(run for run in _find(paths, notices) if run.results["scores"])
+    alike: list[list[FinishedRun]] = []
+    for run in _find(paths, notices):
+        if part := next((part for part in alike if _are_comparable(part[0], run)), None):
+            part.append(run)
+        else:
+            alike.append([run])
     if not alike:
         raise UserError("No run there is finished and has scores. Finish one with its own command.")
     settings = [runs[0].identity.data for runs in alike]
@@ -288,6 +277,6 @@ def collect(
         sections.append(Section(title, groups, baseline or runs[0].study.get("baseline")))
     groups = [group for section in sections for group in section.groups]
     if baseline and not any(baseline in (group.label, group.marked) for group in groups):
-        known = [group.label for group in groups]
-        raise UserError(f"--baseline is {baseline!r}, and the rows are: {'; '.join(known)}.")
+        known = "; ".join(group.label for group in groups)
+        raise UserError(f"--baseline is {baseline!r}, and the rows are: {known}.")
     return sections, notices

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from lbsd_jax.analysis import uncertainty
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.analysis.comparisons import best_adjusted
+from lbsd_jax.analysis.uncertainty import accuracy_at_coverage, calibration, doubts
 from lbsd_jax.config import format_value
 from lbsd_jax.data.pictures import Album
 from lbsd_jax.report import figures
@@ -139,18 +139,13 @@ def uncertainty_figure(section: Section, analysis: Analysis) -> Drawings:
     for split, color in zip(section.roles, COLORS, strict=False):
         confidence = [seed.signals["confidence/student_1"] for seed in group.outcomes(split)]
         scores = group.grades(split)["score"]
-        claimed, real, _ = uncertainty.calibration(np.concatenate(confidence), scores.ravel())
+        claimed, real, _ = calibration(np.concatenate(confidence), scores.ravel())
         top.plot(100 * claimed, 100 * real, "o-", color=color, markersize=3, label=split)
-    top.set(
-        title=f"calibration of {short_label(group, 28)}",
-        xlabel="confidence (%)",
-        ylabel="score (%)",
-    )
-    seeds = [(uncertainty.doubts(seed), seed.score()) for seed in group.outcomes(test)]
+    top.set_title(f"calibration of {short_label(group, 28)}")
+    top.set(xlabel="confidence (%)", ylabel="score (%)")
+    seeds = [(doubts(seed), seed.score()) for seed in group.outcomes(test)]
     for name, color in zip(seeds[0][0], COLORS[2:], strict=False):
-        curves = [
-            uncertainty.accuracy_at_coverage(d[name], scores, coverage) for d, scores in seeds
-        ]
+        curves = [accuracy_at_coverage(doubt[name], scores, coverage) for doubt, scores in seeds]
         bottom.plot(100 * coverage, 100 * np.mean(curves, 0), color=color, **named(f"by {name}"))
     bottom.set_title(f"withholding answers on {test}")
     bottom.set(xlabel="questions answered (%)", ylabel="score (%)")

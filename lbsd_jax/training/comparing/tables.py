@@ -9,9 +9,10 @@ import numpy as np
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.analysis.comparisons import LEADS
+from lbsd_jax.analysis.statistics import Interval
 from lbsd_jax.report import latex
 from lbsd_jax.report.formats import Figures, Table, score_table, shown
-from lbsd_jax.report.latex import Cell, Places, Row
+from lbsd_jax.report.latex import Places, Row
 from lbsd_jax.report.tables import OVER_SEEDS
 from lbsd_jax.scoring.outcomes import DEBIASED
 from lbsd_jax.training.comparing.collection import Section, SeedGroup
@@ -26,10 +27,8 @@ def _with_labels(group: SeedGroup, titles: Mapping[str, str], headline: str) -> 
     scores = {}
     for split in titles.keys() & (stored[0] if stored else ()):
         seeds = np.array([seed[split]["scores"][headline] for seed in stored])
-        bounds = ([seed[split][bound] for seed in stored] for bound in ("low", "high"))
-        score = statistics.Interval(
-            seeds.mean(), *(None if None in b else np.mean(b) for b in bounds)
-        )
+        bounds = [[seed[split][bound] for seed in stored] for bound in ("low", "high")]
+        score = Interval(seeds.mean(), *(None if None in b else np.mean(b) for b in bounds))
         scores[titles[split]] = statistics.with_seeds(score, seeds)
         name = f"for reference: {group.label} with {stored[0][split]['labels']} labels of test"
     return ([name, str(len(stored))], scores) if scores else None
@@ -188,8 +187,8 @@ def _published(section: Section, places: Places) -> dict[str, list[Row]]:
             value = row.get(split) if figure == section.benchmark.headline else None
             if split == section.roles[-1]:
                 value = row.get(figure, value)
-            cells.append(Cell(float(value)) if value else None)
-        if any(cells):
+            cells.append(latex.number(float(value) if value else None))
+        if set(cells) != {latex.number(None)}:
             blocks.setdefault(f"Published in {row['source']}", []).append(Row(row["method"], cells))
     return blocks
 
@@ -205,9 +204,7 @@ def _caption(section: Section, analysis: Analysis, has_published: bool) -> str:
     if any(group.is_pair for group in section.rows):
         sentences.append("LBSD is scored by its first student.")
     if has_published:
-        sentences.append(
-            "Published figures were not measured here, and follow their own protocols."
-        )
+        sentences += ["Published figures were not measured here, and follow their own protocols."]
     return " ".join(sentences)
 
 

@@ -252,10 +252,13 @@ class Vqa(Task):
 
         splits = dict(dataset.splits)
         train = splits.pop("train")
-        guess = controls.Controls(self.vocabulary, self.statistics.arrays["priors"])
-        guess.learn_questions(train, self.settings.max_words)
+        question_only = controls.QuestionOnly(self.vocabulary, train, self.settings.max_words)
         guessed = blind.answers_by_split(splits, train)
-        return {name: guess(splits[name]) | {"blind_model": guessed[name]} for name in splits}
+        return {
+            name: controls.prior_guesses(self.vocabulary, self.statistics.arrays["priors"], split)
+            | {"question_only": question_only(split), "blind_model": guessed[name]}
+            for name, split in splits.items()
+        }
 
     def no_offsets(self) -> adaptation.Offsets:
         """Returns the offsets under which a pass gives the logits that `labelled` takes."""
