@@ -102,12 +102,6 @@ def _read_index(folder: Path) -> tuple[list[dict[str, Any]], int]:
         raise storage.Damaged(path, error, _remedy(folder)) from error
 
 
-def finished_sources(folder: Path) -> list[Origin]:
-    """Returns the sources that a store holds in full, so that they need not be parsed again."""
-    lines = _read_index(folder)[0] if is_store(folder) else []
-    return [Origin(line["source"], line["stamp"]) for line in lines if line["row"] is None]
-
-
 def _check_length(path: Path, needed: int) -> None:
     if needed and (not path.exists() or path.stat().st_size < needed):
         raise storage.Damaged(path, f"its index needs {needed:,} bytes", _remedy(path.parent))

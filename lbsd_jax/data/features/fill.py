@@ -162,13 +162,13 @@ def _names(roots: Sequence[Path]) -> dict[files.Source, str]:
 
 
 def _add(job: Job) -> None:
-    photographs = dict.fromkeys(filter(is_photo, job.names))
-    others = [source for source in job.names if source not in photographs]
+    photographs = [source for source in job.names if is_photo(source)]
+    others = [source for source in job.names if not is_photo(source)]
     ready = {source: file for source in others if (file := layouts.feature_file(source, job))}
     annotated = objects.find([source for source in others if source not in ready], job)
-    titles = ("photographs", "feature files", "annotated objects")
-    present = zip(titles, ([*photographs], [*ready], [*annotated]), strict=True)
-    kinds = [f"{title} ({sources[0]})" for title, sources in present if sources]
+    present = {"photographs": photographs, "feature files": list(ready)}
+    present["annotated objects"] = [file.source for file in annotated]
+    kinds = [f"{kind} ({sources[0]})" for kind, sources in present.items() if sources]
     if not kinds:
         raise UserError(
             f"{', '.join(map(str, job.roots))}: no photographs or features here. Known layouts are "
@@ -181,11 +181,11 @@ def _add(job: Job) -> None:
             "one. To draw attention on photographs, give them to `lbsd report --images`."
         )
     if photographs:
-        _extract(list(photographs), job)
+        _extract(photographs, job)
     elif ready:
         _add_files(list(ready.values()), job, store.IMPORTED)
-    elif unread := [file for file in annotated.values() if file]:
-        feature_files, encoding = objects.to_import(unread, job)
+    else:
+        feature_files, encoding = objects.to_import(annotated, job)
         _add_files(feature_files, job, encoding)
 
 

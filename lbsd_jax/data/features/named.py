@@ -105,7 +105,10 @@ def feature_store(request: Request, check: Check | None = None) -> store.Feature
     if len(paths) == 1 and store.is_store(paths[0]):
         return store.FeatureStore(paths[0].resolve())
     out, present = store_folder(request, paths), [path.exists() for path in paths]
-    can_add = all(present) if (out / _FILLED).exists() else any(present)
+    if (out / _FILLED).exists():  # Only photographs have a model that may have changed since.
+        can_add = all(present) and name_of(request.features) == PHOTOGRAPHS
+    else:
+        can_add = any(present)
     if store.is_store(out) and not (can_add and os.access(out, os.W_OK)):
         return store.FeatureStore(out)
     features = fill_store([*map(str, paths)], out, request, check)

@@ -180,20 +180,12 @@ def _rows(annotations: CocoFile, categories: Sequence[str]) -> Iterator[Row]:
         yield Row(number, partial(decode, image))
 
 
-def find(sources: list[files.Source], job: Job) -> dict[files.Source, CocoFile | None]:
-    """Returns the files in COCO's layout: parsed, or None if the store has all of one."""
+def find(sources: list[files.Source], job: Job) -> list[CocoFile]:
     if len(sources) < len(job.names):  # Beside photographs or features, only a named file counts.
         sources = [source for source in sources if source.path in job.roots and not source.member]
     sources = [source for source in sources if source.suffix == ".json"]
-    sources = [source for source in sources if not source.name.startswith(OTHER_TASKS)]
-    finished = store.finished_sources(job.out) if sources else []
-    recognised: dict[files.Source, CocoFile | None] = {}
-    for source in sources:
-        if origin_of(source) in finished:
-            recognised[source] = None
-        elif annotations := read(source):
-            recognised[source] = annotations
-    return recognised
+    parsed = (read(source) for source in sources if not source.name.startswith(OTHER_TASKS))
+    return list(filter(None, parsed))
 
 
 def to_import(annotated: list[CocoFile], job: Job) -> tuple[list[FeatureFile], dict[str, Any]]:

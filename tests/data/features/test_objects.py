@@ -119,9 +119,7 @@ def test_every_form_gives_the_same_store(form, tmp_path, lbsd):
     np.testing.assert_array_equal(first.regions, second.regions)
 
 
-def test_categories_are_matched_by_name_and_a_finished_file_is_not_read_again(
-    tmp_path, lbsd, monkeypatch
-):
+def test_categories_are_matched_by_name_and_a_rerun_adds_nothing(tmp_path, lbsd):
     out = f"--out={tmp_path / 'store'}"
     first = write(tmp_path / "first.json", pets())
     lbsd("features", first, out)
@@ -137,8 +135,9 @@ def test_categories_are_matched_by_name_and_a_finished_file_is_not_read_again(
     assert "without the categories fox" in lbsd(
         "features", write(tmp_path / "foxes.json", later), out, status=2
     )
-    monkeypatch.setattr(objects, "read", lambda source: pytest.fail(f"{source} was read again"))
+    before = toy.snapshot(tmp_path / "store")
     assert "3 images" in lbsd("features", first, out)
+    assert toy.snapshot(tmp_path / "store") == before
 
 
 def test_an_id_that_is_another_images_file_name_is_refused(tmp_path, lbsd):
