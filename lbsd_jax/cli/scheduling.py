@@ -8,8 +8,8 @@ from concurrent import futures
 import joblib
 
 from lbsd_jax import console
-from lbsd_jax.cli import workers
-from lbsd_jax.cli.workers import Worker
+from lbsd_jax.cli import process
+from lbsd_jax.cli.process import Worker
 from lbsd_jax.errors import Interrupted, UserError
 from lbsd_jax.training.devices import Devices
 from lbsd_jax.training.loop import stop_requests
@@ -34,7 +34,7 @@ def job_count(jobs: Sequence[Job], asked: int | None) -> int:
     if not (devices.is_cpu and devices.count == 1 and is_small):
         return 1
     each = _JOB_BYTES + _QUESTION_BYTES * max(job.questions for job in jobs)
-    return max(1, min(joblib.cpu_count(), int(workers.free_memory() / each)))
+    return max(1, min(joblib.cpu_count(), int(process.free_memory() / each)))
 
 
 class _Progress:
@@ -93,7 +93,7 @@ def _side_by_side(jobs: Sequence[Job], count: int, progress: _Progress) -> None:
     names, config = {job.name for job in jobs}, jobs[0].config
     devices = Devices(config.replace(devices=None))
     gpus = devices.count if devices.platform == "gpu" else 0
-    idle = [*map(Worker, workers.shares(count, gpus, config.devices or 1))]
+    idle = [*map(Worker, process.shares(count, gpus, config.devices or 1))]
     busy: dict[futures.Future, tuple[Worker, Job, int]] = {}
 
     def is_ready(job: Job) -> bool:

@@ -23,7 +23,7 @@ from lbsd_jax.io.paths import local
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.scoring.wording import fold_answer
 from lbsd_jax.training.tasks.base import Examples
-from lbsd_jax.training.tasks.text.task import TextTask
+from lbsd_jax.training.tasks.text import TextTask
 from lbsd_jax.training.tasks.vqa.examples import InMemory
 from lbsd_jax.training.tasks.vqa.task import Vqa
 

@@ -26,7 +26,7 @@ from lbsd_jax.io.tables import is_file, read_table
 from lbsd_jax.report.formats import csv_text
 from lbsd_jax.scoring.vqa import official_id
 from lbsd_jax.training.tasks.base import Examples
-from lbsd_jax.training.tasks.text.task import TextTask
+from lbsd_jax.training.tasks.text import TextTask
 from lbsd_jax.training.tasks.vqa.examples import InMemory
 from lbsd_jax.training.tasks.vqa.task import Vqa
 

@@ -16,7 +16,7 @@ import pytest
 
 from experiments import FLAG_FILES
 from lbsd_jax import Config, UserError
-from lbsd_jax.cli import scheduling, study, workers
+from lbsd_jax.cli import process, scheduling, study
 from lbsd_jax.training.runs.folder import RunFolder
 from tests import toy
 
@@ -49,7 +49,7 @@ def test_the_default_suits_the_machine(platform, devices, settings, gigabytes, c
     machine = SimpleNamespace(platform=platform, count=devices, is_cpu=platform == "cpu")
     monkeypatch.setattr(scheduling, "Devices", lambda config: machine)
     monkeypatch.setattr(scheduling.joblib, "cpu_count", lambda: 8)
-    monkeypatch.setattr(workers, "free_memory", lambda: gigabytes * 1e9)
+    monkeypatch.setattr(process, "free_memory", lambda: gigabytes * 1e9)
     jobs = [SimpleNamespace(identity=SimpleNamespace(config=Config(**settings)), questions=100)]
     assert scheduling.job_count(jobs, None) == count
     if platform == "tpu" or "coordinator" in settings:
@@ -64,7 +64,7 @@ def test_cores_and_gpus_are_shared_out(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,3,4,5")
 
     def shared_out(*arguments):
-        return [(share.cores, *share.environment.values()) for share in workers.shares(*arguments)]
+        return [(share.cores, *share.environment.values()) for share in process.shares(*arguments)]
 
     assert shared_out(2, 4, 2) == [([2, 3], "1,3"), ([6, 7], "4,5")]
     assert shared_out(3, 2, 1) == [([2], "1", "0.375"), ([3], "3"), ([6, 7], "1", "0.375")]
@@ -97,7 +97,7 @@ def test_a_pinned_worker_rounds_as_its_study_does(tmp_path):
 
 
 def compare_rounding(folder):
-    with contextlib.closing(workers.Worker(workers.shares(1000, 0, 1)[0])) as worker:
+    with contextlib.closing(process.Worker(process.shares(1000, 0, 1)[0])) as worker:
         pinned = worker.call(Path(folder, "log"), long_product)
         np.testing.assert_array_equal(long_product(), pinned.result())
 

@@ -18,7 +18,7 @@ from lbsd_jax.encoders.transformer import INIT_STD, States
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files, hub
 from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
-from lbsd_jax.training.tasks.text.task import TextTask
+from lbsd_jax.training.tasks.text import TextTask
 
 _GELUS = ("gelu", "gelu_new", "gelu_pytorch_tanh")
 

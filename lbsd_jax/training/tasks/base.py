@@ -70,13 +70,6 @@ def padding_replaced(rows: Int[np.ndarray, "*shards rows"]) -> Int[np.ndarray, "
     return np.where(rows >= 0, rows, np.maximum(rows[..., :1], 0))
 
 
-def zero_padded(array: np.ndarray, length: int) -> np.ndarray:
-    """Fills an index array up with zeros to a static length."""
-    padded = np.zeros(length, np.int32)
-    padded[: len(array)] = array
-    return padded
-
-
 def best_class(logits: Float[Array, "*batch classes"]) -> Int[Array, "*batch"]:
     """Returns `logits.argmax(axis=-1)`, over which a CPU takes ten times as long."""
     classes = jnp.arange(logits.shape[-1], dtype=jnp.float32)  # Its fast minimum is for floats.

@@ -24,8 +24,13 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub
 from lbsd_jax.scoring.text import LabelScorer, is_entailed
 from lbsd_jax.training.tasks.base import Decoded, Examples, Shard
-from lbsd_jax.training.tasks.text.examples import SPECIAL_TOKENS, TextExamples, token_arrays
-from lbsd_jax.training.tasks.text.task import Encoder, TextTask
+from lbsd_jax.training.tasks.text import (
+    SPECIAL_TOKENS,
+    Encoder,
+    TextExamples,
+    TextTask,
+    token_arrays,
+)
 
 Vectors = Callable[[str], np.ndarray | None]  # A word's vector, if it has one.
 Probabilities = Float[np.ndarray, "pairs classes"]

@@ -10,14 +10,7 @@ from jaxtyping import Float, Int
 from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.store import FeatureStore
-from lbsd_jax.training.tasks.base import (
-    EpochSeed,
-    Examples,
-    Plan,
-    Shard,
-    padding_replaced,
-    zero_padded,
-)
+from lbsd_jax.training.tasks.base import EpochSeed, Examples, Plan, Shard, padding_replaced
 from lbsd_jax.training.tasks.vqa import prefixes
 
 Shape = tuple[int, ...]  # Capacity for images, then for distinct words and each position's nodes.
@@ -167,7 +160,9 @@ class VqaExamples(Examples):
             groups = columns.factorize(groups)[0]  # In the batch's order, not the store's.
             shard["members"] = np.zeros((capacity, self.questions_per_image), np.int32)
             shard["members"][groups, seats] = np.arange(real_rows)
-            shard["seat"] = zero_padded(groups * self.questions_per_image + seats, len(rows))
+            shard["seat"] = prefixes.zero_padded(
+                groups * self.questions_per_image + seats, len(rows)
+            )
             images = np.resize(images[shard["members"][: groups.max() + 1, 0]], capacity)
         if self.device_rows is not None:
             return shard | {"image_rows": self.device_rows[images]}

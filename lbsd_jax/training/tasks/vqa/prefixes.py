@@ -11,8 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from lbsd_jax.training.tasks.base import zero_padded
-
 Ids = Int[np.ndarray, "rows positions"]
 
 
@@ -51,3 +49,10 @@ def prefix_tree(words: Ids, prefixes: Ids, max_words: int, max_nodes: Sequence[i
         parents.append(zero_padded(nodes[first], capacity))
         nodes = inverse.astype(np.int32)
     return PrefixTree(zero_padded(distinct, max_words), node_words, parents, nodes)
+
+
+def zero_padded(array: np.ndarray, length: int) -> np.ndarray:
+    """Fills an index array up with zeros to a static length."""
+    padded = np.zeros(length, np.int32)
+    padded[: len(array)] = array
+    return padded

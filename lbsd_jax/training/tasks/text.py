@@ -1,14 +1,19 @@
-"""Batches of texts of about one length, in a few static lengths."""
+"""What the two text tasks share: an encoder's tokeniser, and batches in a few static lengths."""
 
 import abc
 import functools
 from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from jaxtyping import Int
 
+from lbsd_jax.columns import Columns
+from lbsd_jax.config import Optimisation, TextSettings
+from lbsd_jax.data import subwords
+from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.data.subwords import EncoderInput
-from lbsd_jax.training.tasks.base import EpochSeed, Examples, Plan, Shard, padding_replaced
+from lbsd_jax.training.tasks.base import EpochSeed, Examples, Plan, Shard, Task, padding_replaced
 
 SPECIAL_TOKENS = 3  # An input has two separators and a classification token.
 _POOL = 50  # Batches that are sorted together: more pad less, and fewer mix better.
@@ -67,3 +72,32 @@ class TextExamples(Examples):
         is_real, rows = rows >= 0, padding_replaced(rows)
         token_mask = np.arange(shape) < self.lengths[rows, None]
         return self.encode(rows, shape) | {"token_mask": token_mask, "mask": is_real}
+
+
+class Encoder(Protocol):
+    """What a text task asks of its backbone."""
+
+    embedding: ClassVar[str]  # The published name of its table of tokens.
+
+    def read(self, settings: TextSettings) -> dict[str, Any]:
+        """Returns its sizes as `encoder` and its tokeniser as `subwords`, for the run to keep."""
+
+
+class TextTask(Task):
+    settings_group = TextSettings
+    settings: TextSettings
+    pooled: ClassVar[bool]  # Whether the head reads one vector, or every token's.
+
+    @functools.cached_property
+    def subwords(self) -> subwords.Subwords:
+        return subwords.subwords_of(self.statistics.vocabulary["subwords"])
+
+    def describe(self, dataset: Dataset, optimisation: Optimisation) -> list[str]:
+        sizes = f"--batch_size={optimisation.batch_size} --epochs={optimisation.epochs}"
+        return [f"Encoder: {self.settings.encoder}; {sizes}."]
+
+    def examples(self, dataset: Dataset, split: str, resident: bool = False) -> Examples:
+        return self.examples_of(dataset.splits[split])
+
+    @abc.abstractmethod
+    def examples_of(self, split: Columns) -> Examples: ...

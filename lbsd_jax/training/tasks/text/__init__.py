@@ -1,1 +1,0 @@
-"""What the two text tasks share: an encoder's tokeniser, and batches of like lengths."""
