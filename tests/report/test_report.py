@@ -205,7 +205,7 @@ def test_asking_about_a_photograph_gives_the_runs_own_prediction(photo_run, tmp_
         f"--out={tmp_path / 'a.png'}",
     )
     assert "never saw: zebra" in printed and "The students" in printed
-    assert Image.open(tmp_path / "a.png").size == (960, 528)
+    assert Image.open(tmp_path / "a.png").size == (960, 560)
 
 
 def test_a_photograph_named_as_a_stored_image_is_drawn_on(toy_run, photo_run):
