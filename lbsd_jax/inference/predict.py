@@ -14,6 +14,7 @@ from jaxtyping import Int
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
+from lbsd_jax.config import parse_value
 from lbsd_jax.data.features.extractors.base import Extractor
 from lbsd_jax.data.pictures import Album, by_picture
 from lbsd_jax.data.questions.reader import NAMES, Questions, read_questions
@@ -56,7 +57,7 @@ def _files(table: Any) -> Sequence[Any]:
 
 def read_table_of_questions(table: Any, renames: Sequence[str], *, labelled: bool) -> Questions:
     """Reads one table, or a tuple of a file of questions and a file of their annotations."""
-    chosen = Renames(renames)
+    chosen = Renames(parse_value("columns", renames, tuple[str, ...]))
     chosen.check_ours(NAMES, others=True)
     needs = ("question", "answer") if labelled else ("question",)
     read = read_questions(_files(table), chosen, needs=needs, with_answers=labelled)
@@ -132,7 +133,11 @@ def predict(
     """Answers each row. `sources` are the `images`, `features` and `model` of `Run.predict`."""
     task, names = answerer.task, answerer.spec.benchmark.asks
     if isinstance(task, TextTask):
-        texts = read_table(_files(table)[0], names, renames=Renames(renames))
+        texts = read_table(
+            _files(table)[0],
+            names,
+            renames=Renames(parse_value("columns", renames, tuple[str, ...])),
+        )
         rows, errors = np.arange(len(texts.records)), np.full(len(texts.records), "", object)
         ids = texts.ids("question_id") if "question_id" in texts.names else [*map(str, rows + 1)]
         split = {name: columns.texts(texts.required(name)) for name in names}
