@@ -86,11 +86,11 @@ class SavedAnswers:
     def __init__(
         self, path: Path | None, model: Respondent, album: Album, resume: bool | None
     ) -> None:
-        self._path, self._identity, self.answers = path, model.identity, dict[Asked, Reply]()
+        self._path, self._model, self.answers = path, model, dict[Asked, Reply]()
         header, *records = _read(path, album) if path and path.exists() else [{}]
         if records and _may_reuse(header, model, resume):
-            for record in records:
-                reply = Reply(record["answer"], record.get("logprobs"))
+            for record in records:  # An earlier release may have written a key into one.
+                reply = Reply(model.masked(record["answer"]), record.get("logprobs"))
                 self.answers[Asked(record["picture"], record["text"])] = reply
         is_migrated = "format" not in header
         self._is_replaced = bool(records) and (is_migrated or not self.answers)
@@ -101,10 +101,12 @@ class SavedAnswers:
             return
         if self._is_replaced:
             names = (self._path.with_suffix(f".earlier-{n}.jsonl") for n in itertools.count(1))
-            kept = shutil.copy2(self._path, next(name for name in names if not name.exists()))
+            kept = next(name for name in names if not name.exists())
+            storage.write_text(kept, self._model.masked(self._path.read_text("utf-8", "replace")))
+            shutil.copystat(self._path, kept)
             console.note(f"The answers that {self._path.name} held are set aside in {kept}.")
             self._is_replaced = False
-        header = {"format": _FORMAT, "model": self._identity, "finished": finished}
+        header = {"format": _FORMAT, "model": self._model.identity, "finished": finished}
         storage.write_text(self._path, json.dumps(header) + _lines(self.answers))
 
     def add(self, answers: Mapping[Asked, Reply]) -> None:

@@ -10,6 +10,7 @@ from lbsd_jax import console
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.auditing import evidence
 from lbsd_jax.auditing.asking import HOW_TO_CONTINUE, Incomplete
+from lbsd_jax.auditing.hub_model import hub_model
 from lbsd_jax.auditing.page import SCORE_SECTIONS, as_json, scope, score_tables
 from lbsd_jax.auditing.procedure import run_audit
 from lbsd_jax.auditing.request import AuditRequest, parts_of
@@ -77,39 +78,33 @@ class IncompleteAudit(Audit):
     _repr_html_ = None  # type: ignore[assignment]
 
 
-def _is_model(text: str, request: AuditRequest) -> bool:
-    """Tells a model's name or folder from a file of predictions or a run folder."""
-    if local(text).exists():
-        return is_export(text) or (local(text) / "config.json").is_file()
-    return bool(request.endpoint) or hub.is_hub_name(text)
+def _asked(model: Any, request: AuditRequest) -> Respondent:
+    """Returns the model that a name, a folder or a `Run` stands for."""
+    if isinstance(model, str):
+        if request.endpoint and not is_export(model):
+            from lbsd_jax.auditing.endpoint import Endpoint
 
+            return Endpoint(request.endpoint, model, request.max_tokens, request.key_over_http)
+        hub.pin(model, None)  # An earlier audit in this process may have had an earlier upload.
+        if not (RunFolder(model).exists or is_export(model, on_hub=True)):
+            return hub_model(model, request.trust_remote_code, request.max_tokens)
+    from lbsd_jax.auditing.trained_model import TrainedModel
 
-def _by_name(name: str, request: AuditRequest) -> Respondent:
-    if request.endpoint and not is_export(name):
-        from lbsd_jax.auditing.endpoint import Endpoint
-
-        return Endpoint(request.endpoint, name, request.max_tokens, request.key_over_http)
-    hub.pin(name, None)  # An earlier audit in this process may have had an earlier upload.
-    if RunFolder(name).exists or is_export(name, on_hub=True):
-        from lbsd_jax.auditing.trained_model import Run, TrainedModel
-
-        return TrainedModel(Run(name, trust_remote_code=request.trust_remote_code))
-    from lbsd_jax.auditing.hub_model import hub_model
-
-    return hub_model(name, request.trust_remote_code, request.max_tokens)
+    return TrainedModel(model, trust_remote_code=request.trust_remote_code)
 
 
 def _source(model: Any, request: AuditRequest) -> Any:
     """Returns a model that can be asked as a `Respondent`, and anything else as files or tables."""
     if callable(model):
         return UsersCallable(model)
-    if is_export(getattr(model, "workdir", None)):
-        from lbsd_jax.auditing.trained_model import TrainedModel
-
-        return TrainedModel(model)
-    if is_file(model) and _is_model(str(model), request):
-        return _by_name(str(model), request)
-    return parts_of(model)
+    if not is_file(model):
+        is_loaded = is_export(getattr(model, "workdir", None))
+        return _asked(model, request) if is_loaded else parts_of(model)
+    if local(name := str(model)).exists():
+        is_model = is_export(name) or (local(name) / "config.json").is_file()
+    else:
+        is_model = bool(request.endpoint) or hub.is_hub_name(name)
+    return _asked(name, request) if is_model else (model,)
 
 
 def _models(model: Any, request: AuditRequest) -> dict[str, Any]:
@@ -138,11 +133,11 @@ def audit_as_typed(request: AuditRequest) -> Audit:
     models: dict[str, Any] = evidence.by_model(request.predictions)
     for name, (first, *others) in models.items():
         if is_export(first) and not others:
-            models[name] = _by_name(first, request)
+            models[name] = _asked(str(first), request)
     if request.endpoint and not request.model:
         raise UserError("--endpoint needs the name that the server has for it. Add --model=NAME.")
     if request.model:
-        asked = _by_name(request.model, request)
+        asked = _asked(request.model, request)
         if asked.name in models:
             raise UserError(f"Two models are called {asked.name}. Give --predictions=OTHER=FILE.")
         models[asked.name] = asked

@@ -152,7 +152,7 @@ class Endpoint(Respondent):
         if is_hopeless or self.stopped.wait(delay):
             headers["x-should-retry"] = "false"
 
-    def _masked(self, text: str) -> str:
+    def masked(self, text: str) -> str:
         """A server may quote the key. A stand-in such as `none` is no secret, and is spared."""
         if len(self._key) < 7:
             return text
@@ -160,7 +160,7 @@ class Endpoint(Respondent):
         return re.sub("|".join(map(re.escape, spellings)), "***", text, flags=re.IGNORECASE)
 
     def _complaint(self, body: str) -> str:
-        return " ".join(self._masked(body).split())[:300].rstrip(".")
+        return " ".join(self.masked(body).split())[:300].rstrip(".")
 
     def _stop_if_hopeless(self, status: int, body: str) -> None:
         if status in (401, 403, 407) and not self._sends_key:
@@ -210,7 +210,7 @@ class Endpoint(Respondent):
             code = re.search(r'"code":\s*(\d{3})\b', body)  # A gateway may pass an error on so.
             failure = f"the reply was no chat completion: {self._complaint(body)}"
             return Reply(failure=failure, may_pass=not code or _may_pass(int(code[1])))
-        return reply._replace(text=self._masked(reply.text), failure=self._masked(reply.failure))
+        return reply._replace(text=self.masked(reply.text), failure=self.masked(reply.failure))
 
     def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
         """Asks for a short reply, and then for as long a one as the context has room for."""

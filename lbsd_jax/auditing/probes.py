@@ -20,7 +20,6 @@ from lbsd_jax.data.pictures import Album
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import embedded, files, photos, storage
 from lbsd_jax.io.paths import local
-from lbsd_jax.io.photos import blank_image
 from lbsd_jax.report import folder, output
 from lbsd_jax.scoring import together, wording
 from lbsd_jax.scoring.choices import LETTERS
@@ -56,14 +55,13 @@ def picture_digest(image_id: str, album: Album) -> str:
 
 def picture_of(probe: Probe, album: Album) -> Image.Image:
     """Returns what the probe shows."""
-    photo = album.photo(probe.image_id) or blank_image()
+    photo = album.photo(probe.image_id) or photos.blank_image()
     if not probe.noised:
         return photo
-    photo.thumbnail(blank_image().size)  # A model that scaled it down would average the noise away.
+    photo.thumbnail(photos.blank_image().size)  # A model's own scaling would average noise away.
     pixels = np.asarray(photo, float) - _PIXEL_MEAN
-    noise = np.random.default_rng(zlib.crc32(photo.tobytes())).normal(
-        0, _PIXEL_SPREAD, pixels.shape
-    )
+    generator = np.random.default_rng(zlib.crc32(photo.tobytes()))
+    noise = generator.normal(0, _PIXEL_SPREAD, pixels.shape)
     noised = np.sqrt(_SIGNAL_LEFT) * pixels + np.sqrt(1 - _SIGNAL_LEFT) * noise + _PIXEL_MEAN
     return Image.fromarray(noised.round().clip(0, 255).astype(np.uint8))
 
@@ -133,9 +131,7 @@ def _asked(split: Columns, row: int, takes: Wording, template: str) -> tuple[str
     return text, labels
 
 
-def passes(
-    split: Columns, takes: Wording = "written", template: str = ""
-) -> dict[str, list[Probe]]:
+def passes(split: Columns, takes: Wording, template: str = "") -> dict[str, list[Probe]]:
     """Returns what is shown and asked in each pass. Options follow their question."""
     rows = range(columns.length(split))
     texts, labels = zip(*(_asked(split, row, takes, template) for row in rows), strict=True)
@@ -170,10 +166,10 @@ def write_probes(request: ProbeRequest) -> None:
     request.renames.check_used()
     truth, album = truth.with_album(request.images, is_needed=True)
     picture = io.BytesIO()
-    blank_image().save(picture, "PNG")
+    photos.blank_image().save(picture, "PNG")
     written, truth = {"blank.png": picture.getvalue()}, askable(truth, album, request)
     for name, split in truth.splits.items():
-        for pass_name, probes in passes(split).items():
+        for pass_name, probes in passes(split, "written").items():
             lines = []
             for key, (image_id, text, *_) in zip(split["question_id"], probes, strict=True):
                 image = _path(album, image_id, out) if image_id else out.absolute() / "blank.png"

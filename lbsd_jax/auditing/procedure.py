@@ -1,5 +1,6 @@
 """An audit from start to end: read, ask, grade, analyse and write."""
 
+import functools
 import itertools
 import json
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from lbsd_jax import columns, console
 from lbsd_jax.analysis.analysis import Analysis, analyze
 from lbsd_jax.analysis.models import Design, Model, Pairs
 from lbsd_jax.auditing import evidence, page, passes, probes
-from lbsd_jax.auditing.asking import Incomplete, Interview, interviewing
+from lbsd_jax.auditing.asking import Incomplete, interviewing
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.auditing.marking import outcomes_of
 from lbsd_jax.auditing.request import AuditRequest
@@ -26,7 +27,7 @@ from lbsd_jax.io import files
 from lbsd_jax.io.headers import column_name
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder
-from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED, Key
+from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
 from lbsd_jax.scoring.together import widened
 from lbsd_jax.scoring.vqa import VqaScorer
 
@@ -51,12 +52,21 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
     asked = {name: model for name, model in models.items() if isinstance(model, Respondent)}
     files_of = {name: model for name, model in models.items() if name not in asked}
     # All that can be refused is, before a model spends hours.
-    _check(request, asks=bool(asked))
+    if not asked and (request.noise or request.prompt):
+        raise UserError("--noise and --prompt are for a model that the audit asks. Give --model.")
+    if request.out:
+        folder.check_free(local(request.out), page.FIXED_NAMES, "audit")
     inputs, album = _read(request, files_of, [*models])
     known = {name: evidence.known_about(files_of.get(name, ())) for name in models}
     truths = [split.truth for split in inputs.splits.values()]
     with interviewing(asked, truths, album, request) as interviews:
-        replies = _replies(interviews, request.out)
+        try:
+            replies = {name: interview.ask() for name, interview in interviews.items()}
+        except Incomplete as why:
+            if request.out:  # An earlier model's scores must not pass for this one's.
+                results = json.dumps(why.results).encode()
+                folder.write(local(request.out), {"audit.json": results}, "audit")
+            raise
         for name in replies:
             known[name]["corrections"] = passes.add_passes(name, replies[name], inputs.splits)
         _leave_out_unasked(inputs, replies)
@@ -66,15 +76,6 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
             answers = passes.prediction_files(inputs.splits, analysis.models.values())
             folder.write(local(request.out), page.files_of(analysis, shown) | answers, "audit")
     return analysis
-
-
-def _check(request: AuditRequest, *, asks: bool) -> None:
-    ours = [*questions.NAMES, "prediction", "p_yes", "mark", *map(column_name, request.by)]
-    request.renames.check_ours(ours, others=True)
-    if not asks and (request.noise or request.prompt):
-        raise UserError("--noise and --prompt are for a model that the audit asks. Give --model.")
-    if request.out:
-        folder.check_free(local(request.out), page.FIXED_NAMES, "audit")
 
 
 def _read_truth(request: AuditRequest, predictions: Sequence[Any], *, asks: bool) -> Annotations:
@@ -94,6 +95,8 @@ def _read(
 ) -> tuple[Inputs, Album]:
     """Reads every file. Those of `models` that have no `files_of` are to be asked."""
     renames, asks = request.renames, len(files_of) < len(models)
+    ours = [*questions.NAMES, "prediction", "p_yes", "mark", *map(column_name, request.by)]
+    renames.check_ours(ours, others=True)
     by_pass = {
         DEBIASED: files_of,
         SHUFFLED: evidence.of_models(request.shuffled, models, "--shuffled"),
@@ -122,32 +125,14 @@ def _read(
         album.check_has_some(split.get("image_id", ()) for split in truth.splits.values())
     if partial:
         truth = probes.askable(truth, album, request, pairs)
-    return Inputs(truth, _matched(request, truth, replies, partial), train, pairs, subsets), album
-
-
-def _matched(
-    request: AuditRequest, truth: Annotations, replies: Mapping[Key, Any], partial: bool
-) -> dict[str, Evidence]:
-    """Returns each split with the files' answers to its questions."""
     allow = [*request.allow, "missing", "unanswered"] if request.only_answered else request.allow
-    splits = {}
-    for name, split in truth.splits.items():
-        answers = {
-            key: truth.match(ways, name, allow, partial=partial, with_marks=request.with_marks)
-            for key, ways in replies.items()
-        }
-        splits[name] = Evidence(split, answers)
+    match = functools.partial(truth.match, partial=partial, with_marks=request.with_marks)
+    splits = {
+        name: Evidence(split, {key: match(ways, name, allow) for key, ways in replies.items()})
+        for name, split in truth.splits.items()
+    }
     evidence.check_splits_apart(splits)
-    return splits
-
-
-def _replies(interviews: Mapping[str, Interview], out: str | None) -> Replies:
-    try:
-        return {name: interview.ask() for name, interview in interviews.items()}
-    except Incomplete as why:
-        if out:  # An earlier model's scores must not pass for this one's.
-            folder.write(local(out), {"audit.json": json.dumps(why.results).encode()}, "audit")
-        raise
+    return Inputs(truth, splits, train, pairs, subsets), album
 
 
 def _leave_out_unasked(inputs: Inputs, replies: Replies) -> None:
@@ -197,10 +182,8 @@ def _paired_rows(truth: Columns, pairs: Sequence[Sequence[str]]) -> Pairs:
 
 def _metric(scorer: VqaScorer, split: Evidence) -> str:
     """Names the rule behind the models' scores."""
-    by_model = {
-        model: split.answers[name, model] for name, model in split.answers if name == DEBIASED
-    }
-    marked = [model for model in by_model if by_model[model].is_marked]
+    by_model = {model: rows for (view, model), rows in split.answers.items() if view == DEBIASED}
+    marked = [model for model, predictions in by_model.items() if predictions.is_marked]
     if not marked:
         return scorer.metric
     whose = "each file" if len(marked) == len(by_model) else f"the files of {', '.join(marked)}"

@@ -21,7 +21,6 @@ from lbsd_jax.scoring.final_answer import marked_answer, without_reasoning
 
 LogProbs = dict[str, float]  # By label: `yes` and `no`, or the options' letters.
 Tokens = Sequence[tuple[str, float]]  # The likeliest tokens, with their log-probabilities.
-Steps = Sequence[tuple[str, Tokens]]  # A reply's first tokens, each with its rivals.
 _LEAST = math.log(1e-12)
 
 
@@ -41,18 +40,14 @@ class Reply(NamedTuple):
 CUT_OFF = Reply(failure="it had not finished within --max_tokens")
 
 
-def _label(token: str, labels: Sequence[str]) -> str | None:
-    word = token.strip(" \n*_.,()")
-    return next((label for label in labels if label in (word, word.lower())), None)
-
-
 def logprobs_of(tokens: Tokens, labels: Sequence[str]) -> LogProbs | None:
     """Adds up each label's spellings. One that is not listed gets the most that it could have."""
     listed: LogProbs = {}
     # JSON has no minus infinity, so a server writes null.
     tokens = [(token, _LEAST if value is None else max(_LEAST, value)) for token, value in tokens]
     for token, logprob in tokens:
-        if label := _label(token, labels):
+        word = token.strip(" \n*_.,()")
+        if (label := word if word in labels else word.lower()) in labels:
             listed[label] = float(np.logaddexp(listed.get(label, -np.inf), logprob))
     if not listed:
         return None
@@ -63,8 +58,8 @@ def logprobs_of(tokens: Tokens, labels: Sequence[str]) -> LogProbs | None:
     return {label: round(listed.get(label, unlisted), 4) for label in labels}
 
 
-def generated(text: str, steps: Steps, labels: Sequence[str]) -> Reply:
-    """Returns a language model's finished reply."""
+def generated(text: str, steps: Sequence[tuple[str, Tokens]], labels: Sequence[str]) -> Reply:
+    """Returns a language model's finished reply. `steps` has its first tokens and their rivals."""
     if not without_reasoning(text := text.strip()):
         return Reply(failure="its reply was empty")
     if without_reasoning(text) != text or marked_answer(text) is not None:
@@ -93,6 +88,10 @@ class Respondent(abc.ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Gets ready. It is called only if there is something to ask."""
+
+    def masked(self, text: str) -> str:
+        """Returns a text without this model's secrets."""
+        return text
 
     @abc.abstractmethod
     def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:

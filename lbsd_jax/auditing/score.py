@@ -88,11 +88,7 @@ def _read_hans(request: Request) -> Read:
     if not {"answer", "heuristic", "pair_id"} <= set(truth):
         raise UserError(f"{request.annotations} is not HANS. Give heuristics_evaluation_set.txt.")
     truth["question_id"] = columns.mapped(id_text, truth["pair_id"])
-    scorer = LabelScorer("HANS accuracy (any label but entailment is non-entailment)")
-    return truth, scorer, _as_labels(request, truth, _predictions(request, truth))
-
-
-def _as_labels(request: Request, truth: Columns, predicted: Predictions) -> Predictions:
+    predicted = _predictions(request, truth)
     labels = columns.mapped(lambda label: label.strip().lower(), predicted.answers)
 
     def error(row: int, message: str) -> UserError:
@@ -100,7 +96,8 @@ def _as_labels(request: Request, truth: Columns, predicted: Predictions) -> Pred
 
     allowed = (*nli.LABELS, nli.TWO_WAY[0])
     nli.check_labels([label or "-" for label in labels], allowed, error)
-    return dataclasses.replace(predicted, answers=labels, missing=labels == "")
+    scorer = LabelScorer("HANS accuracy (any label but entailment is non-entailment)")
+    return truth, scorer, dataclasses.replace(predicted, answers=labels, missing=labels == "")
 
 
 # Each task's reader, and the names that --columns can give.
@@ -135,13 +132,11 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
 
 def score(request: Request) -> str:
     """Returns the scores of the predictions and of their subsets, as a table or as JSON."""
-    read, names = _TASKS[request.task]
-    if not request.annotations and request.task != "vqa":
+    read, names = _TASKS[task := request.task]
+    if not request.annotations and task != "vqa":
         raise UserError("Give the true answers with --annotations=FILE.")
-    if (request.benchmark or request.metric not in (None, "current")) and request.task != "vqa":
-        raise UserError(
-            f"--metric and --benchmark are VQA's, not {request.task}'s. Leave them out."
-        )
+    if (request.benchmark or request.metric not in (None, "current")) and task != "vqa":
+        raise UserError(f"--metric and --benchmark are VQA's, not {task}'s. Leave them out.")
     ours = [*names, "prediction", "mark", *map(column_name, request.by)]
     request.renames.check_ours(ours, others=False)
     with files.encoding(request.encoding):

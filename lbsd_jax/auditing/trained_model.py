@@ -19,7 +19,8 @@ from lbsd_jax.training.tasks.vqa.task import Vqa
 class TrainedModel(Respondent):
     takes = "question"
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run | str, *, trust_remote_code: bool = False) -> None:
+        run = Run(run, trust_remote_code=trust_remote_code) if isinstance(run, str) else run
         answerer, name = run._answerer, run._name
         if not isinstance(answerer.task, Vqa) or answerer.stored_only:
             raise UserError(

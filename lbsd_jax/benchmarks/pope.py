@@ -1,7 +1,7 @@
 """POPE (Li et al., 2023): yes/no questions on whether an object is in the image."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,14 +43,14 @@ class PopeScorer(VqaScorer):
         right, is_yes = grades["score"], questions["answer"] == "yes"
         # Chance and the looser rules have only scores: there, a wrong answer is the other one.
         inferred = np.where(is_yes, right, 1 - right) * grades.get("answered", 1)
-        said_yes = grades.get("yes", inferred)
-        either = said_yes + is_yes
+        answered_yes = grades.get("yes", inferred)
+        either = answered_yes + is_yes
         return {
             "overall": Share(right),
-            "precision": Share(1.0 * is_yes, said_yes),
+            "precision": Share(1.0 * is_yes, answered_yes),
             "recall": Share(right, is_yes),
             "f1": Share(2 * right * is_yes / np.maximum(either, 1), either),
-            "yes_share": Share(said_yes),
+            "yes_share": Share(answered_yes),
         }
 
 
@@ -77,12 +77,13 @@ class Pope(VqaBenchmark):
         if replies.key == ROW or not all(map(str.isdecimal, replies.rows["id"])):
             return [replies]
         blocks, ids = np.divmod(columns.mapped(int, replies.rows["id"], np.int64), _OFFSET)
-        replies = dataclasses.replace(replies, rows=replies.rows | {"id": columns.mapped(str, ids)})
         if blocks.any():
-            parts = {name: blocks == block for block, name in enumerate(_SPLITS) if block in blocks}
-            return [dataclasses.replace(replies.take(parts[name]), split=name) for name in parts]
-        again = np.flatnonzero(ids[1:] == ids[0]) + 1  # Where lmms-eval begins the next split.
-        return [replies.take(rows) for rows in np.split(np.arange(len(ids)), again)]
+            parts = [(name, blocks == n) for n, name in enumerate(_SPLITS) if n in blocks]
+        else:
+            again = np.flatnonzero(ids[1:] == ids[0]) + 1  # Where lmms-eval begins the next split.
+            parts = [(replies.split, rows) for rows in np.split(np.arange(len(ids)), again)]
+        whole = replies.rows | {"id": columns.mapped(str, ids)}
+        return [replace(replies, rows=columns.take(whole, at), split=name) for name, at in parts]
 
     @classmethod
     def across(cls, figures: Mapping[str, Mapping[str, float]]) -> dict[str, float]:

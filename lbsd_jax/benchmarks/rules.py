@@ -134,9 +134,7 @@ class RuleScorer(VqaScorer):
 
         def grade(replies: np.ndarray) -> Grades:
             rows = zip(by_row, self.read(replies, split), truths, strict=True)
-            return {
-                "score": np.array([match.score(text, true) for match, text, true in rows], float)
-            }
+            return {"score": np.array([by.score(text, true) for by, text, true in rows], float)}
 
         return grade
 
@@ -191,12 +189,10 @@ def _has_direct_answers(split: Columns) -> bool:
 
 
 def _is_mme(split: Columns) -> bool:
-    has_images = "image_id" in split or _has(split, "original_question_id")
-    if not (has_images and _has(split, "category")):
-        return False
-    categories = {name.lower() for name in split[EXTRA + "category"]}
+    categories = {name.lower() for name in split.get(EXTRA + "category", [""])}
     return (
-        categories <= set(" ".join(_MME_PARTS.values()).split())
+        ("image_id" in split or _has(split, "original_question_id"))
+        and categories <= set(" ".join(_MME_PARTS.values()).split())
         and set(split["answer"].tolist()) == {"yes", "no"}
         and bool((np.bincount(_mme_images(split)) == 2).all())
     )
@@ -283,9 +279,8 @@ def named(benchmark: str | Rules) -> Rules:
             raise UserError(f"{benchmark} makes no rules. End it with `rules = Rules(...)`.")
         return made
     by_name = {name: known.rules for name, known in KNOWN.items()}
-    if rules := (by_name | {"hallusionbench": _HALLUSION, "other": ANY}).get(
-        re.sub(r"[\W_]", "", benchmark.lower())
-    ):
+    by_name |= {"hallusionbench": _HALLUSION, "other": ANY}
+    if rules := by_name.get(re.sub(r"[\W_]", "", benchmark.lower())):
         return rules
     raise UserError(
         f"--benchmark={benchmark} is not known. Give one of {some([*KNOWN, 'other'], 20)}, or a "

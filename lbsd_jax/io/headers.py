@@ -58,11 +58,6 @@ class Renames:
                 raise UserError(f"--columns has {pair!r}. Write OURS=YOURS, as in question=Frage.")
             self.pairs.append((name, column))
 
-    @property
-    def places(self) -> list[tuple[str, int]]:
-        """The pairs that name a column by its place, from 1."""
-        return [(name, int(column)) for name, column in self.pairs if column.isdecimal()]
-
     def with_places_for(self, *names: str) -> "Renames":
         """Drops the other names' places, for a file of another kind than they were meant for."""
         renames = copy.copy(self)  # It shares what has been used and seen.
@@ -151,7 +146,8 @@ class Header:
     def folded(self, headers: Sequence[Any], place: str) -> list[str]:
         """Returns the columns' names. One that --columns takes by its place is named so."""
         names = [column_name(cell_text(header)) for header in headers]
-        places = [] if any(map(str.isdecimal, names)) else self.renames.places
+        pairs = [] if any(map(str.isdecimal, names)) else self.renames.pairs
+        places = [(name, int(column)) for name, column in pairs if column.isdecimal()]
         # Places may be meant for another file of the command, if this one has all their names.
         is_named = len(places) > 1 and all(self.has(names, name) for name, _ in places)
         for name, at in places:

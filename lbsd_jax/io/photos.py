@@ -17,7 +17,7 @@ def blank_image() -> Image.Image:
     return Image.new("RGB", (336, 336), (128, 128, 128))
 
 
-def as_rgb(picture: Image.Image) -> Image.Image:
+def _as_rgb(picture: Image.Image) -> Image.Image:
     picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith(("I", "F")):
         # Scanners use a fraction of the 16 bits, and Pillow would clip at 255.
@@ -33,7 +33,7 @@ def as_rgb(picture: Image.Image) -> Image.Image:
 def read_photo(source: str | Path | files.Source | Image.Image) -> Image.Image:
     """Decodes a photograph. Every command does it here, so all see the same pixels."""
     if isinstance(source, Image.Image):
-        return as_rgb(source)
+        return _as_rgb(source)
     source = source if isinstance(source, files.Source) else files.single(source)
     data = io.BytesIO(embedded.bytes_of(source))
     try:
@@ -41,7 +41,7 @@ def read_photo(source: str | Path | files.Source | Image.Image) -> Image.Image:
             picture = Image.open(data, formats=_FORMATS)
             if picture.width * picture.height > limits.IMAGE_PIXELS:
                 raise Image.DecompressionBombError
-            return as_rgb(picture)
+            return _as_rgb(picture)
     except Image.DecompressionBombError:
         raise UserError(
             f"{source} is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down."

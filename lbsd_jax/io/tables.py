@@ -235,9 +235,8 @@ def _plain(value: Any) -> Any:
 
 def _read_in_memory(table: Any, header: Header) -> tuple[str, Records]:
     if hasattr(table, "to_json"):
-        table = table.reset_index(
-            [name for name in table.index.names if name and name not in table]
-        )
+        levels = [name for name in table.index.names if name and name not in table]
+        table = table.reset_index(levels)
         table = table.astype(object).where(table.notna(), None).to_dict("records")
     rows = (
         {name: _plain(cell) for name, cell in row.items()} if isinstance(row, dict) else row

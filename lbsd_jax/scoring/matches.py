@@ -44,9 +44,8 @@ def levenshtein(first: str, second: str) -> int:
     for row, letter in enumerate(first, 1):
         costs = [row]
         for column, other in enumerate(second):
-            costs.append(
-                min(above[column] + (letter != other), above[column + 1] + 1, costs[-1] + 1)
-            )
+            replacing = above[column] + (letter != other)
+            costs.append(min(replacing, above[column + 1] + 1, costs[-1] + 1))
         above = costs
     return above[-1]
 
@@ -86,14 +85,13 @@ def number_within(tolerance: float) -> Match:
 def _mentioned(answer: str, truths: Sequence[str]) -> float:
     reply = fold_answer(answer)
     numbers = {round(float(text.replace(",", "")), 2) for text in _NUMBER.findall(reply)}
-    for truth in map(fold_answer, truths):
+
+    def is_there(truth: str) -> bool:
         if _NUMBER.fullmatch(truth):
-            is_there = round(float(truth.replace(",", "")), 2) in numbers
-        else:
-            is_there = truth in (reply.split() if len(truth) == 1 else reply)
-        if is_there:
-            return 1.0
-    return 0.0
+            return round(float(truth.replace(",", "")), 2) in numbers
+        return truth in (reply.split() if len(truth) == 1 else reply)
+
+    return float(any(map(is_there, map(fold_answer, truths))))
 
 
 ACCEPTED = Match("any accepted spelling", _accepted)

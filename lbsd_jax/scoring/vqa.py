@@ -91,33 +91,14 @@ def full_marks(answers: np.ndarray, spell: Spelling) -> Float[np.ndarray, " ques
     return np.where(ten_votes, 1, soft_score(needed, counts))
 
 
-def assumption(answers: np.ndarray) -> str | None:
-    """Returns a sentence on how a table's lists are scored, unless it has none or VQA's own."""
-    if answers.shape[1] == 1 or are_ten_votes(answers):
-        return None
-    if are_votes(answers):
-        return (
-            "Answers repeat within its lists, so they are taken as people's votes: the commonest "
-            "is right, and the others get a share."
-        )
-    return (
-        "Its lists are taken as accepted answers, each of which is right, since people's votes "
-        "would repeat."
-    )
-
-
-def _clean(answer: str) -> str:
-    return answer.replace("\n", " ").replace("\t", " ").strip()
-
-
 def _normalize(answer: str) -> str:
-    return wording.normalize_answer(_clean(answer))
+    return wording.normalize_answer(wording.cleaned(answer))
 
 
 # How each version spells four things: the human answers if they all agree, those if they differ,
 # and the prediction in the same two cases. `folded` is for users' own tables.
 _SPELLINGS: dict[str, list[Spelling]] = {
-    "current": [_clean, _normalize, _clean, _normalize],
+    "current": [wording.cleaned, _normalize, wording.cleaned, _normalize],
     "legacy": [str, wording.strip_punctuation, _normalize, _normalize],
     "normalised": [wording.fully_normalized] * 4,
     "folded": [wording.comparable] * 4,
@@ -129,21 +110,18 @@ class Grader:
 
     def __init__(self, humans: np.ndarray, version: str, *, scales_lists: bool = True) -> None:
         if_agreed, if_differing, *self._prediction_spellings = _SPELLINGS[version]
-        self._ids: dict[str, int] = {}
+        self._ids: dict[str | None, int] = {None: _ABSENT}
         codes, distinct = columns.factorize(humans)
-        agreed = self._human_ids(distinct, if_agreed)[codes]
-        differing = self._human_ids(distinct, if_differing)[codes]
+        agreed = self._human_ids(columns.texts(distinct), if_agreed)[codes]
+        differing = self._human_ids(columns.texts(distinct), if_differing)[codes]
         self._unanimous = ((agreed == agreed[:, :1]) | (agreed == _ABSENT)).all(axis=1)
         self._humans = np.where(self._unanimous[:, None], agreed, differing)
         self._counts = (agreed != _ABSENT).sum(axis=1)
         self._full_marks = full_marks(humans, if_differing) if scales_lists else 1
 
-    def _human_ids(self, answers: list[str | None], spell: Spelling) -> np.ndarray:
-        ids = np.full(len(answers), _ABSENT, np.int32)
-        for i, answer in enumerate(answers):
-            if answer is not None:
-                ids[i] = self._ids.setdefault(spell(answer), len(self._ids))
-        return ids
+    def _human_ids(self, answers: np.ndarray, spell: Spelling) -> np.ndarray:
+        ids = [self._ids.setdefault(text, len(self._ids)) for text in spelled(answers, spell)]
+        return np.array(ids, np.int32)
 
     def _predicted_ids(self, answers: np.ndarray, spell: Spelling) -> np.ndarray:
         return columns.mapped(lambda answer: self._ids.get(spell(answer), _UNKNOWN), answers, int)

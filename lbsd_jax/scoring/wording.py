@@ -105,9 +105,14 @@ def comparable(answer: str) -> str:
     return fold_answer(trimmed(narrowed(answer)) or answer)
 
 
+def cleaned(answer: str) -> str:
+    """Drops line breaks and tabs, as the official metric does first."""
+    return answer.replace("\n", " ").replace("\t", " ").strip()
+
+
 def fully_normalized(answer: str) -> str:
     """Returns the official spelling, also of full-width letters."""
-    return normalize_answer(narrowed(answer).replace("\n", " ").replace("\t", " ").strip())
+    return normalize_answer(cleaned(narrowed(answer)))
 
 
 def without_instruction(prompt: str) -> str:

@@ -367,6 +367,18 @@ def test_the_key_is_sent_and_never_written(lbsd, words, server, monkeypatch, tmp
     assert not any(b"sk-secret" in data.lower() or server.url.encode() in data for data in written)
 
 
+@pytest.mark.parametrize("resume", ["true", "false"])
+def test_a_key_in_saved_answers_is_masked(lbsd, words, server, monkeypatch, tmp_path, resume):
+    quoting = completion("The key sk-secret has run out")
+    server.habit = lambda sent: quoting if is_first_picture(sent) else seeing(sent)
+    lbsd(*words)  # It does not know the key, and so writes it down as earlier releases did.
+    assert any("sk-secret" in record["answer"] for record in saved(tmp_path))
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    assert "sk-secret" not in lbsd(*words, f"--resume={resume}")
+    written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    assert not any(b"sk-secret" in data for data in written)
+
+
 @pytest.mark.parametrize(
     "url, key_over_http, has_key, has_ids",
     [

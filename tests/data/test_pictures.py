@@ -157,3 +157,16 @@ def test_photographs_with_equal_bytes_are_the_same_behind_a_store(tmp_path, lbsd
     store = prepared.FeatureStore(tmp_path / "store")
     split = {"image_id": columns.texts(["a", "b.png", "copy", "b"])}
     assert same_pictures(split, store=store)[0].tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("as_list", [True, False])
+def test_rows_with_several_pictures_are_counted(as_list, tmp_path, capsys):
+    records = rows(range(6))
+    for record, has_two in zip(records, [False, True] * 3, strict=True):
+        first, second = record.pop("image"), {"bytes": png(9), "path": None}
+        if as_list:
+            record["images"] = [first, second] if has_two else [first]
+        else:
+            record |= {"image_1": first, "image_2": second if has_two else None}
+    assert shown(read_questions([shards(tmp_path / "test", records)])) == [*range(6)]
+    assert "3 rows have several pictures" in capsys.readouterr().err

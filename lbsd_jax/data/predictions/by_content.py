@@ -85,6 +85,5 @@ def joined(replies: Replies, truth: Columns) -> Replies | None:
     changed = {"id": np.where(rows >= 0, truth["question_id"][rows], replies.rows["place"])}
     if has_prompts:
         changed["prompt"] = np.where(rows >= 0, truth["question"][rows], replies.rows["prompt"])
-    return dataclasses.replace(
-        replies, rows=replies.rows | changed, key="question_id", doubtful=False
-    )
+    rejoined = replies.rows | changed
+    return dataclasses.replace(replies, rows=rejoined, key="question_id", doubtful=False)

@@ -35,10 +35,6 @@ _FAULTS = {"missing": "count as wrong", "extra": "are left out", "repeated": "co
 _MOST = 0.9  # Of the prompts, to confirm a join. Tools tidy a few questions.
 
 
-def is_blank(reply: str) -> bool:
-    return bool(_BLANK.fullmatch(reply))
-
-
 class Failures:
     """Tells failed calls. Where `None` or `error` is some question's true answer, it is a reply."""
 
@@ -53,7 +49,7 @@ class Failures:
         return known | {"none"} if "0" in known else known  # VQA's rules read it as a count.
 
     def __call__(self, reply: str) -> bool:
-        if is_blank(reply):
+        if _BLANK.fullmatch(reply):
             return True
         return bool(_FAILED.match(reply.strip())) and fold_answer(reply) not in self._known
 
@@ -92,25 +88,21 @@ class _Join(NamedTuple):
     def confirmed(self) -> bool:
         return bool(self.agree.sum() >= _MOST * max((self.rows >= 0).sum(), 1))
 
-    @property
-    def answers(self) -> np.ndarray:
-        return np.where(self.rows >= 0, self.replies.rows["answer"][self.rows], "")
+    def column(self, name: str, if_absent: str | float = "") -> np.ndarray:
+        """Returns one of the replies' columns, in the order of the questions."""
+        return np.where(self.rows >= 0, self.replies.rows[name][self.rows], if_absent)
 
 
 def _folded(text: str) -> str:
     return fold_answer(composed(text)).rstrip("?. ")
 
 
-def _wanted(replies: Replies, truth: Columns) -> list[str]:
-    if replies.key == ROW:
-        return list(map(str, truth.get(ROW, range(columns.length(truth)))))
-    # Where both files have a column `id`, that joins them.
-    wanted = columns.mapped(id_text, truth.get(replies.key, truth["question_id"])).tolist()
-    return wanted if len(set(wanted)) == len(wanted) else truth["question_id"].tolist()
-
-
 def _join(replies: Replies, truth: Columns) -> _Join:
-    wanted = _wanted(replies, truth)
+    if replies.key == ROW:
+        wanted = list(map(str, truth.get(ROW, range(columns.length(truth)))))
+    else:  # Where both files have a column `id`, that joins them.
+        wanted = columns.mapped(id_text, truth.get(replies.key, truth["question_id"])).tolist()
+        wanted = wanted if len(set(wanted)) == len(wanted) else truth["question_id"].tolist()
     places = {key: row for row, key in enumerate(replies.rows["id"].tolist())}
     rows = np.array([places.get(key, -1) for key in wanted])
     agree, other = np.zeros((2, len(rows)), bool)
@@ -139,7 +131,7 @@ def _best(candidates: Sequence[Replies], truth: Columns, split: str) -> _Join:
 
     first, *rest = sorted((_join(way, truth) for way in candidates), key=merit, reverse=True)
     for join in rest:
-        if merit(join) == merit(first) and (join.answers != first.answers).any():
+        if merit(join) == merit(first) and (join.column("answer") != first.column("answer")).any():
             origins = some([*dict.fromkeys([first.replies.origin, join.replies.origin])], width=200)
             raise UserError(
                 f"{origins}: several sets of answers have the ids of the split {split}. Give a "
@@ -213,11 +205,9 @@ def _check_ids(
 
 def _check_copy(replies: Replies, predicted: Predictions, truth: Columns) -> None:
     """Refuses, or warns of, predictions that only copy the truth while another column has text."""
-    if predicted.missing.all():
-        return
     answered = ~predicted.missing
     pairs = zip(predicted.answers[answered], truth["answer"][answered], strict=True)
-    if any(fold_answer(reply) != fold_answer(true) for reply, true in pairs):
+    if not answered.any() or any(fold_answer(reply) != fold_answer(true) for reply, true in pairs):
         return
     new = [name for name in replies.rivals if name not in truth and EXTRA + name not in truth]
     if new and replies.guessed:
@@ -231,12 +221,11 @@ def _check_copy(replies: Replies, predicted: Predictions, truth: Columns) -> Non
 
 def _marks(join: _Join, truth: Columns) -> Float[np.ndarray, " questions"]:
     """Returns the file's marks, unless they fail replies that are the truth word for word."""
-    replies = join.replies
-    marks = np.where(join.rows >= 0, replies.rows["mark"][join.rows], np.nan)
+    replies, marks = join.replies, join.column("mark", np.nan)
     if not replies.marks:
         return marks
     if replies.marks.doubtful:
-        reply = columns.mapped(_folded, join.answers)
+        reply = columns.mapped(_folded, join.column("answer"))
         letters = columns.mapped(lambda text: text.strip("()").lower(), truth.get("letter", reply))
         is_true = reply == columns.mapped(_folded, truth["answer"])
         if "letter" in truth:
@@ -254,11 +243,10 @@ def _readings(candidates: Sequence[Replies], truth: Columns) -> list[Replies]:
     """Adds the joins that only the rows' content can make."""
     readings = []
     for replies in candidates:
-        is_enough = replies.key == ROW and (
-            not replies.doubtful or _join(replies, truth).agree.all()
-        )
+        by_row = replies.key == ROW
+        is_enough = by_row and (not replies.doubtful or _join(replies, truth).agree.all())
         rejoined = None if is_enough else by_content.joined(replies, truth)
-        if rejoined is None or replies.key == ROW:
+        if rejoined is None or by_row:
             readings.append(replies)
         if rejoined is not None:
             readings.append(rejoined)
@@ -279,9 +267,8 @@ def match(
 
     Args:
         candidates: The ways to read one model's files.
-        truth: One split's annotations.
         allow: The faults to go on despite. With `unanswered`, the caller drops missing questions.
-        split: Its name.
+        split: The name of the split that `truth` is.
         spare: Ids that the files may have beyond the split's, or True for any. Unless it is False,
             prompts that confirm the join also excuse any.
         hint: One more remedy for missing predictions.
@@ -294,19 +281,17 @@ def match(
     if spare is not False and join.confirmed:
         spare = True
     _check_ids(join, allow, spare, hint)
-    answers, absent = join.answers, join.rows < 0
+    answers, absent = join.column("answer"), join.rows < 0
     missing = columns.mapped(Failures(truth), answers, bool)
-    blank = columns.mapped(is_blank, answers, bool)
+    blank = columns.mapped(_BLANK.fullmatch, answers, bool)
     for kind, rows in (("blank", blank & ~absent), ("failed", missing & ~blank)):
         if ids := truth["question_id"][rows].tolist():
             console.warn(
                 f"{join.replies.origin}: {len(ids):,} {kind} ({some(ids)}), which answer nothing."
             )
-    places = np.where(absent | join.agree, "", join.replies.rows["place"][join.rows])
-    p_yes = np.where(absent, np.nan, join.replies.rows["p_yes"][join.rows])
-    answers = np.where(missing, "", answers)
-    marks = _marks(join, truth) if with_marks else np.full(len(answers), np.nan)
-    unknown = np.full(len(answers), np.nan)
+    places, p_yes = np.where(join.agree, "", join.column("place")), join.column("p_yes", np.nan)
+    answers, unknown = np.where(missing, "", answers), np.full(len(answers), np.nan)
+    marks = _marks(join, truth) if with_marks else unknown
     matched = Predictions(answers, missing, absent, blank & ~absent, places, p_yes, marks, unknown)
     _check_copy(join.replies, matched, truth)
     return matched

@@ -23,6 +23,7 @@ _NO_METRIC = re.compile(
 )
 _WORDS = {"true": 1.0, "false": 0.0}
 ROW = "row"  # As a key: the ids count the annotations' rows, from 0.
+_JOINS = ("question_id", "doc_id", "index", "custom_id")
 _IDS = ("qid", "id", "pair_id")
 _PROMPTS = ("question", "question.question", "doc.question", "prompt", "input")
 _IMAGES = ("image_id", "image", "image_path", "filename")
@@ -108,9 +109,6 @@ class Replies:
     marks: Marks | None = None  # Where the column `mark` came from.
     is_the_truth: bool = False  # Whether its answers' column was also read as the true answers.
 
-    def take(self, rows: np.ndarray) -> "Replies":
-        return dataclasses.replace(self, rows=columns.take(self.rows, rows))
-
 
 def replies_of(origin: object, ids: np.ndarray, answers: np.ndarray) -> Replies:
     rows = {"id": columns.texts(ids), "answer": columns.texts(answers)}
@@ -171,22 +169,17 @@ def _choose(table: Table, for_truth: Collection[str], has_truth: bool, marks: Ma
     return names[likely[0]]
 
 
-def _unwrapped(cell: Any) -> Any:
-    """Returns what a list of at most one item holds, even if it was printed as text."""
-    if isinstance(cell, str) and _ONE_TEXT.fullmatch(cell):
-        cell = unprinted(cell)
-    if isinstance(cell, list) and len(cell) < 2:
-        return cell[0] if cell else None
-    return cell
-
-
 def _answers(table: Table, column: str) -> list[str]:
     cells = table.cells(column)
     # Only a whole column is taken for printed lists: a model may write anything in one cell.
     if all(isinstance(unprinted(cell), list) or not cell_text(cell) for cell in cells):
         cells = list(map(unprinted, cells))
-    cells = list(map(_unwrapped, cells))
-    for index, cell in enumerate(cells):
+    answers = []
+    for index, written in enumerate(cells):
+        is_printed = isinstance(written, str) and _ONE_TEXT.fullmatch(written)
+        cell = unprinted(written) if is_printed else written
+        if isinstance(cell, list) and len(cell) < 2:  # Tools wrap a lone reply in a list.
+            cell = cell[0] if cell else None
         if isinstance(cell, list | dict):
             parts = ["0"]
             if isinstance(cell, dict):
@@ -194,7 +187,8 @@ def _answers(table: Table, column: str) -> list[str]:
             flag = f"--columns=prediction={table.origins.get(column, column)}.{parts[0]}"
             message = f"the prediction is not one text. Name the part that is, as in {flag}."
             raise table.error(index, message)
-    return [composed(cell_text(cell)) for cell in cells]
+        answers.append(composed(cell_text(cell)))
+    return answers
 
 
 def _probabilities(table: Table) -> np.ndarray:
@@ -220,9 +214,7 @@ def _from_batch(table: Table) -> Table:
     """A batch's replies come in any order, each under its `custom_id`. A failed one has none."""
     if "question_id" not in table.names or table.origins.get("question_id") == "id":
         table = table.taking({"question_id": "custom_id"})
-    is_nested = any(
-        isinstance(cell, dict) for cell in table.cells("response") + table.cells("result")
-    )
+    is_nested = dict in map(type, table.cells("response") + table.cells("result"))
     if not is_nested or "prediction" in table.chosen:
         return table
     parts = ([field(record, path) for path in _IN_BATCH] for _, record in table.records)
@@ -247,39 +239,29 @@ class _Key(NamedTuple):
     doubtful: bool = False
 
 
-def _by_id(table: Table) -> Iterator[_Key]:
-    origin, ids = table.origins.get("question_id", "question_id"), table.required("question_id")
-    yield _Key(origin, EXTRA + origin, ids, origin in ("index", "doc.id", "doc_id"))
-    if origin == "custom_id":  # As "request-17", for the question 17.
-        yield _Key(origin, EXTRA + origin, [re.sub(r"^[A-Za-z]+[-_]", "", key) for key in ids])
-
-
-def _by_doc_id(table: Table) -> Iterator[_Key]:
-    """lmms-eval numbers the rows. Some versions also keep their ids, further in."""
-    paths = [*(f"{name}.question_id" for name in table.names), "doc.id"]
-    for path, ids in _full_columns(table, paths):
-        yield _Key(path, EXTRA + path.partition(".")[2], ids, path == "doc.id")
-    for means in (ROW, EXTRA + "doc_id"):
-        yield _Key("doc_id", means, table.required("doc_id"), doubtful=True)
-
-
-def _by_index(table: Table) -> Iterator[_Key]:
-    return (_Key("index", key, table.required("index"), True) for key in (EXTRA + "index", ROW))
-
-
-# The first of these columns that a file has says how its rows are joined.
-_JOINS = {"question_id": _by_id, "doc_id": _by_doc_id, "index": _by_index}
-
-
 def _keys(table: Table, has_truth: bool) -> list[_Key]:
     numbers = list(map(str, range(len(table.records))))
     if has_truth:
         return [_Key("each row itself", ROW, numbers)]
     if all(re.fullmatch(r"\d+", text) for text in table.texts("doc_id")):
         table.records.sort(key=lambda row: int(cell_text(row[1]["doc_id"])))
-    for column, keys in _JOINS.items():
-        if column in table.names:
-            return list(keys(table))
+    if "question_id" in table.names:
+        origin, ids = table.origins.get("question_id", "question_id"), table.required("question_id")
+        keys = [_Key(origin, EXTRA + origin, ids, origin in ("index", "doc.id", "doc_id"))]
+        if origin == "custom_id":  # As "request-17", for the question 17.
+            keys.append(keys[0]._replace(ids=[re.sub(r"^[A-Za-z]+[-_]", "", key) for key in ids]))
+        return keys
+    if "doc_id" in table.names:  # lmms-eval numbers the rows. Some versions also keep their ids.
+        paths = [*(f"{name}.question_id" for name in table.names), "doc.id"]
+        inner = [
+            _Key(path, EXTRA + path.partition(".")[2], ids, doubtful=path == "doc.id")
+            for path, ids in _full_columns(table, paths)
+        ]
+        ids = table.required("doc_id")
+        return inner + [_Key("doc_id", key, ids, doubtful=True) for key in (ROW, EXTRA + "doc_id")]
+    if "index" in table.names:
+        ids = table.required("index")
+        return [_Key("index", key, ids, doubtful=True) for key in (EXTRA + "index", ROW)]
     if "question" not in table.names:  # As POPE's answers have.
         raise table.missing(["question_id"])
     return [_Key("the order of lines", ROW, numbers, doubtful=True)]
@@ -295,7 +277,7 @@ def read(
     aliases = {"question_id": (*_IDS, *renames.columns_for("pair_id"))}
     if not has_truth:
         renames = renames.with_places_for("question_id", "prediction", "p_yes", "mark")
-    table = read_table(path, marks=[*_JOINS, "custom_id"], aliases=aliases, renames=renames)
+    table = read_table(path, marks=_JOINS, aliases=aliases, renames=renames)
     if "custom_id" in table.names:
         table = _from_batch(table)
     keys, marks = _keys(table, has_truth), marks_in(table)

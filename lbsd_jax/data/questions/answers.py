@@ -95,11 +95,8 @@ def _parted_at_hashes(cells: list[Any]) -> list[Any]:
 def _are_votes_for(main: Answers, lists: Answers) -> bool:
     """Tells whether lists include the main answer and often repeat, which options never do."""
     fold = functools.cache(wording.fold_answer)
-    pairs = [
-        ([*map(fold, answer)], [*map(fold, listed)])
-        for answer, listed in zip(main, lists, strict=True)
-        if answer and listed
-    ]
+    both = (pair for pair in zip(main, lists, strict=True) if all(pair))
+    pairs = [([*map(fold, answer)], [*map(fold, listed)]) for answer, listed in both]
     if all(answer == listed for answer, listed in pairs):
         return True
     some_repeat = any(len(set(listed)) < len(listed) for _, listed in pairs)
@@ -133,21 +130,24 @@ def human_answers(table: Table) -> Answers:
 
 def _tell_assumptions(table: Table, answers: np.ndarray) -> None:
     """Says how cells were read that could also have been meant otherwise."""
-    if assumption := vqa.assumption(answers):
-        console.note(f"{table.source}: {assumption}")
-        return
-    if answers.shape[1] > 1:
-        return
-    if "answers" in table.names:
-        mark, remedy = ",", "Put | between several."
-    else:
+    if answers.shape[1] == 1:
         column = table.origins.get("answer", "answer")
-        mark, remedy = (
-            rf"\||{_HASH.pattern}",
-            f"If it lists several, give --columns=answers={column}.",
+        mark = rf"\||{_HASH.pattern}"
+        remedy = f"If it lists several, give --columns=answers={column}."
+        if "answers" in table.names:
+            mark, remedy = ",", "Put | between several."
+        if examples := [answer for answer in answers[:, 0] if re.search(mark, answer)]:
+            console.warn(f"{table.source}: {examples[0][:60]!r} is taken as one answer. {remedy}")
+    elif not vqa.are_votes(answers):
+        console.note(
+            f"{table.source}: Its lists are taken as accepted answers, each of which is right, "
+            "since people's votes would repeat."
         )
-    if examples := [answer for answer in answers[:, 0] if re.search(mark, answer)]:
-        console.warn(f"{table.source}: {examples[0][:60]!r} is taken as one answer. {remedy}")
+    elif not vqa.are_ten_votes(answers):
+        console.note(
+            f"{table.source}: Answers repeat within its lists, so they are taken as people's "
+            "votes: the commonest is right, and the others get a share."
+        )
 
 
 def answer_columns(table: Table, answers: Answers) -> Columns:
@@ -163,10 +163,8 @@ def answer_columns(table: Table, answers: Answers) -> Columns:
     padded = columns.padded(answers)
     _tell_assumptions(table, padded)
     stated, fold = table.texts("multiple_choice_answer"), functools.cache(wording.fold_answer)
-    main = [
-        text or statistics.mode(map(fold, listed))
-        for text, listed in zip(stated, answers, strict=True)
-    ]
+    rows = zip(stated, answers, strict=True)
+    main = [text or statistics.mode(map(fold, listed)) for text, listed in rows]
     derived = columns.mapped(wording.answer_type, columns.texts(main))
     typed = zip(table.texts("answer_type"), derived, strict=True)
     types = (kind.strip().lower() or derived_kind for kind, derived_kind in typed)

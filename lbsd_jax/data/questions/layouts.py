@@ -43,20 +43,23 @@ class Layout(NamedTuple):
 
 def _from_pictures(table: Table) -> Table | None:
     """Without ids, pictures go by their paths, or by digests if those do not tell them apart."""
-    for column in ("picture", "image_id", *table.names):
-        cells = table.cells(column)
-        if embedded.picture_in(next(filter(None, cells), None), table.source):
-            break
-    else:
+    by_column = {}
+    for name in ("picture", "image_id", *table.names):
+        if embedded.picture_in(next(filter(None, cells := table.cells(name)), None), table.source):
+            by_column[name] = cells
+    if not by_column:
         return None
-    if several := sum(isinstance(cell, list) and len(cell) > 1 for cell in cells):
+    rows = zip(*by_column.values(), strict=True)
+    counts = (sum(len(c) if isinstance(c, list) else bool(c) for c in row) for row in rows)
+    if several := sum(count > 1 for count in counts):
         console.warn(f"{table.source}: {several:,} rows have several pictures. The first is used.")
+    column, cells = next(iter(by_column.items()))
     pictures = [embedded.picture_in(cell, table.source) for cell in cells]
     if "image_id" in table.names and column != "image_id":
         return table.setting(picture=pictures)
     named = [(p.get("path") or "", p.digest) if p else ("", "") for p in pictures]
-    counts = collections.Counter(path for path, _ in set(named))
-    ids = [path if path and counts[path] == 1 else digest or path for path, digest in named]
+    uses = collections.Counter(path for path, _ in set(named))
+    ids = [path if path and uses[path] == 1 else digest or path for path, digest in named]
     return table.setting(picture=pictures, image_id=ids)
 
 

@@ -1,6 +1,7 @@
 """Tables whose rows hold several questions: a picture's list of them, or a conversation's turns."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -50,9 +51,8 @@ def from_lxmert(table: Table) -> Table:
     """Both lists are kept under each source's name. Sentences without answers are captions."""
 
     def asked(record: Record, sentences: Any, labels: Record) -> list[Record]:
-        return [
-            row for name in labels for row in _paired(record, sentences.get(name), labels[name])
-        ]
+        sources = (_paired(record, sentences.get(name), labels[name]) for name in labels)
+        return list(itertools.chain(*sources))
 
     return _unnested(table, asked, "sentf", "labelf")
 
@@ -113,10 +113,8 @@ def _turns(record: Record, turns: list[Record]) -> list[Record]:
     if image := _image(record, turns):
         record["image_id"] = image
     record.pop("images", None)
-    key, exchanges = (
-        id_text(record.get("question_id", record.pop("id", None))),
-        [*_exchanges(turns)],
-    )
+    key = id_text(record.get("question_id", record.pop("id", None)))
+    exchanges = [*_exchanges(turns)]
     for number, exchange in enumerate(exchanges if key else (), 1):
         exchange["question_id"] = f"{key}-{number}" if len(exchanges) > 1 else key
     return exchanges

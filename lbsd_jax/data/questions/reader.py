@@ -189,7 +189,6 @@ def read_questions(
 
     Args:
         files: One table, or a file of questions and a file of their annotations in either order.
-        renames: The user's choice of columns.
         needs: Those of `image_id`, `question` and `answer` that every question must have.
         with_answers: Whether to read the answers. Without them, no row is left out.
         id_prefix: Stands before a row's number, in a table without ids.
