@@ -6,7 +6,9 @@ rivals at its own holdout score.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from statistics import harmonic_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -82,14 +84,11 @@ def compare(design: Design, split: str) -> list[Comparison]:
     if split in design.tests and others.any() and not others.all():
         subsets["other"] = others
     rules = ["official", "extracted"] if "normalised" in model.grades(split) else ["official"]
-    comparisons: list[Comparison] = []
-    for subset, rows in subsets.items():
-        for rule in rules:
-            comparisons += _compare_on(design, split, subset, rows, rule)
     explained = {(a.label, b.label): yes_no_gain(a, b, split) for a, b in pairs}
     return [
         pair if pair.subset else pair._replace(yes_no=explained[pair.model, pair.against])
-        for pair in comparisons
+        for subset, rule in itertools.product(subsets, rules)
+        for pair in _compare_on(design, split, subset, subsets[subset], rule)
     ]
 
 
@@ -184,12 +183,13 @@ def balance(design: Design, model: Model) -> dict[str, Interval]:
     """Returns the two splits' `harmonic_mean`, and the `reweighted` holdout if it has weights."""
     inside, outside = design.roles
     holdout, test = (design.shares_of(model, split)[design.headline] for split in design.roles)
-    mean = float(np.mean(list(map(statistics.harmonic_mean, holdout.by_seed, test.by_seed))))
+    seeds = zip(holdout.by_seed, test.by_seed, strict=True)
+    mean = float(np.mean([*map(harmonic_mean, seeds)]))
     scores = {"harmonic_mean": Interval(mean)}
     _, *first = statistics.interval(holdout, model.clusters(inside))
     _, *second = statistics.interval(test, model.clusters(outside))
     if None not in (*first, *second):
-        low, high = map(statistics.harmonic_mean, first, second)  # type: ignore[arg-type]
+        low, high = map(harmonic_mean, np.array([first, second]).T.tolist())
         scores["harmonic_mean"] = Interval(mean, min(low, mean), high)
 
     questions = model.first(inside).questions

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy  # It loads its parts when they are first used.
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
@@ -34,14 +33,6 @@ def rows_by_value(column: np.ndarray) -> dict[Any, np.ndarray]:
     codes, values = columns.factorize(column)
     parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
     return dict(zip(values, parts, strict=True))
-
-
-def _is_modal(types: np.ndarray, answers: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """Marks the answers that are the most frequent of their type, among the `counted` ones."""
-    codes, distinct = columns.factorize(answers)
-    codes = np.argsort(np.argsort(columns.texts(distinct)))[codes]  # Ties go by the alphabet.
-    counts = scipy.sparse.csr_array((counted.astype(float), (types, codes)))
-    return codes == counts.argmax(axis=1)[types]
 
 
 def _against_controls(model: Model, split: str) -> _Measures:
@@ -100,21 +91,15 @@ def _lean(model: Model, split: str) -> _Measures:
 
 
 def _habits(model: Model, split: str) -> _Measures:
-    """Measures how often it gives one answer for each question type, and the prior's."""
-    outcomes, answered = model.first(split), model.answered(split)
-    answers, truths, prior = beside_the_prior(model, split)
-    questions, is_prior = outcomes.questions, answers == prior
-    types = columns.factorize(questions["question_type"])[0]
-    yield "fixed", Share(np.array([_is_modal(types, seed, answered) for seed in answers]), answered)
-    yield "truth_fixed", Share(_is_modal(types, truths, answered), answered)
-    yield "says_prior", Share(is_prior, answered)
-    wrong = answered & ~model.is_right(split)
+    """Measures how many of its answers, and of its wrong ones, are the prior's."""
+    answers, _, prior = beside_the_prior(model, split)
+    yield "says_prior", Share(answers == prior, model.answered(split))
+    wrong = model.answered(split) & ~model.is_right(split)
     if wrong.any(axis=1).all():
-        yield "wrong_is_prior", Share(is_prior, wrong)
+        yield "wrong_is_prior", Share(answers == prior, wrong)
 
 
 def _common_and_rare(model: Model, split: str) -> _Measures:
-    """Measures how often it is right on common answers, and on rare ones."""
     questions, answered = model.first(split).questions, model.answered(split)
     strata, is_common = questions["stratum"], questions["is_common"]
     common, rare = is_common & answered, ~is_common & answered
@@ -130,7 +115,6 @@ def _common_and_rare(model: Model, split: str) -> _Measures:
 
 
 def _without_the_image(model: Model, split: str) -> _Measures:
-    """Measures what it loses to shuffled images and to a blank one."""
     for mode in (SHUFFLED, BLANK):
         if mode not in model.modes(split):
             continue

@@ -57,11 +57,6 @@ class Model:
     def marked(self) -> str:
         return self.label + self.mark
 
-    @property
-    def brief(self) -> str:
-        """Its name in a figure, where there is little room."""
-        return self.label + self.remark
-
     def shares_seeds(self, other: "Model") -> bool:
         """Runs of one seed see the same batches, so they are compared as pairs.
 

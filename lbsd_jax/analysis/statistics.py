@@ -234,10 +234,6 @@ def with_questions(gain: Gain, margins: Sequence[float | None]) -> Gain:
     return Gain(gain.value, margin, float(2 * scipy.special.ndtr(-_Z * abs(gain.value) / margin)))
 
 
-def harmonic_mean(id_score: float, ood_score: float) -> float:
-    return 2 * id_score * ood_score / (id_score + ood_score) if id_score + ood_score else 0.0
-
-
 def holm(gains: Sequence[Gain]) -> list[Gain]:
     """Corrects each p for multiple comparisons, so that any false verdict has a chance of 5%."""
     tested = sorted((gain.p, place) for place, gain in enumerate(gains) if gain.p is not None)

@@ -116,7 +116,6 @@ def score_table(
 
 
 def without_intervals(table: Table, *, but: str) -> Table:
-    """Returns the table with bare figures in every column but one."""
 
     def bare(cell: Cell, column: str) -> Cell:
         if isinstance(cell, str) or column == but:

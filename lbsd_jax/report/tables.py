@@ -80,7 +80,6 @@ def _in_a_word(verdict: Verdict) -> str:
 
 
 def verdict_table(analysis: Analysis, split: str) -> Table | None:
-    """Returns each model's three verdicts, and the effects that they rest on."""
     result, rows = analysis.splits[split], []
     for model in analysis.judged:
         verdicts = result.verdicts[model.label]

@@ -143,7 +143,6 @@ def test_numbers_that_one_can_check_on_paper():
     assert (mean, margin) == pytest.approx((3, 4.3027 * (7 / 3) ** 0.5), rel=1e-4)
     corrected = statistics.holm([Gain(1, 1, p) for p in (0.04, None, 0.01, 0.03)])
     assert [gain.p for gain in corrected] == pytest.approx([0.06, None, 0.03, 0.06])
-    assert statistics.harmonic_mean(56.35, 52.01) == pytest.approx(54.09, abs=0.005)
 
 
 def test_calibration_coverage_and_auroc():

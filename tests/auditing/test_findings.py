@@ -24,17 +24,16 @@ def results(request):
 
 
 @pytest.mark.parametrize(
-    ("model", "beats_blind", "leans", "guesses"),
+    ("model", "beats_blind", "leans"),
     [
-        ("prior", "no", "yes", True),
-        ("inverse", "no", "no", True),
-        ("oracle", "yes", "no", False),
-        ("half", "yes", "yes", False),
+        ("prior", "no", "yes"),
+        ("inverse", "no", "no"),
+        ("oracle", "yes", "no"),
+        ("half", "yes", "yes"),
     ],
 )
-def test_planted_models_get_the_right_verdicts(results, model, beats_blind, leans, guesses):
+def test_planted_models_get_the_right_verdicts(results, model, beats_blind, leans):
     assert [*results["verdicts"]["test"][model].values()] == [beats_blind, leans, "unknown"]
-    assert ("It guesses" in " ".join(results["findings"][model])) == guesses
 
 
 def test_the_priors_source_and_the_missing_passes_are_named(results):
@@ -176,9 +175,8 @@ def test_models_without_a_lean_or_a_lead_are_seldom_given_one():
     ],
     ids=["a strong prior", "failed calls", "one image"],
 )
-def test_right_answers_are_never_called_guesses(rows, model):
+def test_right_answers_lead_every_blind_guess(rows, model):
     results = planted.audit(rows, m=model)
-    assert "It guesses" not in " ".join(results["findings"]["m"])
     assert results["evidence"]["test"]["m"]["beats_blind"]["effect"]["value"] > 0
 
 

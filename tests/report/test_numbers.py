@@ -49,7 +49,6 @@ def test_an_audits_numbers():
         "prior_over_other": 100 * (3 / 4 - 1 / 8),
         "common": 100 * 1 / 2,
         "rare": 100 * 1 / 4,
-        "fixed": 100 * 4 / 6,
         "over_best_fixed": 100 * (2 - 3) / 6,
     }
     measured = {name: results["diagnosis"]["test"]["m"][name]["value"] for name in expected}

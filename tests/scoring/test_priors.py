@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lbsd_jax import columns
-from lbsd_jax.analysis.controls.ceiling import blind_ceiling
+from lbsd_jax.analysis.controls.priors import blind_ceiling
 from lbsd_jax.data.vocabulary import Vocabulary
 from lbsd_jax.scoring import priors
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from lbsd_jax import columns
-from lbsd_jax.analysis.controls import ceiling
+from lbsd_jax.analysis.controls import priors
 from lbsd_jax.analysis.controls.priors import (
     UNKNOWN_OPTIONS,
     QuestionOnly,
@@ -84,7 +84,7 @@ class Priors:
 
     def best_fixed(self) -> np.ndarray:
         """Returns each type's best answer. They are chosen by the truth, so they give a bound."""
-        return choices.chosen(ceiling.best_answers(self._labels), self._split)
+        return choices.chosen(priors.best_answers(self._labels), self._split)
 
     def chance(self) -> Float[np.ndarray, " questions"]:
         """Returns the mean score of the type's answers of the right kind, or of the options."""

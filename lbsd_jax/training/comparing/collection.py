@@ -63,13 +63,6 @@ class SeedGroup(Model):
         self.scores_only = name == "ensemble" or list(self.variant) == ["estimate_priors"]
 
     @property
-    def brief(self) -> str:
-        if "logit_adjustment" not in self.variant or self.is_renamed:
-            return self.label
-        name = self.label.removesuffix(variant_remark(self.variant))
-        return f"{name} at t={self.variant['logit_adjustment']:g}"
-
-    @property
     def is_plain(self) -> bool:
         """Whether it does nothing about the prior."""
         alone = self.config.students == ("plain",) and self.config.use_images

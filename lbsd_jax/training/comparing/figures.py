@@ -48,7 +48,6 @@ def _draw_rivals(panel: Axes, section: Section, corners: np.ndarray | None) -> N
 
 
 def tradeoff_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws each method's test score against its holdout score."""
     if len(section.roles) < 2:
         return
     (figure, (panel,)), note = panels(1, 3), OVER_SEEDS
@@ -108,7 +107,6 @@ def sweep_figures(section: Section, analysis: Analysis) -> Drawings:
 
 
 def curves_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws the loss, the holdout score, KL and GU over the epochs."""
     titles = {"loss_1": "training loss", "holdout/student_1": "holdout (%)"}
     titles |= {"kl": "KL between students", "gu": "GU"}
     histories = [[run.history() for run in group.runs] for group in section.rows]
@@ -156,7 +154,6 @@ def uncertainty_figure(section: Section, analysis: Analysis) -> Drawings:
 
 
 def position_figure(section: Section, analysis: Analysis) -> Drawings:
-    """Draws SQuAD's F1 by the sentence that holds the answer."""
     if "dev" not in section.splits or "answer_sentence" not in section.questions("dev"):
         return
     sentences = np.minimum(section.questions("dev")["answer_sentence"], 5)

@@ -3,13 +3,13 @@
 import csv
 import itertools
 from collections.abc import Mapping, Sequence
+from statistics import harmonic_mean
 
 import numpy as np
 
-from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.analysis import Analysis
 from lbsd_jax.analysis.comparisons import LEADS
-from lbsd_jax.analysis.statistics import Interval
+from lbsd_jax.analysis.statistics import Interval, with_seeds
 from lbsd_jax.report import latex
 from lbsd_jax.report.formats import Figures, Table, score_table, shown
 from lbsd_jax.report.latex import Places, Row
@@ -29,7 +29,7 @@ def _with_labels(group: SeedGroup, titles: Mapping[str, str], headline: str) -> 
         seeds = np.array([seed[split]["scores"][headline] for seed in stored])
         bounds = [[seed[split][bound] for seed in stored] for bound in ("low", "high")]
         score = Interval(seeds.mean(), *(None if None in b else np.mean(b) for b in bounds))
-        scores[titles[split]] = statistics.with_seeds(score, seeds)
+        scores[titles[split]] = with_seeds(score, seeds)
         name = f"for reference: {group.label} with {stored[0][split]['labels']} labels of test"
     return ([name, str(len(stored))], scores) if scores else None
 
@@ -62,7 +62,6 @@ def headline_table(section: Section, analysis: Analysis) -> Table:
 
 
 def seeing_table(analysis: Analysis) -> Table | None:
-    """Returns each method's leads over the rivals that only shift the prior."""
     if not any(analysis.leads.values()):
         return None
     rows = []
@@ -97,14 +96,13 @@ def gap_table(analyses: Sequence[tuple[Section, Analysis]]) -> Table | None:
             if same_settings and group.variant == twin.variant:
                 test = of_changed.score(changed.roles[-1], group.label)
                 val = of_usual.score(usual.roles[-1], twin.label)
-                mean = statistics.harmonic_mean(val.value, test.value)
+                mean = harmonic_mean([val.value, test.value])
                 cells = shown(test), shown(val), shown(val.value - test.value), shown(mean)
                 rows.append([group.label + (group.mark or twin.mark), *cells])
     return Table("gap", "Across the two benchmarks", note, header, rows) if rows else None
 
 
 def published_table(section: Section) -> Table | None:
-    """Returns the papers' figures on the benchmark, marked as not measured here."""
     if not section.benchmark.published:
         return None
     header, *listed = csv.reader(section.benchmark.published.read_text("utf-8").splitlines())
@@ -121,7 +119,6 @@ def published_table(section: Section) -> Table | None:
 
 
 def theorem_table(analysis: Analysis) -> Table | None:
-    """Returns how well each pair's disagreement and uncertainty foretell its errors."""
     rows = []
     for split in reversed(analysis.design.roles):
         for label, measures in analysis.splits[split].theorem.items():

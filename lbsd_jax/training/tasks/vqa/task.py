@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import summary
-from lbsd_jax.analysis.controls import ceiling
 from lbsd_jax.analysis.controls import priors as controls
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import Optimisation, Recipe, VqaSettings
@@ -275,7 +274,7 @@ class Vqa(Task):
         return adaptation.Labels(probabilities, truths, self.vocabulary.type_ids(split), groups)
 
     def ceiling(self, train: Columns, test: Columns) -> list[list[float]]:
-        return ceiling.blind_ceiling(train, test).tolist()
+        return controls.blind_ceiling(train, test).tolist()
 
     def illustrations(
         self, dataset: Dataset, outcomes: Outcomes, attention: np.ndarray | None
