@@ -90,6 +90,31 @@ def test_a_stored_export_gives_its_runs_answer():
     assert model.results["scores"]["test"]
 
 
+def test_what_the_last_release_wrote_opens(tmp_path):
+    stored = shutil.copytree(HERE / "stored/release-59b2da8", tmp_path / "stored")
+    first = json.loads((HERE / "stored/format-1/run/predictions/test.json").read_text())[0]
+    assert "lbsd-jax 0.1.0" in (stored / "export/README.md").read_text()
+    model = lbsd_jax.load(stored / "export")
+    assert model.ask(toy.features(41), "What color is it?").answer == first["answer"]
+
+    def never_asked(photos, questions):
+        pytest.fail("The stored answers were not used.")
+
+    table, hard = stored / "test.jsonl", stored / "inspection/subsets/hard.json"
+    places = table, HERE / "stored/audit-2/images", stored / "audit"
+    found = lbsd_jax.audit({"m": never_asked}, *places, subset=hard, resume=True).results
+    truths = [json.loads(line)["answer"] for line in table.read_text().splitlines()]
+    always_red = 100 * truths.count("red") / len(truths)
+    assert found["scores"]["test"]["m"]["overall"] == pytest.approx(always_red, abs=0.01)
+    assert found["splits"]["test-hard"]["questions"] == 32
+    assert lbsd_jax.inspect(test=table, out=stored / "inspection").results["format"] == 2
+
+
+def test_an_exports_card_asks_for_this_release(tmp_path):
+    card = lbsd_jax.load(HERE / "stored/format-1/run").export(tmp_path / "model") / "README.md"
+    assert f"Install lbsd-jax {lbsd_jax.__version__} or later" in card.read_text()
+
+
 @pytest.fixture
 def stored_study(tmp_path):
     """Two seeds with an extra column and an unused import. `evaluate` overwrote the second."""
