@@ -24,10 +24,12 @@ from lbsd_jax.cli.experiment import FLAGS
 from lbsd_jax.training.comparing.collection import collect
 from lbsd_jax.training.comparing.design import analysis_of
 from lbsd_jax.training.comparing.tables import headline_table
+from lbsd_jax.training.recipes import resolve
 from tests import toy
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*MANUAL, ROOT / "CHANGELOG.md"]
 
 
 def blocks(page, language):
@@ -72,6 +74,61 @@ def test_links_and_flag_files_exist(page):
 def test_tables_have_as_many_cells_in_each_row(page):
     for table in re.findall(r"(?:^\|.*\n)+", page.read_text("utf-8"), re.MULTILINE):
         assert len({len(re.findall(r"(?<!\\)\|", row)) for row in table.splitlines()}) == 1, table
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_lines_outside_tables_are_short(page):
+    if page.name in ("speed.md", "accelerators.md"):
+        pytest.skip("Not wrapped yet.")
+    lines = page.read_text("utf-8").splitlines()
+    assert not [line for line in lines if len(line) > 120 and not line.startswith("|")]
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_paths_and_modules_of_ours_exist(page):
+    text, package = page.read_text("utf-8"), ROOT / "lbsd_jax"
+    folders = {path.name for path in package.iterdir()} | {
+        "lbsd_jax",
+        "experiments",
+        "tests",
+        ".ci",
+    }
+    for path in re.findall(r"`([\w.]+/[\w./]*)`", text):
+        is_written = path.startswith("data/downloads") or path.endswith(".html")
+        if path.endswith(".py") or (path.split("/")[0] in folders and not is_written):
+            assert (ROOT / path).exists() or (package / path).exists(), path
+    for module in re.findall(r"(?:-m|^from) ((?:experiments|lbsd_jax)\.[a-z0-9_.]+)", text, re.M):
+        path = ROOT.joinpath(*module.split("."))
+        assert path.is_dir() or path.with_suffix(".py").exists(), module
+
+
+def test_the_changelog_opens_with_this_release():
+    releases = re.findall(r"^## (.+)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)
+    assert releases[0] == lbsd_jax.__version__
+
+
+def as_typed(value):
+    if isinstance(value, tuple):
+        return ",".join(value)
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
+def test_the_documented_defaults_are_the_codes():
+    page = (ROOT / "docs/reference/flags.md").read_text("utf-8")
+    vqa, *text = (resolve(lbsd_jax.Config(dataset=name)) for name in ("vqacp_v2", "squad", "nli"))
+    for name, cell in re.findall(r"^\| `--(\w+)` \|([^|]*)\|", page, re.MULTILINE):
+        values = [getattr(vqa, name, FLAGS[name].default)]
+        if values == [None]:
+            values = [getattr(config, name, None) for config in text]
+        expected = [as_typed(value) for value in dict.fromkeys(values) if value not in (None, ())]
+        assert cell.strip(), name
+        assert name == "dataset" or re.findall(r"`(.+?)`", cell) == expected, name
+    names = re.findall(r"`(\w+)`", re.search(r"^\| Recipe .*", page, re.MULTILINE)[0])
+    recipes = re.findall(r"^\| `--(\w+)=(\w+)` \| (.*) \|", page, re.MULTILINE)
+    assert recipes
+    for flag, value, cells in recipes:
+        config = resolve(lbsd_jax.Config(**{flag: value}))
+        assert cells.split(" | ") == [as_typed(getattr(config, name)) for name in names]
 
 
 def test_every_flag_and_public_name_is_documented():
@@ -249,7 +306,7 @@ def test_the_deployment_tutorial(tmp_path):
 @pytest.mark.download
 def test_the_audit_tutorial(tmp_path):
     pytest.importorskip("transformers")
-    printed, _ = follow("audit", tmp_path, ("--sample=60", "--sample=6"))
+    printed, _ = follow("audit", tmp_path, ("--sample=200", "--sample=6"))
     for words in ("extracted, blank image", "calibration", "The blank contrast"):
         assert words in printed
     results = json.loads((tmp_path / "audit/audit.json").read_text())
@@ -270,13 +327,34 @@ def test_the_inspection_tutorial(tmp_path):
 
 
 def test_the_readmes_commands_are_those_of_tested_pages():
-    tested = ["tutorials/audit", "tutorials/inspect", "how-to/benchmark"]
+    tested = ["tutorials/audit", "tutorials/inspect"]
     known = "".join(block for page in tested for block in blocks(f"docs/{page}.md", "sh"))
-    assert set("".join(blocks("README.md", "sh")[1:]).splitlines()) <= set(known.splitlines())
+    _, experiment, others = blocks("README.md", "sh")
+    assert set(others.splitlines()) <= set(known.splitlines())
+    # tests/cli/test_download.py runs the first to its end, from a local mirror.
+    assert experiment == "python -m experiments.vqacp_v2 --flagfile=lmh.flags --download\n"
+
+
+def test_the_readmes_example_learns():
+    names = {}
+    exec(blocks("README.md", "python")[0], names)
+    state, first = names["state"], names["metrics"]
+    for _ in range(20):
+        state, last = names["step"](state, names["batch"], jax.random.key(1))
+    assert last["loss_1"] < first["loss_1"] and last["loss_2"] < first["loss_2"]
+
+
+@pytest.mark.slow
+def test_make_run_ends_with_a_table_and_a_written_report(tmp_path):
+    printed = shell("python -m experiments.first_run --epochs=2", tmp_path)
+    test_scores = dict(re.findall(r"^(\w.*?) +[\d.]+ +([\d.]+) +[\d.]+$", printed, re.MULTILINE))
+    assert list(test_scores) == ["plain", "LBSD", "plain with 100 labels", "blind guess"]
+    assert float(test_scores["plain with 100 labels"]) > float(test_scores["plain"]) + 10
+    assert "epoch" not in printed and (tmp_path / printed.split()[-1]).is_file()
 
 
 def test_the_manual_stays_short():
-    assert sum(len(page.read_text("utf-8").split()) for page in PAGES[2:]) <= 20_400
+    assert sum(len(page.read_text("utf-8").split()) for page in MANUAL) <= 20_000
 
 
 @pytest.mark.real_data
