@@ -10,8 +10,9 @@ from lbsd_jax import columns
 from lbsd_jax.analysis import comparisons, corrections, groups, statistics, uncertainty
 from lbsd_jax.analysis.collapse import trade_off
 from lbsd_jax.analysis.comparisons import Comparison
+from lbsd_jax.analysis.controls.priors import types_are_coarse
 from lbsd_jax.analysis.corrections import Calibrated, Correction
-from lbsd_jax.analysis.diagnosis import Diagnosis, diagnose, types_are_coarse
+from lbsd_jax.analysis.diagnosis import Diagnosis, diagnose
 from lbsd_jax.analysis.models import Design, Model
 from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.analysis.verdicts import Verdict, Verdicts, judge

@@ -12,20 +12,12 @@ from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
 from lbsd_jax.analysis.controls.priors import UNKNOWN_OPTIONS, YES_NO
 from lbsd_jax.analysis.models import Model, Pairs
-from lbsd_jax.columns import Columns
 from lbsd_jax.scoring.outcomes import BLANK, BOUND, CONTROL, LETTER, SHUFFLED, Share
 
 # A `Gain` if the measure's name has `over` in it, or else an `Interval`.
 Diagnosis = dict[str, Any]
 # Each measure's name, with its share, or with two shares whose difference it is.
 _Measures = Iterator[tuple[str, Share] | tuple[str, Share, Share]]
-_FEWEST_OF_A_TYPE = 5  # On average. With fewer, the type all but names the question.
-
-
-def types_are_coarse(questions: Columns) -> bool:
-    """Tells whether the question types are few enough for a fixed guess to mean something."""
-    types = set(questions["question_type"].tolist())
-    return len(types) * _FEWEST_OF_A_TYPE <= columns.length(questions)
 
 
 def rows_by_value(column: np.ndarray) -> dict[Any, np.ndarray]:

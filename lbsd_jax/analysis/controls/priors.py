@@ -7,7 +7,6 @@ import scipy  # It loads its parts when they are first used.
 from jaxtyping import Float, Int
 
 from lbsd_jax import columns
-from lbsd_jax.analysis.diagnosis import types_are_coarse
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.vocabulary import PAD, SPECIAL_WORDS, Vocabulary
 from lbsd_jax.scoring.vqa import ANSWER_TYPES
@@ -16,6 +15,7 @@ from lbsd_jax.scoring.wording import answer_type, fold_answer
 YES_NO, UNKNOWN_OPTIONS = 0, -1  # Answer sets. One of n known options is -n.
 Table = Float[np.ndarray, "types answers"]  # Its last row is the prior of all questions.
 _CHUNK = 4096
+_FEWEST_OF_A_TYPE = 5  # On average. With fewer, the type all but names the question.
 _COMMON = 1.2  # Times the mean count of a type's answers, as in GQA-OOD.
 
 
@@ -97,6 +97,12 @@ def rarity(vocabulary: Vocabulary, priors: Table, split: Columns) -> Columns:
         "answer_set": np.where(kinds == 0, YES_NO, strata),
         "alternatives": alternatives.astype(int),
     }
+
+
+def types_are_coarse(questions: Columns) -> bool:
+    """Tells whether the question types are few enough for a fixed guess to mean something."""
+    types = set(questions["question_type"].tolist())
+    return len(types) * _FEWEST_OF_A_TYPE <= columns.length(questions)
 
 
 def _everything(*splits: Columns) -> Vocabulary:
