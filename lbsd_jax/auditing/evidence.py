@@ -113,8 +113,7 @@ def read_replies(passes: Passes, truth: Annotations, renames: Renames) -> dict[K
     replies = {}
     for mode, models in passes.items():
         for model, paths in models.items():
-            run = run_in(paths)
-            if run is None:
+            if (run := run_in(paths)) is None:
                 replies[mode, model] = truth.replies(paths, renames)
                 continue
             replies[mode, model] = _replies_of_run(run, SHUFFLED if mode == SHUFFLED else DEBIASED)
@@ -154,18 +153,14 @@ def only_answered(evidence: Evidence, name: str) -> Evidence:
     return evidence.take(answered)
 
 
-def with_subsets(
-    splits: Mapping[str, Evidence], subsets: Mapping[str, set[str]]
-) -> dict[str, Evidence]:
-    """Returns the splits, and after them each subset of their question ids as a split."""
-    extended = dict(splits)
-    for name, split in splits.items():
-        for subset, ids in subsets.items():
-            listed = columns.mapped(ids.__contains__, split.truth["question_id"], bool)
-            rows = together.widened(listed, split.truth)
-            if rows.any():
-                extended[f"{name}-{subset}"] = split.take(rows)
-    return extended
+def subsets_of(splits: Mapping[str, Evidence], ids: Mapping[str, set[str]]) -> dict[str, Evidence]:
+    """Returns, as a split of its own, each split's part of each named set of question ids."""
+    subsets = {}
+    for (name, split), subset in itertools.product(splits.items(), ids):
+        listed = columns.mapped(ids[subset].__contains__, split.truth["question_id"], bool)
+        if listed.any():
+            subsets[f"{name}-{subset}"] = split.take(together.widened(listed, split.truth))
+    return subsets
 
 
 def read_subsets(arguments: Sequence[str], truth: Annotations) -> dict[str, set[str]]:
@@ -181,11 +176,8 @@ def pooled(splits: Sequence[Evidence]) -> Evidence | None:
     held = [set(zip(*(split.truth[key] for key in keys), strict=True)) for split in splits]
     if len(splits) < 2 or any(a <= b for a, b in itertools.permutations(held, 2)):
         return None
-    answers = {}
-    for key in splits[0].answers:
-        answers[key] = Predictions(
-            **columns.stacked([vars(split.answers[key]) for split in splits])
-        )
+    parts = {key: [vars(split.answers[key]) for split in splits] for key in splits[0].answers}
+    answers = {key: Predictions(**columns.stacked(parts[key])) for key in parts}
     return Evidence(columns.stacked([split.truth for split in splits]), answers)
 
 

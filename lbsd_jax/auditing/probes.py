@@ -16,9 +16,9 @@ from lbsd_jax import columns, console
 from lbsd_jax.auditing.request import ProbeRequest
 from lbsd_jax.benchmarks.annotations import Annotations, read_annotations
 from lbsd_jax.columns import Columns
-from lbsd_jax.data.pictures import Album
+from lbsd_jax.data.pictures import Album, blank_image, read_photo
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import embedded, files, photos, storage
+from lbsd_jax.io import files, parquet, storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
 from lbsd_jax.scoring import together, wording
@@ -50,15 +50,15 @@ class Probe(NamedTuple):
 
 def picture_digest(image_id: str, album: Album) -> str:
     """Returns a digest of a photograph's bytes, or nothing for the blank image."""
-    return image_id and embedded.digest_of(embedded.bytes_of(album.source(image_id)))
+    return image_id and parquet.digest_of(parquet.bytes_of(album.source(image_id)))
 
 
 def picture_of(probe: Probe, album: Album) -> Image.Image:
     """Returns what the probe shows."""
-    photo = album.photo(probe.image_id) or photos.blank_image()
+    photo = album.photo(probe.image_id) or blank_image()
     if not probe.noised:
         return photo
-    photo.thumbnail(photos.blank_image().size)  # A model's own scaling would average noise away.
+    photo.thumbnail(blank_image().size)  # A model's own scaling would average noise away.
     pixels = np.asarray(photo, float) - _PIXEL_MEAN
     generator = np.random.default_rng(zlib.crc32(photo.tobytes()))
     noise = generator.normal(0, _PIXEL_SPREAD, pixels.shape)
@@ -143,11 +143,11 @@ def passes(split: Columns, takes: Wording, template: str = "") -> dict[str, list
 def _path(album: Album, image_id: str, out: Path) -> Path:
     """Returns a photograph's file. One that is inside a table is written to `out` first."""
     source = album.source(image_id)
-    if isinstance(source, embedded.Embedded):
+    if isinstance(source, parquet.Embedded):
         path = out.absolute() / "pictures" / f"{source.member}.png"
         if not path.exists():
             with storage.replacing(path) as file:
-                photos.read_photo(source).save(file, "PNG")
+                read_photo(source).save(file, "PNG")
         return path
     if source.member:
         raise UserError(
@@ -166,7 +166,7 @@ def write_probes(request: ProbeRequest) -> None:
     request.renames.check_used()
     truth, album = truth.with_album(request.images, is_needed=True)
     picture = io.BytesIO()
-    photos.blank_image().save(picture, "PNG")
+    blank_image().save(picture, "PNG")
     written, truth = {"blank.png": picture.getvalue()}, askable(truth, album, request)
     for name, split in truth.splits.items():
         for pass_name, probes in passes(split, "written").items():

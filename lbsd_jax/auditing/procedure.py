@@ -200,9 +200,8 @@ def _analyze(
     if benchmark.pooled and (pooled := evidence.pooled([*splits.values()])):
         # A benchmark's parts are judged together.
         splits, tests = splits | {"all": pooled}, ["all"]
-    judged = evidence.with_subsets({name: splits[name] for name in tests}, subsets)
-    parts = [name for name in judged if name not in tests]
-    splits, tests = splits | judged, list(judged)
+    parts = evidence.subsets_of({name: splits[name] for name in tests}, subsets)
+    splits, tests = splits | parts, list(dict.fromkeys([*tests, *parts]))
     scorer = truth.scorer(request.metric)
     outcomes = {name: outcomes_of(split, scorer, train) for name, split in splits.items()}
     models = [Model(name, {0: outcomes}, name, **fields) for name, fields in known.items()]
@@ -210,7 +209,7 @@ def _analyze(
     design = Design(
         splits=list(splits),
         tests=tests,
-        subsets=parts,
+        subsets=list(parts),
         metric=_metric(scorer, splits[tests[0]]),
         benchmark=truth.title or None,
         totals=scorer.totals,

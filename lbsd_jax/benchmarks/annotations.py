@@ -121,13 +121,6 @@ def benchmark_of(read: Questions) -> type[VqaBenchmark]:
     return VqaBenchmark
 
 
-def _rules(read: Questions, split: Columns) -> Rules | None:
-    if benchmark_of(read) is not VqaBenchmark or "answer" not in split:
-        return None
-    rules = recognised(split, read.table.source.name)
-    return None if read.official and not rules.title else rules
-
-
 def read_annotations(
     paths: Sequence[File],
     asked: Sequence[File],
@@ -160,7 +153,10 @@ def read_annotations(
             )
         splits[name] = read.with_options() | {ROW: read.rows}
         known_as[name] = stated or published or name
-        kinds.append((benchmark, read.official, asked_for or _rules(read, splits[name])))
+        shown = None
+        if not asked_for and benchmark is VqaBenchmark and "answer" in splits[name]:
+            shown = recognised(splits[name], read.table.source.name, official=read.official)
+        kinds.append((benchmark, read.official, asked_for or shown))
     if any(kind != kinds[0] for kind in kinds):
         raise UserError(
             f"The splits {some([*splits])} are scored by different rules. Audit each on its own."

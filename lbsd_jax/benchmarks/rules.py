@@ -256,8 +256,8 @@ KNOWN = {
 }
 
 
-def recognised(split: Columns, file_name: str) -> Rules:
-    """Knows a benchmark by its rows where they show it, and else by its file's name."""
+def recognised(split: Columns, file_name: str, *, official: bool) -> Rules | None:
+    """Knows a benchmark by its rows, or else by its file's name. VQA has a scorer of its own."""
     for known in KNOWN.values():
         if known.shows_in(split):
             return known.rules
@@ -266,7 +266,8 @@ def recognised(split: Columns, file_name: str) -> Rules:
         alone = rf"(?<![a-z]){known.file_name}(?![a-z]|[-_ ]?(?:pro|v2)(?![a-z]))"
         if known.file_name and re.search(alone, file_name.lower()):
             return known.rules
-    return Rules("", VOTE) if vqa.are_ten_votes(split["answers"]) else ANY
+    general = Rules("", VOTE) if vqa.are_ten_votes(split["answers"]) else ANY
+    return None if official else general
 
 
 def named(benchmark: str | Rules) -> Rules:

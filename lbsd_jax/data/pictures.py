@@ -1,25 +1,71 @@
-"""Which pictures are the same, and where each one is."""
+"""Photographs: how one is decoded, which are the same, and where each one is."""
 
 import collections
+import io
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int
-from PIL import Image
+from PIL import Image, ImageOps
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES, ImageIndex, fullest_names
 from lbsd_jax.data.store import FeatureStore
-from lbsd_jax.errors import some
-from lbsd_jax.io import embedded, files, photos
+from lbsd_jax.errors import UserError, some
+from lbsd_jax.io import files, limits, parquet
 from lbsd_jax.io.paths import local
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")  # Not EPS, which runs a program.
+
+
+def blank_image() -> Image.Image:
+    return Image.new("RGB", (336, 336), (128, 128, 128))
+
+
+def _as_rgb(picture: Image.Image) -> Image.Image:
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith(("I", "F")):
+        # Scanners use a fraction of the 16 bits, and Pillow would clip at 255.
+        values = np.nan_to_num(np.asarray(picture, np.float32))
+        scaled = (values - values.min()) / max(np.ptp(values), 1e-12)
+        picture = Image.fromarray(np.rint(255 * scaled).astype(np.uint8))
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    return picture.convert("RGB")
+
+
+def read_photo(source: str | Path | files.Source | Image.Image) -> Image.Image:
+    """Decodes a photograph. Every command does it here, so all see the same pixels."""
+    if isinstance(source, Image.Image):
+        return _as_rgb(source)
+    source = source if isinstance(source, files.Source) else files.single(source)
+    data = io.BytesIO(parquet.bytes_of(source))
+    try:
+        with warnings.catch_warnings(action="ignore"):  # We have a pixel limit of our own.
+            picture = Image.open(data, formats=_FORMATS)
+            if picture.width * picture.height > limits.IMAGE_PIXELS:
+                raise Image.DecompressionBombError
+            return _as_rgb(picture)
+    except Image.DecompressionBombError:
+        raise UserError(
+            f"{source} is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down."
+        ) from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise UserError(
+            f"{source} is not a readable picture ({cause}). Replace it, or leave it out."
+        ) from error
 
 
 def is_photo(source: files.Source) -> bool:
-    return source.suffix in PHOTO_SUFFIXES or isinstance(source, embedded.Embedded)
+    return source.suffix in PHOTO_SUFFIXES or isinstance(source, parquet.Embedded)
 
 
 def _digests(split: Columns) -> np.ndarray:
@@ -35,7 +81,7 @@ def _stored_keys(store: FeatureStore, ids: np.ndarray) -> np.ndarray:
     sizes = {row: path.stat().st_size for row, path in paths.items() if path.is_file()}
     counts = collections.Counter(sizes.values())
     alike = (row for row, size in sizes.items() if counts[size] > 1)
-    digests = {row: embedded.digest_of(paths[row].read_bytes()) for row in alike}
+    digests = {row: parquet.digest_of(paths[row].read_bytes()) for row in alike}
     return np.where(rows < 0, ids, columns.mapped(lambda row: digests.get(row, row), rows))
 
 
@@ -77,7 +123,7 @@ def recorded_photo(place: str | None) -> Image.Image | None:
     path = Path(place or "")
     if path.parent.suffix == ".parquet" and path.parent.is_file():
         return Album(path.parent).photo(path.name)
-    return photos.read_photo(path) if path.is_file() else None
+    return read_photo(path) if path.is_file() else None
 
 
 class Album:
@@ -87,7 +133,7 @@ class Album:
         self, folder: str | Path | None, pictures: Mapping[str, files.Source] | None = None
     ) -> None:
         self._folder = folder
-        sources = embedded.walk(folder) if folder else (pictures or {}).values()
+        sources = parquet.walk(folder) if folder else (pictures or {}).values()
         self._sources = [source for source in sources if is_photo(source)]
         names = [s.member or os.path.relpath(s.path, local(folder or "")) for s in self._sources]
         places = [f"{s.path.absolute()}/{s.member or ''}".rstrip("/") for s in self._sources]
@@ -106,5 +152,5 @@ class Album:
 
     def photo(self, image_id: str, recorded: str | None = None) -> Image.Image | None:
         if self.has(image_id):
-            return photos.read_photo(self.source(image_id))
+            return read_photo(self.source(image_id))
         return recorded_photo(recorded)

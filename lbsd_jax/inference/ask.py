@@ -14,11 +14,11 @@ from lbsd_jax import columns, console
 from lbsd_jax.config import parse_value
 from lbsd_jax.data import store
 from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
-from lbsd_jax.data.pictures import recorded_photo
+from lbsd_jax.data.pictures import read_photo, recorded_photo
 from lbsd_jax.errors import UserError
 from lbsd_jax.inference.answer_picture import draw_answer
 from lbsd_jax.inference.answerer import Answerer
-from lbsd_jax.io import files, limits, photos, pickles
+from lbsd_jax.io import files, limits, pickles
 from lbsd_jax.io.paths import local
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.scoring.wording import fold_answer
@@ -131,14 +131,14 @@ def picture_of(answerer: Answerer, image: Any, model: str | None, place: Any) ->
     """Returns the features of a photograph, an array, an image id or a .npy file."""
     assert isinstance(answerer.task, Vqa)
     if isinstance(image, Image.Image):
-        return _extracted(answerer, photos.read_photo(image), model)
+        return _extracted(answerer, read_photo(image), model)
     if not isinstance(image, str | Path | int | np.integer):
         return Picture(store.Image("array", np.asarray(image)))
     if not local(str(image)).is_file():
         return _by_id(answerer, str(image), place)
     source = files.single(str(image))
     if not files.head(source).startswith(b"\x93NUMPY"):
-        photo = photos.read_photo(source)
+        photo = read_photo(source)
         stored = answerer.stored_only and _by_file_name(answerer, source.path.name, place)
         return Picture(stored, photo) if stored else _extracted(answerer, photo, model)
     with files.opened(source) as stream:

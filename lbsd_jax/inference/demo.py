@@ -15,11 +15,10 @@ import numpy as np
 from lbsd_jax import console
 from lbsd_jax.data import store
 from lbsd_jax.data.features import objects
-from lbsd_jax.data.pictures import Album
+from lbsd_jax.data.pictures import Album, blank_image, read_photo
 from lbsd_jax.errors import UserError, missing_extra, some
 from lbsd_jax.inference import ask
 from lbsd_jax.inference.answerer import Answerer, Folder
-from lbsd_jax.io import photos
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.runs.folder import RunFolder
@@ -95,7 +94,7 @@ class Demo:
     def _read(self, image: str) -> ask.Picture:
         """Returns the features of an uploaded file or a stored image, or blank ones for no name."""
         if self.takes_photos:
-            photo = photos.read_photo(Path(image)) if image else photos.blank_image()
+            photo = read_photo(Path(image)) if image else blank_image()
             return ask.picture_of(self.answerer, photo, self._model, None)
         if not image:
             return ask.Picture(store.Image("blank", np.zeros((1, self.task.image["size"]))))

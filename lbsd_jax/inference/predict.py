@@ -16,13 +16,12 @@ from lbsd_jax import columns, console
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import parse_value
 from lbsd_jax.data.features.extractors.base import Extractor
-from lbsd_jax.data.pictures import Album, by_picture
+from lbsd_jax.data.pictures import Album, by_picture, read_photo
 from lbsd_jax.data.questions.reader import NAMES, Questions, read_questions
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.inference.answerer import Answerer
 from lbsd_jax.io import files, storage
 from lbsd_jax.io.headers import Renames
-from lbsd_jax.io.photos import read_photo
 from lbsd_jax.io.tables import is_file, read_table
 from lbsd_jax.report.formats import csv_text
 from lbsd_jax.scoring.vqa import official_id

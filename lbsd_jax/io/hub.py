@@ -119,19 +119,18 @@ def stamp(model: str) -> str:
     return storage.digest([[str(source), *source.stamp()] for source in sources])
 
 
-def _read_weights(path: Path, only: str) -> dict[str, np.ndarray]:
-    import safetensors  # It reads bfloat16 since `pickles` has taught NumPy that type.
-
-    with files.decoding(path):
-        if path.suffix == ".bin":
-            tensors = pickles.read_pth(path.read_bytes(), path).items()
-            return {name: np.array(tensor, np.float32) for name, tensor in tensors if only in name}
-        with safetensors.safe_open(path, "numpy") as file:
-            names = [name for name in file.offset_keys() if only in name]
-            return {name: np.asarray(file.get_tensor(name), np.float32) for name in names}
-
-
 def model_weights(model: str, only: str = "") -> dict[str, np.ndarray]:
     """Returns, as float32, the weights whose published names contain `only`."""
-    shards = (_read_weights(path, only) for path in _weight_files(model, only))
-    return {name: array for shard in shards for name, array in shard.items()}
+    import safetensors  # It reads bfloat16 since `pickles` has taught NumPy that type.
+
+    weights = {}
+    for path in _weight_files(model, only):
+        with files.decoding(path):
+            if path.suffix == ".bin":
+                tensors = pickles.read_pth(path.read_bytes(), path).items()
+                weights |= {name: np.array(t, np.float32) for name, t in tensors if only in name}
+                continue
+            with safetensors.safe_open(path, "numpy") as file:
+                names = [name for name in file.offset_keys() if only in name]
+                weights |= {name: np.asarray(file.get_tensor(name), np.float32) for name in names}
+    return weights

@@ -13,7 +13,7 @@ import numpy as np
 
 from lbsd_jax import console
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import embedded, files, json_files, parquet, spreadsheets
+from lbsd_jax.io import files, json_files, parquet, spreadsheets
 from lbsd_jax.io.cells import cell_text, id_text
 from lbsd_jax.io.headers import Aliases, Header, Record, Renames, field
 from lbsd_jax.io.spreadsheets import Records
@@ -80,13 +80,11 @@ class Table:
 
     def announce(self, *names: str) -> None:
         """Prints which column was taken for what."""
-        known = (*self.names, *self.origins)
-        taken = {name: self.origins.get(name, name) for name in (*names, *self.chosen)}
-        shown = (
-            name if name == column else f"{name} from {column}"
-            for name, column in taken.items()
-            if name in known
-        )
+        shown = []
+        for name in dict.fromkeys((*names, *self.chosen)):
+            if name in (*self.names, *self.origins):
+                column = self.origins.get(name, name)
+                shown.append(name if name == column else f"{name} from {column}")
         listed = ", ".join(shown) or "no known column"
         console.note(f"{self.source}: {len(self.records):,} rows; {listed}.")
 
@@ -213,7 +211,7 @@ def _read_file(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Recor
         return "row", spreadsheets.read_workbook(header)
     if start == parquet.START:
         shards = (dataclasses.replace(source, shards=()), *map(files.Source, source.shards))
-        rows = itertools.chain(*map(embedded.rows, shards))
+        rows = itertools.chain(*map(parquet.rows, shards))
         return "row", _with_folded_names(enumerate(rows, 1), header, "row")
     text = files.read_text(source)
     if not text or text.isspace():
@@ -230,7 +228,7 @@ def _read_file(header: Header, unnest: Callable[[Any], Any]) -> tuple[str, Recor
 def _plain(value: Any) -> Any:
     """Returns a cell of a DataFrame or a dictionary as JSON would have it, or as a picture."""
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    return list(map(_plain, value)) if isinstance(value, list) else embedded.in_memory(value)
+    return list(map(_plain, value)) if isinstance(value, list) else parquet.in_memory(value)
 
 
 def _read_in_memory(table: Any, header: Header) -> tuple[str, Records]:

@@ -1,5 +1,6 @@
 """Multiple-choice questions: which option the truth or a reply names, by its letter or its text."""
 
+import itertools
 import re
 import string
 from collections.abc import Callable, Sequence
@@ -108,8 +109,7 @@ def _mentioned(sentence: str, options: Options) -> set[int]:
 
 def _without_review(text: str) -> str:
     """Drops the lines that go through the options one by one."""
-    letters = _LISTED.findall(text)
-    if len(letters) < 2 or letters[:2] != ["A", "B"]:
+    if (letters := _LISTED.findall(text))[:2] != ["A", "B"]:
         return text
     reviewed = next((n for n, letter in enumerate(letters) if letter != LETTERS[n]), len(letters))
     return _LISTED.sub("", text, count=reviewed).strip()
@@ -203,18 +203,15 @@ _RULES: dict[str, Sequence[Rule]] = {
 
 
 def _place(answer: str, options: Options, form: str) -> int | None:
-    for text in (answer, final_answer(answer)):
-        for rule in _RULES[form]:
-            if (place := rule(text, options)) is not None:
-                return place
+    for text, rule in itertools.product((answer, final_answer(answer)), _RULES[form]):
+        if (place := rule(text, options)) is not None:
+            return place
     return in_reply(answer, options) if form else None
 
 
 def has_options(split: Columns) -> Bool[np.ndarray, " questions"]:
     """Marks the questions whose true answer is one of their options."""
-    if "letter" not in split:
-        return np.zeros(columns.length(split), bool)
-    return split["letter"] != ""
+    return split.get("letter", np.full(columns.length(split), "")) != ""
 
 
 def _text_of(place: int, options: Options) -> str:

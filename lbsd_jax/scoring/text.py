@@ -69,7 +69,7 @@ class SpanScorer(Scorer):
         return {subset: rows for subset, rows in subsets.items() if rows.any()}
 
     def questions(self, split: Columns) -> Columns:
-        kept = dict(super().questions(split))
+        kept = super().questions(split)
         kept.pop("context", None)
         if "sentences" in split:
             kept["answer_sentence"] = split["sentences"][:, 0]

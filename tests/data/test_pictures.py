@@ -12,10 +12,9 @@ from PIL import Image
 
 import lbsd_jax
 from lbsd_jax import UserError, columns
-from lbsd_jax.data import prepared
+from lbsd_jax.data import pictures, prepared
 from lbsd_jax.data.pictures import Album, by_picture, recorded_photo, same_pictures
 from lbsd_jax.data.questions.reader import read_questions
-from lbsd_jax.io import photos
 from tests import toy
 from tests.data.questions.test_reader import CASES
 
@@ -104,7 +103,7 @@ def test_ids_in_any_spelling_are_one_picture_unless_they_fit_several():
 
 def test_scoring_leaves_the_pictures_unread(tmp_path, monkeypatch):
     table = shards(tmp_path / "test", rows(range(8), "an id beside it"))
-    monkeypatch.delattr("lbsd_jax.io.embedded._Group.pictures")
+    monkeypatch.delattr("lbsd_jax.io.parquet._Group.pictures")
     assert read_questions([table]).columns["image_id"].tolist() == [*"01234567"]
 
 
@@ -117,7 +116,7 @@ def test_a_model_is_asked_about_the_tables_own_pictures(tmp_path, lbsd):
     assert [results[mode]["test"]["m"]["overall"] for mode in ("scores", "blind")] == [100, 25]
     lbsd("probes", f"--annotations={table}", f"--out={tmp_path / 'probes'}")
     lines = map(json.loads, (tmp_path / "probes/original.jsonl").read_text().splitlines())
-    assert [number_of(photos.read_photo(line["image"])) for line in lines] == [*range(24)]
+    assert [number_of(pictures.read_photo(line["image"])) for line in lines] == [*range(24)]
 
 
 def stored_numbers(data_dir, name):

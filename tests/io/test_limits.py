@@ -19,9 +19,10 @@ from lbsd_jax import UserError
 from lbsd_jax.benchmarks import nli, squad
 from lbsd_jax.cli import parsing
 from lbsd_jax.cli.experiment import FLAGS, to_config
+from lbsd_jax.data import pictures
 from lbsd_jax.data.features.fill import FeatureOptions, fill_store
 from lbsd_jax.data.questions import reader as vqa_files
-from lbsd_jax.io import files, id_lists, limits, photos, pickles, word_vectors
+from lbsd_jax.io import files, id_lists, limits, pickles, word_vectors
 from tests import toy
 from tests.data.features import test_layouts
 from tests.io.test_tables import FORMS
@@ -100,7 +101,7 @@ def test_a_pickle_cannot_choose_how_much_memory_it_gets():
 def test_too_many_pixels_are_refused(tmp_path):
     Image.new("1", (15_000, 10_001)).save(tmp_path / "p.png")
     with pytest.raises(UserError, match="150,000,000 pixels"):
-        photos.read_photo(files.Source(tmp_path / "p.png"))
+        pictures.read_photo(files.Source(tmp_path / "p.png"))
 
 
 def layout_files():

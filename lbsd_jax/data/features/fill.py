@@ -12,11 +12,11 @@ from lbsd_jax.data import store
 from lbsd_jax.data.features import layouts, objects
 from lbsd_jax.data.features.extractors.base import extractor_for
 from lbsd_jax.data.features.layouts import Check, FeatureFile, Job, origin_of
-from lbsd_jax.data.pictures import is_photo
+from lbsd_jax.data.pictures import is_photo, read_photo
 from lbsd_jax.data.request import FeatureOptions
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io import embedded, files, photos
-from lbsd_jax.io.embedded import Embedded
+from lbsd_jax.io import files, parquet
+from lbsd_jax.io.parquet import Embedded
 from lbsd_jax.io.paths import local
 
 _PHOTOS_PER_COMMIT = 128
@@ -143,7 +143,7 @@ def _extract(sources: list[files.Source], job: Job) -> None:
                 batch, squares = todo[start : start + extractor.batch_size], {}
                 for name in batch:
                     with _skipping_bad_rows(job):
-                        squares[name] = extractor.square(photos.read_photo(by_name[name]))
+                        squares[name] = extractor.square(read_photo(by_name[name]))
                 for name, regions in zip(squares, extractor(list(squares.values())), strict=True):
                     writer.add(store.Image(name, regions, extractor.boxes()), origins[name], None)
                 if start % _PHOTOS_PER_COMMIT == 0:
@@ -156,7 +156,7 @@ def _names(roots: Sequence[Path]) -> dict[files.Source, str]:
     names = {}
     for root in roots:
         folder = root if root.is_dir() else root.parent
-        for source in embedded.walk(root):
+        for source in parquet.walk(root):
             names[source] = source.member or source.path.relative_to(folder).as_posix()
     return names
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lbsd_jax import columns, console
 from lbsd_jax.data.questions import answers, nested
-from lbsd_jax.io import embedded
+from lbsd_jax.io import parquet
 from lbsd_jax.io.cells import cell_text, id_text
 from lbsd_jax.io.headers import column_name, field
 from lbsd_jax.io.tables import Table
@@ -45,7 +45,7 @@ def _from_pictures(table: Table) -> Table | None:
     """Without ids, pictures go by their paths, or by digests if those do not tell them apart."""
     by_column = {}
     for name in ("picture", "image_id", *table.names):
-        if embedded.picture_in(next(filter(None, cells := table.cells(name)), None), table.source):
+        if parquet.picture_in(next(filter(None, cells := table.cells(name)), None), table.source):
             by_column[name] = cells
     if not by_column:
         return None
@@ -54,7 +54,7 @@ def _from_pictures(table: Table) -> Table | None:
     if several := sum(count > 1 for count in counts):
         console.warn(f"{table.source}: {several:,} rows have several pictures. The first is used.")
     column, cells = next(iter(by_column.items()))
-    pictures = [embedded.picture_in(cell, table.source) for cell in cells]
+    pictures = [parquet.picture_in(cell, table.source) for cell in cells]
     if "image_id" in table.names and column != "image_id":
         return table.setting(picture=pictures)
     named = [(p.get("path") or "", p.digest) if p else ("", "") for p in pictures]

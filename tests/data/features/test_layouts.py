@@ -14,8 +14,9 @@ import pytest
 from PIL import Image
 
 from lbsd_jax import columns
+from lbsd_jax.data import pictures
 from lbsd_jax.data.store import FeatureStore
-from lbsd_jax.io import files, photos
+from lbsd_jax.io import files
 from tests import toy
 
 IMAGES = {7: toy.features(7), 3: toy.features(3), 42: toy.features(42)}
@@ -187,7 +188,7 @@ def test_a_question_does_not_notice_the_padding_of_its_regions(backbone, tmp_pat
 def reread(tmp_path, picture, kind, **options):
     picture.save(buffer := io.BytesIO(), kind, **options)
     (tmp_path / "photo").write_bytes(buffer.getvalue())
-    return np.asarray(photos.read_photo(files.Source(tmp_path / "photo"))).astype(int)
+    return np.asarray(pictures.read_photo(files.Source(tmp_path / "photo"))).astype(int)
 
 
 @pytest.mark.parametrize(
