@@ -102,22 +102,19 @@ def render(things: list[Thing], seed: int, difficulty: Difficulty) -> Picture:
 
 def _true_questions(things: list[Thing]) -> Iterator[Question]:
     """Yields every question that has one true answer in this scene."""
-
-    def yes_no(true: bool) -> str:
-        return "yes" if true else "no"
-
+    yes_no = {True: "yes", False: "no"}
     for shape in SHAPES:
         alike = [thing for thing in things if thing.shape == shape]
-        yield Question("is there a", f"Is there a {shape}?", yes_no(bool(alike)))
+        yield Question("is there a", f"Is there a {shape}?", yes_no[bool(alike)])
         yield Question("how many", f"How many {shape}s are there?", str(len(alike)))
         if len(alike) == 1:
             yield Question("what color is the", f"What color is the {shape}?", alike[0].color)
             for color in COLORS:
-                answer = yes_no(alike[0].color == color)
+                answer = yes_no[alike[0].color == color]
                 yield Question("is the", f"Is the {shape} {color}?", answer)
     for color in COLORS:
         alike = [thing for thing in things if thing.color == color]
-        yield Question("is there a", f"Is there a {color} thing?", yes_no(bool(alike)))
+        yield Question("is there a", f"Is there a {color} thing?", yes_no[bool(alike)])
         yield Question("how many", f"How many {color} things are there?", str(len(alike)))
         if len(alike) == 1:
             yield Question("what shape is the", f"What shape is the {color} thing?", alike[0].shape)

@@ -140,15 +140,13 @@ class HelpShown(Exception):
     """Ends a command that only had to print its help."""
 
 
-class _Typed(flags.ArgumentParser):
+class _Typed(flags.ArgumentParser, flags.ArgumentSerializer):
     """Reads a value as `Config` does, so that a flag and an argument in Python mean the same."""
+
+    serialize = staticmethod(format_value)
 
     def __init__(self, name: str, kind: Any) -> None:
         self.parse = functools.partial(parse_value, name, kind=kind)  # type: ignore[method-assign]
-
-
-class _Shown(flags.ArgumentSerializer):
-    serialize = staticmethod(format_value)
 
 
 def flags_of(*kinds: Any) -> Flags:
@@ -168,8 +166,8 @@ def _define(declared: Flags) -> flags.FlagValues:
         repeats, help = "repeats" in flag.metadata, flag.metadata["help"]
         define: Any = flags.DEFINE_multi if repeats else flags.DEFINE
         define(
-            _Typed(name, str if repeats else flag.type),
-            serializer=_Shown(),
+            typed := _Typed(name, str if repeats else flag.type),
+            serializer=typed,
             name=name,
             default=None if flag.default in (None, ()) else format_value(flag.default),
             help=help.rstrip(".") if repeats else help,

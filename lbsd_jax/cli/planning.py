@@ -52,17 +52,17 @@ class TypedRun(NamedTuple):
         return self.config.replace(data_dir=data_dir, features=features)
 
 
-def _request(run: TypedRun) -> Request | None:
+def _request(run: TypedRun, dataset: str) -> Request | None:
     """Returns what --download would prepare for a run, if anything."""
     (config, flags), data_dir = run, run.config.data_dir or _USUAL_FOLDER
-    benchmark = benchmark_of(config.dataset, data_dir)
+    benchmark = benchmark_of(dataset, data_dir)
     options: dict[str, Any] = {"download": True, "mirror": flags.mirror}
     if is_vqa := "features" in benchmark.options:
         features = run.features_name or config.features or flags.default_features
         options |= {"features": features, "model": flags.model or DEFAULT_MODEL}
         if flags.model and features in (named.BOTTOM_UP, named.OBJECTS):
             raise UserError(f"--model is for photographs. Add --features={named.PHOTOGRAPHS}.")
-    request = Request(name=config.dataset, data_dir=Path(data_dir), **options)
+    request = Request(name=dataset, data_dir=Path(data_dir), **options)
     if not benchmark.is_prepared(data_dir):
         return request if "source" in benchmark.options else None  # If it has official files.
     if is_vqa and run.names_a_source:
@@ -72,13 +72,9 @@ def _request(run: TypedRun) -> Request | None:
 
 def missing_data(runs: Sequence[TypedRun], datasets: Sequence[str]) -> list[Request]:
     """Returns a request for each data set that is to be downloaded. Its first run decides how."""
-    first_runs: dict[tuple, TypedRun] = {}
-    for dataset, (config, flags) in itertools.product(datasets, runs):
-        place = dataset, config.data_dir, config.features
-        first_runs.setdefault(place, TypedRun(config.replace(dataset=dataset), flags))
     requests: dict[tuple, Request] = {}
-    for run in first_runs.values():
-        if (request := _request(run)) and (run.flags.download or run.flags.preview):
+    for dataset, run in itertools.product(datasets, runs):
+        if (request := _request(run, dataset)) and (run.flags.download or run.flags.preview):
             requests.setdefault((request.name, request.data_dir), request)
     return list(requests.values())
 

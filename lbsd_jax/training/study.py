@@ -125,10 +125,8 @@ def _jobs_on(study: "Study", rows: Mapping[str, Config], needs_data: bool) -> li
     def plan(name: str, config: Config, teacher: Job | None = None) -> Job:
         registry.import_files(config.imports)  # Two rows may give one name to different code.
         dataset = data_of(config)
-        teacher_config = None
-        if teacher:
-            teacher_config = teacher.identity.config
-        elif config.teacher:
+        teacher_config = teacher.identity.config if teacher else None
+        if config.teacher and not teacher:
             teacher_config = RunFolder(config.teacher).config
         name = f"{name_of(config)}/{name}/seed{config.seed}"
         config = config.replace(workdir=folder / name, dataset=name_of(config))

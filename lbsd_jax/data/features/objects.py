@@ -168,18 +168,6 @@ def names_of(image: store.Image, categories: Sequence[str]) -> list[str]:
     return ["", *(categories[i] for i in image.regions[1:, : len(categories)].argmax(axis=1))]
 
 
-def _rows(annotations: CocoFile, categories: Sequence[str]) -> Iterator[Row]:
-    """Yields each image of a file, encoded with a store's categories."""
-    class_ids = {category: number for number, category in enumerate(categories)}
-
-    def decode(image: dict[str, Any]) -> store.Image:
-        encoded = encode(file_name(image), annotations.objects_in(image), class_ids)
-        return encoded._replace(image_id=id_text(image["id"]))
-
-    for number, image in enumerate(annotations.images, 1):
-        yield Row(number, partial(decode, image))
-
-
 def find(sources: list[files.Source], job: Job) -> list[CocoFile]:
     if len(sources) < len(job.names):  # Beside photographs or features, only a named file counts.
         sources = [source for source in sources if source.path in job.roots and not source.member]
@@ -198,5 +186,14 @@ def to_import(annotated: list[CocoFile], job: Job) -> tuple[list[FeatureFile], d
             f"{job.out} was made without the categories {some(new)}, so its regions have no "
             "feature for them. Give all the annotation files in one command, with another --out."
         )
-    todo = [FeatureFile(origin_of(f.source), partial(_rows, f, categories)) for f in annotated]
+    class_ids = {category: number for number, category in enumerate(categories)}
+
+    def decode(file: CocoFile, image: dict[str, Any]) -> store.Image:
+        encoded = encode(file_name(image), file.objects_in(image), class_ids)
+        return encoded._replace(image_id=id_text(image["id"]))
+
+    def rows(file: CocoFile) -> Iterator[Row]:
+        return (Row(row, partial(decode, file, image)) for row, image in enumerate(file.images, 1))
+
+    todo = [FeatureFile(origin_of(file.source), partial(rows, file)) for file in annotated]
     return todo, {"kind": store.OBJECTS, "encoding": ENCODING, "categories": categories}
