@@ -83,6 +83,13 @@ def deranged(values: np.ndarray) -> np.ndarray:
     return distinct[np.roll(cycle, 1)[np.argsort(cycle)]][places]
 
 
+def rows_by_value(column: np.ndarray) -> dict[Any, np.ndarray]:
+    """Returns the rows that hold each value, in order of first appearance."""
+    codes, values = factorize(column)
+    parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return dict(zip(values, parts, strict=True))
+
+
 def rank_within(groups: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
     """Counts, for each row, the earlier rows of its group."""
     order = np.argsort(groups, kind="stable")

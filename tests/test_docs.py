@@ -22,7 +22,7 @@ from experiments import FLAG_FILES
 from lbsd_jax import core
 from lbsd_jax.cli.experiment import FLAGS
 from lbsd_jax.training.comparing.collection import collect
-from lbsd_jax.training.comparing.design import analysis_of
+from lbsd_jax.training.comparing.page import analysis_of
 from lbsd_jax.training.comparing.tables import headline_table
 from lbsd_jax.training.recipes import resolve
 from tests import toy

@@ -20,13 +20,6 @@ Diagnosis = dict[str, Any]
 _Measures = Iterator[tuple[str, Share] | tuple[str, Share, Share]]
 
 
-def rows_by_value(column: np.ndarray) -> dict[Any, np.ndarray]:
-    """Returns the rows that hold each value, in order of first appearance."""
-    codes, values = columns.factorize(column)
-    parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-    return dict(zip(values, parts, strict=True))
-
-
 def _against_controls(model: Model, split: str) -> _Measures:
     outcomes, answered = model.first(split), model.answered(split)
     score = Share(model.grades(split)["extracted"], answered)
@@ -60,7 +53,7 @@ def _lean(model: Model, split: str) -> _Measures:
     answers, truths, prior = codes[:-2], codes[-2], codes[-1]
     other_rates = np.zeros(answers.shape)
     prior_weights, other_weights = np.zeros((2, len(sets)))
-    for answer_set, rows in rows_by_value(sets).items():
+    for answer_set, rows in columns.rows_by_value(sets).items():
         possible, rows = np.unique(truths[rows]), rows[answered[rows]]
         answer, truth, usual = answers[:, rows], truths[rows], prior[rows]
         prior_is_wrong, prior_is_possible = usual != truth, np.isin(usual, possible)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import statistics
-from lbsd_jax.analysis.diagnosis import beside_the_prior, rows_by_value
+from lbsd_jax.analysis.diagnosis import beside_the_prior
 from lbsd_jax.analysis.models import GRADES, Model
 from lbsd_jax.scoring.outcomes import DEBIASED, WRITTEN, Share
 
@@ -71,7 +71,8 @@ def breakdown(
     models: Sequence[Model], split: str, column: str, cells: np.ndarray, has_photo: HasPhoto
 ) -> list[dict[str, Any]]:
     """Returns a column's largest groups: each one's value and size, scores and examples."""
-    groups = dict(sorted(rows_by_value(cells).items(), key=lambda g: -len(g[1]))[:MOST_GROUPS])
+    largest = sorted(columns.rows_by_value(cells).items(), key=lambda group: -len(group[1]))
+    groups = dict(largest[:MOST_GROUPS])
     entries: list[Any] = [{"value": value, "questions": len(groups[value])} for value in groups]
     for model in models:
         scores = _scores_by_group(model, split, groups.values())

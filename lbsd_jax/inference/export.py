@@ -18,7 +18,7 @@ from lbsd_jax.report import folder as report_folder
 from lbsd_jax.report import tables
 from lbsd_jax.report.formats import as_markdown, markdown_text
 from lbsd_jax.training.comparing.collection import collect
-from lbsd_jax.training.comparing.design import analysis_of
+from lbsd_jax.training.comparing.page import analysis_of
 from lbsd_jax.training.runs.folder import SELECTIONS, RunFolder
 from lbsd_jax.training.tasks.vqa.examples import InMemory
 from lbsd_jax.training.tasks.vqa.task import Vqa

@@ -19,9 +19,8 @@ from lbsd_jax.analysis.controls.guesses import (
     lacks_options,
     steady_rows,
 )
-from lbsd_jax.analysis.diagnosis import rows_by_value
 from lbsd_jax.analysis.summary import prior_shift
-from lbsd_jax.columns import Columns
+from lbsd_jax.columns import Columns, rows_by_value
 from lbsd_jax.data import overlap
 from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.inspection.rules import Rules

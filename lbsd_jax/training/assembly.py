@@ -181,7 +181,7 @@ def _identity(spec: RunSpec, dataset: Dataset, teacher: FrozenTeacher | None) ->
         return dataclasses.replace(identity, inputs=inputs)
     teacher.check_data(spec.config, data)
     inputs["teacher"] = teacher.fingerprint()
-    return dataclasses.replace(identity, inputs=inputs, teacher=teacher.folder.identity.recipe)
+    return dataclasses.replace(identity, inputs=inputs, teacher=teacher.folder.identity.training)
 
 
 def _is_finished(folder: RunFolder, config: Config) -> bool:
@@ -214,7 +214,7 @@ def _announce(spec: RunSpec, task: Task, dataset: Dataset, typed: Config) -> Non
 def _program_name(identity: RunIdentity, task: Task) -> str:
     """Returns a digest that is equal for runs that can share their compiled functions."""
     config = identity.config.replace(seed=0, workdir=None, teacher=None)
-    return storage.digest([config.to_flags(), identity.recipe, task.statistics.vocabulary])
+    return storage.digest([config.to_flags(), identity.training, task.statistics.vocabulary])
 
 
 def _check_methods(predictor: Predictor, dataset: Dataset, is_new: bool) -> None:

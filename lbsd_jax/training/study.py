@@ -81,7 +81,7 @@ class Job:
         if before.other_inputs({**now.inputs, **self.data}):
             return True
         teacher = RunFolder(self.config.teacher) if self.config.teacher else None
-        return bool(teacher and teacher.exists and teacher.identity.recipe != before.teacher)
+        return bool(teacher and teacher.exists and teacher.identity.training != before.teacher)
 
     @property
     def is_finished(self) -> bool:
@@ -136,7 +136,7 @@ def _jobs_on(study: "Study", rows: Mapping[str, Config], needs_data: bool) -> li
         return Job(name, config, identity, data, questions, config.seed == seeds[-1], teacher)
 
     def plan_teacher(config: Config) -> Job:
-        """Finds the folder that has this teacher, whatever recipe named it, or names a new one."""
+        """Finds the folder that has this teacher, whichever row named it, or names a new one."""
         prefix, dataset = f"teacher-{'-'.join(config.students)}-", data_of(config)
         for path in sorted((folder / name_of(config)).glob(f"{prefix}*")):
             known = (plan(path.name, config.replace(seed=seed)) for seed in {config.seed, *seeds})

@@ -14,7 +14,7 @@ from lbsd_jax.report import tables
 from lbsd_jax.training.comparing import figures, page
 from lbsd_jax.training.comparing import tables as run_tables
 from lbsd_jax.training.comparing.collection import collect
-from lbsd_jax.training.comparing.design import analysis_of
+from lbsd_jax.training.comparing.page import analysis_of
 from tests.report import planted
 
 HOLDOUT = ["yes"] * 80 + ["no"] * 20

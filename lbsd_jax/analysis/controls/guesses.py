@@ -15,8 +15,7 @@ from lbsd_jax.analysis.controls.priors import (
     prior_guesses,
     rarity,
 )
-from lbsd_jax.analysis.diagnosis import rows_by_value
-from lbsd_jax.columns import Columns
+from lbsd_jax.columns import Columns, rows_by_value
 from lbsd_jax.data import overlap
 from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.data.vocabulary import Vocabulary, answer_list, word_list

@@ -1,4 +1,8 @@
-"""Fixed answers for each question type: the prior, its inverse, and the best that there are."""
+"""The controls that follow from how often each question type has each answer.
+
+They are the prior, its inverse, chance and the best fixed answers, with naive Bayes beside them.
+They are counted on training, or on a table's other images.
+"""
 
 import functools
 

@@ -186,13 +186,13 @@ def _rows(runs: Sequence[FinishedRun], notices: list[str]) -> list[SeedGroup]:
     defaults = {k: v for run in runs for k, v in run.identity.defaults.items()}
     for run in runs:
         run.identity = run.identity.knowing(defaults)
-    identities = [(run.identity.recipe, run.identity.weights) for run in runs]
+    identities = [(run.identity.training, run.identity.weights) for run in runs]
 
     settings: dict[str, dict[str, Any]] = {}
     names: dict[str, str] = {}
     pools: dict[tuple[str, str], dict[int, FinishedRun]] = collections.defaultdict(dict)
     for run, weights in zip(runs, migrate.weights_of(identities), strict=True):
-        values = run.identity.recipe
+        values = run.identity.training
         if weights:
             values["pretrained weights"] = weights[:6]
         key = storage.digest(values)

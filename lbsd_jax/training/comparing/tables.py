@@ -35,14 +35,15 @@ def _with_labels(group: SeedGroup, titles: Mapping[str, str], headline: str) -> 
 
 
 def headline_table(section: Section, analysis: Analysis) -> Table:
-    """Returns the headline figure on the main splits, and the harmonic mean if priors differ."""
+    """Returns the headline figure on the main splits, and their harmonic mean."""
     rows, titles = [], {split: split for split in section.main_splits}
-    if is_shifted := len(section.roles) == 2 and section.is_ood(section.roles[1]):
+    may_shift = len(section.roles) == 2 and section.benchmark.shifted is not False
+    if may_shift and section.is_ood(section.roles[1]):
         inside, outside = section.roles
         titles |= {inside: f"ID ({inside})", outside: f"OOD ({outside})"}
     for group in section.rows:
         scores: Figures = {titles[split]: analysis.score(split, group.label) for split in titles}
-        if is_shifted:
+        if may_shift:
             scores["harmonic mean"] = analysis.balance[group.label]["harmonic_mean"]
         if analysis.design.tests_seeing:
             test = analysis.splits[section.roles[-1]].scores[DEBIASED, group.label]
@@ -92,7 +93,7 @@ def gap_table(analyses: Sequence[tuple[Section, Analysis]]) -> Table | None:
         titles = (f"{side.benchmark.title} {side.roles[-1]}" for side in (changed, usual))
         header = ["method", *titles, "gap index", "harmonic mean"]
         for group, twin in itertools.product(changed.rows, usual.rows):
-            same_settings = group.runs[0].identity.recipe == twin.runs[0].identity.recipe
+            same_settings = group.runs[0].identity.training == twin.runs[0].identity.training
             if same_settings and group.variant == twin.variant:
                 test = of_changed.score(changed.roles[-1], group.label)
                 val = of_usual.score(usual.roles[-1], twin.label)

@@ -41,7 +41,7 @@ class RunIdentity:
 
     config: Config  # With nothing left to a recipe.
     inputs: Mapping[str, Any]  # Fingerprints of the data, the user's code and the teacher.
-    teacher: Mapping[str, Any] | None  # The teacher's `recipe`.
+    teacher: Mapping[str, Any] | None  # The teacher's `training`.
     defaults: Mapping[str, Any]  # Of each option of the user's methods.
     weights: str | None  # A fingerprint of pretrained weights from a folder. None matches any.
 
@@ -68,15 +68,15 @@ class RunIdentity:
         return rules | {name: value for name, value in self.inputs.items() if _is_data(name)}
 
     @property
-    def recipe(self) -> dict[str, Any]:
+    def training(self) -> dict[str, Any]:
         """How the run trained. Comparable runs that agree in it differ only by their seed."""
-        recipe = self.settings
-        del recipe["seed"], recipe["dataset"]
+        training = self.settings
+        del training["seed"], training["dataset"]
         for name, fingerprint in self.inputs.items():
             if not _is_data(name) and name != "teacher":
-                recipe[name] = fingerprint
-        recipe |= {"epochs": self.config.epochs, "teacher": self.teacher}
-        return json.loads(json.dumps(recipe))  # As it is stored, with lists for tuples.
+                training[name] = fingerprint
+        training |= {"epochs": self.config.epochs, "teacher": self.teacher}
+        return json.loads(json.dumps(training))  # As it is stored, with lists for tuples.
 
     def digest(self, seed: int) -> str:
         """Returns a name for this run at `seed`, in a study and its teachers' folder names."""

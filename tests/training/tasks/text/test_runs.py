@@ -184,7 +184,7 @@ def test_a_run_keeps_its_encoders_revision_and_a_new_one_takes_the_current(
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     first = in_a_new_process("first", 1)
     current[0] = new
-    assert in_a_new_process("second", 1).identity.recipe != first.identity.recipe
+    assert in_a_new_process("second", 1).identity.training != first.identity.training
     assert in_a_new_process("first", 2).record["made_by"][-1]["encoder"] == f"maker/bert@{old}"
     assert new not in asked
     record = json.loads((first.path / "run.json").read_text())
