@@ -21,8 +21,10 @@ from lbsd_jax.training.runs.identity import default_workdir
 from tests import toy
 
 ARCHIVE = Path(__file__).parent / "stored/pinned/runs.zip"
-SLOW = ("own", "css", "introd", "smrl", "squad", "nli")
+SLOW = ("own", "css", "introd", "squad", "nli")
 RUNS = ["lmh", "frozen", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
+# Its signed root magnifies rounding: on an H100, a moment ended 2.3e-4 from the CPU's.
+RUNS.append(pytest.param("smrl", marks=[pytest.mark.slow, toy.CPU_ONLY]))
 # A softmax ignores these biases, so Adam only magnifies rounding noise in them.
 IDLE = ["*score:bias", "*key:bias", "*attention:layer_1:bias"]
 ALSO_IDLE = {

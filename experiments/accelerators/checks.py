@@ -56,7 +56,9 @@ class _Runs:
 
     def gap(self, name: str, **changes: Any) -> float:
         """Returns how far a variant's loss is from that of one device in float32."""
-        return abs(self.loss(name, **changes) / self.loss("one", devices=1, pack_questions=True) - 1)
+        return abs(
+            self.loss(name, **changes) / self.loss("one", devices=1, pack_questions=True) - 1
+        )
 
     def gap_to_cpu(self) -> float:
         settings = _RUN | {"workdir": self._folder / "cpu", "devices": 1}

@@ -48,7 +48,7 @@ def generate(folder: Path, questions: int) -> None:
 def _features() -> Iterator[tuple[str, Callable[[], Any] | None]]:
     """Yields each command with its Python call, if it has one. Later ones use earlier results."""
     load, test = lbsd_jax.load, "test.jsonl"
-    files = {"train": "train.jsonl", "test": test}
+    files: Any = {"train": "train.jsonl", "test": test}
     pixels: Any = {"features": "images", "model": "pixels", "pixels": 12, "grid": 3}
     flags = " ".join(f"--{name}={value}" for name, value in (files | pixels).items())
     words = [*_TRAINING.split(), "--data_dir=data", "--workdir=py/run"]
