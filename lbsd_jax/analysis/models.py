@@ -149,6 +149,7 @@ class Design:
     groups: Mapping[str, Columns] = dataclasses.field(default_factory=dict)  # To break down by.
     pairs: Mapping[str, Pairs] = dataclasses.field(default_factory=dict)
     has_photo: Callable[[str], bool] | None = None  # So that examples prefer such an image.
+    left_out: int = 0  # Questions that no score has, as a server missed them.
 
     def shares_of(self, model: Model, split: str) -> dict[str, Share]:
         return self.shares(model.first(split).questions, model.grades(split))

@@ -33,13 +33,11 @@ def _is_read(written: np.ndarray, is_known: np.ndarray, truth: Columns) -> np.nd
         is_short = len(reply.split()) <= longest + _SPARE_WORDS
         return not has_reasoning and (is_short or marked_answer(reply) is not None)
 
-    def is_a_number(reply: str) -> bool:
-        return _is_number(final_answer(reply))
-
     # Where the same answers come again and again, even a wrong one is nearly always among them.
     codes = columns.factorize(truth["answer"])[0]
     is_open = np.mean(np.bincount(codes)[codes] == 1) > _FEW_NEW_ANSWERS
-    is_free = columns.mapped(is_an_answer if is_open else is_a_number, written, bool)
+    rule = is_an_answer if is_open else lambda reply: _is_number(final_answer(reply))
+    is_free = columns.mapped(rule, written, bool)
     return is_known | (is_free & ~choices.has_options(truth))
 
 
@@ -122,10 +120,9 @@ def outcomes_of(evidence: Evidence, scorer: VqaScorer, train: Columns | None) ->
     official = mark.official
 
     def as_letters(texts: np.ndarray) -> np.ndarray:
-        return columns.mapped(spell_letter, choices.letters_of(texts, truth))
-
-    def spell_letter(text: str) -> str:
-        return f"({text})" if len(text) == 1 and text in choices.LETTERS else spell(text)
+        letters = {letter: f"({letter})" for letter in choices.LETTERS}
+        named = choices.letters_of(texts, truth)
+        return columns.mapped(lambda text: letters.get(text) or spell(text), named)
 
     answers, grades, signals = {}, {}, {}
     for (mode, model), replies in evidence.answers.items():

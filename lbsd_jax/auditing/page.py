@@ -286,7 +286,7 @@ def as_json(analysis: Analysis) -> dict[str, Any]:
             stored["collapse"][label] = list(model.collapse[0])
     stored |= {"across": analysis.across, "pooled": len(design.tests) < len(design.splits)}
     stored |= {"priors_from": design.priors_from, "findings": findings(analysis)}
-    return _as_stored(stored)
+    return _as_stored(stored | {"left_out": design.left_out})
 
 
 def scope(analysis: Analysis) -> str:
@@ -295,7 +295,8 @@ def scope(analysis: Analysis) -> str:
     wholes = [split for split in design.tests if split not in design.subsets]
     count = sum(analysis.splits[split].about["questions"] for split in wholes)
     benchmark = f" of {design.benchmark}" if design.benchmark else ""
-    return f"{count:,} questions{benchmark}. In percent: {design.metric}."
+    missed = f", without {design.left_out:,} that a server missed" if design.left_out else ""
+    return f"{count:,} questions{benchmark}{missed}. In percent: {design.metric}."
 
 
 def files_of(analysis: Analysis, album: Album) -> output.Files:

@@ -11,10 +11,9 @@ import numpy as np
 from lbsd_jax import columns, console
 from lbsd_jax.analysis.analysis import Analysis, analyze
 from lbsd_jax.analysis.models import Design, Model, Pairs
-from lbsd_jax.auditing import evidence, page, passes, probes
+from lbsd_jax.auditing import evidence, marking, page, passes, probes
 from lbsd_jax.auditing.asking import Incomplete, interviewing
 from lbsd_jax.auditing.evidence import Evidence
-from lbsd_jax.auditing.marking import outcomes_of
 from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Reply, Respondent
 from lbsd_jax.benchmarks.annotations import Annotations, is_same, read_annotations
@@ -69,9 +68,9 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
             raise
         for name in replies:
             known[name]["corrections"] = passes.add_passes(name, replies[name], inputs.splits)
-        _leave_out_unasked(inputs, replies)
+        left_out = _leave_out_unasked(inputs, replies)
         shown = album if request.embed_images else Album(None)
-        analysis = _analyze(request, inputs, known, shown)
+        analysis = _analyze(request, inputs, known, shown, left_out)
         if request.out:
             answers = passes.prediction_files(inputs.splits, analysis.models.values())
             folder.write(local(request.out), page.files_of(analysis, shown) | answers, "audit")
@@ -135,15 +134,14 @@ def _read(
     return Inputs(truth, splits, train, pairs, subsets), album
 
 
-def _leave_out_unasked(inputs: Inputs, replies: Replies) -> None:
-    """Drops the questions that a server was unavailable for, which are not wrong answers."""
+def _leave_out_unasked(inputs: Inputs, replies: Replies) -> int:
+    """Drops and counts the questions that a server missed, which are not wrong answers."""
     unasked = np.any([[r.may_pass for r in by_pass[DEBIASED]] for by_pass in replies.values()], 0)
-    if not unasked.any():
-        return
-    ends = np.cumsum([columns.length(split.truth) for split in inputs.splits.values()])
-    for (name, split), rows in zip(inputs.splits.items(), np.split(unasked, ends), strict=False):
-        inputs.splits[name] = split.take(~widened(rows, split.truth))
-    console.note(f"The scores leave out {unasked.sum():,} questions that the server missed.")
+    if unasked.any():
+        ends = np.cumsum([columns.length(split.truth) for split in inputs.splits.values()])[:-1]
+        for (name, split), rows in zip(inputs.splits.items(), np.split(unasked, ends), strict=True):
+            inputs.splits[name] = split.take(~widened(rows, split.truth))
+    return int(unasked.sum())
 
 
 def _fill_types(splits: Mapping[str, Columns], train: Columns | None) -> None:
@@ -191,7 +189,7 @@ def _metric(scorer: VqaScorer, split: Evidence) -> str:
 
 
 def _analyze(
-    request: AuditRequest, inputs: Inputs, known: Mapping[str, Mapping[str, Any]], album: Album
+    request: AuditRequest, inputs: Inputs, known: Mapping[str, Any], album: Album, left_out: int
 ) -> Analysis:
     truth, splits, train, pairs, subsets = inputs
     if request.only_answered:
@@ -203,7 +201,7 @@ def _analyze(
     parts = evidence.subsets_of({name: splits[name] for name in tests}, subsets)
     splits, tests = splits | parts, list(dict.fromkeys([*tests, *parts]))
     scorer = truth.scorer(request.metric)
-    outcomes = {name: outcomes_of(split, scorer, train) for name, split in splits.items()}
+    outcomes = {name: marking.outcomes_of(split, scorer, train) for name, split in splits.items()}
     models = [Model(name, {0: outcomes}, name, **fields) for name, fields in known.items()]
     asked = {name: outcomes[name].questions for name in splits}
     design = Design(
@@ -220,5 +218,6 @@ def _analyze(
         groups={name: _grouping(asked[name], request.by, truth.title) for name in splits},
         pairs={name: _paired_rows(asked[name], pairs) for name in splits},
         has_photo=album.has,
+        left_out=left_out,
     )
     return analyze(models, design)

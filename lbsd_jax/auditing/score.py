@@ -11,9 +11,8 @@ from lbsd_jax.auditing.request import Judging
 from lbsd_jax.benchmarks import nli, squad
 from lbsd_jax.columns import Columns
 from lbsd_jax.config import setting
-from lbsd_jax.data.predictions import matching as predictions
 from lbsd_jax.data.predictions import replies
-from lbsd_jax.data.predictions.matching import Predictions
+from lbsd_jax.data.predictions.matching import Predictions, match
 from lbsd_jax.data.questions import reader as vqa_files
 from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.errors import UserError, some
@@ -51,7 +50,7 @@ def _predictions(request: Request, truth: Columns) -> Predictions:
     for_truth = replies.truth_columns(request.renames)
     predicted = replies.read(request.predictions, request.renames, for_truth)
     request.renames.check_used()
-    return predictions.match(predicted, truth, request.allow)
+    return match(predicted, truth, request.allow)
 
 
 def _read_vqa(request: Request) -> Read:

@@ -14,9 +14,7 @@ from lbsd_jax.benchmarks.rules import Rules, RuleScorer, named, recognised
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.data.pictures import Album, by_picture, inside
-from lbsd_jax.data.predictions import matching as predictions
-from lbsd_jax.data.predictions import replies
-from lbsd_jax.data.predictions.matching import Predictions
+from lbsd_jax.data.predictions import matching, replies
 from lbsd_jax.data.predictions.replies import ROW, Replies
 from lbsd_jax.data.questions.reader import Questions, read_questions
 from lbsd_jax.errors import UserError, some
@@ -83,7 +81,7 @@ class Annotations:
         strict: bool = False,
         partial: bool = False,
         with_marks: bool = True,
-    ) -> Predictions:
+    ) -> matching.Predictions:
         """Returns a split's predictions. Other splits' ids may be among them, unless `strict`."""
         split, known_as = self.splits[name], self.known_as[name]
         others = self.left_out if strict else self.left_out | self.ids
@@ -94,7 +92,7 @@ class Annotations:
                 "them with --columns=answers=direct_answers,prediction=direct_answer."
             )
         hint = "" if strict else " With --only_answered, only answered questions are judged."
-        matched = predictions.match(
+        matched = matching.match(
             readings, split, allow, split=known_as, spare=spare, hint=hint, with_marks=with_marks
         )
         return dataclasses.replace(matched, answers=as_answers(matched.answers, split))

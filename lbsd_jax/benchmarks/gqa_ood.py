@@ -9,9 +9,8 @@ from lbsd_jax.benchmarks.base import BENCHMARKS, Request, Sources
 from lbsd_jax.benchmarks.vqa import VqaBenchmark
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.data.questions.reader import read_splits
-from lbsd_jax.scoring import vqa
 from lbsd_jax.scoring.outcomes import Grades, Share
-from lbsd_jax.scoring.vqa import VqaScorer
+from lbsd_jax.scoring.vqa import VqaScorer, spelled
 
 
 class GqaScorer(VqaScorer):
@@ -20,11 +19,11 @@ class GqaScorer(VqaScorer):
         self.metric = "GQA accuracy (exact, after lower-casing and dropping full stops)"
 
     def grader(self, split: Columns) -> Callable[[np.ndarray], Grades]:
-        def spelled(answers: np.ndarray) -> np.ndarray:
-            return vqa.spelled(answers, lambda answer: answer.rstrip(".").lower())
+        def spell(answer: str) -> str:
+            return answer.rstrip(".").lower()
 
-        truth = spelled(split["answers"])
-        return lambda answers: {"score": 1.0 * (spelled(answers)[:, None] == truth).any(axis=1)}
+        truth = spelled(split["answers"], spell)
+        return lambda answers: {"score": 1.0 * (spelled(answers, spell)[:, None] == truth).any(1)}
 
     def shares(self, questions: Columns, grades: Grades) -> dict[str, Share]:
         is_open = questions[EXTRA + "structure"] == "query"

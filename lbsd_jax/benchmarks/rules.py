@@ -22,14 +22,14 @@ from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.paths import local
-from lbsd_jax.scoring import choices, matches, vqa
+from lbsd_jax.scoring import matches
 from lbsd_jax.scoring import together as grouping
-from lbsd_jax.scoring.choices import has_options
+from lbsd_jax.scoring.choices import LETTERS, has_options, in_reply
 from lbsd_jax.scoring.final_answer import final_answer, only_yes_or_no, without_reasoning, yes_or_no
 from lbsd_jax.scoring.matches import ACCEPTED, ANLS, CONTAINED, VOTE, Match, number_within
 from lbsd_jax.scoring.outcomes import Grades, Share
 from lbsd_jax.scoring.together import PAIRS, ROTATIONS, Groups, Together, same
-from lbsd_jax.scoring.vqa import VqaScorer
+from lbsd_jax.scoring.vqa import VqaScorer, are_ten_votes
 from lbsd_jax.scoring.wording import comparable, narrowed, trimmed
 
 __all__ = ["ACCEPTED", "ANLS", "CONTAINED", "PAIRS", "ROTATIONS", "VOTE", "Match", "Rules"]
@@ -92,9 +92,9 @@ def _as_its_kind(answer: str, truth: str, spelling: Mapping[str, str]) -> str:
     if (truth in ("yes", "no") or spelling) and (word := yes_or_no(narrowed(answer))):
         return spelling.get(word, word)
     if form := _LETTER.fullmatch(truth):  # The options' texts are not known.
-        place = choices.in_reply(answer, [None] * 10)
+        place = in_reply(answer, [None] * 10)
         if place is not None:
-            return form[1] + choices.LETTERS[place] + form[2]
+            return form[1] + LETTERS[place] + form[2]
     return trimmed(answer)
 
 
@@ -266,7 +266,7 @@ def recognised(split: Columns, file_name: str, *, official: bool) -> Rules | Non
         alone = rf"(?<![a-z]){known.file_name}(?![a-z]|[-_ ]?(?:pro|v2)(?![a-z]))"
         if known.file_name and re.search(alone, file_name.lower()):
             return known.rules
-    general = Rules("", VOTE) if vqa.are_ten_votes(split["answers"]) else ANY
+    general = Rules("", VOTE) if are_ten_votes(split["answers"]) else ANY
     return None if official else general
 
 

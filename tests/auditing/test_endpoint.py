@@ -269,7 +269,7 @@ def test_many_passing_failures_give_no_score(lbsd, words, server, results, tmp_p
     assert "m: 2 requests" in lbsd(*last_command(printed)) and score(results) == 100
 
 
-def test_a_rare_passing_failure_is_no_wrong_answer(lbsd, words, server, results):
+def test_a_rare_passing_failure_is_no_wrong_answer(lbsd, words, server, results, tmp_path):
     def is_busy_once(sent):
         is_missed = is_first_picture(sent) and seen(sent)[1].startswith("What")
         return error(503, "Busy") if is_missed else seeing(sent)
@@ -277,6 +277,8 @@ def test_a_rare_passing_failure_is_no_wrong_answer(lbsd, words, server, results)
     server.habit = is_busy_once
     lbsd(*words)
     assert score(results) == 100 and results()["splits"]["test"]["questions"] == 47
+    assert results()["left_out"] == 1
+    assert "without 1 that a server missed" in (tmp_path / "out/index.html").read_text()
 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content", "content"])
