@@ -15,8 +15,7 @@ from jaxtyping import Int
 
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import storage
-from lbsd_jax.io.cells import id_text
-from lbsd_jax.io.headers import column_name
+from lbsd_jax.io.cells import column_name, id_text
 
 Columns = dict[str, np.ndarray]
 EXTRA = "column:"  # Marks a column of the user's own, kept for breaking scores down.

@@ -18,8 +18,7 @@ from lbsd_jax.data.predictions.matching import Predictions
 from lbsd_jax.data.predictions.replies import Replies, replies_of
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists, json_files
-from lbsd_jax.io.cells import id_text
-from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.cells import Renames, id_text
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, is_file
 from lbsd_jax.scoring import together

@@ -11,7 +11,7 @@ import numpy as np
 from lbsd_jax import columns, console
 from lbsd_jax.analysis.analysis import Analysis, analyze
 from lbsd_jax.analysis.models import Design, Model, Pairs
-from lbsd_jax.auditing import evidence, marking, page, passes, probes
+from lbsd_jax.auditing import evidence, marking, page, probes
 from lbsd_jax.auditing.asking import Incomplete, interviewing
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.auditing.request import AuditRequest
@@ -23,7 +23,7 @@ from lbsd_jax.data.predictions.replies import check_truth_is_apart
 from lbsd_jax.data.questions import reader as questions
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import files
-from lbsd_jax.io.headers import column_name
+from lbsd_jax.io.cells import column_name
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder
 from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
@@ -67,12 +67,12 @@ def run_audit(request: AuditRequest, models: Mapping[str, Any]) -> Analysis:
                 folder.write(local(request.out), {"audit.json": results}, "audit")
             raise
         for name in replies:
-            known[name]["corrections"] = passes.add_passes(name, replies[name], inputs.splits)
+            known[name]["corrections"] = marking.add_passes(name, replies[name], inputs.splits)
         left_out = _leave_out_unasked(inputs, replies)
         shown = album if request.embed_images else Album(None)
         analysis = _analyze(request, inputs, known, shown, left_out)
         if request.out:
-            answers = passes.prediction_files(inputs.splits, analysis.models.values())
+            answers = marking.prediction_files(inputs.splits, analysis.models.values())
             folder.write(local(request.out), page.files_of(analysis, shown) | answers, "audit")
     return analysis
 

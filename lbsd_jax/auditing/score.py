@@ -17,8 +17,7 @@ from lbsd_jax.data.questions import reader as vqa_files
 from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists
-from lbsd_jax.io.cells import id_text
-from lbsd_jax.io.headers import column_name
+from lbsd_jax.io.cells import column_name, id_text
 from lbsd_jax.report.formats import as_text, score_table
 from lbsd_jax.scoring import together
 from lbsd_jax.scoring.outcomes import MAIN, Scorer, rounded

@@ -18,7 +18,7 @@ from lbsd_jax.data.predictions import matching, replies
 from lbsd_jax.data.predictions.replies import ROW, Replies
 from lbsd_jax.data.questions.reader import Questions, read_questions
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.cells import Renames
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, is_file
 from lbsd_jax.scoring import choices

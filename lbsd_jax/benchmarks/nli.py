@@ -13,8 +13,8 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, word_vectors
+from lbsd_jax.io.cells import Renames
 from lbsd_jax.io.download import GITHUB, Remote
-from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.tables import File, read_table
 
 LABELS = ("contradiction", "entailment", "neutral")

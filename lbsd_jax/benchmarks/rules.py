@@ -22,12 +22,12 @@ from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.paths import local
-from lbsd_jax.scoring import matches
+from lbsd_jax.scoring import text as matches
 from lbsd_jax.scoring import together as grouping
 from lbsd_jax.scoring.choices import LETTERS, has_options, in_reply
 from lbsd_jax.scoring.final_answer import final_answer, only_yes_or_no, without_reasoning, yes_or_no
-from lbsd_jax.scoring.matches import ACCEPTED, ANLS, CONTAINED, VOTE, Match, number_within
 from lbsd_jax.scoring.outcomes import Grades, Share
+from lbsd_jax.scoring.text import ACCEPTED, ANLS, CONTAINED, VOTE, Match, number_within
 from lbsd_jax.scoring.together import PAIRS, ROTATIONS, Groups, Together, same
 from lbsd_jax.scoring.vqa import VqaScorer, are_ten_votes
 from lbsd_jax.scoring.wording import comparable, narrowed, trimmed

@@ -19,9 +19,8 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists, limits
-from lbsd_jax.io.cells import CUT_LIST, cell_text, id_text, unprinted
+from lbsd_jax.io.cells import CUT_LIST, Renames, cell_text, id_text, unprinted
 from lbsd_jax.io.download import GITHUB, Remote
-from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.tables import File, read_table
 from lbsd_jax.scoring.text import in_sentence
 

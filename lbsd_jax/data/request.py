@@ -9,8 +9,8 @@ from typing import Any, Literal
 from lbsd_jax.config import Data, parse_settings, setting
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import download, files, parquet
+from lbsd_jax.io.cells import Renames
 from lbsd_jax.io.download import Remote
-from lbsd_jax.io.headers import Renames
 
 Paths = tuple[str, ...]
 DEFAULT_MODEL = "facebook/dinov2-small"

@@ -21,7 +21,7 @@ from lbsd_jax.data.questions.reader import NAMES, Questions, read_questions
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.inference.answerer import Answerer
 from lbsd_jax.io import files, storage
-from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.cells import Renames
 from lbsd_jax.io.tables import is_file, read_table
 from lbsd_jax.report.formats import csv_text
 from lbsd_jax.scoring.vqa import official_id

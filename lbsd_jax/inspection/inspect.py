@@ -19,7 +19,7 @@ from lbsd_jax.data.questions import reader
 from lbsd_jax.errors import UserError
 from lbsd_jax.inspection.shortcuts import NEAR_CHANCE, Shortcuts, measure
 from lbsd_jax.io import files
-from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.cells import Renames
 from lbsd_jax.io.paths import local
 from lbsd_jax.io.tables import is_file
 from lbsd_jax.report import folder, output

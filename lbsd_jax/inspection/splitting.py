@@ -11,7 +11,7 @@ from lbsd_jax.columns import Columns
 from lbsd_jax.data.questions import reader
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
-from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.cells import Renames
 from lbsd_jax.scoring import wording
 
 Marks = Bool[np.ndarray, " questions"]

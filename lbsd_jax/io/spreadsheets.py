@@ -15,8 +15,7 @@ from typing import Any
 
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, limits
-from lbsd_jax.io.cells import cell_text
-from lbsd_jax.io.headers import Header, Record
+from lbsd_jax.io.cells import Header, Record, cell_text
 
 Rows = Iterable[tuple[int, Sequence[Any]]]  # Each with its line.
 Records = list[tuple[int, Record]]

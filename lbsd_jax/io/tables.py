@@ -14,8 +14,7 @@ import numpy as np
 from lbsd_jax import console
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, json_files, parquet, spreadsheets
-from lbsd_jax.io.cells import cell_text, id_text
-from lbsd_jax.io.headers import Aliases, Header, Record, Renames, field
+from lbsd_jax.io.cells import Aliases, Header, Record, Renames, cell_text, field, id_text
 from lbsd_jax.io.spreadsheets import Records
 
 File = str | Path | files.Source | Any  # Or, in Python, a DataFrame or a list of dictionaries.

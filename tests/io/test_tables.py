@@ -15,7 +15,7 @@ from lbsd_jax import UserError, columns
 from lbsd_jax.data.image_ids import ImageIndex
 from lbsd_jax.data.questions import reader as vqa_files
 from lbsd_jax.io import files, tables
-from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.cells import Renames
 
 HEADER = ["question_id", "image_id", "question", "answer"]
 ROWS = [

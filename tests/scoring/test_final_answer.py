@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lbsd_jax.scoring import matches, together
+from lbsd_jax.scoring import text, together
 from lbsd_jax.scoring.choices import in_reply
 from lbsd_jax.scoring.final_answer import final_answer, only_yes_or_no, yes_or_no
 
@@ -68,19 +68,19 @@ def test_a_yes_or_no_must_open_or_close_the_answer():
 @pytest.mark.parametrize(
     ("match", "answer", "truths", "score"),
     [
-        (matches.ANLS, "Okafer", ["okafor", "R. Okafor"], 5 / 6),
-        (matches.ANLS, "abxy", ["abcd"], 0.5),
-        (matches.ANLS, "axyz", ["abcd"], 0),
-        (matches.number_within(0.05), "104", ["100"], 1),
-        (matches.number_within(0.05), "106", ["100"], 0),
-        (matches.number_within(0.05), "50%", ["0.5"], 1),
-        (matches.number_within(0.05), "0.01", ["0"], 0),
-        (matches.CONTAINED, "It says EXIT.", ["exit"], 1),
-        (matches.FORMULA_CONTAINED, "x^2+Y", ["x ^ 2 + y"], 0),
-        (matches.VOTE, "Two.", ["2"] * 2 + ["3"] * 8, 0.6),
-        (matches.THIRDS, "red", ["red"] * 2 + ["blue"] * 8, 2 / 3),
-        (matches.MENTIONED, "about 1,200.001 m", ["1200"], 1),
-        (matches.MENTIONED, "16", ["6"], 0),
+        (text.ANLS, "Okafer", ["okafor", "R. Okafor"], 5 / 6),
+        (text.ANLS, "abxy", ["abcd"], 0.5),
+        (text.ANLS, "axyz", ["abcd"], 0),
+        (text.number_within(0.05), "104", ["100"], 1),
+        (text.number_within(0.05), "106", ["100"], 0),
+        (text.number_within(0.05), "50%", ["0.5"], 1),
+        (text.number_within(0.05), "0.01", ["0"], 0),
+        (text.CONTAINED, "It says EXIT.", ["exit"], 1),
+        (text.FORMULA_CONTAINED, "x^2+Y", ["x ^ 2 + y"], 0),
+        (text.VOTE, "Two.", ["2"] * 2 + ["3"] * 8, 0.6),
+        (text.THIRDS, "red", ["red"] * 2 + ["blue"] * 8, 2 / 3),
+        (text.MENTIONED, "about 1,200.001 m", ["1200"], 1),
+        (text.MENTIONED, "16", ["6"], 0),
     ],
 )
 def test_matches_give_what_one_can_check_on_paper(match, answer, truths, score):

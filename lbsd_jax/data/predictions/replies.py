@@ -11,8 +11,7 @@ from jaxtyping import Float
 from lbsd_jax import columns
 from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError
-from lbsd_jax.io.cells import cell_text, composed, id_text, unprinted
-from lbsd_jax.io.headers import Record, Renames, field
+from lbsd_jax.io.cells import Record, Renames, cell_text, composed, field, id_text, unprinted
 from lbsd_jax.io.tables import File, Table, read_table
 
 _SURE = ("mark", "hit", "eval_score", "is_correct", "true_false")

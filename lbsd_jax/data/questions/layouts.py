@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from lbsd_jax import columns, console
 from lbsd_jax.data.questions import answers
 from lbsd_jax.io import parquet
-from lbsd_jax.io.cells import cell_text, id_text, unprinted
-from lbsd_jax.io.headers import Record, column_name, field
+from lbsd_jax.io.cells import Record, cell_text, column_name, field, id_text, unprinted
 from lbsd_jax.io.tables import Table
 from lbsd_jax.scoring.wording import without_instruction
 

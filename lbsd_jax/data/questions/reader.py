@@ -17,9 +17,8 @@ from lbsd_jax.data.image_ids import PHOTO_SUFFIXES
 from lbsd_jax.data.pictures import inside
 from lbsd_jax.data.questions import answers, layouts
 from lbsd_jax.errors import UserError, some
-from lbsd_jax.io.cells import cell_text, composed, id_text
+from lbsd_jax.io.cells import Renames, cell_text, composed, id_text
 from lbsd_jax.io.files import Source
-from lbsd_jax.io.headers import Renames
 from lbsd_jax.io.parquet import Picture
 from lbsd_jax.io.tables import File, Table, read_table
 from lbsd_jax.scoring import choices, wording

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from lbsd_jax import UserError
 from lbsd_jax.data.questions.reader import read_questions
 from lbsd_jax.io import limits
-from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.cells import Renames
 from lbsd_jax.scoring.wording import without_instruction
 from tests import toy
 from tests.io.saving import save

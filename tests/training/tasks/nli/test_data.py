@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lbsd_jax import UserError, columns
 from lbsd_jax.benchmarks import nli
-from lbsd_jax.io.headers import Renames
+from lbsd_jax.io.cells import Renames
 from lbsd_jax.scoring.text import is_entailed
 from lbsd_jax.training.tasks.nli import task
 from lbsd_jax.training.tasks.nli.task import trimmed
