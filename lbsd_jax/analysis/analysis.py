@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.analysis import comparisons, corrections, groups, statistics, uncertainty
+from lbsd_jax.analysis import comparisons, corrections, statistics, uncertainty
 from lbsd_jax.analysis.collapse import trade_off
 from lbsd_jax.analysis.comparisons import Comparison
 from lbsd_jax.analysis.controls.priors import types_are_coarse
 from lbsd_jax.analysis.corrections import Calibrated, Correction
-from lbsd_jax.analysis.diagnosis import Diagnosis, diagnose
+from lbsd_jax.analysis.diagnosis import Diagnosis, breakdown, changes, diagnose, worst
 from lbsd_jax.analysis.models import Design, Model
 from lbsd_jax.analysis.statistics import Gain, Interval
 from lbsd_jax.analysis.verdicts import Verdict, Verdicts, judge
@@ -130,7 +130,7 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
     # Without groups, the worst of a test is all of it.
     whole = {"questions": np.full(count, "all")} if split in design.tests else {}
     by_group = {
-        column: groups.breakdown(judged, split, column, cells, design.has_photo)
+        column: breakdown(judged, split, column, cells, design.has_photo)
         for column, cells in (grouping or whole).items()
     }
     result.groups.update({column: by_group[column] for column in grouping})
@@ -153,13 +153,13 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
         passes = [mode for mode in PASSES if mode in model.modes(split)]
         result.failed[label] = {v: int(np.sum(~model.answered(split, v))) for v in passes}
         if (WRITTEN, model.name) in outcomes.answers:
-            result.changes[label] = groups.changes(model, split)
+            result.changes[label] = changes(model, split)
             if calibrated := corrections.calibration_of(model, split):
                 result.calibration[label] = calibrated
         if model.corrections and split in design.tests:
             result.corrections[label] = corrections.judge(model, design, split)
         if has_priors:
-            result.worst[label] = groups.worst(by_group, label, count)
+            result.worst[label] = worst(by_group, label, count)
         if "gu" in outcomes.signals and split in design.roles:
             result.theorem[label] = uncertainty.theorem(model.outcomes(split))
     return result

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from lbsd_jax import columns
 from lbsd_jax.analysis import corrections
 from lbsd_jax.analysis.controls.blind import blind_answers, images_of
-from lbsd_jax.analysis.controls.guesses import Priors, blind_guesses, folds_of, lacks_options
+from lbsd_jax.analysis.controls.priors import Priors, blind_guesses, folds_of, lacks_options
 from lbsd_jax.analysis.corrections import BLANK_CONTRAST, NOISE_CONTRAST, PRIOR_SHIFT, LogProbs
 from lbsd_jax.analysis.models import Model
 from lbsd_jax.auditing.evidence import Evidence

@@ -9,16 +9,9 @@ import numpy as np
 
 from lbsd_jax import columns, console
 from lbsd_jax.analysis import statistics
-from lbsd_jax.analysis.controls import blind
+from lbsd_jax.analysis.controls import blind, priors
 from lbsd_jax.analysis.controls.guessers import Rows
-from lbsd_jax.analysis.controls.guesses import (
-    Priors,
-    blind_guesses,
-    folds_of,
-    labelled,
-    lacks_options,
-    steady_rows,
-)
+from lbsd_jax.analysis.controls.priors import Priors, blind_guesses, folds_of
 from lbsd_jax.analysis.summary import prior_shift
 from lbsd_jax.columns import Columns, rows_by_value
 from lbsd_jax.data import overlap
@@ -86,17 +79,17 @@ def _learned_types(
     count = len(folds)
     tried = np.unique(folds)[: math.ceil(_HELD_OUT * 5 / count)]
     held_out = np.isin(folds, tried)
-    truths = labelled(known, "letter" in known)["answer"][held_out]
+    truths = priors.labelled(known, "letter" in known)["answer"][held_out]
 
     def prior(types_from: Callable[[Rows], np.ndarray]) -> float:
         guesses, types = np.full((2, count), "", object)
         for fold in tried:
             rows = folds == fold
             typed = known | {"question_type": types_from(np.flatnonzero(~rows))[:count]}
-            priors = Priors(columns.take(typed, ~rows), columns.take(typed, rows))
-            guesses[rows], types[rows] = priors.guesses()["prior"], typed["question_type"][rows]
+            counted = Priors(columns.take(typed, ~rows), columns.take(typed, rows))
+            guesses[rows], types[rows] = counted.guesses()["prior"], typed["question_type"][rows]
         guesses, types = guesses[held_out], types[held_out]
-        return percent(guesses[steady_rows(guesses, truths, types)] == truths)
+        return percent(guesses[priors.steady_rows(guesses, truths, types)] == truths)
 
     usual = prior(lambda _: known["question_type"])
     if stated and usual > prior(lambda _: np.full(count, "", object)) + _BETTER_TYPES:
@@ -169,7 +162,7 @@ def measure(
         "blind": {"test": scorer.summarize(test, grades)},
         "blind_model": {"name": guessed.model, **interval._asdict()},
         "prior": percent(grade(guesses["prior"])["score"]),
-        "chance": None if lacks_options(test).any() else percent(chance),
+        "chance": None if priors.lacks_options(test).any() else percent(chance),
         "rules": rules.strongest(),
         "options": _option_biases(test, chance),
         "priors_differ": bool(shift) if train else None,

@@ -28,10 +28,6 @@ def at_random(groups: Codes, share: float, random: np.random.Generator) -> Marks
     return np.isin(groups, order[: np.clip(count, 1, len(order) - 1)])
 
 
-def _words(split: Columns) -> np.ndarray:
-    return columns.mapped(wording.TOKENIZERS["unicode"], split["question"])
-
-
 def by_priors(split: Columns, share: float, random: np.random.Generator) -> Marks:
     """Moves whole groups of question type and answer to test, as VQA-CP does.
 
@@ -40,8 +36,8 @@ def by_priors(split: Columns, share: float, random: np.random.Generator) -> Mark
     pairs = columns.texts(zip(split["question_type"], split["answer"], strict=True))
     groups, keys = columns.factorize(pairs)
     needs: list[collections.Counter[str]] = [collections.Counter() for _ in keys]
-    for group, words in zip(groups, _words(split), strict=True):
-        needs[group].update(words)
+    for group, question in zip(groups, split["question"], strict=True):
+        needs[group].update(wording.TOKENIZERS["unicode"](question))
     sizes, target = np.bincount(groups), share * len(groups)
     words_left = collections.Counter(word for need in needs for word in need)  # In groups.
     types_left, answers_left = (collections.Counter(part) for part in zip(*keys, strict=True))
@@ -69,15 +65,6 @@ def _group_sides(groups: Codes, in_test: Marks) -> Marks:
     order = np.argsort(-np.bincount(groups, in_test) / sizes, kind="stable")
     count = np.sum(sizes[order].cumsum() <= in_test.sum())
     return np.isin(groups, order[: np.clip(count, 1, len(order) - 1)])
-
-
-def _coverage(split: Columns, train: Marks, test: Marks) -> str:
-    words = _words(split)
-    known = {word for question in words[train] for word in question}
-    covered = np.mean([word in known for question in words[test] for word in question] or [True])
-    answers = set(split["answer"][train])
-    answered = np.mean([answer in answers for answer in split["answer"][test]])
-    return f"Training covers {covered:.1%} of test's words and {answered:.1%} of its answers."
 
 
 def _shared_images(split: Columns, train: Marks, test: Marks) -> str:
@@ -151,7 +138,7 @@ def split_table(
     for file, rows in files.items():
         storage.write_text(file, "".join(lines[rows]))
         console.say(f"{file}: {rows.sum():,} questions ({rows.mean():.0%}).")
-    console.say(f"{_coverage(split, parts['train'], parts['test'])} Question types: {rule}.")
+    console.say(f"Question types: {rule}.")
     console.say(_shared_images(split, parts["train"], parts["test"]))
     if by == "priors":
         _warn_if_narrow(split, parts["test"], test_share)

@@ -36,9 +36,9 @@ def draw_attention(
     light = 0.35 + 0.65 * np.sqrt(heat / max(heat.max(), 1e-9))
     picture = Image.fromarray((pixels * light[..., None]).astype(np.uint8))
     x1, y1, x2, y2 = corners[attention.argmax()].tolist()
-    ImageDraw.Draw(picture).rectangle((x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)), None, _OUTLINE, 3)
+    pen = ImageDraw.Draw(picture)
+    pen.rectangle((x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)), None, _OUTLINE, 3)
     for name in dict.fromkeys(names):  # Only a class's first region, or they would overlap.
         x1, y1, _, _ = corners[names.index(name)].tolist()
-        style = {"font_size": side // 20, "stroke_width": 2, "stroke_fill": "black"}
-        ImageDraw.Draw(picture).text((x1 + 4, y1 + 2), name, "white", **style)
+        pen.text((x1 + 4, y1 + 2), name, font_size=side // 20, stroke_width=2, stroke_fill="black")
     return picture

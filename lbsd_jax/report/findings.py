@@ -6,9 +6,9 @@
 import collections
 from collections.abc import Callable, Iterator
 
-from lbsd_jax.analysis import groups
 from lbsd_jax.analysis.analysis import Analysis, SplitAnalysis
 from lbsd_jax.analysis.comparisons import Comparison
+from lbsd_jax.analysis.diagnosis import is_large
 from lbsd_jax.analysis.statistics import Gain
 from lbsd_jax.analysis.verdicts import MATTERS, by_probe
 from lbsd_jax.analysis.yes_no import YesNoGain
@@ -89,7 +89,7 @@ def _largest_lean(result: SplitAnalysis) -> str:
     misled = {
         f"“{group['value']}” (“{group['prior']}” to {share:.0f}%)": share
         for group in result.groups.get("question_type", [])
-        if groups.is_large(group["questions"], total)
+        if is_large(group["questions"], total)
         and (share := group["scores"][label].get("wrongly_prior"))
     }
     worst = ", ".join(sorted(misled, key=misled.__getitem__, reverse=True)[:_TYPES_NAMED])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lbsd_jax.analysis.analysis import RULES, Analysis
-from lbsd_jax.analysis.groups import MOST_GROUPS
+from lbsd_jax.analysis.diagnosis import MOST_GROUPS
 from lbsd_jax.analysis.statistics import Interval
 from lbsd_jax.analysis.verdicts import MATTERS, Verdict, Verdicts
 from lbsd_jax.report import formats

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import lbsd_jax
 from lbsd_jax import columns
-from lbsd_jax.analysis.controls.guesses import blind_guesses, folds_of
+from lbsd_jax.analysis.controls.priors import blind_guesses, folds_of
 from tests.auditing import planted
 
 CASES = Path(__file__).parent / "cases"

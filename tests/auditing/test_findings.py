@@ -7,7 +7,7 @@ import pytest
 
 import lbsd_jax
 from lbsd_jax import columns
-from lbsd_jax.analysis.controls.guesses import blind_guesses, folds_of
+from lbsd_jax.analysis.controls.priors import blind_guesses, folds_of
 from lbsd_jax.report.findings import UNJUDGED
 from tests.auditing import planted
 from tests.auditing.planted import half, inverse, oracle, prior

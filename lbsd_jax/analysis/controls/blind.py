@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from lbsd_jax import columns
 from lbsd_jax.analysis.controls import guessers
 from lbsd_jax.analysis.controls.guessers import Guesser, Guesses, Rows
-from lbsd_jax.analysis.controls.guesses import folds_of, repeated_rows, steady_rows
+from lbsd_jax.analysis.controls.priors import folds_of, repeated_rows, steady_rows
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.pictures import same_pictures
 from lbsd_jax.scoring.choices import LETTERS, has_options
