@@ -17,7 +17,7 @@ from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Reply, Respondent
 from lbsd_jax.benchmarks.annotations import Annotations, is_same, read_annotations
-from lbsd_jax.columns import EXTRA, Columns
+from lbsd_jax.columns import Columns
 from lbsd_jax.data.pictures import Album
 from lbsd_jax.data.predictions.replies import check_truth_is_apart
 from lbsd_jax.data.questions import reader as questions
@@ -30,9 +30,6 @@ from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
 from lbsd_jax.scoring.together import widened
 from lbsd_jax.scoring.vqa import VqaScorer
 
-# Any other column may be private, and is shown only if --by names it.
-_CATEGORIES: dict[str, Sequence[str]] = {"GQA": ("structure", "subject", "global_group")}
-_CATEGORIES |= dict.fromkeys(("POPE", "MME", "MMBench", "MMMU", "OCRBench"), ("category",))
 Replies = Mapping[str, Mapping[str, Sequence[Reply]]]  # By model, and then by pass.
 
 
@@ -160,15 +157,9 @@ def _fill_types(splits: Mapping[str, Columns], train: Columns | None) -> None:
             )
 
 
-def _grouping(truth: Columns, by: Sequence[str], benchmark: str) -> Columns:
-    """Returns the columns asked for, the question type, and a benchmark's that have few values."""
-    names = list(by)
-    if len(set(truth["question_type"].tolist())) > 1:
-        names.append("question_type")
-    for name in _CATEGORIES.get(benchmark, ()):
-        values = truth.get(EXTRA + name, ())
-        if 2 <= len(set(values)) <= min(20, len(values) / 5):
-            names.append(name)
+def _grouping(truth: Columns, by: Sequence[str]) -> Columns:
+    """Returns the columns asked for, and the question type. Any other column may be private."""
+    names = [*by, "question_type"] if len(set(truth["question_type"].tolist())) > 1 else by
     return {name: columns.values_of(truth, name, "The annotations", "--by") for name in names}
 
 
@@ -196,8 +187,7 @@ def _analyze(
         splits = {name: evidence.only_answered(split, name) for name, split in splits.items()}
     benchmark, tests = truth.benchmark, list(splits)
     if benchmark.pooled and (pooled := evidence.pooled([*splits.values()])):
-        # A benchmark's parts are judged together.
-        splits, tests = splits | {"all": pooled}, ["all"]
+        splits, tests = splits | {"all": pooled}, ["all"]  # Its parts are judged together.
     parts = evidence.subsets_of({name: splits[name] for name in tests}, subsets)
     splits, tests = splits | parts, list(dict.fromkeys([*tests, *parts]))
     scorer = truth.scorer(request.metric)
@@ -215,7 +205,7 @@ def _analyze(
         across=benchmark.across,
         compared=[(later, first) for first, later in itertools.combinations(models, 2)],
         priors_from="train" if train else "annotations",
-        groups={name: _grouping(asked[name], request.by, truth.title) for name in splits},
+        groups={name: _grouping(asked[name], request.by) for name in splits},
         pairs={name: _paired_rows(asked[name], pairs) for name in splits},
         has_photo=album.has,
         left_out=left_out,

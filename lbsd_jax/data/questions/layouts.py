@@ -93,19 +93,11 @@ def _parts(turn: Record) -> list[Record]:
     return [item if isinstance(item, dict) else {"text": item} for item in items]
 
 
-def _text(turn: Record) -> str:
-    texts = (cell_text(part.get("text")) for part in _parts(turn))
-    return "\n".join(texts).replace("<image>", "").strip()
-
-
 def _image(record: Record, turns: list[Record]) -> Any:
     images = record.get("image_id") or record.get("images")
-    images = images or [
-        part.get("image") or part.get("image_url") or part.get("url")
-        for turn in turns
-        for part in _parts(turn)
-        if part.get("type") in ("image", "image_url")
-    ]
+    parts = (part for turn in turns for part in _parts(turn))
+    shown = (part for part in parts if part.get("type") in ("image", "image_url"))
+    images = images or [p.get("image") or p.get("image_url") or p.get("url") for p in shown]
     image = images[0] if isinstance(images, list) and images else images
     return image.get("url", image) if isinstance(image, dict) else image
 
@@ -115,10 +107,12 @@ def _exchanges(turns: list[Record]) -> Iterator[Record]:
     asked: list[str] = []
     for turn in turns:
         speaker = cell_text(turn.get("from", turn.get("role"))).lower()
+        texts = (cell_text(part.get("text")) for part in _parts(turn))
+        text = "\n".join(texts).replace("<image>", "").strip()
         if speaker in _ASKS:
-            asked.append(_text(turn))
+            asked.append(text)
         elif speaker in _ANSWERS and asked:
-            yield {"question": "\n".join(asked), "answer": _text(turn)}
+            yield {"question": "\n".join(asked), "answer": text}
             asked = []
     if asked:
         yield {"question": "\n".join(asked), "answer": None}
