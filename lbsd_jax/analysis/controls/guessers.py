@@ -169,10 +169,8 @@ class OptionModel:
             while texts and not texts[-1]:
                 texts.pop()
             for place, cell in enumerate(cells):
-                features: dict[str, float] = {}
-                for clue in clues if cell else ():
-                    features |= clue(question, texts, place)
-                described.append(features)
+                features = [clue(question, texts, place) for clue in clues if cell]
+                described.append({name: part[name] for part in features for name in part})
         self._features = DictVectorizer().fit_transform(described)
 
     def _of_options(self, rows: Rows) -> Sparse:
