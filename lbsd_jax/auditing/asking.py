@@ -25,11 +25,11 @@ from lbsd_jax.auditing.request import AuditRequest
 from lbsd_jax.auditing.respondents import Reply, Respondent
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.pictures import Album
-from lbsd_jax.data.predictions.matching import Failures
 from lbsd_jax.errors import Interrupted, LbsdError, UserError, handling
 from lbsd_jax.io import storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import output
+from lbsd_jax.scoring.final_answer import Failures
 from lbsd_jax.scoring.outcomes import DEBIASED, PASSES
 
 _FORMAT = 3

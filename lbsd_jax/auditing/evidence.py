@@ -21,8 +21,7 @@ from lbsd_jax.io import files, id_lists, json_files
 from lbsd_jax.io.cells import Renames, id_text
 from lbsd_jax.io.paths import by_name, local
 from lbsd_jax.io.tables import File, is_file
-from lbsd_jax.scoring import together
-from lbsd_jax.scoring.outcomes import DEBIASED, MAIN, SHUFFLED, Key
+from lbsd_jax.scoring.outcomes import DEBIASED, MAIN, SHUFFLED, Key, widened
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.runs.scores import variant_remark
 
@@ -145,7 +144,7 @@ def only_answered(evidence: Evidence, name: str) -> Evidence:
     for (mode, _), matched in evidence.answers.items():
         # A failed probe is left out of its own comparison alone.
         answered &= ~(matched.missing if mode == DEBIASED else matched.absent)
-    answered = ~together.widened(~answered, evidence.truth)
+    answered = ~widened(~answered, evidence.truth)
     if not answered.any():
         raise UserError(f"No question of {name} is answered in every file. Audit each on its own.")
     console.note(f"{name}: {answered.sum():,} of {len(answered):,} questions are answered by all.")
@@ -158,7 +157,7 @@ def subsets_of(splits: Mapping[str, Evidence], ids: Mapping[str, set[str]]) -> d
     for (name, split), subset in itertools.product(splits.items(), ids):
         listed = columns.mapped(ids[subset].__contains__, split.truth["question_id"], bool)
         if listed.any():
-            subsets[f"{name}-{subset}"] = split.take(together.widened(listed, split.truth))
+            subsets[f"{name}-{subset}"] = split.take(widened(listed, split.truth))
     return subsets
 
 

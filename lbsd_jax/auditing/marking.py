@@ -22,7 +22,7 @@ from lbsd_jax.benchmarks.annotations import as_answers
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.predictions.matching import Predictions
 from lbsd_jax.report import output
-from lbsd_jax.scoring import choices, together, wording
+from lbsd_jax.scoring import choices, wording
 from lbsd_jax.scoring.final_answer import (
     Extraction,
     final_answer,
@@ -39,7 +39,11 @@ from lbsd_jax.scoring.outcomes import (
     PASSES,
     WRITTEN,
     Grades,
+    Groups,
     Outcomes,
+    grades_of_groups,
+    one_row_each,
+    questions_of_groups,
 )
 from lbsd_jax.scoring.vqa import Grader, VqaScorer, official_id
 
@@ -226,11 +230,11 @@ class _Marker:
         }
 
 
-def _by_group(outcomes: Outcomes, groups: together.Groups) -> Outcomes:
+def _by_group(outcomes: Outcomes, groups: Groups) -> Outcomes:
     """Returns one question for each group of rows, which is right only if all of them are."""
-    one_each = outcomes.take(together.one_row_each(groups))
-    grades = {key: together.grades_of_groups(of, groups) for key, of in outcomes.grades.items()}
-    questions = together.questions_of_groups(outcomes.questions, groups)
+    one_each = outcomes.take(one_row_each(groups))
+    grades = {key: grades_of_groups(of, groups) for key, of in outcomes.grades.items()}
+    questions = questions_of_groups(outcomes.questions, groups)
     # One row's confidence says nothing of its whole group.
     signals = {name: one_each.signals[name] for name in one_each.signals if "p_yes/" in name}
     return one_each._replace(questions=questions, grades=grades, signals=signals)

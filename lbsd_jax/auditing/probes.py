@@ -21,9 +21,9 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, parquet, storage
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder, output
-from lbsd_jax.scoring import together, wording
+from lbsd_jax.scoring import wording
 from lbsd_jax.scoring.choices import LETTERS
-from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
+from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED, connected, units_of, widened
 from lbsd_jax.scoring.vqa import official_id
 
 FILE_NAMES = {DEBIASED: "original", SHUFFLED: "shuffled", BLANK: "blind"}
@@ -70,7 +70,7 @@ def _sample(split: Columns, size: int | None, pairs: Sequence[Sequence[str]]) ->
     """Draws about so many rows. Those that are scored together are drawn together."""
     partner = {key: pair[0] for pair in pairs for key in pair}
     paired = columns.mapped(lambda key: partner.get(key, key), split["question_id"])
-    units = together.connected([together.units_of(split), columns.factorize(paired)[0]])
+    units = connected([units_of(split), columns.factorize(paired)[0]])
     order = np.random.default_rng(0).permutation(units.max() + 1)
     sizes = np.bincount(units)[order]
     drawn = order[np.cumsum(sizes) - sizes < (size or len(units))]
@@ -89,7 +89,7 @@ def askable(
             raise UserError(f"{name} has no questions or no image ids. Add them with --questions.")
         missing = album.missing(split["image_id"].tolist())
         lacks_photo = columns.mapped(set(missing).__contains__, split["image_id"], bool)
-        rows = np.flatnonzero(~together.widened(lacks_photo, split))
+        rows = np.flatnonzero(~widened(lacks_photo, split))
         if missing and not (request.skip_missing_images and len(rows)):
             skip = ", or leave their questions out with --skip_missing_images" if len(rows) else ""
             raise UserError(

@@ -26,8 +26,7 @@ from lbsd_jax.io import files
 from lbsd_jax.io.cells import column_name
 from lbsd_jax.io.paths import local
 from lbsd_jax.report import folder
-from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED
-from lbsd_jax.scoring.together import widened
+from lbsd_jax.scoring.outcomes import BLANK, DEBIASED, SHUFFLED, widened
 from lbsd_jax.scoring.vqa import VqaScorer
 
 Replies = Mapping[str, Mapping[str, Sequence[Reply]]]  # By model, and then by pass.

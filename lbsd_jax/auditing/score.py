@@ -19,8 +19,7 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists
 from lbsd_jax.io.cells import column_name, id_text
 from lbsd_jax.report.formats import as_text, score_table
-from lbsd_jax.scoring import together
-from lbsd_jax.scoring.outcomes import MAIN, Scorer, rounded
+from lbsd_jax.scoring.outcomes import MAIN, Scorer, grades_of_groups, questions_of_groups, rounded
 from lbsd_jax.scoring.text import LabelScorer, SpanScorer
 from lbsd_jax.scoring.vqa import Grader, VqaScorer
 
@@ -147,8 +146,8 @@ def score(request: Request) -> str:
             _warn_of_spelling(truth, predicted.answers, grades["score"])
         totals = scorer.totals(questions, grades)
         if (groups := scorer.groups(truth)) is not None:
-            questions = together.questions_of_groups(questions, groups)
-            grades = together.grades_of_groups(grades, groups)
+            questions = questions_of_groups(questions, groups)
+            grades = grades_of_groups(grades, groups)
             subsets = {name: np.unique(groups[rows]) for name, rows in subsets.items()}
     figures: dict[str, Any] = scorer.summarize(questions, grades)
     figures |= {name: rounded(total) for name, total in totals.items()}

@@ -23,12 +23,20 @@ from lbsd_jax.columns import EXTRA, Columns
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.paths import local
 from lbsd_jax.scoring import text as matches
-from lbsd_jax.scoring import together as grouping
 from lbsd_jax.scoring.choices import LETTERS, has_options, in_reply
 from lbsd_jax.scoring.final_answer import final_answer, only_yes_or_no, without_reasoning, yes_or_no
-from lbsd_jax.scoring.outcomes import Grades, Share
+from lbsd_jax.scoring.outcomes import (
+    PAIRS,
+    ROTATIONS,
+    Grades,
+    Groups,
+    Share,
+    Together,
+    connected,
+    same,
+    share_of_groups,
+)
 from lbsd_jax.scoring.text import ACCEPTED, ANLS, CONTAINED, VOTE, Match, number_within
-from lbsd_jax.scoring.together import PAIRS, ROTATIONS, Groups, Together, same
 from lbsd_jax.scoring.vqa import VqaScorer, are_ten_votes
 from lbsd_jax.scoring.wording import comparable, narrowed, trimmed
 
@@ -71,7 +79,7 @@ class Rules:
     def groupings(self, split: Columns) -> Columns:
         """Returns the columns that say which rows belong together. A sample may not show that."""
         ways = [way.groups(split) for way in (self.together, *self.figures.values()) if way]
-        groupings = {"unit": grouping.connected(ways)} if ways else {}
+        groupings = {"unit": connected(ways)} if ways else {}
         if self.together:
             groupings["together"] = ways[0]
         # These rows are no independent draws, which their image may already tell.
@@ -146,7 +154,7 @@ class RuleScorer(VqaScorer):
         if "single" in grades:
             shares["single"] = Share(grades["single"], questions["rows"])
         for name, way in self._rules.figures.items():
-            shares[name] = grouping.share_of_groups(grades["score"], way.groups(questions))
+            shares[name] = share_of_groups(grades["score"], way.groups(questions))
         return shares
 
     def totals(self, questions: Columns, grades: Grades) -> dict[str, float]:
@@ -161,7 +169,7 @@ def _mme_images(split: Columns) -> np.ndarray:
 def _mme_totals(questions: Columns, scores: np.ndarray) -> dict[str, float]:
     """Adds up, over the categories, the accuracy and the share of images with both right."""
     categories = columns.mapped(str.lower, questions[EXTRA + "category"])
-    images, by_category = grouping.share_of_groups(scores, _mme_images(questions)), {}
+    images, by_category = share_of_groups(scores, _mme_images(questions)), {}
     for name in dict.fromkeys(categories):
         rows = categories == name
         both = images._replace(weights=images.weights * rows)

@@ -123,7 +123,7 @@ def model_weights(model: str, only: str = "") -> dict[str, np.ndarray]:
     """Returns, as float32, the weights whose published names contain `only`."""
     import safetensors  # It reads bfloat16 since `pickles` has taught NumPy that type.
 
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for path in _weight_files(model, only):
         with files.decoding(path):
             if path.suffix == ".bin":

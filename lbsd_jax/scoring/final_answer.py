@@ -1,6 +1,7 @@
-"""What a reply gives as its answer. None of this knows the question's own truth."""
+"""What a reply gives as its answer, if any. None of this knows the question's own truth."""
 
 import collections
+import functools
 import re
 
 import numpy as np
@@ -54,6 +55,18 @@ _FILLERS = frozenset(
     and or as has have i you we can image picture photo see shown visible appears""".split()
 )
 _LONGEST = 3  # Words.
+BLANK_REPLY = re.compile(r"[\s\x00\u200b-\u200d\u2060\ufeff]*")
+_FAILED = re.compile(
+    r"""
+    (None|nan|NaN|null|NULL|\#N/A|\[\]|\{\}|(<\|?/?\w+\|?>\s*)+)$  # A missing value or end tokens.
+    | Failed\ to\ obtain\ answer\ via\ API  # VLMEvalKit's.
+    | \W*(?i:(api|http|server)?[ _]?error|exception)(\W*$|\s*[:\]]|["']\s*:|\ code\b)
+    | [\w.]*[a-zI](Error|Exception)([:(]|$)  # As Python prints one.
+    | Traceback\ \(most\ recent\ call | \[Errno\ \d
+    | (?i:connection\ error|request\ timed\ out|(rate\ limit|quota)\ (exceeded|reached))
+    """,
+    re.VERBOSE,
+)
 
 
 def without_reasoning(reply: str) -> str:
@@ -157,3 +170,22 @@ class Extraction:
     def __call__(self, answers: np.ndarray, questions: np.ndarray) -> np.ndarray:
         """Returns each answer as a known one, or None where the rule finds none."""
         return columns.texts(map(self._extract, answers, questions))
+
+
+class Failures:
+    """Tells failed calls. Where `None` or `error` is some question's true answer, it is a reply."""
+
+    def __init__(self, *splits: Columns) -> None:
+        keys = ("answer", "answers", "options")
+        self._true_answers = [split[key] for split in splits for key in keys if key in split]
+
+    @functools.cached_property
+    def _known(self) -> set[str]:
+        distinct = {text for answers in self._true_answers for text in answers.ravel().tolist()}
+        known = {fold_answer(text) for text in distinct if text}
+        return known | {"none"} if "0" in known else known  # VQA's rules read it as a count.
+
+    def __call__(self, reply: str) -> bool:
+        if BLANK_REPLY.fullmatch(reply):
+            return True
+        return bool(_FAILED.match(reply.strip())) and fold_answer(reply) not in self._known

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from lbsd_jax.scoring import text, together
+from lbsd_jax.scoring import text
 from lbsd_jax.scoring.choices import in_reply
 from lbsd_jax.scoring.final_answer import final_answer, only_yes_or_no, yes_or_no
+from lbsd_jax.scoring.outcomes import all_right, share_of_groups
 
 OPTIONS = ["rice", "rice and beans", "a dog", "3"]
 
@@ -89,5 +90,5 @@ def test_matches_give_what_one_can_check_on_paper(match, answer, truths, score):
 
 def test_a_group_is_right_only_if_all_its_rows_are():
     scores, groups = np.array([1.0, 1, 0, 1, 1]), np.array([0, 1, 0, 1, 1])
-    assert together.all_right(scores, groups).tolist() == [0, 1]
-    assert together.share_of_groups(scores, groups).percent == pytest.approx(50)
+    assert all_right(scores, groups).tolist() == [0, 1]
+    assert share_of_groups(scores, groups).percent == pytest.approx(50)

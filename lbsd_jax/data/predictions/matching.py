@@ -1,10 +1,9 @@
-"""Anyone's replies, matched to the true answers question by question."""
+"""Anyone's replies, matched to the true answers: by their ids, or else by their content."""
 
 import collections
 import dataclasses
-import functools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,46 +11,88 @@ from jaxtyping import Bool, Float, Int
 
 from lbsd_jax import columns, console
 from lbsd_jax.columns import EXTRA, Columns
-from lbsd_jax.data.predictions import by_content
 from lbsd_jax.data.predictions.replies import ROW, Replies, either
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import composed, id_text
+from lbsd_jax.scoring.final_answer import BLANK_REPLY, Failures
 from lbsd_jax.scoring.outcomes import Grades, Scorer
 from lbsd_jax.scoring.wording import fold_answer
 
-_BLANK = re.compile(r"[\s\x00\u200b-\u200d\u2060\ufeff]*")
-_FAILED = re.compile(
-    r"""
-    (None|nan|NaN|null|NULL|\#N/A|\[\]|\{\}|(<\|?/?\w+\|?>\s*)+)$  # A missing value or end tokens.
-    | Failed\ to\ obtain\ answer\ via\ API  # VLMEvalKit's.
-    | \W*(?i:(api|http|server)?[ _]?error|exception)(\W*$|\s*[:\]]|["']\s*:|\ code\b)
-    | [\w.]*[a-zI](Error|Exception)([:(]|$)  # As Python prints one.
-    | Traceback\ \(most\ recent\ call | \[Errno\ \d
-    | (?i:connection\ error|request\ timed\ out|(rate\ limit|quota)\ (exceeded|reached))
-    """,
-    re.VERBOSE,
-)
+_REPEATED_ID = EXTRA + "original_question_id"  # The id that the file gave to several questions.
+Places = tuple[list[int], list[int]]  # Some questions' rows, and the replies that may answer them.
 _FAULTS = {"missing": "count as wrong", "extra": "are left out", "repeated": "count once"}
-_MOST = 0.9  # Of the prompts, to confirm a join. Tools tidy a few questions.
+_MOST = 0.9  # Of the replies, to settle a join. Tools tidy a few questions.
 
 
-class Failures:
-    """Tells failed calls. Where `None` or `error` is some question's true answer, it is a reply."""
+def _gist(line: str) -> str:
+    """Returns a question's first sentence, without what a tool has put after it."""
+    sentence = re.split(r"(?<=[?.])\s", line.replace("<image>", "").strip())[0]
+    return fold_answer(sentence).rstrip("?. ")
 
-    def __init__(self, *splits: Columns) -> None:
-        keys = ("answer", "answers", "options")
-        self._true_answers = [split[key] for split in splits for key in keys if key in split]
 
-    @functools.cached_property
-    def _known(self) -> set[str]:
-        distinct = {text for answers in self._true_answers for text in answers.ravel().tolist()}
-        known = {fold_answer(text) for text in distinct if text}
-        return known | {"none"} if "0" in known else known  # VQA's rules read it as a count.
+def _gist_of_prompt(prompt: str, known: set[str]) -> str:
+    lines = (re.sub(r"^\w+: ", "", line) for line in prompt.splitlines())
+    return next((gist for gist in map(_gist, (prompt, *lines)) if gist in known), prompt)
 
-    def __call__(self, reply: str) -> bool:
-        if _BLANK.fullmatch(reply):
-            return True
-        return bool(_FAILED.match(reply.strip())) and fold_answer(reply) not in self._known
+
+def _shared_ids(replies: Replies, truth: Columns) -> np.ndarray | None:
+    """Returns what the replies' ids mean, if no one question: in LLaVA's TextVQA, the image."""
+    ids = set(replies.rows["id"].tolist())
+    if ids <= set(truth.get("image_id", ())) and ids.isdisjoint(truth["question_id"]):
+        return truth["image_id"]
+    return truth.get(_REPEATED_ID)
+
+
+def _clues(replies: Replies, truth: Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields what both files say of each row, from the most telling on."""
+    if replies.key != ROW and (shared := _shared_ids(replies, truth)) is not None:
+        yield shared, replies.rows["id"]
+    if "question" in truth and (prompts := replies.rows["prompt"]).all():
+        asked = columns.mapped(_gist, truth["question"])
+        gists = set(asked.tolist())
+        yield asked, columns.mapped(lambda text: _gist_of_prompt(text, gists), prompts)
+    for ours, theirs in (("image_id", "image"), ("answer", "target")):
+        if ours in truth and replies.rows[theirs].all():
+            known = columns.mapped(fold_answer, truth[ours])
+            logged = columns.mapped(fold_answer, replies.rows[theirs])
+            if set(logged.tolist()) <= set(known.tolist()):  # Otherwise they are spelled apart.
+                yield known, logged
+
+
+def _rows_by_content(replies: Replies, truth: Columns) -> Int[np.ndarray, " replies"]:
+    """Returns each reply's question, or -1."""
+    rows = np.full(columns.length(replies.rows), -1)
+    clues = list(_clues(replies, truth))
+    alike: dict[tuple, Places] = collections.defaultdict(lambda: ([], []))
+    for side in (0, 1):
+        for place, key in enumerate(zip(*(clue[side] for clue in clues), strict=True)):
+            alike[key][side].append(place)
+    unsettled = []
+    for asked, answering in alike.values():
+        if len(asked) != len(answering):
+            continue
+        rows[answering] = asked
+        if len(set(truth["answer"][asked].tolist())) > 1:
+            unsettled += answering
+    # Only the order tells those apart, so it must be the annotations' order throughout.
+    if np.any(np.diff(rows[rows >= 0]) < 0):
+        rows[unsettled] = -1
+    return rows
+
+
+def _joined_by_content(replies: Replies, truth: Columns) -> Replies | None:
+    """Returns the replies under the annotations' own ids, if their content settles those."""
+    has_prompts = "question" in truth and replies.rows["prompt"].all()
+    if not (has_prompts if replies.key == ROW else _shared_ids(replies, truth) is not None):
+        return None
+    rows = _rows_by_content(replies, truth)
+    if replies.key == ROW and np.mean(rows >= 0) < _MOST:
+        return None
+    changed = {"id": np.where(rows >= 0, truth["question_id"][rows], replies.rows["place"])}
+    if has_prompts:
+        changed["prompt"] = np.where(rows >= 0, truth["question"][rows], replies.rows["prompt"])
+    rejoined = replies.rows | changed
+    return dataclasses.replace(replies, rows=rejoined, key="question_id", doubtful=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -245,7 +286,7 @@ def _readings(candidates: Sequence[Replies], truth: Columns) -> list[Replies]:
     for replies in candidates:
         by_row = replies.key == ROW
         is_enough = by_row and (not replies.doubtful or _join(replies, truth).agree.all())
-        rejoined = None if is_enough else by_content.joined(replies, truth)
+        rejoined = None if is_enough else _joined_by_content(replies, truth)
         if rejoined is None or by_row:
             readings.append(replies)
         if rejoined is not None:
@@ -283,7 +324,7 @@ def match(
     _check_ids(join, allow, spare, hint)
     answers, absent = join.column("answer"), join.rows < 0
     missing = columns.mapped(Failures(truth), answers, bool)
-    blank = columns.mapped(_BLANK.fullmatch, answers, bool)
+    blank = columns.mapped(BLANK_REPLY.fullmatch, answers, bool)
     for kind, rows in (("blank", blank & ~absent), ("failed", missing & ~blank)):
         if ids := truth["question_id"][rows].tolist():
             console.warn(
