@@ -8,7 +8,6 @@ import numpy as np
 
 from lbsd_jax import columns
 from lbsd_jax.analysis import comparisons, corrections, statistics, uncertainty
-from lbsd_jax.analysis.collapse import trade_off
 from lbsd_jax.analysis.comparisons import Comparison
 from lbsd_jax.analysis.controls.priors import types_are_coarse
 from lbsd_jax.analysis.corrections import Calibrated, Correction
@@ -61,7 +60,6 @@ class Analysis:
     models: dict[str, Model]
     splits: dict[str, SplitAnalysis]
     across: dict[str, dict[str, float]] = field(default_factory=dict)
-    trade_offs: dict[str, tuple[int, str]] = field(default_factory=dict)  # Its seed, and how.
     balance: dict[str, dict[str, Interval]] = field(default_factory=dict)
     leads: dict[str, dict[str, Gain]] = field(default_factory=dict)
 
@@ -182,10 +180,6 @@ def analyze(models: Sequence[Model], design: Design) -> Analysis:
             analysis.across.setdefault(model.label, {}).update(totals)
         if len(design.roles) == 2:
             analysis.balance[model.label] = comparisons.balance(design, model)
-    for model in analysis.judged:
-        for seed, by_split in model.seeds.items():
-            if not model.collapse and (trade := trade_off(by_split, (DEBIASED, model.name))):
-                analysis.trade_offs.setdefault(model.label, (seed, trade))
     if design.tests_seeing:
         analysis.leads.update(comparisons.leads(design, analysis.judged))
     return analysis

@@ -28,10 +28,7 @@ class Fitted(NamedTuple):
     answer: Int[np.ndarray, " rules"]
     support: Float[np.ndarray, " rules"]  # The questions that it matches and gets right.
     matched: Float[np.ndarray, " rules"]
-
-    @property
-    def is_shortcut(self) -> Bool[np.ndarray, " rules"]:
-        return self.support >= np.maximum(_LEAST_CONFIDENCE * self.matched, _LEAST_SUPPORT)
+    is_shortcut: Bool[np.ndarray, " rules"]
 
 
 class Rules:
@@ -51,11 +48,12 @@ class Rules:
 
     def _fit(self, rows: Rows) -> Fitted:
         counts = self._counts(rows)
-        rules, answers, support = guessers.commonest(counts, 1)
+        rules, answers, times = guessers.commonest(counts, 1)
         matched = counts.sum(axis=1)
-        fitted = Fitted(np.zeros(len(matched), int), np.zeros(len(matched)), matched)
-        fitted.answer[rules], fitted.support[rules] = answers, support
-        return fitted
+        answer, support = np.zeros(len(matched), int), np.zeros(len(matched))
+        answer[rules], support[rules] = answers, times
+        enough = np.maximum(_LEAST_CONFIDENCE * matched, _LEAST_SUPPORT)
+        return Fitted(answer, support, matched, support >= enough)
 
     def _strengths(self, rows: Rows, fitted: Fitted) -> Float[np.ndarray, " rules"]:
         """Returns each rule's log-likelihood ratio against its answer's usual share.

@@ -7,6 +7,7 @@ import collections
 from collections.abc import Callable, Iterator
 
 from lbsd_jax.analysis.analysis import Analysis, SplitAnalysis
+from lbsd_jax.analysis.collapse import trade_off
 from lbsd_jax.analysis.comparisons import Comparison
 from lbsd_jax.analysis.diagnosis import is_large
 from lbsd_jax.analysis.statistics import Gain
@@ -143,12 +144,12 @@ Findings = dict[str, list[str]]  # Sentences under their headings.
 def _collapses(analysis: Analysis) -> Iterator[str]:
     """Names each model that has collapsed, or has given up much of the holdout."""
     for model in analysis.judged:
-        facts = [(seed, ", and ".join(signs)) for seed, signs in model.collapse.items()]
-        if model.label in analysis.trade_offs:
-            facts.append(analysis.trade_offs[model.label])
-        for seed, fact in facts[:1]:
-            subject = f"seed {seed}" if analysis.design.over_seeds else "it"
-            yield f"{model.marked}: {subject} {fact}."
+        for seed in model.collapse or model.seeds:
+            signs = ", and ".join(model.collapse.get(seed, ()))
+            if fact := signs or trade_off(model.seeds[seed], (DEBIASED, model.name)):
+                subject = f"seed {seed}" if analysis.design.over_seeds else "it"
+                yield f"{model.marked}: {subject} {fact}."
+                break
 
 
 def _highest(analysis: Analysis, split: str) -> Iterator[str]:

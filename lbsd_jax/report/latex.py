@@ -24,15 +24,10 @@ _LATEX = {
     "`": r"\textasciigrave{}",
     "±": r"$\pm$",
 }
-_GREEK = dict(
-    zip(
-        "αβγδεζηθκλμνξπρστφχψωΓΔΘΛΣΦΨΩ",
-        """alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi
-        chi psi omega Gamma Delta Theta Lambda Sigma Phi Psi Omega""".split(),
-        strict=True,
-    )
-)
-_SYMBOL = re.compile(rf"(?<![\u0370-\u03ff])[{''.join(_GREEK)}](?![\u0370-\u03ff])")  # In no word.
+_GREEK = "αβγδεζηθκλμνξπρστφχψωΓΔΘΛΣΦΨΩ"
+_GREEK_NAMES = """alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma
+    tau phi chi psi omega Gamma Delta Theta Lambda Sigma Phi Psi Omega""".split()
+_SYMBOL = re.compile(rf"(?<![\u0370-\u03ff])[{_GREEK}](?![\u0370-\u03ff])")  # In no word.
 # Letters that pdflatex sets without further packages.
 _LATIN = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
 _OTHER = re.compile(rf"(?:(?!{_LATIN.pattern})[^\n])+")
@@ -57,7 +52,7 @@ def latex_text(text: str) -> str:
         return f"{{[U+{ord(mark):04X}]}}"
 
     escaped = "".join(map(escape, " ".join(text.split()))).replace("--", "-{}-")
-    escaped = _SYMBOL.sub(lambda letter: f"$\\{_GREEK[letter[0]]}$", escaped)
+    escaped = _SYMBOL.sub(lambda letter: f"$\\{_GREEK_NAMES[_GREEK.index(letter[0])]}$", escaped)
     return re.sub(r"(?<![^\s(])''(?=\w)", "``", escaped)  # An opening quotation mark.
 
 
