@@ -123,13 +123,11 @@ class Grader:
         ids = [self._ids.setdefault(text, len(self._ids)) for text in spelled(answers, spell)]
         return np.array(ids, np.int32)
 
-    def _predicted_ids(self, answers: np.ndarray, spell: Spelling) -> np.ndarray:
-        return columns.mapped(lambda answer: self._ids.get(spell(answer), _UNKNOWN), answers, int)
-
     def __call__(self, predictions: np.ndarray) -> Float[np.ndarray, " questions"]:
         """Returns each question's accuracy, from 0 to 1."""
-        ids = [self._predicted_ids(predictions, spell) for spell in self._prediction_spellings]
-        predicted = np.where(self._unanimous, ids[0], ids[1])
+        if_agreed, if_differing = (spelled(predictions, s) for s in self._prediction_spellings)
+        texts = np.where(self._unanimous, if_agreed, if_differing)
+        predicted = columns.mapped(lambda text: self._ids.get(text, _UNKNOWN), texts, int)
         agreeing = (self._humans == predicted[:, None]).sum(axis=1)
         return np.minimum(1, soft_score(agreeing, self._counts) / self._full_marks)
 

@@ -208,10 +208,8 @@ def _check_repeats(replies: Replies) -> None:
     rows = replies.rows
     for key, answer, place in zip(rows["id"], rows["answer"], rows["place"], strict=True):
         if first.setdefault(key, answer) != answer:
-            raise UserError(
-                f"{place}: question {key} is repeated, with {first[key]!r} and {answer!r}. "
-                "Keep one."
-            )
+            both = f"{first[key]!r} and {answer!r}"
+            raise UserError(f"{place}: question {key} is repeated, with {both}. Keep one.")
 
 
 def _check_ids(
@@ -327,9 +325,8 @@ def match(
     blank = columns.mapped(BLANK_REPLY.fullmatch, answers, bool)
     for kind, rows in (("blank", blank & ~absent), ("failed", missing & ~blank)):
         if ids := truth["question_id"][rows].tolist():
-            console.warn(
-                f"{join.replies.origin}: {len(ids):,} {kind} ({some(ids)}), which answer nothing."
-            )
+            counted = f"{len(ids):,} {kind} ({some(ids)})"
+            console.warn(f"{join.replies.origin}: {counted}, which answer nothing.")
     places, p_yes = np.where(join.agree, "", join.column("place")), join.column("p_yes", np.nan)
     answers, unknown = np.where(missing, "", answers), np.full(len(answers), np.nan)
     marks = _marks(join, truth) if with_marks else unknown

@@ -124,9 +124,8 @@ def _is_numeric(table: Table, column: str) -> bool:
 def either(origin: object, names: Sequence[str]) -> UserError:
     """Returns the error for a file in which several columns could hold the predictions."""
     flags = " or ".join(f"--columns=prediction={name}" for name in names[:6])
-    return UserError(
-        f"{origin}: {' or '.join(names[:6])} could be the prediction. Choose with {flags}."
-    )
+    rivals = " or ".join(names[:6])
+    return UserError(f"{origin}: {rivals} could be the prediction. Choose with {flags}.")
 
 
 def _written_by_a_model(names: Collection[str], has_truth: bool) -> list[str]:
@@ -295,9 +294,7 @@ def read(
     known = (column, "question_id", "question", "image_id")
     rivals = tuple(n for n in table.names if n not in known and not _is_numeric(table, n))
     others = (name for name in table.names if name != column)
-    is_only_answer = bool(ANSWER.fullmatch(origin)) and not (
-        for_truth or any(map(_TRUTH_BESIDE_ANSWER.fullmatch, others))
-    )
+    has_other_truth = bool(for_truth) or any(map(_TRUTH_BESIDE_ANSWER.fullmatch, others))
     guessed = column if ANSWER.fullmatch(column) and column not in table.chosen else ""
     return [
         Replies(
@@ -310,7 +307,7 @@ def read(
             guessed=guessed,
             column=origin,
             marks=marks if marks.column else None,
-            is_the_truth=has_truth and is_only_answer,
+            is_the_truth=has_truth and bool(ANSWER.fullmatch(origin)) and not has_other_truth,
         )
         for key in keys
     ]

@@ -242,10 +242,13 @@ def _from_aokvqa(table: Table) -> Table:
     return table if answers.chosen_in(table) else table.setting(answer=options)
 
 
+def _is_true(table: Table, column: str) -> list[bool]:
+    return [text.lower() in ("true", "1") for text in table.texts(column)]
+
+
 def _scored_in_aokvqa(table: Table) -> list[bool]:
     is_direct = table.origins.get("answers") == "direct_answers"
-    marks = table.texts("difficult_direct_answer")
-    return [not (is_direct and mark.lower() in ("true", "1")) for mark in marks]
+    return [not (is_direct and is_hard) for is_hard in _is_true(table, "difficult_direct_answer")]
 
 
 def _from_hallusions_index(table: Table) -> Table | None:
@@ -288,10 +291,6 @@ def _from_gqa(table: Table) -> Table | None:
     return table if "question_type" in table.chosen else table.setting(question_type=types)
 
 
-def _scored_in_gqa(table: Table) -> list[bool]:
-    return [text.lower() in ("true", "1") for text in table.texts("is_balanced")]
-
-
 def _with_distinct_ids(table: Table) -> Table | None:
     """Numbers the questions that share an id, if their text or their image tells them apart."""
     ids = columns.texts(map(id_text, table.cells("question_id")))
@@ -325,7 +324,7 @@ LAYOUTS = (
     Layout("HallusionBench's index", "question_id", "set_id", convert=_from_hallusions_index),
     Layout("HallusionBench", "answer subcategory set_id figure_id", convert=_from_hallusion),
     Layout("POPE", "question", convert=_from_pope),
-    Layout("GQA", "is_balanced", convert=_from_gqa, scored=_scored_in_gqa),
+    Layout("GQA", "is_balanced", convert=_from_gqa, scored=lambda t: _is_true(t, "is_balanced")),
     Layout("shared ids", "question_id", convert=_with_distinct_ids),
 )
 
