@@ -1,5 +1,6 @@
 import os
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ from jaxtyping import install_import_hook
 os.environ["JAX_PLATFORMS"] = os.environ.get("LBSD_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
+if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no longer has.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 if os.environ["JAX_PLATFORMS"] != "cpu":
     # Tests compare runs bit for bit, and a GPU otherwise adds up a gather's gradient in any order.
     os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0 --xla_gpu_deterministic_ops=true"
