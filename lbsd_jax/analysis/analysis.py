@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from lbsd_jax import columns
-from lbsd_jax.analysis import comparisons, corrections, statistics, uncertainty
+from lbsd_jax.analysis import comparisons, statistics, uncertainty
 from lbsd_jax.analysis.comparisons import Comparison
 from lbsd_jax.analysis.controls.priors import types_are_coarse
-from lbsd_jax.analysis.corrections import Calibrated, Correction
 from lbsd_jax.analysis.diagnosis import Diagnosis, breakdown, changes, diagnose, worst
 from lbsd_jax.analysis.models import Design, Model
 from lbsd_jax.analysis.statistics import Gain, Interval
+from lbsd_jax.analysis.uncertainty import Calibrated, Correction
 from lbsd_jax.analysis.verdicts import Verdict, Verdicts, judge
 from lbsd_jax.columns import Columns
 from lbsd_jax.scoring.outcomes import BOUND, CONTROL, DEBIASED, PASSES, WRITTEN, Grades, Key
@@ -152,10 +152,10 @@ def _analyze_split(models: Sequence[Model], design: Design, split: str) -> Split
         result.failed[label] = {v: int(np.sum(~model.answered(split, v))) for v in passes}
         if (WRITTEN, model.name) in outcomes.answers:
             result.changes[label] = changes(model, split)
-            if calibrated := corrections.calibration_of(model, split):
+            if calibrated := uncertainty.calibration_of(model, split):
                 result.calibration[label] = calibrated
         if model.corrections and split in design.tests:
-            result.corrections[label] = corrections.judge(model, design, split)
+            result.corrections[label] = uncertainty.judge_corrections(model, design, split)
         if has_priors:
             result.worst[label] = worst(by_group, label, count)
         if "gu" in outcomes.signals and split in design.roles:

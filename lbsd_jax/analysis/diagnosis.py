@@ -129,7 +129,6 @@ def _complementary(model: Model, split: str, pairs: Pairs) -> _Measures:
 
 
 def diagnose(model: Model, split: str, pairs: Pairs) -> Diagnosis:
-    """Returns each measure that the model's answers bear on."""
     if not model.answered(split).any():
         return {}
     measures = [*_against_controls(model, split)]

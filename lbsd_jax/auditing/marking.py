@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import softmax
 
 from lbsd_jax import columns
-from lbsd_jax.analysis import corrections
+from lbsd_jax.analysis import uncertainty
 from lbsd_jax.analysis.controls.blind import blind_answers, images_of
 from lbsd_jax.analysis.controls.priors import Priors, blind_guesses, folds_of, lacks_options
-from lbsd_jax.analysis.corrections import BLANK_CONTRAST, NOISE_CONTRAST, PRIOR_SHIFT, LogProbs
 from lbsd_jax.analysis.models import Model
+from lbsd_jax.analysis.uncertainty import BLANK_CONTRAST, NOISE_CONTRAST, PRIOR_SHIFT, LogProbs
 from lbsd_jax.auditing.evidence import Evidence
 from lbsd_jax.auditing.probes import NOISED, YES_NO
 from lbsd_jax.auditing.respondents import Reply
@@ -101,7 +101,7 @@ def _corrected(
     corrected = {}
     for name, other in {PRIOR_SHIFT: None, **usable}.items():
         logprobs, answers = seen.copy(), written.copy()
-        logprobs[rows], strengths = corrections.cross_validated(
+        logprobs[rows], strengths = uncertainty.cross_validated(
             seen[rows], other, truth[rows], folds[rows]
         )
         # An answer that the correction leaves alone keeps its wording.
@@ -138,7 +138,7 @@ def add_passes(
         return None
     corrected = _corrected(passes, np.concatenate(chosen), true, folds)
     for name, (whole, _) in corrected.items():
-        add(DEBIASED, corrections.corrected_name(label, name), whole)
+        add(DEBIASED, uncertainty.corrected_name(label, name), whole)
     return {name: strengths for name, (_, strengths) in corrected.items()}
 
 
@@ -146,7 +146,7 @@ def prediction_files(splits: Mapping[str, Evidence], models: Iterable[Model]) ->
     """Returns the answers of each model that was corrected, as it gave them and as corrected."""
     written, stems = {}, list[str]()
     for model in (model for model in models if model.corrections):
-        names = [corrections.corrected_name(model.label, name) for name in model.corrections or ()]
+        names = [uncertainty.corrected_name(model.label, name) for name in model.corrections or ()]
         for name, split in itertools.product([model.label, *names], splits):
             ids, replies = splits[split].truth["question_id"], splits[split].answers[DEBIASED, name]
             lines = []

@@ -124,7 +124,6 @@ def _unjudged(analysis: Analysis) -> Iterator[str]:
 
 
 def findings(analysis: Analysis) -> shared.Findings:
-    """Returns sentences under their headings, the verdicts first."""
     sentences = shared.findings(analysis)
     for label in (model.marked for model in analysis.judged if model.remark):
         sentence = f"{label} is a variant. Run “lbsd evaluate” for the run's own answers."
@@ -145,7 +144,6 @@ _PRIOR_SOURCES = {
 
 
 def score_tables(analysis: Analysis) -> list[Table]:
-    """Returns each split's scores, and the benchmark's own figures across them."""
     source = _PRIOR_SOURCES[analysis.design.priors_from]
     made = [tables.scores_table(analysis, s, f"scores-{s}", source) for s in analysis.splits]
     if any(analysis.across.values()):
@@ -196,7 +194,6 @@ def corrections_table(analysis: Analysis, split: str) -> Table | None:
 
 
 def paper_table(analysis: Analysis) -> str:
-    """Returns the LaTeX of outside models' scores, their intervals and the blind controls."""
     design, models, places = analysis.design, analysis.judged, []
     for split, result in analysis.splits.items():
         figures = list(result.by_seed[models[0].label])

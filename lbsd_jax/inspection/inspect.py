@@ -175,12 +175,11 @@ def _rules_table(results: Results) -> Table | None:
     return Table("rules", "Rules from words to answers", note, header, rows, 3) if rows else None
 
 
-def _option_tables(options: Results) -> Iterator[Table]:
-    if options:
-        rows = [[clue, shown(score, 1)] for clue, score in options["clues"].items()]
-        rows += [[f"always {k}", shown(share, 1)] for k, share in options["true_letters"].items()]
-        note = f"In percent, cross-validated by image. Chance is {options['chance']:.1f}."
-        yield Table("options", "What the options give away", note, ["clue", "score"], rows)
+def _options_table(options: Results) -> Table:
+    rows = [[clue, shown(score, 1)] for clue, score in options["clues"].items()]
+    rows += [[f"always {k}", shown(share, 1)] for k, share in options["true_letters"].items()]
+    note = f"In percent, cross-validated by image. Chance is {options['chance']:.1f}."
+    return Table("options", "What the options give away", note, ["clue", "score"], rows)
 
 
 def _types_table(results: Results) -> Table:
@@ -207,14 +206,12 @@ def _questions_csv(measured: Shortcuts, test: Columns) -> str:
 
 def _files(measured: Shortcuts, test: Columns, subsets: Mapping[str, list]) -> output.Files:
     results, page = measured.results, output.Page("inspection")
-    shortcuts = [_easy_table(measured, test), _rules_table(results)]
+    options = _options_table(results["options"]) if results["options"] else None
+    shortcuts = [_easy_table(measured, test), _rules_table(results), options]
     page.add_section(
         introduction=f"{len(test['question']):,} test questions. Scores: {results['metric']}.",
         findings=findings(results),
-        parts={
-            "Shortcuts": [*shortcuts, *_option_tables(results["options"])],
-            "Priors": [_types_table(results)],
-        },
+        parts={"Shortcuts": shortcuts, "Priors": [_types_table(results)]},
     )
     page.add_file("inspect.json", json.dumps(results, indent=1, ensure_ascii=False) + "\n")
     page.add_file("questions.csv", _questions_csv(measured, test))

@@ -77,7 +77,6 @@ def _draw_lean(panel: Axes, analysis: Analysis, split: str) -> None:
 
 
 def guessing_figures(analysis: Analysis, name: str) -> Drawings:
-    """Draws, for each test, the scores against blind guesses, and the lean on the prior."""
     names: list[str] = []
     for split in analysis.design.tests:
         result, drawn = analysis.splits[split], [_draw_against_guesses]

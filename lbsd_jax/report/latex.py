@@ -73,7 +73,6 @@ def _in_its_font(run: re.Match[str]) -> str:
 
 
 def latex_document(tables: list[Table]) -> str:
-    """Returns a whole document of tables, which any engine compiles."""
     body = "".join(
         f"\\subsection*{{{latex_text(table.title)}}}\n\\fit{{{as_latex(table)}}}\n\n"
         f"\\medskip\\noindent {latex_text(table.note)}\n\n"

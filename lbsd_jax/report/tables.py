@@ -48,7 +48,6 @@ def _corner(analysis: Analysis) -> str:
 
 
 def scores_table(analysis: Analysis, split: str, name: str, remark: str = "") -> Table:
-    """Returns every model's figures on a split, above those of the controls."""
     design, result, rows = analysis.design, analysis.splits[split], []
     for label, model in analysis.models.items():
         figures: Figures = {**result.scores[DEBIASED, label]}
@@ -96,7 +95,6 @@ def verdict_table(analysis: Analysis, split: str) -> Table | None:
 
 
 def diagnosis_table(analysis: Analysis, split: str) -> Table | None:
-    """Returns what each model makes of the prior and of the image, with a row for each measure."""
     diagnoses, rows = analysis.splits[split].diagnosis, []
     for measure, title in _MEASURES.items():
         cells = [shown(diagnosis.get(measure), 1) for diagnosis in diagnoses.values()]

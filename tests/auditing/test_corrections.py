@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.special import log_expit, softmax
 
 import lbsd_jax
-from lbsd_jax.analysis import corrections
+from lbsd_jax.analysis import uncertainty
 from lbsd_jax.auditing import probes
 from lbsd_jax.auditing.respondents import generated, logprobs_of
 from lbsd_jax.data.pictures import Album
@@ -104,14 +104,14 @@ def test_a_folds_strength_never_depends_on_its_own_truth():
     flipped = np.where(folds == 0, 1 - truth, truth)
     for without in (blank, None):
         before, after = (
-            corrections.cross_validated(seen, without, t, folds)[0] for t in (truth, flipped)
+            uncertainty.cross_validated(seen, without, t, folds)[0] for t in (truth, flipped)
         )
         assert (before[folds == 0] == after[folds == 0]).all()
 
 
 def test_a_contrast_at_one_half_is_vcds_at_an_alpha_of_one():
     seen, noised = np.log([[0.6, 0.4, 1]]), np.log([[0.9, 0.1, 1]])
-    assert 2 * corrections.contrast(seen, noised, 0.5) == pytest.approx(2 * seen - noised)
+    assert 2 * uncertainty.contrast(seen, noised, 0.5) == pytest.approx(2 * seen - noised)
 
 
 def test_the_noise_is_that_of_vcds_500th_step(tmp_path):

@@ -27,7 +27,6 @@ _LINES = ("-", "--", ":")
 
 
 def _styled(section: Section) -> Iterator[tuple[SeedGroup, str, str]]:
-    """Yields each row with its colour and marker."""
     return zip(section.rows, itertools.cycle(COLORS), itertools.cycle(MARKERS), strict=False)
 
 
@@ -83,7 +82,6 @@ def tradeoff_figure(section: Section, analysis: Analysis) -> Drawings:
 
 
 def sweep_figures(section: Section, analysis: Analysis) -> Drawings:
-    """Draws the scores against each setting that a study swept."""
     sweeps: dict[str, dict[str, dict[str, str]]] = collections.defaultdict(dict)
     for group in section.trained:
         name = group.runs[0].name

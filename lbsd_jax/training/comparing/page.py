@@ -154,7 +154,6 @@ def missing_rivals(analysis: Analysis) -> Iterator[str]:
 
 
 def findings(analysis: Analysis) -> shared.Findings:
-    """Returns sentences under their headings, the verdicts first."""
     sentences = shared.findings(analysis)
     sentences[shared.VERDICTS] += seeing(analysis)
     for split in (split for split in analysis.design.tests if analysis.splits[split].has_priors):
@@ -191,17 +190,12 @@ def summary(section: Section, analysis: Analysis | None = None) -> str:
 def _tables(section: Section, analysis: Analysis) -> output.Parts:
     remark = f"A pair is its first student. {section.features_note}"
     scores = [tables.scores_table(analysis, s, f"results-{s}", remark) for s in section.splits]
+    headline = run_tables.headline_table(section, analysis)
+    leads = [run_tables.seeing_table(analysis), _comparison_table(section, analysis)]
+    diagnoses = [tables.diagnosis_table(analysis, split) for split in section.tests]
     return {
-        "Seeing or guessing": [
-            run_tables.seeing_table(analysis),
-            _comparison_table(section, analysis),
-            *(tables.diagnosis_table(analysis, split) for split in section.tests),
-        ],
-        "Scores": [
-            run_tables.headline_table(section, analysis),
-            *scores,
-            run_tables.published_table(section),
-        ],
+        "Seeing or guessing": [*leads, *diagnoses],
+        "Scores": [headline, *scores, run_tables.published_table(section)],
         "Groups": [*tables.group_tables(analysis, section.roles[-1])],
         "Uncertainty": [run_tables.theorem_table(analysis)],
     }

@@ -207,7 +207,6 @@ def _caption(section: Section, analysis: Analysis, has_published: bool) -> str:
 
 
 def paper_table(section: Section, analysis: Analysis, label: str) -> str:
-    """Returns the LaTeX of a section's methods, blind controls and published figures."""
     places = []
     for split in section.main_splits:
         figures = list(analysis.splits[split].by_seed[section.rows[0].label])[:4]
