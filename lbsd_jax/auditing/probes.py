@@ -150,9 +150,7 @@ def _path(album: Album, image_id: str, out: Path) -> Path:
                 read_photo(source).save(file, "PNG")
         return path
     if source.member:
-        raise UserError(
-            f"{source.path} is a zip, and a script needs files. Unpack it for --images."
-        )
+        raise UserError(f"{source.path} is a zip, and a script needs files. Unpack it first.")
     return source.path.absolute()
 
 

@@ -113,10 +113,8 @@ def is_same(path: File, other: File) -> bool:
 
 def benchmark_of(read: Questions) -> type[VqaBenchmark]:
     """Returns the benchmark with a scorer of its own whose layout a table is in, if any."""
-    for benchmark in BENCHMARKS.classes.values():
-        if issubclass(benchmark, VqaBenchmark) and read.is_in(benchmark.title):
-            return benchmark
-    return VqaBenchmark
+    known = (kind for kind in BENCHMARKS.classes.values() if issubclass(kind, VqaBenchmark))
+    return next((kind for kind in known if read.is_in(kind.title)), VqaBenchmark)
 
 
 def read_annotations(

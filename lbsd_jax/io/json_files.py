@@ -16,10 +16,8 @@ _ANSWER_KEYS = frozenset({"answer", "answer_id", "answer_confidence"})
 def _compact(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Shrinks VQA's ten answer records to their texts: as dictionaries they take gigabytes."""
     record = dict(pairs)
-    if len(record) < len(pairs):
-        for key, value in pairs:
-            if value != record[key]:
-                raise KeyError(key)
+    if len(record) < len(pairs) and (keys := [key for key, value in pairs if value != record[key]]):
+        raise KeyError(keys[0])
     answers = record.get("answers")
     if isinstance(answers, list) and all(
         isinstance(answer, dict) and answer and answer.keys() <= _ANSWER_KEYS for answer in answers

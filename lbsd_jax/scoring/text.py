@@ -158,7 +158,6 @@ def _anls(answer: str, truths: Sequence[str]) -> float:
 
 
 def _as_number(text: str) -> float | None:
-    text = text.strip()
     try:
         return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
@@ -169,7 +168,7 @@ def number_within(tolerance: float) -> Match:
     """Accepts a number within that share of the true one, and other text regardless of case."""
 
     def is_near(answer: str, truth: str) -> bool:
-        reply, true = _as_number(answer), _as_number(truth)
+        reply, true = _as_number(answer.strip()), _as_number(truth.strip())
         if reply is None or not true:
             return fold_answer(answer) == fold_answer(truth)
         return abs(reply - true) / abs(true) <= tolerance
