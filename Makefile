@@ -11,7 +11,7 @@ test: .venv/.installed-test  ## Offline, and without real data.
 	$(BIN)/pytest -n 2 -m "not (real_data or download or slow)"
 
 test-all: .venv/.installed-test .venv/.installed-parity  ## The rest, as CI runs them.
-	$(BIN)/pytest -n 2 -m "real_data or download or slow"
+	$(BIN)/pytest -n 2 -m "real_data or download or slow" $(FLAGS)
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .
