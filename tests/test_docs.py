@@ -312,6 +312,8 @@ def test_the_audit_tutorial(tmp_path):
     results = json.loads((tmp_path / "audit/audit.json").read_text())
     assert results["failed"]["test"]["SmolVLM-256M-Instruct"]["scores"] == 0
     assert results["extracted"]["test"]["SmolVLM-256M-Instruct"]["overall"] > 0
+    verdicts = json.loads((tmp_path / "audit-habit/audit.json").read_text())["verdicts"]
+    assert set(verdicts["test"]["habit"].values()) == {"yes"}
 
 
 @pytest.mark.slow
