@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lbsd_jax import columns
+from lbsd_jax import columns, console
 from lbsd_jax.auditing.request import Judging
 from lbsd_jax.benchmarks import nli, squad
 from lbsd_jax.columns import Columns
@@ -15,13 +15,13 @@ from lbsd_jax.data.predictions import replies
 from lbsd_jax.data.predictions.matching import Predictions, match
 from lbsd_jax.data.questions import reader as vqa_files
 from lbsd_jax.data.request import Paths, Reading
-from lbsd_jax.errors import UserError
+from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists
 from lbsd_jax.io.cells import column_name, id_text
 from lbsd_jax.report.formats import as_text, score_table
 from lbsd_jax.scoring.outcomes import MAIN, Scorer, grades_of_groups, questions_of_groups, rounded
 from lbsd_jax.scoring.text import LabelScorer, SpanScorer
-from lbsd_jax.scoring.vqa import VqaScorer
+from lbsd_jax.scoring.vqa import Grader, VqaScorer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -105,6 +105,17 @@ _TASKS = {
 }
 
 
+def _warn_of_spelling(truth: Columns, answers: np.ndarray, scores: np.ndarray) -> None:
+    loose = Grader(truth["answers"], "normalised")(answers)
+    lost = answers[(loose > scores + 1e-6) & (answers != "")]
+    if len(lost):
+        console.warn(
+            f"{len(lost):,} answers lose by their spelling alone ({some([*dict.fromkeys(lost)])}). "
+            "--metric=normalised normalises every answer, as lmms-eval does, and `lbsd audit` "
+            "also finds an answer in a sentence."
+        )
+
+
 def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
     """Returns the rows of each list of --subset, and of each value of the columns of --by."""
     subsets = id_lists.subsets(request.subset, truth["question_id"].tolist(), request.truth_file)
@@ -131,6 +142,8 @@ def score(request: Request) -> str:
     questions, grades = scorer.questions(truth), predicted.graded(scorer.grader(truth), scorer)
     totals = {}
     if isinstance(scorer, VqaScorer):
+        if not predicted.is_marked:
+            _warn_of_spelling(truth, predicted.answers, grades["score"])
         totals = scorer.totals(questions, grades)
         if (groups := scorer.groups(truth)) is not None:
             questions = questions_of_groups(questions, groups)

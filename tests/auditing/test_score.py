@@ -192,9 +192,10 @@ def test_answers_between_commas_or_on_lines(form, mark, score):
     assert score(rows(answers=cells), SAID)[0] == 80
 
 
-def test_a_metric_that_is_given_takes_effect(score):
+def test_a_metric_that_is_given_takes_effect_and_spelling_is_warned_of(score):
     capitals, words = {k: a.title() for k, a in SAID.items()}, SAID | {13: "two"}
-    assert score(OFFICIAL, capitals)[0] == 20
+    figure, printed = score(OFFICIAL, capitals)
+    assert figure == 20 and "3 answers lose by their spelling" in printed
     assert score(OFFICIAL, capitals, "--metric=normalised")[0] == 80
     assert score(rows(answer=TRUE), capitals)[0] == 80
     assert score(rows(answer=TRUE), capitals, "--metric=current")[0] == 20
