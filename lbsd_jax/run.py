@@ -28,7 +28,7 @@ from lbsd_jax.training.results import (
 )
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.spec import check_adjustable
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
 
 
 class Run:

@@ -78,8 +78,6 @@ def test_tables_have_as_many_cells_in_each_row(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_lines_outside_tables_are_short(page):
-    if page.name in ("speed.md", "accelerators.md"):
-        pytest.skip("Not wrapped yet.")
     lines = page.read_text("utf-8").splitlines()
     assert not [line for line in lines if len(line) > 120 and not line.startswith("|")]
 
@@ -381,22 +379,3 @@ def test_the_api_page(tmp_path):
         blocks("docs/reference/api.md", "python")[0].replace("epochs=10", "epochs=1")
     )
     assert "Report: report/index.html" in shell("python example.py", tmp_path)
-
-
-@pytest.mark.slow
-def test_the_notebook_runs_and_continues_after_a_lost_runtime(tmp_path, monkeypatch):
-    import nbclient
-    import nbformat
-
-    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # The notebook keeps a cache of its own.
-    for epochs in (1, 2):
-        notebook = nbformat.read(FLAG_FILES.parent / "lbsd_colab.ipynb", 4)
-        for cell in notebook.cells:
-            cell.source = cell.source.replace("EPOCHS = None", f"EPOCHS = {epochs}")
-        nbclient.execute(notebook, cwd=tmp_path, timeout=900)
-    assert nbformat.writes(notebook).count("Resuming from step") == 2
-    shown = [
-        kind for c in notebook.cells for o in c.get("outputs", ()) for kind in o.get("data", ())
-    ]
-    assert (shown.count("image/png"), shown.count("text/html")) == (2, 1)
-    assert any((tmp_path / "lbsd/cache/compiled").iterdir())

@@ -17,8 +17,8 @@ from lbsd_jax.core.models import regions
 from lbsd_jax.core.models.backbone import Body, Joined
 from lbsd_jax.data.features.extractors.base import EXTRACTORS, Extractor
 from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
-from lbsd_jax.training.tasks.vqa.task import Vqa
-from lbsd_jax.training.tasks.vqa.words import Words
+from lbsd_jax.training.tasks.vqa import Vqa
+from lbsd_jax.training.tasks.vqa_words import Words
 
 COLORS = ("red", "lime", "blue")
 

@@ -17,7 +17,7 @@ from lbsd_jax.scoring import wording
 from lbsd_jax.training.recipes import resolve
 from lbsd_jax.training.spec import RunSpec
 from lbsd_jax.training.tasks.base import Task
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
 
 REGIONS, FEATURE_SIZE, WORDS, ANSWERS = 36, 2048, 19_901, 2_274
 TRAIN, TEST, HOLDOUT = 438_183, 219_928, 8_000

@@ -12,8 +12,8 @@ from lbsd_jax.auditing.respondents import Reply, Respondent, identity_of, logpro
 from lbsd_jax.errors import UserError
 from lbsd_jax.io import storage
 from lbsd_jax.run import Run
-from lbsd_jax.training.tasks.vqa.examples import InMemory
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
+from lbsd_jax.training.tasks.vqa_examples import InMemory
 
 
 class TrainedModel(Respondent):

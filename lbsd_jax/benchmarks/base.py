@@ -17,7 +17,7 @@ Sources = Mapping[str, list[files.Source]]
 
 
 class Benchmark(abc.ABC):
-    task: ClassVar[str]  # A folder of `training/tasks`.
+    task: ClassVar[str]  # A file of `training/tasks`.
     asks = ("image", "question")  # The two inputs of a question.
     recipe: ClassVar[Recipe]
     options: ClassVar[set[str]]  # Of a `Request`, beside those that every benchmark takes.

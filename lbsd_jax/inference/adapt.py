@@ -20,7 +20,7 @@ from lbsd_jax.report.formats import shown
 from lbsd_jax.scoring import adaptation, vqa, wording
 from lbsd_jax.scoring.adaptation import Labels
 from lbsd_jax.scoring.outcomes import Share
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
 
 
 def _labelled(answerer: Answerer, read: Questions, sources: Any) -> tuple[Columns, Labels]:

@@ -20,7 +20,7 @@ from lbsd_jax.training.predictor import Outputs, Predictor
 from lbsd_jax.training.runs.folder import RunFolder
 from lbsd_jax.training.spec import RunSpec, as_params, check_adjustable
 from lbsd_jax.training.tasks.base import Examples, Task
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
 
 Folder = RunFolder | ExportedFolder
 # Kinds of features that nothing here can make from a photograph.

@@ -24,8 +24,8 @@ from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.scoring.wording import fold_answer
 from lbsd_jax.training.tasks.base import Examples
 from lbsd_jax.training.tasks.text import TextTask
-from lbsd_jax.training.tasks.vqa.examples import InMemory
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
+from lbsd_jax.training.tasks.vqa_examples import InMemory
 
 ABSTAINS = "The model abstains: it is not sure enough to keep within the risk that it was given."
 

@@ -22,7 +22,7 @@ from lbsd_jax.inference.answerer import Answerer, Folder
 from lbsd_jax.report.attention import draw_attention
 from lbsd_jax.training.methods import METHODS
 from lbsd_jax.training.runs.folder import RunFolder
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
 
 _EXAMPLES, _OFFERED_IMAGES, _HINTS, _TOP = 4, 200, 12, 3
 _PICTURE = {"format": "png", "height": 240, "buttons": []}

@@ -20,8 +20,8 @@ from lbsd_jax.report.formats import as_markdown, markdown_text
 from lbsd_jax.training.comparing.collection import collect
 from lbsd_jax.training.comparing.page import analysis_of
 from lbsd_jax.training.runs.folder import SELECTIONS, RunFolder
-from lbsd_jax.training.tasks.vqa.examples import InMemory
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
+from lbsd_jax.training.tasks.vqa_examples import InMemory
 
 _TASKS = {"image": "visual-question-answering", "context": "question-answering"}
 UNCHECKED = "The confidence was not checked on any data, and the model never abstains."

@@ -27,8 +27,8 @@ from lbsd_jax.report.formats import csv_text
 from lbsd_jax.scoring.vqa import official_id
 from lbsd_jax.training.tasks.base import Examples
 from lbsd_jax.training.tasks.text import TextTask
-from lbsd_jax.training.tasks.vqa.examples import InMemory
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
+from lbsd_jax.training.tasks.vqa_examples import InMemory
 
 _FIELDS = ("question_id", "prediction", "confidence", "abstains", "error")
 Part = tuple[Int[np.ndarray, " questions"], Examples]  # Some rows of a table, ready to be answered.

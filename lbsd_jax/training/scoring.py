@@ -16,7 +16,7 @@ from lbsd_jax.scoring.outcomes import CONTROL, DEBIASED, MAIN, Key, Share, grade
 from lbsd_jax.training.predictor import Predictor
 from lbsd_jax.training.runs.scores import Scored
 from lbsd_jax.training.tasks.base import Decoded
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
 
 LABELS = 300  # How many of test's labels the plain model is given, for comparison.
 

@@ -20,7 +20,7 @@ from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
 from lbsd_jax.training.methods import METHODS, make_method
 from lbsd_jax.training.optimizers import make_optimizer
 from lbsd_jax.training.tasks.base import Task, task_named
-from lbsd_jax.training.tasks.vqa.task import Vqa
+from lbsd_jax.training.tasks.vqa import Vqa
 
 
 def as_params(arrays: Mapping[str, np.ndarray]) -> tuple[Params, ...]:

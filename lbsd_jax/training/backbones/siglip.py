@@ -23,8 +23,8 @@ from lbsd_jax.errors import UserError
 from lbsd_jax.io import hub, paths
 from lbsd_jax.scoring.wording import plain_words
 from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
-from lbsd_jax.training.tasks.vqa.task import Vqa
-from lbsd_jax.training.tasks.vqa.words import Words
+from lbsd_jax.training.tasks.vqa import Vqa
+from lbsd_jax.training.tasks.vqa_words import Words
 
 _PICTURES = 1000  # Training pictures that are enough for the regions' mean and spread.
 

@@ -16,8 +16,8 @@ from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.data.vocabulary import SPECIAL_WORDS
 from lbsd_jax.io import files, pickles
 from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
-from lbsd_jax.training.tasks.vqa.task import Vqa
-from lbsd_jax.training.tasks.vqa.words import Words
+from lbsd_jax.training.tasks.vqa import Vqa
+from lbsd_jax.training.tasks.vqa_words import Words
 
 
 def _word_table(folder: Path, words: Sequence[str]) -> Float[np.ndarray, "words size"]:

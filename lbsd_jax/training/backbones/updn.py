@@ -10,8 +10,8 @@ from lbsd_jax.core.models.backbone import Backbone, Params
 from lbsd_jax.core.models.updn import SSL, UpDn
 from lbsd_jax.data.prepared import Dataset
 from lbsd_jax.training.backbones.base import BACKBONES, BackboneSpec
-from lbsd_jax.training.tasks.vqa.task import Vqa
-from lbsd_jax.training.tasks.vqa.words import Words
+from lbsd_jax.training.tasks.vqa import Vqa
+from lbsd_jax.training.tasks.vqa_words import Words
 
 
 @BACKBONES.register("updn")

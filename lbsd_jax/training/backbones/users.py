@@ -12,8 +12,8 @@ from lbsd_jax.core.models.network import Network, as_backbone
 from lbsd_jax.errors import UserError, did_you_mean
 from lbsd_jax.training.backbones.base import BACKBONES
 from lbsd_jax.training.backbones.updn import UpDnSpec
-from lbsd_jax.training.tasks.vqa.task import Vqa
-from lbsd_jax.training.tasks.vqa.words import Words
+from lbsd_jax.training.tasks.vqa import Vqa
+from lbsd_jax.training.tasks.vqa_words import Words
 
 
 class _UserBackbone(UpDnSpec):

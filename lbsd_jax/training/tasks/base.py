@@ -188,5 +188,5 @@ class Task(abc.ABC):
 
 
 def task_named(name: str) -> type[Task]:
-    """Returns the task that a benchmark names: `vqa` is the class `Vqa` in `vqa/task.py`."""
-    return getattr(importlib.import_module(f"{__package__}.{name}.task"), name.capitalize())
+    """Returns the task that a benchmark names: `vqa` is the class `Vqa` in `vqa.py`."""
+    return getattr(importlib.import_module(f"{__package__}.{name}"), name.capitalize())

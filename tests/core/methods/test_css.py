@@ -6,7 +6,7 @@ import pytest
 from lbsd_jax import core
 from lbsd_jax.core.methods import css
 from lbsd_jax.core.models import updn
-from lbsd_jax.training.tasks.vqa.examples import VqaExamples
+from lbsd_jax.training.tasks.vqa_examples import VqaExamples
 from tests import golden
 from tests.core.models.test_updn import Regions
 

@@ -6,7 +6,7 @@ import pytest
 from lbsd_jax import core
 from lbsd_jax.core.models.layers import WeightNorm, byte_dropout
 from lbsd_jax.training.tasks.base import EpochSeed
-from lbsd_jax.training.tasks.vqa.examples import VqaExamples
+from lbsd_jax.training.tasks.vqa_examples import VqaExamples
 from tests import golden
 
 

@@ -9,8 +9,8 @@ from lbsd_jax import UserError, columns
 from lbsd_jax.benchmarks import nli
 from lbsd_jax.io.cells import Renames
 from lbsd_jax.scoring.text import is_entailed
-from lbsd_jax.training.tasks.nli import task
-from lbsd_jax.training.tasks.nli.task import trimmed
+from lbsd_jax.training.tasks import nli as task
+from lbsd_jax.training.tasks.nli import trimmed
 from tests import golden
 from tests.training.tasks.text import toy
 

@@ -9,7 +9,7 @@ from lbsd_jax.data.subwords import WordPieces
 from lbsd_jax.io import files
 from lbsd_jax.scoring.text import grade_spans
 from lbsd_jax.training.tasks.base import EpochSeed
-from lbsd_jax.training.tasks.squad.task import Limits, Windows, sentence_priors
+from lbsd_jax.training.tasks.squad import Limits, Windows, sentence_priors
 from tests import golden
 from tests.training.tasks.text import toy
 

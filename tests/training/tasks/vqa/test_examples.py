@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lbsd_jax.training.tasks.base import EpochSeed
-from lbsd_jax.training.tasks.vqa.examples import VqaExamples
+from lbsd_jax.training.tasks.vqa_examples import VqaExamples
 
 
 class Numbered:

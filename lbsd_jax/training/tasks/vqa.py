@@ -26,8 +26,8 @@ from lbsd_jax.scoring import adaptation, priors, wording
 from lbsd_jax.scoring.outcomes import Outcomes
 from lbsd_jax.scoring.vqa import VqaScorer
 from lbsd_jax.training.tasks.base import Examples, Shard, Task
-from lbsd_jax.training.tasks.vqa.examples import InMemory, Regions, VqaExamples
-from lbsd_jax.training.tasks.vqa.words import Words
+from lbsd_jax.training.tasks.vqa_examples import InMemory, Regions, VqaExamples
+from lbsd_jax.training.tasks.vqa_words import Words
 
 _SHOWN = 4  # Right answers to illustrate, and as many wrong ones.
 

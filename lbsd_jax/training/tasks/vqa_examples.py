@@ -3,6 +3,8 @@
 import copy
 import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,7 +13,55 @@ from lbsd_jax import columns
 from lbsd_jax.columns import Columns
 from lbsd_jax.data.store import FeatureStore
 from lbsd_jax.training.tasks.base import EpochSeed, Examples, Plan, Shard, padding_replaced
-from lbsd_jax.training.tasks.vqa import prefixes
+
+Ids = Int[np.ndarray, "rows positions"]
+
+
+class PrefixTree(NamedTuple):
+    """Position t has a node for each distinct `words[:, : t + 1]`, which a GRU computes once."""
+
+    words: Int[np.ndarray, " distinct"]  # The batch's distinct word ids.
+    node_words: list[Int[np.ndarray, " _nodes"]]  # By position: each node's index in `words`.
+    parents: list[Int[np.ndarray, " _nodes"]]  # By position: each node's node one step earlier.
+    leaves: Int[np.ndarray, " rows"]  # Each question's node at the last position.
+
+
+def prefix_ids(words: Ids) -> Ids:
+    """Returns an id for each question's prefix at each position. Equal prefixes share one."""
+    ids, previous = np.empty(words.shape, np.int32), np.zeros(len(words), np.int64)
+    for position, column in enumerate(words.T):
+        prefix_and_word = previous * (column.max() + 1) + column  # One number for each pair.
+        previous = np.unique(prefix_and_word, return_inverse=True)[1]
+        ids[:, position] = previous
+    return ids
+
+
+def count_distinct(values: Int[np.ndarray, "*groups items"]) -> Int[np.ndarray, "*groups"]:
+    """Returns how many different values there are along the last axis."""
+    return 1 + np.count_nonzero(np.diff(np.sort(values, axis=-1), axis=-1), axis=-1)
+
+
+def prefix_tree(words: Ids, prefixes: Ids, max_words: int, max_nodes: Sequence[int]) -> PrefixTree:
+    """Returns the tree, given `prefix_ids`. It is padded with nodes that no question reaches."""
+    distinct, word_index = np.unique(words, return_inverse=True)
+    word_index = word_index.reshape(words.shape)
+    nodes = np.zeros(len(words), np.int32)  # Each question's node at the previous position.
+    node_words, parents = [], []
+    for position, capacity in enumerate(max_nodes):
+        # Each node takes its word and its parent from the first question that passes through it.
+        _, first, inverse = np.unique(prefixes[:, position], return_index=True, return_inverse=True)
+        node_words.append(zero_padded(word_index[first, position], capacity))
+        parents.append(zero_padded(nodes[first], capacity))
+        nodes = inverse.astype(np.int32)
+    return PrefixTree(zero_padded(distinct, max_words), node_words, parents, nodes)
+
+
+def zero_padded(array: np.ndarray, length: int) -> np.ndarray:
+    """Fills an index array up with zeros to a static length."""
+    padded = np.zeros(length, np.int32)
+    padded[: len(array)] = array
+    return padded
+
 
 Shape = tuple[int, ...]  # Capacity for images, then for distinct words and each position's nodes.
 Rows = Int[np.ndarray, " rows"]
@@ -82,7 +132,7 @@ class VqaExamples(Examples):
 
     @functools.cached_property
     def _prefixes(self) -> Int[np.ndarray, "questions positions"]:
-        return prefixes.prefix_ids(self.arrays["words"])
+        return prefix_ids(self.arrays["words"])
 
     def quick_to_compile(self) -> "VqaExamples":
         """Drops the prefix tree, which unrolls the GRU with other sizes at every word."""
@@ -115,8 +165,8 @@ class VqaExamples(Examples):
         needs = [np.array(image_counts)]
         if self.pack:
             words = self.arrays["words"][shards].reshape(len(shards), -1)
-            needs.append(prefixes.count_distinct(words))
-            needs.append(prefixes.count_distinct(self._prefixes[shards].swapaxes(1, 2)))
+            needs.append(count_distinct(words))
+            needs.append(count_distinct(self._prefixes[shards].swapaxes(1, 2)))
         return np.column_stack(needs).reshape(*plan.shape[:2], -1).max(axis=1)
 
     def _shape_buckets(self, plan: Plan) -> Int[np.ndarray, "shapes sizes"]:
@@ -146,7 +196,7 @@ class VqaExamples(Examples):
         is_real, rows = rows >= 0, padding_replaced(rows)
         shard: Shard = columns.take(self.arrays, rows) | {"mask": is_real}
         if self.pack:
-            tree = prefixes.prefix_tree(shard["words"], self._prefixes[rows], shape[1], shape[2:])
+            tree = prefix_tree(shard["words"], self._prefixes[rows], shape[1], shape[2:])
             shard["prefixes"] = tree
         return shard | self._image_arrays(rows, max(is_real.sum(), 1), shape[0])
 
@@ -160,9 +210,7 @@ class VqaExamples(Examples):
             groups = columns.factorize(groups)[0]  # In the batch's order, not the store's.
             shard["members"] = np.zeros((capacity, self.questions_per_image), np.int32)
             shard["members"][groups, seats] = np.arange(real_rows)
-            shard["seat"] = prefixes.zero_padded(
-                groups * self.questions_per_image + seats, len(rows)
-            )
+            shard["seat"] = zero_padded(groups * self.questions_per_image + seats, len(rows))
             images = np.resize(images[shard["members"][: groups.max() + 1, 0]], capacity)
         if self.device_rows is not None:
             return shard | {"image_rows": self.device_rows[images]}

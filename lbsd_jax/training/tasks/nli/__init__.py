@@ -1,1 +1,0 @@
-"""Natural language inference, against a frozen model of one annotation bias."""

@@ -1,1 +1,0 @@
-"""Extractive QA with position bias (Ko et al., 2020)."""

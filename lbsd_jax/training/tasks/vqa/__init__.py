@@ -1,1 +1,0 @@
-"""Visual question answering's examples and batches."""
