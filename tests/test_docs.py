@@ -274,6 +274,11 @@ def test_the_training_tutorial(tmp_path):
             - plain[section][split]["student_1"]["overall"]
         )
 
+    # The built-in data has a shortcut, and can be seen.
+    assert printed.startswith("No --data_dir") and plain["dataset"] == "scenes"
+    holdout, test = (plain["scores"][name]["student_1"]["overall"] for name in ("holdout", "test"))
+    assert test <= 0.6 * holdout
+    assert holdout - plain["shuffled_images"]["holdout"]["student_1"]["overall"] >= 15
     # What the page says of them holds on any machine.
     assert lead("scores", "holdout") < -10 < 10 < lead("scores", "test")
     assert lead("shuffled_images", "test") > lead("scores", "test") / 2

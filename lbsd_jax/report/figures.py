@@ -21,7 +21,8 @@ Drawings = Iterator[Drawing]
 def short_label(model: Model, width: int = 32) -> str:
     """Returns a model's name, cut so that what marks a variant or a collapse stays in sight."""
     mark = " (collapsed)" if model.collapse else ""
-    return short(model.label + model.remark, width - len(mark)) + mark
+    label = (model.label + model.remark).replace("evaluated with logit_adjustment", "t")
+    return short(label, width - len(mark)) + mark
 
 
 def error_bar(score: Interval) -> list[list[float]] | None:

@@ -1,4 +1,3 @@
-import json
 import re
 
 import pytest
@@ -114,21 +113,6 @@ def test_help_lists_the_flags(experiment, lbsd):
         "vqacp_v2", "--help"
     )
     assert "--test_ids" in lbsd("prepare", "--help")
-
-
-@pytest.mark.slow
-def test_the_built_in_data_has_a_shortcut_and_can_be_seen(tmp_path, experiment):
-    printed = experiment(
-        "vqacp_v2", "--flagfile=plain_alone.flags", f"--workdir={tmp_path}", "--devices=1"
-    )
-    assert printed.startswith("No --data_dir")
-    results = json.loads((tmp_path / "results.json").read_text())
-    holdout, test = (
-        results["scores"][split]["student_1"]["overall"] for split in ("holdout", "test")
-    )
-    assert results["dataset"] == "scenes"
-    assert test <= 0.6 * holdout
-    assert holdout - results["shuffled_images"]["holdout"]["student_1"]["overall"] >= 15
 
 
 def test_rare_flags_are_listed_by_helpfull_alone(capsys):

@@ -62,11 +62,11 @@ def test_one_image_with_two_sets_of_features_is_refused(fill):
 
 
 @pytest.mark.real_data
-def test_both_published_layouts(real_data, tmp_path, lbsd):
-    assert "20 images of 36 x 2048" in lbsd(
-        "features", real_data / "bottom_up", f"--out={tmp_path}"
-    )
+@pytest.mark.parametrize("name", ["train2014_obj36", "trainval_resnet101_faster_rcnn_genome_36"])
+def test_both_published_layouts(name, real_data, tmp_path, lbsd):
+    path = real_data / f"bottom_up/{name}.tsv.gz"
+    assert "10 images of 36 x 2048" in lbsd("features", path, f"--out={tmp_path}")
     store = FeatureStore(tmp_path)
-    assert store.find(columns.texts(["132417"])) >= 0
+    assert (store.find(columns.texts(["132417"])) >= 0) == (name == "train2014_obj36")
     # With width and height mixed up, one side's boxes would stop well short of the edge.
-    assert np.mean([store.image(row).boxes[:, 2:].max(axis=0) > 0.99 for row in range(20)]) > 0.9
+    assert np.mean([store.image(row).boxes[:, 2:].max(axis=0) > 0.99 for row in range(10)]) >= 0.9
