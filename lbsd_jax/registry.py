@@ -153,21 +153,21 @@ class Registry(Generic[T]):
         fields = dataclasses.fields(entry) if dataclasses.is_dataclass(entry) else ()
         return {field.name: field for field in fields if field.name not in inherited}
 
-    def arguments(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    def arguments(self, name: str, typed: Mapping[str, Any]) -> dict[str, Any]:
         """Returns one entry's options by their bare names, passing over those of others."""
         prefix = f"{name}."
-        chosen = {flag: value for flag, value in given.items() if flag.startswith(prefix)}
+        chosen = {flag: value for flag, value in typed.items() if flag.startswith(prefix)}
         options = self.options([name], chosen)
         return {flag.removeprefix(prefix): value for flag, value in options.items()}
 
-    def options(self, names: Iterable[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    def options(self, names: Iterable[str], typed: Mapping[str, Any]) -> dict[str, Any]:
         """Returns every option of these entries, as `name.option`, with the given ones parsed."""
         options = {
             f"{name}.{option}": None if field.default is dataclasses.MISSING else field.default
             for name in names
             for option, field in self._fields(name).items()
         }
-        for flag, value in given.items():
+        for flag, value in typed.items():
             name, _, option = flag.partition(".")
             fields = self._fields(name)
             if option not in fields:

@@ -10,6 +10,7 @@ import pytest
 
 import lbsd_jax
 from experiments import FLAG_FILES
+from lbsd_jax import core
 from lbsd_jax.cli import experiment, main, study
 from lbsd_jax.cli.parsing import flags_of
 from lbsd_jax.training.comparing import figures
@@ -41,6 +42,9 @@ def public_surface():
     for name in lbsd_jax.__all__:
         value = getattr(lbsd_jax, name)
         yield from lines_of(name, value) if inspect.isfunction(value) else [name]
+    for name in core.__all__:
+        value, whole = getattr(core, name), f"core.{name}"
+        yield from lines_of(whole, value) if inspect.isfunction(value) else [whole]
     for kind in (lbsd_jax.Run, lbsd_jax.Answer, lbsd_jax.Audit, lbsd_jax.Heads):
         for name in {*vars(kind), *inspect.get_annotations(kind)}:
             value = vars(kind).get(name)

@@ -25,9 +25,9 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
 def default_workdir(typed: Config) -> str:
     """Returns a folder named after the settings as typed, so the same command finds it again."""
     values = {name: getattr(typed, name) for name in _FIXED_SETTINGS}
-    given = {name: value for name, value in values.items() if value != SETTINGS[name].default}
-    given |= {flag: value for flag, value in typed.options.items() if value is not None}
-    tag = storage.digest(given | {"teacher": typed.teacher})[:6]
+    changed = {name: value for name, value in values.items() if value != SETTINGS[name].default}
+    changed |= {flag: value for flag, value in typed.options.items() if value is not None}
+    tag = storage.digest(changed | {"teacher": typed.teacher})[:6]
     return f"runs/{typed.dataset}-{'-'.join(typed.students)}-seed{typed.seed}-{tag}"
 
 

@@ -13,11 +13,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from lbsd_jax.api.training import default_workdir
 from tests.text import toy as text_toy
 
 import lbsd_jax
 from experiments import FLAG_FILES
+from lbsd_jax.api.training import default_workdir
 from lbsd_jax.cli import study
 from lbsd_jax.training import checkpoints
 from lbsd_jax.training.trainer import Trainer

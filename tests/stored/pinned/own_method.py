@@ -3,13 +3,13 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+
+import lbsd_jax
 from lbsd_jax.losses.objectives import Objective, Sigmoid
 from lbsd_jax.methods.base import Context, Method
 from lbsd_jax.methods.branch import Branch
 from lbsd_jax.models import regions
 from lbsd_jax.models.backbone import Batch, Encoded
-
-import lbsd_jax
 
 
 @lbsd_jax.register_method("reworded")
