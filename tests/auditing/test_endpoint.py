@@ -1,6 +1,7 @@
 """An audit of a served model, against a server that misbehaves as real ones do."""
 
 import base64
+import importlib
 import io
 import json
 import math
@@ -12,7 +13,6 @@ import threading
 import time
 import types
 
-import httpx
 import numpy as np
 import openai
 import pytest
@@ -398,6 +398,9 @@ def test_where_keys_and_ids_go(url, key_over_http, has_key, has_ids, monkeypatch
     for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", f"secret-{name}")
     sent = []
+
+    # By its version, `openai` builds on httpx or on httpx2.
+    httpx = importlib.import_module(openai.DefaultHttpxClient.__mro__[1].__module__.split(".")[0])
 
     def record(request):  # In place of a network.
         sent.extend(request.headers.values())

@@ -105,6 +105,7 @@ def test_every_command_reads_the_same_questions(
 
     # A model answers it, and is adapted to it, as it is by the plain table.
     plain, renames = [LAYOUTS["ours"][0](*row) for row in table], pairs.split(",") if pairs else []
-    assert [*toy_run.predict(path, columns=renames).rows()] == [*toy_run.predict(plain).rows()]
+    answers, expected = toy_run.predict(path, columns=renames), toy_run.predict(plain)
+    assert (answers, vars(answers)) == (expected, vars(expected))
     adapted = toy_run.adapt(path, columns=renames, out=folder / "adapted")
     assert weights(adapted) == weights(toy_run.adapt(plain, out=folder / "plain"))
