@@ -148,7 +148,8 @@ class Interview:
         request: AuditRequest,
         path: Path | None,
     ) -> None:
-        self._model, self._album, self._batch_size = model, album, request.batch_size
+        self._model, self._album = model, album
+        self._batch_size = model.batch_size or request.batch_size
         self._is_error, self._passes = Failures(*splits), _probes(model, splits, request)
         probes = dict.fromkeys(itertools.chain(*self._passes.values()))
         digests = {key: picture_digest(key, album) for key in {p.image_id for p in probes}}
@@ -170,7 +171,11 @@ class Interview:
 
     def _put(self, probes: Sequence[Probe]) -> int:
         """Asks one batch and keeps its replies. Returns how many are answers."""
-        replies = self._model([picture_of(probe, self._album) for probe in probes], probes)
+        # A user's model may draw on a picture, so only ours share one among its questions.
+        names: Any = [self._keys[p].picture for p in probes] if self._model.batch_size else probes
+        firsts = dict(zip(names, probes, strict=True))
+        photos = {name: picture_of(probe, self._album) for name, probe in firsts.items()}
+        replies = self._model([photos[name] for name in names], probes)
         answers: dict[Asked, Reply] = {}
         for probe, reply in zip(probes, replies, strict=True):
             if reply.finished and self._is_error(reply.text):

@@ -83,6 +83,7 @@ class Respondent(abc.ABC):
     name: str
     identity = ""  # A digest of its revision or its bytes. A server or a callable has none.
     is_served = False  # Whether it takes single requests side by side, which may cost money.
+    batch_size: int | None = None  # In place of the user's. It may get one picture several times.
     takes: Wording = "instructions"
     stopped: threading.Event  # A server's. It is set once no more replies are wanted.
 

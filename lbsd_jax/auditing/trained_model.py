@@ -18,6 +18,7 @@ from lbsd_jax.training.tasks.vqa_examples import InMemory
 
 class TrainedModel(Respondent):
     takes = "question"
+    batch_size: int = 64
 
     def __init__(self, run: Run | str, *, trust_remote_code: bool = False) -> None:
         run = Run(run, trust_remote_code=trust_remote_code) if isinstance(run, str) else run
@@ -31,15 +32,17 @@ class TrainedModel(Respondent):
         self.identity = storage.digest([identity_of(str(run.workdir)), answerer.fingerprint()])
 
     def __call__(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
-        size = self._answerer.extractor(None).batch_size
+        size = self.batch_size
         parts = (slice(start, start + size) for start in range(0, len(probes), size))
         return [reply for part in parts for reply in self._replies(photos[part], probes[part])]
 
     def _replies(self, photos: list[Image.Image], probes: Sequence[Probe]) -> list[Reply]:
         """Fills the batch up by repeating it, so that the model is compiled for one shape."""
         extractor = self._answerer.extractor(None)
-        rows = [row % len(probes) for row in range(extractor.batch_size)]
-        regions = np.asarray(extractor([*map(extractor.square, photos)]), np.float16)[rows]
+        rows = [row % len(probes) for row in range(self.batch_size)]
+        places = columns.factorize(np.array([id(photos[row]) for row in rows]))[0]
+        distinct = {id(photo): photo for photo in photos}.values()
+        regions = extractor([*map(extractor.square, distinct)]).astype(np.float16)[places]
         asked = columns.texts(probes[row].text for row in rows)
         types = columns.mapped(self._task.vocabulary.type_of, asked)
         split = {"question": asked, "question_type": types}

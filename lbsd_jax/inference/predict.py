@@ -31,6 +31,7 @@ from lbsd_jax.training.tasks.vqa import Vqa
 from lbsd_jax.training.tasks.vqa_examples import InMemory
 
 _FIELDS = ("question_id", "prediction", "confidence", "abstains", "error")
+_PICTURES = 96  # At a time: about a batch of questions, and under 100 MB of pixels.
 Part = tuple[Int[np.ndarray, " questions"], Examples]  # Some rows of a table, ready to be answered.
 
 
@@ -73,7 +74,7 @@ def _from_photographs(
     for row, image_id in enumerate(split["image_id"]):
         if image_id not in errors:
             rows_about.setdefault(image_id, []).append(row)
-    ids, size = list(rows_about), extractor.batch_size
+    ids, size = list(rows_about), _PICTURES
     for start in console.progress("answering", iterable=range(0, len(ids), size)):
         squares = {}
         for image_id in ids[start : start + size]:

@@ -56,10 +56,13 @@ class Extractor(abc.ABC):
 
     def __call__(self, squares: Sequence[np.ndarray]) -> Float[np.ndarray, "batch regions size"]:
         # Always one shape: one compilation, and the same bits wherever a batch begins.
-        batch = np.zeros((self.batch_size, self.pixels, self.pixels, 3), np.float32)
-        for target, square in zip(batch, squares, strict=False):
-            target[:] = square
-        return np.asarray(self.encode(batch))[: len(squares)]
+        size, encoded = self.batch_size, []
+        for start in range(0, max(len(squares), 1), size):
+            batch = np.zeros((size, self.pixels, self.pixels, 3), np.float32)
+            for target, square in zip(batch, squares[start:], strict=False):
+                target[:] = square
+            encoded.append(np.asarray(self.encode(batch)))
+        return np.concatenate(encoded)[: len(squares)]
 
     def round_like(self, description: Mapping[str, Any]) -> None:
         """Takes the precision of earlier features, whatever this device would choose."""
