@@ -89,7 +89,8 @@ def _outcome(job: Job, call: futures.Future, logged_before: int) -> int | None:
 def _side_by_side(jobs: Sequence[Job], count: int, progress: _Progress) -> None:
     """Gives each idle worker the next run that waits for no teacher, the longest ones first."""
     teachers = {job.teacher.name for job in jobs if job.teacher}
-    waiting = sorted(jobs, key=lambda job: (job.name not in teachers, -job.work, job.row))
+    # Seed by seed, so that a row is compiled once and its later seeds read the cache.
+    waiting = sorted(jobs, key=lambda job: (job.name not in teachers, job.config.seed, -job.work))
     names, config = {job.name for job in jobs}, jobs[0].config
     devices = Devices(config.replace(devices=None))
     gpus = devices.count if devices.platform == "gpu" else 0

@@ -23,6 +23,7 @@ from tests import toy
 # Children fork from a server that has imported everything, so kills land in the work itself.
 PROCESSES = multiprocessing.get_context("forkserver")
 PRELOADED = [__name__, "lbsd_jax.training.study", "lbsd_jax.benchmarks.preparing"]
+PRELOADED += ["lbsd_jax.training.comparing.page", "sklearn.metrics"]  # A study ends with a report.
 PROCESSES.set_forkserver_preload(PRELOADED)
 KILLS_EACH = 8
 

@@ -40,8 +40,8 @@ def test_old_runs_resume_pool_and_keep_their_folders(tmp_path):
     shutil.unpack_archive(ARCHIVE, tmp_path)
     (tmp_path / "study/custom/introd/seed0/results.json").unlink()
     package = shutil.copytree(Path(lbsd_jax.__file__).parent, tmp_path / "lbsd_jax")
-    add(package / "config.py", "class Peer:\n", '    plain_novelty: int = setting(1, "")\n')
-    add(package / "config.py", "class Peer:\n", '    new: int | None = setting(None, "")\n')
+    add(package / "config.py", "class Optimisation:\n", '    plain_novelty: int = setting(1, "")\n')
+    add(package / "config.py", "class Optimisation:\n", '    new: int | None = setting(None, "")\n')
     add(
         package / "training/runs/migrate.py",
         "OLDER_RUNS_MEANT: Mapping[str, Any] = {",
