@@ -1,4 +1,4 @@
-"""The arguments of `lbsd audit` and `lbsd probes`."""
+"""The arguments of `lbsd audit`, `lbsd probes` and `lbsd score`."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lbsd_jax.config import parse_settings, setting
-from lbsd_jax.data.request import Reading
+from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.errors import UserError
 from lbsd_jax.io.paths import Named
 
@@ -61,6 +61,23 @@ class Judging:
     def with_marks(self) -> bool:
         """Whether a file's own marks are its score. A rule that is asked for comes first."""
         return not (self.metric or self.benchmark)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoreRequest(Judging, Reading):
+    """The arguments of `lbsd score`."""
+
+    task: Literal["vqa", "squad", "hans"] = setting("vqa", "Whose metric to use.")
+    annotations: str = setting(
+        None, "The true answers, unless the predictions' file has them.", once=True
+    )
+    predictions: str = setting(None, "A table, or an object from id to answer.", once=True)
+    subset: Paths = setting((), "NAME=FILE of question ids, or JSON of such lists.", repeats=True)
+    json: bool = setting(False, "Print one JSON object instead of a table.")
+
+    @property
+    def truth_file(self) -> str:
+        return self.annotations or self.predictions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -2,19 +2,17 @@
 
 import dataclasses
 import json
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from lbsd_jax import columns, console
-from lbsd_jax.auditing.request import Judging
+from lbsd_jax.auditing.request import ScoreRequest
 from lbsd_jax.benchmarks import nli, squad
 from lbsd_jax.columns import Columns
-from lbsd_jax.config import setting
 from lbsd_jax.data.predictions import replies
 from lbsd_jax.data.predictions.matching import Predictions, match
 from lbsd_jax.data.questions import reader as vqa_files
-from lbsd_jax.data.request import Paths, Reading
 from lbsd_jax.errors import UserError, some
 from lbsd_jax.io import files, id_lists
 from lbsd_jax.io.cells import column_name, id_text
@@ -23,35 +21,17 @@ from lbsd_jax.scoring.outcomes import MAIN, Scorer, grades_of_groups, questions_
 from lbsd_jax.scoring.text import LabelScorer, SpanScorer
 from lbsd_jax.scoring.vqa import Grader, VqaScorer
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Request(Judging, Reading):
-    """The arguments of `lbsd score`."""
-
-    task: Literal["vqa", "squad", "hans"] = setting("vqa", "Whose metric to use.")
-    annotations: str = setting(
-        None, "The true answers, unless the predictions' file has them.", once=True
-    )
-    predictions: str = setting(None, "A table, or an object from id to answer.", once=True)
-    subset: Paths = setting((), "NAME=FILE of question ids, or JSON of such lists.", repeats=True)
-    json: bool = setting(False, "Print one JSON object instead of a table.")
-
-    @property
-    def truth_file(self) -> str:
-        return self.annotations or self.predictions
-
-
 Read = tuple[Columns, Scorer, Predictions]  # The true answers, the rules and a model's answers.
 
 
-def _predictions(request: Request, truth: Columns) -> Predictions:
+def _predictions(request: ScoreRequest, truth: Columns) -> Predictions:
     for_truth = replies.truth_columns(request.renames)
     predicted = replies.read(request.predictions, request.renames, for_truth)
     request.renames.check_used()
     return match(predicted, truth, request.allow)
 
 
-def _read_vqa(request: Request) -> Read:
+def _read_vqa(request: ScoreRequest) -> Read:
     # These bring every benchmark's module.
     from lbsd_jax.auditing import evidence
     from lbsd_jax.benchmarks.annotations import is_same, read_annotations
@@ -73,14 +53,14 @@ def _read_vqa(request: Request) -> Read:
     return whole.truth, truth.scorer(request.metric), whole.answers[MAIN]
 
 
-def _read_squad(request: Request) -> Read:
+def _read_squad(request: ScoreRequest) -> Read:
     truth = squad.read_split(request.annotations, request.renames, offsets=False)
     if "answers" not in truth:
         raise UserError(f"{request.annotations} has no answers to score against. Give the dev set.")
     return truth, SpanScorer(), _predictions(request, truth)
 
 
-def _read_hans(request: Request) -> Read:
+def _read_hans(request: ScoreRequest) -> Read:
     truth = nli.read_pairs(request.annotations, request.renames)
     if not {"answer", "heuristic", "pair_id"} <= set(truth):
         raise UserError(f"{request.annotations} is not HANS. Give heuristics_evaluation_set.txt.")
@@ -116,7 +96,7 @@ def _warn_of_spelling(truth: Columns, answers: np.ndarray, scores: np.ndarray) -
         )
 
 
-def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
+def _subsets(request: ScoreRequest, truth: Columns) -> dict[str, np.ndarray]:
     """Returns the rows of each list of --subset, and of each value of the columns of --by."""
     subsets = id_lists.subsets(request.subset, truth["question_id"].tolist(), request.truth_file)
     for column in request.by:
@@ -127,7 +107,7 @@ def _subsets(request: Request, truth: Columns) -> dict[str, np.ndarray]:
     return subsets
 
 
-def score(request: Request) -> str:
+def score(request: ScoreRequest) -> str:
     """Returns the scores of the predictions and of their subsets, as a table or as JSON."""
     read, names = _TASKS[task := request.task]
     if not request.annotations and task != "vqa":

@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import lbsd_jax
 from lbsd_jax import console
-from lbsd_jax.auditing import score
-from lbsd_jax.auditing.request import AuditRequest, ProbeRequest
+from lbsd_jax.auditing.request import AuditRequest, ProbeRequest, ScoreRequest
 from lbsd_jax.cli.parsing import flags_of
 from lbsd_jax.config import setting
 from lbsd_jax.data.request import FeatureOptions, Paths, Reading, Request
@@ -307,12 +306,14 @@ def _inspect(words: list[str], flags: _Inspect) -> None:
     console.say(str(inspect(**keywords)))
 
 
-def _score(words: list[str], request: score.Request) -> None:
+def _score(words: list[str], request: ScoreRequest) -> None:
     """Scores predictions from any code by their benchmark's rule.
 
     lbsd score [--task={vqa,squad,hans}] [--annotations=FILE] --predictions=FILE [--json]
     """
-    console.say(score.score(request))
+    from lbsd_jax.auditing.score import score
+
+    console.say(score(request))
 
 
 COMMANDS = {
@@ -329,5 +330,5 @@ COMMANDS = {
     "probes": Command(_probes, ProbeRequest, ("annotations",), range(1)),
     "split": Command(_split, _Split, ("out",)),
     "inspect": Command(_inspect, _Inspect, ("test",), range(1)),
-    "score": Command(_score, score.Request, ("predictions",), range(1)),
+    "score": Command(_score, ScoreRequest, ("predictions",), range(1)),
 }

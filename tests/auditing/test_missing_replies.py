@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import lbsd_jax
 from lbsd_jax.auditing import score
+from lbsd_jax.auditing.request import ScoreRequest
 from tests.auditing import planted
 
 ABSENT = object()
@@ -62,7 +63,7 @@ def test_only_the_replies_that_were_given_score(benchmark, lost, tmp_path_factor
     expected, task = 25 * (4 - len(lost)), benchmark if benchmark in ("squad", "hans") else "vqa"
 
     files = {"annotations": str(truth), "predictions": str(predictions)}
-    request = score.Request(task=task, allow=("missing",), json=True, **files)
+    request = ScoreRequest(task=task, allow=("missing",), json=True, **files)
     figures = [json.loads(score.score(request))]
     if task == "vqa":
         found = lbsd_jax.audit(predictions, truth, allow="missing").results

@@ -6,14 +6,15 @@ import pytest
 from PIL import Image
 
 import lbsd_jax
-from lbsd_jax.auditing.score import Request, score
+from lbsd_jax.auditing.request import ScoreRequest
+from lbsd_jax.auditing.score import score
 from lbsd_jax.scoring.choices import in_reply
 from tests import toy
 from tests.data.questions.test_reader import CASES
 
 
 def overall(path):
-    return json.loads(score(Request(predictions=str(path), json=True)))["overall"]
+    return json.loads(score(ScoreRequest(predictions=str(path), json=True)))["overall"]
 
 
 def scored(folder, pairs, **more):
