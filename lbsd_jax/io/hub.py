@@ -121,7 +121,8 @@ def stamp(model: str) -> str:
 
 def model_weights(model: str, only: str = "") -> dict[str, np.ndarray]:
     """Returns, as float32, the weights whose published names contain `only`."""
-    import safetensors  # It reads bfloat16 since `pickles` has taught NumPy that type.
+    import ml_dtypes  # noqa: F401  # It gives NumPy bfloat16.
+    import safetensors
 
     weights: dict[str, np.ndarray] = {}
     for path in _weight_files(model, only):

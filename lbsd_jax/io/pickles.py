@@ -10,7 +10,6 @@ import zipfile
 from collections.abc import Callable, Mapping
 from typing import IO, Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from lbsd_jax.errors import UserError
@@ -21,7 +20,7 @@ _STORAGES = {
     "FloatStorage": "<f4",
     "HalfStorage": "<f2",
     "DoubleStorage": "<f8",
-    "BFloat16Storage": ml_dtypes.bfloat16,
+    "BFloat16Storage": "bfloat16",
     "LongStorage": "<i8",
     "IntStorage": "<i4",
     "ShortStorage": "<i2",
@@ -150,6 +149,8 @@ class _TorchUnpickler(Unpickler):
         return super().allowed(module, name)
 
     def persistent_load(self, pid: Any) -> str:
+        import ml_dtypes  # noqa: F401  # It gives NumPy bfloat16, and is slow to import.
+
         _, kind, key, *_ = pid
         self.dtypes[key] = np.dtype(_STORAGES[kind])
         return key
@@ -164,7 +165,7 @@ def _array(tensor: _Tensor, data: bytes, dtype: np.dtype) -> np.ndarray:
     # NumPy refuses a view that reaches past its buffer.
     strides = [stride * size for stride in tensor.strides]
     array = np.ndarray(tensor.shape, dtype, data, tensor.offset * size, strides)
-    return array.astype(np.float32) if dtype == ml_dtypes.bfloat16 else array
+    return array.astype(np.float32) if dtype.name == "bfloat16" else array
 
 
 def read_pth(data: bytes, source: object) -> Any:
