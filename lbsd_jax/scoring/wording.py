@@ -115,6 +115,11 @@ def fully_normalized(answer: str) -> str:
     return normalize_answer(cleaned(narrowed(answer)))
 
 
+def without_image_mark(prompt: str) -> str:
+    """Drops the mark that stands for the picture in LLaVA's and other tools' prompts."""
+    return prompt.replace("<image>", "").strip()
+
+
 def without_instruction(prompt: str) -> str:
     """Returns the question in a prompt: all of it, less a known instruction."""
     return _INSTRUCTION.sub("", prompt).strip() or prompt

@@ -16,7 +16,7 @@ from lbsd_jax.errors import UserError, some
 from lbsd_jax.io.cells import composed, id_text
 from lbsd_jax.scoring.final_answer import BLANK_REPLY, Failures
 from lbsd_jax.scoring.outcomes import Grades, Scorer
-from lbsd_jax.scoring.wording import fold_answer
+from lbsd_jax.scoring.wording import fold_answer, without_image_mark
 
 _REPEATED_ID = EXTRA + "original_question_id"  # The id that the file gave to several questions.
 Places = tuple[list[int], list[int]]  # Some questions' rows, and the replies that may answer them.
@@ -26,7 +26,7 @@ _MOST = 0.9  # Of the replies, to settle a join. Tools tidy a few questions.
 
 def _gist(line: str) -> str:
     """Returns a question's first sentence, without what a tool has put after it."""
-    sentence = re.split(r"(?<=[?.])\s", line.replace("<image>", "").strip())[0]
+    sentence = re.split(r"(?<=[?.])\s", without_image_mark(line))[0]
     return fold_answer(sentence).rstrip("?. ")
 
 

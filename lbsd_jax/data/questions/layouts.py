@@ -12,7 +12,7 @@ from lbsd_jax.data.questions import answers
 from lbsd_jax.io import parquet
 from lbsd_jax.io.cells import Record, cell_text, column_name, field, id_text, unprinted
 from lbsd_jax.io.tables import Table
-from lbsd_jax.scoring.wording import without_instruction
+from lbsd_jax.scoring.wording import without_image_mark, without_instruction
 
 _CONVERSATIONS = ("conversations", "conversation", "messages")
 _ASKS, _ANSWERS = ("human", "user"), ("gpt", "assistant", "model")
@@ -108,7 +108,7 @@ def _exchanges(turns: list[Record]) -> Iterator[Record]:
     for turn in turns:
         speaker = cell_text(turn.get("from", turn.get("role"))).lower()
         texts = (cell_text(part.get("text")) for part in _parts(turn))
-        text = "\n".join(texts).replace("<image>", "").strip()
+        text = without_image_mark("\n".join(texts))
         if speaker in _ASKS:
             asked.append(text)
         elif speaker in _ANSWERS and asked:
@@ -139,8 +139,7 @@ def _from_conversations(table: Table) -> Table | None:
     if turn:  # --columns has chosen it.
         if any(len(list(_exchanges(unprinted(turns)))) > 1 for turns in table.cells(column)):
             console.warn(f"{table.source}: only {path} is read. Without --columns, every turn is.")
-        asked = (text.replace("<image>", "").strip() for text in table.texts("question"))
-        return table.setting(question=asked)
+        return table.setting(question=map(without_image_mark, table.texts("question")))
     table = _unnested(table, _turns, "question" if "question" in table.names else column)
     if len(set(table.texts("question_id"))) < len(table.records):
         for _, record in table.records:  # LLaVA's own id is the image's, and may come again.
@@ -210,7 +209,7 @@ def _from_weights(table: Table) -> Table:
 
 
 def _from_prompts(table: Table) -> Table:
-    prompts = [text.replace("<image>", "").strip() for text in table.texts("question")]
+    prompts = [without_image_mark(text) for text in table.texts("question")]
     return table.setting(prompt=prompts, question=map(without_instruction, prompts))
 
 
