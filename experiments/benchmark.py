@@ -8,7 +8,6 @@ python -m experiments.benchmark --squad=DATA_DIR
 """
 
 import dataclasses
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -17,7 +16,7 @@ from typing import Any, Literal
 from experiments import FLAG_FILES
 from lbsd_jax import Config
 from lbsd_jax.cli import experiment, parsing
-from lbsd_jax.cli.process import prepare_for_training
+from lbsd_jax.cli.process import prepare_for_training, share_the_gpu
 from lbsd_jax.config import setting
 from lbsd_jax.data import prepared
 
@@ -57,7 +56,7 @@ def _laptop_config(data_dir: str) -> Config:
 def _benchmark() -> None:
     flags = parsing.parse(Flags, parsing.read_arguments(sys.argv[1:], __doc__, FLAGS))
     prepare_for_training()
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
+    share_the_gpu()
     from experiments.speed import commands, compare, full_size, text, workload
     from lbsd_jax.training.devices import Devices
 

@@ -44,8 +44,7 @@ class TrainedModel(Respondent):
         distinct = {id(photo): photo for photo in photos}.values()
         regions = extractor([*map(extractor.square, distinct)]).astype(np.float16)[places]
         asked = columns.texts(probes[row].text for row in rows)
-        types = columns.mapped(self._task.vocabulary.type_of, asked)
-        split = {"question": asked, "question_type": types}
+        split = self._answerer.typed({"question": asked})
         examples = self._task.examples_about(split, np.arange(len(asked)), InMemory(regions))
         examples = examples.quick_to_compile()
         outputs = self._answerer.outputs(examples)

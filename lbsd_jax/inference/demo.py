@@ -16,7 +16,7 @@ from lbsd_jax import console
 from lbsd_jax.data import store
 from lbsd_jax.data.features import objects
 from lbsd_jax.data.pictures import Album, blank_image, read_photo
-from lbsd_jax.errors import UserError, missing_extra, some
+from lbsd_jax.errors import UserError, handling, missing_extra, some
 from lbsd_jax.inference import ask
 from lbsd_jax.inference.answerer import Answerer, Folder
 from lbsd_jax.report.attention import draw_attention
@@ -195,12 +195,9 @@ def serve(
     folder: Folder, port: int | None, model: str | None, features: str | None, images: str | None
 ) -> None:
     """Serves the page on 127.0.0.1 until it is stopped. No picture outlives it."""
-    with contextlib.ExitStack() as stack:
-        for stop in (signal.SIGTERM, signal.SIGHUP):  # As Ctrl-C, they must clean up.
-            if (before := signal.getsignal(stop)) != signal.SIG_IGN:
-                signal.signal(stop, signal.default_int_handler)
-                stack.callback(signal.signal, stop, before)
-        uploads = stack.enter_context(tempfile.TemporaryDirectory())
+    # As Ctrl-C, these must clean up.
+    stops = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
+    with handling(signal.default_int_handler, *stops), tempfile.TemporaryDirectory() as uploads:
         os.environ |= {"GRADIO_ANALYTICS_ENABLED": "False", "GRADIO_TEMP_DIR": uploads}
         try:
             import gradio

@@ -105,7 +105,7 @@ def parts_of(
         store = answerer.features(features)
         index, place = store.index, store.folder
         console.note(f"The image ids are those of {place}.")
-    split = answerer.typed(by_picture(read.columns, lambda name: index.find(name) >= 0))
+    split = answerer.typed(by_picture(read.columns, index.has))
     ids = split["image_id"]
     errors = {name: f"The image {name!r} is not in {place}." for name in index.missing(ids)}
     if len(errors) == len(set(ids)):
