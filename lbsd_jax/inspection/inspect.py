@@ -240,9 +240,10 @@ def _read(name: str, source: Any, renames: Renames) -> reader.Questions:
     is_several = isinstance(source, list | tuple) and source and all(map(is_file, source))
     tables, prefix = source if is_several else [source], "train-" if name == "train" else ""
     read = reader.read_questions(tables, renames, needs=("question", "answer"), id_prefix=prefix)
-    if len(read.scored().rows) < _FEWEST_QUESTIONS:
+    scored = read.scored()
+    if len(scored.rows) < _FEWEST_QUESTIONS:
         raise UserError(f"--{name} has under {_FEWEST_QUESTIONS} questions. Give more.")
-    return read.scored()
+    return scored
 
 
 def _with_pictures(name: str, questions: reader.Questions) -> Columns:
