@@ -1,1 +1,1 @@
-"""Anyone's model: reading its answers, or asking for them. Its verdicts are in `findings.py`."""
+"""Anyone's model: reading its answers, or asking for them."""

@@ -170,7 +170,7 @@ def _paired_rows(truth: Columns, pairs: Sequence[Sequence[str]]) -> Pairs:
 
 def _metric(scorer: VqaScorer, split: Evidence) -> str:
     """Names the rule behind the models' scores."""
-    by_model = {model: rows for (view, model), rows in split.answers.items() if view == DEBIASED}
+    by_model = {model: rows for (mode, model), rows in split.answers.items() if mode == DEBIASED}
     marked = [model for model, predictions in by_model.items() if predictions.is_marked]
     if not marked:
         return scorer.metric

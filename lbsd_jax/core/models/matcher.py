@@ -4,8 +4,7 @@
 
 The second term is SigLIP's own match, so an answer that training saw once, or never, can win.
 An image's first region is the whole picture, and the others are the cells of a grid.
-`training/backbones/siglip.py` makes the batch's `tables`, `question_vectors` and
-`mentions`.
+`training/backbones/siglip.py` makes the batch's `tables`, `question_vectors` and `mentions`.
 """
 
 import flax.linen as nn
